@@ -1,0 +1,32 @@
+/* Failures: a status to return, and one message that gathers context on its way up. */
+#pragma once
+
+/* The values are the process's exit statuses. */
+typedef enum {
+    PT_OK = 0,
+    PT_ERR_INPUT = 1, /* The configuration or an input was refused. */
+    PT_ERR_USAGE = 2, /* Wrong command line. */
+    PT_ERR_RUN = 3,   /* I/O, a lost peer, a device error, a non-finite loss. */
+} pt_status;
+
+/* An empty message means that there is nothing to print: another rank has the cause. */
+typedef struct {
+    char message[2048];
+} pt_error;
+
+#define PT_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+PT_PRINTF(2) void pt_error_set(pt_error *err, const char *format, ...);
+
+/* Puts what the caller was doing before the cause: "<context>: <cause>". */
+PT_PRINTF(2) void pt_error_context(pt_error *err, const char *format, ...);
+
+/* States the cause and yields `status`. A macro, so that static analysis sees the value. */
+#define pt_fail(err, status, ...) (pt_error_set(err, __VA_ARGS__), (status))
+
+#define PT_TRY(call)                                                                               \
+    do {                                                                                           \
+        pt_status tried_ = (call);                                                                 \
+        if (tried_ != PT_OK)                                                                       \
+            return tried_;                                                                         \
+    } while (0)

@@ -1,0 +1,133 @@
+/* The resolved configuration. Fields carry the names of their keys; defaults, copies between
+ * sections and an imported model's architecture are already applied. Nothing changes it later. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/dtype.h"
+#include "device/op.h"
+
+typedef enum { PT_LAYER_NORM, PT_RMS_NORM } pt_normalization;
+typedef enum { PT_LEARNED_POSITIONS, PT_ROPE, PT_NO_POSITIONS } pt_position_type;
+typedef enum { PT_NOT_IMPORTED, PT_GPT2, PT_LLAMA, PT_MISTRAL, PT_QWEN2, PT_QWEN3 } pt_family;
+
+typedef struct {
+    int64_t num_layers, hidden_size, ffn_hidden_size, vocab_size;
+    int64_t num_attention_heads, num_query_groups, kv_channels;
+    int64_t max_position_embeddings;  /* Rows of a learned position table. */
+    const char *hybrid_layer_pattern; /* One sublayer a layer; NULL is attention and MLP in each. */
+    bool is_hybrid_model;
+    bool share_embeddings_and_output_weights;
+
+    pt_normalization normalization;
+    double layernorm_epsilon;
+    bool layernorm_zero_centered_gamma, qk_layernorm;
+    pt_activation activation_func;
+    bool gated_linear_unit;
+    double softmax_scale;
+    double hidden_dropout, attention_dropout, embedding_dropout;
+    double init_method_std, embedding_init_method_std;
+
+    pt_position_type position_embedding_type;
+    double rotary_base, rotary_percent;
+    bool rotary_interleaved;
+    double seq_len_interpolation_factor; /* 1 when unset. */
+    bool rope_scaling;
+    double rope_scaling_factor, low_freq_factor, high_freq_factor;
+    int64_t old_context_len;
+
+    /* Derived. */
+    pt_family family;
+    bool qkv_bias, attention_output_bias, mlp_bias;
+} pt_model_config;
+
+typedef struct {
+    pt_update_rule optimizer;
+    double lr, min_lr, clip_grad;
+    double adam_beta1, adam_beta2, adam_eps, sgd_momentum;
+    bool decoupled_weight_decay, apply_wd_to_qk_layernorm;
+} pt_optimizer_config;
+
+typedef enum {
+    PT_CONSTANT,
+    PT_LINEAR,
+    PT_COSINE,
+    PT_INVERSE_SQUARE_ROOT,
+    PT_WSD,
+    PT_EXPONENTIAL,
+    PT_MINUS_SQRT,
+} pt_curve;
+
+typedef struct {
+    pt_curve lr_decay_style, lr_wsd_decay_style, weight_decay_incr_style;
+    double lr_warmup_init, start_weight_decay, end_weight_decay;
+
+    /* Derived, in samples. The warm-up is shorter than the decay. */
+    double lr_warmup_steps, lr_decay_steps, wsd_decay_steps, wd_incr_steps;
+} pt_scheduler_config;
+
+typedef enum { PT_NO_SHARD, PT_OPTIM, PT_OPTIM_GRADS, PT_OPTIM_GRADS_PARAMS } pt_strategy;
+
+typedef struct {
+    bool use_megatron_fsdp;
+    int64_t megatron_fsdp_version, num_distributed_optimizer_instances, bucket_size;
+    bool overlap_grad_reduce, overlap_param_gather, check_for_nan_in_grad;
+
+    /* Derived: how the two data axes shard. Without FSDP the outer is PT_NO_SHARD, and the inner
+     * is PT_OPTIM under the distributed optimizer. */
+    pt_strategy inner, outer;
+} pt_ddp_config;
+
+typedef enum { PT_TRAIN, PT_VALID, PT_TEST, PT_SPLIT_COUNT } pt_split;
+
+typedef struct {
+    const char *data_path; /* NULL with `mock`, or where `validate` was given no data. */
+    bool mock, shuffle, byte_tokens;
+    int64_t seq_length; /* The length that is trained. */
+    int64_t random_seed;
+    int64_t eod_id;               /* -1 without one. */
+    double split[PT_SPLIT_COUNT]; /* Weights that sum to 1. */
+} pt_dataset_config;
+
+typedef struct {
+    pt_model_config model;
+    pt_optimizer_config optimizer;
+    pt_scheduler_config scheduler;
+    pt_ddp_config ddp;
+    pt_dataset_config dataset;
+    struct {
+        int64_t micro_batch_size, global_batch_size;
+        int64_t train_iters;   /* Also derived from train_samples. */
+        int64_t exit_interval; /* 0 is never, as for every interval. */
+    } train;
+    struct {
+        int64_t eval_iters, eval_interval, eval_micro_batch_size, eval_global_batch_size;
+        bool skip_train;
+    } validation;
+    struct {
+        const char *pretrained_checkpoint; /* A Hugging Face folder, or NULL. */
+    } checkpoint;
+    struct {
+        int64_t log_interval;
+        bool log_throughput;
+        const char *metrics_path; /* Or NULL. */
+    } logger;
+    struct {
+        int64_t seed;
+    } rng;
+    struct {
+        double distributed_timeout_minutes;
+    } dist;
+    struct {
+        bool check_for_nan_in_loss;
+    } rerun_state_machine;
+
+    /* Derived: fp32 or bf16 each. Master weights and optimizer state are fp32. */
+    struct {
+        pt_dtype weights;   /* And activations. */
+        pt_dtype gradients; /* Where they accumulate. */
+        pt_dtype wire;      /* In which they are summed over ranks. */
+    } precision;
+    int world_size;
+} pt_config;

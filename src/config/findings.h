@@ -1,0 +1,27 @@
+/* What is wrong with a configuration, and its two printed forms. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+typedef enum { PT_WARNING, PT_ERROR } pt_severity;
+
+typedef struct {
+    const char *rule;
+    pt_severity severity;
+    const char **keys;
+    int n_keys;
+    const char *file; /* Where the first written key stands; NULL if none was written. */
+    int line;         /* From 1; 0 if unknown. */
+    const char *message, *fix;
+} pt_finding;
+
+/* Starts as {0}. */
+typedef struct {
+    pt_finding *items;
+    int count;
+} pt_findings;
+
+int pt_findings_count(const pt_findings *findings, pt_severity severity);
+void pt_findings_print(const pt_findings *findings, FILE *out);
+void pt_findings_print_json(const pt_findings *findings, int world_size, FILE *out);

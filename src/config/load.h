@@ -1,0 +1,30 @@
+/* From files and overrides to a resolved configuration, and all that is wrong with it. */
+#pragma once
+
+#include "base/arena.h"
+#include "config/config.h"
+#include "config/findings.h"
+
+typedef struct {
+    const char *const *files; /* Merged left to right, */
+    int n_files;
+    const char *const *overrides; /* then each KEY=VALUE. */
+    int n_overrides;
+    int world_size; /* 0 picks the smallest that the layout fits. */
+    bool will_run;  /* Inputs must exist; otherwise a path that cannot be seen is a warning. */
+    bool megatron;  /* What only Megatron refuses is an error. */
+    bool strict;    /* Warnings are errors. */
+    const char *const *ignored_rules;
+    int n_ignored_rules;
+} pt_config_request;
+
+/* Reads, resolves and walks the rule table. Returns NULL if any finding is an error. The result
+ * and the findings live in `arena`. */
+const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *request,
+                                pt_findings *findings);
+
+/* Whether --ignore can name it. */
+bool pt_config_has_rule(const char *id);
+
+/* Equal for equal resolved settings, however they were spelt. */
+uint64_t pt_config_fingerprint(const pt_config *config);

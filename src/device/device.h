@@ -1,0 +1,54 @@
+/* What a device offers: memory, streams that run ops in order, and events that order streams. */
+#pragma once
+
+#include "device/op.h"
+
+typedef struct pt_device pt_device;
+typedef struct pt_event pt_event;
+
+typedef struct {
+    pt_device *device;
+} pt_stream;
+
+typedef enum {
+    PT_DEVICE_MEMORY,
+    PT_STAGING_MEMORY, /* Host memory that a transfer may use while the host goes on. */
+} pt_memory_kind;
+
+/* One host thread drives a device. It owns all that it hands out, until close().
+ *
+ * Queueing cannot fail. When an op does, the device keeps that first error, drops all later ops on
+ * every stream while events still pass, and returns the error from every sync(). */
+typedef struct {
+    /* Waits for queued work, then frees everything. */
+    void (*close)(pt_device *device);
+
+    /* Zeroed and 256-byte aligned. */
+    pt_status (*alloc)(pt_device *device, pt_memory_kind kind, int64_t bytes, void **out,
+                       pt_error *err);
+
+    /* A stream that runs beside the main one, for collectives and the copies around them. */
+    pt_status (*new_stream)(pt_device *device, pt_stream **out, pt_error *err);
+    pt_status (*new_event)(pt_device *device, pt_event **out, pt_error *err);
+
+    /* Copies `op`. It may run before this returns, or at any time up to a later event. */
+    void (*launch)(pt_stream *stream, const pt_op *op);
+
+    /* Makes `event` stand for the work queued on `stream` so far. The three functions below see
+     * the latest record() at the time of their call; an event never recorded has been reached. */
+    void (*record)(pt_stream *stream, pt_event *event);
+    void (*wait)(pt_stream *stream, pt_event *event);
+    bool (*reached)(pt_device *device, pt_event *event);
+    pt_status (*sync)(pt_device *device, pt_event *event, pt_error *err);
+} pt_device_api;
+
+struct pt_device {
+    const pt_device_api *api;
+    pt_stream *main;
+    char description[128]; /* For the start-up summary: "cpu (AVX-512, 2 threads a rank)". */
+};
+
+static inline void pt_launch(pt_stream *stream, const pt_op *op)
+{
+    stream->device->api->launch(stream, op);
+}

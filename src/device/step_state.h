@@ -1,0 +1,47 @@
+/* What changes from one update to the next. It lives in device memory, so that a step needs
+ * nothing from the host once it is queued. */
+#pragma once
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    double lr, weight_decay;
+    double correction1, correction2; /* Adam's 1 - βᵗ. */
+} pt_rates;
+
+/* How many steps the host may queue before it reads the first one's outcome. */
+enum { PT_STEPS_IN_FLIGHT = 2 };
+
+/* A skipped update does not advance the schedule, and the host learns of it late. So it sends the
+ * rates for every count of finished updates that the device may have reached. */
+typedef struct {
+    int64_t first_update;
+    pt_rates rates[PT_STEPS_IN_FLIGHT];
+} pt_rate_window;
+
+/* Sums over a step's work, which are then summed over ranks. */
+typedef struct {
+    double loss, grad_squares;
+} pt_totals;
+
+typedef struct {
+    pt_totals totals;
+    int64_t updates_done; /* Skipped ones do not count. */
+    pt_rates rates;
+    double grad_norm;
+    float clip_factor;
+    bool skipped;
+} pt_step_state;
+
+/* Turns the totals into this update's decisions. A `clip_norm` of 0 or less disables clipping. */
+static inline void pt_step_decide(pt_step_state *state, const pt_rate_window *window,
+                                  double clip_norm)
+{
+    state->rates = window->rates[state->updates_done - window->first_update];
+    state->grad_norm = sqrt(state->totals.grad_squares);
+    state->clip_factor = clip_norm > 0 ? (float)fmin(1, clip_norm / (state->grad_norm + 1e-6)) : 1;
+    state->skipped = !isfinite(state->grad_norm) || !isfinite(state->totals.loss);
+    state->updates_done += !state->skipped;
+}

@@ -1,0 +1,16 @@
+src_include = include_directories('.')
+
+# Bottom to top: a folder includes only those listed before it.
+subdir('base')
+subdir('device')
+subdir('comm')
+subdir('config')
+subdir('layout')
+subdir('parallel')
+subdir('data')
+subdir('optim')
+subdir('model')
+subdir('plan')
+subdir('checkpoint')
+subdir('train')
+subdir('cli')

@@ -1,0 +1,17 @@
+criterion = dependency('criterion', required: get_option('tests'))
+if not criterion.found()
+  subdir_done()
+endif
+
+subdir('support')
+
+# Each folder adds {name: [sources, dependencies]}, and becomes one executable.
+suites = {}
+foreach folder : ['base', 'device', 'comm', 'config', 'data', 'checkpoint', 'plan', 'train', 'cli']
+  subdir(folder)
+endforeach
+
+foreach name, suite : suites
+  test(name, executable('test-' + name, suite[0], dependencies: [support_dep, suite[1]]),
+    is_parallel: false, timeout: 900)
+endforeach

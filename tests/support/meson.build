@@ -1,0 +1,11 @@
+tests_include = include_directories('..')
+support_dep = declare_dependency(
+  link_with: static_library('support', 'files.c', 'process.c',
+    include_directories: tests_include, dependencies: [base_dep, criterion]),
+  include_directories: tests_include,
+  compile_args: [
+    '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+    '-DBUILD_ROOT="@0@"'.format(meson.project_build_root()),
+  ],
+  dependencies: [base_dep, criterion],
+)

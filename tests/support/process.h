@@ -1,0 +1,23 @@
+/* Runs programs as a user would. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define PTRAIN BUILD_ROOT "/ptrain"
+
+/* Follow it with the number of ranks. */
+#define MPIRUN                                                                                     \
+    "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 -n"
+
+typedef struct {
+    int status; /* 124 if it had to be stopped after two minutes. */
+    const char *out, *err;
+    int64_t peak_bytes; /* Of its largest process. */
+} outcome;
+
+/* Runs a line of shell in the scratch folder. */
+PT_PRINTF(1) outcome shell(const char *format, ...);
+
+int count_occurrences(const char *text, const char *part);
