@@ -1,0 +1,1 @@
+"""PyTorch and transformers as ptrain's peer: the source of oracles, and the rival in benchmarks."""

@@ -1,0 +1,172 @@
+"""Trains the same models on the same tokens in ptrain and in PyTorch eager, in fp32 on the CPU."""
+
+import argparse
+import json
+import os
+import platform
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from peer import launch, tokens
+from peer.launch import Run
+from peer.metrics import TOLERANCE, deviation
+from peer.settings import NO_RANDOMNESS, Settings
+
+# Dropped from the timings: they touch memory for the first time, and make Adam's state.
+WARM_UP_UPDATES = 2
+MEMORY_RANKS = 4
+
+
+@dataclass(frozen=True)
+class Case:
+    model: dict[str, Any]  # Hugging Face's config.json
+    batch: int
+    length: int
+    updates: int
+
+
+def llama(hidden: int, ffn: int, layers: int, heads: int) -> dict[str, Any]:
+    return {
+        "model_type": "llama",
+        "hidden_size": hidden,
+        "intermediate_size": ffn,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": heads,
+        "vocab_size": 256,
+        "max_position_embeddings": 256,
+        "rms_norm_eps": 1e-5,
+        "tie_word_embeddings": False,
+    }
+
+
+GPT2_124M = {
+    "model_type": "gpt2",
+    "n_embd": 768,
+    "n_layer": 12,
+    "n_head": 12,
+    "n_positions": 1024,
+    "vocab_size": 50257,
+}
+
+CASES = {
+    "llama-3m": Case(llama(256, 704, 4, 4), batch=8, length=256, updates=14),
+    "gpt2-124m": Case(GPT2_124M, batch=1, length=1024, updates=4),
+    "fsdp-memory": Case(llama(512, 1408, 16, 8), batch=MEMORY_RANKS, length=16, updates=3),
+}
+
+
+def prepare(case: Case, folder: Path) -> Settings:
+    """Writes the weights and tokens that every run of the case starts from."""
+    model, data = folder / "model", folder / "tokens"
+    model.mkdir()
+    (model / "config.json").write_text(json.dumps(case.model))
+    subprocess.run([sys.executable, "-m", "peer.weights", model], check=True)
+    # Zipf's law, so that there is something to learn and the curve depends on the updates.
+    vocabulary = range(case.model["vocab_size"])
+    frequencies = [1 / (token + 1) for token in vocabulary]
+    count = case.updates * case.batch * case.length + 1
+    tokens.write_indexed(data, random.Random(0).choices(vocabulary, frequencies, k=count))
+    return NO_RANDOMNESS | {
+        "checkpoint.pretrained_checkpoint": model,
+        "model.seq_length": case.length,
+        "dataset.data_path": data,
+        "dataset.split": "100,0,0",
+        "train.train_iters": case.updates,
+        "train.global_batch_size": case.batch,
+        "train.micro_batch_size": case.batch,
+        "optimizer.lr": 1e-4,
+        "optimizer.min_lr": 1e-5,
+        "optimizer.weight_decay": 0.1,
+        "optimizer.clip_grad": 1.0,
+    }
+
+
+def require_same_losses(got: list[Run], want: list[Run]) -> None:
+    error = max(deviation(a.curves["loss"], b.curves["loss"]) for a in got for b in want)
+    if error > TOLERANCE:
+        raise SystemExit(f"the loss curves differ by {error:.1e}: the runs are not comparable")
+    print(f"  the loss curves agree within {error:.1e}")
+
+
+def tokens_per_second(case: Case, run: Run) -> float:
+    return (
+        1000 * case.batch * case.length / statistics.mean(run.curves["step_ms"][WARM_UP_UPDATES:])
+    )
+
+
+def spread(values: list[float], form: str) -> str:
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def compare_speed(case: Case, settings: Settings, threads: int, repeats: int) -> None:
+    runs: dict[str, list[Run]] = {"ptrain": [], "PyTorch": []}
+    trainers = [("ptrain", launch.ptrain), ("PyTorch", launch.pytorch)]
+    for _ in range(repeats):
+        for name, trainer in trainers:
+            runs[name].append(trainer(settings, "--threads", threads))
+        trainers.reverse()  # Neither always goes first on a machine that warms up.
+    require_same_losses(runs["ptrain"], runs["PyTorch"])
+    speeds = {name: [tokens_per_second(case, run) for run in runs[name]] for name in runs}
+    for name in runs:
+        peak_mib = max(run.peak_bytes for run in runs[name]) >> 20
+        print(f"  {name:8} {spread(speeds[name], ',.0f')} tokens/s, peak {peak_mib:,} MiB")
+    ratios = [a / b for a, b in zip(speeds["ptrain"], speeds["PyTorch"], strict=True)]
+    print(f"  ptrain's speed over PyTorch's: {spread(ratios, '.2f')}")
+
+
+def compare_memory(settings: Settings) -> None:
+    settings = settings | {"train.micro_batch_size": 1}
+    ddp, fsdp = (
+        launch.ptrain(settings | layout, "--threads", 1, launcher=launch.mpirun(MEMORY_RANKS))
+        for layout in ({}, launch.FSDP2)
+    )
+    require_same_losses([fsdp], [ddp])
+    print(f"  peak of the fullest of {MEMORY_RANKS} processes:", end=" ")
+    print(f"DDP {ddp.peak_bytes >> 20:,} MiB, FSDP v2 {fsdp.peak_bytes >> 20:,} MiB")
+    print(f"  FSDP's memory over DDP's: {fsdp.peak_bytes / ddp.peak_bytes:.2f}")
+
+
+def describe_machine(threads: int, repeats: int) -> None:
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    ours = subprocess.check_output([launch.PTRAIN, "--version"], text=True).splitlines()[0]
+    print(f"{named[1] if named else platform.machine()}, threads: {threads}")
+    print(f"{ours}, torch {version('torch')}, transformers {version('transformers')}")
+    print(f"Speeds are the median (least to most) of interleaved repeats: {repeats}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}; default all")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"no case {', '.join(sorted(unknown))}; choose from {', '.join(CASES)}")
+    if min(arguments.threads, arguments.repeats) < 1:
+        parser.error("--threads and --repeats start at 1")
+
+    describe_machine(arguments.threads, arguments.repeats)
+    for name in arguments.cases or CASES:
+        case = CASES[name]
+        print(
+            f"\n{name}: {case.updates} updates of {case.batch} x {case.length} tokens", flush=True
+        )
+        with tempfile.TemporaryDirectory(prefix="ptrain-") as scratch:
+            settings = prepare(case, Path(scratch))
+            if name == "fsdp-memory":
+                compare_memory(settings)
+            else:
+                compare_speed(case, settings, arguments.threads, arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

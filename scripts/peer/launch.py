@@ -1,0 +1,57 @@
+"""Runs either trainer in a process of its own, and collects its metrics and peak memory."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from peer.metrics import Curves, curves
+from peer.settings import Settings, save
+
+ROOT = Path(__file__).resolve().parents[2]
+PTRAIN = ROOT / "build" / "ptrain"
+
+FSDP2: Settings = {"ddp.use_megatron_fsdp": True, "ddp.megatron_fsdp_version": 2}
+
+
+@dataclass(frozen=True)
+class Run:
+    curves: Curves
+    # Of the largest process. Linux counts the caller's own peak too, so a caller that
+    # reports this must stay small, and cannot import torch.
+    peak_bytes: int
+
+
+def train(command: Sequence[object], settings: Settings, flags: Sequence[object]) -> Run:
+    with tempfile.TemporaryDirectory(prefix="ptrain-") as scratch:
+        config, metrics, log = (Path(scratch, n) for n in ("config.yaml", "metrics.jsonl", "log"))
+        save(settings | {"logger.metrics_path": metrics}, config)
+        argv = [str(word) for word in (*command, config, *flags)]
+        with log.open("w") as output:
+            child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        if child.returncode:
+            raise SystemExit(f"{log.read_text()}{shlex.join(argv)}: status {child.returncode}")
+        return Run(
+            curves(map(json.loads, metrics.read_text().splitlines())), usage.ru_maxrss * 1024
+        )
+
+
+def pytorch(settings: Settings, *flags: object) -> Run:
+    return train([sys.executable, "-m", "peer.train"], settings, flags)
+
+
+def ptrain(settings: Settings, *flags: object, launcher: Sequence[object] = ()) -> Run:
+    return train([*launcher, PTRAIN, "run"], settings, ["--device", "cpu", *flags])
+
+
+def mpirun(ranks: int) -> list[object]:
+    """A launcher that works with more ranks than cores, and in a container."""
+    options = "--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
+    return ["mpirun", *options.split(), "-n", ranks]

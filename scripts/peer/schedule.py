@@ -1,0 +1,34 @@
+"""Megatron's learning-rate and weight-decay schedules, for the update after `done` others."""
+
+import math
+from collections.abc import Callable
+
+from peer.settings import Settings
+
+# How far a value has gone from its start to its end, by the fraction of time spent.
+RAMPS: dict[str, Callable[[float], float]] = {
+    "constant": lambda _: 0.0,
+    "linear": lambda spent: spent,
+    "cosine": lambda spent: (1 - math.cos(math.pi * spent)) / 2,
+}
+
+
+def ramp(style: str, start: float, end: float, spent: float) -> float:
+    return start + RAMPS[style](spent) * (end - start)
+
+
+def learning_rate(settings: Settings, done: int) -> float:
+    peak, warmup = settings["optimizer.lr"], settings["scheduler.lr_warmup_iters"]
+    if done < warmup:
+        return ramp("linear", settings["scheduler.lr_warmup_init"], peak, done / warmup)
+    spent = (done - warmup) / (settings["train.train_iters"] - warmup)
+    return ramp(settings["scheduler.lr_decay_style"], peak, settings["optimizer.min_lr"], spent)
+
+
+def weight_decay(settings: Settings, done: int) -> float:
+    return ramp(
+        settings["scheduler.weight_decay_incr_style"],
+        settings["scheduler.start_weight_decay"],
+        settings["scheduler.end_weight_decay"],
+        done / settings["train.train_iters"],
+    )

@@ -1,0 +1,73 @@
+"""The part of ptrain's configuration that the PyTorch trainer follows, by dotted key."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+Settings = dict[str, Any]
+
+DEFAULTS: Settings = {
+    "checkpoint.pretrained_checkpoint": None,
+    "model.seq_length": None,
+    "dataset.data_path": None,
+    "dataset.split": "100,0,0",
+    "train.train_iters": None,
+    "train.global_batch_size": None,
+    "train.micro_batch_size": None,
+    "validation.eval_interval": 0,
+    "validation.eval_iters": 100,
+    "validation.skip_train": False,
+    "optimizer.optimizer": "adam",
+    "optimizer.lr": None,
+    "optimizer.min_lr": 0.0,
+    "optimizer.clip_grad": 1.0,
+    "optimizer.adam_beta1": 0.9,
+    "optimizer.adam_beta2": 0.999,
+    "optimizer.adam_eps": 1e-8,
+    "optimizer.sgd_momentum": 0.9,
+    "optimizer.weight_decay": 0.01,
+    "optimizer.decoupled_weight_decay": True,
+    "scheduler.lr_decay_style": "linear",
+    "scheduler.lr_warmup_iters": 0,
+    "scheduler.lr_warmup_init": 0.0,
+    "scheduler.start_weight_decay": None,
+    "scheduler.end_weight_decay": None,
+    "scheduler.weight_decay_incr_style": "constant",
+    "logger.metrics_path": None,
+}
+
+# Two programs draw different random numbers, so a comparison allows these values alone.
+NO_RANDOMNESS: Settings = {
+    "dataset.shuffle": False,
+    "model.hidden_dropout": 0.0,
+    "model.attention_dropout": 0.0,
+}
+
+
+def load(path: Path) -> Settings:
+    """Reads a file and fills in defaults. Paths in it start at the file's folder."""
+    written = {
+        f"{section}.{key}": value
+        for section, keys in yaml.safe_load(path.read_text()).items()
+        for key, value in keys.items()
+    }
+    for key, value in written.items():
+        if key not in DEFAULTS and (key, value) not in NO_RANDOMNESS.items():
+            raise SystemExit(f"{path}: the PyTorch trainer does not follow {key}={value}")
+    settings = DEFAULTS | written
+    for key in ("checkpoint.pretrained_checkpoint", "dataset.data_path"):
+        settings[key] = path.parent / settings[key]
+    for key in ("scheduler.start_weight_decay", "scheduler.end_weight_decay"):
+        if settings[key] is None:
+            settings[key] = settings["optimizer.weight_decay"]
+    return settings
+
+
+def save(settings: Settings, path: Path) -> None:
+    """Writes a file that both trainers read."""
+    sections: dict[str, Settings] = {}
+    for dotted, value in settings.items():
+        section, key = dotted.split(".")
+        sections.setdefault(section, {})[key] = str(value) if isinstance(value, Path) else value
+    path.write_text(yaml.safe_dump(sections))

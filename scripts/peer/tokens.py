@@ -1,0 +1,32 @@
+"""Token files that hold one document: text as bytes, or Megatron's .bin/.idx in int32."""
+
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+
+INDEX_MAGIC = b"MMIDIDX\0\0"
+INDEX_VERSION = 1
+INDEX_INT32 = 4
+
+
+def write_indexed(prefix: Path, tokens: Sequence[int]) -> None:
+    header = struct.pack("<QBQQ", INDEX_VERSION, INDEX_INT32, 1, 2)  # sequences, documents + 1
+    arrays = struct.pack("<iq2q", len(tokens), 0, 0, 1)  # lengths, offsets, document bounds
+    Path(f"{prefix}.idx").write_bytes(INDEX_MAGIC + header + arrays)
+    Path(f"{prefix}.bin").write_bytes(struct.pack(f"<{len(tokens)}i", *tokens))
+
+
+def read(path: Path) -> list[int]:
+    """Takes a text file, or a prefix that write_indexed() was given."""
+    if path.is_file():
+        return list(path.read_bytes())
+    return [token for (token,) in struct.iter_unpack("<i", Path(f"{path}.bin").read_bytes())]
+
+
+def split(tokens: list[int], weights: str) -> dict[str, list[int]]:
+    """Cuts a document as `dataset.split` says. Python rounds half to even, as Megatron needs."""
+    train, valid, test = map(float, weights.split(","))
+    first, second = (
+        round(part / (train + valid + test) * len(tokens)) for part in (train, train + valid)
+    )
+    return {"train": tokens[:first], "valid": tokens[first:second], "test": tokens[second:]}

@@ -1,0 +1,127 @@
+"""Trains a transformers model as ptrain would: `python -m peer.train CONFIG --threads N`."""
+
+import argparse
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+import transformers
+
+from peer import schedule, tokens
+from peer.metrics import Line
+from peer.settings import Settings, load
+
+
+def load_model(folder: Path, dtype: torch.dtype) -> torch.nn.Module:
+    """The model in PyTorch's fastest eager form, with dropout off."""
+    transformers.logging.disable_progress_bar()
+    config = transformers.AutoConfig.from_pretrained(folder, use_cache=False)
+    if getattr(config, "activation_function", None) == "gelu_new":
+        config.activation_function = "gelu_pytorch_tanh"  # The same function, in one kernel.
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        folder, config=config, dtype=dtype, attn_implementation="sdpa"
+    ).eval()
+
+
+def make_optimizer(model: torch.nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    """The first group decays. Megatron exempts the second: biases and norm gains."""
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim > 1]},
+        {"params": [p for p in model.parameters() if p.ndim == 1]},
+    ]
+    if settings["optimizer.optimizer"] == "sgd":
+        return torch.optim.SGD(groups, momentum=settings["optimizer.sgd_momentum"])
+    return torch.optim.Adam(
+        groups,
+        betas=(settings["optimizer.adam_beta1"], settings["optimizer.adam_beta2"]),
+        eps=settings["optimizer.adam_eps"],
+        decoupled_weight_decay=settings["optimizer.decoupled_weight_decay"],
+        fused=True,
+    )
+
+
+class Trainer:
+    """One rank that takes samples in order."""
+
+    def __init__(self, model: torch.nn.Module, settings: Settings) -> None:
+        self.model = model
+        self.settings = settings
+        self.optimizer = make_optimizer(model, settings)
+        length = settings["model.seq_length"]
+        parts = tokens.split(tokens.read(settings["dataset.data_path"]), settings["dataset.split"])
+        self.samples = {
+            name: torch.tensor(part).unfold(0, length + 1, length)
+            for name, part in parts.items()
+            if part
+        }
+
+    def loss_shares(self, split: str, batch: int) -> Iterator[torch.Tensor]:
+        """What each microbatch adds to the mean loss of a global batch."""
+        samples, size = self.samples[split], self.settings["train.global_batch_size"]
+        rows = samples[torch.arange(batch * size, (batch + 1) * size) % len(samples)]
+        for micro in rows.split(self.settings["train.micro_batch_size"]):
+            logits = self.model(micro[:, :-1]).logits
+            loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), micro[:, 1:].flatten())
+            del logits
+            yield loss * len(micro) / size
+
+    def compute_gradients(self, batch: int) -> float:
+        """Returns the loss."""
+        self.optimizer.zero_grad()
+        loss = 0.0
+        for share in self.loss_shares("train", batch):
+            share.backward()
+            loss += share.item()
+        return loss
+
+    def update(self, done: int) -> Line:
+        started = time.perf_counter()
+        lr = schedule.learning_rate(self.settings, done)
+        decaying, exempt = self.optimizer.param_groups
+        decaying.update(lr=lr, weight_decay=schedule.weight_decay(self.settings, done))
+        exempt.update(lr=lr)
+        loss = self.compute_gradients(done)
+        limit = self.settings["optimizer.clip_grad"] or float("inf")
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit, foreach=True)
+        self.optimizer.step()
+        step_ms = 1000 * (time.perf_counter() - started)
+        return {"loss": loss, "grad_norm": norm.item(), "lr": lr, "step_ms": step_ms}
+
+    def evaluate(self, split: str) -> Iterator[Line]:
+        """One line, or none if the split is empty."""
+        if split not in self.samples:
+            return
+        batches = self.settings["validation.eval_iters"]
+        with torch.no_grad():
+            total = sum(s.item() for i in range(batches) for s in self.loss_shares(split, i))
+        yield {f"{split}_loss": total / batches}
+
+    def run(self) -> Iterator[Line]:
+        updates = (
+            0 if self.settings["validation.skip_train"] else self.settings["train.train_iters"]
+        )
+        interval = self.settings["validation.eval_interval"]
+        for iteration in range(1, updates + 1):
+            yield self.update(iteration - 1)
+            if interval and iteration % interval == 0 and iteration < updates:
+                yield from self.evaluate("valid")
+        yield from self.evaluate("valid")
+        yield from self.evaluate("test")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config", type=Path)
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    settings = load(arguments.config)
+    model = load_model(settings["checkpoint.pretrained_checkpoint"], torch.float32)
+    lines = [json.dumps(line) + "\n" for line in Trainer(model, settings).run()]
+    Path(settings["logger.metrics_path"]).write_text("".join(lines))
+
+
+if __name__ == "__main__":
+    main()
