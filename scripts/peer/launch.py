@@ -18,6 +18,10 @@ PTRAIN = ROOT / "build" / "ptrain"
 
 FSDP2: Settings = {"ddp.use_megatron_fsdp": True, "ddp.megatron_fsdp_version": 2}
 
+# Without these glibc returns large tensors to the system, and PyTorch loses about 5% of its
+# speed to faulting them in again at each update.
+KEEP_FREED_MEMORY = ["MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={1 << 40}"]
+
 
 @dataclass(frozen=True)
 class Run:
@@ -44,7 +48,7 @@ def train(command: Sequence[object], settings: Settings, flags: Sequence[object]
 
 
 def pytorch(settings: Settings, *flags: object) -> Run:
-    return train([sys.executable, "-m", "peer.train"], settings, flags)
+    return train(["env", *KEEP_FREED_MEMORY, sys.executable, "-m", "peer.train"], settings, flags)
 
 
 def ptrain(settings: Settings, *flags: object, launcher: Sequence[object] = ()) -> Run:
