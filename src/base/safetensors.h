@@ -1,0 +1,39 @@
+/* Reads safetensors files: the checked header, then any range of a tensor. No file stays open or
+ * mapped, so a reader holds only what it asked for, and any number of threads may read at once. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/arena.h"
+#include "base/dtype.h"
+
+typedef struct {
+    const char *name;
+    const char *dtype_name; /* As the file spells it. */
+    bool readable;          /* It is F32, BF16 or F16, */
+    pt_dtype dtype;         /* and this says which. */
+    int64_t n_dims;
+    const int64_t *shape;
+
+    const char *path;
+    int64_t file_bytes;
+    int64_t offset_bytes, bytes; /* From the start of the file. */
+} pt_stored_tensor;
+
+/* Starts as {0}, and can gather the tensors of several files. */
+typedef struct {
+    pt_stored_tensor *tensors;
+    int64_t count;
+} pt_stored_tensors;
+
+/* Appends the file's tensors to `list`. They live in `arena`, and borrow `path`. */
+pt_status pt_safetensors_list(pt_stored_tensors *list, pt_arena *arena, const char *path,
+                              pt_error *err);
+
+/* Reads flat elements [first, first + count) of a readable tensor. */
+pt_status pt_safetensors_read(const pt_stored_tensor *tensor, int64_t first, int64_t count,
+                              float *values, pt_error *err);
+
+/* The same of a matrix's transpose. */
+pt_status pt_safetensors_read_transposed(const pt_stored_tensor *matrix, int64_t first,
+                                         int64_t count, float *values, pt_error *err);
