@@ -1,0 +1,35 @@
+#include "data/shuffle.h"
+
+#include <assert.h>
+
+#include "base/random.h"
+
+/* On fewer bits a Feistel network favours some orders, however many rounds it has. */
+enum { MIN_HALF_BITS = 4, ROUNDS = 8 };
+
+/* A bijection on numbers of 2 * half_bits bits. */
+static uint64_t feistel(uint64_t key, int half_bits, uint64_t x)
+{
+    uint64_t mask = ((uint64_t)1 << half_bits) - 1, left = x >> half_bits, right = x & mask;
+    for (uint64_t round = 0; round < ROUNDS; round++) {
+        uint64_t mixed = left ^ (pt_random_at(key, right * ROUNDS + round) & mask);
+        left = right;
+        right = mixed;
+    }
+    return left << half_bits | right;
+}
+
+int64_t pt_shuffle_at(uint64_t key, int64_t count, int64_t position)
+{
+    assert(position >= 0 && position < count);
+    int half_bits = MIN_HALF_BITS;
+    while ((uint64_t)(count - 1) >> half_bits >> half_bits)
+        half_bits++;
+
+    /* Following a cycle until it is back in range leaves a bijection on the range. */
+    uint64_t x = (uint64_t)position;
+    do
+        x = feistel(key, half_bits, x);
+    while (x >= (uint64_t)count);
+    return (int64_t)x;
+}

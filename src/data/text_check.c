@@ -1,0 +1,125 @@
+#include "data/text_check.h"
+
+#include "base/count.h"
+#include "data/source.h"
+
+#define TOKENISE                                                                                   \
+    "Tokenise the text into a Megatron .bin/.idx pair (Megatron-LM's tools/preprocess_data.py "    \
+    "writes one) and set dataset.data_path to its prefix."
+#define OR_BYTES " To train on the bytes as they are, set dataset.byte_tokens=true."
+#define UNPACK "Unpack it first."
+#define EXTRACT "Extract its text first."
+#define RECODE "Convert it to UTF-8, with iconv for example."
+#define WRAP "If it holds tokens, write them as a Megatron .bin/.idx pair or an llm.c shard."
+
+#define MAGIC(bytes) bytes, sizeof(bytes) - 1
+
+/* Where one signature starts with another, the longer comes first. */
+static const struct {
+    const char *magic;
+    size_t length;
+    int offset;
+    const char *what, *fix;
+} signatures[] = {
+    {MAGIC("\x1f\x8b"), 0, "compressed with gzip", UNPACK},
+    {MAGIC("\x28\xb5\x2f\xfd"), 0, "compressed with zstd", UNPACK},
+    {MAGIC("\xfd\x37\x7a\x58\x5a"), 0, "compressed with xz", UNPACK},
+    {MAGIC("\x04\x22\x4d\x18"), 0, "compressed with lz4", UNPACK},
+    {MAGIC("1AY&SY"), 4, "compressed with bzip2", UNPACK},
+    {MAGIC("PK\x03\x04"), 0, "a zip archive", UNPACK},
+    {MAGIC("ustar\0"), 257, "a tar archive", UNPACK},
+    {MAGIC("ustar  \0"), 257, "a tar archive", UNPACK},
+    {MAGIC("PAR1\x15"), 0, "a Parquet table", EXTRACT},
+    {MAGIC("ARROW1\0"), 0, "an Arrow table", EXTRACT},
+    {MAGIC("\xff\xff\xff\xff"), 0, "an Arrow stream or other binary data", EXTRACT},
+    {MAGIC("%PDF-"), 0, "a PDF document", EXTRACT},
+    {MAGIC("\x93NUMPY"), 0, "a NumPy array", WRAP},
+    {MAGIC("\xff\xfe\0\0"), 0, "encoded in UTF-32", RECODE},
+    {MAGIC("\0\0\xfe\xff"), 0, "encoded in UTF-32", RECODE},
+    {MAGIC("\xff\xfe"), 0, "encoded in UTF-16", RECODE},
+    {MAGIC("\xfe\xff"), 0, "encoded in UTF-16", RECODE},
+};
+
+/* A tenth of random bytes are control codes, and far more of small numbers' bytes. Text in any
+ * 8-bit encoding has a few strays at most. */
+static bool looks_binary(const pt_file_head *head)
+{
+    int n_controls = 0;
+    for (int i = 0; i < head->count; i++) {
+        uint8_t byte = head->data[i];
+        bool is_layout = (byte >= '\b' && byte <= '\r') || byte == '\x1b';
+        n_controls += byte < ' ' && !is_layout;
+    }
+    return n_controls > 1 + head->count / 32;
+}
+
+/* Often named .json, so an object that fills the first line counts too. */
+static bool looks_like_json_lines(const char *path, const pt_file_head *head)
+{
+    if (pt_file_has_suffix(path, ".jsonl") || pt_file_has_suffix(path, ".ndjson"))
+        return true;
+    const uint8_t *start = head->data + (memcmp(head->data, MAGIC("\xef\xbb\xbf")) == 0 ? 3 : 0);
+    if (memcmp(start, MAGIC("{\"")) != 0)
+        return false;
+    if (!memchr(head->data, '\n', sizeof head->data))
+        return head->file_bytes > head->count;
+    return memmem(head->data, sizeof head->data, MAGIC("}\n{\"")) ||
+           memmem(head->data, sizeof head->data, MAGIC("}\r\n{\""));
+}
+
+pt_status pt_text_check_file(const char *path, const pt_file_head *head, bool byte_tokens,
+                             pt_error *err)
+{
+    if (pt_token_files_is_shard(head))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is an llm.c shard, but a folder is read as text. Set "
+                       "dataset.data_path to one shard.",
+                       path);
+    bool is_bin = pt_file_has_suffix(path, ".bin"), is_binary = looks_binary(head);
+    if (pt_token_files_is_index(head) || (is_bin && (is_binary || !byte_tokens)))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is not text but seems to be half of a Megatron pair, whose .%s file "
+                       "is missing or was not asked for. Put PREFIX.bin and PREFIX.idx side by "
+                       "side and set dataset.data_path to PREFIX, not to their folder. Bare tokens "
+                       "need such an index, or an llm.c header.",
+                       path, is_bin ? "idx" : "bin");
+    for (int i = 0; i < PT_LENGTH(signatures); i++)
+        if (signatures[i].offset + (int)signatures[i].length <= head->count &&
+            memcmp(head->data + signatures[i].offset, signatures[i].magic, signatures[i].length) ==
+                0)
+            return pt_fail(err, PT_ERR_INPUT, "\"%s\" is %s, not plain text. %s", path,
+                           signatures[i].what, signatures[i].fix);
+
+    if (byte_tokens)
+        return PT_OK;
+    if (is_binary)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is binary data or UTF-16, not plain text: it is full of control "
+                       "codes. If it is text, convert it to UTF-8. " WRAP OR_BYTES,
+                       path);
+    if (looks_like_json_lines(path, head))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is JSON Lines, whose braces, keys and escapes would be trained on "
+                       "as text. " TOKENISE OR_BYTES,
+                       path);
+    return PT_OK;
+}
+
+pt_status pt_text_check_model(pt_arena *arena, const pt_config *config, const char *path,
+                              pt_error *err)
+{
+    static const char *const tokenizer_files[] = {
+        "tokenizer.json", "tokenizer.model", "tokenizer_config.json",
+        "vocab.json",     "merges.txt",      "tekken.json",
+    };
+    const char *folder = config->checkpoint.pretrained_checkpoint;
+    if (!folder || config->dataset.byte_tokens)
+        return PT_OK;
+    for (int i = 0; i < PT_LENGTH(tokenizer_files); i++)
+        if (pt_file_exists(pt_arena_printf(arena, "%s/%s", folder, tokenizer_files[i])))
+            return pt_fail(err, PT_ERR_INPUT,
+                           "\"%s\" is text, whose bytes would be the tokens, but the model in "
+                           "\"%s\" has a tokenizer of its own (%s). " TOKENISE OR_BYTES,
+                           path, folder, tokenizer_files[i]);
+    return PT_OK;
+}
