@@ -15,6 +15,6 @@ pt_status pt_hf_weights_open(pt_hf_weights **out, const pt_config *config, const
 void pt_hf_weights_close(pt_hf_weights *weights);
 
 /* Reads flat elements [first, first + count) of tensors[tensor] into host memory, and little more
- * than those from the disk. */
+ * than those from the disk. Fails if a tied model also stores a head that differs in this range. */
 pt_status pt_hf_weights_read(const pt_hf_weights *weights, int tensor, int64_t first, int64_t count,
                              float *values, pt_error *err);

@@ -1,0 +1,8 @@
+/* Finds the weight files of a Hugging Face folder. */
+#pragma once
+
+#include "base/safetensors.h"
+
+/* Lists the tensors of model.safetensors, or else of every shard that the index names. */
+pt_status pt_hf_folder_list(pt_stored_tensors *list, pt_arena *arena, const char *folder,
+                            pt_error *err);

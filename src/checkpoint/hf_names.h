@@ -1,0 +1,31 @@
+/* What Hugging Face models call our tensors. */
+#pragma once
+
+#include "base/arena.h"
+#include "config/config.h"
+#include "layout/tensor.h"
+
+/* A stored tensor that holds one run of a tensor's flat elements. */
+typedef struct {
+    const char *name; /* Bare, as pt_hf_names_bare() gives it. */
+    int n_dims;
+    int64_t shape[2]; /* As stored. */
+    bool transposed;
+    int64_t count;
+} pt_hf_part;
+
+/* Writes the parts of `tensor` in order and returns how many: 0 if the family has no such tensor.
+ */
+int pt_hf_names_parts(pt_hf_part parts[PT_MAX_SEGMENTS], pt_arena *arena, pt_family family,
+                      const pt_tensor *tensor);
+
+/* A stored name without "model.", "transformer." and what PyTorch's wrappers add. */
+const char *pt_hf_names_bare(pt_arena *arena, const char *name);
+
+/* Whether a bare name is a constant that older versions of transformers saved among the weights. */
+bool pt_hf_names_is_stale(const char *name);
+
+#define PT_HF_HEAD "lm_head.weight"
+
+/* The bare name of the tensor that a tied PT_HF_HEAD repeats. */
+const char *pt_hf_names_embedding(pt_arena *arena, pt_family family);
