@@ -14,7 +14,11 @@ typedef struct {
     const char *transport; /* "threads" or "mpi". */
 } pt_job;
 
-/* Finds the launcher, if any. `ranks` is --ranks, or 0 without it. */
+/* Finds the launcher, if any. `ranks` is --ranks, or 0 without it. It sets `*out` even when it
+ * fails: print the message, then close the job.
+ *
+ * Here and in agree, a wait for other processes lasts up to PTRAIN_START_TIMEOUT_S seconds, from
+ * the environment, or ten minutes. */
 pt_status pt_job_open(pt_job **out, int ranks, pt_error *err);
 
 /* What all processes must share. */
@@ -28,9 +32,12 @@ pt_status pt_job_agree(pt_job *job, pt_status status, pt_job_identity identity, 
 
 typedef pt_status pt_rank_main(pt_comm *comm, void *context, pt_error *err);
 
-/* Runs `rank_main` for each rank of this process. No wait for a peer lasts beyond `timeout_s`. */
+/* Runs `rank_main` for each rank of this process, once a job. No wait for a peer lasts beyond
+ * `timeout_s`. After a failure it gives up on ranks that do not stop within seconds, so `context`
+ * must last until the job is closed. */
 pt_status pt_job_run(pt_job *job, pt_rank_main *rank_main, void *context, double timeout_s,
                      pt_error *err);
 
-/* Call it after printing: a launcher may end all processes as soon as one exits. */
+/* Call it after printing: a launcher may end all processes as soon as one exits. If a rank
+ * was given up on, it ends the job's processes with the job's status instead of returning. */
 void pt_job_close(pt_job *job);

@@ -1,0 +1,97 @@
+#include "comm/endpoint.h"
+
+typedef struct {
+    pt_team *team;
+    pt_collective collective;
+} queued_call;
+
+_Static_assert(sizeof(queued_call) <= sizeof((pt_host_call_op){0}.args), "a host call holds it");
+
+static pt_status run_now(pt_team *team, const pt_collective *collective, pt_error *err)
+{
+    if (team->group.size == 1) {
+        if (collective->receive != collective->send && collective->count > 0)
+            memcpy(collective->receive, collective->send,
+                   (size_t)(collective->count * pt_dtype_bytes(collective->dtype)));
+        return PT_OK;
+    }
+    const pt_transport *transport = team->endpoint->transport;
+    pt_status status = transport->run(team, collective, err);
+    /* This rank's own thread may not see the error for a while, and its peers need not wait. */
+    if (status != PT_OK)
+        transport->abort(team->endpoint);
+    return status;
+}
+
+static pt_status run_queued(const void *args, pt_error *err)
+{
+    queued_call call;
+    memcpy(&call, args, sizeof call);
+    return run_now(call.team, &call.collective, err);
+}
+
+static void post(pt_group *group, pt_stream *stream, const pt_collective *collective)
+{
+    queued_call call = {(pt_team *)group, *collective};
+    pt_op op = {.kind = PT_OP_HOST_CALL, .host_call.function = run_queued};
+    memcpy(op.host_call.args, &call, sizeof call);
+    pt_launch(stream, &op);
+}
+
+/* The ranks whose colour is this rank's. */
+static pt_team *new_team(pt_endpoint *endpoint, const char *name, const double *colours)
+{
+    pt_comm *comm = &endpoint->comm;
+    pt_team *team = PT_NEW(&endpoint->arena, pt_team, 1);
+    *team = (pt_team){
+        .group = {.comm = comm, .name = name},
+        .endpoint = endpoint,
+        .split = endpoint->n_splits++,
+    };
+    for (int rank = 0; rank < comm->world_size; rank++) {
+        if (rank == comm->rank)
+            team->group.index = team->group.size;
+        if (colours[rank] == colours[comm->rank])
+            *PT_PUSH(&endpoint->arena, team->ranks, team->group.size) = rank;
+    }
+    if (team->group.size > 1)
+        team->link = endpoint->transport->link(team);
+    return team;
+}
+
+static pt_status split(pt_comm *comm, const char *name, int colour, pt_group **out, pt_error *err)
+{
+    pt_endpoint *endpoint = (pt_endpoint *)comm;
+    double *colours = PT_NEW(&endpoint->arena, double, comm->world_size);
+    if (!endpoint->world)
+        endpoint->world = new_team(endpoint, "world", colours);
+    pt_collective gather = {
+        .kind = PT_ALL_GATHER,
+        .dtype = PT_F64,
+        .count = 1,
+        .send = &(double){colour},
+        .receive = colours,
+        .subject = pt_arena_printf(&endpoint->arena, "the members of \"%s\"", name),
+    };
+    PT_TRY(run_now(endpoint->world, &gather, err));
+    *out = &new_team(endpoint, name, colours)->group;
+    return PT_OK;
+}
+
+static void abort_job(pt_comm *comm)
+{
+    pt_endpoint *endpoint = (pt_endpoint *)comm;
+    endpoint->transport->abort(endpoint);
+}
+
+pt_status pt_endpoint_run(pt_endpoint *endpoint, pt_rank_main *rank_main, void *context,
+                          pt_error *err)
+{
+    static const pt_comm_api api = {.split = split, .post = post, .abort = abort_job};
+    endpoint->comm.api = &api;
+    err->message[0] = '\0';
+    pt_status status = rank_main(&endpoint->comm, context, err);
+    if (status != PT_OK)
+        abort_job(&endpoint->comm);
+    return status;
+}

@@ -1,0 +1,138 @@
+#include "comm/launcher.h"
+
+#include <limits.h>
+#include <pmix.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/count.h"
+
+/* Launchers that show in the environment, but without PMIx give their tasks no way to meet. */
+static const struct {
+    const char *name, *size_variable, *task_variable;
+    bool needs_both; /* The size's name is too common to mean a launcher alone. */
+    const char *fix;
+} unjoinable[] = {
+    /* Not SLURM_NTASKS, which a bare command in a batch script also sees. */
+    {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", false, "Use srun --mpi=pmix"},
+    {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", false,
+     "Let mpirun's PMIX_* variables through to ptrain"},
+    {"a PMI launcher", "PMI_SIZE", "PMI_RANK", false, "Use Open MPI's mpirun, or srun --mpi=pmix"},
+    {"torchrun or its like", "WORLD_SIZE", "RANK", true,
+     "Use Open MPI's mpirun, or srun --mpi=pmix"},
+};
+
+static const char *variable(const char *name)
+{
+    const char *text = getenv(name);
+    return text && text[0] ? text : NULL;
+}
+
+/* -1 unless the variable holds a count. */
+static int count_in(const char *name)
+{
+    const char *text = variable(name);
+    if (!text)
+        return -1;
+    char *end;
+    long count = strtol(text, &end, 10);
+    return *end || count < 0 || count > INT_MAX ? -1 : (int)count;
+}
+
+pt_status pt_launcher_check_ranks(const pt_launcher *launcher, int ranks, pt_error *err)
+{
+    if (ranks <= 1 || launcher->n_tasks == 1)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_USAGE,
+                   "--ranks %d puts the whole job in one process, but the launcher started %d "
+                   "tasks. Drop --ranks for one rank a task, or start one task",
+                   ranks, launcher->n_tasks);
+}
+
+static pt_status refuse_unjoinable(pt_launcher *out, int ranks, pt_error *err)
+{
+    for (int i = 0; i < PT_LENGTH(unjoinable); i++) {
+        const char *size_variable = unjoinable[i].size_variable;
+        const char *task_variable = unjoinable[i].task_variable;
+        int n_tasks = count_in(size_variable);
+        if (!variable(size_variable) || n_tasks == 1 ||
+            (unjoinable[i].needs_both && !variable(task_variable)))
+            continue;
+        out->task = (int)pt_max(0, count_in(task_variable));
+        if (n_tasks < 1)
+            return pt_fail(err, PT_ERR_INPUT, "%s=%s is not a number of tasks. Unset it",
+                           size_variable, variable(size_variable));
+        out->n_tasks = n_tasks;
+        /* A task outside the job would leave the message to a task 0 that may not exist. */
+        if (out->task >= n_tasks)
+            out->task = 0;
+        PT_TRY(pt_launcher_check_ranks(out, ranks, err));
+        return pt_fail(err, PT_ERR_INPUT,
+                       "%s started %d tasks (%s=%d) without PMIx, so they cannot find each other "
+                       "and would each train alone. %s, or start one task with --ranks %d",
+                       unjoinable[i].name, n_tasks, size_variable, n_tasks, unjoinable[i].fix,
+                       n_tasks);
+    }
+    return PT_OK;
+}
+
+static pt_status get_count(const pmix_proc_t *self, const char *key, int *out, pt_error *err)
+{
+    pmix_proc_t job = *self;
+    job.rank = PMIX_RANK_WILDCARD;
+    pmix_value_t *value = NULL;
+    pmix_status_t code = PMIx_Get(&job, key, NULL, 0, &value);
+    if (code == PMIX_SUCCESS) {
+        if (value->type == PMIX_UINT32 && value->data.uint32 >= 1 && value->data.uint32 <= INT_MAX)
+            *out = (int)value->data.uint32;
+        else
+            code = PMIX_ERR_BAD_PARAM;
+        PMIX_VALUE_RELEASE(value);
+    }
+    if (code != PMIX_SUCCESS)
+        return pt_fail(err, PT_ERR_RUN, "the launcher did not give PMIx's %s: %s", key,
+                       PMIx_Error_string(code));
+    return PT_OK;
+}
+
+static pt_status connect_pmix(pt_launcher *out, pt_error *err)
+{
+    pmix_proc_t self;
+    pmix_status_t code = PMIx_Init(&self, NULL, 0);
+    if (code != PMIX_SUCCESS) {
+        out->task = (int)pt_max(0, count_in("PMIX_RANK"));
+        return pt_fail(err, PT_ERR_RUN,
+                       "PMIX_NAMESPACE is set, but its launcher cannot be reached (%s). Start "
+                       "ptrain directly under mpirun or srun --mpi=pmix, or unset PMIX_NAMESPACE",
+                       PMIx_Error_string(code));
+    }
+    out->task = (int)self.rank;
+    pt_status status = get_count(&self, PMIX_JOB_SIZE, &out->n_tasks, err);
+    if (status == PT_OK)
+        status = get_count(&self, PMIX_LOCAL_SIZE, &out->node_tasks, err);
+    out->connected = status == PT_OK && out->n_tasks > 1;
+    if (!out->connected)
+        PMIx_Finalize(NULL, 0);
+    return status;
+}
+
+pt_status pt_launcher_open(pt_launcher *out, int ranks, pt_error *err)
+{
+    *out = (pt_launcher){.n_tasks = 1, .node_tasks = 1};
+    /* Without a launcher PMIx_Init does not fail cleanly, so it cannot serve as the test. */
+    if (variable("PMIX_NAMESPACE"))
+        PT_TRY(connect_pmix(out, err));
+    return out->connected ? PT_OK : refuse_unjoinable(out, ranks, err);
+}
+
+void pt_launcher_end_job(pt_status status)
+{
+    PMIx_Abort((int)status, "ptrain is ending a job in which a rank does not answer", NULL, 0);
+    _exit((int)status);
+}
+
+void pt_launcher_close(pt_launcher *launcher)
+{
+    if (launcher->connected)
+        PMIx_Finalize(NULL, 0);
+}
