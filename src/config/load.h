@@ -18,7 +18,8 @@ typedef struct {
     int n_ignored_rules;
 } pt_config_request;
 
-/* Reads, resolves and walks the rule table. Returns NULL if any finding is an error. The result
+/* Reads, resolves and walks the rule table. Returns NULL if any finding is an error, and also,
+ * with only a warning, if the model to import cannot be seen and `will_run` is false. The result
  * and the findings live in `arena`. */
 const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *request,
                                 pt_findings *findings);

@@ -1,0 +1,276 @@
+/* The keys of Megatron-Bridge that have no row in the schema: the inert and the unsupported. */
+#include <string.h>
+
+#include "base/count.h"
+#include "config/schema.h"
+
+/* An unsupported key is followed by its neutral value, unless that is null, false, 0 or empty. */
+static const struct {
+    pt_key_class class;
+    const char *section, *names;
+} groups[] = {
+    {PT_INERT, "model.",
+     "apply_rope_fusion attention_backend attention_softmax_in_fp32 autocast_dtype "
+     "barrier_with_L1_time batch_p2p_comm batch_p2p_sync bias_dropout_fusion "
+     "calculate_per_token_loss clone_scatter_output_in_embedding cp_comm_type "
+     "cross_entropy_fusion_impl cross_entropy_loss_fusion deallocate_pipeline_outputs "
+     "defer_embedding_wgrad_compute delay_wgrad_compute dense_grouped_gemm deterministic_mode "
+     "disable_bf16_reduced_precision_matmul disable_parameter_transpose_cache "
+     "finalize_model_grads_func flash_attention_version flash_decode fused_residual_rmsnorm "
+     "fused_single_qkv_rope generation_config grad_scale_func grad_sync_func "
+     "gradient_accumulation_fusion hf_model_id hf_model_revision inference_cuda_graph_scope "
+     "inference_disable_triton_nvls_kernels inference_fuse_tp_communication "
+     "inference_grouped_gemm_backend inference_moe_disable_fused_quant_kernels "
+     "inference_moe_token_dispatcher_type inference_rng_tracker inference_sampling_seed "
+     "init_model_with_meta_device masked_softmax_fusion memory_efficient_layer_norm "
+     "mla_down_proj_fusion mlp_chunks_for_prefill mlp_chunks_for_training "
+     "moe_flex_dispatcher_backend moe_grouped_gemm moe_permute_fusion moe_router_fusion "
+     "moe_shared_expert_overlap nccl_all_reduce_for_prefill no_sync_func overlap_p2p_comm "
+     "overlap_p2p_comm_warmup_flush parallel_output param_sync_func persist_layer_norm "
+     "pipeline_dtype pipeline_model_parallel_comm_backend scatter_embedding_sequence_parallel "
+     "sequence_parallel symmetric_ar_type timers tp_comm_atomic_ag tp_comm_atomic_rs "
+     "tp_comm_bootstrap_backend tp_comm_bulk_dgrad tp_comm_bulk_wgrad tp_comm_overlap "
+     "tp_comm_overlap_ag tp_comm_overlap_cfg tp_comm_overlap_disable_fc1 "
+     "tp_comm_overlap_disable_qkv tp_comm_overlap_rs tp_comm_overlap_rs_dgrad tp_comm_split_ag "
+     "tp_comm_split_rs transformer_impl use_cpu_initialization use_fused_weighted_squared_relu "
+     "use_grouped_gemm_for_dense_mlp use_grouped_gemm_for_shared_expert use_ring_exchange_p2p "
+     "use_te_activation_func use_te_rng_tracker use_transformer_engine_full_layer_spec "
+     "use_transformer_engine_op_fuser variable_seq_lengths wgrad_deferral_limit "
+     "window_attn_skip_freq"},
+    {PT_INERT, "optimizer.",
+     "barrier_with_L1_time overlap_param_gather_with_optimizer_step params_dtype pin_cpu_grads "
+     "pin_cpu_params store_param_remainders timers"},
+    {PT_INERT, "ddp.",
+     "align_param_gather average_in_collective delay_wgrad_compute "
+     "disable_symmetric_registration fsdp_all_gather_in_start_param_sync "
+     "fsdp_db_use_persist_buf_on_alloc_fail fsdp_double_buffer fsdp_manual_registration "
+     "gradient_reduce_div_fusion keep_fp8_transpose_cache "
+     "megatron_fsdp_enable_fine_grained_param_gather megatron_fsdp_max_pool_double_buffer "
+     "megatron_fsdp_use_decoupled_grad nccl_ub num_buckets pad_buckets_for_high_nccl_busbw "
+     "suggested_communication_unit_size"},
+    {PT_INERT, "dist.",
+     "align_grad_reduce disable_jit_fuser distributed_backend enable_megatron_core_experimental "
+     "external_gpu_device_mapping flight_recorder_dump_on_timeout "
+     "flight_recorder_extra_dump_on_exec flight_recorder_include_only_active "
+     "flight_recorder_include_stack_trace flight_recorder_trace_buffer_size lazy_init "
+     "lazy_mpu_init local_rank use_decentralized_pg use_gloo_process_groups use_tp_pp_dp_mapping"},
+    {PT_INERT, "rng.", "inference_rng_tracker te_rng_tracker"},
+    {PT_INERT, "train.",
+     "check_optimizer_step_success empty_unused_memory_level exit_signal_handler_for_dataloader "
+     "manual_gc manual_gc_eval manual_gc_interval train_sync_interval"},
+    {PT_INERT, "scheduler.", "override_opt_param_scheduler use_checkpoint_opt_param_scheduler"},
+    {PT_INERT, "dataset.",
+     "context_parallel_size create_attention_mask data_parallel_size data_sharding "
+     "defer_npy_index_mmap fast_cache_load mid_level_dataset_surplus mmap_bin_files "
+     "num_dataset_builder_threads num_workers path_to_cache persistent_workers pin_memory "
+     "sequence_parallel_size skip_getting_attention_mask_from_dataset split_matrix "
+     "token_dtype_code trust_remote_code"},
+    {PT_INERT, "logger.",
+     "barrier_with_L1_time filter_warnings log_l2_norm_grad_to_tensorboard "
+     "log_loss_scale_to_tensorboard log_memory_to_tensorboard log_runtime_to_tensorboard "
+     "log_throughput_to_tensorboard log_timers_to_tensorboard log_validation_ppl_to_tensorboard "
+     "log_world_size_to_tensorboard logging_level modules_to_filter runtime_time_unit "
+     "set_level_for_all_loggers tensorboard_log_interval tensorboard_queue_size "
+     "throughput_window_size timing_log_option"},
+    {PT_INERT, "tokenizer.",
+     "hf_tokenizer_kwargs merge_file metadata_path rank sp_tokenizer_kwargs special_tokens "
+     "tensor_model_parallel_size tiktoken_num_special_tokens tiktoken_pattern "
+     "tokenizer_hf_no_include_special_tokens tokenizer_hf_no_use_fast tokenizer_model "
+     "tokenizer_sentencepiece_ignore_extra_whitespaces tokenizer_sentencepiece_legacy "
+     "trust_remote_code use_gigatoken vocab_file"},
+    {PT_INERT, "checkpoint.",
+     "async_ckpt_cpu_priority async_ckpt_io_priority async_ckpt_use_cpu_shm async_strategy "
+     "async_write_results_mp_mode ckpt_assume_constant_structure ckpt_format "
+     "ckpt_fully_parallel_load_exchange_algo ckpt_fully_parallel_load_per_rank_objects "
+     "ckpt_fully_parallel_load_process_group ckpt_fully_parallel_save_process_group "
+     "dist_ckpt_workers finetune fully_parallel_load fully_parallel_save hf_trust_remote_code "
+     "storage_writers_per_rank use_persistent_ckpt_worker"},
+    {PT_INERT, "mixed_precision.", "autocast_dtype pipeline_dtype"},
+    {PT_INERT, "comm_overlap.",
+     "align_param_gather batch_p2p_comm data_parallel_size defer_embedding_wgrad_compute "
+     "delay_wgrad_compute overlap_moe_expert_parallel_comm overlap_p2p_comm "
+     "overlap_param_gather_with_optimizer_step tp_comm_bootstrap_backend tp_comm_overlap "
+     "tp_comm_overlap_cfg wgrad_deferral_limit"},
+    {PT_INERT, "", "profiling"},
+    {PT_UNSUPPORTED, "model.",
+     "account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split "
+     "activation_func_clamp_value activation_func_fp8_input_store activation_offload_fraction=1 "
+     "apply_query_key_layer_scaling apply_residual_connection_post_layernorm "
+     "attention_output_gate batch_invariant_backend=te_native batch_invariant_mode beta_fast=32 "
+     "beta_slow=1 cache_mla_latents config_logger_dir context_parallel_size=1 cpu_offloading "
+     "cpu_offloading_activations=true cpu_offloading_double_buffering cpu_offloading_num_layers "
+     "cpu_offloading_retain_pinned_cpu_buffers cpu_offloading_weights cuda_graph_impl=none "
+     "cuda_graph_modules=full cuda_graph_retain_backward_graph cuda_graph_scope "
+     "cuda_graph_use_single_mempool=true cuda_graph_warmup_steps=3 "
+     "delay_offload_until_cuda_graph delta_offload_bytes_across_pp_ranks "
+     "distribute_saved_activations dsa_indexer_head_dim dsa_indexer_k_norm_epsilon "
+     "dsa_indexer_k_norm_fp32 dsa_indexer_loss_coeff dsa_indexer_n_heads "
+     "dsa_indexer_rope_interleaved dsa_indexer_rotate_activation=true "
+     "dsa_indexer_scoring_relu=true dsa_indexer_skip_topk_offset dsa_indexer_topk "
+     "dsa_indexer_topk_freq=1 dsa_indexer_use_sparse_loss dsa_kernel_backend=none "
+     "embedding_init_method enable_autocast enable_cuda_graph enable_mhc_connections "
+     "ep_overlap_early_attn_memory_release experimental_attention_variant "
+     "experimental_attention_variant_loss_scale_func expert_gtp_weight_remat_size=1 "
+     "expert_model_parallel_size=1 expert_tensor_parallel_num_weight_shards "
+     "expert_tensor_parallel_size=1 external_cuda_graph extra_checkpoint_metadata "
+     "fine_grained_activation_offloading fine_grained_offloading_max_inflight_offloads "
+     "first_last_layers_bf16 fp16 fp16_lm_cross_entropy fp32_residual_connection fp4 fp4_param "
+     "fp4_quantizer_factory fp4_recipe=nvfp4 fp8 fp8_amax_compute_algo=most_recent "
+     "fp8_amax_history_len=1 fp8_dot_product_attention fp8_interval=1 fp8_margin "
+     "fp8_multi_head_attention fp8_output_proj fp8_param fp8_quantizer_factory "
+     "fp8_recipe=delayed fp8_wgrad=true gdp_cutedsl_kernel gdp_num_chunk_states_to_recompute=2 "
+     "gdp_num_householder=3 glu_linear_offset gtp_remat_opt_in_modules gtp_weight_remat_size=1 "
+     "hetereogenous_dist_checkpoint heterogeneous_block_specs "
+     "hierarchical_context_parallel_sizes high_priority_a2a_comm_stream hybrid_attention_ratio "
+     "hybrid_context_parallel hybrid_mlp_ratio hybrid_stack_spec init_method "
+     "keep_mtp_spec_in_bf16 kitchen_attention_backend=sdpa kv_lora_rank=512 "
+     "linear_attention_freq linear_conv_kernel_dim=4 linear_key_head_dim=128 "
+     "linear_num_key_heads=16 linear_num_value_heads=32 linear_value_head_dim=128 "
+     "log_max_attention_logit logit_dtype mamba_chunk_size=128 mamba_head_dim=64 "
+     "mamba_num_groups=8 mamba_num_heads mamba_state_dim=128 mamba_training_ssm_states_dtype "
+     "max_seqlen_per_dp_cp_rank mhc_init_gating_factor=0.01 mhc_num_residual_streams=4 "
+     "mhc_recompute_layer_num mhc_sinkhorn_iterations=20 microbatch_group_size_per_vp_stage "
+     "min_offloaded_tensor_size=1048576 moe_apply_probs_on_input moe_aux_loss_coeff "
+     "moe_combine_bwd_dtype=bf16 moe_deepep_num_sms moe_dispatch_fwd_dtype=bf16 "
+     "moe_enable_deepep moe_enable_routing_replay moe_expert_capacity_factor "
+     "moe_expert_rank_capacity_factor moe_ffn_hidden_size moe_flex_dispatcher_num_sms "
+     "moe_grad_scale_func moe_hybridep_num_blocks_permute moe_hybridep_num_blocks_unpermute "
+     "moe_hybridep_num_sms moe_hybridep_num_sms_preprocessing=108 "
+     "moe_hybridep_pad_uneven_dispatch_inputs moe_input_jitter_eps moe_latent_size "
+     "moe_layer_freq=1 moe_layer_recompute moe_mlp_glu_interleave_size moe_ncclep_zero_copy "
+     "moe_pad_expert_input_to_capacity moe_pad_experts_for_cuda_graph_inference moe_paged_stash "
+     "moe_paged_stash_buffer_size_factor_cpu moe_paged_stash_buffer_size_factor_cuda=1.1 "
+     "moe_paged_stash_page_size=64 moe_per_layer_logging moe_permute_fusion_into_hybridep "
+     "moe_router_bias_update_rate=0.001 moe_router_dtype moe_router_enable_expert_bias "
+     "moe_router_force_biased moe_router_force_load_balancing moe_router_group_topk "
+     "moe_router_load_balancing_type=aux_loss moe_router_num_groups moe_router_padding_for_fp8 "
+     "moe_router_padding_for_quantization moe_router_pre_softmax "
+     "moe_router_quantile_balancing_ema moe_router_score_function=softmax moe_router_topk=2 "
+     "moe_router_topk_limited_devices moe_router_topk_scaling_factor moe_shared_expert_gate "
+     "moe_shared_expert_glu_interleave_size moe_shared_expert_intermediate_size "
+     "moe_single_grouped_bias moe_single_grouped_weight moe_token_dispatcher_type=allgather "
+     "moe_token_drop_policy=probs moe_token_dropping moe_use_grouped_tensor moe_z_loss_coeff "
+     "mrope_section mscale=1 mscale_all_dim mtp_detach_heads mtp_enabled mtp_grad_scale_func "
+     "mtp_hsm mtp_hybrid_override_pattern mtp_loss_scaling_factor=0.1 mtp_num_layers "
+     "mtp_standalone mtp_use_repeated_layer multi_latent_attention mup_attn_scale_power=1 "
+     "mup_base_head_dim mup_base_hidden_size mup_embedding_mult=1 mup_output_mult=1 "
+     "mup_width_mult=1 no_rope_freq num_layers_at_end_in_bf16=1 num_layers_at_start_in_bf16=1 "
+     "num_layers_in_first_pipeline_stage num_layers_in_last_pipeline_stage "
+     "num_microbatches_with_partial_activation_checkpoints num_moe_experts offload_modules "
+     "original_max_position_embeddings=4096 output_layer_init_method "
+     "overlap_dispatch_backward_with_experts_wgrad overlap_moe_expert_parallel_comm "
+     "perform_initialization=true pipeline_model_parallel_layout pipeline_model_parallel_size=1 "
+     "post_wrap_hooks pre_wrap_hooks q_lora_rank=512 qk_clip qk_clip_alpha=0.5 "
+     "qk_clip_threshold=100 qk_head_dim=128 qk_l2_norm qk_pos_emb_head_dim=64 quant_recipe "
+     "recompute_granularity recompute_method recompute_modules recompute_num_layers "
+     "restore_modelopt_state rope_type=yarn rotary_scaling_factor should_pad_vocab "
+     "softmax_type=vanilla tensor_model_parallel_size=1 tensor_parallel_num_weight_shards "
+     "test_mode tp_only_amax_red transformer transformer_layer_spec=default_layer_spec "
+     "use_arbitrary_attention_mask use_inference_optimized_layers use_kitchen "
+     "use_kitchen_attention use_mamba_mem_eff_path=true use_mup v_head_dim=128 "
+     "virtual_pipeline_model_parallel_size yarn_beta_fast yarn_beta_slow "
+     "yarn_correction_range_round_to_int yarn_mscale yarn_mscale_all_dim "
+     "yarn_original_max_position_embeddings yarn_rotary_scaling_factor"},
+    {PT_UNSUPPORTED, "optimizer.",
+     "adaptive_muon_beta2=0.95 adaptive_muon_eps=1e-08 adaptive_muon_moment2_method=adamuon "
+     "config_logger_dir decoupled_lr decoupled_min_lr exp_avg_dtype=fp32 exp_avg_sq_dtype=fp32 "
+     "fp16 fp8_recipe grad_norm_skip_threshold=inf hysteresis=2 initial_loss_scale=4294967296 "
+     "lion_beta1=0.95 lion_beta2=0.98 log_num_zeros_in_grad loss_scale loss_scale_window=1000 "
+     "main_grads_dtype=fp32 main_params_dtype=fp32 min_loss_scale=1 "
+     "muon_coefficient_type=quintic muon_expert_tp_mode muon_extra_scale_factor=1 "
+     "muon_fp32_matmul_prec=medium muon_momentum=0.95 muon_nesterov muon_num_ns_steps=5 "
+     "muon_scalar_optimizer=adam muon_scale_mode=spectral muon_split_qkv=true "
+     "muon_tp_mode=duplicated muon_use_syrk optimizer_cpu_offload optimizer_cuda_graph "
+     "optimizer_offload_fraction overlap_cpu_optimizer_d2h_h2d param_groups "
+     "reuse_grad_buf_for_mxfp8_param_ag soap_shampoo_beta=0.95 soap_use_kl_shampoo=true "
+     "use_layer_wise_distributed_optimizer use_torch_optimizer_for_cpu_offload"},
+    {PT_UNSUPPORTED, "ddp.",
+     "check_for_large_grads fp4_param_gather fp8_param_gather megatron_fsdp_cuda_graph_mode "
+     "megatron_fsdp_main_params_dtype=fp32 param_name_patterns_for_fp32_local_accumulation "
+     "reduce_scatter_with_fp32_accumulation reuse_grad_buf_for_mxfp8_param_ag"},
+    {PT_UNSUPPORTED, "dist.",
+     "distributed_timeout_seconds_after_init eval_context_parallel_size=1 "
+     "flight_recorder_dump_path high_priority_stream_groups nccl_communicator_config_path "
+     "sharp_enabled_group use_sharp use_torch_fsdp2"},
+    {PT_UNSUPPORTED, "rng.", "data_parallel_random_init"},
+    {PT_UNSUPPORTED, "rerun_state_machine.",
+     "check_for_spiky_loss error_injection_rate error_injection_type=transient_error "
+     "rerun_mode=disabled spiky_loss_factor=10"},
+    {PT_UNSUPPORTED, "train.",
+     "check_weight_hash_across_dp_replicas_interval exit_duration_in_mins exit_signal=SIGTERM "
+     "exit_signal_handler exit_signal_handler_for_training gpu_sniff_test_interval "
+     "iterations_to_skip num_epochs rampup_batch_size skip_sync_grad_norm_across_mp "
+     "step_batch_size_schedule"},
+    {PT_UNSUPPORTED, "validation.",
+     "full_validation multiple_validation_sets start_eval_at_iter test_mode validation_set_names"},
+    {PT_UNSUPPORTED, "scheduler.", "no_weight_decay_cond_type"},
+    {PT_UNSUPPORTED, "dataset.",
+     "add_extra_token_to_sequence=true allow_ambiguous_pad_tokens blend blend_per_split "
+     "dataloader_load dataloader_save dataloader_type=single drop_last=true "
+     "drop_last_partial_validation_sequence=true eod_mask_loss full_validation "
+     "hybrid_context_parallel inter_document_masking multiple_validation_sets "
+     "object_storage_cache_path per_dataset_sequences_path reset_attention_mask "
+     "reset_position_ids sequences_per_dataset sft_mock_dataset_config_json tokenizer "
+     "varlen_mock_dataset_config_json varlen_sbhd_validation"},
+    {PT_UNSUPPORTED, "logger.",
+     "comet_api_key comet_experiment_name comet_project comet_tags comet_workspace "
+     "log_device_memory_used log_energy log_max_attention_logit log_memory_interval "
+     "log_num_zeros_in_grad log_params_norm log_progress memory_keys mlflow_description "
+     "mlflow_experiment mlflow_log_artifacts=true mlflow_run_name mlflow_tags "
+     "mlflow_tracking_uri moe_routing_trace_capture_hidden_states "
+     "moe_routing_trace_capture_logits moe_routing_trace_dump_weights "
+     "moe_routing_trace_max_training_iters moe_routing_trace_path save_config_filepath "
+     "skip_train_metrics_log tensorboard_dir timing_log_level wandb_entity wandb_exp_name "
+     "wandb_project wandb_save_dir"},
+    {PT_UNSUPPORTED, "tokenizer.",
+     "chat_template chat_template_path force_system_message image_tag_type "
+     "make_vocab_size_divisible_by=1 null_tokenizer_eod_id null_tokenizer_pad_id=-1 "
+     "pad_vocab_size=true padded_vocab_size tokenizer_prompt_format use_tokenizer_vocab_size "
+     "vocab_extra_ids"},
+    {PT_UNSUPPORTED, "checkpoint.",
+     "also_save_hf_checkpoint async_save auto_detect_ckpt_format ckpt_convert_format "
+     "ckpt_convert_save ckpt_convert_update_legacy_dist_opt_format "
+     "ckpt_load_validate_sharding_integrity=true ckpt_pg_tensors_cache_create "
+     "ckpt_pg_tensors_cache_path ckpt_step custom_manager_class "
+     "dist_ckpt_optim_fully_reshardable dist_ckpt_save_pre_mcore_014 "
+     "dist_ckpt_strictness=assume_ok_unexpected distrib_optim_fully_reshardable_mem_efficient "
+     "exit_on_missing_checkpoint hf_distributed_save hf_save_every_n_ranks=1 hf_source_path load "
+     "load_main_params_from_ckpt load_optim=true load_rng=true most_recent_k=-1 "
+     "non_persistent_ckpt_type non_persistent_global_ckpt_dir "
+     "non_persistent_local_ckpt_algo=fully_parallel non_persistent_local_ckpt_dir "
+     "non_persistent_save_interval replication replication_factor=2 replication_jump save "
+     "save_activations_interval save_dgrads_interval save_interval save_optim=true "
+     "save_params_interval save_retain_interval save_rng=true save_tokenizer_assets=true "
+     "save_tokens_per_expert_interval save_wgrads_interval strict_fsdp_dtensor_load "
+     "use_checkpoint_args use_mp_args_from_checkpoint_args "
+     "use_tokenizer_model_from_checkpoint_args=true verify_integrity"},
+    {PT_UNSUPPORTED, "mixed_precision.",
+     "autocast_enabled first_last_layers_bf16 fp16 fp4 fp4_param fp4_param_gather "
+     "fp4_recipe=nvfp4 fp8 fp8_amax_compute_algo=most_recent fp8_amax_history_len=1 "
+     "fp8_dot_product_attention fp8_margin fp8_multi_head_attention fp8_param fp8_param_gather "
+     "fp8_recipe=tensorwise fp8_wgrad=true hysteresis=2 initial_loss_scale=4294967296 loss_scale "
+     "loss_scale_window=1000 min_loss_scale=1 num_layers_at_end_in_bf16 "
+     "num_layers_at_start_in_bf16 reuse_grad_buf_for_mxfp8_param_ag"},
+    {PT_UNSUPPORTED, "",
+     "env_vars ft inprocess_restart nvrx_straggler optimizer_config_override_provider peft "
+     "straggler tensor_inspect"},
+};
+
+const pt_known_key *pt_schema_known_keys(pt_arena *arena, int *count)
+{
+    pt_known_key *keys = NULL;
+    *count = 0;
+    for (int i = 0; i < pt_schema_count; i++)
+        if (pt_schema[i].help)
+            *PT_PUSH(arena, keys, *count) = (pt_known_key){pt_schema[i].name, PT_HONOURED, NULL};
+    for (int i = 0; i < PT_LENGTH(groups); i++) {
+        char *rest = pt_arena_printf(arena, "%s", groups[i].names);
+        while (rest) {
+            char *neutral = strsep(&rest, " ");
+            const char *name = strsep(&neutral, "=");
+            *PT_PUSH(arena, keys, *count) = (pt_known_key){
+                pt_arena_printf(arena, "%s%s", groups[i].section, name), groups[i].class, neutral};
+        }
+    }
+    return keys;
+}

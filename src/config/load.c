@@ -1,0 +1,152 @@
+/* Runs the stages of loading, walks the rule table, and fills the typed configuration. */
+#include "config/load.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "config/rules.h"
+
+static const pt_rule *find_rule(const char *id)
+{
+    for (int i = 0; i < pt_rules_count; i++)
+        if (strcmp(pt_rules[i].id, id) == 0)
+            return &pt_rules[i];
+    return NULL;
+}
+
+bool pt_config_has_rule(const char *id)
+{
+    return find_rule(id) != NULL;
+}
+
+static const char *keys_turned_on(pt_settings *s, const char *keys)
+{
+    const char *list = "";
+    for (char *rest = FORMAT("%s", keys); rest;) {
+        const char *key = strsep(&rest, " ");
+        if (pt_settings_turned_on(s, key))
+            list = FORMAT("%s%s%s=%s", list, *list ? ", " : "", key,
+                          pt_tree_text(s->arena, pt_settings_leaf(s, key)));
+    }
+    return list;
+}
+
+static const char *fill_in(pt_settings *s, const pt_rule *rule, const char *template)
+{
+    char *rest = FORMAT("%s", template);
+    const char *text = strsep(&rest, "{");
+    while (rest) {
+        const char *key = strsep(&rest, "}");
+        const char *value = *key == '*' ? keys_turned_on(s, rule->keys)
+                                        : pt_settings_show(s, key, pt_settings_read(s, key));
+        text = FORMAT("%s%s%s", text, value, strsep(&rest, "{"));
+    }
+    return text;
+}
+
+static void walk_rules(pt_settings *s)
+{
+    pt_value *skipped = pt_settings_at(s, "skipped_rules");
+    *skipped = (pt_value){.set = true, .text = "imported-model"};
+    const char *last_skipped = "";
+    for (const pt_rule *rule = pt_rules; rule < pt_rules + pt_rules_count; rule++) {
+        s->read_doubt = false;
+        bool broken = rule->broken && rule->broken(s);
+        if (s->read_doubt && strcmp(rule->id, last_skipped) != 0) {
+            skipped->text = FORMAT("%s, %s", skipped->text, rule->id);
+            last_skipped = rule->id;
+        } else if (broken && !s->read_doubt) {
+            pt_settings_report(s, rule->id, rule->keys, NULL, fill_in(s, rule, rule->message),
+                               fill_in(s, rule, rule->fix));
+        }
+    }
+}
+
+/* Gives each finding its severity, and drops the warnings that the user silenced. */
+static void grade(const pt_config_request *request, pt_findings *findings)
+{
+    int kept = 0;
+    for (int i = 0; i < findings->count; i++) {
+        pt_finding finding = findings->items[i];
+        const pt_rule *rule = find_rule(finding.rule);
+        assert(rule);
+        bool refused = rule->kind == PT_REFUSE ||
+                       (rule->kind == PT_UPSTREAM_LIMIT && request->megatron) ||
+                       (rule->kind == PT_REFUSE_TO_RUN && request->will_run);
+        bool ignored = false;
+        for (int k = 0; k < request->n_ignored_rules; k++)
+            ignored |= strcmp(request->ignored_rules[k], rule->id) == 0;
+        finding.severity = refused || request->strict ? PT_ERROR : PT_WARNING;
+        if (refused || !ignored)
+            findings->items[kept++] = finding;
+    }
+    findings->count = kept;
+}
+
+static void store(const pt_key *key, const pt_value *value, void *field)
+{
+    _Static_assert(sizeof(pt_curve) == sizeof(int), "choices are stored as int");
+    switch (key->type) {
+    case PT_FLAG: *(bool *)field = value->number != 0; break;
+    case PT_WHOLE: *(int64_t *)field = (int64_t)value->number; break;
+    case PT_REAL: *(double *)field = value->number; break;
+    case PT_CHOICE: *(int *)field = (int)value->number; break;
+    default: *(const char **)field = value->text;
+    }
+}
+
+static const pt_config *typed_config(pt_settings *s)
+{
+    pt_config *config = PT_NEW(s->arena, pt_config, 1);
+    for (int i = 0; i < pt_schema_count; i++)
+        if (pt_schema[i].offset != PT_NO_FIELD)
+            store(&pt_schema[i], &s->values[i], (char *)config + pt_schema[i].offset);
+    const double *weights = pt_settings_at(s, "dataset.split")->numbers;
+    for (int i = 0; i < PT_SPLIT_COUNT; i++)
+        config->dataset.split[i] =
+            weights[i] / (weights[PT_TRAIN] + weights[PT_VALID] + weights[PT_TEST]);
+    config->world_size = (int)GET("world_size");
+    return config;
+}
+
+const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *request,
+                                pt_findings *findings)
+{
+    pt_settings s = {.arena = arena,
+                     .request = request,
+                     .findings = findings,
+                     .values = PT_NEW(arena, pt_value, pt_schema_count)};
+    bool whole = pt_settings_merge(&s);
+    pt_settings_bind(&s);
+    if (whole) {
+        pt_settings_resolve(&s);
+        walk_rules(&s);
+    }
+    grade(request, findings);
+    return pt_findings_count(findings, PT_ERROR) || s.model_unseen ? NULL : typed_config(&s);
+}
+
+uint64_t pt_config_fingerprint(const pt_config *config)
+{
+    uint64_t hash = (uint64_t)config->world_size;
+    for (const pt_key *key = pt_schema; key < pt_schema + pt_schema_count; key++) {
+        if (key->offset == PT_NO_FIELD)
+            continue;
+        const void *field = (const char *)config + key->offset;
+        uint64_t bits = 0;
+        if (key->type != PT_TEXT && key->type != PT_SOURCE)
+            memcpy(&bits, field,
+                   key->type == PT_FLAG     ? sizeof(bool)
+                   : key->type == PT_CHOICE ? sizeof(int)
+                                            : sizeof bits);
+        else if (*(const char *const *)field)
+            bits = pt_random_named(0, *(const char *const *)field);
+        hash = pt_random_at(hash, bits);
+    }
+    uint64_t shares[PT_SPLIT_COUNT];
+    memcpy(shares, config->dataset.split, sizeof shares);
+    for (int i = 0; i < PT_SPLIT_COUNT; i++)
+        hash = pt_random_at(hash, shares[i]);
+    return hash;
+}

@@ -1,0 +1,243 @@
+/* Merges files and overrides into one list of dotted keys, and resolves ${...} in their values. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/count.h"
+#include "config/scalar.h"
+#include "config/settings.h"
+
+enum { MAX_REFERENCE_DEPTH = 16, MAX_TEXT_BYTES = 8192 };
+
+static const char command_line[] = "command line";
+
+/* The recipes that need fp16, FP8 or FP4 expand to the key that refuses them. */
+static const struct {
+    const char *name, *mapping;
+} recipes[] = {
+    {"bf16_mixed", "{bf16: true, grad_reduce_in_fp32: true}"},
+    {"bf16_with_fp8_delayed_scaling_mixed", "{bf16: true, fp8: hybrid}"},
+    {"bf16_with_fp8_current_scaling_mixed", "{bf16: true, fp8: hybrid}"},
+    {"bf16_with_fp8_subchannel_scaling_mixed", "{bf16: true, fp8: hybrid}"},
+    {"bf16_with_mxfp8_mixed", "{bf16: true, fp8: e4m3}"},
+    {"bf16_with_nvfp4_mixed", "{bf16: true, fp4: e2m1}"},
+    {"fp16_mixed", "{fp16: true}"},
+    {"fp16_with_fp8_delayed_scaling_mixed", "{fp16: true, fp8: hybrid}"},
+    {"fp16_with_fp8_current_scaling_mixed", "{fp16: true, fp8: hybrid}"},
+    {"fp16_with_fp8_subchannel_scaling_mixed", "{fp16: true, fp8: hybrid}"},
+    {"fp16_with_mxfp8_mixed", "{fp16: true, fp8: e4m3}"},
+};
+
+static void interpolate(pt_settings *s, const pt_node *leaf, pt_node *node, int depth);
+
+/* The value that ${name} stands for within `leaf`; PT_BROKEN if there is none. */
+static pt_node look_up(pt_settings *s, const pt_node *leaf, const char *name, int depth)
+{
+    static const char env[] = "oc.env:";
+    const pt_key *row = pt_schema_find(name);
+    pt_node *target = pt_settings_leaf(s, name);
+    const char *text = row ? row->fallback : NULL;
+    const char *why = "names no key that has a value";
+    if (strncmp(name, env, strlen(env)) == 0 && !strpbrk(name, ",$")) {
+        text = getenv(name + strlen(env));
+        why = "names an environment variable that is not set";
+    } else if (strpbrk(name, ":$")) {
+        why = "is not supported";
+    } else if (target && depth == MAX_REFERENCE_DEPTH) {
+        text = NULL;
+        why = "leads back to itself, or through too many other keys";
+    } else if (target) {
+        interpolate(s, target, target, depth + 1);
+        return *target;
+    }
+    if (text)
+        return (pt_node){.kind = PT_SCALAR, .text = text};
+    pt_settings_report(s, "interpolation", leaf->key, leaf,
+                       FORMAT("${%s} in %s %s", name, leaf->key, why),
+                       "Write the value, ${section.key} for a key that has one, or ${oc.env:NAME} "
+                       "for a variable that is set.");
+    return (pt_node){.kind = PT_BROKEN};
+}
+
+static pt_node refuse_text(pt_settings *s, const pt_node *leaf, const char *why)
+{
+    pt_settings_report(s, "interpolation", leaf->key, leaf, FORMAT("%s %s", leaf->key, why),
+                       "Write the value itself.");
+    return (pt_node){.kind = PT_BROKEN};
+}
+
+/* A lone reference takes its target's form; one within a text must give text. */
+static pt_node expand_text(pt_settings *s, const pt_node *leaf, const char *text, int depth)
+{
+    const char *done = "", *rest = text;
+    for (const char *open; (open = strstr(rest, "${"));) {
+        const char *close = strchr(open, '}');
+        if (!close)
+            return refuse_text(s, leaf, "has a ${ with no }");
+        pt_node part = look_up(s, leaf, FORMAT("%.*s", (int)(close - open - 2), open + 2), depth);
+        if (part.kind == PT_BROKEN || (open == text && !close[1] && leaf->kind == PT_SCALAR))
+            return part;
+        if (part.kind != PT_SCALAR)
+            return refuse_text(s, leaf, "puts a list or a null inside another value");
+        done = FORMAT("%s%.*s%s", done, (int)(open - rest), rest, part.text);
+        if (strlen(done) > MAX_TEXT_BYTES || strlen(text) > MAX_TEXT_BYTES)
+            return refuse_text(s, leaf, FORMAT("grows beyond %d bytes", MAX_TEXT_BYTES));
+        rest = close + 1;
+    }
+    return (pt_node){.kind = PT_SCALAR, .text = rest == text ? text : FORMAT("%s%s", done, rest)};
+}
+
+/* Resolves `node`, which is `leaf` or lies within it, in place. */
+static void interpolate(pt_settings *s, const pt_node *leaf, pt_node *node, int depth)
+{
+    if (node->interpolated)
+        return;
+    if (node->kind == PT_SCALAR) {
+        pt_node value = expand_text(s, leaf, node->text, depth);
+        node->kind = value.kind;
+        node->text = value.text;
+        node->items = value.items;
+        node->count = value.count;
+    } else {
+        for (int i = 0; i < node->count; i++) {
+            interpolate(s, leaf, &node->items[i], depth);
+            if (node->items[i].kind == PT_BROKEN)
+                node->kind = PT_BROKEN;
+        }
+    }
+    node->interpolated = true;
+}
+
+/* Mappings merge. Anything else replaces what stood at, above or below its key. */
+static bool put(pt_settings *s, const char *key, const pt_node *node)
+{
+    if (node->kind == PT_MAPPING && (node->count || !strchr(key, '.'))) {
+        for (int i = 0; i < node->count; i++)
+            if (!put(s, FORMAT("%s.%s", key, node->items[i].key), &node->items[i]))
+                return false;
+        return true;
+    }
+    int kept = 0;
+    for (int i = 0; i < s->n_leaves; i++)
+        if (!pt_key_within(s->leaves[i].key, key) && !pt_key_within(key, s->leaves[i].key))
+            s->leaves[kept++] = s->leaves[i];
+    if (kept == PT_MAX_KEYS) {
+        pt_settings_report(s, "yaml", "", node, FORMAT("there are over %d keys", PT_MAX_KEYS),
+                           "Leave only settings in the files.");
+        return false;
+    }
+    s->leaves[kept] = *node;
+    s->leaves[kept].key = key;
+    s->n_leaves = kept + 1;
+    return true;
+}
+
+/* Turns a recipe's name into its keys, so that what comes later can change one of them. */
+static bool expand_recipe(pt_settings *s)
+{
+    pt_node *leaf = pt_settings_leaf(s, "mixed_precision");
+    if (leaf)
+        interpolate(s, leaf, leaf, 0);
+    if (!leaf || leaf->kind != PT_SCALAR)
+        return true;
+    for (int i = 0; i < PT_LENGTH(recipes); i++) {
+        if (!pt_scalar_same_name(leaf->text, recipes[i].name))
+            continue;
+        pt_tree_fault fault;
+        const char *text = recipes[i].mapping;
+        pt_node mapping = pt_tree_parse(s->arena, leaf->file, text, strlen(text), &fault);
+        for (int k = 0; k < mapping.count; k++)
+            mapping.items[k].line = leaf->line;
+        return put(s, "mixed_precision", &mapping);
+    }
+    pt_settings_report(
+        s, "bad-value", leaf->key, leaf,
+        FORMAT("mixed_precision is %s, which is no recipe", pt_tree_text(s->arena, leaf)),
+        "Write bf16_mixed, a mapping, or null for fp32.");
+    leaf->kind = PT_BROKEN;
+    return true;
+}
+
+static bool refuse_source(pt_settings *s, const char *file, const pt_tree_fault *fault)
+{
+    pt_settings_report(s, "yaml", fault->key ? fault->key : "",
+                       &(pt_node){.file = file, .line = fault->line}, fault->message, fault->fix);
+    return false;
+}
+
+static bool merge_file(pt_settings *s, const char *path)
+{
+    size_t bytes;
+    const char *text = pt_tree_read_file(s->arena, path, &bytes);
+    if (!text)
+        return refuse_source(s, path,
+                             &(pt_tree_fault){0, NULL,
+                                              FORMAT("cannot be read: %s", strerror(errno)),
+                                              "Name a YAML file of at most 1 MiB."});
+    pt_tree_fault fault;
+    pt_node root = pt_tree_parse(s->arena, path, text, bytes, &fault);
+    if (root.kind == PT_SCALAR || root.kind == PT_LIST)
+        fault = (pt_tree_fault){root.line, NULL, "the file is not a mapping of sections",
+                                "Start with a section such as model:, and indent its keys."};
+    if (fault.message)
+        refuse_source(s, path, &fault);
+    if (root.kind != PT_MAPPING)
+        return root.kind == PT_NULL;
+    for (int i = 0; i < root.count; i++) {
+        const pt_node *section = &root.items[i];
+        /* A heading with nothing under it says nothing; only a written null unsets. */
+        if (section->kind == PT_NULL && !*section->text && !strchr(section->key, '.'))
+            continue;
+        if (!put(s, section->key, section) || !expand_recipe(s))
+            return false;
+    }
+    return true;
+}
+
+static void forget_lines(pt_node *node)
+{
+    node->line = 0;
+    for (int i = 0; i < node->count; i++)
+        forget_lines(&node->items[i]);
+}
+
+static bool merge_override(pt_settings *s, const char *override)
+{
+    const char *start = override + pt_min((int64_t)strspn(override, "+"), 2);
+    const char *equals = strchr(start, '=');
+    if (!equals || equals == start)
+        return refuse_source(s, command_line,
+                             &(pt_tree_fault){0, NULL, FORMAT("%s sets no key", override),
+                                              "Write it as section.key=value."});
+    const char *key = FORMAT("%.*s", (int)(equals - start), start), *text = equals + 1;
+    pt_tree_fault fault = {0};
+    /* YAML would take the layer pattern *-*- for an alias, and - for a list. */
+    bool is_pattern = *text == '*' || (*text && !text[strspn(text, "-")]);
+    pt_node value = is_pattern ? (pt_node){.kind = PT_SCALAR, .text = text, .file = command_line}
+                               : pt_tree_parse(s->arena, command_line, text, strlen(text), &fault);
+    forget_lines(&value);
+    if (fault.message)
+        refuse_source(
+            s, command_line,
+            &(pt_tree_fault){0, key, FORMAT("in %s, %s", override, fault.message), fault.fix});
+    return put(s, key, &value) && expand_recipe(s);
+}
+
+bool pt_settings_merge(pt_settings *s)
+{
+    bool whole = true;
+    s->leaves = PT_NEW(s->arena, pt_node, PT_MAX_KEYS);
+    for (int i = 0; i < s->request->n_files; i++)
+        whole &= merge_file(s, s->request->files[i]);
+    for (int i = 0; i < s->request->n_overrides; i++)
+        whole &= merge_override(s, s->request->overrides[i]);
+    for (int i = 0; i < s->n_leaves; i++) {
+        pt_node *leaf = &s->leaves[i];
+        /* The key that a reference names may have stood in the file that was lost. */
+        if (!whole && strstr(pt_tree_text(s->arena, leaf), "${"))
+            leaf->kind = PT_BROKEN;
+        else
+            interpolate(s, leaf, leaf, 0);
+    }
+    return whole;
+}

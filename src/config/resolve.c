@@ -1,0 +1,304 @@
+/* Settles keys that have several copies, and computes defaults and derived values. */
+#include <math.h>
+#include <string.h>
+
+#include "base/count.h"
+#include "config/scalar.h"
+#include "config/settings.h"
+
+/* Warns if that changes what the user wrote. A NULL `cause` makes the same setting plainer. */
+static void replace(pt_settings *s, const char *key, pt_value fresh, const char *cause)
+{
+    pt_value *value = pt_settings_at(s, key);
+    const char *before = pt_settings_show(s, key, value), *after = pt_settings_show(s, key, &fresh);
+    if (cause && value->written && !value->in_doubt && !fresh.in_doubt &&
+        strcmp(before, after) != 0)
+        pt_settings_report(
+            s, "overwritten", pt_schema_find(cause) ? FORMAT("%s %s", key, cause) : key, NULL,
+            FORMAT("%s is written as %s, but %s makes it %s", key, before, cause, after),
+            FORMAT("Remove %s, or make the two agree.", key));
+    if (!fresh.written)
+        fresh.written = value->written;
+    *value = fresh;
+}
+
+static void assign(pt_settings *s, const char *key, double number, const char *cause)
+{
+    replace(s, key, (pt_value){.set = true, .in_doubt = s->read_doubt, .number = number}, cause);
+}
+
+static void assign_default(pt_settings *s, const char *key, double number)
+{
+    const pt_value *value = pt_settings_at(s, key);
+    if (!value->set && !value->in_doubt)
+        assign(s, key, number, NULL);
+}
+
+/* Each result is in doubt if its formula read a value that is. */
+#define OVERWRITE(key, formula, cause) (s->read_doubt = false, assign(s, key, formula, cause))
+#define DERIVE(key, formula) OVERWRITE(key, formula, NULL)
+#define DEFAULT(key, formula) (s->read_doubt = false, assign_default(s, key, formula))
+#define GET_OR(key, otherwise) (IS_SET(key) ? GET(key) : (otherwise))
+
+static void copy(pt_settings *s, const char *key, const char *winner)
+{
+    const pt_value *value = pt_settings_at(s, winner);
+    if (value->set || value->in_doubt)
+        replace(s, key, *value, winner);
+}
+
+static void copy_if_on(pt_settings *s, const char *key, const char *other)
+{
+    const pt_value *value = pt_settings_at(s, other);
+    if (value->number != 0 || value->in_doubt)
+        copy(s, key, other);
+}
+
+static void require(pt_settings *s, const char *key)
+{
+    pt_value *value = pt_settings_at(s, key);
+    if (value->set || value->in_doubt)
+        return;
+    value->in_doubt = true;
+    pt_settings_report(s, "missing-key", key, NULL, FORMAT("%s is not set", key),
+                       FORMAT("Set %s. %s", key, pt_schema_find(key)->help));
+}
+
+static void settle_copies(pt_settings *s)
+{
+    static const char *const renamed[][2] = {
+        {"dataset.seq_length", "dataset.sequence_length"},
+        {"model.hybrid_layer_pattern", "model.hybrid_override_pattern"},
+        {"model.rope_scaling_factor", "model.scale_factor"},
+    };
+    for (int i = 0; i < PT_LENGTH(renamed); i++) {
+        int winner = pt_settings_at(s, renamed[i][0])->written ? 0 : 1;
+        copy(s, renamed[i][!winner], renamed[i][winner]);
+    }
+    copy(s, "validation.eval_iters", "train.eval_iters");
+    copy(s, "validation.eval_interval", "train.eval_interval");
+    copy(s, "validation.skip_train", "train.skip_train");
+    copy_if_on(s, "ddp.use_megatron_fsdp", "ddp.use_custom_fsdp");
+    copy_if_on(s, "ddp.use_megatron_fsdp", "dist.use_megatron_fsdp");
+    copy_if_on(s, "dist.use_megatron_fsdp", "ddp.use_megatron_fsdp");
+    copy_if_on(s, "ddp.use_distributed_optimizer", "optimizer.use_distributed_optimizer");
+    copy_if_on(s, "optimizer.use_distributed_optimizer", "ddp.use_distributed_optimizer");
+    if (pt_settings_has_section(s, "mixed_precision")) {
+        copy(s, "model.bf16", "mixed_precision.bf16");
+        copy(s, "optimizer.bf16", "mixed_precision.bf16");
+        copy(s, "ddp.grad_reduce_in_fp32", "mixed_precision.grad_reduce_in_fp32");
+        copy(s, "model.params_dtype", "mixed_precision.params_dtype");
+    }
+}
+
+static double pattern_length(pt_settings *s)
+{
+    const char *pattern = pt_settings_read(s, "model.hybrid_layer_pattern")->text;
+    return pattern ? (double)strlen(pattern) : 0;
+}
+
+static double round_up(double count, double multiple)
+{
+    return ceil(count / multiple) * multiple;
+}
+
+static bool may_be_set(const pt_settings *s, const char *key)
+{
+    return pt_settings_at(s, key)->set || pt_settings_at(s, key)->in_doubt;
+}
+
+static void resolve_model(pt_settings *s)
+{
+    DERIVE("model.activation_func",
+           GET("model.activation_func") == PT_GELU && ON("model.bias_activation_fusion")
+               ? PT_GELU_TANH
+               : GET("model.activation_func"));
+    pt_settings_import(s);
+    if (may_be_set(s, "model.hybrid_layer_pattern"))
+        DEFAULT("model.num_layers", pattern_length(s));
+    if (may_be_set(s, "tokenizer.vocab_size"))
+        DEFAULT("model.vocab_size",
+                round_up(GET("tokenizer.vocab_size"), GET("model.make_vocab_size_divisible_by")));
+    require(s, "model.num_layers");
+    require(s, "model.hidden_size");
+    require(s, "model.num_attention_heads");
+    require(s, "model.vocab_size");
+
+    DEFAULT("model.ffn_hidden_size", 4 * GET("model.hidden_size"));
+    DEFAULT("model.num_query_groups", GET("model.num_attention_heads"));
+    DEFAULT("model.kv_channels", GET("model.hidden_size") / GET("model.num_attention_heads"));
+    DEFAULT("model.softmax_scale", 1 / sqrt(GET("model.kv_channels")));
+    DEFAULT("model.embedding_dropout", GET("model.hidden_dropout"));
+    DEFAULT("model.embedding_init_method_std", GET("model.init_method_std"));
+    DEFAULT("model.qkv_bias", ON("model.add_bias_linear") || ON("model.add_qkv_bias"));
+    DEFAULT("model.attention_output_bias", GET("model.add_bias_linear"));
+    DEFAULT("model.mlp_bias", GET("model.add_bias_linear"));
+    DEFAULT("model.seq_length", GET_OR("dataset.seq_length",
+                                       fmin(1024, GET_OR("model.max_position_embeddings", 1024))));
+    DEFAULT("dataset.seq_length", GET("model.seq_length"));
+    DEFAULT("model.max_position_embeddings", GET("model.seq_length"));
+    DERIVE("rotary_width", floor(GET("model.kv_channels") * GET("model.rotary_percent")));
+    DERIVE("sublayers", GET("model.num_layers") *
+                            (pt_settings_at(s, "model.hybrid_layer_pattern")->set ? 1 : 2));
+}
+
+static double inner_strategy(pt_settings *s)
+{
+    if (!ON("ddp.use_megatron_fsdp"))
+        return ON("ddp.use_distributed_optimizer") ? PT_OPTIM : PT_NO_SHARD;
+    double strategy = GET_OR("ddp.data_parallel_sharding_strategy", PT_NO_SHARD);
+    bool rewritten = GET("ddp.megatron_fsdp_version") == 2 && strategy == PT_NO_SHARD;
+    return rewritten ? PT_OPTIM_GRADS_PARAMS : strategy;
+}
+
+static void resolve_overlap(pt_settings *s)
+{
+    if (pt_settings_has_section(s, "comm_overlap") && ON("ddp.use_distributed_optimizer") &&
+        GET("world_size") > 1) {
+        DEFAULT("comm_overlap.overlap_grad_reduce", true);
+        DEFAULT("comm_overlap.overlap_param_gather", true);
+    }
+    copy(s, "ddp.overlap_grad_reduce", "comm_overlap.overlap_grad_reduce");
+    copy(s, "ddp.overlap_param_gather", "comm_overlap.overlap_param_gather");
+    copy(s, "optimizer.overlap_param_gather", "comm_overlap.overlap_param_gather");
+    copy(s, "ddp.bucket_size", "comm_overlap.bucket_size");
+    copy_if_on(s, "ddp.overlap_param_gather", "optimizer.overlap_param_gather");
+    copy_if_on(s, "optimizer.overlap_param_gather", "ddp.overlap_param_gather");
+    DEFAULT("ddp.overlap_grad_reduce", GET("ddp.use_megatron_fsdp"));
+    DEFAULT("ddp.overlap_param_gather",
+            GET_OR("optimizer.overlap_param_gather", GET("ddp.use_megatron_fsdp")));
+    DEFAULT("ddp.bucket_size", fmax(4e7, 1e6 * GET("world_size")));
+}
+
+static double fsdp_dtype(pt_settings *s, const char *key, double otherwise)
+{
+    return ON("ddp.use_megatron_fsdp") ? GET_OR(key, otherwise) : otherwise;
+}
+
+static void resolve_sharding(pt_settings *s)
+{
+    DEFAULT("world_size", s->request->world_size ? s->request->world_size
+                                                 : GET("ddp.num_distributed_optimizer_instances"));
+    DERIVE("ddp.inner", inner_strategy(s));
+    DERIVE("ddp.outer",
+           ON("ddp.use_megatron_fsdp") ? GET("ddp.outer_dp_sharding_strategy") : PT_NO_SHARD);
+    resolve_overlap(s);
+
+    DEFAULT("optimizer.bf16", GET("model.bf16"));
+    OVERWRITE("model.params_dtype", ON("model.bf16") ? PT_BF16 : GET("model.params_dtype"),
+              "model.bf16");
+    DERIVE("precision.weights", ON("model.bf16") ? PT_BF16 : PT_F32);
+    DERIVE("precision.gradients",
+           fsdp_dtype(s, "ddp.megatron_fsdp_main_grads_dtype",
+                      ON("ddp.grad_reduce_in_fp32") ? PT_F32 : GET("precision.weights")));
+    DERIVE("precision.wire",
+           fsdp_dtype(s, "ddp.megatron_fsdp_grad_comm_dtype", GET("precision.gradients")));
+}
+
+/* A batch too small to round down stays as it is, for the rules to refuse. */
+static double fitted_batch(pt_settings *s)
+{
+    double batch = GET("train.global_batch_size");
+    if (!ON("train.decrease_batch_size_if_needed") || batch < GET("samples_at_once"))
+        return batch;
+    return batch - fmod(batch, GET("samples_at_once"));
+}
+
+static void resolve_batches(pt_settings *s)
+{
+    require(s, "train.micro_batch_size");
+    require(s, "train.global_batch_size");
+    DERIVE("samples_at_once", GET("train.micro_batch_size") * GET("world_size"));
+    OVERWRITE("train.global_batch_size", fitted_batch(s), "train.decrease_batch_size_if_needed");
+    DEFAULT("validation.eval_micro_batch_size", GET("train.micro_batch_size"));
+    DEFAULT("validation.eval_global_batch_size", GET("train.global_batch_size"));
+    DERIVE("microbatches", ceil(fmax(GET("train.global_batch_size") / GET("train.micro_batch_size"),
+                                     GET("validation.eval_global_batch_size") /
+                                         GET("validation.eval_micro_batch_size")) /
+                                GET("world_size")));
+    DEFAULT("train.train_iters", ON("train.train_samples") ? floor(GET("train.train_samples") /
+                                                                   GET("train.global_batch_size"))
+                                                           : 0);
+}
+
+/* A length in samples, from whichever of its two keys is set. */
+static double length(pt_settings *s, const char *iters, const char *samples, double otherwise)
+{
+    if (ON(iters))
+        return GET(iters) * GET("train.global_batch_size");
+    return ON(samples) ? GET(samples) : otherwise;
+}
+
+static void resolve_schedule(pt_settings *s)
+{
+    const char *cause = "the rest of the schedule";
+    const pt_value *skip_train = pt_settings_at(s, "validation.skip_train");
+    if (skip_train->number != 0 || skip_train->in_doubt)
+        DEFAULT("optimizer.lr", fmax(GET("optimizer.min_lr"), GET("scheduler.lr_warmup_init")));
+    require(s, "optimizer.lr");
+    DERIVE("optimizer.clip_grad",
+           isinf(GET("optimizer.clip_grad")) ? 0 : fmax(GET("optimizer.clip_grad"), 0));
+
+    if (WRITTEN("scheduler.start_weight_decay") && WRITTEN("scheduler.end_weight_decay") &&
+        GET("optimizer.weight_decay") != GET("scheduler.start_weight_decay"))
+        copy(s, "optimizer.weight_decay", "scheduler.end_weight_decay");
+    DEFAULT("scheduler.start_weight_decay", GET("optimizer.weight_decay"));
+    DEFAULT("scheduler.end_weight_decay", GET("optimizer.weight_decay"));
+
+    if (may_be_set(s, "scheduler.max_steps") && WRITTEN("scheduler.lr_decay_samples"))
+        OVERWRITE("scheduler.lr_decay_samples",
+                  GET("scheduler.max_steps") * GET("train.global_batch_size"),
+                  "scheduler.max_steps");
+    else if (WRITTEN("scheduler.lr_decay_iters"))
+        copy(s, "scheduler.lr_decay_iters", "scheduler.max_steps");
+    OVERWRITE("scheduler.wd_incr_steps",
+              length(s, "scheduler.max_steps", "train.train_samples",
+                     fmax(1, GET("train.train_iters") * GET("train.global_batch_size"))),
+              cause);
+    OVERWRITE("scheduler.lr_decay_steps",
+              length(s, "scheduler.lr_decay_iters", "scheduler.lr_decay_samples",
+                     GET("scheduler.wd_incr_steps")),
+              cause);
+    OVERWRITE("scheduler.wsd_decay_steps",
+              length(s, "scheduler.lr_wsd_decay_iters", "scheduler.lr_wsd_decay_samples",
+                     GET("scheduler.lr_decay_steps")),
+              cause);
+    DERIVE("wanted_warmup",
+           length(s, "scheduler.lr_warmup_iters", "scheduler.lr_warmup_samples",
+                  GET("scheduler.lr_warmup_fraction") * GET("scheduler.lr_decay_steps")));
+    OVERWRITE("scheduler.lr_warmup_steps",
+              GET("wanted_warmup") < GET("scheduler.lr_decay_steps")
+                  ? GET("wanted_warmup")
+                  : GET("scheduler.lr_decay_steps") - 1,
+              cause);
+}
+
+static double end_of_document(pt_settings *s)
+{
+    /* Small test models often keep their family's id, which lies beyond their vocabulary. */
+    double eos = GET_OR("imported.eos_token_id", -1);
+    if (eos >= 0 && eos < GET("model.vocab_size"))
+        return eos;
+    const char *type = pt_settings_read(s, "tokenizer.tokenizer_type")->text;
+    if (type && pt_scalar_same_name(type, "NullTokenizer"))
+        return GET_OR("tokenizer.vocab_size", GET("model.vocab_size")) - 1;
+    return -1;
+}
+
+static void resolve_data(pt_settings *s)
+{
+    OVERWRITE("dataset.mock", ON("dataset.mock") && !IS_SET("dataset.data_path"),
+              "dataset.data_path");
+    DEFAULT("dataset.random_seed", GET("rng.seed"));
+    DEFAULT("dataset.eod_id", end_of_document(s));
+}
+
+void pt_settings_resolve(pt_settings *s)
+{
+    settle_copies(s);
+    resolve_model(s);
+    resolve_sharding(s);
+    resolve_batches(s);
+    resolve_schedule(s);
+    resolve_data(s);
+}

@@ -1,0 +1,23 @@
+/* The rule table: all that can be wrong with a configuration. */
+#pragma once
+
+#include "config/settings.h"
+
+typedef enum {
+    PT_REFUSE,
+    PT_WARN,
+    PT_UPSTREAM_LIMIT, /* ptrain trains it and Megatron refuses it. */
+    PT_REFUSE_TO_RUN,  /* An input that `validate` can do without. */
+} pt_rule_kind;
+
+/* Rows that share an id share their kind. In `message` and `fix`, {key} is the key's value, and
+ * {*} lists those of `keys` that the user turned on. */
+typedef struct {
+    const char *id;
+    pt_rule_kind kind;
+    bool (*broken)(pt_settings *s); /* NULL where an earlier stage reports it. */
+    const char *keys, *message, *fix;
+} pt_rule;
+
+extern const pt_rule pt_rules[];
+extern const int pt_rules_count;

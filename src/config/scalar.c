@@ -1,0 +1,78 @@
+/* Reads flags, numbers and names from text. */
+#include "config/scalar.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/count.h"
+
+bool pt_scalar_flag(const char *text, bool *flag)
+{
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
+    for (int i = 0; i < PT_LENGTH(words); i++)
+        if (strcasecmp(text, words[i]) == 0) {
+            *flag = i % 2;
+            return true;
+        }
+    return false;
+}
+
+bool pt_scalar_number(const char *text, double *number)
+{
+    char plain[64] = {0};
+    if (strlen(text) >= sizeof plain)
+        return false;
+    for (int i = 0, length = 0; text[i]; i++) {
+        bool groups_digits = text[i] == '_' && i > 0 && isdigit((unsigned char)text[i - 1]);
+        if (!groups_digits && !isspace((unsigned char)text[i]) && strcasecmp(text + i, ".inf") != 0)
+            plain[length++] = text[i];
+        else if (isspace((unsigned char)text[i]) && length && text[i + strspn(text + i, " \t\r\n")])
+            return false;
+    }
+    const char *digits = plain + (*plain == '-' || *plain == '+');
+    if (digits[0] == '0' && digits[1] && !digits[strspn(digits, "0123456789")])
+        return false;
+    char *end;
+    *number = strtod(plain, &end) + 0.0; /* Adding zero turns -0 into 0. */
+    return end != plain && !*end && !isnan(*number);
+}
+
+static const char *short_name(const char *name)
+{
+    static const char *const modules[] = {"torch.", "nn.", "functional.", "F.", "signal."};
+    static const char *const dtypes[][2] = {
+        {"bfloat16", "bf16"}, {"float32", "fp32"}, {"float", "fp32"}};
+    for (int i = 0; i < PT_LENGTH(modules); i++)
+        if (strncmp(name, modules[i], strlen(modules[i])) == 0)
+            name += strlen(modules[i]);
+    for (int i = 0; i < PT_LENGTH(dtypes); i++)
+        if (strcasecmp(name, dtypes[i][0]) == 0)
+            return dtypes[i][1];
+    return name;
+}
+
+static int fold(char letter)
+{
+    return letter == '-' ? '_' : tolower((unsigned char)letter);
+}
+
+bool pt_scalar_same_name(const char *a, const char *b)
+{
+    for (a = short_name(a), b = short_name(b); *a && fold(*a) == fold(*b); a++)
+        b++;
+    return !*a && !*b;
+}
+
+bool pt_scalar_same(const char *a, const char *b)
+{
+    double x, y;
+    bool p, q;
+    if (pt_scalar_number(a, &x) && pt_scalar_number(b, &y))
+        return x == y;
+    if (pt_scalar_flag(a, &p) && pt_scalar_flag(b, &q))
+        return p == q;
+    return pt_scalar_same_name(a, b);
+}

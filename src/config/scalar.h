@@ -1,0 +1,16 @@
+/* The spellings that people use for flags, numbers and names. */
+#pragma once
+
+#include <stdbool.h>
+
+/* true, yes, on or 1, and their opposites, in any letter case. */
+bool pt_scalar_flag(const char *text, bool *flag);
+
+/* 1e-4, 1_000, .inf. Not NaN, nor 010, which is 8 in YAML 1.1 and 10 in YAML 1.2. */
+bool pt_scalar_number(const char *text, double *number);
+
+/* Ignores letter case, - against _, Python's module prefixes, and bfloat16 against bf16. */
+bool pt_scalar_same_name(const char *a, const char *b);
+
+/* Whether both are the same flag, the same number or the same name. */
+bool pt_scalar_same(const char *a, const char *b);

@@ -1,0 +1,226 @@
+/* The table of honoured keys and derived values. */
+#include "config/schema.h"
+
+#include <string.h>
+
+#include "base/count.h"
+#include "config/config.h"
+
+typedef const char *const names[PT_MAX_CHOICES];
+
+static names norms = {[PT_LAYER_NORM] = "LayerNorm", [PT_RMS_NORM] = "RMSNorm"};
+static names activations = {
+    [PT_GELU] = "gelu", [PT_GELU_TANH] = "fast_gelu", [PT_QUICK_GELU] = "quick_gelu",
+    [PT_SILU] = "silu", [PT_RELU] = "relu",           [PT_SQUARED_RELU] = "squared_relu"};
+static names positions = {
+    [PT_LEARNED_POSITIONS] = "learned_absolute", [PT_ROPE] = "rope", [PT_NO_POSITIONS] = "none"};
+static names families = {[PT_GPT2] = "gpt2",
+                         [PT_LLAMA] = "llama",
+                         [PT_MISTRAL] = "mistral",
+                         [PT_QWEN2] = "qwen2",
+                         [PT_QWEN3] = "qwen3"};
+static names dtypes = {[PT_F32] = "fp32", [PT_BF16] = "bf16"};
+static names optimizers = {[PT_ADAM] = "adam", [PT_SGD] = "sgd"};
+static names decays = {[PT_CONSTANT] = "constant",
+                       [PT_LINEAR] = "linear",
+                       [PT_COSINE] = "cosine",
+                       [PT_INVERSE_SQUARE_ROOT] = "inverse-square-root",
+                       [PT_WSD] = "WSD"};
+static names tails = {[PT_LINEAR] = "linear",
+                      [PT_COSINE] = "cosine",
+                      [PT_EXPONENTIAL] = "exponential",
+                      [PT_MINUS_SQRT] = "minus_sqrt"};
+static names ramps = {[PT_CONSTANT] = "constant", [PT_LINEAR] = "linear", [PT_COSINE] = "cosine"};
+static names inner = {[PT_NO_SHARD] = "no_shard",
+                      [PT_OPTIM] = "optim",
+                      [PT_OPTIM_GRADS] = "optim_grads",
+                      [PT_OPTIM_GRADS_PARAMS] = "optim_grads_params"};
+static names outer = {[PT_NO_SHARD] = "no_shard", [PT_OPTIM] = "optim"};
+
+/* clang-format off */
+#define FIELD(key) #key, offsetof(pt_config, key)
+#define RAW(key) #key, PT_NO_FIELD
+
+#define FLAG PT_FLAG, NULL, NULL
+#define TEXT PT_TEXT, NULL, NULL
+#define ONE_OF(choices) PT_CHOICE, NULL, choices
+#define WHOLE(range) PT_WHOLE, range, NULL
+#define REAL(range) PT_REAL, range, NULL
+#define SIZE WHOLE("[1, 2147483647]")
+/* Whole numbers are held as doubles, which are exact up to here. */
+#define COUNT WHOLE("[0, 9e15]")
+#define LENGTH WHOLE("[1, 9e15]")
+#define POSITIVE REAL("(0, inf)")
+#define AMOUNT REAL("[0, inf)")
+#define BELOW_ONE REAL("[0, 1)")
+
+const pt_key pt_schema[] = {
+    {FIELD(model.num_layers), SIZE, NULL, "Layers; with a pattern, its length."},
+    {FIELD(model.hidden_size), SIZE, NULL, "Width of the residual stream."},
+    {FIELD(model.ffn_hidden_size), SIZE, NULL, "Width of the MLP."},
+    {FIELD(model.num_attention_heads), SIZE, NULL, "Query heads."},
+    {FIELD(model.num_query_groups), SIZE, NULL, "Key and value heads."},
+    {FIELD(model.kv_channels), SIZE, NULL, "Width of a head."},
+    {FIELD(model.vocab_size), SIZE, NULL, "Rows of the embedding; 256 suits text read as bytes."},
+    {RAW(model.make_vocab_size_divisible_by), SIZE, "128", "Pads tokenizer.vocab_size."},
+    {RAW(model.seq_length), SIZE, NULL, "Longest sequence."},
+    {FIELD(model.max_position_embeddings), SIZE, NULL, "Rows of a learned position table."},
+    {FIELD(model.hybrid_layer_pattern), TEXT, NULL, "A sublayer a layer: * attention, - MLP."},
+    {RAW(model.hybrid_override_pattern), TEXT, NULL, "Older name of hybrid_layer_pattern."},
+    {FIELD(model.is_hybrid_model), FLAG, "false", "Output weights start √2 times larger."},
+    {FIELD(model.share_embeddings_and_output_weights), FLAG, "true", "Ties the output matrix."},
+    {FIELD(model.normalization), ONE_OF(norms), "LayerNorm", "The norm before each sublayer."},
+    {FIELD(model.layernorm_epsilon), POSITIVE, "1e-5", "Added to the variance."},
+    {FIELD(model.layernorm_zero_centered_gamma), FLAG, "false", "The gain is 1 + γ."},
+    {FIELD(model.qk_layernorm), FLAG, "false", "Normalises each query and key head."},
+    {FIELD(model.activation_func), ONE_OF(activations), "gelu", "fast_gelu is the tanh form."},
+    {RAW(model.bias_activation_fusion), FLAG, "false", "Turns gelu into its tanh form."},
+    {FIELD(model.gated_linear_unit), FLAG, "false", "Gates the MLP; with silu, SwiGLU."},
+    {RAW(model.add_bias_linear), FLAG, "true", "Biases in attention and the MLP."},
+    {RAW(model.add_qkv_bias), FLAG, "false", "Biases on queries, keys and values."},
+    {FIELD(model.softmax_scale), POSITIVE, NULL, "Multiplies attention scores."},
+    {RAW(model.window_size), PT_NUMBERS, "[-1, 9e15]", NULL, NULL, "[left, right]; -1 is all."},
+    {FIELD(model.hidden_dropout), BELOW_ONE, "0.1", "Dropout on each sublayer's output."},
+    {FIELD(model.attention_dropout), BELOW_ONE, "0.1", "Dropout on attention weights."},
+    {FIELD(model.embedding_dropout), BELOW_ONE, NULL, "Dropout on the embeddings."},
+    {FIELD(model.init_method_std), AMOUNT, "0.02", "Deviation of the initial matrices."},
+    {FIELD(model.embedding_init_method_std), AMOUNT, NULL, "Deviation of the initial embeddings."},
+    {FIELD(model.position_embedding_type), ONE_OF(positions), "learned_absolute", "Positions."},
+    {FIELD(model.rotary_base), POSITIVE, "10000", "Base of RoPE's frequencies."},
+    {FIELD(model.rotary_percent), REAL("(0, 1]"), "1", "Share of a head that RoPE rotates."},
+    {FIELD(model.rotary_interleaved), FLAG, "false", "RoPE pairs neighbours, not halves."},
+    {FIELD(model.seq_len_interpolation_factor), POSITIVE, "1", "Divides RoPE's positions."},
+    {FIELD(model.rope_scaling), FLAG, "false", "Llama-3 frequency scaling."},
+    {FIELD(model.rope_scaling_factor), POSITIVE, "1", "Divides the lowest frequencies."},
+    {RAW(model.scale_factor), POSITIVE, NULL, "Older name of rope_scaling_factor."},
+    {FIELD(model.low_freq_factor), POSITIVE, "1", "Where Llama-3's blended band starts."},
+    {FIELD(model.high_freq_factor), POSITIVE, "4", "Where Llama-3's blended band ends."},
+    {FIELD(model.old_context_len), SIZE, "8192", "Context before Llama-3 scaling."},
+    {RAW(model.bf16), FLAG, "false", "bf16 weights and activations over fp32 masters."},
+    {RAW(model.params_dtype), ONE_OF(dtypes), NULL, "Must agree with model.bf16."},
+
+    {RAW(mixed_precision.bf16), FLAG, "false", "Replaces model.bf16 and optimizer.bf16."},
+    {RAW(mixed_precision.fp32), FLAG, "false", "States that training is in fp32."},
+    {RAW(mixed_precision.params_dtype), ONE_OF(dtypes), NULL, "Replaces model.params_dtype."},
+    {RAW(mixed_precision.grad_reduce_in_fp32), FLAG, "true", "Replaces ddp.grad_reduce_in_fp32."},
+
+    {FIELD(optimizer.optimizer), ONE_OF(optimizers), "adam", "The update rule."},
+    {FIELD(optimizer.lr), AMOUNT, NULL, "Peak learning rate."},
+    {FIELD(optimizer.min_lr), REAL("(-inf, inf)"), "0", "Learning rate after the decay."},
+    {RAW(optimizer.weight_decay), AMOUNT, "0.01", "Default of the scheduler's weight decays."},
+    {FIELD(optimizer.decoupled_weight_decay), FLAG, "true", "AdamW; false decays the gradient."},
+    {FIELD(optimizer.apply_wd_to_qk_layernorm), FLAG, "false", "Decays the q and k norms."},
+    {FIELD(optimizer.clip_grad), REAL("[-inf, inf]"), "1", "Largest gradient norm; 0 is any."},
+    {FIELD(optimizer.adam_beta1), BELOW_ONE, "0.9", "Decay of Adam's first moment."},
+    {FIELD(optimizer.adam_beta2), BELOW_ONE, "0.999", "Decay of Adam's second moment."},
+    {FIELD(optimizer.adam_eps), POSITIVE, "1e-8", "Added to Adam's denominator."},
+    {FIELD(optimizer.sgd_momentum), REAL("[0, 1]"), "0.9", "Momentum of SGD."},
+    {RAW(optimizer.bf16), FLAG, NULL, "Must agree with model.bf16."},
+    {RAW(optimizer.use_precision_aware_optimizer), FLAG, "false", "Accepted with fp32 state."},
+    {RAW(optimizer.use_distributed_optimizer), FLAG, "false", "Copy of the ddp key."},
+    {RAW(optimizer.overlap_param_gather), FLAG, NULL, "Copy of the ddp key."},
+
+    {FIELD(scheduler.lr_decay_style), ONE_OF(decays), "linear", "Shape of the decay."},
+    {RAW(scheduler.lr_decay_iters), LENGTH, NULL, "Updates until the decay ends."},
+    {RAW(scheduler.lr_decay_samples), LENGTH, NULL, "Samples until the decay ends."},
+    {RAW(scheduler.lr_warmup_iters), COUNT, "0", "Warm-up in updates."},
+    {RAW(scheduler.lr_warmup_samples), COUNT, "0", "Warm-up in samples."},
+    {RAW(scheduler.lr_warmup_fraction), REAL("[0, 1]"), NULL, "Warm-up as a share of the decay."},
+    {FIELD(scheduler.lr_warmup_init), AMOUNT, "0", "Learning rate at the start of the warm-up."},
+    {FIELD(scheduler.lr_wsd_decay_style), ONE_OF(tails), "exponential", "Shape of WSD's tail."},
+    {RAW(scheduler.lr_wsd_decay_iters), LENGTH, NULL, "WSD's tail in updates."},
+    {RAW(scheduler.lr_wsd_decay_samples), LENGTH, NULL, "WSD's tail in samples."},
+    {RAW(scheduler.max_steps), LENGTH, NULL, "Updates that both schedules span."},
+    {FIELD(scheduler.start_weight_decay), AMOUNT, NULL, "Weight decay at the start."},
+    {FIELD(scheduler.end_weight_decay), AMOUNT, NULL, "Weight decay at the end."},
+    {FIELD(scheduler.weight_decay_incr_style), ONE_OF(ramps), "constant", "The way between them."},
+    {FIELD(scheduler.lr_decay_steps), AMOUNT, NULL, "Recomputed, in samples."},
+    {FIELD(scheduler.lr_warmup_steps), AMOUNT, NULL, "Recomputed, in samples."},
+    {FIELD(scheduler.wsd_decay_steps), AMOUNT, NULL, "Recomputed, in samples."},
+    {FIELD(scheduler.wd_incr_steps), AMOUNT, NULL, "Recomputed, in samples."},
+
+    {RAW(ddp.use_distributed_optimizer), FLAG, "false", "Shards the optimizer's state."},
+    {FIELD(ddp.use_megatron_fsdp), FLAG, "false", "Turns FSDP on."},
+    {RAW(ddp.use_custom_fsdp), FLAG, "false", "Older name of use_megatron_fsdp."},
+    {FIELD(ddp.megatron_fsdp_version), COUNT, "1", "1 or 2."},
+    {RAW(ddp.data_parallel_sharding_strategy), ONE_OF(inner), NULL, "What an instance shards."},
+    {RAW(ddp.outer_dp_sharding_strategy), ONE_OF(outer), "no_shard", "HSDP, or HFSDP with optim."},
+    {FIELD(ddp.num_distributed_optimizer_instances), SIZE, "1", "Size of the outer data axis."},
+    {RAW(ddp.grad_reduce_in_fp32), FLAG, "false", "Keeps and sums bf16's gradients in fp32."},
+    {RAW(ddp.megatron_fsdp_main_grads_dtype), ONE_OF(dtypes), NULL, "Type of FSDP's gradients."},
+    {RAW(ddp.megatron_fsdp_grad_comm_dtype), ONE_OF(dtypes), NULL, "Type in which FSDP sums them."},
+    {FIELD(ddp.overlap_grad_reduce), FLAG, NULL, "Reduces during the backward pass."},
+    {FIELD(ddp.overlap_param_gather), FLAG, NULL, "Gathers during the forward pass."},
+    {FIELD(ddp.bucket_size), LENGTH, NULL, "Elements in a bucket of gradients."},
+    {FIELD(ddp.check_for_nan_in_grad), FLAG, "false", "A non-finite gradient stops the run."},
+    {RAW(comm_overlap.overlap_grad_reduce), FLAG, NULL, "Replaces the ddp key."},
+    {RAW(comm_overlap.overlap_param_gather), FLAG, NULL, "Replaces the ddp key."},
+    {RAW(comm_overlap.bucket_size), LENGTH, NULL, "Replaces the ddp key."},
+    {RAW(dist.use_megatron_fsdp), FLAG, "false", "Copy of the ddp key."},
+    {FIELD(dist.distributed_timeout_minutes), REAL("(0, 1e6]"), "10", "Longest wait for a peer."},
+
+    {FIELD(train.micro_batch_size), SIZE, NULL, "Samples that a rank takes at a time."},
+    {FIELD(train.global_batch_size), SIZE, NULL, "Samples in an update, over all ranks."},
+    {RAW(train.decrease_batch_size_if_needed), FLAG, "false", "Rounds the batch down to fit."},
+    {FIELD(train.train_iters), COUNT, NULL, "Length of the run in updates."},
+    {RAW(train.train_samples), COUNT, NULL, "Length of the run in samples."},
+    {FIELD(train.exit_interval), COUNT, "0", "Stops at an update whose number this divides."},
+    {RAW(train.eval_iters), COUNT, NULL, "Replaces the validation key."},
+    {RAW(train.eval_interval), COUNT, NULL, "Replaces the validation key."},
+    {RAW(train.skip_train), FLAG, NULL, "Replaces the validation key."},
+    {FIELD(validation.eval_iters), COUNT, "100", "Batches in an evaluation."},
+    {FIELD(validation.eval_interval), COUNT, "0", "Updates between evaluations."},
+    {FIELD(validation.eval_micro_batch_size), SIZE, NULL, "Microbatch of an evaluation."},
+    {FIELD(validation.eval_global_batch_size), SIZE, NULL, "Batch of an evaluation."},
+    {FIELD(validation.skip_train), FLAG, "false", "Only evaluates."},
+
+    {FIELD(dataset.data_path), PT_SOURCE, NULL, NULL, NULL, "Text, or a .bin/.idx prefix."},
+    {FIELD(dataset.mock), FLAG, "false", "Made-up tokens, where there is no data_path."},
+    {FIELD(dataset.seq_length), SIZE, NULL, "The length that is trained."},
+    {RAW(dataset.sequence_length), SIZE, NULL, "Older name of seq_length."},
+    {RAW(dataset.split), PT_NUMBERS, "[0, 1e300]", NULL, "100,0,0", "Train, valid, test weights."},
+    {FIELD(dataset.shuffle), FLAG, "true", "Shuffles the samples of each epoch."},
+    {FIELD(dataset.random_seed), COUNT, NULL, "Seed of the shuffle."},
+    {FIELD(dataset.byte_tokens), FLAG, "false", "Allows bytes where a tokenizer is expected."},
+    {FIELD(dataset.eod_id), WHOLE("[0, 2147483647]"), NULL, "The end-of-document token."},
+    {RAW(tokenizer.vocab_size), SIZE, NULL, "Tokens, before padding."},
+    {RAW(tokenizer.tokenizer_type), TEXT, NULL, "NullTokenizer's last id ends a document."},
+
+    {FIELD(checkpoint.pretrained_checkpoint), TEXT, NULL, "A Hugging Face folder to start from."},
+    {FIELD(logger.log_interval), COUNT, "100", "Updates between log lines."},
+    {FIELD(logger.log_throughput), FLAG, "false", "Adds TFLOP/s to the log line."},
+    {FIELD(logger.metrics_path), TEXT, NULL, "A JSON Lines file with a line an update."},
+    {FIELD(rng.seed), LENGTH, "1234", "Seed of the initial weights and of dropout."},
+    {FIELD(rerun_state_machine.check_for_nan_in_loss), FLAG, "true", "A non-finite loss is fatal."},
+
+    {FIELD(model.family), ONE_OF(families), NULL, NULL},
+    {FIELD(model.qkv_bias), FLAG, NULL, NULL},
+    {FIELD(model.attention_output_bias), FLAG, NULL, NULL},
+    {FIELD(model.mlp_bias), FLAG, NULL, NULL},
+    {FIELD(ddp.inner), ONE_OF(inner), NULL, NULL},
+    {FIELD(ddp.outer), ONE_OF(outer), NULL, NULL},
+    {FIELD(precision.weights), ONE_OF(dtypes), NULL, NULL},
+    {FIELD(precision.gradients), ONE_OF(dtypes), NULL, NULL},
+    {FIELD(precision.wire), ONE_OF(dtypes), NULL, NULL},
+    {RAW(world_size), SIZE, NULL, NULL},
+    {RAW(samples_at_once), LENGTH, NULL, NULL},
+    {RAW(microbatches), COUNT, NULL, NULL},
+    {RAW(sublayers), COUNT, NULL, NULL},
+    {RAW(rotary_width), COUNT, NULL, NULL},
+    {RAW(wanted_warmup), AMOUNT, NULL, NULL},
+    {RAW(skipped_rules), TEXT, NULL, NULL},
+    {RAW(imported.sliding_window), LENGTH, NULL, NULL},
+    {RAW(imported.eos_token_id), WHOLE("[-9e15, 9e15]"), NULL, NULL},
+    {RAW(imported.pad_token_id), WHOLE("[-9e15, 9e15]"), NULL, NULL},
+};
+/* clang-format on */
+
+const int pt_schema_count = PT_LENGTH(pt_schema);
+
+const pt_key *pt_schema_find(const char *name)
+{
+    for (int i = 0; i < pt_schema_count; i++)
+        if (strcmp(pt_schema[i].name, name) == 0)
+            return &pt_schema[i];
+    return NULL;
+}

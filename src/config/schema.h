@@ -1,0 +1,46 @@
+/* Every key that a configuration may hold, and its class. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/arena.h"
+
+typedef enum {
+    PT_FLAG,
+    PT_WHOLE,
+    PT_REAL,
+    PT_CHOICE,
+    PT_TEXT,
+    PT_NUMBERS, /* Up to PT_MAX_NUMBERS, as a list or as "98,2,0". */
+    PT_SOURCE,  /* A path, or a blend of one. */
+} pt_key_type;
+
+enum { PT_MAX_NUMBERS = 3, PT_MAX_CHOICES = 8, PT_NO_FIELD = -1 };
+
+/* An honoured key, or, without `help`, a derived value that nobody can write. */
+typedef struct {
+    const char *name;
+    ptrdiff_t offset; /* In pt_config, or PT_NO_FIELD if it only shapes other values. */
+    pt_key_type type;
+    const char *range;          /* An interval such as "[0, 1)". */
+    const char *const *choices; /* PT_MAX_CHOICES names, indexed by the enum; some are NULL. */
+    const char *fallback;       /* NULL if the default is computed, or there is none. */
+    const char *help;
+} pt_key;
+
+extern const pt_key pt_schema[];
+extern const int pt_schema_count;
+
+/* NULL if there is no such row. */
+const pt_key *pt_schema_find(const char *name);
+
+typedef enum { PT_HONOURED, PT_INERT, PT_UNSUPPORTED } pt_key_class;
+
+typedef struct {
+    const char *name; /* An inert or unsupported key also covers all that is nested in it. */
+    pt_key_class class;
+    const char *neutral; /* What an unsupported key accepts besides null; NULL for "off". */
+} pt_known_key;
+
+/* The keys of all three classes, the honoured first. */
+const pt_known_key *pt_schema_known_keys(pt_arena *arena, int *count);

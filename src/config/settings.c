@@ -1,0 +1,178 @@
+/* Reads, shows and reports on single values. */
+#include "config/settings.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "config/scalar.h"
+
+pt_value *pt_settings_at(const pt_settings *s, const char *key)
+{
+    const pt_key *row = pt_schema_find(key);
+    assert(row);
+    return &s->values[row - pt_schema];
+}
+
+const pt_value *pt_settings_read(pt_settings *s, const char *key)
+{
+    const pt_value *value = pt_settings_at(s, key);
+    s->read_doubt |= value->in_doubt;
+    return value;
+}
+
+static bool parse_number(const char *text, const char *range, double *number)
+{
+    char *end;
+    double low = strtod(range + 1, &end), high = strtod(end + 1, &end);
+    return pt_scalar_number(text, number) && (*range == '[' ? *number >= low : *number > low) &&
+           (*end == ']' ? *number <= high : *number < high);
+}
+
+static const char *parse_choice(pt_arena *arena, const pt_key *key, const char *text,
+                                pt_value *value)
+{
+    const char *offer = NULL;
+    for (int i = 0; i < PT_MAX_CHOICES; i++) {
+        if (!key->choices[i])
+            continue;
+        value->number = i;
+        if (pt_scalar_same_name(text, key->choices[i]))
+            return NULL;
+        offer = offer ? pt_arena_printf(arena, "%s, %s", offer, key->choices[i])
+                      : pt_arena_printf(arena, "one of %s", key->choices[i]);
+    }
+    return offer;
+}
+
+static bool parse_numbers(pt_arena *arena, const pt_key *key, const pt_node *node, pt_value *value)
+{
+    value->text = pt_tree_text(arena, node);
+    char *rest = pt_arena_printf(arena, "%s", value->text + strspn(value->text, "[( "));
+    int count = 0;
+    while (rest && *rest) {
+        const char *word = strsep(&rest, ",/ ");
+        word = pt_arena_printf(arena, "%.*s", (int)strcspn(word, "])"), word);
+        if (count == PT_MAX_NUMBERS || !parse_number(word, key->range, &value->numbers[count++]))
+            return false;
+        if (rest)
+            rest += strspn(rest, " ");
+    }
+    value->number = count;
+    return count > 0;
+}
+
+/* Takes `path`, `[path]`, `[weight, path]` and "weight path". */
+static bool parse_source(pt_arena *arena, const pt_node *node, pt_value *value)
+{
+    double weight;
+    if (node->kind == PT_LIST) {
+        bool weighted = node->count == 2 && node->items[0].kind == PT_SCALAR &&
+                        pt_scalar_number(node->items[0].text, &weight) && weight > 0;
+        if (node->count != 1 + weighted)
+            return false;
+        node = &node->items[weighted];
+    }
+    if (node->kind != PT_SCALAR || !*node->text)
+        return false;
+    value->text = node->text;
+    char *rest = pt_arena_printf(arena, "%s", node->text);
+    if (access(node->text, F_OK) == 0 || !pt_scalar_number(strsep(&rest, " "), &weight) || !rest)
+        return true;
+    value->text = rest;
+    return weight > 0 && *rest && !strchr(rest, ' ');
+}
+
+const char *pt_settings_parse(pt_arena *arena, const pt_key *key, const pt_node *node,
+                              pt_value *value)
+{
+    const char *text = node->kind == PT_SCALAR ? node->text : "";
+    value->set = true;
+    switch (key->type) {
+    case PT_FLAG: {
+        bool flag = false, is_flag = pt_scalar_flag(text, &flag);
+        value->number = flag;
+        return is_flag ? NULL : "true or false";
+    }
+    case PT_WHOLE:
+    case PT_REAL:
+        if (parse_number(text, key->range, &value->number) &&
+            (key->type == PT_REAL || value->number == floor(value->number)))
+            return NULL;
+        return pt_arena_printf(arena, "a %snumber in %s%s", key->type == PT_WHOLE ? "whole " : "",
+                               key->range,
+                               text[0] == '0' && strspn(text, "0123456789") > 1
+                                   ? " with no leading zero, which some read as octal"
+                                   : "");
+    case PT_CHOICE: return parse_choice(arena, key, text, value);
+    case PT_TEXT: value->text = text; return *text ? NULL : "a text that is not empty";
+    case PT_NUMBERS:
+        return parse_numbers(arena, key, node, value)
+                   ? NULL
+                   : pt_arena_printf(arena, "up to %d numbers in %s", PT_MAX_NUMBERS, key->range);
+    default: return parse_source(arena, node, value) ? NULL : "one path (blends are not supported)";
+    }
+}
+
+const char *pt_settings_show(const pt_settings *s, const char *key, const pt_value *value)
+{
+    const pt_key *row = pt_schema_find(key);
+    if (!value->set)
+        return "unset";
+    if (row->type == PT_FLAG)
+        return value->number != 0 ? "true" : "false";
+    if (row->type == PT_CHOICE)
+        return row->choices[(int)value->number];
+    return value->text ? value->text : FORMAT("%s", pt_text_exact(value->number).text);
+}
+
+pt_node *pt_settings_leaf(const pt_settings *s, const char *key)
+{
+    for (int i = 0; i < s->n_leaves; i++)
+        if (strcmp(s->leaves[i].key, key) == 0)
+            return &s->leaves[i];
+    return NULL;
+}
+
+bool pt_key_within(const char *key, const char *outer)
+{
+    size_t length = strlen(outer);
+    return strncmp(key, outer, length) == 0 && (!key[length] || key[length] == '.');
+}
+
+bool pt_settings_has_section(const pt_settings *s, const char *section)
+{
+    for (int i = 0; i < s->n_leaves; i++)
+        if (s->leaves[i].kind != PT_NULL && pt_key_within(s->leaves[i].key, section))
+            return true;
+    return false;
+}
+
+bool pt_settings_turned_on(const pt_settings *s, const char *key)
+{
+    const pt_node *leaf = pt_settings_leaf(s, key);
+    if (!leaf || leaf->kind != PT_SCALAR)
+        return leaf && leaf->count > 0;
+    return *leaf->text && !pt_scalar_same(leaf->text, "0");
+}
+
+void pt_settings_report(pt_settings *s, const char *rule, const char *keys, const pt_node *at,
+                        const char *message, const char *fix)
+{
+    pt_finding finding = {.rule = rule, .message = message, .fix = fix};
+    char *rest = FORMAT("%s", keys);
+    while (rest && *rest) {
+        const char *key = strsep(&rest, " ");
+        *PT_PUSH(s->arena, finding.keys, finding.n_keys) = key;
+        if (!at)
+            at = pt_schema_find(key) ? pt_settings_at(s, key)->written : pt_settings_leaf(s, key);
+    }
+    if (at) {
+        finding.file = at->file;
+        finding.line = at->line;
+    }
+    *PT_PUSH(s->arena, s->findings->items, s->findings->count) = finding;
+}

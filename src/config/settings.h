@@ -1,0 +1,68 @@
+/* The state that the stages of loading share: what was written, and each key's value so far.
+ *
+ * A value that was refused or is missing is in doubt, and so is all that is computed from it. A
+ * rule that reads such a value is skipped, so one fault gives one finding and hides no other. */
+#pragma once
+
+#include "config/load.h"
+#include "config/schema.h"
+#include "config/tree.h"
+
+typedef struct {
+    const pt_node *written; /* NULL unless the user gave it. */
+    bool set, in_doubt;
+    double number; /* Also a flag, a choice's index, or how many `numbers` there are. */
+    double numbers[PT_MAX_NUMBERS];
+    const char *text;
+} pt_value;
+
+typedef struct {
+    pt_arena *arena;
+    const pt_config_request *request;
+    pt_findings *findings;
+    pt_node *leaves; /* The merged files and overrides, with dotted keys. */
+    int n_leaves;
+    pt_value *values;  /* One for each row of pt_schema. */
+    bool read_doubt;   /* Whether a value in doubt was read since this was last cleared. */
+    bool model_unseen; /* The folder to import is not on this machine. */
+} pt_settings;
+
+/* The stages, in order. Merging returns false if a whole file was lost. */
+bool pt_settings_merge(pt_settings *s);
+void pt_settings_bind(pt_settings *s);
+void pt_settings_resolve(pt_settings *s);
+
+/* The part of resolving that reads checkpoint.pretrained_checkpoint. */
+void pt_settings_import(pt_settings *s);
+
+/* `key` must be a row of the schema. Reading notes doubt in `read_doubt`. */
+pt_value *pt_settings_at(const pt_settings *s, const char *key);
+const pt_value *pt_settings_read(pt_settings *s, const char *key);
+
+/* Short forms for formulas, which name their settings `s`. An unset number is 0. */
+#define GET(key) (pt_settings_read(s, key)->number)
+#define ON(key) (GET(key) != 0)
+#define IS_SET(key) (pt_settings_read(s, key)->set)
+#define WRITTEN(key) (pt_settings_read(s, key)->written != NULL)
+
+/* Gives `value` the meaning of `node`, or returns what `key` takes instead. */
+const char *pt_settings_parse(pt_arena *arena, const pt_key *key, const pt_node *node,
+                              pt_value *value);
+const char *pt_settings_show(const pt_settings *s, const char *key, const pt_value *value);
+
+/* What the user wrote for a key of any class, null included; or NULL. */
+pt_node *pt_settings_leaf(const pt_settings *s, const char *key);
+bool pt_settings_has_section(const pt_settings *s, const char *section);
+
+/* Whether it is written as anything but null, false, 0 or empty. */
+bool pt_settings_turned_on(const pt_settings *s, const char *key);
+
+/* Whether `key` is `outer` or nested in it. */
+bool pt_key_within(const char *key, const char *outer);
+
+/* Adds a finding. `keys` are separated by spaces. Without `at`, it stands at the first of them
+ * that was written. The rule table gives it its severity later. */
+void pt_settings_report(pt_settings *s, const char *rule, const char *keys, const pt_node *at,
+                        const char *message, const char *fix);
+
+#define FORMAT(...) pt_arena_printf(s->arena, __VA_ARGS__)

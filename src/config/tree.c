@@ -1,0 +1,274 @@
+/* Builds the tree from libyaml's events, within limits on size, depth and aliasing. */
+#include "config/tree.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <yaml.h>
+
+enum { MAX_FILE_BYTES = 1 << 20, MAX_DEPTH = 32, MAX_NODES = 100000, MAX_SHOWN_BYTES = 120 };
+
+typedef struct {
+    const char *name;
+    pt_node node;
+} anchor;
+
+typedef struct {
+    pt_arena *arena;
+    const char *file, *text;
+    yaml_parser_t parser;
+    yaml_event_t event;
+    anchor *anchors;
+    int n_anchors, n_nodes;
+    pt_tree_fault *fault;
+} reader;
+
+char *pt_tree_read_file(pt_arena *arena, const char *path, size_t *bytes)
+{
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return NULL;
+    char *text = PT_NEW(arena, char, MAX_FILE_BYTES + 1);
+    *bytes = fread(text, 1, MAX_FILE_BYTES + 1, file);
+    int cause = ferror(file) ? errno : *bytes > MAX_FILE_BYTES ? EFBIG : 0;
+    fclose(file);
+    errno = cause;
+    return cause ? NULL : text;
+}
+
+static bool fail(reader *r, const char *message, const char *fix)
+{
+    *r->fault = (pt_tree_fault){(int)r->event.start_mark.line + 1, NULL, message, fix};
+    return false;
+}
+
+static bool fail_to_parse(reader *r)
+{
+    const yaml_parser_t *p = &r->parser;
+    if (p->error == YAML_READER_ERROR) {
+        fail(r, pt_arena_printf(r->arena, "%s at byte %zu", p->problem, p->problem_offset),
+             "Save the file as UTF-8 text.");
+        r->fault->line = 1;
+        for (size_t i = 0; i < p->problem_offset; i++)
+            r->fault->line += r->text[i] == '\n';
+        return false;
+    }
+    const char *context = p->context ? pt_arena_printf(r->arena, ", %s from line %zu", p->context,
+                                                       p->context_mark.line + 1)
+                                     : "";
+    fail(r,
+         pt_arena_printf(r->arena, "not valid YAML at column %zu: %s%s", p->problem_mark.column + 1,
+                         p->problem ? p->problem : "out of memory", context),
+         "Indent with spaces, close every quote and bracket, and quote a value that starts with "
+         "* or holds \": \".");
+    r->fault->line = (int)p->problem_mark.line + 1;
+    return false;
+}
+
+static bool advance(reader *r)
+{
+    yaml_event_delete(&r->event);
+    return yaml_parser_parse(&r->parser, &r->event) || fail_to_parse(r);
+}
+
+/* Counts a node against the limits. An alias counts as all that it stands for. */
+static bool admit(reader *r, const pt_node *node, int depth)
+{
+    if (depth > MAX_DEPTH)
+        return fail(r, pt_arena_printf(r->arena, "values nest more than %d deep", MAX_DEPTH),
+                    "Write each setting as a key within a section.");
+    if (++r->n_nodes > MAX_NODES)
+        return fail(r, pt_arena_printf(r->arena, "over %d values, counting aliases", MAX_NODES),
+                    "Leave only settings in the file.");
+    for (int i = 0; i < node->count; i++)
+        if (!admit(r, &node->items[i], depth + 1))
+            return false;
+    return true;
+}
+
+static bool read_alias(reader *r, pt_node *node, int depth)
+{
+    const char *name = (const char *)r->event.data.alias.anchor;
+    for (int i = r->n_anchors - 1; i >= 0; i--)
+        if (strcmp(r->anchors[i].name, name) == 0) {
+            *node = r->anchors[i].node;
+            return admit(r, node, depth);
+        }
+    return fail(r, pt_arena_printf(r->arena, "the alias *%s follows no complete anchor", name),
+                "Define the anchor first, or quote the value if it is text.");
+}
+
+static bool read_scalar(reader *r, pt_node *node)
+{
+    const char *text = (const char *)r->event.data.scalar.value;
+    const char *tag = (const char *)r->event.data.scalar.tag;
+    if (strlen(text) != r->event.data.scalar.length)
+        return fail(r, "a value holds a NUL character", "Remove it.");
+    bool spelt_null = !*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0;
+    bool is_null = tag ? strcmp(tag, YAML_NULL_TAG) == 0
+                       : spelt_null && r->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    node->kind = is_null ? PT_NULL : PT_SCALAR;
+    node->text = pt_arena_printf(r->arena, "%s", text);
+    return true;
+}
+
+static pt_node *find_item(const pt_node *mapping, const char *key)
+{
+    for (int i = 0; i < mapping->count; i++)
+        if (strcmp(mapping->items[i].key, key) == 0)
+            return &mapping->items[i];
+    return NULL;
+}
+
+static bool add_item(reader *r, pt_node *mapping, const pt_node *item)
+{
+    if (mapping->count == PT_MAX_KEYS)
+        return fail(r, pt_arena_printf(r->arena, "a mapping has over %d keys", PT_MAX_KEYS),
+                    "Leave only settings in the file.");
+    *PT_PUSH(r->arena, mapping->items, mapping->count) = *item;
+    return true;
+}
+
+/* Under `<<` the mapping's own keys win, then the earliest source's. */
+static bool inherit(reader *r, pt_node *mapping, const pt_node *source)
+{
+    if (source->kind != PT_MAPPING && source->kind != PT_LIST)
+        return fail(r, "the merge key << takes a mapping or a list of mappings",
+                    "Write it as <<: *anchor.");
+    for (int i = 0; i < source->count; i++) {
+        const pt_node *item = &source->items[i];
+        if (source->kind == PT_LIST ? !inherit(r, mapping, item)
+                                    : !find_item(mapping, item->key) && !add_item(r, mapping, item))
+            return false;
+    }
+    return true;
+}
+
+static bool read_node(reader *r, pt_node *node, const char *path, int depth);
+
+static bool read_mapping(reader *r, pt_node *mapping, const char *path, int depth)
+{
+    pt_node sources = {.kind = PT_LIST};
+    while (advance(r)) {
+        if (r->event.type == YAML_MAPPING_END_EVENT)
+            return inherit(r, mapping, &sources);
+        pt_node key, item;
+        if (!read_node(r, &key, path, depth + 1))
+            return false;
+        if (!key.text || strlen(key.text) > MAX_SHOWN_BYTES)
+            return fail(r, "a key is not a short name", "Write each setting as name: value.");
+        const char *inner = pt_arena_printf(r->arena, "%s%s%s", path, *path ? "." : "", key.text);
+        if (!advance(r) || !read_node(r, &item, inner, depth + 1))
+            return false;
+        item.key = key.text;
+        item.line = key.line;
+        const pt_node *earlier = find_item(mapping, key.text);
+        if (earlier && !r->fault->message)
+            *r->fault = (pt_tree_fault){
+                key.line, inner,
+                pt_arena_printf(r->arena, "%s is already written on line %d", inner, earlier->line),
+                "Write it once."};
+        if (strcmp(key.text, "<<") == 0)
+            *PT_PUSH(r->arena, sources.items, sources.count) = item;
+        else if (!add_item(r, mapping, &item))
+            return false;
+    }
+    return false;
+}
+
+static bool read_list(reader *r, pt_node *list, const char *path, int depth)
+{
+    while (advance(r)) {
+        if (r->event.type == YAML_SEQUENCE_END_EVENT)
+            return true;
+        if (!read_node(r, PT_PUSH(r->arena, list->items, list->count), path, depth + 1))
+            return false;
+    }
+    return false;
+}
+
+/* Reads the node that starts at the current event, and stops on its last event. */
+static bool read_node(reader *r, pt_node *node, const char *path, int depth)
+{
+    *node = (pt_node){.file = r->file, .line = (int)r->event.start_mark.line + 1};
+    if (r->event.type == YAML_ALIAS_EVENT)
+        return read_alias(r, node, depth);
+    if (!admit(r, node, depth))
+        return false;
+
+    /* The events that start a scalar, a list and a mapping all begin with these two fields. */
+    const char *tag = (const char *)r->event.data.scalar.tag;
+    const char *name = (const char *)r->event.data.scalar.anchor;
+    static const char standard[] = "tag:yaml.org,2002:";
+    if (tag && (strncmp(tag, standard, strlen(standard)) != 0 || strchr(tag, '/')))
+        return fail(r, pt_arena_printf(r->arena, "the tag %s is not supported", tag),
+                    "Write the plain value.");
+    name = name ? pt_arena_printf(r->arena, "%s", name) : NULL;
+
+    node->kind = r->event.type == YAML_MAPPING_START_EVENT ? PT_MAPPING : PT_LIST;
+    bool whole = r->event.type == YAML_SCALAR_EVENT ? read_scalar(r, node)
+                 : node->kind == PT_MAPPING         ? read_mapping(r, node, path, depth)
+                                                    : read_list(r, node, path, depth);
+    if (whole && name)
+        *PT_PUSH(r->arena, r->anchors, r->n_anchors) = (anchor){name, *node};
+    return whole;
+}
+
+static bool read_stream(reader *r, pt_node *root)
+{
+    while (advance(r)) {
+        if (r->event.type == YAML_STREAM_END_EVENT)
+            return true;
+        if (r->event.type != YAML_DOCUMENT_START_EVENT)
+            continue;
+        pt_node document;
+        if (!advance(r) || !read_node(r, &document, "", 0))
+            return false;
+        if (root->kind == PT_NULL) {
+            *root = document;
+        } else if (document.kind != PT_NULL) {
+            fail(r, "a second YAML document starts here", "Give each document its own file.");
+            r->fault->line = document.line;
+            return false;
+        }
+    }
+    return false;
+}
+
+pt_node pt_tree_parse(pt_arena *arena, const char *file, const char *text, size_t bytes,
+                      pt_tree_fault *fault)
+{
+    *fault = (pt_tree_fault){0};
+    reader r = {.arena = arena, .file = file, .text = text, .fault = fault};
+    pt_node root = {.kind = PT_NULL, .text = "", .file = file};
+    bool whole = yaml_parser_initialize(&r.parser) || fail_to_parse(&r);
+    if (whole) {
+        yaml_parser_set_input_string(&r.parser, (const unsigned char *)text, bytes);
+        whole = read_stream(&r, &root);
+        yaml_event_delete(&r.event);
+        yaml_parser_delete(&r.parser);
+    }
+    return whole ? root : (pt_node){.kind = PT_BROKEN, .file = file, .line = fault->line};
+}
+
+const char *pt_tree_text(pt_arena *arena, const pt_node *node)
+{
+    if (node->kind == PT_NULL || node->kind == PT_BROKEN)
+        return "null";
+    if (node->kind == PT_SCALAR)
+        return !*node->text ? "\"\""
+                            : pt_arena_printf(arena, "%.*s%s", MAX_SHOWN_BYTES, node->text,
+                                              strlen(node->text) > MAX_SHOWN_BYTES ? "..." : "");
+    bool is_list = node->kind == PT_LIST;
+    const char *text = "";
+    int shown = 0;
+    for (; shown < node->count && strlen(text) < MAX_SHOWN_BYTES; shown++) {
+        const pt_node *item = &node->items[shown];
+        text =
+            pt_arena_printf(arena, "%s%s%s%s%s", text, shown ? ", " : "", is_list ? "" : item->key,
+                            is_list ? "" : ": ", pt_tree_text(arena, item));
+    }
+    return pt_arena_printf(arena, is_list ? "[%s%s]" : "{%s%s}", text,
+                           shown < node->count ? ", ..." : "");
+}

@@ -1,0 +1,46 @@
+/* YAML as a tree whose nodes know where they were written. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/arena.h"
+
+/* Megatron-Bridge has under a thousand keys. */
+enum { PT_MAX_KEYS = 2048 };
+
+typedef enum {
+    PT_NULL,
+    PT_SCALAR,
+    PT_LIST,
+    PT_MAPPING,
+    PT_BROKEN, /* Stands for a value whose fault has been reported. */
+} pt_node_kind;
+
+typedef struct pt_node {
+    pt_node_kind kind;
+    const char *text; /* Of a scalar or a null. The schema decides what it means. */
+    const char *key;  /* Within a mapping. */
+    struct pt_node *items;
+    int count;
+    const char *file;
+    int line;
+    bool interpolated; /* Any `${` left in the text is literal. */
+} pt_node;
+
+typedef struct {
+    int line;
+    const char *key; /* NULL unless the fault is a repeated key. */
+    const char *message, *fix;
+} pt_tree_fault;
+
+/* Reads a small file or pipe. Returns NULL and sets errno on failure. */
+char *pt_tree_read_file(pt_arena *arena, const char *path, size_t *bytes);
+
+/* Parses one document, with aliases and merge keys expanded. A fault sets `fault->message`. After
+ * a repeated key the tree is still usable; after any other fault it is PT_BROKEN. */
+pt_node pt_tree_parse(pt_arena *arena, const char *file, const char *text, size_t bytes,
+                      pt_tree_fault *fault);
+
+/* In flow style and cut short, for messages and for comparing with a neutral value. */
+const char *pt_tree_text(pt_arena *arena, const pt_node *node);
