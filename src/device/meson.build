@@ -1,0 +1,27 @@
+# The kernels are written once and compiled for each instruction set that pt_isa names.
+isas = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  isas += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma'],
+  }
+endif
+
+kernel_sources = files(
+  'cpu/kernels/activation.c', 'cpu/kernels/attention.c', 'cpu/kernels/block.c',
+  'cpu/kernels/elementwise.c', 'cpu/kernels/embed.c', 'cpu/kernels/loss.c', 'cpu/kernels/matmul.c',
+  'cpu/kernels/norm.c', 'cpu/kernels/product.c', 'cpu/kernels/table.c', 'cpu/kernels/update.c',
+)
+
+kernels = []
+foreach isa, flags : isas
+  kernels += static_library('kernels-' + isa, kernel_sources, dependencies: base_dep,
+    c_args: ['-DPT_KERNEL_SUFFIX=' + isa, '-ffp-contract=fast', '-fno-math-errno', flags])
+endforeach
+
+device_dep = declare_dependency(
+  link_with: static_library('device',
+    'op.c', 'cpu/cpu.c', 'cpu/pool.c', 'cpu/run.c',
+    link_with: kernels, dependencies: base_dep),
+  dependencies: base_dep,
+)

@@ -1,0 +1,80 @@
+/* Activation functions, plain and gated. */
+#include "device/cpu/kernels/functions.h"
+#include "device/cpu/kernels/kernels.h"
+
+typedef struct {
+    vec value, slope;
+} point;
+
+/* x·σ(u), for some u(x). */
+INLINE point sigmoid_weighted(vec x, vec u, vec u_slope)
+{
+    vec weight = vec_sigmoid(u), value = x * weight;
+    return (point){value, weight + value * (1 - weight) * u_slope};
+}
+
+INLINE point evaluate(pt_activation function, vec x)
+{
+    switch (function) {
+    case PT_GELU: {
+        vec bell = vec_exp(-0.5f * x * x), cdf = vec_normal_cdf(x, bell);
+        return (point){x * cdf, cdf + x * bell * 0.39894228f};
+    }
+    case PT_GELU_TANH: {
+        /* (1 + tanh u)/2 is σ(2u). */
+        const float linear = 1.59576912f, cubic = (float)(1.5957691216 * 0.044715);
+        return sigmoid_weighted(x, x * (linear + cubic * (x * x)), linear + 3 * cubic * (x * x));
+    }
+    case PT_QUICK_GELU: return sigmoid_weighted(x, 1.702f * x, splat(1.702f));
+    case PT_SILU: return sigmoid_weighted(x, x, splat(1));
+    case PT_RELU:
+        return (point){at_least(x, splat(0)), choose(x > 0, splat(1), at_least(x, splat(0)))};
+    default: x = at_least(x, splat(0)); return (point){x * x, 2 * x};
+    }
+}
+
+static void activate_rows(const void *job, pt_task task)
+{
+    const pt_activation_op op = *(const pt_activation_op *)job;
+    int64_t width = op.y.cols;
+    for (int64_t row = task.first; row < task.end; row++) {
+        span y = row_of(op.y, row);
+        span x = span_of(op.x, row, 0, width), up = span_of(op.x, row, width, width);
+        for (int64_t col = 0; col < width; col += LANES) {
+            vec value = evaluate(op.function, load(x, col)).value;
+            store(y, col, op.gated ? value * load(up, col) : value);
+        }
+    }
+}
+
+void KERNEL(activation)(const pt_runner *runner, const pt_op *op)
+{
+    pt_matrix x = op->activation.x;
+    pt_pool_run(runner->pool, activate_rows, &op->activation, x.rows, pt_pool_grain(x.cols));
+}
+
+static void differentiate_rows(const void *job, pt_task task)
+{
+    const pt_activation_op op = *(const pt_activation_op *)job;
+    int64_t width = op.dy.cols;
+    for (int64_t row = task.first; row < task.end; row++) {
+        span dy = row_of(op.dy, row);
+        span x = span_of(op.x, row, 0, width), up = span_of(op.x, row, width, width);
+        span dx = span_of(op.dx, row, 0, width), dup = span_of(op.dx, row, width, width);
+        for (int64_t col = 0; col < width; col += LANES) {
+            point f = evaluate(op.function, load(x, col));
+            vec gradient = load(dy, col);
+            if (op.gated) {
+                f.slope *= load(up, col);
+                store(dup, col, gradient * f.value);
+            }
+            store(dx, col, gradient * f.slope);
+        }
+    }
+}
+
+void KERNEL(activation_backward)(const pt_runner *runner, const pt_op *op)
+{
+    pt_matrix x = op->activation.x;
+    pt_pool_run(runner->pool, differentiate_rows, &op->activation, x.rows, pt_pool_grain(x.cols));
+}

@@ -1,0 +1,35 @@
+/* What the kernel files offer one another. Each is compiled once for every instruction set, so
+ * every name with linkage carries that set's suffix. */
+#pragma once
+
+#include "device/cpu/kernels/vector.h"
+#include "device/cpu/run.h"
+
+#define PASTE_NAME(name, suffix) pt_kernel_##name##_##suffix
+#define SUFFIX_NAME(name, suffix) PASTE_NAME(name, suffix)
+#define KERNEL(name) SUFFIX_NAME(name, PT_KERNEL_SUFFIX)
+
+pt_kernel KERNEL(fill_constant), KERNEL(copy), KERNEL(rope), KERNEL(dropout);
+pt_kernel KERNEL(matmul);
+pt_kernel KERNEL(embed), KERNEL(embed_backward);
+pt_kernel KERNEL(norm), KERNEL(norm_backward), KERNEL(column_sum);
+pt_kernel KERNEL(attention), KERNEL(attention_backward);
+pt_kernel KERNEL(activation), KERNEL(activation_backward);
+pt_kernel KERNEL(cross_entropy);
+pt_kernel KERNEL(sum_squares), KERNEL(update);
+
+INLINE pt_matrix block_of(pt_matrix m, int64_t row, int64_t col, int64_t rows, int64_t cols)
+{
+    return pt_matrix_cols(pt_matrix_rows(m, row, rows), col, cols);
+}
+
+/* These fill all of `to`, on the calling thread. Its columns past the source's are zeros. */
+void KERNEL(copy_block)(pt_matrix to, pt_matrix from);
+void KERNEL(transpose_block)(pt_matrix to, pt_matrix from);
+
+/* A product takes a strip of rows and a panel of columns at a time. */
+enum { STRIP_ROWS = 6, PANEL_COLS = PANEL_VECTORS * LANES };
+
+/* c = a·b or c += a·b in fp32, on the calling thread, for operands that are in cache. c has a whole
+ * number of vectors in a row. Each element is summed in order of depth, whatever c's shape. */
+void KERNEL(product)(pt_matrix c, pt_matrix a, bool transpose_a, pt_matrix b, bool add);

@@ -1,0 +1,75 @@
+/* Cross-entropy and its gradient. A row comes from memory once; later passes find it in cache. */
+#include "device/cpu/kernels/functions.h"
+#include "device/cpu/kernels/kernels.h"
+
+/* Short enough for an fp32 sum to lose nothing that matters. */
+enum { RUN_COLS = 32 * LANES };
+
+/* NaN if any logit is not finite. */
+static float largest_logit(span logits)
+{
+    vec largest = splat(-INFINITY), poison = {0};
+    for (int64_t col = 0; col < logits.count; col += LANES) {
+        vec x = load(logits, col);
+        largest = at_least(largest, within(logits, col, x, -INFINITY));
+        poison += x * 0;
+    }
+    float result = largest[0];
+    for (int lane = 1; lane < LANES; lane++)
+        result = largest[lane] > result ? largest[lane] : result;
+    return result + sum_lanes(poison);
+}
+
+static double sum_exponentials(span logits, float largest, bool keep)
+{
+    double total = 0;
+    for (int64_t first = 0; first < logits.count; first += RUN_COLS) {
+        vec sum = {0};
+        for (int64_t col = first; col < pt_min(first + RUN_COLS, logits.count); col += LANES) {
+            vec exponential = vec_exp(load(logits, col) - largest);
+            sum += within(logits, col, exponential, 0);
+            if (keep)
+                store(logits, col, exponential);
+        }
+        total += sum_lanes(sum);
+    }
+    return total;
+}
+
+static double row_loss(const pt_cross_entropy_op *op, int64_t row)
+{
+    span logits = row_of(op->logits, row);
+    int32_t label = op->labels[row];
+    float largest = largest_logit(logits);
+    double labelled = pt_dtype_load(logits.dtype, logits.data, label) - largest;
+    /* A narrow row would round its exponentials, so they are computed again instead. */
+    bool kept = op->backward && logits.dtype == PT_F32;
+    double total = sum_exponentials(logits, largest, kept), loss = log(total) - labelled;
+    if (!op->backward)
+        return loss;
+
+    float scale = (float)(op->weight / total);
+    for (int64_t col = 0; col < logits.count; col += LANES) {
+        vec x = load(logits, col);
+        store(logits, col, (kept ? x : vec_exp(x - largest)) * scale);
+    }
+    pt_dtype_store(logits.dtype, logits.data, label, op->weight * expm1(-loss));
+    return loss;
+}
+
+static void find_losses(const void *job, pt_task task)
+{
+    const pt_op *op = job;
+    double *losses = op->workspace;
+    for (int64_t row = task.first; row < task.end; row++)
+        losses[row] = row_loss(&op->cross_entropy, row);
+}
+
+void KERNEL(cross_entropy)(const pt_runner *runner, const pt_op *op)
+{
+    pt_matrix logits = op->cross_entropy.logits;
+    pt_pool_run(runner->pool, find_losses, op, logits.rows, pt_pool_grain(logits.cols));
+    const double *losses = op->workspace;
+    for (int64_t row = 0; row < logits.rows; row++)
+        *op->cross_entropy.loss_sum += losses[row];
+}

@@ -1,0 +1,191 @@
+/* Vectors of the width that this file is being compiled for, and rows of either type as vectors. */
+#pragma once
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/count.h"
+#include "device/matrix.h"
+
+/* PANEL_VECTORS is how many vectors wide a product's tile can be and still stay in registers. */
+#if defined(__AVX512F__)
+#define ISA_NAME "AVX-512"
+enum { LANES = 16, PANEL_VECTORS = 4 };
+#elif defined(__AVX2__)
+#define ISA_NAME "AVX2"
+enum { LANES = 8, PANEL_VECTORS = 2 };
+#elif defined(__aarch64__)
+#define ISA_NAME "NEON"
+enum { LANES = 4, PANEL_VECTORS = 4 };
+#else
+#define ISA_NAME "SSE2"
+enum { LANES = 4, PANEL_VECTORS = 2 };
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+typedef uint16_t bf16_vec __attribute__((vector_size(2 * LANES)));
+
+/* The same vectors at any element's address. */
+typedef vec loose_vec __attribute__((aligned(4)));
+typedef bf16_vec loose_bf16_vec __attribute__((aligned(2)));
+
+INLINE vec splat(float value)
+{
+    return value - (vec){0}; /* Unlike adding zero, this changes nothing and costs nothing. */
+}
+
+INLINE ivec lane_numbers(void)
+{
+    ivec numbers = {0};
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        numbers[lane] = lane;
+    return numbers;
+}
+
+INLINE vec choose(ivec condition, vec yes, vec no)
+{
+    return (vec)((condition & (ivec)yes) | (~condition & (ivec)no));
+}
+
+/* These two yield `x` when it is NaN. */
+INLINE vec at_least(vec x, vec bound)
+{
+    return choose(x < bound, bound, x);
+}
+
+INLINE vec at_most(vec x, vec bound)
+{
+    return choose(x > bound, bound, x);
+}
+
+/* Picks lanes of `a` followed by `b`. The compiler finds the instruction for constant `lanes`. */
+INLINE vec shuffle(vec a, vec b, ivec lanes)
+{
+#if defined(__clang__)
+    vec picked = {0};
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        picked[lane] = lanes[lane] < LANES ? a[lanes[lane]] : b[lanes[lane] - LANES];
+    return picked;
+#else
+    return __builtin_shuffle(a, b, lanes);
+#endif
+}
+
+/* Alternates lanes of `a` and `b`, from their first halves (0) or their second (1). */
+INLINE vec zip(vec a, vec b, int half)
+{
+    return shuffle(a, b, (lane_numbers() >> 1) + (lane_numbers() & 1) * LANES + half * LANES / 2);
+}
+
+INLINE float sum_lanes(vec x)
+{
+    UNROLLED
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        x += shuffle(x, x, lane_numbers() ^ distance);
+    return x[0];
+}
+
+INLINE vec load_floats(const float *from)
+{
+    return *(const loose_vec *)from;
+}
+
+INLINE void store_floats(float *to, vec x)
+{
+    *(loose_vec *)to = x;
+}
+
+INLINE vec load_whole(pt_dtype dtype, const void *data, int64_t col)
+{
+    if (dtype == PT_F32)
+        return load_floats((const float *)data + col);
+    bf16_vec bits = *(const loose_bf16_vec *)((const uint16_t *)data + col);
+    return (vec)(__builtin_convertvector(bits, uvec) << 16);
+}
+
+/* Narrows as pt_f32_to_bf16() does. */
+INLINE void store_whole(pt_dtype dtype, void *data, int64_t col, vec x)
+{
+    if (dtype == PT_F32) {
+        store_floats((float *)data + col, x);
+        return;
+    }
+    uvec bits = (uvec)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
+    bits =
+        (uvec)choose((ivec)(bits & 0x7fffffff) > 0x7f800000, (vec)(bits | 0x400000), (vec)rounded);
+    *(loose_bf16_vec *)((uint16_t *)data + col) = __builtin_convertvector(bits >> 16, bf16_vec);
+}
+
+/* Consecutive elements. Loads yield zeros past the end and stores stop there, so no loop needs a
+ * tail, and an absent operand reads as zero. */
+typedef struct {
+    void *data;
+    pt_dtype dtype;
+    int64_t count;
+} span;
+
+INLINE span span_of(pt_matrix m, int64_t row, int64_t first_col, int64_t count)
+{
+    int64_t offset_bytes = (row * m.stride + first_col) * (m.dtype == PT_F32 ? 4 : 2);
+    return (span){pt_offset(m.data, offset_bytes), m.dtype, m.rows ? count : 0};
+}
+
+INLINE span row_of(pt_matrix m, int64_t row)
+{
+    return span_of(m, row, 0, m.cols);
+}
+
+/* The items of a task, in a matrix of one row. */
+#define TASK_SPAN(m, task) span_of(m, 0, (task).first, (task).end - (task).first)
+
+/* Out of line and without calls, so that the loops around them keep their registers. */
+static __attribute__((noinline, unused)) vec load_part(pt_dtype dtype, const void *data,
+                                                       int64_t col, int64_t end)
+{
+    vec x = {0};
+    for (int lane = 0; lane < LANES && col + lane < end; lane++)
+        x[lane] = dtype == PT_F32 ? ((const float *)data)[col + lane]
+                                  : pt_bf16_to_f32(((const uint16_t *)data)[col + lane]);
+    return x;
+}
+
+static __attribute__((noinline, unused)) void store_part(pt_dtype dtype, void *data, int64_t col,
+                                                         int64_t end, vec x)
+{
+    for (int lane = 0; lane < LANES && col + lane < end; lane++) {
+        if (dtype == PT_F32)
+            ((float *)data)[col + lane] = x[lane];
+        else
+            ((uint16_t *)data)[col + lane] = pt_f32_to_bf16(x[lane]);
+    }
+}
+
+INLINE vec load(span from, int64_t col)
+{
+    if (__builtin_expect(col + LANES <= from.count, 1))
+        return load_whole(from.dtype, from.data, col);
+    return col < from.count ? load_part(from.dtype, from.data, col, from.count) : splat(0);
+}
+
+INLINE void store(span to, int64_t col, vec x)
+{
+    if (__builtin_expect(col + LANES <= to.count, 1))
+        store_whole(to.dtype, to.data, col, x);
+    else if (col < to.count)
+        store_part(to.dtype, to.data, col, to.count, x);
+}
+
+/* `x`, with `filler` in the lanes that lie past the end of `of`. */
+INLINE vec within(span of, int64_t col, vec x, float filler)
+{
+    if (__builtin_expect(col + LANES <= of.count, 1))
+        return x;
+    return choose(lane_numbers() < (int32_t)(of.count - col), x, splat(filler));
+}

@@ -1,0 +1,219 @@
+#include "device/cpu/pool.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include "base/arena.h"
+#include "base/clock.h"
+#include "base/count.h"
+
+/* Longer than the gap between two ops, and short beside a time slice. */
+static const double SPIN_SECONDS = 200e-6;
+static const size_t SCRATCH_BYTES = PT_SCRATCH_FLOATS * sizeof(float);
+
+typedef struct {
+    pt_pool *pool;
+    pthread_t thread;
+    float *scratch;
+} worker;
+
+struct pt_pool {
+    pt_arena arena;
+    worker *workers; /* The first is the caller. */
+    int n_workers;
+    bool spin;
+
+    /* A job cannot end while a task is unfinished, so whoever has claimed one may read these. */
+    pt_task_function *function;
+    const void *job;
+    int64_t count, grain, n_tasks;
+
+    /* The caller waits for tasks, not threads, so a worker that is slow to wake delays nobody. */
+    _Atomic int64_t unclaimed, unfinished;
+    atomic_bool closing;
+    pthread_mutex_t lock;
+    pthread_cond_t posted, finished;
+};
+
+#if defined(__x86_64__)
+enum { FLUSH_SUBNORMALS = 0x8040 };
+
+static uint64_t float_mode(void)
+{
+    return _mm_getcsr();
+}
+
+static void set_float_mode(uint64_t mode)
+{
+    _mm_setcsr((unsigned)mode);
+}
+
+static void relax(void)
+{
+    _mm_pause();
+}
+#elif defined(__aarch64__)
+enum { FLUSH_SUBNORMALS = 1 << 24 };
+
+static uint64_t float_mode(void)
+{
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+
+static void set_float_mode(uint64_t mode)
+{
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+}
+
+static void relax(void)
+{
+    __asm__ volatile("yield");
+}
+#else
+#error "The CPU device needs x86-64 or AArch64."
+#endif
+
+static bool has_work(pt_pool *pool)
+{
+    return pool->unclaimed > 0 || pool->closing;
+}
+
+static bool is_done(pt_pool *pool)
+{
+    return pool->unfinished == 0;
+}
+
+static void await(pt_pool *pool, bool (*ready)(pt_pool *), pthread_cond_t *changed)
+{
+    double deadline = pool->spin ? pt_clock_seconds() + SPIN_SECONDS : 0;
+    do {
+        if (ready(pool))
+            return;
+        relax();
+    } while (pt_clock_seconds() < deadline);
+
+    pthread_mutex_lock(&pool->lock);
+    while (!ready(pool))
+        pthread_cond_wait(changed, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void announce(pt_pool *pool, pthread_cond_t *changed)
+{
+    /* Passing through the lock waits out a thread that has looked but is not yet asleep. */
+    pthread_mutex_lock(&pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(changed);
+}
+
+static void run_tasks(pt_pool *pool, float *scratch)
+{
+    for (int64_t left; (left = pool->unclaimed--) > 0;) {
+        int64_t first = (pool->n_tasks - left) * pool->grain;
+        pt_task task = {first, pt_min(first + pool->grain, pool->count), scratch};
+        pool->function(pool->job, task);
+        if (--pool->unfinished == 0)
+            announce(pool, &pool->finished);
+    }
+}
+
+static void *work(void *arg)
+{
+    worker *self = arg;
+    set_float_mode(float_mode() | FLUSH_SUBNORMALS);
+    while (!self->pool->closing) {
+        run_tasks(self->pool, self->scratch);
+        await(self->pool, has_work, &self->pool->posted);
+    }
+    return NULL;
+}
+
+void pt_pool_run(pt_pool *pool, pt_task_function *function, const void *job, int64_t count,
+                 int64_t grain)
+{
+    uint64_t mode = float_mode();
+    set_float_mode(mode | FLUSH_SUBNORMALS);
+    if (count > grain) {
+        pool->function = function;
+        pool->job = job;
+        pool->count = count;
+        pool->grain = grain;
+        pool->n_tasks = pt_ceil_div(count, grain);
+        pool->unfinished = pool->n_tasks;
+        pool->unclaimed = pool->n_tasks;
+        announce(pool, &pool->posted);
+        run_tasks(pool, pool->workers[0].scratch);
+        await(pool, is_done, &pool->finished);
+    } else if (count > 0) {
+        function(job, (pt_task){0, count, pool->workers[0].scratch});
+    }
+    set_float_mode(mode);
+}
+
+/* Returns 0 or an errno. */
+static int add_worker(pt_pool *pool)
+{
+    worker *added = &pool->workers[pool->n_workers];
+    added->pool = pool;
+    added->scratch =
+        mmap(NULL, SCRATCH_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (added->scratch == MAP_FAILED)
+        return errno;
+    int failure = pool->n_workers ? pthread_create(&added->thread, NULL, work, added) : 0;
+    if (failure)
+        munmap(added->scratch, SCRATCH_BYTES);
+    else
+        pool->n_workers++;
+    return failure;
+}
+
+pt_status pt_pool_open(pt_pool **out, int threads, bool spin, pt_error *err)
+{
+    pt_arena arena = {0};
+    pt_pool *pool = PT_NEW(&arena, pt_pool, 1);
+    pool->workers = PT_NEW(&arena, worker, threads);
+    pool->arena = arena;
+    pool->spin = spin;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->posted, NULL);
+    pthread_cond_init(&pool->finished, NULL);
+    for (int i = 0; i < threads; i++) {
+        int failure = add_worker(pool);
+        if (failure) {
+            pt_pool_close(pool);
+            return pt_fail(err, PT_ERR_RUN, "could not start thread %d of %d: %s", i + 1, threads,
+                           strerror(failure));
+        }
+    }
+    *out = pool;
+    return PT_OK;
+}
+
+void pt_pool_close(pt_pool *pool)
+{
+    pool->closing = true;
+    announce(pool, &pool->posted);
+    for (int i = 0; i < pool->n_workers; i++) {
+        if (i > 0)
+            pthread_join(pool->workers[i].thread, NULL);
+        munmap(pool->workers[i].scratch, SCRATCH_BYTES);
+    }
+    pthread_cond_destroy(&pool->finished);
+    pthread_cond_destroy(&pool->posted);
+    pthread_mutex_destroy(&pool->lock);
+    pt_arena arena = pool->arena;
+    pt_arena_free(&arena);
+}
+
+int pt_pool_threads(const pt_pool *pool)
+{
+    return pool->n_workers;
+}

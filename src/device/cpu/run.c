@@ -1,0 +1,48 @@
+#include "device/cpu/run.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static void transfer_bytes(const void *job, pt_task task)
+{
+    const pt_transfer_op *op = job;
+    memcpy(pt_offset(op->to, task.first), pt_offset(op->from, task.first), task.end - task.first);
+}
+
+/* Compiled once, so that every instruction set starts from the same weights. */
+static void draw_elements(const void *job, pt_task task)
+{
+    const pt_fill_op *op = job;
+    for (int64_t i = task.first; i < task.end; i++)
+        pt_dtype_store(op->out.dtype, op->out.data, i,
+                       op->mean + op->std * pt_random_normal(op->key, op->first + i));
+}
+
+pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err)
+{
+    switch (op->kind) {
+    case PT_OP_TRANSFER:
+        pt_pool_run(runner->pool, transfer_bytes, &op->transfer, op->transfer.bytes, 1 << 20);
+        return PT_OK;
+    case PT_OP_HOST_CALL: return op->host_call.function(op->host_call.args, err);
+    case PT_OP_DECIDE:
+        pt_step_decide(op->decide.state, op->decide.window, op->decide.clip_norm);
+        return PT_OK;
+    case PT_OP_FILL:
+        if (op->fill.std == 0)
+            break;
+        pt_pool_run(runner->pool, draw_elements, &op->fill, op->fill.out.cols, 4096);
+        return PT_OK;
+    case PT_OP_ATTENTION:
+    case PT_OP_ATTENTION_BACKWARD:
+        if (op->attention.head_width <= PT_WIDEST_HEAD)
+            break;
+        return pt_fail(err, PT_ERR_RUN,
+                       "attention heads are %" PRId64 " wide, but the CPU takes at most %d; use "
+                       "more and narrower heads",
+                       op->attention.head_width, PT_WIDEST_HEAD);
+    default: break;
+    }
+    runner->kernels->of_kind[op->kind](runner, op);
+    return PT_OK;
+}

@@ -1,0 +1,26 @@
+/* Runs one op to its end, on the calling thread and its pool. */
+#pragma once
+
+#include "device/cpu/pool.h"
+#include "device/op.h"
+
+typedef struct pt_runner pt_runner;
+typedef void pt_kernel(const pt_runner *runner, const pt_op *op);
+
+/* The ops that have vector code, as compiled for one instruction set. */
+typedef struct {
+    const char *isa_name;
+    pt_kernel *of_kind[PT_OP_KIND_COUNT];
+} pt_kernels;
+
+extern const pt_kernels pt_kernel_table_baseline, pt_kernel_table_avx2, pt_kernel_table_avx512;
+
+struct pt_runner {
+    pt_pool *pool;
+    const pt_kernels *kernels;
+};
+
+/* Attention keeps a few rows of a head in scratch, which this bounds. */
+enum { PT_WIDEST_HEAD = 8192 };
+
+pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err);

@@ -1,0 +1,25 @@
+#include "device/op.h"
+
+#include "device/workspace.h"
+
+static int64_t attention_gradient_floats(const pt_attention_op *op)
+{
+    int64_t n_heads = (op->q.cols + op->k.cols + op->v.cols) / op->head_width;
+    return op->q.rows / op->seq_length * n_heads * pt_workspace_head_floats(op);
+}
+
+int64_t pt_op_workspace_bytes(const pt_op *op)
+{
+    const int64_t f32 = sizeof(float), f64 = sizeof(double), i64 = sizeof(int64_t);
+    switch (op->kind) {
+    case PT_OP_COLUMN_SUM:
+        return pt_workspace_partial_rows(op->column_sum.x) * op->column_sum.x.cols * f32;
+    case PT_OP_EMBED_BACKWARD:
+        return (pt_workspace_token_slots(op->embed.x) + op->embed.x.rows) * i64;
+    case PT_OP_NORM_BACKWARD:
+        return pt_workspace_partial_rows(op->norm.x) * 2 * op->norm.gain.cols * f32;
+    case PT_OP_ATTENTION_BACKWARD: return attention_gradient_floats(&op->attention) * f32;
+    case PT_OP_CROSS_ENTROPY: return op->cross_entropy.logits.rows * f64;
+    default: return 0;
+    }
+}

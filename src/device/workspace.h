@@ -1,0 +1,30 @@
+/* The sizes that ops' workspaces are made of, shared by those who count them and those who use
+ * them. */
+#pragma once
+
+#include "base/count.h"
+#include "device/op.h"
+
+enum {
+    PT_SUM_ROWS = 32,        /* A sum down columns keeps one partial sum for this many rows. */
+    PT_ATTENTION_BLOCK = 64, /* The most queries or keys that attention takes at a time. */
+    PT_WIDEST_VECTOR = 16,   /* In floats. */
+};
+
+static inline int64_t pt_workspace_partial_rows(pt_matrix x)
+{
+    return pt_ceil_div(x.rows, PT_SUM_ROWS);
+}
+
+/* Slots of the hash table that groups the rows of x by token. */
+static inline int64_t pt_workspace_token_slots(pt_matrix x)
+{
+    return 2 * x.rows;
+}
+
+/* Floats that hold the gradient of one head of q, k or v over one sequence, in whole blocks. */
+static inline int64_t pt_workspace_head_floats(const pt_attention_op *op)
+{
+    return pt_round_up(op->seq_length, PT_ATTENTION_BLOCK) *
+           pt_round_up(op->head_width, PT_WIDEST_VECTOR);
+}
