@@ -1,0 +1,356 @@
+/* How to make a trial of each op. The sizes fall on, before and after the edges of vectors, tiles
+ * and tasks. Each random draw is a statement or a declarator of its own, so their order is fixed.
+ */
+#include "device/reference.h"
+#include "device/trial.h"
+
+static pt_matrix input(trial *t, int64_t rows, int64_t cols)
+{
+    return trial_input(t, trial_type(t), rows, cols);
+}
+
+static pt_matrix output(trial *t, int64_t rows, int64_t cols)
+{
+    return trial_output(t, trial_type(t), rows, cols);
+}
+
+static pt_matrix in_place(trial *t, int64_t rows, int64_t cols)
+{
+    return trial_changes(t, input(t, rows, cols));
+}
+
+static pt_matrix optional(trial *t, int64_t rows, int64_t cols)
+{
+    return trial_flip(t) ? input(t, rows, cols) : (pt_matrix){0};
+}
+
+static pt_matrix rescaled(pt_matrix m, double factor, double shift)
+{
+    for (int64_t row = 0; row < m.rows; row++)
+        for (int64_t col = 0; col < m.cols; col++)
+            put(m, row, col, get(m, row, col) * factor + shift);
+    return m;
+}
+
+static void launch(trial *t, pt_op op)
+{
+    t->ops[t->n_ops++] = op;
+}
+
+static void differentiates(trial *t, pt_matrix result, pt_matrix dresult)
+{
+    t->result = result;
+    t->dresult = dresult;
+}
+
+static pt_matrix gradient(trial *t, pt_matrix of, pt_matrix m, bool added)
+{
+    t->gradients[t->n_gradients++] = (trial_gradient){of, m, added};
+    return m;
+}
+
+static pt_matrix weight_gradient(trial *t, pt_matrix weight)
+{
+    return weight.rows ? gradient(t, weight, in_place(t, weight.rows, weight.cols), true) : weight;
+}
+
+static int32_t *tokens_below(trial *t, int64_t count, int64_t bound)
+{
+    int32_t *tokens = trial_bytes(t, count * 4);
+    for (int64_t i = 0; i < count; i++)
+        tokens[i] = (int32_t)trial_below(t, bound);
+    return tokens;
+}
+
+static pt_mask some_mask(trial *t, int64_t n_sequences)
+{
+    if (trial_below(t, 3) == 0)
+        return (pt_mask){0};
+    int64_t *samples = trial_bytes(t, n_sequences * 8);
+    for (int64_t i = 0; i < n_sequences; i++)
+        samples[i] = trial_below(t, INT64_MAX);
+    return (pt_mask){trial_flip(t) ? 0.1f : 0.7f, t->seed, samples};
+}
+
+static int64_t flat_size(trial *t)
+{
+    return SIZE(t, 0, 1, 15, 16, 17, 4099, 140001);
+}
+
+static int64_t row_width(trial *t)
+{
+    return SIZE(t, 1, 3, 16, 33, 64, 100, 515);
+}
+
+static void transfer(trial *t)
+{
+    int64_t count = SIZE(t, 0, 5, 600001);
+    void *from = trial_input(t, PT_F32, 1, count).data;
+    void *to = trial_output(t, PT_F32, 1, count).data;
+    launch(t, (pt_op){PT_OP_TRANSFER, .transfer = {to, from, count * 4}});
+}
+
+static pt_status mark_matrix(const void *args, pt_error *err)
+{
+    (void)err;
+    pt_matrix m;
+    memcpy(&m, args, sizeof m);
+    rescaled(m, 1, 2);
+    return PT_OK;
+}
+
+static void host_call(trial *t)
+{
+    pt_matrix m = in_place(t, 2, 3);
+    pt_op op = {PT_OP_HOST_CALL, .host_call.function = mark_matrix};
+    memcpy(op.host_call.args, &m, sizeof m);
+    launch(t, op);
+}
+
+static void fill(trial *t)
+{
+    pt_fill_op op = {output(t, 1, flat_size(t)), .mean = 0.3f, .key = t->seed};
+    op.std = trial_flip(t) ? 0.5f : 0;
+    op.first = trial_below(t, INT64_C(1) << 40);
+    launch(t, (pt_op){PT_OP_FILL, .fill = op});
+}
+
+static void copy(trial *t)
+{
+    int64_t rows = SIZE(t, 1, 1, 7, 300), cols = rows == 1 ? flat_size(t) : row_width(t);
+    pt_copy_op op = {.add = trial_flip(t)};
+    op.from = input(t, rows, cols);
+    op.to = (op.add ? in_place : output)(t, rows, cols);
+    launch(t, (pt_op){PT_OP_COPY, .copy = op});
+}
+
+static void matmul(trial *t)
+{
+    int64_t rows, cols, depth;
+    do {
+        rows = SIZE(t, 1, 2, 5, 6, 9, 16, 49, 100, 530, 1031);
+        cols = SIZE(t, 1, 7, 16, 32, 48, 65, 128, 400, 531, 784);
+        depth = SIZE(t, 1, 3, 16, 33, 130, 385, 1100);
+    } while (rows * cols * depth > 6000000);
+    pt_matmul_op op = {.transpose_a = trial_flip(t)};
+    op.transpose_b = trial_flip(t);
+    op.a = op.transpose_a ? input(t, depth, rows) : input(t, rows, depth);
+    op.b = trial_input(t, op.a.dtype, op.transpose_b ? cols : depth, op.transpose_b ? depth : cols);
+    op.bias = optional(t, 1, cols);
+    op.addend = optional(t, rows, cols);
+    op.out = op.addend.rows && trial_flip(t) ? trial_changes(t, op.addend) : output(t, rows, cols);
+    launch(t, (pt_op){PT_OP_MATMUL, .matmul = op});
+}
+
+static void column_sum(trial *t)
+{
+    int64_t rows = SIZE(t, 1, 31, 33, 300), cols = SIZE(t, 1, 17, 64, 515, 3400);
+    pt_matrix x = input(t, rows, cols), sum = in_place(t, 1, cols);
+    launch(t, (pt_op){PT_OP_COLUMN_SUM, .column_sum = {sum, x}});
+}
+
+static void embed(trial *t)
+{
+    int64_t length = SIZE(t, 1, 9, 70), rows = length * SIZE(t, 1, 3), cols = row_width(t);
+    pt_embed_op op = {.words = input(t, SIZE(t, 1, 5, 90), cols), .seq_length = length};
+    op.positions = optional(t, length + trial_below(t, 3), cols);
+    op.tokens = tokens_below(t, rows, op.words.rows);
+    op.x = output(t, rows, cols);
+    launch(t, (pt_op){PT_OP_EMBED, .embed = op});
+
+    differentiates(t, op.x, input(t, rows, cols));
+    op.x = t->dresult;
+    op.words = weight_gradient(t, op.words);
+    op.positions = weight_gradient(t, op.positions);
+    launch(t, (pt_op){PT_OP_EMBED_BACKWARD, .embed = op});
+}
+
+static void norm(trial *t)
+{
+    int64_t rows = SIZE(t, 1, 32, 33, 130), width = row_width(t), cols = width * SIZE(t, 1, 1, 3);
+    pt_norm_op op = {.centred = trial_flip(t), .epsilon = 0.01f};
+    op.gain_offset = trial_flip(t);
+    op.x = rescaled(input(t, rows, cols), 2, 1);
+    op.gain = input(t, 1, width);
+    op.bias = optional(t, 1, width);
+    op.y = output(t, rows, cols);
+    op.stats = trial_output(t, PT_F32, 1, 2 * rows * cols / width).data;
+    launch(t, (pt_op){PT_OP_NORM, .norm = op});
+
+    op.dy = input(t, rows, cols);
+    differentiates(t, op.y, op.dy);
+    op.add_to_dx = trial_flip(t);
+    op.dx = op.add_to_dx    ? in_place(t, rows, cols)
+            : trial_flip(t) ? trial_changes(t, op.dy)
+                            : output(t, rows, cols);
+    gradient(t, op.x, op.dx, op.add_to_dx);
+    op.dgain = weight_gradient(t, op.gain);
+    op.dbias = weight_gradient(t, op.bias);
+    op.y = op.bias = (pt_matrix){0};
+    launch(t, (pt_op){PT_OP_NORM_BACKWARD, .norm = op});
+}
+
+static void rope(trial *t)
+{
+    pt_rope_op op = {.seq_length = SIZE(t, 1, 7, 130)};
+    op.n_pairs = SIZE(t, 1, 5, 8, 16, 21, 64);
+    op.head_width = 2 * op.n_pairs + SIZE(t, 0, 0, 3, 16);
+    op.interleaved = trial_flip(t);
+    op.table = trial_input(t, PT_F32, 1, op.seq_length * 2 * op.n_pairs).data;
+    int64_t rows = op.seq_length * SIZE(t, 1, 3), cols = op.head_width * SIZE(t, 1, 3);
+    pt_matrix x = in_place(t, rows, cols), dx = in_place(t, rows, cols);
+    op.x = x;
+    launch(t, (pt_op){PT_OP_ROPE, .rope = op});
+
+    differentiates(t, x, dx);
+    op.x = gradient(t, x, dx, false);
+    op.inverse = true;
+    launch(t, (pt_op){PT_OP_ROPE, .rope = op});
+}
+
+static void attention_of(trial *t, int64_t length, int64_t width)
+{
+    int64_t n_sequences = 1 + trial_flip(t), rows = n_sequences * length;
+    int64_t kv_cols = width * (1 + trial_flip(t)), cols = kv_cols * (1 + trial_below(t, 3));
+    pt_attention_op op = {.seq_length = length, .head_width = width, .scale = 3 / sqrtf(width)};
+    op.mask = some_mask(t, n_sequences);
+    /* The gradient of a score is the difference of two sums over the width. */
+    t->tolerance *= fmax(1, sqrt(width / 16.0));
+    op.q = input(t, rows, cols);
+    pt_dtype dtype = op.q.dtype;
+    op.k = trial_input(t, dtype, rows, kv_cols);
+    op.v = trial_input(t, dtype, rows, kv_cols);
+    op.out = trial_output(t, dtype, rows, cols);
+    op.log_sum_exp = trial_output(t, PT_F32, 1, rows * cols / width).data;
+    launch(t, (pt_op){PT_OP_ATTENTION, .attention = op});
+
+    op.dout = trial_input(t, dtype, rows, cols);
+    differentiates(t, op.out, op.dout);
+    op.dq = gradient(t, op.q, trial_output(t, dtype, rows, cols), false);
+    op.dk = gradient(t, op.k, trial_output(t, dtype, rows, kv_cols), false);
+    op.dv = gradient(t, op.v, trial_output(t, dtype, rows, kv_cols), false);
+    launch(t, (pt_op){PT_OP_ATTENTION_BACKWARD, .attention = op});
+}
+
+static void attention(trial *t)
+{
+    int64_t length, width;
+    do {
+        length = SIZE(t, 1, 2, 17, 40, 64, 65, 150, 330);
+        width = SIZE(t, 1, 5, 16, 24, 64, 83);
+    } while (length * length * width > 600000);
+    attention_of(t, length, width);
+}
+
+/* Heads so wide that a block of them must shrink to fit a thread's scratch. */
+static void wide_attention(trial *t)
+{
+    attention_of(t, t->tiny ? 3 : 19, SIZE(t, 5500, 8192));
+}
+
+static void activation(trial *t)
+{
+    int64_t rows = SIZE(t, 1, 5, 130), width = row_width(t);
+    pt_activation_op op = {.function = trial_below(t, PT_SQUARED_RELU + 1)};
+    op.gated = trial_flip(t);
+    op.x = rescaled(input(t, rows, op.gated ? 2 * width : width), 4, 0);
+    op.y = output(t, rows, width);
+    launch(t, (pt_op){PT_OP_ACTIVATION, .activation = op});
+
+    op.dy = input(t, rows, width);
+    differentiates(t, op.y, op.dy);
+    op.dx = trial_flip(t) ? trial_changes(t, op.x) : output(t, rows, op.x.cols);
+    gradient(t, op.x, op.dx, false);
+    op.y = (pt_matrix){0};
+    launch(t, (pt_op){PT_OP_ACTIVATION_BACKWARD, .activation = op});
+}
+
+static void dropout(trial *t)
+{
+    int64_t length = SIZE(t, 1, 7, 70), rows = length * SIZE(t, 1, 3), cols = row_width(t);
+    pt_dropout_op op = {.seq_length = length, .mask = some_mask(t, rows / length)};
+    pt_matrix x = op.x = input(t, rows, cols);
+    op.addend = optional(t, rows, cols);
+    op.y = trial_flip(t) ? trial_changes(t, x) : output(t, rows, cols);
+    launch(t, (pt_op){PT_OP_DROPOUT, .dropout = op});
+
+    differentiates(t, op.y, input(t, rows, cols));
+    op.x = t->dresult;
+    op.y = gradient(t, x, output(t, rows, cols), false);
+    op.addend = (pt_matrix){0};
+    launch(t, (pt_op){PT_OP_DROPOUT, .dropout = op});
+}
+
+static void cross_entropy(trial *t)
+{
+    int64_t cols = SIZE(t, 1, 3, 16, 257, 1000, 50257), rows = cols > 1000 ? 3 : SIZE(t, 1, 7, 70);
+    pt_matrix loss = trial_changes(t, trial_input(t, PT_F64, 1, 1));
+    pt_cross_entropy_op op = {.loss_sum = loss.data, .weight = 0.375f};
+    op.logits = rescaled(in_place(t, rows, cols), 4, t->tiny ? 0 : -200);
+    op.labels = tokens_below(t, rows, cols);
+    launch(t, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = op});
+
+    differentiates(t, loss, rescaled(input(t, 1, 1), 0, op.weight));
+    gradient(t, op.logits, op.logits, false);
+    op.backward = true;
+    launch(t, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = op});
+}
+
+static void sum_squares(trial *t)
+{
+    double scale = trial_flip(t) ? 1e38 : 1;
+    pt_matrix x = rescaled(input(t, 1, flat_size(t)), scale, 0);
+    double *sum = trial_changes(t, trial_input(t, PT_F64, 1, 1)).data;
+    launch(t, (pt_op){PT_OP_SUM_SQUARES, .sum_squares = {x, sum}});
+}
+
+static void decide(trial *t)
+{
+    pt_step_state *state = trial_bytes(t, sizeof *state);
+    pt_rate_window *window = trial_bytes(t, sizeof *window);
+    state->totals = (pt_totals){trial_flip(t) ? 2 : NAN, 9};
+    state->updates_done = 5 + trial_flip(t);
+    *window = (pt_rate_window){5, {{1, 2, 3, 4}, {5, 6, 7, 8}}};
+    launch(t, (pt_op){PT_OP_DECIDE, .decide = {state, window, trial_below(t, 5)}});
+}
+
+static void update(trial *t)
+{
+    pt_step_state *state = trial_bytes(t, sizeof *state);
+    *state = (pt_step_state){.rates = {0.1, 0.3, 0.19, 0.002}, .clip_factor = 0.7f};
+    state->skipped = trial_below(t, 8) == 0;
+    pt_update_op op = {.state = state, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 0.01f};
+    op.rule = trial_below(t, 3) ? PT_ADAM : PT_SGD;
+    op.decoupled_decay = trial_flip(t);
+    op.decay_mult = 0.5f * trial_below(t, 3);
+    int64_t count = flat_size(t);
+    op.grad = input(t, 1, count);
+    op.master = trial_changes(t, trial_input(t, PT_F32, 1, count));
+    op.m = trial_changes(t, trial_input(t, PT_F32, 1, count));
+    if (op.rule == PT_ADAM)
+        op.v = trial_changes(t, rescaled(trial_input(t, PT_F32, 1, count), 1e-3, 2e-3));
+    if (trial_flip(t))
+        op.weight = trial_output(t, PT_BF16, 1, count);
+    launch(t, (pt_op){PT_OP_UPDATE, .update = op});
+}
+
+const op_case op_cases[] = {
+    {"transfer", transfer, 6},
+    {"host call", host_call, 3},
+    {"fill", fill, 18},
+    {"copy", copy, 30},
+    {"matmul", matmul, 240},
+    {"column sum", column_sum, 18},
+    {"embed", embed, 24},
+    {"norm", norm, 48},
+    {"rope", rope, 36},
+    {"attention", attention, 48},
+    {"wide attention", wide_attention, 1},
+    {"activation", activation, 72},
+    {"dropout", dropout, 30},
+    {"cross-entropy", cross_entropy, 30},
+    {"sum of squares", sum_squares, 24},
+    {"decide", decide, 9},
+    {"update", update, 48},
+};
+const int n_op_cases = PT_LENGTH(op_cases);

@@ -1,0 +1,183 @@
+/* Every case of every op: against the reference, against finite differences, and against itself on
+ * other numbers of threads. */
+#include <criterion/criterion.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/arena.h"
+#include "device/reference.h"
+#include "device/trial.h"
+
+static const int THREAD_COUNTS[] = {1, 2, 5};
+
+static char *snapshot(pt_arena *arena, const trial *t)
+{
+    return memcpy(PT_NEW(arena, char, t->bytes), t->memory, t->bytes);
+}
+
+/* The same operand in a snapshot. */
+static pt_matrix in_snapshot(const trial *t, char *copy, pt_matrix m)
+{
+    m.data = copy + ((char *)m.data - t->memory);
+    return m;
+}
+
+static double largest_magnitude(pt_matrix m)
+{
+    double largest = 0;
+    for (int64_t row = 0; row < m.rows; row++)
+        for (int64_t col = 0; col < m.cols; col++)
+            largest = fmax(largest, fabs(get(m, row, col)));
+    return largest;
+}
+
+/* An fp32 sum errs in proportion to its terms, which are near 1 or near the largest result. A bf16
+ * result may add half a unit in its last place: one rounding, and no second. */
+static void expect_close(pt_matrix got, pt_matrix want, double tolerance, const char *what)
+{
+    double slack = tolerance * fmax(1, largest_magnitude(want));
+    for (int64_t row = 0; row < want.rows; row++)
+        for (int64_t col = 0; col < want.cols; col++) {
+            double a = get(got, row, col), b = get(want, row, col);
+            double rounding = got.dtype == PT_BF16 ? exp2(logb(b) - 8) : 0;
+            if (!(fabs(a - b) <= slack + rounding) && !(isnan(a) && isnan(b)))
+                cr_assert_fail("%s: (%" PRId64 ", %" PRId64 ") is %.9g, not %.9g", what, row, col,
+                               a, b);
+        }
+}
+
+static void expect_like_reference(const trial *t, char *want, double *unrounded, const char *what)
+{
+    for (int i = 0; i < t->n_outputs; i++) {
+        pt_matrix got = t->outputs[i], wanted = in_snapshot(t, want, got), exact = wanted;
+        if (got.dtype == PT_BF16) {
+            exact.data = unrounded + ((char *)got.data - t->memory) / 2;
+            exact.dtype = PT_F64;
+        }
+        expect_close(got, exact, t->tolerance, what);
+        for (int64_t row = 0; row < got.rows; row++)
+            memcpy(pt_matrix_rows(got, row, 1).data, pt_matrix_rows(wanted, row, 1).data,
+                   got.cols * pt_dtype_bytes(got.dtype));
+    }
+    cr_assert(!memcmp(t->memory, want, t->bytes), "%s: wrote outside its outputs", what);
+}
+
+/* Leaves the reference's results, so that an error does not carry into the next op. */
+static void check_op(const trial *t, pt_op op, pt_device **devices, const char *what)
+{
+    pt_arena arena = {0};
+    char *before = snapshot(&arena, t), *alone = NULL;
+    double *unrounded = PT_NEW(&arena, double, t->bytes / 2);
+    for (int64_t i = 0; i < t->bytes / 2; i++)
+        unrounded[i] = pt_dtype_load(PT_BF16, before, i);
+    reference_run_unrounded(&op, t->memory, unrounded);
+    char *want = snapshot(&arena, t);
+    for (int i = 0; i < PT_LENGTH(THREAD_COUNTS); i++) {
+        memcpy(t->memory, before, t->bytes);
+        run_on(devices[i], op);
+        alone = alone ? alone : snapshot(&arena, t);
+        cr_assert(!memcmp(t->memory, alone, t->bytes), "%s: bits change on %d threads", what,
+                  THREAD_COUNTS[i]);
+    }
+    expect_like_reference(t, want, unrounded, what);
+    pt_arena_free(&arena);
+}
+
+static void check_cases(pt_isa isa)
+{
+    if (!pt_cpu_supports(isa))
+        cr_skip_test("this processor lacks the instruction set");
+    pt_device *devices[PT_LENGTH(THREAD_COUNTS)];
+    for (int i = 0; i < PT_LENGTH(THREAD_COUNTS); i++)
+        devices[i] = open_cpu(isa, THREAD_COUNTS[i]);
+    for (const op_case *c = op_cases; c < op_cases + n_op_cases; c++)
+        for (int seed = 0; seed < c->n_seeds; seed++) {
+            trial t = trial_build(c, seed, seed % ALL_F64, false);
+            for (int i = 0; i < t.n_ops; i++) {
+                char what[64];
+                snprintf(what, sizeof what, "%s, seed %d, op %d", c->name, seed, i);
+                check_op(&t, t.ops[i], devices, what);
+            }
+            trial_free(&t);
+        }
+    for (int i = 0; i < PT_LENGTH(THREAD_COUNTS); i++)
+        devices[i]->api->close(devices[i]);
+}
+
+Test(ops, baseline_matches_the_reference_with_the_same_bits_on_any_threads)
+{
+    check_cases(PT_ISA_BASELINE);
+}
+
+Test(ops, avx2_matches_the_reference_with_the_same_bits_on_any_threads)
+{
+    check_cases(PT_ISA_AVX2);
+}
+
+Test(ops, avx512_matches_the_reference_with_the_same_bits_on_any_threads)
+{
+    check_cases(PT_ISA_AVX512);
+}
+
+Test(ops, every_kind_has_a_case)
+{
+    bool seen[PT_OP_KIND_COUNT] = {0};
+    for (const op_case *c = op_cases; c < op_cases + n_op_cases; c++) {
+        trial t = trial_build(c, 0, ALL_F32, true);
+        for (int i = 0; i < t.n_ops; i++)
+            seen[t.ops[i].kind] = true;
+        trial_free(&t);
+    }
+    for (int kind = 0; kind < PT_OP_KIND_COUNT; kind++)
+        cr_expect(seen[kind], "op kind %d has no case", kind);
+}
+
+/* The forward op's result, weighted by its gradient, with one input moved from where it started. */
+static double objective(const trial *t, char *start, pt_matrix element, double step)
+{
+    memcpy(t->memory, start, t->bytes);
+    put(element, 0, 0, get(element, 0, 0) + step);
+    reference_run(&t->ops[0]);
+    double sum = 0;
+    for (int64_t row = 0; row < t->result.rows; row++)
+        for (int64_t col = 0; col < t->result.cols; col++)
+            sum += get(t->result, row, col) * get(t->dresult, row, col);
+    return sum;
+}
+
+/* Writes into the snapshot `found` what the backward op should leave in one gradient. */
+static void difference(const trial *t, char *start, trial_gradient of, char *found)
+{
+    const double step = 1e-6;
+    for (int64_t row = 0; row < of.input.rows; row++)
+        for (int64_t col = 0; col < of.input.cols; col++) {
+            pt_matrix element = pt_matrix_cols(pt_matrix_rows(of.input, row, 1), col, 1);
+            double rise = objective(t, start, element, step) - objective(t, start, element, -step);
+            double before = of.added ? get(in_snapshot(t, start, of.gradient), row, col) : 0;
+            put(in_snapshot(t, found, of.gradient), row, col, before + rise / (2 * step));
+        }
+}
+
+Test(ops, every_backward_matches_finite_differences_of_its_forward)
+{
+    pt_device *device = open_cpu(PT_ISA_BEST, 1);
+    for (const op_case *c = op_cases; c < op_cases + n_op_cases; c++)
+        for (int seed = 0; seed < c->n_seeds; seed++) {
+            trial t = trial_build(c, seed, ALL_F32, true),
+                  wide = trial_build(c, seed, ALL_F64, true);
+            cr_assert_eq(t.n_ops == 2, t.n_gradients > 0, "%s names no gradient", c->name);
+            for (int i = 0; i < t.n_ops; i++)
+                run_on(device, t.ops[i]);
+            pt_arena arena = {0};
+            char *start = snapshot(&arena, &wide), *found = snapshot(&arena, &wide);
+            for (int i = 0; i < t.n_gradients; i++) {
+                difference(&wide, start, wide.gradients[i], found);
+                expect_close(t.gradients[i].gradient,
+                             in_snapshot(&wide, found, wide.gradients[i].gradient), 1e-5, c->name);
+            }
+            pt_arena_free(&arena);
+            trial_free(&wide);
+            trial_free(&t);
+        }
+    device->api->close(device);
+}

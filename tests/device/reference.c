@@ -1,0 +1,316 @@
+#include "device/reference.h"
+
+#include <stdlib.h>
+
+#include "base/count.h"
+
+static struct {
+    const uint16_t *memory;
+    double *unrounded;
+} witness;
+
+void put(pt_matrix m, int64_t row, int64_t col, double value)
+{
+    if (!m.rows)
+        return;
+    int64_t index = row * m.stride + col;
+    pt_dtype_store(m.dtype, m.data, index, value);
+    if (witness.unrounded && m.dtype == PT_BF16)
+        witness.unrounded[(const uint16_t *)m.data + index - witness.memory] = value;
+}
+
+static void add(pt_matrix m, int64_t row, int64_t col, double value)
+{
+    put(m, row, col, get(m, row, col) + value);
+}
+
+static void fill(const pt_fill_op *op)
+{
+    for (int64_t i = 0; i < op->out.cols; i++)
+        put(op->out, 0, i, op->mean + (double)op->std * pt_random_normal(op->key, op->first + i));
+}
+
+static void copy(const pt_copy_op *op)
+{
+    for (int64_t row = 0; row < op->to.rows; row++)
+        for (int64_t col = 0; col < op->to.cols; col++)
+            (op->add ? add : put)(op->to, row, col, get(op->from, row, col));
+}
+
+static void matmul(const pt_matmul_op *op)
+{
+    int64_t depth = op->transpose_a ? op->a.rows : op->a.cols;
+    for (int64_t row = 0; row < op->out.rows; row++)
+        for (int64_t col = 0; col < op->out.cols; col++) {
+            double sum = get(op->bias, 0, col) + get(op->addend, row, col);
+            for (int64_t k = 0; k < depth; k++)
+                sum += (op->transpose_a ? get(op->a, k, row) : get(op->a, row, k)) *
+                       (op->transpose_b ? get(op->b, col, k) : get(op->b, k, col));
+            put(op->out, row, col, sum);
+        }
+}
+
+static void column_sum(const pt_column_sum_op *op)
+{
+    for (int64_t col = 0; col < op->x.cols; col++) {
+        double sum = 0;
+        for (int64_t row = 0; row < op->x.rows; row++)
+            sum += get(op->x, row, col);
+        add(op->sum, 0, col, sum);
+    }
+}
+
+static void embed(const pt_embed_op *op)
+{
+    for (int64_t t = 0; t < op->x.rows; t++)
+        for (int64_t col = 0; col < op->x.cols; col++)
+            put(op->x, t, col,
+                get(op->words, op->tokens[t], col) + get(op->positions, t % op->seq_length, col));
+}
+
+static void embed_backward(const pt_embed_op *op)
+{
+    for (int64_t col = 0; col < op->x.cols; col++)
+        for (int64_t row = 0; row < pt_max(op->words.rows, op->positions.rows); row++) {
+            double word = 0, position = 0;
+            for (int64_t t = 0; t < op->x.rows; t++) {
+                word += op->tokens[t] == row ? get(op->x, t, col) : 0;
+                position += t % op->seq_length == row ? get(op->x, t, col) : 0;
+            }
+            if (row < op->words.rows)
+                add(op->words, row, col, word);
+            if (row < op->positions.rows)
+                add(op->positions, row, col, position);
+        }
+}
+
+/* One run of a matrix that a norm cuts into runs. */
+static pt_matrix run_of(const pt_norm_op *op, pt_matrix m, int64_t run)
+{
+    int64_t width = op->gain.cols, per_row = m.cols / width;
+    return pt_matrix_cols(pt_matrix_rows(m, run / per_row, 1), run % per_row * width, width);
+}
+
+static int64_t count_runs(const pt_norm_op *op)
+{
+    return op->x.rows * op->x.cols / op->gain.cols;
+}
+
+static void norm(const pt_norm_op *op)
+{
+    for (int64_t run = 0; run < count_runs(op); run++) {
+        pt_matrix x = run_of(op, op->x, run), y = run_of(op, op->y, run);
+        double mean = 0, variance = 0;
+        for (int64_t i = 0; op->centred && i < x.cols; i++)
+            mean += get(x, 0, i) / x.cols;
+        for (int64_t i = 0; i < x.cols; i++)
+            variance += pow(get(x, 0, i) - mean, 2) / x.cols;
+        double scale = 1 / sqrt(variance + op->epsilon);
+        for (int64_t i = 0; i < x.cols; i++)
+            put(y, 0, i,
+                (get(x, 0, i) - mean) * scale * (op->gain_offset + get(op->gain, 0, i)) +
+                    get(op->bias, 0, i));
+        op->stats[2 * run] = (float)mean;
+        op->stats[2 * run + 1] = (float)scale;
+    }
+}
+
+static double normalised(const pt_norm_op *op, int64_t run, int64_t i)
+{
+    return (get(run_of(op, op->x, run), 0, i) - op->stats[2 * run]) * op->stats[2 * run + 1];
+}
+
+static void norm_backward(const pt_norm_op *op)
+{
+    int64_t width = op->gain.cols;
+    for (int64_t i = 0; i < width; i++) {
+        double dgain = 0, dbias = 0;
+        for (int64_t run = 0; run < count_runs(op); run++) {
+            dgain += get(run_of(op, op->dy, run), 0, i) * normalised(op, run, i);
+            dbias += get(run_of(op, op->dy, run), 0, i);
+        }
+        add(op->dgain, 0, i, dgain);
+        add(op->dbias, 0, i, dbias);
+    }
+    for (int64_t run = 0; run < count_runs(op); run++) {
+        pt_matrix dy = run_of(op, op->dy, run), dx = run_of(op, op->dx, run);
+        double mean = 0, dot = 0;
+        for (int64_t i = 0; i < width; i++) {
+            double dunit = get(dy, 0, i) * (op->gain_offset + get(op->gain, 0, i));
+            mean += op->centred ? dunit / width : 0;
+            dot += dunit * normalised(op, run, i) / width;
+        }
+        for (int64_t i = 0; i < width; i++) {
+            double dunit = get(dy, 0, i) * (op->gain_offset + get(op->gain, 0, i));
+            (op->add_to_dx ? add : put)(
+                dx, 0, i, (dunit - mean - normalised(op, run, i) * dot) * op->stats[2 * run + 1]);
+        }
+    }
+}
+
+static void rope(const pt_rope_op *op)
+{
+    for (int64_t t = 0; t < op->x.rows; t++)
+        for (int64_t head = 0; head < op->x.cols; head += op->head_width)
+            for (int64_t i = 0; i < op->n_pairs; i++) {
+                const float *angles = op->table + t % op->seq_length * 2 * op->n_pairs;
+                double cosine = angles[i], sine = angles[op->n_pairs + i] * (op->inverse ? -1 : 1);
+                int64_t first = head + (op->interleaved ? 2 * i : i);
+                int64_t second = first + (op->interleaved ? 1 : op->n_pairs);
+                double a = get(op->x, t, first), b = get(op->x, t, second);
+                put(op->x, t, first, a * cosine - b * sine);
+                put(op->x, t, second, a * sine + b * cosine);
+            }
+}
+
+static double sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
+static double gelu_tanh(double x)
+{
+    return tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x));
+}
+
+static double value_of(pt_activation function, double x)
+{
+    switch (function) {
+    case PT_GELU: return x * erfc(-x * M_SQRT1_2) / 2;
+    case PT_GELU_TANH: return x * (1 + gelu_tanh(x)) / 2;
+    case PT_QUICK_GELU: return x * sigmoid(1.702 * x);
+    case PT_SILU: return x * sigmoid(x);
+    case PT_RELU: return x < 0 ? 0 : x;
+    default: return x < 0 ? 0 : x * x;
+    }
+}
+
+static double slope_of(pt_activation function, double x)
+{
+    switch (function) {
+    case PT_GELU: return erfc(-x * M_SQRT1_2) / 2 + x * exp(-x * x / 2) / sqrt(2 * M_PI);
+    case PT_GELU_TANH:
+        return (1 + gelu_tanh(x)) / 2 +
+               x * (1 - pow(gelu_tanh(x), 2)) * sqrt(2 / M_PI) * (1 + 3 * 0.044715 * x * x) / 2;
+    case PT_QUICK_GELU: return slope_of(PT_SILU, 1.702 * x);
+    case PT_SILU: return sigmoid(x) * (1 + x * sigmoid(-x));
+    case PT_RELU: return x > 0;
+    default: return x < 0 ? 0 : 2 * x;
+    }
+}
+
+static void activation(const pt_activation_op *op, bool backward)
+{
+    int64_t width = op->gated ? op->x.cols / 2 : op->x.cols;
+    for (int64_t row = 0; row < op->x.rows; row++)
+        for (int64_t col = 0; col < width; col++) {
+            double x = get(op->x, row, col), up = op->gated ? get(op->x, row, width + col) : 1;
+            if (!backward) {
+                put(op->y, row, col, value_of(op->function, x) * up);
+                continue;
+            }
+            put(op->dx, row, col, get(op->dy, row, col) * slope_of(op->function, x) * up);
+            if (op->gated)
+                put(op->dx, row, width + col, get(op->dy, row, col) * value_of(op->function, x));
+        }
+}
+
+double reference_mask_factor(const pt_mask *mask, int64_t sequence, int64_t row, int64_t col)
+{
+    if (mask->rate == 0)
+        return 1;
+    return pt_mask_keeps(mask->rate, pt_mask_row_key(mask, sequence, row), col) /
+           (1.0 - mask->rate);
+}
+
+static void dropout(const pt_dropout_op *op)
+{
+    for (int64_t t = 0; t < op->x.rows; t++)
+        for (int64_t col = 0; col < op->x.cols; col++) {
+            double factor =
+                reference_mask_factor(&op->mask, t / op->seq_length, t % op->seq_length, col);
+            put(op->y, t, col, get(op->x, t, col) * factor + get(op->addend, t, col));
+        }
+}
+
+static void cross_entropy(const pt_cross_entropy_op *op)
+{
+    pt_matrix logits = op->logits;
+    for (int64_t row = 0; row < logits.rows; row++) {
+        double largest = -INFINITY, total = 0;
+        for (int64_t col = 0; col < logits.cols; col++)
+            largest = fmax(largest, get(logits, row, col));
+        for (int64_t col = 0; col < logits.cols; col++)
+            total += exp(get(logits, row, col) - largest);
+        *op->loss_sum += largest + log(total) - get(logits, row, op->labels[row]);
+        for (int64_t col = 0; op->backward && col < logits.cols; col++) {
+            double probability = exp(get(logits, row, col) - largest) / total;
+            put(logits, row, col, op->weight * (probability - (col == op->labels[row])));
+        }
+    }
+}
+
+static void sum_squares(const pt_sum_squares_op *op)
+{
+    for (int64_t i = 0; i < op->x.cols; i++)
+        *op->sum += pow(get(op->x, 0, i), 2);
+}
+
+static void update(const pt_update_op *op)
+{
+    pt_rates rates = op->state->rates;
+    double decay = rates.weight_decay * op->decay_mult;
+    bool decoupled = op->rule == PT_ADAM && op->decoupled_decay;
+    for (int64_t i = 0; !op->state->skipped && i < op->master.cols; i++) {
+        double w = get(op->master, 0, i);
+        double g = get(op->grad, 0, i) * op->state->clip_factor + (decoupled ? 0 : decay * w);
+        double m = op->beta1 * get(op->m, 0, i) + (op->rule == PT_ADAM ? 1 - op->beta1 : 1) * g;
+        double direction = m;
+        if (op->rule == PT_ADAM) {
+            double v = op->beta2 * get(op->v, 0, i) + (1 - op->beta2) * g * g;
+            direction = m / rates.correction1 / (sqrt(v / rates.correction2) + op->epsilon);
+            put(op->v, 0, i, v);
+        }
+        put(op->m, 0, i, m);
+        put(op->master, 0, i, w - rates.lr * (direction + (decoupled ? decay * w : 0)));
+        put(op->weight, 0, i, get(op->master, 0, i));
+    }
+}
+
+void reference_run(const pt_op *op)
+{
+    pt_error err;
+    switch (op->kind) {
+    case PT_OP_TRANSFER: memcpy(op->transfer.to, op->transfer.from, op->transfer.bytes); break;
+    case PT_OP_HOST_CALL: op->host_call.function(op->host_call.args, &err); break;
+    case PT_OP_FILL: fill(&op->fill); break;
+    case PT_OP_COPY: copy(&op->copy); break;
+    case PT_OP_MATMUL: matmul(&op->matmul); break;
+    case PT_OP_COLUMN_SUM: column_sum(&op->column_sum); break;
+    case PT_OP_EMBED: embed(&op->embed); break;
+    case PT_OP_EMBED_BACKWARD: embed_backward(&op->embed); break;
+    case PT_OP_NORM: norm(&op->norm); break;
+    case PT_OP_NORM_BACKWARD: norm_backward(&op->norm); break;
+    case PT_OP_ROPE: rope(&op->rope); break;
+    case PT_OP_ATTENTION: reference_attention(&op->attention); break;
+    case PT_OP_ATTENTION_BACKWARD: reference_attention_backward(&op->attention); break;
+    case PT_OP_ACTIVATION: activation(&op->activation, false); break;
+    case PT_OP_ACTIVATION_BACKWARD: activation(&op->activation, true); break;
+    case PT_OP_DROPOUT: dropout(&op->dropout); break;
+    case PT_OP_CROSS_ENTROPY: cross_entropy(&op->cross_entropy); break;
+    case PT_OP_SUM_SQUARES: sum_squares(&op->sum_squares); break;
+    case PT_OP_DECIDE:
+        pt_step_decide(op->decide.state, op->decide.window, op->decide.clip_norm);
+        break;
+    case PT_OP_UPDATE: update(&op->update); break;
+    case PT_OP_KIND_COUNT: abort();
+    }
+}
+
+void reference_run_unrounded(const pt_op *op, const void *memory, double *unrounded)
+{
+    witness.memory = memory;
+    witness.unrounded = unrounded;
+    reference_run(op);
+    witness.unrounded = NULL;
+}

@@ -1,0 +1,23 @@
+/* Each op as op.h states it: scalar, in double, rounded once on storing. Any device is held to
+ * these. They take fp64 matrices too, and need no workspace. */
+#pragma once
+
+#include "device/op.h"
+
+/* An absent operand reads as zero and ignores writes. */
+static inline double get(pt_matrix m, int64_t row, int64_t col)
+{
+    return m.rows ? pt_dtype_load(m.dtype, m.data, row * m.stride + col) : 0;
+}
+
+void put(pt_matrix m, int64_t row, int64_t col, double value);
+
+double reference_mask_factor(const pt_mask *mask, int64_t sequence, int64_t row, int64_t col);
+void reference_attention(const pt_attention_op *op);
+void reference_attention_backward(const pt_attention_op *op);
+
+void reference_run(const pt_op *op);
+
+/* Also notes what each bf16 result was before rounding. `unrounded` has an item for every two bytes
+ * of `memory`, which holds the operands. */
+void reference_run_unrounded(const pt_op *op, const void *memory, double *unrounded);

@@ -1,0 +1,117 @@
+/* Attention with every score written out. */
+#include "base/arena.h"
+#include "device/reference.h"
+
+/* One head of one sequence. */
+typedef struct {
+    const pt_attention_op *op;
+    int64_t sequence, head, kv_head;
+    float *log_sum_exp;
+} head;
+
+static head head_at(const pt_attention_op *op, int64_t index)
+{
+    int64_t n_heads = op->q.cols / op->head_width, group = op->q.cols / op->k.cols;
+    return (head){op, index / n_heads, index % n_heads, index % n_heads / group,
+                  op->log_sum_exp + index * op->seq_length};
+}
+
+static int64_t count_heads(const pt_attention_op *op)
+{
+    return op->q.rows / op->seq_length * (op->q.cols / op->head_width);
+}
+
+static pt_matrix part_of(head h, pt_matrix m, int64_t which)
+{
+    int64_t length = h.op->seq_length, width = h.op->head_width;
+    return pt_matrix_cols(pt_matrix_rows(m, h.sequence * length, length), which * width, width);
+}
+
+static double dot(pt_matrix a, int64_t a_row, pt_matrix b, int64_t b_row)
+{
+    double sum = 0;
+    for (int64_t d = 0; d < a.cols; d++)
+        sum += get(a, a_row, d) * get(b, b_row, d);
+    return sum;
+}
+
+static double score(head h, int64_t query, int64_t key)
+{
+    return h.op->scale *
+           dot(part_of(h, h.op->q, h.head), query, part_of(h, h.op->k, h.kv_head), key);
+}
+
+static double kept(head h, int64_t query, int64_t key)
+{
+    return reference_mask_factor(&h.op->mask, h.sequence, h.head * h.op->seq_length + query, key);
+}
+
+static void attend(head h, int64_t query, double *weights)
+{
+    double largest = -INFINITY, total = 0;
+    for (int64_t key = 0; key <= query; key++) {
+        weights[key] = score(h, query, key);
+        largest = fmax(largest, weights[key]);
+    }
+    for (int64_t key = 0; key <= query; key++) {
+        total += exp(weights[key] - largest);
+        weights[key] = exp(weights[key] - largest) * kept(h, query, key);
+    }
+    h.log_sum_exp[query] = (float)(largest + log(total));
+    pt_matrix v = part_of(h, h.op->v, h.kv_head), out = part_of(h, h.op->out, h.head);
+    for (int64_t d = 0; d < v.cols; d++) {
+        double sum = 0;
+        for (int64_t key = 0; key <= query; key++)
+            sum += weights[key] * get(v, key, d);
+        put(out, query, d, sum / total);
+    }
+}
+
+void reference_attention(const pt_attention_op *op)
+{
+    pt_arena arena = {0};
+    double *weights = PT_NEW(&arena, double, op->seq_length);
+    for (int64_t i = 0; i < count_heads(op); i++)
+        for (int64_t query = 0; query < op->seq_length; query++)
+            attend(head_at(op, i), query, weights);
+    pt_arena_free(&arena);
+}
+
+static void add_row(pt_matrix sums, int64_t to, double factor, pt_matrix m, int64_t from)
+{
+    for (int64_t d = 0; d < m.cols; d++)
+        ((double *)sums.data)[to * sums.stride + d] += factor * get(m, from, d);
+}
+
+static void differentiate(head h, pt_matrix dq, pt_matrix dk, pt_matrix dv)
+{
+    const pt_attention_op *op = h.op;
+    pt_matrix q = part_of(h, op->q, h.head), dout = part_of(h, op->dout, h.head);
+    pt_matrix k = part_of(h, op->k, h.kv_head), v = part_of(h, op->v, h.kv_head);
+    for (int64_t query = 0; query < op->seq_length; query++) {
+        double expected = dot(dout, query, part_of(h, op->out, h.head), query);
+        for (int64_t key = 0; key <= query; key++) {
+            double weight = exp(score(h, query, key) - h.log_sum_exp[query]);
+            double factor = kept(h, query, key);
+            double dscore = op->scale * weight * (factor * dot(dout, query, v, key) - expected);
+            add_row(part_of(h, dq, h.head), query, dscore, k, key);
+            add_row(part_of(h, dk, h.kv_head), key, dscore, q, query);
+            add_row(part_of(h, dv, h.kv_head), key, weight * factor, dout, query);
+        }
+    }
+}
+
+void reference_attention_backward(const pt_attention_op *op)
+{
+    pt_arena arena = {0};
+    pt_matrix gradients[] = {op->dq, op->dk, op->dv}, sums[3];
+    for (int i = 0; i < 3; i++) {
+        int64_t rows = gradients[i].rows, cols = gradients[i].cols;
+        sums[i] = pt_matrix_of(PT_NEW(&arena, double, rows *cols), PT_F64, rows, cols);
+    }
+    for (int64_t i = 0; i < count_heads(op); i++)
+        differentiate(head_at(op, i), sums[0], sums[1], sums[2]);
+    for (int i = 0; i < 3; i++)
+        reference_run(&(pt_op){PT_OP_COPY, .copy = {gradients[i], sums[i], false}});
+    pt_arena_free(&arena);
+}
