@@ -18,7 +18,7 @@ static const module outer_modules[] = {
     {"embedding.position_embeddings", MATRIX, "wpe", {NULL}},
     {"decoder.final_layernorm", VECTOR, "ln_f", {"norm"}},
     {"output_layer", MATRIX, "lm_head", {"lm_head"}},
-    {NULL},
+    {0},
 };
 
 static const module layer_modules[] = {
@@ -33,7 +33,7 @@ static const module layer_modules[] = {
     {"pre_mlp_layernorm", VECTOR, "ln_2", {"post_attention_layernorm"}},
     {"mlp.linear_fc1", LINEAR, "mlp.c_fc", {"mlp.gate_proj", "mlp.up_proj"}},
     {"mlp.linear_fc2", LINEAR, "mlp.c_proj", {"mlp.down_proj"}},
-    {NULL},
+    {0},
 };
 
 static const char *const wrappers[] = {

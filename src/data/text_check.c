@@ -77,12 +77,12 @@ pt_status pt_text_check_file(const char *path, const pt_file_head *head, bool by
                        path);
     bool is_bin = pt_file_has_suffix(path, ".bin"), is_binary = looks_binary(head);
     if (pt_token_files_is_index(head) || (is_bin && (is_binary || !byte_tokens)))
-        return pt_fail(err, PT_ERR_INPUT,
-                       "\"%s\" is not text but seems to be half of a Megatron pair, whose .%s file "
-                       "is missing or was not asked for. Put PREFIX.bin and PREFIX.idx side by "
-                       "side and set dataset.data_path to PREFIX, not to their folder. Bare tokens "
-                       "need such an index, or an llm.c header.",
-                       path, is_bin ? "idx" : "bin");
+        return pt_fail(
+            err, PT_ERR_INPUT,
+            "\"%s\" looks like half of a Megatron pair, without its .%s file or inside a folder, "
+            "which is read as text. Put PREFIX.bin and PREFIX.idx side by side, and set "
+            "dataset.data_path to PREFIX. Bare tokens need such an index, or an llm.c header.",
+            path, is_bin ? "idx" : "bin");
     for (int i = 0; i < PT_LENGTH(signatures); i++)
         if (signatures[i].offset + (int)signatures[i].length <= head->count &&
             memcmp(head->data + signatures[i].offset, signatures[i].magic, signatures[i].length) ==
