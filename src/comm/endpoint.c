@@ -15,11 +15,14 @@ static pt_status run_now(pt_team *team, const pt_collective *collective, pt_erro
                    (size_t)(collective->count * pt_dtype_bytes(collective->dtype)));
         return PT_OK;
     }
-    const pt_transport *transport = team->endpoint->transport;
-    pt_status status = transport->run(team, collective, err);
+    pt_endpoint *endpoint = team->endpoint;
+    pt_status status = endpoint->transport->run(team, collective, err);
+    if (status == PT_OK)
+        return PT_OK;
+    if (err->message[0] && !atomic_exchange(&endpoint->has_cause, true))
+        endpoint->cause = *err;
     /* This rank's own thread may not see the error for a while, and its peers need not wait. */
-    if (status != PT_OK)
-        transport->abort(team->endpoint);
+    endpoint->transport->abort(endpoint);
     return status;
 }
 
@@ -91,6 +94,10 @@ pt_status pt_endpoint_run(pt_endpoint *endpoint, pt_rank_main *rank_main, void *
     endpoint->comm.api = &api;
     err->message[0] = '\0';
     pt_status status = rank_main(&endpoint->comm, context, err);
+    if (endpoint->has_cause && (status == PT_OK || !err->message[0])) {
+        *err = endpoint->cause;
+        status = PT_ERR_RUN;
+    }
     if (status != PT_OK)
         abort_job(&endpoint->comm);
     return status;

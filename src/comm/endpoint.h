@@ -38,6 +38,10 @@ struct pt_endpoint {
     pt_team *world;
     int n_splits;
     atomic_bool lost_peer; /* This rank's failure may be only a symptom of another's. */
+
+    /* The first message from a collective. The device may hold another stream's echo instead. */
+    atomic_bool has_cause;
+    pt_error cause;
 };
 
 /* Runs one rank, and aborts the job if it fails. */

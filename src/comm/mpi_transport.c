@@ -13,6 +13,7 @@ enum { BOX_BYTES = 1 << 20, LEAST_CHUNK_BYTES = 32 << 10 };
  * called back, and after a failure the caller frees its buffers. */
 typedef struct {
     int64_t chunk_bytes;
+    size_t slot_bytes;
     char *inbox, *outbox; /* A slot a member: a signature, then a chunk. */
     pt_signature *signatures;
     const void **terms;
@@ -29,13 +30,31 @@ typedef struct {
     int64_t whole, piece, chunk, done; /* In elements. */
 } transfer;
 
-void pt_mpi_tell_peers(const pt_comm *comm, int tag, const void *data, int bytes)
+/* The analyser expects an MPI_Wait for each request, which would have no deadline. */
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker) */
+static int start_send(const void *data, size_t bytes, int rank, int tag, MPI_Request *out)
+{
+    MPI_Request request = MPI_REQUEST_NULL;
+    int code = MPI_Isend(data, (int)bytes, MPI_BYTE, rank, tag, MPI_COMM_WORLD, &request);
+    *out = request;
+    return code;
+}
+
+static int start_receive(void *data, size_t bytes, int rank, int tag, MPI_Request *out)
+{
+    MPI_Request request = MPI_REQUEST_NULL;
+    int code = MPI_Irecv(data, (int)bytes, MPI_BYTE, rank, tag, MPI_COMM_WORLD, &request);
+    *out = request;
+    return code;
+}
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
+
+void pt_mpi_tell_peers(const pt_comm *comm, int tag, const void *data, size_t bytes)
 {
     /* A send fails only to a lost peer, whose silence is reported. */
     for (int rank = 0; rank < comm->world_size; rank++) {
         MPI_Request request;
-        if (rank != comm->rank &&
-            MPI_Isend(data, bytes, MPI_BYTE, rank, tag, MPI_COMM_WORLD, &request) == MPI_SUCCESS)
+        if (rank != comm->rank && start_send(data, bytes, rank, tag, &request) == MPI_SUCCESS)
             MPI_Request_free(&request);
     }
 }
@@ -69,9 +88,9 @@ static void *new_staging(pt_team *team)
     int size = team->group.size;
     staging *boxes = PT_NEW(arena, staging, 1);
     boxes->chunk_bytes = pt_round_up(pt_ceil_div(BOX_BYTES, size), LEAST_CHUNK_BYTES);
-    size_t slot_bytes = sizeof(pt_signature) + (size_t)boxes->chunk_bytes;
-    boxes->inbox = pt_arena_alloc(arena, (size_t)size, slot_bytes);
-    boxes->outbox = pt_arena_alloc(arena, (size_t)size, slot_bytes);
+    boxes->slot_bytes = sizeof(pt_signature) + (size_t)boxes->chunk_bytes;
+    boxes->inbox = pt_arena_alloc(arena, (size_t)size, boxes->slot_bytes);
+    boxes->outbox = pt_arena_alloc(arena, (size_t)size, boxes->slot_bytes);
     boxes->signatures = PT_NEW(arena, pt_signature, size);
     boxes->terms = PT_NEW(arena, const void *, size);
     boxes->requests = pt_arena_alloc(arena, (size_t)size, sizeof *boxes->requests);
@@ -80,7 +99,7 @@ static void *new_staging(pt_team *team)
 
 static char *slot_of(const transfer *t, char *box, int member)
 {
-    return box + member * ((int64_t)sizeof(pt_signature) + t->boxes->chunk_bytes);
+    return box + (size_t)member * t->boxes->slot_bytes;
 }
 
 static char *chunk_of(const transfer *t, char *box, int member)
@@ -160,13 +179,12 @@ static pt_status exchange(const transfer *t, bool broadcasts, pt_error *err)
      * for any chunk, since the peer may have posted another collective. */
     for (int peer = (index + 1) % size; peer != index; peer = (peer + 1) % size) {
         int slot = broadcasts ? index : peer;
-        int code = MPI_Irecv(slot_of(t, boxes->inbox, peer),
-                             (int)sizeof t->signature + (int)boxes->chunk_bytes, MPI_BYTE,
-                             team->ranks[peer], tag, MPI_COMM_WORLD, &boxes->requests[peer][0]);
+        int code = start_receive(slot_of(t, boxes->inbox, peer), boxes->slot_bytes,
+                                 team->ranks[peer], tag, &boxes->requests[peer][0]);
         if (code == MPI_SUCCESS)
-            code = MPI_Isend(slot_of(t, boxes->outbox, slot),
-                             (int)(sizeof t->signature + chunk_bytes(t, slot)), MPI_BYTE,
-                             team->ranks[peer], tag, MPI_COMM_WORLD, &boxes->requests[peer][1]);
+            code = start_send(slot_of(t, boxes->outbox, slot),
+                              sizeof t->signature + chunk_bytes(t, slot), team->ranks[peer], tag,
+                              &boxes->requests[peer][1]);
         if (code != MPI_SUCCESS)
             return mpi_failed(t, code, err);
     }

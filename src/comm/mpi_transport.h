@@ -20,7 +20,7 @@ enum {
 extern const pt_transport pt_mpi_transport;
 
 /* Sends a short message to every other rank without waiting, so `data` must last. */
-void pt_mpi_tell_peers(const pt_comm *comm, int tag, const void *data, int bytes);
+void pt_mpi_tell_peers(const pt_comm *comm, int tag, const void *data, size_t bytes);
 
 /* A rank whose message with this tag is waiting to be received, or -1. */
 int pt_mpi_sender_of(int tag);

@@ -21,7 +21,14 @@ static void add_f64(double *to, const double *a, const double *b, int64_t count)
         to[i] = a[i] + b[i];
 }
 
-static void add_bf16(uint16_t *to, const uint16_t *a, const uint16_t *b, int64_t count)
+/* Rounding makes this the one sum that 128-bit vectors cannot do at the speed of memory.
+ * TSan cannot run the code that picks a clone. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#define WIDENED __attribute__((target_clones("avx2", "default")))
+#else
+#define WIDENED
+#endif
+WIDENED static void add_bf16(uint16_t *to, const uint16_t *a, const uint16_t *b, int64_t count)
 {
 #pragma omp simd
     for (int64_t i = 0; i < count; i++)
