@@ -1,0 +1,113 @@
+/* How a job ends when ranks fail, fall out of step, freeze or die. */
+#include <unistd.h>
+
+#include "jobs.h"
+
+/* Short, yet long enough for healthy ranks on a busy machine. */
+#define IMPATIENT_S 1.5
+
+static const char *named(back_end on, int rank)
+{
+    char host[64] = "";
+    gethostname(host, sizeof host - 1);
+    return on == THREADS ? text_of("rank %d", rank) : text_of("rank %d on %s", rank, host);
+}
+
+TEST_ON_BOTH(a_failing_rank_ends_the_job_with_its_own_status_and_message)
+{
+    const char *scenarios[] = {"fail@start", "slow-to-print,fail@middle", "fail@end"};
+    for (int i = 0; i < 3; i++) {
+        outcome job = play(on, 4, scenarios[i], "2", PATIENT_S);
+        expect_one_error(job, 1, text_of("error: %s: disk 2 is on fire\n", named(on, 2)));
+        cr_expect_eq(count_occurrences(job.out, "status 1"), on == THREADS ? 1 : 4);
+    }
+}
+
+TEST_ON_BOTH(the_lowest_of_several_failing_ranks_speaks)
+{
+    expect_one_error(play(on, 4, "fail@start", "13", PATIENT_S), 1,
+                     text_of("error: %s: disk 1 is on fire\n", named(on, 1)));
+}
+
+TEST_ON_BOTH(no_rank_is_named_when_all_fail)
+{
+    expect_one_error(play(on, 3, "fail@start", "012", PATIENT_S), 1, "error: disk 0 is on fire\n");
+}
+
+Test(threads, no_rank_is_named_in_a_world_of_one)
+{
+    expect_one_error(play(THREADS, 1, "fail@middle", "0", PATIENT_S), 1, "error: disk 0 is on");
+}
+
+TEST_ON_BOTH(a_mismatch_names_the_ranks_that_differ_from_most)
+{
+    const char *cases[][2] = {
+        {"other-kind", "reduce-scatter of gradients (100,000 fp32)"},
+        {"other-type", "all-reduce of gradients (100,000 bf16)"},
+        {"other-count", "all-reduce of gradients (0 fp32)"},
+        {"other-subject", "all-reduce of weights (100,000 fp32)"},
+    };
+    for (int i = 0; i < 4; i++)
+        expect_one_error(
+            play(on, 3, cases[i][0], "0", PATIENT_S), 3,
+            text_of("%s fell out of step with group \"all\": rank 0 posted the %s, but "
+                    "rank 1 posted the all-reduce of gradients (100,000 fp32)",
+                    named(on, 0), cases[i][1]));
+}
+
+Test(threads, a_cause_is_told_even_if_the_device_kept_an_echo_from_another_stream)
+{
+    expect_one_error(play(THREADS, 3, "echo-wins", "1", PATIENT_S), 3, "rank 1 fell out of step");
+}
+
+Test(threads, a_long_list_of_ranks_is_cut_short)
+{
+    expect_one_error(play(THREADS, 14, "other-type", "123456", PATIENT_S), 3,
+                     "rank 1, rank 2, rank 3, rank 4 and 2 more fell out of step");
+}
+
+TEST_ON_BOTH(a_time_out_names_the_collective_and_the_frozen_rank)
+{
+    /* Rank 0 is in no subgroup with rank 3, yet gets stuck behind those that are. */
+    outcome job = play(on, 4, "freeze@middle", "3", IMPATIENT_S);
+    expect_one_error(job, 3, "timed out after 1.5 s waiting for rank ");
+    expect_contains(job.err, " in the all-reduce of ");
+    expect_contains(job.err, text_of("; there is no answer from %s\n", named(on, 3)));
+}
+
+TEST_ON_BOTH(a_rank_that_freezes_after_the_last_collective_fails_the_job)
+{
+    expect_one_error(play(on, 2, "freeze@end", "0", IMPATIENT_S), 3,
+                     text_of("timed out after 1.5 s waiting to hear from %s\n", named(on, 0)));
+}
+
+Test(mpi, a_killed_rank_is_named_where_the_launcher_lets_the_others_live)
+{
+    /* The shell hides the death from mpirun, which would otherwise end the job by itself. */
+    outcome job =
+        shell(LAUNCH " 3 sh -c '" COMM_RANKS " die@start 0 %g 1 || exec sleep 100'", IMPATIENT_S);
+    expect_one_error(
+        job, 3,
+        text_of("waiting for %s in the all-gather of the members of \"all\"", named(PROCESSES, 1)));
+}
+
+Test(threads, a_thread_that_cannot_start_is_an_error)
+{
+    expect_one_error(play(THREADS, 4, "no-threads", "", PATIENT_S), 3,
+                     "could not start a thread for rank 0 of 4");
+}
+
+Test(mpi, one_failed_preparation_stops_every_process)
+{
+    expect_one_error(play(PROCESSES, 3, "fail@agree", "1", PATIENT_S), 1,
+                     text_of("error: %s: disk 1 is on fire\n", named(PROCESSES, 1)));
+}
+
+Test(mpi, processes_must_share_a_build_and_a_configuration)
+{
+    const char *between = text_of("%s and %s.", named(PROCESSES, 0), named(PROCESSES, 2));
+    expect_one_error(play(PROCESSES, 3, "other-build", "2", PATIENT_S), 1,
+                     text_of("the build of ptrain differs between %s", between));
+    expect_one_error(play(PROCESSES, 3, "other-config", "2", PATIENT_S), 1,
+                     text_of("the configuration differs between %s", between));
+}

@@ -1,0 +1,20 @@
+/* One rank of the program that the tests launch. */
+#pragma once
+
+#include "comm/job.h"
+
+typedef struct {
+    pt_comm *comm;
+    pt_device *device;
+    pt_stream *side;
+    pt_event *event;
+    pt_group *world, *pair, *parity; /* All; ranks 2k and 2k+1; the even or the odd ranks. */
+    bool culprit;
+} rank;
+
+/* Waits for the stream. */
+pt_status finish(const rank *self, pt_stream *stream, pt_error *err);
+
+/* These fail unless every collective gives the bits of a plain sum in rank order. */
+pt_status check_sums(const rank *self, pt_error *err);
+pt_status check_two_groups_at_once(const rank *self, pt_error *err);
