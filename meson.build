@@ -14,4 +14,7 @@ threads = dependency('threads')
 jansson = dependency('jansson')
 
 subdir('src')
+ptrain = executable('ptrain', cli_sources,
+  c_args: '-DPT_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: train_dep, install: true)
 subdir('tests')

@@ -13,5 +13,5 @@ endforeach
 
 foreach name, suite : suites
   test(name, executable('test-' + name, suite[0], dependencies: [support_dep, suite[1]]),
-    is_parallel: false, timeout: 900)
+    depends: ptrain, is_parallel: false, timeout: 900)
 endforeach

@@ -1,0 +1,7 @@
+model_needs = [device_dep]
+model_dep = declare_dependency(
+  link_with: static_library('model',
+    'attention.c', 'embedding.c', 'frame.c', 'head.c', 'layers.c', 'mlp.c', 'model.c', 'rope.c',
+    dependencies: model_needs),
+  dependencies: model_needs,
+)

@@ -1,0 +1,8 @@
+/* The commands. Each prints its own results and errors, and returns the exit status. */
+#pragma once
+
+#include "cli/args.h"
+
+pt_status pt_command_run(pt_arena *arena, const pt_args *args);
+pt_status pt_command_validate(pt_arena *arena, const pt_args *args);
+pt_status pt_command_plan(pt_arena *arena, const pt_args *args);

@@ -1,0 +1,85 @@
+/* Picks the command. */
+#include "base/count.h"
+#include "cli/commands.h"
+
+static const char help[] =
+    "usage: ptrain run      CONFIG... [KEY=VALUE...] [--ranks N] [--threads N] [--device "
+    "cpu|cuda]\n"
+    "       ptrain validate CONFIG... [KEY=VALUE...] [--world-size N] [--megatron] [--strict]\n"
+    "                       [--ignore RULE] [--json]\n"
+    "       ptrain plan     CONFIG... [KEY=VALUE...] [--world-size N] [--json] [--groups]\n"
+    "       ptrain --help | --version\n"
+    "\n"
+    "YAML files with Megatron-Bridge's keys merge left to right, and then each KEY=VALUE.\n"
+    "\n"
+    "run       Trains: one rank, or one a task under mpirun or srun --mpi=pmix.\n"
+    "  --ranks N       N ranks in this process.\n"
+    "  --threads N     Threads for each rank. By default a node's ranks share its cores.\n"
+    "  --device NAME   This build has the cpu device only.\n"
+    "validate  Reports all that is wrong with a configuration. Needs no data or launcher.\n"
+    "  --world-size N  The number of ranks. By default the smallest that the layout fits.\n"
+    "  --megatron      What ptrain trains but Megatron refuses is an error.\n"
+    "  --strict        Warnings are errors.\n"
+    "  --ignore RULE   Silences that rule's warning. May be repeated.\n"
+    "plan      Prints the mesh, the parameters and the memory that a rank will take.\n"
+    "  --groups        Also the ranks of every group.\n"
+    "\n"
+    "Exit status: 0 done, 1 configuration or input refused, 2 wrong command line, 3 run failed.\n";
+
+static const struct {
+    const char *name;
+    pt_command id;
+    pt_status (*function)(pt_arena *arena, const pt_args *args);
+} commands[] = {
+    {"run", PT_RUN, pt_command_run},
+    {"validate", PT_VALIDATE, pt_command_validate},
+    {"plan", PT_PLAN, pt_command_plan},
+};
+
+static pt_status refuse(const pt_error *err)
+{
+    fprintf(stderr, "ptrain: %s. See ptrain --help.\n", err->message);
+    return PT_ERR_USAGE;
+}
+
+static pt_status dispatch(pt_arena *arena, int argc, char **argv)
+{
+    if (argc < 2) {
+        fputs(help, stderr);
+        return PT_ERR_USAGE;
+    }
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
+            fputs(help, stdout);
+            return PT_OK;
+        }
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("ptrain " PT_VERSION);
+        return PT_OK;
+    }
+
+    pt_error err;
+    for (int i = 0; i < PT_LENGTH(commands); i++) {
+        if (strcmp(argv[1], commands[i].name) != 0)
+            continue;
+        pt_args args;
+        if (pt_args_parse(&args, arena, commands[i].id, argc - 2, argv + 2, &err) != PT_OK)
+            return refuse(&err);
+        return commands[i].function(arena, &args);
+    }
+    pt_error_set(&err, "unknown command \"%s\"", argv[1]);
+    return refuse(&err);
+}
+
+int main(int argc, char **argv)
+{
+    pt_arena arena = {0};
+    pt_status status = dispatch(&arena, argc, argv);
+    pt_arena_free(&arena);
+    if (status == PT_OK && (fflush(stdout) != 0 || ferror(stdout))) {
+        fputs("ptrain: could not write to standard output\n", stderr);
+        return PT_ERR_RUN;
+    }
+    return status;
+}

@@ -1,0 +1,101 @@
+/* The self-attention sublayer, with grouped queries, q/k norms and rotary positions. */
+#include "model/blocks.h"
+#include "model/layers.h"
+#include "model/rope.h"
+
+enum { NORM, QKV, Q_NORM, K_NORM, PROJ };
+
+static void declare(pt_declaration *d)
+{
+    const pt_model_config *config = &d->config->model;
+    int64_t hidden = config->hidden_size, head = config->kv_channels;
+    int64_t q = config->num_attention_heads * head, kv = config->num_query_groups * head;
+    pt_linear_shape qkv = {hidden, {q, kv, kv}, config->init_method_std, config->qkv_bias};
+    pt_linear_shape proj = {
+        q, {hidden}, pt_declare_residual_std(config), config->attention_output_bias};
+
+    d->params[NORM] = pt_declare_norm(d, "input_layernorm", hidden, false);
+    d->params[QKV] = pt_declare_linear(d, "self_attention.linear_qkv", qkv);
+    if (config->qk_layernorm) {
+        bool decays = d->config->optimizer.apply_wd_to_qk_layernorm;
+        d->params[Q_NORM] = pt_declare_norm(d, "self_attention.q_layernorm", head, decays);
+        d->params[K_NORM] = pt_declare_norm(d, "self_attention.k_layernorm", head, decays);
+    }
+    d->params[PROJ] = pt_declare_linear(d, "self_attention.linear_proj", proj);
+}
+
+/* Columns of the fused projection's result, or of its gradient. */
+typedef struct {
+    pt_matrix all, q, k, v;
+} heads;
+
+static heads split_heads(const pt_frame *frame, pt_matrix qkv)
+{
+    int64_t q = frame->params[PROJ].weight.cols, kv = (qkv.cols - q) / 2;
+    return (heads){qkv, pt_matrix_cols(qkv, 0, q), pt_matrix_cols(qkv, q, kv),
+                   pt_matrix_cols(qkv, q + kv, kv)};
+}
+
+typedef struct {
+    pt_norm norm, q_norm, k_norm;
+    heads projected;
+    pt_attention_op core;
+} saved_state;
+
+static saved_state lay_out(pt_frame *frame)
+{
+    const pt_model_config *config = &frame->config->model;
+    saved_state s = {.norm = pt_norm_of_input(frame, &frame->params[NORM])};
+    s.projected = split_heads(frame, pt_frame_save(frame, frame->params[QKV].weight.rows));
+    s.core = (pt_attention_op){
+        .q = s.projected.q,
+        .k = s.projected.k,
+        .v = s.projected.v,
+        .seq_length = frame->config->dataset.seq_length,
+        .head_width = config->kv_channels,
+        .scale = (float)config->softmax_scale,
+        .mask = pt_frame_mask(frame, "attention_dropout", config->attention_dropout),
+    };
+    s.core.out = pt_frame_save(frame, s.core.q.cols);
+    s.core.log_sum_exp = pt_frame_save_floats(frame, config->num_attention_heads);
+    if (config->qk_layernorm) {
+        s.core.q = pt_frame_save(frame, s.core.q.cols);
+        s.core.k = pt_frame_save(frame, s.core.k.cols);
+        s.q_norm = pt_norm_of(frame, &frame->params[Q_NORM], s.core.q, s.projected.q);
+        s.k_norm = pt_norm_of(frame, &frame->params[K_NORM], s.core.k, s.projected.k);
+    }
+    return s;
+}
+
+static void forward(pt_frame *frame)
+{
+    saved_state s = lay_out(frame);
+    pt_sublayer_enter(frame, &s.norm, &frame->params[QKV], s.projected.all);
+    if (frame->config->model.qk_layernorm) {
+        pt_norm_forward(frame, &s.q_norm);
+        pt_norm_forward(frame, &s.k_norm);
+    }
+    pt_rope_apply(frame, s.core.q, s.core.k, false);
+    pt_frame_launch(frame, (pt_op){PT_OP_ATTENTION, .attention = s.core});
+    pt_sublayer_leave(frame, &frame->params[PROJ], s.core.out);
+}
+
+static void backward(pt_frame *frame)
+{
+    saved_state s = lay_out(frame);
+    s.core.dout = pt_sublayer_leave_backward(frame, &frame->params[PROJ], s.core.out);
+    heads d = split_heads(frame, pt_frame_scratch(frame, s.projected.all.cols));
+    s.core.dq = d.q;
+    s.core.dk = d.k;
+    s.core.dv = d.v;
+    pt_frame_launch(frame, (pt_op){PT_OP_ATTENTION_BACKWARD, .attention = s.core});
+    pt_rope_apply(frame, d.q, d.k, true);
+    if (frame->config->model.qk_layernorm) {
+        pt_norm_backward(frame, &s.q_norm, d.q, d.q);
+        pt_norm_backward(frame, &s.k_norm, d.k, d.k);
+    }
+    pt_sublayer_enter_backward(frame, &s.norm, &frame->params[QKV], d.all);
+}
+
+const pt_block_type pt_attention_block = {
+    .declare = declare, .forward = forward, .backward = backward};

@@ -1,0 +1,30 @@
+/* The types of block, and how each enters its tensors in the table. */
+#pragma once
+
+#include "model/model.h"
+
+extern const pt_block_type pt_embedding_block, pt_attention_block, pt_mlp_block, pt_head_block;
+
+/* The word embedding is declared first, so a tied head knows where to find it. */
+enum { PT_WORD_EMBEDDING_ROW = 0 };
+
+struct pt_declaration {
+    pt_arena *arena;
+    const pt_config *config;
+    pt_model *model;
+    pt_param_rows *params; /* The block's, to fill. */
+    const char *prefix;    /* Of its tensors' names. */
+};
+
+typedef struct {
+    int64_t inputs;
+    int64_t outputs[PT_MAX_SEGMENTS]; /* Of each fused part; the rest are 0. */
+    double init_std;
+    bool bias;
+} pt_linear_shape;
+
+pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape);
+pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width, bool decays);
+
+/* The initial deviation of a layer that adds to the residual stream. */
+double pt_declare_residual_std(const pt_model_config *config);

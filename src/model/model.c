@@ -1,0 +1,81 @@
+#include "model/blocks.h"
+
+#include <math.h>
+
+static int add_tensor(pt_declaration *d, const char *layer, const char *role, pt_tensor tensor)
+{
+    tensor.name = pt_arena_printf(d->arena, "%s%s.%s", d->prefix, layer, role);
+    *PT_PUSH(d->arena, d->model->tensors, d->model->n_tensors) = tensor;
+    return d->model->n_tensors - 1;
+}
+
+pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape)
+{
+    pt_tensor weight = {.cols = shape.inputs, .init_std = (float)shape.init_std, .decay_mult = 1};
+    pt_tensor bias = {.rows = 1};
+    for (int i = 0; i < PT_MAX_SEGMENTS && shape.outputs[i]; i++) {
+        weight.segments[weight.n_segments++] = shape.outputs[i] * shape.inputs;
+        weight.rows += shape.outputs[i];
+        bias.segments[bias.n_segments++] = shape.outputs[i];
+        bias.cols += shape.outputs[i];
+    }
+    int weight_row = add_tensor(d, name, "weight", weight);
+    return (pt_param_rows){weight_row,
+                           shape.bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
+}
+
+pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width, bool decays)
+{
+    const pt_model_config *config = &d->config->model;
+    pt_tensor bias = {.rows = 1, .cols = width, .n_segments = 1, .segments = {width}}, gain = bias;
+    gain.init_mean = config->layernorm_zero_centered_gamma ? 0 : 1;
+    gain.decay_mult = bias.decay_mult = decays;
+    int gain_row = add_tensor(d, name, "weight", gain);
+    bool has_bias = config->normalization == PT_LAYER_NORM;
+    return (pt_param_rows){gain_row, has_bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
+}
+
+double pt_declare_residual_std(const pt_model_config *config)
+{
+    double additions = (double)config->num_layers * (config->is_hybrid_model ? 1 : 2);
+    return config->init_method_std / sqrt(additions);
+}
+
+static void add_block(pt_declaration *d, const pt_block_type *type, const char *prefix,
+                      const char *name)
+{
+    pt_block *block = PT_PUSH(d->arena, d->model->blocks, d->model->n_blocks);
+    block->type = type;
+    block->name = pt_arena_printf(d->arena, "%s%s", prefix, name);
+    for (int i = 0; i < PT_BLOCK_MAX_PARAMS; i++)
+        block->params[i] = (pt_param_rows){PT_NO_TENSOR, PT_NO_TENSOR};
+    d->params = block->params;
+    d->prefix = prefix;
+    type->declare(d);
+}
+
+pt_model pt_model_build(pt_arena *arena, const pt_config *config)
+{
+    pt_model model = {0};
+    pt_declaration d = {.arena = arena, .config = config, .model = &model};
+    const char *pattern = config->model.hybrid_layer_pattern;
+
+    add_block(&d, &pt_embedding_block, "", "embedding");
+    for (int layer = 0; layer < config->model.num_layers; layer++) {
+        const char *prefix = pt_arena_printf(arena, "decoder.layers.%d.", layer);
+        if (!pattern || pattern[layer] == '*')
+            add_block(&d, &pt_attention_block, prefix, "self_attention");
+        if (!pattern || pattern[layer] == '-')
+            add_block(&d, &pt_mlp_block, prefix, "mlp");
+    }
+    add_block(&d, &pt_head_block, "", "output_layer");
+    return model;
+}
+
+int64_t pt_model_parameters(const pt_model *model)
+{
+    int64_t count = 0;
+    for (int i = 0; i < model->n_tensors; i++)
+        count += pt_tensor_count(&model->tensors[i]);
+    return count;
+}

@@ -1,0 +1,13 @@
+/* Rotary positions: the table of angles, and its use on queries and keys. */
+#pragma once
+
+#include "model/frame.h"
+
+/* Floats in a position's row of the table; 0 for a model without rotary positions. */
+int64_t pt_rope_width(const pt_model_config *config);
+
+/* Fills host memory with the rows of `count` positions from `first`, as pt_rope_op reads them. */
+void pt_rope_fill(const pt_model_config *config, int64_t first, int64_t count, float *table);
+
+/* Rotates both in place, if the model has rotary positions. */
+void pt_rope_apply(pt_frame *frame, pt_matrix q, pt_matrix k, bool inverse);

@@ -1,0 +1,29 @@
+#include "plan/action.h"
+
+int pt_action_buffers(const pt_action *action, int buffers[PT_ACTION_MAX_BUFFERS])
+{
+    int named = 0;
+    if (action->kind == PT_FORWARD || action->kind == PT_BACKWARD) {
+        const pt_pass_action *pass = &action->pass;
+        for (int i = 0; i < PT_BLOCK_MAX_UNITS; i++) {
+            buffers[named++] = pass->weights[i];
+            buffers[named++] = pass->gradients[i];
+        }
+        /* Longest-lived first, so that memory is taken and returned like a stack. */
+        buffers[named++] = pass->input;
+        buffers[named++] = pass->gradient;
+        buffers[named++] = pass->saved;
+        buffers[named++] = pass->output;
+        buffers[named++] = pass->scratch;
+    } else {
+        buffers[named++] = action->move.from.buffer;
+        if (action->move.to.buffer != action->move.from.buffer)
+            buffers[named++] = action->move.to.buffer;
+    }
+
+    int count = 0;
+    for (int i = 0; i < named; i++)
+        if (buffers[i] != PT_NO_BUFFER)
+            buffers[count++] = buffers[i];
+    return count;
+}

@@ -1,0 +1,93 @@
+/* A rank's work as data: a list of actions over numbered buffers. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "layout/mesh.h"
+
+typedef enum { PT_WEIGHTS, PT_GRADIENTS, PT_OPTIMIZER, PT_ACTIVATIONS, PT_POOL_COUNT } pt_pool;
+
+/* Buffers are named by their place in the plan's table, where the first stands for none. */
+enum { PT_NO_BUFFER = 0 };
+
+typedef struct {
+    pt_pool pool;
+    bool persistent;       /* Otherwise it lives from the first action that names it to the last. */
+    int64_t bytes, offset; /* In its pool. */
+
+    /* Of a buffer that holds a unit: the type, and the axes over which it holds only a shard. */
+    pt_dtype dtype;
+    pt_axes sharded;
+} pt_buffer;
+
+/* The rank's shard over `sharded` of a unit, inside a buffer that holds at least that. */
+typedef struct {
+    int buffer;
+    pt_axes sharded;
+} pt_piece;
+
+typedef enum {
+    /* These use `pass`. */
+    PT_FORWARD,
+    PT_BACKWARD,
+
+    /* These use `move`. */
+    PT_GATHER,  /* Weights, along `axis`. */
+    PT_REDUCE,  /* Gradients, along `axis`: scattered if `to` is sharded over it. */
+    PT_ZERO,    /* to = 0 */
+    PT_COPY,    /* to = from */
+    PT_ADD,     /* to += from */
+    PT_RELEASE, /* Ends the life of `from`, once the side lane is done with it. */
+    PT_NORM,    /* Adds the rank's share of the squares of `from` to the totals. */
+    PT_UPDATE,  /* From the gradient `from` to the weights `to`. */
+
+    /* These use neither. */
+    PT_CLEAR_TOTALS,
+    PT_SUM_TOTALS,
+    PT_DECIDE,
+} pt_action_kind;
+
+/* A block's own unit, and that of a tensor which it shares. */
+enum { PT_BLOCK_MAX_UNITS = 2, PT_ACTION_MAX_BUFFERS = 5 + 2 * PT_BLOCK_MAX_UNITS };
+
+typedef struct {
+    int block, microbatch;
+    int input, output, gradient, saved, scratch;
+    int weights[PT_BLOCK_MAX_UNITS], gradients[PT_BLOCK_MAX_UNITS]; /* Whole units. */
+} pt_pass_action;
+
+typedef struct {
+    int unit;
+    pt_axis axis;
+    pt_piece to, from;
+} pt_move_action;
+
+/* Blocks run on the main lane. Overlapped moves run on the side lane, each after all the main
+ * lane's earlier actions. */
+typedef enum { PT_MAIN_LANE, PT_SIDE_LANE } pt_lane;
+
+typedef struct {
+    pt_action_kind kind;
+    pt_lane lane;
+    /* The n-th action that `awaits` starts after the n-th that `signals` has ended. */
+    bool signals, awaits;
+    union {
+        pt_pass_action pass;
+        pt_move_action move;
+    };
+} pt_action;
+
+/* The same for every rank of the data axis. It ends with the side lane idle. */
+typedef struct {
+    pt_action *actions;
+    int n_actions;
+    int n_events; /* The most signals that are given and not yet awaited. */
+    bool training;
+    int n_microbatches;
+    int64_t micro_batch_size;
+    double flops; /* Of the rank's matrix products, with causal attention at half. */
+} pt_action_list;
+
+/* Writes the buffers that an action reads or writes, and returns their number. Transient buffers
+ * are all there; so is every persistent one that the side lane can touch. */
+int pt_action_buffers(const pt_action *action, int buffers[PT_ACTION_MAX_BUFFERS]);

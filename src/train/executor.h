@@ -1,0 +1,32 @@
+/* Carries out a plan's action lists on one rank. */
+#pragma once
+
+#include "parallel/groups.h"
+#include "plan/plan.h"
+
+typedef struct {
+    const pt_plan *plan;
+    pt_device *device;
+    int rank;
+    pt_groups groups;
+    void *pools[PT_POOL_COUNT];
+    pt_stream *side;
+    pt_event *fork, **signals;
+} pt_executor;
+
+/* Takes all the memory that the run will need, from the device, which owns it. Collective. */
+pt_status pt_executor_open(pt_executor *executor, pt_arena *arena, const pt_plan *plan,
+                           pt_device *device, pt_comm *comm, pt_error *err);
+
+/* Queues a list, without waiting for it. Later work on the main stream follows all of it.
+ * Collective. */
+void pt_executor_run(const pt_executor *executor, const pt_action_list *list);
+
+/* NULL for PT_NO_BUFFER. */
+void *pt_executor_buffer(const pt_executor *executor, int buffer);
+
+/* This rank's elements of a unit. */
+pt_range pt_executor_shard(const pt_executor *executor, int unit, pt_axes sharded);
+
+/* Those elements as one row; absent for PT_NO_BUFFER. */
+pt_matrix pt_executor_piece(const pt_executor *executor, int unit, pt_piece piece);

@@ -1,0 +1,57 @@
+#include "train/log.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "optim/schedule.h"
+
+static void print_line(const pt_log_interval *interval, const pt_plan *plan,
+                       const pt_update_result *result)
+{
+    const pt_config *config = plan->config;
+    char date[32];
+    strftime(date, sizeof date, "%Y-%m-%d %H:%M:%S",
+             localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    double seconds = interval->seconds / (double)interval->n_updates;
+    int64_t n_losses = interval->n_updates - interval->n_nan;
+
+    printf(" [%s] iteration %8" PRId64 "/%8" PRId64 " |", date, result->iteration,
+           config->train.train_iters);
+    printf(" consumed samples: %12" PRId64 " |",
+           result->iteration * config->train.global_batch_size);
+    printf(" elapsed time per iteration (ms): %.1f |", 1e3 * seconds);
+    if (config->logger.log_throughput)
+        printf(" throughput per GPU (TFLOP/s/GPU): %.1f |", plan->update.flops / seconds / 1e12);
+    printf(" learning rate: %.6E |", pt_schedule_rates(config, result->state.updates_done).lr);
+    printf(" global batch size: %5" PRId64 " |", config->train.global_batch_size);
+    printf(" lm loss: %.6E |", n_losses ? interval->loss / (double)n_losses : NAN);
+    printf(" loss scale: 1.0 | grad norm: %.3f |", result->state.grad_norm);
+    printf(" number of skipped iterations: %3" PRId64 " |", interval->n_skipped);
+    printf(" number of nan iterations: %3" PRId64 " |\n", interval->n_nan);
+    fflush(stdout);
+}
+
+void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_update_result *result,
+                   double seconds, bool last)
+{
+    interval->n_updates++;
+    interval->n_skipped += result->state.skipped;
+    interval->n_nan += !isfinite(result->loss);
+    interval->loss += isfinite(result->loss) ? result->loss : 0;
+    interval->seconds += seconds;
+
+    int64_t every = plan->config->logger.log_interval;
+    if (every && (result->iteration % every == 0 || last)) {
+        print_line(interval, plan, result);
+        *interval = (pt_log_interval){0};
+    }
+}
+
+void pt_log_evaluation(int64_t iteration, pt_split split, double loss)
+{
+    printf(" validation loss at iteration %" PRId64
+           "%s | lm loss value: %.6E | lm loss PPL: %.6E |\n",
+           iteration, split == PT_TEST ? " on test set" : "", loss, exp(loss));
+    fflush(stdout);
+}

@@ -1,0 +1,16 @@
+/* Megatron's log lines, on standard output. */
+#pragma once
+
+#include "train/trainer.h"
+
+/* Sums since the last line. Starts as {0}. */
+typedef struct {
+    int64_t n_updates, n_skipped, n_nan;
+    double loss, seconds;
+} pt_log_interval;
+
+/* Prints every logger.log_interval updates, and for the run's `last`. */
+void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_update_result *result,
+                   double seconds, bool last);
+
+void pt_log_evaluation(int64_t iteration, pt_split split, double loss);

@@ -1,0 +1,98 @@
+#include "train/metrics.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+
+#define LINE_START "{\"iteration\": "
+
+static bool holds_something_else(const char *path)
+{
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return false;
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return false;
+    char start[sizeof LINE_START - 1];
+    size_t n_read = fread(start, 1, sizeof start, file);
+    fclose(file);
+    return memcmp(start, LINE_START, n_read) != 0;
+}
+
+/* Where this fails, so does opening the file, with the reason. */
+static void make_parent_folders(const char *path)
+{
+    pt_arena arena = {0};
+    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
+        mkdir(pt_arena_printf(&arena, "%.*s", (int)(slash - path), path), 0777);
+    pt_arena_free(&arena);
+}
+
+static pt_status cannot_write(const pt_metrics *metrics, pt_error *err)
+{
+    return pt_fail(err, PT_ERR_RUN, "could not write logger.metrics_path \"%s\": %s",
+                   metrics->config->logger.metrics_path, strerror(errno));
+}
+
+pt_status pt_metrics_open(pt_metrics *metrics, const pt_config *config, pt_error *err)
+{
+    const char *path = config->logger.metrics_path;
+    *metrics = (pt_metrics){.config = config};
+    if (!path)
+        return PT_OK;
+    if (holds_something_else(path))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "logger.metrics_path \"%s\" exists and does not hold metrics, so it is left "
+                       "as it is. Choose another path, or remove the file.",
+                       path);
+    make_parent_folders(path);
+    metrics->file = fopen(path, "w");
+    return metrics->file ? PT_OK : cannot_write(metrics, err);
+}
+
+void pt_metrics_close(pt_metrics *metrics)
+{
+    if (metrics->file)
+        fclose(metrics->file);
+}
+
+static pt_short_text number(double value)
+{
+    return isfinite(value) ? pt_text_exact(value) : (pt_short_text){"null"};
+}
+
+static pt_status flush(pt_metrics *metrics, pt_error *err)
+{
+    return fflush(metrics->file) == 0 && !ferror(metrics->file) ? PT_OK
+                                                                : cannot_write(metrics, err);
+}
+
+pt_status pt_metrics_update(pt_metrics *metrics, const pt_update_result *result, double seconds,
+                            pt_error *err)
+{
+    if (!metrics->file)
+        return PT_OK;
+    int64_t batch = metrics->config->train.global_batch_size;
+    double tokens = (double)(batch * metrics->config->dataset.seq_length);
+    fprintf(metrics->file,
+            LINE_START "%" PRId64 ", \"loss\": %s, \"grad_norm\": %s, \"lr\": %s, "
+                       "\"loss_scale\": 1.0, \"skipped\": %s, \"consumed_samples\": %" PRId64 ", "
+                       "\"step_ms\": %s, \"tokens_per_sec\": %s}\n",
+            result->iteration, number(result->loss).text, number(result->state.grad_norm).text,
+            number(result->state.rates.lr).text, result->state.skipped ? "true" : "false",
+            result->iteration * batch, number(1e3 * seconds).text, number(tokens / seconds).text);
+    return flush(metrics, err);
+}
+
+pt_status pt_metrics_evaluation(pt_metrics *metrics, int64_t iteration, pt_split split, double loss,
+                                pt_error *err)
+{
+    if (!metrics->file)
+        return PT_OK;
+    fprintf(metrics->file, LINE_START "%" PRId64 ", \"%s\": %s}\n", iteration,
+            split == PT_TEST ? "test_loss" : "valid_loss", number(loss).text);
+    return flush(metrics, err);
+}

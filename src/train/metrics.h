@@ -1,0 +1,20 @@
+/* The metrics file: a line of JSON for each update and each evaluation. */
+#pragma once
+
+#include <stdio.h>
+
+#include "train/trainer.h"
+
+typedef struct {
+    const pt_config *config;
+    FILE *file; /* NULL without logger.metrics_path, and then nothing is written. */
+} pt_metrics;
+
+/* Replaces an earlier run's metrics, but no other kind of file. Close it whatever this returns. */
+pt_status pt_metrics_open(pt_metrics *metrics, const pt_config *config, pt_error *err);
+void pt_metrics_close(pt_metrics *metrics);
+
+pt_status pt_metrics_update(pt_metrics *metrics, const pt_update_result *result, double seconds,
+                            pt_error *err);
+pt_status pt_metrics_evaluation(pt_metrics *metrics, int64_t iteration, pt_split split, double loss,
+                                pt_error *err);

@@ -1,0 +1,131 @@
+#include "train/trainer.h"
+
+#include <assert.h>
+
+#include "optim/schedule.h"
+#include "train/initialise.h"
+
+pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs *inputs,
+                          pt_device *device, pt_comm *comm, pt_error *err)
+{
+    const pt_plan *plan = inputs->plan;
+    *trainer = (pt_trainer){.inputs = inputs,
+                            .sample = PT_NEW(arena, int32_t, plan->config->dataset.seq_length + 1)};
+    PT_TRY(pt_executor_open(&trainer->executor, arena, plan, device, comm, err));
+
+    int64_t feed_bytes = plan->buffers[plan->feed].bytes;
+    for (int i = 0; i < PT_STEPS_IN_FLIGHT; i++) {
+        pt_trainer_slot *slot = &trainer->slots[i];
+        PT_TRY(device->api->alloc(device, PT_STAGING_MEMORY,
+                                  feed_bytes + (int64_t)sizeof(pt_step_state), &slot->feed, err));
+        slot->outcome = pt_offset(slot->feed, feed_bytes);
+        PT_TRY(device->api->new_event(device, &slot->done, err));
+    }
+    return pt_initialise(&trainer->executor, inputs->imported, err);
+}
+
+/* Each microbatch of a global batch takes the next run of samples, and deals it out to the ranks.
+ */
+static pt_status read_batch(pt_trainer *trainer, const pt_action_list *list, pt_split split,
+                            int64_t batch, void *feed, pt_error *err)
+{
+    const pt_plan *plan = trainer->inputs->plan;
+    pt_feed_layout layout = pt_plan_feed(plan, list);
+    int64_t *samples = pt_offset(feed, layout.samples);
+    int32_t *tokens = pt_offset(feed, layout.tokens), *labels = pt_offset(feed, layout.labels);
+    int64_t length = plan->config->dataset.seq_length, micro = list->micro_batch_size;
+    int n_ranks = pt_mesh_size(&plan->mesh, PT_DATA_AXES);
+    int rank = pt_mesh_index(&plan->mesh, trainer->executor.rank, PT_DATA_AXES);
+
+    for (int64_t i = 0; i < list->n_microbatches * micro; i++) {
+        int64_t microbatch = batch * list->n_microbatches + i / micro;
+        samples[i] = (microbatch * n_ranks + rank) * micro + i % micro;
+        PT_TRY(pt_dataset_read(trainer->inputs->dataset, split, samples[i], trainer->sample, err));
+        memcpy(tokens + i * length, trainer->sample, length * sizeof *tokens);
+        memcpy(labels + i * length, trainer->sample + 1, length * sizeof *labels);
+    }
+    return PT_OK;
+}
+
+static pt_trainer_slot slot_of(const pt_trainer *trainer, int64_t batch)
+{
+    return trainer->slots[batch % PT_STEPS_IN_FLIGHT];
+}
+
+static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt_split split,
+                             int64_t batch, pt_error *err)
+{
+    const pt_executor *executor = &trainer->executor;
+    const pt_plan *plan = executor->plan;
+    pt_stream *main = executor->device->main;
+    pt_trainer_slot slot = slot_of(trainer, batch);
+    PT_TRY(read_batch(trainer, list, split, batch, slot.feed, err));
+
+    pt_transfer_op in = {pt_executor_buffer(executor, plan->feed), slot.feed,
+                         pt_plan_feed(plan, list).end};
+    pt_transfer_op out = {slot.outcome, pt_executor_buffer(executor, plan->step_state),
+                          sizeof *slot.outcome};
+    pt_launch(main, &(pt_op){PT_OP_TRANSFER, .transfer = in});
+    pt_executor_run(executor, list);
+    pt_launch(main, &(pt_op){PT_OP_TRANSFER, .transfer = out});
+    executor->device->api->record(main, slot.done);
+    return PT_OK;
+}
+
+static pt_status await_batch(const pt_trainer *trainer, int64_t batch, pt_step_state *outcome,
+                             pt_error *err)
+{
+    pt_device *device = trainer->executor.device;
+    PT_TRY(device->api->sync(device, slot_of(trainer, batch).done, err));
+    *outcome = *slot_of(trainer, batch).outcome;
+    return PT_OK;
+}
+
+pt_status pt_trainer_queue(pt_trainer *trainer, pt_error *err)
+{
+    assert(trainer->n_queued - trainer->n_collected < PT_STEPS_IN_FLIGHT);
+    const pt_plan *plan = trainer->inputs->plan;
+    pt_rate_window *window = slot_of(trainer, trainer->n_queued).feed;
+    window->first_update = trainer->updates_done;
+    for (int i = 0; i < PT_STEPS_IN_FLIGHT; i++)
+        window->rates[i] = pt_schedule_rates(plan->config, trainer->updates_done + i);
+    return queue_batch(trainer, &plan->update, PT_TRAIN, trainer->n_queued++, err);
+}
+
+bool pt_trainer_should_collect(const pt_trainer *trainer)
+{
+    pt_device *device = trainer->executor.device;
+    int64_t in_flight = trainer->n_queued - trainer->n_collected;
+    return in_flight == PT_STEPS_IN_FLIGHT ||
+           (in_flight && device->api->reached(device, slot_of(trainer, trainer->n_collected).done));
+}
+
+pt_status pt_trainer_collect(pt_trainer *trainer, pt_update_result *result, pt_error *err)
+{
+    const pt_config *config = trainer->inputs->plan->config;
+    PT_TRY(await_batch(trainer, trainer->n_collected, &result->state, err));
+    result->iteration = ++trainer->n_collected;
+    result->loss = result->state.totals.loss /
+                   (double)(config->train.global_batch_size * config->dataset.seq_length);
+    trainer->updates_done = result->state.updates_done;
+    return PT_OK;
+}
+
+pt_status pt_trainer_evaluate(pt_trainer *trainer, pt_split split, double *loss, pt_error *err)
+{
+    assert(trainer->n_queued == trainer->n_collected);
+    const pt_plan *plan = trainer->inputs->plan;
+    int64_t n_batches = plan->config->validation.eval_iters;
+    double sum = 0;
+    for (int64_t batch = 0, queued = 0; batch < n_batches; batch++) {
+        for (; queued < n_batches && queued < batch + PT_STEPS_IN_FLIGHT; queued++)
+            PT_TRY(queue_batch(trainer, &plan->evaluation, split, queued, err));
+        pt_step_state outcome;
+        PT_TRY(await_batch(trainer, batch, &outcome, err));
+        sum += outcome.totals.loss;
+    }
+    int64_t batch_tokens =
+        plan->config->validation.eval_global_batch_size * plan->config->dataset.seq_length;
+    *loss = sum / ((double)n_batches * (double)batch_tokens);
+    return PT_OK;
+}
