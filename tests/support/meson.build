@@ -9,3 +9,5 @@ support_dep = declare_dependency(
   ],
   dependencies: [base_dep, criterion],
 )
+
+settings_dep = declare_dependency(sources: files('settings.c'), dependencies: config_dep)

@@ -1,0 +1,115 @@
+/* The command line, `validate`, `plan`, and launching. */
+#include "base/count.h"
+#include "cli/ptrain.h"
+
+Test(commands, a_wrong_command_line_is_named_and_exits_with_2)
+{
+    static const char *const cases[][2] = {
+        {PTRAIN, "usage:"},
+        {PTRAIN " train x.yaml", "\"train\""},
+        {PTRAIN " run", "no configuration"},
+        {RUN "--rank 2", "--rank"},
+        {RUN "--ranks", "needs a value"},
+        {RUN "--ranks 0", "\"0\""},
+        {RUN "--threads=2x", "\"2x\""},
+        {RUN "--device tpu", "\"tpu\""},
+        {RUN "--json", "another command"},
+        {VALIDATE "--strict=no", "no value"},
+        {VALIDATE "--ignore no-such-rule", "no-such-rule"},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++)
+        expect_contains(expect_exit(2, cases[i][0]).err, cases[i][1]);
+    expect_contains(expect_exit(0, PTRAIN " --help").out, "--world-size");
+    expect_contains(expect_exit(0, PTRAIN " --version").out, "ptrain 0.");
+}
+
+Test(commands, files_merge_in_order_even_with_an_equals_sign_in_their_names)
+{
+    write_text("lr=1/over.yaml", "train: {global_batch_size: 5}");
+    write_text("a=b.yaml", "train: {global_batch_size: 7}");
+    cr_expect_eq(json_field(expect_exit(0, PLAN "lr=1/over.yaml --json").out, "microbatches"), 5);
+    cr_expect_eq(
+        json_field(expect_exit(0, PLAN "lr=1/over.yaml a=b.yaml --json").out, "microbatches"), 7);
+}
+
+Test(commands, validate_grades_what_only_megatron_refuses)
+{
+    expect_contains(expect_exit(0, VALIDATE FSDP2).err, "v2-bf16");
+    expect_exit(1, VALIDATE FSDP2 "--strict");
+    expect_exit(0, VALIDATE FSDP2 "--strict --ignore v2-bf16");
+    cr_expect_eq(json_field(expect_exit(1, VALIDATE FSDP2 "--megatron --json").out, "ok"), 0);
+    cr_expect_eq(json_field(expect_exit(0, VALIDATE HFSDP BF16 "--megatron --json").out, "ok"), 1);
+    expect_contains(expect_exit(0, VALIDATE HSDP).out, "world of 2, the smallest");
+}
+
+Test(commands, run_plan_and_validate_refuse_alike)
+{
+    const char *findings = expect_exit(1, VALIDATE FSDP2 OUTER_OPTIM "--world-size 5").err;
+    expect_contains(findings, "outer-needs-instances");
+    expect_contains(expect_exit(1, RUN FSDP2 OUTER_OPTIM "--ranks 5").err, findings);
+    expect_contains(expect_exit(1, PLAN FSDP2 OUTER_OPTIM "--world-size 5").err, findings);
+}
+
+Test(commands, plan_prints_sizes_and_groups)
+{
+    const char *json = expect_exit(0, PLAN HSDP "--world-size 6 --json --groups").out;
+    int layer = 2 * 30 + 30 * (48 + 16 + 16) + 48 * 30 + 3 * 30 * 43;
+    cr_expect_eq(json_field(json, "parameters"), 2 * 259 * 30 + 30 + 2 * layer);
+    cr_expect_eq(json_field(json, "microbatches"), 4);
+    cr_expect_eq(json_field(json, "groups.inter_instance.1.1"), 4);
+    cr_expect_eq(json_field(json, "bytes_per_rank.total"),
+                 json_field(json, "bytes_per_rank.weights") +
+                     json_field(json, "bytes_per_rank.gradients") +
+                     json_field(json, "bytes_per_rank.optimizer") +
+                     json_field(json, "bytes_per_rank.activations"));
+    expect_contains(expect_exit(0, PLAN HSDP "--world-size 6").out, "2 instances");
+}
+
+Test(commands, the_shipped_configurations_are_valid)
+{
+    expect_exit(0, "cd " SOURCE_ROOT " && for file in configs/*.yaml; do " PTRAIN
+                   " validate $file --world-size 4 || exit 1; done");
+}
+
+static void expect_same_losses(const char *line, const char *other_line)
+{
+    expect_exit(0, line);
+    column want = metric("loss");
+    cr_expect_eq(count_occurrences(expect_exit(0, other_line).out, "mesh"), 1);
+    column got = metric("loss");
+    cr_assert(want.count == 3 && got.count == 3);
+    cr_expect_arr_eq(got.values, want.values, 3 * sizeof(double), "%s", other_line);
+}
+
+Test(commands, mpirun_gives_the_bits_of_threads)
+{
+    expect_same_losses(RUN HFSDP BF16 DROPOUT "--ranks 4", MPI " 4 " RUN HFSDP BF16 DROPOUT);
+    expect_same_losses(RUN "--ranks 3", MPI " 3 " RUN);
+}
+
+Test(commands, the_number_of_threads_changes_no_bit)
+{
+#define LARGER                                                                                     \
+    "model.hidden_size=200 model.seq_length=150 train.global_batch_size=4 "                        \
+    "train.micro_batch_size=4 "
+    expect_same_losses(RUN LARGER "--threads 1", RUN LARGER "--threads 3");
+}
+
+#ifndef __SANITIZE_ADDRESS__ /* Its shadow memory would be measured too. */
+#define WIDE                                                                                       \
+    "model.num_layers=16 model.hidden_size=512 model.ffn_hidden_size=1408 "                        \
+    "train.global_batch_size=4 train.train_iters=2 "
+
+Test(commands, fsdp_on_four_processes_takes_under_half_of_ddps_memory)
+{
+    cr_expect_lt(2 * expect_exit(0, MPI " 4 " RUN WIDE FSDP2).peak_bytes,
+                 expect_exit(0, MPI " 4 " RUN WIDE).peak_bytes);
+}
+
+Test(commands, the_planned_bytes_are_the_bytes_taken)
+{
+    double planned = json_field(expect_exit(0, PLAN WIDE "--json").out, "bytes_per_rank.total");
+    double taken = (double)(expect_exit(0, RUN WIDE).peak_bytes - expect_exit(0, RUN).peak_bytes);
+    cr_expect_float_eq(taken / planned, 1, 0.03);
+}
+#endif

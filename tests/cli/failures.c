@@ -1,0 +1,96 @@
+/* Bad input and failed runs: one message that names the cause, and the contract's exit status. */
+#include <math.h>
+
+#include "cli/ptrain.h"
+
+static void expect_one_message(int status, const char *line, const char *cause)
+{
+    const char *err = expect_exit(status, line).err;
+    cr_expect_eq(count_occurrences(err, "ptrain: "), 1, "%s\n%s", line, err);
+    cr_expect_eq(count_occurrences(err, cause), 1, "%s\n%s", line, err);
+}
+
+static void expect_one_message_everywhere(int status, const char *settings, const char *cause)
+{
+    expect_one_message(status, text_of(RUN "%s", settings), cause);
+    expect_one_message(status, text_of(RUN HFSDP "%s --ranks 4", settings), cause);
+    expect_one_message(status, text_of(MPI " 4 " RUN HFSDP "%s", settings), cause);
+}
+
+Test(failures, broken_yaml_is_refused_with_its_line)
+{
+    write_text("broken.yaml", "train:\n  train_iters: 3\n   micro_batch_size: 1\n");
+    expect_one_message_everywhere(1, "broken.yaml", "broken.yaml:3");
+}
+
+Test(failures, missing_or_empty_data_is_named)
+{
+    write_text("empty.txt", "");
+    expect_one_message_everywhere(1, "dataset.data_path=empty.txt", "empty.txt");
+    expect_one_message(1, RUN "dataset.data_path=missing.txt", "missing.txt");
+}
+
+Test(failures, a_token_beyond_the_vocabulary_that_one_rank_meets_ends_them_all)
+{
+    char *text = memset(PT_NEW(test_arena(), char, 2000), 'a', 1999);
+    text[11 * (24 + 3) + 5] = 'z';
+    write_text("stray.txt", text);
+    expect_one_message_everywhere(
+        1, "dataset.data_path=stray.txt dataset.shuffle=false model.vocab_size=100", "stray.txt");
+}
+
+Test(failures, a_model_too_large_for_memory_is_refused_before_it_is_allocated)
+{
+    expect_one_message_everywhere(
+        1, "model.hidden_size=65536 model.ffn_hidden_size=262144 model.num_layers=200",
+        "not enough memory");
+}
+
+#define DIVERGING                                                                                  \
+    " optimizer.optimizer=sgd optimizer.lr=1e38 optimizer.clip_grad=0 optimizer.weight_decay=100 "
+
+Test(failures, a_non_finite_loss_stops_the_run_and_names_the_update)
+{
+    expect_one_message_everywhere(3, DIVERGING, "loss of update 2 is not finite");
+    cr_assert_eq(metric("loss").count, 2);
+    cr_expect(isnan(metric("loss").values[1]) && metric("skipped").values[1]);
+}
+
+Test(failures, without_the_check_a_non_finite_update_is_skipped)
+{
+#define UNCHECKED DIVERGING "rerun_state_machine.check_for_nan_in_loss=false "
+    expect_contains(expect_exit(0, RUN UNCHECKED).out,
+                    "skipped iterations:   2 | number of nan iterations:   2");
+    expect_one_message(3, RUN UNCHECKED "ddp.check_for_nan_in_grad=true",
+                       "gradient norm of update 2");
+}
+
+Test(failures, metrics_that_cannot_be_written_end_the_run)
+{
+    expect_one_message_everywhere(3, "logger.metrics_path=/dev/full", "No space left");
+    expect_one_message(3, RUN "logger.metrics_path=.", "Is a directory");
+    expect_exit(0, RUN
+                "logger.metrics_path=new/folder/metrics.jsonl && test -s new/folder/metrics.jsonl");
+}
+
+Test(failures, nothing_is_lost_to_a_refused_run_or_a_mistyped_metrics_path)
+{
+    const char *notes = write_text("notes.txt", "keep me");
+    expect_one_message(1, RUN "logger.metrics_path=notes.txt", "notes.txt");
+    cr_expect_str_eq(read_file(notes, NULL), "keep me");
+
+    expect_exit(0, RUN);
+    expect_exit(1, RUN "dataset.data_path=missing.txt");
+    cr_expect_eq(metric("loss").count, 3);
+}
+
+Test(failures, processes_with_different_settings_do_not_train)
+{
+    expect_one_message(1, MPI " 1 " RUN ": -n 1 " RUN "rng.seed=2", "ptrain: ");
+    cr_expect_neq(shell("test -e metrics.jsonl").status, 0);
+}
+
+Test(failures, asking_for_cuda_never_falls_back)
+{
+    expect_one_message(1, RUN "--device cuda", "no CUDA device");
+}

@@ -1,0 +1,77 @@
+/* The plan's figures against closed forms. */
+#include "plan/plan.h"
+#include "support/files.h"
+#include "support/settings.h"
+
+#define GPT2_124M                                                                                  \
+    GPT2_LIKE "model.num_layers=12 model.hidden_size=768 model.ffn_hidden_size=3072 "              \
+              "model.num_attention_heads=12 model.num_query_groups=12 model.kv_channels=64 "       \
+              "model.vocab_size=50257 model.seq_length=1024 "
+
+static const pt_plan *plan_of(int ranks, const char *settings)
+{
+    return pt_plan_build(test_arena(), tiny_config(ranks, settings));
+}
+
+Test(sizes, gpt2_has_its_published_parameters_and_megatrons_flops)
+{
+    const pt_plan *plan = plan_of(4, GPT2_124M);
+    cr_expect_eq(pt_model_parameters(&plan->model), 124439808);
+    double h = 768, layer = 2 * h * (h + h) + 1024 * h + 2 * h * 3072;
+    cr_expect_eq(plan->update.flops, 6 * (12 * layer + h * 50257) * (24 * 1024) / 4);
+}
+
+static void expect_bytes_a_parameter(const char *settings, double weights, double gradients,
+                                     double optimizer)
+{
+    /* So deep that the few whole units that FSDP holds at a time weigh little. */
+    const pt_plan *plan = plan_of(
+        8, text_of("model.num_layers=400 model.hidden_size=256 model.ffn_hidden_size=704 %s",
+                   settings));
+    double count = (double)pt_model_parameters(&plan->model);
+    const double wanted[] = {
+        [PT_WEIGHTS] = weights, [PT_GRADIENTS] = gradients, [PT_OPTIMIZER] = optimizer};
+    for (pt_pool pool = 0; pool <= PT_OPTIMIZER; pool++) {
+        double got = (double)plan->pool_bytes[pool] / count;
+        cr_expect(got >= wanted[pool] && got < 1.06 * wanted[pool], "%s: %g in pool %d", settings,
+                  got, pool);
+    }
+}
+
+Test(sizes, each_strategy_shards_what_it_names)
+{
+    expect_bytes_a_parameter("", 4, 4, 8);
+    expect_bytes_a_parameter("optimizer.optimizer=sgd", 4, 4, 4);
+    expect_bytes_a_parameter(BF16, 2, 4, 12);
+    expect_bytes_a_parameter(BF16 "mixed_precision.grad_reduce_in_fp32=false", 2, 2, 12);
+    expect_bytes_a_parameter(DISTOPT, 4, 4, 1);
+    expect_bytes_a_parameter(FSDP1(optim_grads), 4, 0.5, 1);
+    expect_bytes_a_parameter(FSDP2, 0.5, 0.5, 1);
+    expect_bytes_a_parameter(FSDP2 BF16 "ddp.megatron_fsdp_main_grads_dtype=bf16", 0.25, 0.25, 1.5);
+    expect_bytes_a_parameter(HSDP, 1, 1, 2);
+    expect_bytes_a_parameter(HFSDP, 1, 1, 1);
+}
+
+static double activations(const char *settings)
+{
+    return (double)plan_of(1, text_of(GPT2_124M "%s", settings))->pool_bytes[PT_ACTIVATIONS];
+}
+
+Test(sizes, activations_grow_with_the_length_and_not_with_the_microbatches)
+{
+    cr_expect_lt(activations("model.seq_length=10240"), 10 * activations(""));
+    cr_expect_lt(activations("train.global_batch_size=240"), 1.01 * activations(""));
+}
+
+Test(sizes, the_logits_of_a_microbatch_never_exist_at_once)
+{
+    const char *eight = "train.micro_batch_size=8";
+    double for_logits = activations(eight) - activations(text_of("%s model.vocab_size=259", eight));
+    cr_expect_lt(for_logits, 8 * 1024 * 50257.0 * 4 / 10);
+}
+
+Test(sizes, evaluating_alone_takes_no_gradients_or_state)
+{
+    const pt_plan *plan = plan_of(1, "validation.skip_train=true dataset.split=0,1");
+    cr_expect_eq(plan->pool_bytes[PT_GRADIENTS] + plan->pool_bytes[PT_OPTIMIZER], 0);
+}

@@ -1,0 +1,51 @@
+#include "support/settings.h"
+
+#include "base/count.h"
+#include "config/load.h"
+#include "support/files.h"
+
+const layout layouts[] = {
+    {1, FSDP2},
+    {4, ""},
+    {3, BUCKETS},
+    {4, BUCKETS INSTANCES(2)},
+    {3, DISTOPT},
+    {4, DISTOPT BUCKETS},
+    {6, DISTOPT BUCKETS INSTANCES(3)},
+    {2, FSDP1(no_shard)},
+    {3, FSDP1(optim)},
+    {3, FSDP1(optim_grads)},
+    {3, FSDP1(optim_grads_params)},
+    {4, FSDP1(no_shard) INSTANCES(2) OUTER_OPTIM},
+    {6, FSDP1(optim) INSTANCES(2) OUTER_OPTIM},
+    {4, FSDP1(optim_grads) INSTANCES(2) OUTER_OPTIM},
+    {8, FSDP2},
+    {4, HSDP},
+    {4, HFSDP},
+    {2, HFSDP},
+    {6, FSDP2 INSTANCES(3) OUTER_OPTIM},
+};
+const int n_layouts = PT_LENGTH(layouts);
+
+const pt_config *load_config(const char *file, int ranks, const char *settings)
+{
+    const char **words = NULL;
+    int n_words = 0;
+    char *rest = text_of("%s", settings);
+    for (char *word; (word = strsep(&rest, " "));)
+        if (*word)
+            *PT_PUSH(test_arena(), words, n_words) = word;
+
+    pt_config_request request = {&file, 1, words, n_words, .world_size = ranks, .will_run = true};
+    pt_findings findings = {0};
+    const pt_config *config = pt_config_load(test_arena(), &request, &findings);
+    if (!config)
+        pt_findings_print(&findings, stderr);
+    cr_assert_not_null(config, "refused on %d ranks: %s", ranks, settings);
+    return config;
+}
+
+const pt_config *tiny_config(int ranks, const char *settings)
+{
+    return load_config(TINY_FILE, ranks, text_of(TINY_DATA "%s", settings));
+}

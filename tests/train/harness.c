@@ -1,0 +1,157 @@
+#include "train/harness.h"
+
+#include "comm/job.h"
+#include "device/cpu/cpu.h"
+
+typedef struct {
+    pt_inputs inputs;
+    trainer_body *body;
+    void *context;
+} job_context;
+
+static pt_status rank_main(pt_comm *comm, void *argument, pt_error *err)
+{
+    job_context *job = argument;
+    pt_device *device = NULL;
+    PT_TRY(pt_cpu_open(&device, (pt_cpu_options){.threads = 1}, err));
+    pt_arena arena = {0};
+    pt_trainer trainer;
+    pt_status status = pt_trainer_open(&trainer, &arena, &job->inputs, device, comm, err);
+    if (status == PT_OK)
+        status = job->body(&trainer, job->context, err);
+    if (status != PT_OK)
+        comm->api->abort(comm);
+    device->api->close(device);
+    pt_arena_free(&arena);
+    return status;
+}
+
+void with_trainers(const pt_plan *plan, trainer_body *body, void *context)
+{
+    job_context ranks = {.body = body, .context = context};
+    pt_job *job = NULL;
+    pt_error err = {{0}};
+    assert_ok(pt_inputs_open(&ranks.inputs, plan, &err), err);
+    assert_ok(pt_job_open(&job, plan->config->world_size, &err), err);
+    assert_ok(pt_job_agree(job, PT_OK, (pt_job_identity){0}, &err), err);
+    assert_ok(pt_job_run(job, rank_main, &ranks, 60, &err), err);
+    pt_job_close(job);
+    pt_inputs_close(&ranks.inputs);
+}
+
+/* Tensors that are NaN wherever nothing has been written. */
+static float **blank_tensors(const pt_model *model)
+{
+    float **values = PT_NEW(test_arena(), float *, model->n_tensors);
+    for (int t = 0; t < model->n_tensors; t++) {
+        int64_t count = pt_tensor_count(&model->tensors[t]);
+        values[t] = memset(PT_NEW(test_arena(), float, count), 0xff, count * sizeof(float));
+    }
+    return values;
+}
+
+static void copy_own_shards(const pt_executor *executor, bool gradients, float **values)
+{
+    const pt_plan *plan = executor->plan;
+    for (int t = 0; t < plan->model.n_tensors; t++) {
+        const pt_tensor *tensor = &plan->model.tensors[t];
+        const pt_unit_buffers *buffers = &plan->unit_buffers[tensor->unit];
+        pt_piece piece = {gradients ? buffers->gradients : buffers->master,
+                          plan->placement.optimizer};
+        pt_matrix row = pt_executor_piece(executor, tensor->unit, piece);
+        pt_range shard = pt_executor_shard(executor, tensor->unit, piece.sharded);
+        pt_range part = pt_shard_overlap(shard, tensor);
+        for (int64_t i = part.first; i < part.first + part.count; i++)
+            values[t][i - tensor->offset] =
+                (float)pt_dtype_load(row.dtype, row.data, i - shard.first);
+    }
+}
+
+static pt_status record_training(pt_trainer *trainer, void *context, pt_error *err)
+{
+    run *own = (run *)context + trainer->executor.rank;
+    copy_own_shards(&trainer->executor, false, own->initial);
+    for (int64_t i = 0; i < own->plan->config->train.train_iters; i++) {
+        PT_TRY(pt_trainer_queue(trainer, err));
+        PT_TRY(pt_trainer_collect(trainer, &own->updates[i], err));
+        if (i == 0)
+            copy_own_shards(&trainer->executor, true, own->gradients);
+    }
+    copy_own_shards(&trainer->executor, false, own->final);
+    return PT_OK;
+}
+
+static void merge(const pt_model *model, float **into, float *const *from)
+{
+    for (int t = 0; t < model->n_tensors; t++) {
+        for (int64_t i = 0; i < pt_tensor_count(&model->tensors[t]); i++) {
+            if (isnan(into[t][i]))
+                into[t][i] = from[t][i];
+            else if (!isnan(from[t][i]) && into[t][i] != from[t][i])
+                cr_assert_fail("replicas of %s differ", model->tensors[t].name);
+        }
+    }
+}
+
+run train(const pt_config *config)
+{
+    const pt_plan *plan = pt_plan_build(test_arena(), config);
+    const pt_model *model = &plan->model;
+    run *ranks = PT_NEW(test_arena(), run, config->world_size);
+    for (int rank = 0; rank < config->world_size; rank++)
+        ranks[rank] = (run){plan, PT_NEW(test_arena(), pt_update_result, config->train.train_iters),
+                            blank_tensors(model), blank_tensors(model), blank_tensors(model)};
+    with_trainers(plan, record_training, ranks);
+    for (int rank = 1; rank < config->world_size; rank++) {
+        merge(model, ranks->gradients, ranks[rank].gradients);
+        merge(model, ranks->initial, ranks[rank].initial);
+        merge(model, ranks->final, ranks[rank].final);
+    }
+    return *ranks;
+}
+
+run train_tiny(int ranks, const char *settings)
+{
+    return train(tiny_config(ranks, settings));
+}
+
+double distance(const float *got, const float *want, int64_t count)
+{
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++)
+        squares += pow((double)got[i] - want[i], 2);
+    return sqrt(squares);
+}
+
+double length_of(const float *values, int64_t count)
+{
+    return distance(values, PT_NEW(test_arena(), float, count), count);
+}
+
+/* fmax would pass over a NaN. */
+static double worse(double worst, double value)
+{
+    return isnan(value) ? INFINITY : fmax(worst, value);
+}
+
+double gradient_distance(const run *got, const run *want)
+{
+    double worst = 0;
+    for (int t = 0; t < want->plan->model.n_tensors; t++) {
+        int64_t count = pt_tensor_count(&want->plan->model.tensors[t]);
+        worst = worse(worst, distance(got->gradients[t], want->gradients[t], count) /
+                                 length_of(want->gradients[t], count));
+    }
+    return worst;
+}
+
+double curve_distance(const run *got, const run *want)
+{
+    double worst = 0;
+    for (int64_t i = 0; i < want->plan->config->train.train_iters; i++) {
+        const pt_update_result *a = &got->updates[i], *b = &want->updates[i];
+        worst = worse(worst, fabs(a->loss / b->loss - 1));
+        worst = worse(worst, fabs(a->state.grad_norm / b->state.grad_norm - 1));
+    }
+    return worst;
+}

@@ -1,0 +1,31 @@
+/* Trains on ranks in this process, and puts their shards together into logical tensors. */
+#pragma once
+
+#include "support/files.h"
+#include "support/settings.h"
+#include "train/trainer.h"
+
+typedef struct {
+    const pt_plan *plan;
+    pt_update_result *updates;
+    /* By row of the tensor table: the first update's gradient before clipping, and the master
+     * weights before and after training. Replicas have been checked to be identical. */
+    float **gradients, **initial, **final;
+} run;
+
+run train(const pt_config *config);
+run train_tiny(int ranks, const char *settings);
+
+/* Calls `body` on each rank's thread, where it must not use Criterion or the test's arena. */
+typedef pt_status trainer_body(pt_trainer *trainer, void *context, pt_error *err);
+void with_trainers(const pt_plan *plan, trainer_body *body, void *context);
+
+/* L2 norms: of the difference, and of the values. */
+double distance(const float *got, const float *want, int64_t count);
+double length_of(const float *values, int64_t count);
+
+/* The largest relative distance over the tensors of the first gradient. */
+double gradient_distance(const run *got, const run *want);
+
+/* The largest relative difference over all losses and gradient norms. */
+double curve_distance(const run *got, const run *want);
