@@ -4,7 +4,8 @@
 
 #include "base/random.h"
 
-/* On fewer bits a Feistel network favours some orders, however many rounds it has. */
+/* A Feistel network makes only even permutations, which a small count would show unless it is a
+ * small part of the network's range. */
 enum { MIN_HALF_BITS = 4, ROUNDS = 8 };
 
 /* A bijection on numbers of 2 * half_bits bits. */

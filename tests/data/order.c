@@ -67,6 +67,21 @@ Test(shuffle, makes_every_order_of_four_equally_likely)
     cr_expect_lt(chi_square, 49.7);
 }
 
+Test(shuffle, gives_odd_orders_of_sixteen_as_often_as_even_ones)
+{
+    int n_odd = 0;
+    for (int draw = 0; draw < 1000; draw++) {
+        uint64_t key = pt_random_at(1, draw);
+        int n_inversions = 0;
+        for (int i = 0; i < 16; i++)
+            for (int j = 0; j < i; j++)
+                n_inversions += pt_shuffle_at(key, 16, j) > pt_shuffle_at(key, 16, i);
+        n_odd += n_inversions % 2;
+    }
+    /* Four standard errors. */
+    cr_expect_float_eq(n_odd, 500, 63);
+}
+
 Test(shuffle, scatters_neighbours_over_a_64_bit_range)
 {
     enum { N = 20000 };
