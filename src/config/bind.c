@@ -66,7 +66,7 @@ static const char *nearest_key(const dictionary *known, const char *key)
 static void doubt_unwritten(pt_settings *s, const char *outer)
 {
     for (int i = 0; i < pt_schema_count; i++)
-        if (pt_key_within(pt_schema[i].name, outer) && !pt_settings_leaf(s, pt_schema[i].name))
+        if (pt_key_within(pt_schema[i].name, outer) && !s->values[i].written)
             s->values[i].in_doubt = true;
 }
 

@@ -92,7 +92,7 @@ static bool parse(importer *im, const char *key, const char *name, const char *t
                                            &(pt_node){.kind = PT_SCALAR, .text = text}, value);
     if (wanted) {
         refuse(im, FORMAT("%s is %s, but ptrain takes %s", name, text, wanted),
-               "Correct config.json, or start from another model.");
+               "Start from another model, or correct config.json if it is damaged.");
         pt_settings_at(s, key)->in_doubt = true;
     }
     return !wanted;
@@ -113,6 +113,7 @@ static void fix(importer *im, const char *key, const char *name, const char *tex
                                   pt_settings_show(s, key, value), im->place.file,
                                   pt_settings_show(s, key, &imported), name),
                            FORMAT("Remove %s: the imported model supplies it.", key));
+    imported.written = value->written;
     *value = imported;
 }
 

@@ -69,7 +69,8 @@ static pt_node refuse_text(pt_settings *s, const pt_node *leaf, const char *why)
 /* A lone reference takes its target's form; one within a text must give text. */
 static pt_node expand_text(pt_settings *s, const pt_node *leaf, const char *text, int depth)
 {
-    const char *done = "", *rest = text;
+    char done[MAX_TEXT_BYTES] = "";
+    const char *rest = text;
     for (const char *open; (open = strstr(rest, "${"));) {
         const char *close = strchr(open, '}');
         if (!close)
@@ -79,8 +80,9 @@ static pt_node expand_text(pt_settings *s, const pt_node *leaf, const char *text
             return part;
         if (part.kind != PT_SCALAR)
             return refuse_text(s, leaf, "puts a list or a null inside another value");
-        done = FORMAT("%s%.*s%s", done, (int)(open - rest), rest, part.text);
-        if (strlen(done) > MAX_TEXT_BYTES || strlen(text) > MAX_TEXT_BYTES)
+        size_t used = strlen(done), room = sizeof done - used;
+        if ((size_t)snprintf(done + used, room, "%.*s%s", (int)(open - rest), rest, part.text) >=
+            room)
             return refuse_text(s, leaf, FORMAT("grows beyond %d bytes", MAX_TEXT_BYTES));
         rest = close + 1;
     }
@@ -143,9 +145,8 @@ static bool expand_recipe(pt_settings *s)
     for (int i = 0; i < PT_LENGTH(recipes); i++) {
         if (!pt_scalar_same_name(leaf->text, recipes[i].name))
             continue;
-        pt_tree_fault fault;
         const char *text = recipes[i].mapping;
-        pt_node mapping = pt_tree_parse(s->arena, leaf->file, text, strlen(text), &fault);
+        pt_node mapping = pt_tree_parse(s->arena, leaf->file, text, strlen(text)).root;
         for (int k = 0; k < mapping.count; k++)
             mapping.items[k].line = leaf->line;
         return put(s, "mixed_precision", &mapping);
@@ -158,10 +159,9 @@ static bool expand_recipe(pt_settings *s)
     return true;
 }
 
-static bool refuse_source(pt_settings *s, const char *file, const pt_tree_fault *fault)
+static bool refuse_source(pt_settings *s, const char *file, const char *message, const char *fix)
 {
-    pt_settings_report(s, "yaml", fault->key ? fault->key : "",
-                       &(pt_node){.file = file, .line = fault->line}, fault->message, fault->fix);
+    pt_settings_report(s, "yaml", "", &(pt_node){.file = file}, message, fix);
     return false;
 }
 
@@ -170,17 +170,19 @@ static bool merge_file(pt_settings *s, const char *path)
     size_t bytes;
     const char *text = pt_tree_read_file(s->arena, path, &bytes);
     if (!text)
-        return refuse_source(s, path,
-                             &(pt_tree_fault){0, NULL,
-                                              FORMAT("cannot be read: %s", strerror(errno)),
-                                              "Name a YAML file of at most 1 MiB."});
-    pt_tree_fault fault;
-    pt_node root = pt_tree_parse(s->arena, path, text, bytes, &fault);
+        return refuse_source(s, path, FORMAT("cannot be read: %s", strerror(errno)),
+                             "Name a YAML file of at most 1 MiB.");
+    pt_tree tree = pt_tree_parse(s->arena, path, text, bytes);
+    for (int i = 0; i < tree.n_faults; i++) {
+        const pt_tree_fault *fault = &tree.faults[i];
+        pt_settings_report(s, "yaml", fault->key ? fault->key : "",
+                           &(pt_node){.file = path, .line = fault->line}, fault->message,
+                           fault->fix);
+    }
+    pt_node root = tree.root;
     if (root.kind == PT_SCALAR || root.kind == PT_LIST)
-        fault = (pt_tree_fault){root.line, NULL, "the file is not a mapping of sections",
-                                "Start with a section such as model:, and indent its keys."};
-    if (fault.message)
-        refuse_source(s, path, &fault);
+        return refuse_source(s, path, "the file is not a mapping of sections",
+                             "Start with a section such as model:, and indent its keys.");
     if (root.kind != PT_MAPPING)
         return root.kind == PT_NULL;
     for (int i = 0; i < root.count; i++) {
@@ -206,21 +208,20 @@ static bool merge_override(pt_settings *s, const char *override)
     const char *start = override + pt_min((int64_t)strspn(override, "+"), 2);
     const char *equals = strchr(start, '=');
     if (!equals || equals == start)
-        return refuse_source(s, command_line,
-                             &(pt_tree_fault){0, NULL, FORMAT("%s sets no key", override),
-                                              "Write it as section.key=value."});
+        return refuse_source(s, command_line, FORMAT("%s sets no key", override),
+                             "Write it as section.key=value.");
     const char *key = FORMAT("%.*s", (int)(equals - start), start), *text = equals + 1;
-    pt_tree_fault fault = {0};
     /* YAML would take the layer pattern *-*- for an alias, and - for a list. */
     bool is_pattern = *text == '*' || (*text && !text[strspn(text, "-")]);
-    pt_node value = is_pattern ? (pt_node){.kind = PT_SCALAR, .text = text, .file = command_line}
-                               : pt_tree_parse(s->arena, command_line, text, strlen(text), &fault);
-    forget_lines(&value);
-    if (fault.message)
-        refuse_source(
-            s, command_line,
-            &(pt_tree_fault){0, key, FORMAT("in %s, %s", override, fault.message), fault.fix});
-    return put(s, key, &value) && expand_recipe(s);
+    pt_tree tree = {.root = {.kind = PT_SCALAR, .text = text, .file = command_line}};
+    if (!is_pattern)
+        tree = pt_tree_parse(s->arena, command_line, text, strlen(text));
+    forget_lines(&tree.root);
+    for (int i = 0; i < tree.n_faults; i++)
+        pt_settings_report(s, "yaml", key, &tree.root,
+                           FORMAT("in %s, %s", override, tree.faults[i].message),
+                           tree.faults[i].fix);
+    return put(s, key, &tree.root) && expand_recipe(s);
 }
 
 bool pt_settings_merge(pt_settings *s)

@@ -60,7 +60,8 @@ static void require(pt_settings *s, const char *key)
     if (value->set || value->in_doubt)
         return;
     value->in_doubt = true;
-    pt_settings_report(s, "missing-key", key, NULL, FORMAT("%s is not set", key),
+    pt_settings_report(s, "missing-key", key, pt_settings_leaf(s, key),
+                       FORMAT("%s is not set", key),
                        FORMAT("Set %s. %s", key, pt_schema_find(key)->help));
 }
 

@@ -170,6 +170,7 @@ WHEN(positions_short, GET("model.position_embedding_type") == PT_LEARNED_POSITIO
 WHEN(imported_window_cuts, IS_SET("imported.sliding_window") &&
      GET("imported.sliding_window") < SEQUENCE)
 WHEN(too_many_actions, GET("microbatches") * (GET("sublayers") + 2) > 0x1p21)
+/* The data axis is in doubt where tensor parallelism was refused. */
 WHEN(sp_alone, SAYS("model.sequence_parallel") && GET("world_size") > 0)
 
 WHEN(version_unknown, GET("ddp.megatron_fsdp_version") != 1 && GET("ddp.megatron_fsdp_version") != 2)

@@ -25,13 +25,14 @@ bool pt_scalar_number(const char *text, double *number)
     char plain[64] = {0};
     if (strlen(text) >= sizeof plain)
         return false;
-    for (int i = 0, length = 0; text[i]; i++) {
-        bool groups_digits = text[i] == '_' && i > 0 && isdigit((unsigned char)text[i - 1]);
-        if (!groups_digits && !isspace((unsigned char)text[i]) && strcasecmp(text + i, ".inf") != 0)
-            plain[length++] = text[i];
-        else if (isspace((unsigned char)text[i]) && length && text[i + strspn(text + i, " \t\r\n")])
-            return false;
+    int length = 0;
+    for (const char *at = text + strspn(text, " \t"); *at; at++) {
+        bool groups_digits = *at == '_' && length && isdigit((unsigned char)plain[length - 1]);
+        if (!groups_digits && strcasecmp(at, ".inf") != 0)
+            plain[length++] = *at;
     }
+    while (length && isspace((unsigned char)plain[length - 1]))
+        plain[--length] = '\0';
     const char *digits = plain + (*plain == '-' || *plain == '+');
     if (digits[0] == '0' && digits[1] && !digits[strspn(digits, "0123456789")])
         return false;

@@ -21,7 +21,7 @@ typedef struct {
     yaml_event_t event;
     anchor *anchors;
     int n_anchors, n_nodes;
-    pt_tree_fault *fault;
+    pt_tree tree;
 } reader;
 
 char *pt_tree_read_file(pt_arena *arena, const char *path, size_t *bytes)
@@ -37,33 +37,38 @@ char *pt_tree_read_file(pt_arena *arena, const char *path, size_t *bytes)
     return cause ? NULL : text;
 }
 
+static bool fail_at(reader *r, size_t line, const char *message, const char *fix)
+{
+    *PT_PUSH(r->arena, r->tree.faults, r->tree.n_faults) =
+        (pt_tree_fault){(int)line, NULL, message, fix};
+    return false;
+}
+
 static bool fail(reader *r, const char *message, const char *fix)
 {
-    *r->fault = (pt_tree_fault){(int)r->event.start_mark.line + 1, NULL, message, fix};
-    return false;
+    return fail_at(r, r->event.start_mark.line + 1, message, fix);
 }
 
 static bool fail_to_parse(reader *r)
 {
     const yaml_parser_t *p = &r->parser;
     if (p->error == YAML_READER_ERROR) {
-        fail(r, pt_arena_printf(r->arena, "%s at byte %zu", p->problem, p->problem_offset),
-             "Save the file as UTF-8 text.");
-        r->fault->line = 1;
+        size_t line = 1;
         for (size_t i = 0; i < p->problem_offset; i++)
-            r->fault->line += r->text[i] == '\n';
-        return false;
+            line += r->text[i] == '\n';
+        return fail_at(r, line,
+                       pt_arena_printf(r->arena, "%s at byte %zu", p->problem, p->problem_offset),
+                       "Save the file as UTF-8 text.");
     }
     const char *context = p->context ? pt_arena_printf(r->arena, ", %s from line %zu", p->context,
                                                        p->context_mark.line + 1)
                                      : "";
-    fail(r,
-         pt_arena_printf(r->arena, "not valid YAML at column %zu: %s%s", p->problem_mark.column + 1,
-                         p->problem ? p->problem : "out of memory", context),
-         "Indent with spaces, close every quote and bracket, and quote a value that starts with "
-         "* or holds \": \".");
-    r->fault->line = (int)p->problem_mark.line + 1;
-    return false;
+    return fail_at(
+        r, p->problem_mark.line + 1,
+        pt_arena_printf(r->arena, "not valid YAML at column %zu: %s%s", p->problem_mark.column + 1,
+                        p->problem ? p->problem : "out of memory", context),
+        "Indent with spaces, close every quote and bracket, and quote a value that starts with "
+        "* or holds \": \".");
 }
 
 static bool advance(reader *r)
@@ -145,30 +150,55 @@ static bool inherit(reader *r, pt_node *mapping, const pt_node *source)
     return true;
 }
 
+static const char *path_to(reader *r, const char *path, const char *key)
+{
+    return pt_arena_printf(r->arena, "%s%s%s", path, *path ? "." : "", key);
+}
+
+/* Another item with the same key, or the nested form of a key written as section.name. */
+static const pt_node *find_twin(reader *r, const pt_node *mapping, const pt_node *item)
+{
+    const pt_node *first = find_item(mapping, item->key);
+    if (first != item || !strchr(item->key, '.'))
+        return first == item ? NULL : first;
+    char *name = pt_arena_printf(r->arena, "%s", item->key);
+    const pt_node *section = find_item(mapping, strsep(&name, "."));
+    return section && section->kind == PT_MAPPING ? find_item(section, name) : NULL;
+}
+
+static void note_repeats(reader *r, const pt_node *mapping, const char *path)
+{
+    for (int i = 0; i < mapping->count; i++) {
+        const pt_node *item = &mapping->items[i], *twin = find_twin(r, mapping, item);
+        if (!twin)
+            continue;
+        const char *key = path_to(r, path, item->key);
+        *PT_PUSH(r->arena, r->tree.faults, r->tree.n_faults) = (pt_tree_fault){
+            item->line, key,
+            pt_arena_printf(r->arena, "%s is also written on line %d", key, twin->line),
+            "Write it once."};
+    }
+}
+
 static bool read_node(reader *r, pt_node *node, const char *path, int depth);
 
 static bool read_mapping(reader *r, pt_node *mapping, const char *path, int depth)
 {
     pt_node sources = {.kind = PT_LIST};
     while (advance(r)) {
-        if (r->event.type == YAML_MAPPING_END_EVENT)
+        if (r->event.type == YAML_MAPPING_END_EVENT) {
+            note_repeats(r, mapping, path);
             return inherit(r, mapping, &sources);
+        }
         pt_node key, item;
         if (!read_node(r, &key, path, depth + 1))
             return false;
         if (!key.text || strlen(key.text) > MAX_SHOWN_BYTES)
             return fail(r, "a key is not a short name", "Write each setting as name: value.");
-        const char *inner = pt_arena_printf(r->arena, "%s%s%s", path, *path ? "." : "", key.text);
-        if (!advance(r) || !read_node(r, &item, inner, depth + 1))
+        if (!advance(r) || !read_node(r, &item, path_to(r, path, key.text), depth + 1))
             return false;
         item.key = key.text;
         item.line = key.line;
-        const pt_node *earlier = find_item(mapping, key.text);
-        if (earlier && !r->fault->message)
-            *r->fault = (pt_tree_fault){
-                key.line, inner,
-                pt_arena_printf(r->arena, "%s is already written on line %d", inner, earlier->line),
-                "Write it once."};
         if (strcmp(key.text, "<<") == 0)
             *PT_PUSH(r->arena, sources.items, sources.count) = item;
         else if (!add_item(r, mapping, &item))
@@ -225,22 +255,18 @@ static bool read_stream(reader *r, pt_node *root)
         pt_node document;
         if (!advance(r) || !read_node(r, &document, "", 0))
             return false;
-        if (root->kind == PT_NULL) {
+        if (root->kind == PT_NULL)
             *root = document;
-        } else if (document.kind != PT_NULL) {
-            fail(r, "a second YAML document starts here", "Give each document its own file.");
-            r->fault->line = document.line;
-            return false;
-        }
+        else if (document.kind != PT_NULL)
+            return fail_at(r, (size_t)document.line, "a second YAML document starts here",
+                           "Give each document its own file.");
     }
     return false;
 }
 
-pt_node pt_tree_parse(pt_arena *arena, const char *file, const char *text, size_t bytes,
-                      pt_tree_fault *fault)
+pt_tree pt_tree_parse(pt_arena *arena, const char *file, const char *text, size_t bytes)
 {
-    *fault = (pt_tree_fault){0};
-    reader r = {.arena = arena, .file = file, .text = text, .fault = fault};
+    reader r = {.arena = arena, .file = file, .text = text};
     pt_node root = {.kind = PT_NULL, .text = "", .file = file};
     bool whole = yaml_parser_initialize(&r.parser) || fail_to_parse(&r);
     if (whole) {
@@ -249,7 +275,8 @@ pt_node pt_tree_parse(pt_arena *arena, const char *file, const char *text, size_
         yaml_event_delete(&r.event);
         yaml_parser_delete(&r.parser);
     }
-    return whole ? root : (pt_node){.kind = PT_BROKEN, .file = file, .line = fault->line};
+    r.tree.root = whole ? root : (pt_node){.kind = PT_BROKEN, .file = file};
+    return r.tree;
 }
 
 const char *pt_tree_text(pt_arena *arena, const pt_node *node)

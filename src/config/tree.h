@@ -34,13 +34,17 @@ typedef struct {
     const char *message, *fix;
 } pt_tree_fault;
 
+typedef struct {
+    pt_node root; /* PT_BROKEN after any fault but a repeated key. */
+    pt_tree_fault *faults;
+    int n_faults;
+} pt_tree;
+
 /* Reads a small file or pipe. Returns NULL and sets errno on failure. */
 char *pt_tree_read_file(pt_arena *arena, const char *path, size_t *bytes);
 
-/* Parses one document, with aliases and merge keys expanded. A fault sets `fault->message`. After
- * a repeated key the tree is still usable; after any other fault it is PT_BROKEN. */
-pt_node pt_tree_parse(pt_arena *arena, const char *file, const char *text, size_t bytes,
-                      pt_tree_fault *fault);
+/* Parses one document, with aliases and merge keys expanded. */
+pt_tree pt_tree_parse(pt_arena *arena, const char *file, const char *text, size_t bytes);
 
 /* In flow style and cut short, for messages and for comparing with a neutral value. */
 const char *pt_tree_text(pt_arena *arena, const pt_node *node);

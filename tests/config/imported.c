@@ -1,0 +1,141 @@
+/* The architecture that a Hugging Face config.json supplies. */
+#include "base/count.h"
+#include "config/loading.h"
+
+/* `fields` is JSON with ' for ", each after a comma. */
+static loaded import(const char *type, const char *fields, const char *overrides)
+{
+    char *json = text_of("{'model_type': '%s'%s}", type, fields);
+    for (char *quote; (quote = strchr(json, '\''));)
+        *quote = '"';
+    write_text("model/config.json", json);
+    return load(text_of("model=null checkpoint.pretrained_checkpoint=model %s", overrides));
+}
+
+static const pt_model_config *model_of(const char *type, const char *fields)
+{
+    return &accepted(import(type, fields, ""))->model;
+}
+
+Test(imported, absent_fields_take_each_familys_defaults)
+{
+    static const struct {
+        const char *type;
+        pt_family family;
+        int64_t ffn, groups, head, vocab, eod;
+    } cases[] = {
+        {"gpt2", PT_GPT2, 3072, 12, 64, 50257, 50256},
+        {"llama", PT_LLAMA, 11008, 32, 128, 32000, 2},
+        {"mistral", PT_MISTRAL, 14336, 8, 128, 32000, 2},
+        {"qwen2", PT_QWEN2, 22016, 32, 128, 151936, -1},
+        {"qwen3", PT_QWEN3, 22016, 32, 128, 151936, -1},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const pt_config *c = accepted(import(cases[i].type, "", ""));
+        const pt_model_config *m = &c->model;
+        bool gpt2 = cases[i].family == PT_GPT2;
+        cr_expect(m->family == cases[i].family && m->ffn_hidden_size == cases[i].ffn &&
+                  m->num_query_groups == cases[i].groups && m->kv_channels == cases[i].head &&
+                  m->vocab_size == cases[i].vocab && c->dataset.eod_id == cases[i].eod);
+        cr_expect(m->share_embeddings_and_output_weights == gpt2 && m->gated_linear_unit != gpt2);
+        cr_expect(m->mlp_bias == gpt2 && m->attention_output_bias == gpt2);
+        cr_expect_eq(m->qkv_bias, gpt2 || m->family == PT_QWEN2);
+        cr_expect_eq(m->qk_layernorm, m->family == PT_QWEN3);
+        cr_expect_eq(m->activation_func, gpt2 ? PT_GELU_TANH : PT_SILU);
+        cr_expect_eq(m->normalization, gpt2 ? PT_LAYER_NORM : PT_RMS_NORM);
+        cr_expect_eq(m->layernorm_epsilon, gpt2 ? 1e-5 : 1e-6);
+        cr_expect_eq(m->hidden_dropout + m->attention_dropout + m->embedding_dropout,
+                     gpt2 ? 0.1 + 0.1 + 0.1 : 0);
+    }
+    cr_expect_eq(model_of("qwen3", ", 'hidden_size': 64")->kv_channels, 128);
+    cr_expect_eq(model_of("qwen2", ", 'hidden_size': 64")->kv_channels, 2);
+    cr_expect_eq(model_of("mistral", ", 'num_key_value_heads': null")->num_query_groups, 32);
+}
+
+Test(imported, fields_count_only_in_the_families_that_read_them)
+{
+    const char *biases = ", 'attention_bias': true, 'mlp_bias': true";
+    const pt_model_config *llama = model_of("llama", biases), *qwen3 = model_of("qwen3", biases);
+    cr_expect(llama->qkv_bias && llama->attention_output_bias && llama->mlp_bias);
+    cr_expect(qwen3->qkv_bias && qwen3->attention_output_bias && !qwen3->mlp_bias);
+    cr_expect(!model_of("mistral", biases)->qkv_bias);
+    cr_expect_eq(model_of("gpt2", ", 'scale_attn_weights': false")->softmax_scale, 1);
+    cr_expect_eq(accepted(import("llama", ", 'eos_token_id': [7, 9]", ""))->dataset.eod_id, 7);
+    cr_expect_eq(accepted(import("gpt2", ", 'vocab_size': 99", ""))->dataset.eod_id, -1);
+    cr_expect_eq(accepted(import("gpt2", ", 'n_positions': 32", ""))->dataset.seq_length, 32);
+}
+
+Test(imported, rope_reads_the_same_from_transformers_4_and_5)
+{
+    const char *bands = "'rope_type': 'llama3', 'factor': 32.0, 'low_freq_factor': 2, "
+                        "'high_freq_factor': 5, 'original_max_position_embeddings': 64";
+    const char *forms[] = {text_of(", 'rope_theta': 5e5, 'rope_scaling': {%s}", bands),
+                           text_of(", 'rope_parameters': {'rope_theta': 5e5, %s}", bands)};
+    for (int i = 0; i < 2; i++) {
+        const pt_model_config *m = model_of("llama", forms[i]);
+        cr_expect(m->rope_scaling && m->rotary_base == 5e5 && m->rope_scaling_factor == 32);
+        cr_expect(m->low_freq_factor == 2 && m->high_freq_factor == 5 && m->old_context_len == 64);
+    }
+    const pt_model_config *m =
+        model_of("llama", ", 'rope_scaling': {'type': 'linear', 'factor': 4}");
+    cr_expect(m->seq_len_interpolation_factor == 4 && !m->rope_scaling && m->rotary_base == 1e4);
+}
+
+Test(imported, a_window_counts_only_where_it_is_in_use)
+{
+    const char *on = ", 'sliding_window': 16, 'use_sliding_window': true";
+    expect_findings(import("mistral", on, "model.seq_length=16"), "", "");
+    expect_findings(import("mistral", on, "model.seq_length=17"), "window", "of 16");
+    expect_findings(import("mistral", ", 'sliding_window': null", "model.seq_length=8192"), "", "");
+    expect_findings(import("qwen2", on, ""), "window", "");
+    expect_findings(import("qwen2", ", 'sliding_window': 16", ""), "", "");
+    expect_findings(import("qwen2", text_of("%s, 'max_window_layers': 32", on), ""), "", "");
+    expect_findings(import("qwen3", text_of("%s, 'layer_types': ['full_attention']", on), ""), "",
+                    "");
+}
+
+Test(imported, what_is_not_implemented_is_refused_by_name)
+{
+    static const char *const cases[][3] = {
+        {"gemma", "", "model_type is gemma"},
+        {"llama", ", 'rope_scaling': {'type': 'yarn'}", "rope_type is yarn"},
+        {"llama", ", 'rope_scaling': {'type': 'linear'}", "factor is null"},
+        {"llama", ", 'rope_parameters': {'full_attention': {}}", "rope_parameters is"},
+        {"llama", ", 'partial_rotary_factor': 0.5", "partial_rotary_factor is 0.5"},
+        {"llama", ", 'hidden_act': 'mish'", "hidden_act is mish"},
+        {"llama", ", 'quantization_config': {'bits': 4}", "quantization_config"},
+        {"llama", ", 'is_causal': false", "is_causal"},
+        {"llama", ", 'num_attention_heads': 0", "num_attention_heads is 0"},
+        {"llama", ", 'hidden_size': [1]", "hidden_size is ["},
+        {"llama", ",\n 'hidden_size': ", "config.json:2: error: not valid JSON"},
+        {"qwen3", ", 'layer_types': ['linear_attention']", "linear_attention"},
+        {"gpt2", ", 'scale_attn_by_inverse_layer_idx': true", "inverse_layer_idx"},
+        {"gpt2", ", 'add_cross_attention': true", "add_cross_attention"},
+        {"gpt2", ", 'n_head': 7", "n_embd / n_head"},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++)
+        expect_findings(import(cases[i][0], cases[i][1], ""), "imported-model", cases[i][2]);
+}
+
+Test(imported, keys_may_repeat_the_architecture_but_not_contradict_it)
+{
+    static const char *const keys[][2] = {
+        {"num_layers=32", "num_layers=2"},
+        {"normalization=RMSNorm", "normalization=LayerNorm"},
+        {"add_qkv_bias=true", "add_qkv_bias=false"},
+        {"add_bias_linear=false", "add_bias_linear=true"},
+        {"softmax_scale=0.08838835", "softmax_scale=0.088"},
+        {"rotary_base=1e4", "rotary_base=1e6"},
+        {"rotary_interleaved=false", "rotary_interleaved=true"},
+        {"rope_scaling=false", "rope_scaling=true"},
+        {"layernorm_zero_centered_gamma=false", "layernorm_zero_centered_gamma=true"},
+        {"share_embeddings_and_output_weights=no", "share_embeddings_and_output_weights=yes"},
+    };
+    for (int i = 0; i < PT_LENGTH(keys); i++) {
+        expect_findings(import("qwen2", "", text_of("model.%s", keys[i][0])), "", "");
+        expect_findings(import("qwen2", "", text_of("model.%s", keys[i][1])), "architecture",
+                        "model/config.json makes it");
+    }
+    const pt_model_config *m = &accepted(import("gpt2", "", "model.attention_dropout=0"))->model;
+    cr_expect(m->attention_dropout == 0 && m->hidden_dropout == 0.1);
+}

@@ -1,0 +1,23 @@
+/* Loads the rule cases' base configuration with changes. */
+#pragma once
+
+#include "config/load.h"
+#include "support/files.h"
+
+typedef struct {
+    const pt_config *config;
+    pt_findings findings;
+    const char *printed;
+    const char *rules; /* Of the findings, separated by spaces. */
+} loaded;
+
+/* `file`, if any, is merged over the base. Overrides are separated by spaces. */
+loaded load_with(pt_config_request options, const char *file, const char *overrides);
+loaded load(const char *overrides);
+loaded load_yaml(const char *yaml, const char *overrides);
+
+/* Fails the test on an error. */
+const pt_config *accepted(loaded result);
+#define config_of(overrides) accepted(load(overrides))
+
+void expect_findings(loaded result, const char *rules, const char *printed_part);

@@ -1,0 +1,175 @@
+/* The table of cases, and the files that it needs. */
+#include "config/rule_cases.h"
+
+#include <unistd.h>
+
+#include "base/count.h"
+#include "support/files.h"
+
+#define FSDP "ddp.use_megatron_fsdp=true "
+#define V1 FSDP "ddp.data_parallel_sharding_strategy=optim_grads_params "
+#define V2 FSDP "ddp.megatron_fsdp_version=2 mixed_precision=bf16_mixed "
+#define DISTOPT "ddp.use_distributed_optimizer=true "
+#define TWO_INSTANCES "ddp.num_distributed_optimizer_instances=2 "
+#define OUTER "ddp.outer_dp_sharding_strategy=optim "
+#define PAO "optimizer.use_precision_aware_optimizer=true "
+#define ROPE "model.position_embedding_type=rope "
+#define IMPORT "model=null model.seq_length=8 checkpoint.pretrained_checkpoint="
+#define LLAMA IMPORT "oracles/llama/model "
+#define GPT2 IMPORT "oracles/gpt2/model "
+#define PER_TOKEN "model.calculate_per_token_loss=true "
+#define DP_LAST "dist.use_tp_pp_dp_mapping=true "
+#define RAMP "scheduler.weight_decay_incr_style=linear "
+#define SKIP "validation.skip_train=true validation.eval_iters=1 "
+
+/* clang-format off */
+const rule_case rule_cases[] = {
+    {"yaml", 1, "dataset.split=[1,0", "dataset.split=[1,0]"},
+    {"interpolation", 1, "rng.seed=${rng.sead}", "rng.seed=${model.hidden_size}"},
+    {"unknown-key", 1, "optimizer.clip_gard=1", "optimizer.clip_grad=1"},
+    {"unsupported", 1, "model.recompute_granularity=full", "model.recompute_granularity=null"},
+    {"unsupported", 1, "mixed_precision=fp16_mixed", "mixed_precision=bf16-mixed"},
+    {"bad-value", 1, "model.hidden_dropout=1", "model.hidden_dropout=0.99"},
+    {"missing-key", 1, "model.vocab_size=null", "model.vocab_size=null tokenizer.vocab_size=50"},
+    {"overwritten", 1, "mixed_precision=bf16_mixed model.bf16=false",
+     "mixed_precision=bf16_mixed model.bf16=true"},
+
+    {"imported-model", 1, IMPORT "oracles", LLAMA},
+    {"architecture", 1, LLAMA "model.hidden_size=32", LLAMA "model.hidden_size=64"},
+    {"architecture", 1, LLAMA "model.hybrid_layer_pattern=*-", LLAMA "model.hidden_dropout=0.1"},
+    {"architecture", 1, IMPORT "erf model.bias_activation_fusion=true",
+     GPT2 "model.bias_activation_fusion=true model.activation_func=gelu"},
+    {"imported-padding", 1, IMPORT "padded", LLAMA},
+    {"ckpt-paths", 1, IMPORT "nowhere", GPT2},
+    {"unseen-path", 1, IMPORT "nowhere", GPT2},
+
+    {"heads", 1, "model.num_query_groups=3", "model.num_query_groups=2"},
+    {"head-width", 1, "model.num_attention_heads=3", "model.num_attention_heads=3 model.kv_channels=5"},
+    {"rotary-width", 1, ROPE "model.kv_channels=5", ROPE "model.kv_channels=5 model.rotary_percent=0.8"},
+    {"rotary-width", 1, ROPE "model.rotary_percent=0.2", ROPE "model.rotary_percent=0.5"},
+    {"rope-bands", 1, ROPE "model.rope_scaling=true model.low_freq_factor=4",
+     ROPE "model.rope_scaling=true model.low_freq_factor=3"},
+    {"rope-unused", 1, "model.rotary_base=5e5", ROPE "model.rotary_base=5e5"},
+    {"rope-unused", 1, ROPE "model.rope_scaling_factor=8",
+     ROPE "model.rope_scaling_factor=8 model.rope_scaling=true"},
+    {"pattern", 1, "model.hybrid_layer_pattern=*M", "model.hybrid_layer_pattern=--"},
+    {"pattern", 1, "model.hybrid_layer_pattern=*-*",
+     "model.hybrid_layer_pattern=*-* model.num_layers=null"},
+    {"vocab", 1, "tokenizer.vocab_size=33", "tokenizer.vocab_size=32"},
+    {"vocab", 1, "dataset.eod_id=32", "dataset.eod_id=31"},
+    {"seq-length", 1, "dataset.seq_length=9", "dataset.seq_length=8"},
+    {"seq-match", 1, "dataset.seq_length=7", "dataset.seq_length=7 model.seq_length=null"},
+    {"positions", 1, "model.max_position_embeddings=7", "model.max_position_embeddings=9"},
+    {"positions", 1, GPT2 "model.seq_length=33", GPT2 "model.seq_length=32"},
+    {"window", 1, "model.window_size=[6,0]", "model.window_size=[7,0]"},
+    {"window", 1, "model.window_size=[7,1]", "model.window_size=[-1,0]"},
+    {"window", 1, IMPORT "windowed", LLAMA},
+    {"sizes", 1, "model.ffn_hidden_size=1073741824 model.gated_linear_unit=true",
+     "model.ffn_hidden_size=1025 model.gated_linear_unit=true"},
+    {"sizes", 1, "model.seq_length=536870912", "model.seq_length=129"},
+    {"sizes", 1, "model.hidden_size=1e8", "model.hidden_size=1e2"},
+    {"sizes", 1, "train.train_iters=9e15", "train.train_iters=1e12 train.exit_interval=2"},
+    {"actions", 1, "train.global_batch_size=349526", "train.global_batch_size=50"},
+    {"sp-alone", 1, "model.sequence_parallel=true", "model.sequence_parallel=false"},
+
+    {"fsdp-version", 2, V2 "ddp.megatron_fsdp_version=3", V2 "optimizer.clip_grad=0.5"},
+    {"fsdp-off", 2, "ddp.data_parallel_sharding_strategy=optim",
+     FSDP "ddp.data_parallel_sharding_strategy=optim"},
+    {"outer-needs-instances", 4, V2 OUTER, V2 OUTER TWO_INSTANCES},
+    {"outer-needs-inner", 4, V1 OUTER TWO_INSTANCES "ddp.data_parallel_sharding_strategy=optim",
+     V1 OUTER TWO_INSTANCES},
+    {"instances-divide-dp", 4, V2 "ddp.num_distributed_optimizer_instances=3",
+     V2 "ddp.num_distributed_optimizer_instances=4"},
+    {"instances-distopt", 4, TWO_INSTANCES, TWO_INSTANCES DISTOPT},
+    {"overlap-gather", 2, DISTOPT "ddp.overlap_param_gather=true",
+     DISTOPT "ddp.overlap_param_gather=true ddp.overlap_grad_reduce=true"},
+    {"overlap-gather", 2, "ddp.overlap_param_gather=true ddp.overlap_grad_reduce=true",
+     V2 "ddp.overlap_param_gather=true ddp.overlap_grad_reduce=false"},
+    {"per-token-average", 2, PER_TOKEN "ddp.average_in_collective=true",
+     V1 PER_TOKEN "ddp.average_in_collective=true"},
+    {"v2-bf16", 2, V2 "mixed_precision=null", V2 "mixed_precision=null model.bf16=true"},
+    {"v2-mesh", 2, V2 DP_LAST, DISTOPT DP_LAST},
+    {"v2-checkpoint", 2, V2 LLAMA, V1 LLAMA},
+    {"v2-loss", 2, V2 PER_TOKEN, V1 PER_TOKEN},
+    {"v2-knobs", 2, V2 "ddp.num_buckets=4", V2 "ddp.nccl_ub=true"},
+    {"v2-strategy", 2, V2 "ddp.data_parallel_sharding_strategy=no_shard",
+     V2 "ddp.data_parallel_sharding_strategy=optim_grads"},
+    {"v1-distopt", 2, V1 "ddp.use_distributed_optimizer=false", V1 DISTOPT},
+    {"v1-order", 2, V1 DP_LAST, DP_LAST},
+    {"v1-ub", 2, V1 "ddp.nccl_ub=true", V1 "ddp.nccl_ub=true ddp.fsdp_double_buffer=true"},
+
+    {"one-precision", 1, "mixed_precision=bf16_mixed mixed_precision.fp32=true",
+     "mixed_precision.fp32=true"},
+    {"one-precision", 1, "model.params_dtype=bf16", "model.params_dtype=bf16 model.bf16=true"},
+    {"optimizer-precision", 1, "optimizer.bf16=true", "optimizer.bf16=true model.bf16=true"},
+    {"pao-match", 2, PAO DISTOPT "model.bf16=true optimizer.bf16=false", PAO DISTOPT "model.bf16=true"},
+    {"pao-adam", 2, PAO DISTOPT "optimizer.optimizer=sgd", DISTOPT "optimizer.optimizer=sgd"},
+    {"pao-distopt", 2, PAO, PAO V2},
+
+    {"batch", 3, "", "train.decrease_batch_size_if_needed=true train.global_batch_size=6"},
+    {"batch", 2, "dataset.split=1,1 validation.eval_iters=1 validation.eval_micro_batch_size=4",
+     "dataset.split=1,1 validation.eval_iters=1 validation.eval_micro_batch_size=2"},
+    {"length", 1, "train.train_samples=8", "train.train_samples=8 train.train_iters=null"},
+    {"length", 1, "train.train_iters=null train.train_samples=3",
+     "train.train_iters=null train.train_samples=4"},
+    {"units", 1, "scheduler.lr_warmup_iters=1 scheduler.lr_decay_samples=8",
+     "scheduler.lr_warmup_samples=4 scheduler.lr_decay_samples=8"},
+    {"units", 1, "scheduler.lr_warmup_fraction=0.1 scheduler.lr_warmup_iters=1",
+     "scheduler.lr_warmup_fraction=0.1 scheduler.lr_warmup_iters=0"},
+    {"warmup", 1, "scheduler.lr_warmup_iters=2", "scheduler.lr_warmup_iters=1"},
+    {"max-steps", 1, "scheduler.max_steps=1", "scheduler.max_steps=2"},
+    {"lr-order", 1, "optimizer.min_lr=2e-3", "optimizer.min_lr=1e-3"},
+    {"lr-order", 1, "optimizer.min_lr=-1e-9", "optimizer.min_lr=0"},
+    {"lr-order", 1, "scheduler.lr_warmup_init=2e-3", "scheduler.lr_warmup_init=1e-3"},
+    {"wd-constant", 1, "scheduler.end_weight_decay=0.1", RAMP "scheduler.end_weight_decay=0.1"},
+    {"wd-order", 1, RAMP "scheduler.start_weight_decay=0.1", RAMP "scheduler.start_weight_decay=0"},
+    {"resume-schedule", 1,
+     "scheduler.override_opt_param_scheduler=true scheduler.use_checkpoint_opt_param_scheduler=true",
+     "scheduler.override_opt_param_scheduler=true"},
+
+    {"split", 1, "dataset.split=0,1,0", SKIP "dataset.split=0,1,0"},
+    {"skip-train", 1, SKIP, SKIP "dataset.split=1,0,1 train.train_iters=null optimizer.lr=null"},
+    {"no-data", 1, "dataset.mock=false", "dataset.mock=true"},
+    {"unseen-path", 1, "dataset.mock=false dataset.data_path=nowhere.txt",
+     "dataset.mock=false dataset.data_path=oracles/text.txt model.vocab_size=256"},
+};
+/* clang-format on */
+
+const int n_rule_cases = PT_LENGTH(rule_cases);
+
+const char *rule_cases_prepare(void)
+{
+    write_text("erf/config.json", "{\"model_type\": \"gpt2\", \"activation_function\": \"gelu\"}");
+    write_text("padded/config.json", "{\"model_type\": \"llama\", \"pad_token_id\": 0}");
+    write_text("windowed/config.json", "{\"model_type\": \"mistral\", \"sliding_window\": 7}");
+    const char *base = write_text("base.yaml", "model:\n"
+                                               "  num_layers: 2\n"
+                                               "  hidden_size: 16\n"
+                                               "  num_attention_heads: 4\n"
+                                               "  vocab_size: 32\n"
+                                               "  seq_length: 8\n"
+                                               "dataset:\n"
+                                               "  mock: true\n"
+                                               "train:\n"
+                                               "  train_iters: 2\n"
+                                               "  global_batch_size: 4\n"
+                                               "  micro_batch_size: 1\n"
+                                               "optimizer:\n"
+                                               "  lr: 1e-3\n");
+    cr_assert_eq(chdir(scratch_path(".")), 0);
+    cr_assert(access("oracles", F_OK) == 0 ||
+              symlink(SOURCE_ROOT "/tests/oracles/train", "oracles") == 0);
+    return base;
+}
+
+const char *const *split_overrides(const char *overrides, int *count)
+{
+    const char **words = NULL;
+    *count = 0;
+    for (char *rest = text_of("%s", overrides); rest;) {
+        const char *word = strsep(&rest, " ");
+        if (*word)
+            *PT_PUSH(test_arena(), words, *count) = word;
+    }
+    return words;
+}
