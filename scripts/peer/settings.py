@@ -40,6 +40,7 @@ DEFAULTS: Settings = {
 # Two programs draw different random numbers, so a comparison allows these values alone.
 NO_RANDOMNESS: Settings = {
     "dataset.shuffle": False,
+    "model.embedding_dropout": 0.0,
     "model.hidden_dropout": 0.0,
     "model.attention_dropout": 0.0,
 }
