@@ -9,19 +9,24 @@ endif
 
 kernel_sources = files(
   'cpu/kernels/activation.c', 'cpu/kernels/attention.c', 'cpu/kernels/block.c',
-  'cpu/kernels/elementwise.c', 'cpu/kernels/embed.c', 'cpu/kernels/loss.c', 'cpu/kernels/matmul.c',
-  'cpu/kernels/norm.c', 'cpu/kernels/product.c', 'cpu/kernels/table.c', 'cpu/kernels/update.c',
+  'cpu/kernels/elementwise.c', 'cpu/kernels/embed.c', 'cpu/kernels/loss.c', 'cpu/kernels/norm.c',
+  'cpu/kernels/product.c', 'cpu/kernels/table.c', 'cpu/kernels/update.c',
 )
+
+# Only the header: cpu/blas.c loads the library when it is needed.
+cblas = dependency('openblas', include_type: 'system').partial_dependency(compile_args: true)
 
 kernels = []
 foreach isa, flags : isas
-  kernels += static_library('kernels-' + isa, kernel_sources, dependencies: base_dep,
-    c_args: ['-DPT_KERNEL_SUFFIX=' + isa, '-ffp-contract=fast', '-fno-math-errno', flags])
+  matmul = isa == 'baseline' ? 'cpu/kernels/matmul_blas.c' : 'cpu/kernels/matmul_packed.c'
+  kernels += static_library('kernels-' + isa, kernel_sources, matmul,
+    c_args: ['-DPT_KERNEL_SUFFIX=' + isa, '-ffp-contract=fast', '-fno-math-errno', flags],
+    dependencies: [base_dep, cblas])
 endforeach
 
 device_dep = declare_dependency(
   link_with: static_library('device',
-    'op.c', 'cpu/cpu.c', 'cpu/pool.c', 'cpu/run.c',
-    link_with: kernels, dependencies: base_dep),
+    'op.c', 'cpu/blas.c', 'cpu/cpu.c', 'cpu/pool.c', 'cpu/run.c',
+    link_with: kernels, dependencies: [base_dep, cblas, cc.find_library('dl', required: false)]),
   dependencies: base_dep,
 )

@@ -67,7 +67,7 @@ typedef struct {
 } pt_copy_op;
 
 /* out = a·b + bias + addend, with a and b transposed first where asked. `a` and `b` share a type.
- * `bias` (one row) and `addend` are optional, and `addend` may be `out` itself. */
+ * `bias` (one row) and `addend` are optional, and `addend` may be `out` itself. No size is 0. */
 typedef struct {
     pt_matrix out, a, b, bias, addend;
     bool transpose_a, transpose_b;

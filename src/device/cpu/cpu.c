@@ -282,6 +282,8 @@ pt_status pt_cpu_open(pt_device **out, pt_cpu_options options, pt_error *err)
         return pt_fail(err, PT_ERR_INPUT, "this processor lacks %s; its widest vectors are %s",
                        options.isa == PT_ISA_AVX2 ? "AVX2" : "AVX-512",
                        kernels_for(PT_ISA_BEST)->isa_name);
+    if (runner.kernels == &pt_kernel_table_baseline)
+        PT_TRY(pt_blas_load(&runner.sgemm, err));
     PT_TRY(pt_pool_open(&runner.pool, options.threads, options.spin, err));
 
     pt_arena arena = {0};

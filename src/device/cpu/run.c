@@ -1,5 +1,6 @@
 #include "device/cpu/run.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -28,6 +29,9 @@ pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err)
     case PT_OP_DECIDE:
         pt_step_decide(op->decide.state, op->decide.window, op->decide.clip_norm);
         return PT_OK;
+    case PT_OP_MATMUL:
+        assert(op->matmul.a.rows > 0 && op->matmul.a.cols > 0 && op->matmul.out.cols > 0);
+        break;
     case PT_OP_FILL:
         if (op->fill.std == 0)
             break;

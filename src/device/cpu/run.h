@@ -1,6 +1,7 @@
 /* Runs one op to its end, on the calling thread and its pool. */
 #pragma once
 
+#include "device/cpu/blas.h"
 #include "device/cpu/pool.h"
 #include "device/op.h"
 
@@ -18,6 +19,7 @@ extern const pt_kernels pt_kernel_table_baseline, pt_kernel_table_avx2, pt_kerne
 struct pt_runner {
     pt_pool *pool;
     const pt_kernels *kernels;
+    pt_sgemm *sgemm; /* Only the baseline kernels use it. */
 };
 
 /* Attention keeps a few rows of a head in scratch, which this bounds. */

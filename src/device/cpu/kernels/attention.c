@@ -135,10 +135,11 @@ INLINE vec mask_factor(float rate, const query_stats *stats, int64_t v, int64_t 
 }
 
 /* Scores, with minus infinity where the key comes after the query. */
-static pt_matrix score(float **scratch, pt_matrix k_kd, pt_matrix q_dq, bool diagonal)
+static pt_matrix score(float **scratch, pt_matrix k_kd, pt_matrix q_dq, bool diagonal,
+                       lookahead *ahead)
 {
     pt_matrix s_kq = take(scratch, k_kd.rows, q_dq.cols);
-    KERNEL(product)(s_kq, k_kd, false, q_dq, false);
+    KERNEL(product)(s_kq, k_kd, false, q_dq, false, ahead);
     for (int32_t key = 1; diagonal && key < s_kq.rows; key++)
         for (int32_t v = 0; v * LANES < key; v++) {
             vec *scores = vector_at(s_kq, key, v);
@@ -169,7 +170,7 @@ static void weigh(pt_matrix s_kq, pt_matrix out_dq, query_stats *stats, float ra
     }
 }
 
-static void attend(const problem *p, place queries, float *scratch)
+static void attend(const problem *p, place queries, float *scratch, lookahead *ahead)
 {
     const pt_attention_op *op = p->op;
     pt_matrix q_dq = transposed(p, &scratch, part_of(p, op->q, queries));
@@ -184,9 +185,9 @@ static void attend(const problem *p, place queries, float *scratch)
         float *rest = scratch;
         place keys = keys_for(p, queries, block);
         pt_matrix s_kq =
-            score(&rest, fetch(p, &rest, op->k, keys), q_dq, keys.first == queries.first);
+            score(&rest, fetch(p, &rest, op->k, keys), q_dq, keys.first == queries.first, ahead);
         weigh(s_kq, out_dq, &stats, op->mask.rate, keys);
-        KERNEL(product)(out_dq, fetch(p, &rest, op->v, keys), true, s_kq, block > 0);
+        KERNEL(product)(out_dq, fetch(p, &rest, op->v, keys), true, s_kq, block > 0, ahead);
     }
 
     for (int64_t v = 0; v < out_dq.cols / LANES; v++)
@@ -198,21 +199,33 @@ static void attend(const problem *p, place queries, float *scratch)
             stats.largest[i / LANES][i % LANES] + logf(stats.total[i / LANES][i % LANES]);
 }
 
+static place query_place(const problem *p, int64_t index)
+{
+    int64_t head = index / p->n_blocks;
+    return place_at(p, head / p->n_heads, head % p->n_heads, index % p->n_blocks);
+}
+
 static void attend_blocks(const void *job, pt_task task)
 {
     const problem *p = job;
     for (int64_t i = task.first; i < task.end; i++) {
-        /* A head's longest tasks go first, so that the threads end together. */
-        int64_t head = i / p->n_blocks, block = p->n_blocks - 1 - i % p->n_blocks;
-        attend(p, place_at(p, head / p->n_heads, head % p->n_heads, block), task.scratch);
+        lookahead ahead = {0};
+        look_ahead(&ahead, part_of(p, p->op->out, query_place(p, i)));
+        if (i + 1 < task.end) {
+            place next = query_place(p, i + 1), keys = keys_for(p, next, next.first / p->block);
+            look_ahead(&ahead, part_of(p, p->op->q, next));
+            look_ahead(&ahead, part_of(p, p->op->k, keys));
+            look_ahead(&ahead, part_of(p, p->op->v, keys));
+        }
+        attend(p, query_place(p, i), task.scratch, &ahead);
     }
 }
 
 void KERNEL(attention)(const pt_runner *runner, const pt_op *op)
 {
     problem p = problem_of(&op->attention);
-    pt_pool_run(runner->pool, attend_blocks, &p, p.n_sequences * p.n_heads * p.n_blocks,
-                pt_pool_grain(op->attention.seq_length * p.padded_width * 4));
+    int64_t n_heads = p.n_sequences * p.n_heads;
+    pt_pool_run(runner->pool, attend_blocks, &p, n_heads * p.n_blocks, p.n_blocks);
 }
 
 /* A block's gradient so far. The workspace has each sequence's heads of q, then of k, then of v. */
@@ -272,18 +285,18 @@ static void differentiate_softmax(pt_matrix s_kq, pt_matrix ds_kq, const query_s
 }
 
 static void differentiate_pair(const problem *p, const query_block *queries, place keys,
-                               float *scratch)
+                               float *scratch, lookahead *ahead)
 {
     const pt_attention_op *op = p->op;
     place at = queries->at;
     bool diagonal = keys.first == at.first;
     pt_matrix k_kd = fetch(p, &scratch, op->k, keys), v_kd = fetch(p, &scratch, op->v, keys);
-    pt_matrix s_kq = score(&scratch, k_kd, queries->q_dq, diagonal);
+    pt_matrix s_kq = score(&scratch, k_kd, queries->q_dq, diagonal, ahead);
     pt_matrix ds_kq = take(&scratch, s_kq.rows, s_kq.cols);
-    KERNEL(product)(ds_kq, v_kd, false, queries->dout_dq, false);
+    KERNEL(product)(ds_kq, v_kd, false, queries->dout_dq, false, ahead);
     differentiate_softmax(s_kq, ds_kq, &queries->stats, op->mask.rate, keys);
 
-    KERNEL(product)(queries->dq_dq, k_kd, true, ds_kq, !diagonal);
+    KERNEL(product)(queries->dq_dq, k_kd, true, ds_kq, !diagonal, ahead);
     if (keys.first == 0) {
         scale_block(queries->dq_dq, op->scale);
         KERNEL(transpose_block)(part_of(p, op->dq, at), queries->dq_dq);
@@ -295,8 +308,8 @@ static void differentiate_pair(const problem *p, const query_block *queries, pla
     pt_matrix dk_kd = k_kd, dv_kd = v_kd;
     dk_kd.data = sums_at(p, p->n_heads, keys);
     dv_kd.data = sums_at(p, p->n_heads + p->n_kv_heads, keys);
-    KERNEL(product)(dk_kd, ds_kq, false, queries->q_qd, !keys_begin);
-    KERNEL(product)(dv_kd, s_kq, false, queries->dout_qd, !keys_begin);
+    KERNEL(product)(dk_kd, ds_kq, false, queries->q_qd, !keys_begin, ahead);
+    KERNEL(product)(dv_kd, s_kq, false, queries->dout_qd, !keys_begin, ahead);
     if (keys_end) {
         KERNEL(copy_block)(part_of(p, op->dk, keys), dk_kd);
         KERNEL(copy_block)(part_of(p, op->dv, keys), dv_kd);
@@ -314,8 +327,19 @@ static void differentiate_chunk(const problem *p, int64_t sequence, int64_t kv_h
             float *rest = scratch;
             query_block queries = {.at = place_at(p, sequence, head, i)};
             prepare_queries(p, &queries, &rest);
+            lookahead ahead = {0};
+            look_ahead(&ahead, part_of(p, p->op->dq, queries.at));
+            place next = head % group < group - 1 ? place_at(p, sequence, head + 1, i)
+                                                  : place_at(p, sequence, kv_head * group, i + 1);
+            if (next.count > 0) {
+                look_ahead(&ahead, part_of(p, p->op->q, next));
+                look_ahead(&ahead, part_of(p, p->op->dout, next));
+                look_ahead(&ahead, part_of(p, p->op->out, next));
+                look_ahead(&ahead, part_of(p, p->op->k, keys_for(p, next, next.first / p->block)));
+                look_ahead(&ahead, part_of(p, p->op->v, keys_for(p, next, next.first / p->block)));
+            }
             for (int64_t j = pt_min(i, first_keys + p->chunk_blocks - 1); j >= first_keys; j--)
-                differentiate_pair(p, &queries, keys_for(p, queries.at, j), rest);
+                differentiate_pair(p, &queries, keys_for(p, queries.at, j), rest, &ahead);
         }
 }
 

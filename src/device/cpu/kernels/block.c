@@ -1,17 +1,16 @@
 /* Moves blocks between tensors and scratch, changing their type and orientation on the way. */
 #include "device/cpu/kernels/kernels.h"
 
-/* Short rows that lie far apart defeat the processor's own prefetching. */
-enum { ROWS_AHEAD = 8 };
-
 void KERNEL(copy_block)(pt_matrix to, pt_matrix from)
 {
+    bool plain = to.dtype == PT_F32 && from.dtype == PT_F32;
+    int64_t plain_cols = plain ? pt_min(to.cols, from.cols) / LANES * LANES : 0;
     for (int64_t row = 0; row < to.rows; row++) {
         span target = row_of(to, row), source = row_of(from, row);
-        for (int64_t col = 0; col < to.cols; col += LANES) {
-            __builtin_prefetch(span_of(from, row + ROWS_AHEAD, col, 0).data);
+        for (int64_t col = 0; col < plain_cols; col += LANES)
+            store_whole(PT_F32, target.data, col, load_whole(PT_F32, source.data, col));
+        for (int64_t col = plain_cols; col < to.cols; col += LANES)
             store(target, col, load(source, col));
-        }
     }
 }
 

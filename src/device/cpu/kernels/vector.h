@@ -9,9 +9,13 @@
 
 /* PANEL_VECTORS is how many vectors wide a product's tile can be and still stay in registers. */
 #if defined(__AVX512F__)
+#include <immintrin.h>
+#define X86(name) _mm512_##name
 #define ISA_NAME "AVX-512"
 enum { LANES = 16, PANEL_VECTORS = 4 };
 #elif defined(__AVX2__)
+#include <immintrin.h>
+#define X86(name) _mm256_##name
 #define ISA_NAME "AVX2"
 enum { LANES = 8, PANEL_VECTORS = 2 };
 #elif defined(__aarch64__)
@@ -56,12 +60,20 @@ INLINE vec choose(ivec condition, vec yes, vec no)
 /* These two yield `x` when it is NaN. */
 INLINE vec at_least(vec x, vec bound)
 {
+#if defined(X86)
+    return X86(max_ps)(bound, x);
+#else
     return choose(x < bound, bound, x);
+#endif
 }
 
 INLINE vec at_most(vec x, vec bound)
 {
+#if defined(X86)
+    return X86(min_ps)(bound, x);
+#else
     return choose(x > bound, bound, x);
+#endif
 }
 
 /* Picks lanes of `a` followed by `b`. The compiler finds the instruction for constant `lanes`. */

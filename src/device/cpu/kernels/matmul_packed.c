@@ -1,6 +1,6 @@
 /* Matrix multiplication. A task makes one tile of the output: for each slab of the depth it packs
  * b's part into panels that stay in the second-level cache, and runs strips of a across them. */
-#include "device/cpu/kernels/kernels.h"
+#include "device/cpu/kernels/matmul_parts.h"
 
 enum {
     TILE_ROWS = 1024,
@@ -16,59 +16,6 @@ typedef struct {
     float sums[TILE_ROWS * TILE_COLS];
 } tile_scratch;
 _Static_assert(sizeof(tile_scratch) <= PT_SCRATCH_FLOATS * sizeof(float), "scratch is too small");
-
-typedef struct {
-    const pt_matmul_op *op;
-    int64_t tile_rows, tile_cols;
-} tiling;
-
-static int64_t depth_of(const pt_matmul_op *op)
-{
-    return op->transpose_a ? op->a.rows : op->a.cols;
-}
-
-/* The same op for some of the output's rows. */
-static pt_matmul_op rows_of(pt_matmul_op op, int64_t first, int64_t most)
-{
-    int64_t count = pt_min(most, op.out.rows - first);
-    op.out = pt_matrix_rows(op.out, first, count);
-    op.a = (op.transpose_a ? pt_matrix_cols : pt_matrix_rows)(op.a, first, count);
-    if (op.addend.rows)
-        op.addend = pt_matrix_rows(op.addend, first, count);
-    return op;
-}
-
-static pt_matmul_op cols_of(pt_matmul_op op, int64_t first, int64_t most)
-{
-    int64_t count = pt_min(most, op.out.cols - first);
-    op.out = pt_matrix_cols(op.out, first, count);
-    op.b = (op.transpose_b ? pt_matrix_rows : pt_matrix_cols)(op.b, first, count);
-    op.bias = pt_matrix_cols(op.bias, first, count);
-    op.addend = pt_matrix_cols(op.addend, first, count);
-    return op;
-}
-
-static pt_matmul_op slab_of(pt_matmul_op op, int64_t first, int64_t most)
-{
-    int64_t count = pt_min(most, depth_of(&op) - first);
-    op.a = (op.transpose_a ? pt_matrix_rows : pt_matrix_cols)(op.a, first, count);
-    op.b = (op.transpose_b ? pt_matrix_cols : pt_matrix_rows)(op.b, first, count);
-    return op;
-}
-
-/* Puts the bias and addend in `sums`. Returns false, touching nothing, if there is neither. */
-static bool start_sums(const pt_matmul_op *op, pt_matrix sums)
-{
-    if (!op->bias.rows && (!op->addend.rows || op->addend.data == sums.data))
-        return op->addend.rows != 0;
-    span bias = row_of(op->bias, 0);
-    for (int64_t row = 0; row < sums.rows; row++) {
-        span sum = row_of(sums, row), addend = row_of(op->addend, row);
-        for (int64_t col = 0; col < sums.cols; col += LANES)
-            store(sum, col, load(bias, col) + load(addend, col));
-    }
-    return true;
-}
 
 static pt_matrix panel_at(tile_scratch *scratch, int64_t depth, int64_t col)
 {
@@ -133,7 +80,8 @@ static pt_matrix strip_at(const pt_matmul_op *op, tile_scratch *scratch, int64_t
     return pt_matrix_rows(op->a, row, STRIP_ROWS);
 }
 
-static void multiply_band(const pt_matmul_op *op, pt_matrix sums, bool add, tile_scratch *scratch)
+static void multiply_band(const pt_matmul_op *op, pt_matrix sums, bool add, tile_scratch *scratch,
+                          lookahead *ahead)
 {
     pack_a(op, scratch);
     for (int64_t row = 0; row < sums.rows; row += STRIP_ROWS) {
@@ -141,7 +89,8 @@ static void multiply_band(const pt_matmul_op *op, pt_matrix sums, bool add, tile
         for (int64_t col = 0; col < sums.cols; col += PANEL_COLS) {
             pt_matrix c = block_of(sums, row, col, pt_min(STRIP_ROWS, sums.rows - row),
                                    pt_min(PANEL_COLS, sums.cols - col));
-            KERNEL(product)(c, strip, op->transpose_a, panel_at(scratch, depth_of(op), col), add);
+            KERNEL(product)
+            (c, strip, op->transpose_a, panel_at(scratch, depth_of(op), col), add, ahead);
         }
     }
 }
@@ -151,7 +100,7 @@ static void multiply_tile(const pt_matmul_op *op, tile_scratch *scratch)
     pt_matrix sums = op->out;
     if (sums.dtype != PT_F32 || sums.cols % LANES)
         sums = pt_matrix_of(scratch->sums, PT_F32, sums.rows, pt_round_up(sums.cols, LANES));
-    int64_t n_slabs = pt_max(1, pt_ceil_div(depth_of(op), SLAB_DEPTH));
+    int64_t n_slabs = pt_ceil_div(depth_of(op), SLAB_DEPTH);
     int64_t slab_depth = pt_round_up(pt_ceil_div(depth_of(op), n_slabs), 16);
     for (int64_t i = 0; i < n_slabs; i++) {
         pt_matmul_op slab = slab_of(*op, i * slab_depth, slab_depth);
@@ -159,7 +108,10 @@ static void multiply_tile(const pt_matmul_op *op, tile_scratch *scratch)
         for (int64_t row = 0; row < sums.rows; row += BAND_ROWS) {
             pt_matmul_op band = rows_of(slab, row, BAND_ROWS);
             pt_matrix band_sums = pt_matrix_rows(sums, row, band.out.rows);
-            multiply_band(&band, band_sums, i > 0 || start_sums(&band, band_sums), scratch);
+            lookahead ahead = {0};
+            if (op->transpose_a && row + BAND_ROWS < sums.rows)
+                look_ahead(&ahead, rows_of(slab, row + BAND_ROWS, BAND_ROWS).a);
+            multiply_band(&band, band_sums, i > 0 || start_sums(&band, band_sums), scratch, &ahead);
             if (i == n_slabs - 1 && sums.data != op->out.data)
                 KERNEL(copy_block)(band.out, band_sums);
         }
@@ -168,19 +120,10 @@ static void multiply_tile(const pt_matmul_op *op, tile_scratch *scratch)
 
 static void multiply_tiles(const void *job, pt_task task)
 {
-    const tiling *tiles = job;
-    int64_t n_down = pt_ceil_div(tiles->op->out.rows, tiles->tile_rows);
     for (int64_t i = task.first; i < task.end; i++) {
-        pt_matmul_op tile = rows_of(*tiles->op, i % n_down * tiles->tile_rows, tiles->tile_rows);
-        tile = cols_of(tile, i / n_down * tiles->tile_cols, tiles->tile_cols);
+        pt_matmul_op tile = tile_at(*(const tiling *)job, i);
         multiply_tile(&tile, (tile_scratch *)task.scratch);
     }
-}
-
-static int64_t count_tiles(tiling tiles)
-{
-    return pt_ceil_div(tiles.op->out.rows, tiles.tile_rows) *
-           pt_ceil_div(tiles.op->out.cols, tiles.tile_cols);
 }
 
 /* The tiling that should finish first. It cannot change a sum's order, so it may suit the threads:
@@ -210,8 +153,6 @@ void KERNEL(matmul)(const pt_runner *runner, const pt_op *op)
 {
     const pt_matmul_op *matmul = &op->matmul;
     int64_t elements = matmul->out.rows * matmul->out.cols;
-    if (elements == 0)
-        return;
     /* A thread must have a million multiplications to be worth waking. */
     int64_t threads =
         pt_min(pt_pool_threads(runner->pool), 1 + elements * depth_of(matmul) / 1000000);

@@ -1,0 +1,56 @@
+/* Matrix multiplication by the BLAS, one tile of the output to a task. The order of its sums may
+ * follow a tile's shape, so tiles do not depend on the number of threads. */
+#include "device/cpu/kernels/matmul_parts.h"
+
+enum { TILE_ROWS = 512, TILE_COLS = 256, SLAB_DEPTH = 512 };
+
+typedef struct {
+    float a[TILE_ROWS * SLAB_DEPTH], b[SLAB_DEPTH * TILE_COLS], sums[TILE_ROWS * TILE_COLS];
+} tile_scratch;
+_Static_assert(sizeof(tile_scratch) <= PT_SCRATCH_FLOATS * sizeof(float), "scratch is too small");
+
+typedef struct {
+    tiling tiles;
+    pt_sgemm *sgemm;
+} blas_job;
+
+static pt_matrix widened(pt_matrix m, float *scratch)
+{
+    if (m.dtype == PT_F32)
+        return m;
+    pt_matrix wide = pt_matrix_of(scratch, PT_F32, m.rows, m.cols);
+    KERNEL(copy_block)(wide, m);
+    return wide;
+}
+
+static void multiply_tile(pt_sgemm *sgemm, const pt_matmul_op *op, tile_scratch *scratch)
+{
+    pt_matrix sums = op->out;
+    if (sums.dtype != PT_F32)
+        sums = pt_matrix_of(scratch->sums, PT_F32, sums.rows, sums.cols);
+    bool started = start_sums(op, sums);
+    for (int64_t k = 0; k < depth_of(op); k += SLAB_DEPTH) {
+        pt_matmul_op slab = slab_of(*op, k, SLAB_DEPTH);
+        pt_matrix a = widened(slab.a, scratch->a), b = widened(slab.b, scratch->b);
+        sgemm(CblasRowMajor, op->transpose_a ? CblasTrans : CblasNoTrans,
+              op->transpose_b ? CblasTrans : CblasNoTrans, sums.rows, sums.cols, depth_of(&slab), 1,
+              a.data, a.stride, b.data, b.stride, started || k > 0, sums.data, sums.stride);
+    }
+    if (sums.data != op->out.data)
+        KERNEL(copy_block)(op->out, sums);
+}
+
+static void multiply_tiles(const void *arg, pt_task task)
+{
+    const blas_job *job = arg;
+    for (int64_t i = task.first; i < task.end; i++) {
+        pt_matmul_op tile = tile_at(job->tiles, i);
+        multiply_tile(job->sgemm, &tile, (tile_scratch *)task.scratch);
+    }
+}
+
+void KERNEL(matmul)(const pt_runner *runner, const pt_op *op)
+{
+    blas_job job = {{&op->matmul, TILE_ROWS, TILE_COLS}, runner->sgemm};
+    pt_pool_run(runner->pool, multiply_tiles, &job, count_tiles(job.tiles), 1);
+}
