@@ -95,10 +95,17 @@ static void bind_honoured(pt_settings *s, const pt_key *row, const pt_node *leaf
 {
     pt_value *value = pt_settings_at(s, row->name), parsed = {.written = leaf};
     bool nested = strcmp(leaf->key, row->name) != 0;
-    if (leaf->kind == PT_NULL && !nested)
+    if (leaf->kind == PT_NULL && !nested) {
+        /* Most often a line half written, or a shell variable that was not set. */
+        if (!*leaf->text)
+            pt_settings_report(s, "empty-value", row->name, leaf,
+                               FORMAT("%s has no value, so it is unset", row->name),
+                               "Give it a value, or write null if that is meant.");
         return;
-    const pt_node *node =
-        nested ? &(pt_node){.kind = PT_MAPPING, .items = (pt_node *)leaf, .count = 1} : leaf;
+    }
+    pt_node item = *leaf, mapping = {.kind = PT_MAPPING, .items = &item, .count = 1};
+    item.key += strlen(row->name) + nested;
+    const pt_node *node = nested ? &mapping : leaf;
     const char *wanted = pt_settings_parse(s->arena, row, node, &parsed);
     if (!wanted && leaf->kind != PT_BROKEN) {
         *value = parsed;

@@ -34,7 +34,9 @@ void pt_findings_print(const pt_findings *findings, FILE *out)
 /* Paths and arguments need not be UTF-8, but JSON must be. */
 static json_t *json_text(const char *text)
 {
-    json_t *value = text ? json_string(text) : json_null();
+    if (!text)
+        return json_null();
+    json_t *value = json_string(text);
     char *ascii = value ? NULL : strdup(text);
     if (!ascii)
         return value;

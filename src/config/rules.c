@@ -232,6 +232,7 @@ const pt_rule pt_rules[] = {
     {.id = "missing-key", .kind = PT_REFUSE},
     {.id = "imported-model", .kind = PT_REFUSE},
     {.id = "architecture", .kind = PT_REFUSE},
+    {.id = "empty-value", .kind = PT_WARN},
     {.id = "overwritten", .kind = PT_WARN},
 
     {"architecture", PT_REFUSE, pattern_imported,

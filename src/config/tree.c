@@ -63,12 +63,13 @@ static bool fail_to_parse(reader *r)
     const char *context = p->context ? pt_arena_printf(r->arena, ", %s from line %zu", p->context,
                                                        p->context_mark.line + 1)
                                      : "";
-    return fail_at(
-        r, p->problem_mark.line + 1,
-        pt_arena_printf(r->arena, "not valid YAML at column %zu: %s%s", p->problem_mark.column + 1,
-                        p->problem ? p->problem : "out of memory", context),
-        "Indent with spaces, close every quote and bracket, and quote a value that starts with "
-        "* or holds \": \".");
+    return fail_at(r, p->problem_mark.line + 1,
+                   pt_arena_printf(r->arena, "not valid YAML at column %zu: %s%s",
+                                   p->problem_mark.column + 1,
+                                   p->problem ? p->problem : "out of memory", context),
+                   "Use plain spaces, not tabs or no-break spaces, close every quote and bracket, "
+                   "and quote a value that starts with "
+                   "* or holds \": \".");
 }
 
 static bool advance(reader *r)

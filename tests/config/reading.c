@@ -64,7 +64,7 @@ Test(reading, a_value_of_the_wrong_kind_is_refused_with_what_it_takes)
         {"optimizer.lr=.nan", "a number"},
         {"optimizer.lr=1e999", "a number"},
         {"optimizer.lr=[1]", "is [1]"},
-        {"optimizer.lr.peak=1", "optimizer.lr is {"},
+        {"optimizer.lr.peak=1", "optimizer.lr is {peak: 1}"},
         {"dataset.shuffle=maybe", "true or false"},
         {"optimizer.optimizer=muon", "one of adam, sgd"},
         {"dataset.split=1,1,1,1", "up to 3"},
@@ -85,7 +85,8 @@ Test(reading, mappings_merge_lists_replace_and_null_unsets)
     cr_expect(config->model.hidden_size == 32 && config->model.num_layers == 2);
     cr_expect(config->dataset.split[PT_TRAIN] == 0.75 && config->dataset.split[PT_TEST] == 0);
     cr_expect_eq(config->rng.seed, 1234);
-    expect_findings(load_yaml("optimizer:\n  lr:\n", ""), "missing-key", "optimizer.lr");
+    expect_findings(load_yaml("optimizer:\n  lr:\n", ""), "empty-value missing-key",
+                    "user.yaml:2: error: optimizer.lr is not set");
     expect_same(load_yaml("---\nmodel:\ntrain: {}\nlogger:\n...\n---\n", ""), "");
     expect_same(load_yaml("# nothing\n", ""), "");
     expect_same(load_yaml("rng.seed: 3\n", ""), "rng.seed=3");

@@ -31,6 +31,7 @@ const rule_case rule_cases[] = {
     {"unsupported", 1, "mixed_precision=fp16_mixed", "mixed_precision=bf16-mixed"},
     {"bad-value", 1, "model.hidden_dropout=1", "model.hidden_dropout=0.99"},
     {"missing-key", 1, "model.vocab_size=null", "model.vocab_size=null tokenizer.vocab_size=50"},
+    {"empty-value", 1, "rng.seed=", "rng.seed=null"},
     {"overwritten", 1, "mixed_precision=bf16_mixed model.bf16=false",
      "mixed_precision=bf16_mixed model.bf16=true"},
 
