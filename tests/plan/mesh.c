@@ -12,12 +12,16 @@ static int field(const json_t *object, const char *key)
 
 static int expect_groups(const pt_mesh *mesh, pt_axes axes, const json_t *groups)
 {
+    uint64_t seen = 0;
     size_t group, index;
     const json_t *ranks, *rank;
     json_array_foreach (groups, group, ranks) {
         cr_expect_eq(pt_mesh_size(mesh, axes), (int)json_array_size(ranks));
+        int ours = pt_mesh_group(mesh, (int)json_integer_value(json_array_get(ranks, 0)), axes);
+        cr_expect(ours < 64 && !(seen >> ours & 1));
+        seen |= (uint64_t)1 << ours;
         json_array_foreach (ranks, index, rank) {
-            cr_expect_eq(pt_mesh_group(mesh, (int)json_integer_value(rank), axes), (int)group);
+            cr_expect_eq(pt_mesh_group(mesh, (int)json_integer_value(rank), axes), ours);
             cr_expect_eq(pt_mesh_index(mesh, (int)json_integer_value(rank), axes), (int)index);
         }
     }

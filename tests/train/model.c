@@ -32,12 +32,13 @@ static pt_status measure_slope(pt_trainer *trainer, pt_arena *arena, int t, slop
     float *gradient =
         (float *)pt_executor_buffer(&trainer->executor, buffers->gradients) + tensor->offset;
     int64_t count = pt_tensor_count(tensor);
-    double losses[2], step = 0.02;
+    double losses[2];
 
     PT_TRY(first_loss(trainer, losses, err));
     float *start = memcpy(PT_NEW(arena, float, count), weights, count * sizeof(float));
     float *along = memcpy(PT_NEW(arena, float, count), gradient, count * sizeof(float));
     check->lengths[t] = distance(along, PT_NEW(arena, float, count), count);
+    double step = fmin(0.02, 0.01 / check->lengths[t]); /* A steep loss also curves sooner. */
     for (int side = 0; side < 2; side++) {
         for (int64_t i = 0; i < count; i++)
             weights[i] = start[i] + (float)((side ? step : -step) / check->lengths[t]) * along[i];
