@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/portable.h"
+
 typedef enum {
     PT_F32,
     PT_BF16,
@@ -11,7 +13,7 @@ typedef enum {
     PT_F64, /* Only for sums of losses and squares. */
 } pt_dtype;
 
-static inline int64_t pt_dtype_bytes(pt_dtype dtype)
+PT_PORTABLE int64_t pt_dtype_bytes(pt_dtype dtype)
 {
     return dtype == PT_F64 ? 8 : dtype == PT_F32 ? 4 : 2;
 }
@@ -19,7 +21,7 @@ static inline int64_t pt_dtype_bytes(pt_dtype dtype)
 /* "fp32", "bf16", "fp16" or "fp64". */
 const char *pt_dtype_name(pt_dtype dtype);
 
-static inline float pt_bf16_to_f32(uint16_t bits)
+PT_PORTABLE float pt_bf16_to_f32(uint16_t bits)
 {
     uint32_t wide = (uint32_t)bits << 16;
     float value;
@@ -27,7 +29,7 @@ static inline float pt_bf16_to_f32(uint16_t bits)
     return value;
 }
 
-static inline uint16_t pt_f32_to_bf16(float value)
+PT_PORTABLE uint16_t pt_f32_to_bf16(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);

@@ -5,8 +5,10 @@
 #include <math.h>
 #include <stdint.h>
 
+#include "base/portable.h"
+
 /* SplitMix64's finaliser: a bijection in which every input bit reaches every output bit. */
-static inline uint64_t pt_random_mix(uint64_t x)
+PT_PORTABLE uint64_t pt_random_mix(uint64_t x)
 {
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
     x = (x ^ x >> 27) * 0x94d049bb133111ebu;
@@ -14,13 +16,13 @@ static inline uint64_t pt_random_mix(uint64_t x)
 }
 
 /* 64 random bits, which also serve as the key of a sub-stream. */
-static inline uint64_t pt_random_at(uint64_t key, uint64_t index)
+PT_PORTABLE uint64_t pt_random_at(uint64_t key, uint64_t index)
 {
     return pt_random_mix(key ^ pt_random_mix(index + 0x9e3779b97f4a7c15u));
 }
 
 /* The sub-stream that `name` picks. Also a hash of the text. */
-static inline uint64_t pt_random_named(uint64_t key, const char *name)
+PT_PORTABLE uint64_t pt_random_named(uint64_t key, const char *name)
 {
     do
         key = pt_random_at(key, (unsigned char)*name);
@@ -29,7 +31,7 @@ static inline uint64_t pt_random_named(uint64_t key, const char *name)
 }
 
 /* A standard normal value, by Box and Muller's transform. */
-static inline float pt_random_normal(uint64_t key, uint64_t index)
+PT_PORTABLE float pt_random_normal(uint64_t key, uint64_t index)
 {
     uint64_t bits = pt_random_at(key, index);
     float radius = sqrtf(-2 * logf(((float)(uint32_t)(bits >> 32) + 1) * 0x1p-32f));
@@ -37,7 +39,7 @@ static inline float pt_random_normal(uint64_t key, uint64_t index)
 }
 
 /* 32 random bits from 32-bit arithmetic alone, which vectorises everywhere. */
-static inline uint32_t pt_random_narrow(uint64_t key, uint32_t index)
+PT_PORTABLE uint32_t pt_random_narrow(uint64_t key, uint32_t index)
 {
     uint32_t x = (index ^ (uint32_t)key) * 0x9e3779b1u;
     x = ((x ^ x >> 16) + (uint32_t)(key >> 32)) * 0x85ebca6bu;

@@ -5,6 +5,7 @@
 
 typedef struct pt_device pt_device;
 typedef struct pt_event pt_event;
+typedef struct pt_graph pt_graph;
 
 typedef struct {
     pt_device *device;
@@ -31,6 +32,11 @@ typedef struct {
     pt_status (*new_stream)(pt_device *device, pt_stream **out, pt_error *err);
     pt_status (*new_event)(pt_device *device, pt_event **out, pt_error *err);
 
+    /* Readies the device for ops of these shapes, types and options; pointers are ignored. It may
+     * allocate, compile and wait, none of which launch() ever does for an op that it has seen. An
+     * op that is launched without it is still right, but may be slower. */
+    pt_status (*prepare)(pt_device *device, const pt_op *op, pt_error *err);
+
     /* Copies `op`. It may run before this returns, or at any time up to a later event. */
     void (*launch)(pt_stream *stream, const pt_op *op);
 
@@ -40,11 +46,22 @@ typedef struct {
     void (*wait)(pt_stream *stream, pt_event *event);
     bool (*reached)(pt_device *device, pt_event *event);
     pt_status (*sync)(pt_device *device, pt_event *event, pt_error *err);
+
+    /* Between these two, work that is queued on the main stream is recorded and not run, and so is
+     * that of a stream from when it waits for recorded work. The main stream must have waited for
+     * all of it by the end. Meanwhile the host may only launch, record and wait; an event that is
+     * waited for must have been recorded in the same capture, and means nothing after it. */
+    void (*begin_capture)(pt_device *device);
+    pt_status (*end_capture)(pt_device *device, pt_graph **out, pt_error *err);
+
+    /* Queues the recorded work, with the same arguments, as one item of the main stream. */
+    void (*replay)(pt_device *device, pt_graph *graph);
 } pt_device_api;
 
 struct pt_device {
     const pt_device_api *api;
     pt_stream *main;
+    bool host_addressable; /* The host can read and write PT_DEVICE_MEMORY. */
     char description[128]; /* For the start-up summary: "cpu (AVX-512, 2 threads a rank)". */
 };
 

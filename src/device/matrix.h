@@ -15,25 +15,25 @@ typedef struct {
 } pt_matrix;
 
 /* Goes through an integer, since a measured view's address may be null. */
-static inline void *pt_offset(const void *base, int64_t bytes)
+PT_PORTABLE void *pt_offset(const void *base, int64_t bytes)
 {
     return (void *)((uintptr_t)base + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr)
 }
 
-static inline pt_matrix pt_matrix_of(void *data, pt_dtype dtype, int64_t rows, int64_t cols)
+PT_PORTABLE pt_matrix pt_matrix_of(void *data, pt_dtype dtype, int64_t rows, int64_t cols)
 {
     pt_matrix m = {data, dtype, rows, cols, cols};
     return m;
 }
 
-static inline pt_matrix pt_matrix_rows(pt_matrix m, int64_t first, int64_t count)
+PT_PORTABLE pt_matrix pt_matrix_rows(pt_matrix m, int64_t first, int64_t count)
 {
     m.data = pt_offset(m.data, first * m.stride * pt_dtype_bytes(m.dtype));
     m.rows = count;
     return m;
 }
 
-static inline pt_matrix pt_matrix_cols(pt_matrix m, int64_t first, int64_t count)
+PT_PORTABLE pt_matrix pt_matrix_cols(pt_matrix m, int64_t first, int64_t count)
 {
     m.data = pt_offset(m.data, first * pt_dtype_bytes(m.dtype));
     m.cols = count;

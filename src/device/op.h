@@ -115,13 +115,13 @@ typedef struct {
     const int64_t *samples; /* Each sequence's number in the whole run. */
 } pt_mask;
 
-static inline uint64_t pt_mask_row_key(const pt_mask *mask, int64_t sequence, int64_t row)
+PT_PORTABLE uint64_t pt_mask_row_key(const pt_mask *mask, int64_t sequence, int64_t row)
 {
     return pt_random_at(pt_random_at(mask->key, (uint64_t)mask->samples[sequence]), (uint64_t)row);
 }
 
 /* Kept elements are then scaled by 1/(1-rate). */
-static inline bool pt_mask_keeps(float rate, uint64_t row_key, uint32_t col)
+PT_PORTABLE bool pt_mask_keeps(float rate, uint64_t row_key, uint32_t col)
 {
     return pt_random_narrow(row_key, col) >= (uint32_t)(rate * 0x1p32f);
 }

@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/portable.h"
+
 typedef struct {
     double lr, weight_decay;
     double correction1, correction2; /* Adam's 1 - βᵗ. */
@@ -36,8 +38,8 @@ typedef struct {
 } pt_step_state;
 
 /* Turns the totals into this update's decisions. A `clip_norm` of 0 or less disables clipping. */
-static inline void pt_step_decide(pt_step_state *state, const pt_rate_window *window,
-                                  double clip_norm)
+PT_PORTABLE void pt_step_decide(pt_step_state *state, const pt_rate_window *window,
+                                double clip_norm)
 {
     state->rates = window->rates[state->updates_done - window->first_update];
     state->grad_norm = sqrt(state->totals.grad_squares);

@@ -1,0 +1,32 @@
+/* Our own kernels. Each function queues one op as op.h states it, and does nothing else: no
+ * allocation, no wait, and no state between calls. */
+#pragma once
+
+#include "context.h"
+
+namespace pt
+{
+
+cudaError_t fill(const queue &q, const pt_op &op);
+cudaError_t copy(const queue &q, const pt_op &op);
+cudaError_t column_sum(const queue &q, const pt_op &op);
+cudaError_t embed(const queue &q, const pt_op &op);
+cudaError_t embed_backward(const queue &q, const pt_op &op);
+cudaError_t norm(const queue &q, const pt_op &op);
+cudaError_t norm_backward(const queue &q, const pt_op &op);
+cudaError_t rope(const queue &q, const pt_op &op);
+cudaError_t activation(const queue &q, const pt_op &op);
+cudaError_t activation_backward(const queue &q, const pt_op &op);
+cudaError_t dropout(const queue &q, const pt_op &op);
+cudaError_t cross_entropy(const queue &q, const pt_op &op);
+cudaError_t decide(const queue &q, const pt_op &op);
+cudaError_t update(const queue &q, const pt_op &op);
+
+/* The op has no workspace of its own, so the stream lends it this many doubles. */
+constexpr int sum_squares_partials = 4096;
+cudaError_t sum_squares(const queue &q, const pt_op &op, double *partials);
+
+cudaError_t tiled_attention(const queue &q, const pt_op &op);
+cudaError_t tiled_attention_backward(const queue &q, const pt_op &op);
+
+} // namespace pt
