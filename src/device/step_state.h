@@ -43,7 +43,8 @@ PT_PORTABLE void pt_step_decide(pt_step_state *state, const pt_rate_window *wind
 {
     state->rates = window->rates[state->updates_done - window->first_update];
     state->grad_norm = sqrt(state->totals.grad_squares);
-    state->clip_factor = clip_norm > 0 ? (float)fmin(1, clip_norm / (state->grad_norm + 1e-6)) : 1;
+    state->clip_factor =
+        clip_norm > 0 ? (float)fmin(1.0, clip_norm / (state->grad_norm + 1e-6)) : 1;
     state->skipped = !isfinite(state->grad_norm) || !isfinite(state->totals.loss);
     state->updates_done += !state->skipped;
 }
