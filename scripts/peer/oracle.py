@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 import transformers
 
 from peer import weights
+from peer.float64 import float64_trainer
 from peer.metrics import TOLERANCE, curves, deviation
 from peer.settings import Settings, load
 from peer.train import Trainer, load_model
@@ -20,35 +20,10 @@ CURVES = ("loss", "grad_norm", "lr", "valid_loss", "test_loss")
 ORACLE_TOLERANCE = TOLERANCE / 10
 
 
-class OnlyFloat64(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Widens the casts to fp32 that transformers makes in RMSNorm and RoPE."""
-
-    def __torch_function__(
-        self,
-        function: Callable[..., object],
-        types: object,
-        args: Sequence[object] = (),
-        kwargs: dict[str, object] | None = None,
-    ) -> object:
-        def widen(value: object) -> object:
-            return torch.float64 if value is torch.float32 else value
-
-        if function is torch.Tensor.float:
-            function = torch.Tensor.double
-        result = function(*map(widen, args), **{k: widen(v) for k, v in (kwargs or {}).items()})
-        if getattr(result, "dtype", None) is torch.float32:
-            raise TypeError(f"{function} computed in fp32")
-        return result
-
-
 def train_in_float64(settings: Settings) -> dict[str, Any]:
-    model = load_model(settings["checkpoint.pretrained_checkpoint"], torch.float64)
-    with OnlyFloat64():
-        if rotary := getattr(model.base_model, "rotary_emb", None):
-            model.base_model.rotary_emb = type(rotary)(model.config)  # Its table was fp32.
-        trainer = Trainer(model, settings)
+    with float64_trainer(settings) as trainer:
         trainer.compute_gradients(0)
-        norms = {name: p.grad.norm().item() for name, p in model.named_parameters()}
+        norms = {name: p.grad.norm().item() for name, p in trainer.model.named_parameters()}
         trained = curves(trainer.run())
     return {key: trained[key] for key in CURVES if key in trained} | {"first_grad_norms": norms}
 

@@ -8,9 +8,9 @@ import huggingface_hub
 import transformers
 
 from peer import launch, tokens
-from peer.launch import Run
-from peer.metrics import TOLERANCE, deviation
-from peer.settings import NO_RANDOMNESS, Settings
+from peer.float64 import float64_trainer
+from peer.metrics import TOLERANCE, curves, deviation
+from peer.settings import DEFAULTS, NO_RANDOMNESS, Settings
 
 TEXT = launch.ROOT / "COPYING"
 
@@ -41,12 +41,16 @@ def fetch(model: str) -> Path:
         raise SystemExit(f"{model} is not a folder, and did not download: {error}") from error
 
 
-def report(key: str, ours: Run, theirs: Run) -> float:
-    error = deviation(ours.curves[key], theirs.curves[key])
-    print(f"  {key}: relative error {error:.1e}")
-    for name, run in (("ptrain", ours), ("transformers", theirs)):
-        print(f"    {name:12}", *(f"{value:.7f}" for value in run.curves[key]), flush=True)
-    return error
+def compare(ours: launch.Run, settings: Settings, *keys: str) -> list[str]:
+    """Prints each curve beside transformers' in float64, and returns those that are too far."""
+    with float64_trainer(DEFAULTS | settings) as trainer:
+        exact = curves(trainer.run())
+    errors = {key: deviation(ours.curves[key], exact[key]) for key in keys}
+    for key, error in errors.items():
+        print(f"  {key}: relative error {error:.1e}")
+        for name, values in (("ptrain", ours.curves[key]), ("transformers", exact[key])):
+            print(f"    {name:12}", *(f"{value:.7f}" for value in values), flush=True)
+    return [key for key, error in errors.items() if error > TOLERANCE]
 
 
 def main() -> None:
@@ -64,16 +68,15 @@ def main() -> None:
 
         print(f"Evaluating on {TEXT.name}", flush=True)
         settings = common | EVALUATE
-        error = report("valid_loss", launch.ptrain(settings), launch.pytorch(settings))
+        beyond = compare(launch.ptrain(settings), settings, "valid_loss")
 
         print("Training on it, ptrain on two FSDP v2 ranks", flush=True)
         settings = common | TRAIN
-        runs = launch.ptrain(settings | launch.FSDP2, "--ranks", 2), launch.pytorch(settings)
-        for key in ("loss", "grad_norm"):
-            report(key, *runs)
+        ours = launch.ptrain(settings | launch.FSDP2, "--ranks", 2)
+        beyond += compare(ours, settings, "loss", "grad_norm")
 
-    if error > TOLERANCE:
-        raise SystemExit(f"The evaluation loss is more than {TOLERANCE:.0e} from transformers'.")
+    if beyond:
+        raise SystemExit(f"more than {TOLERANCE:.0e} from transformers: {', '.join(beyond)}")
 
 
 if __name__ == "__main__":

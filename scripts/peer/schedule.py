@@ -26,9 +26,9 @@ def learning_rate(settings: Settings, done: int) -> float:
 
 
 def weight_decay(settings: Settings, done: int) -> float:
-    return ramp(
-        settings["scheduler.weight_decay_incr_style"],
-        settings["scheduler.start_weight_decay"],
-        settings["scheduler.end_weight_decay"],
-        done / settings["train.train_iters"],
+    start, end = (
+        settings["optimizer.weight_decay"] if value is None else value
+        for value in (settings[f"scheduler.{which}_weight_decay"] for which in ("start", "end"))
     )
+    spent = done / settings["train.train_iters"]
+    return ramp(settings["scheduler.weight_decay_incr_style"], start, end, spent)

@@ -59,9 +59,6 @@ def load(path: Path) -> Settings:
     settings = DEFAULTS | written
     for key in ("checkpoint.pretrained_checkpoint", "dataset.data_path"):
         settings[key] = path.parent / settings[key]
-    for key in ("scheduler.start_weight_decay", "scheduler.end_weight_decay"):
-        if settings[key] is None:
-            settings[key] = settings["optimizer.weight_decay"]
     return settings
 
 
