@@ -132,7 +132,7 @@ pt_status pt_command_run(pt_arena *arena, const pt_args *args)
         status = run_job(&s, arena, args, &err);
     if (status != PT_OK && err.message[0])
         fprintf(stderr, "ptrain: %s\n", err.message);
+    pt_job_close(s.job); /* First, since a stuck rank may still be reading the inputs. */
     pt_inputs_close(&s.inputs);
-    pt_job_close(s.job);
     return status;
 }
