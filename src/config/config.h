@@ -12,6 +12,12 @@ typedef enum { PT_LAYER_NORM, PT_RMS_NORM } pt_normalization;
 typedef enum { PT_LEARNED_POSITIONS, PT_ROPE, PT_NO_POSITIONS } pt_position_type;
 typedef enum { PT_NOT_IMPORTED, PT_GPT2, PT_LLAMA, PT_MISTRAL, PT_QWEN2, PT_QWEN3 } pt_family;
 
+/* The middle two both capture single blocks. */
+typedef enum { PT_NO_GRAPHS, PT_LOCAL_GRAPHS, PT_ENGINE_GRAPHS, PT_ITERATION_GRAPH } pt_graph_impl;
+
+/* Bits of a set. */
+typedef enum { PT_ATTENTION_MODULE = 1, PT_MLP_MODULE = 2 } pt_module;
+
 typedef struct {
     int64_t num_layers, hidden_size, ffn_hidden_size, vocab_size;
     int64_t num_attention_heads, num_query_groups, kv_channels;
@@ -37,7 +43,11 @@ typedef struct {
     double rope_scaling_factor, low_freq_factor, high_freq_factor;
     int64_t old_context_len;
 
+    pt_graph_impl cuda_graph_impl;
+    int64_t cuda_graph_warmup_steps;
+
     /* Derived. */
+    int64_t graphed_modules; /* The kinds of block that get graphs of their own. */
     pt_family family;
     bool qkv_bias, attention_output_bias, mlp_bias;
 } pt_model_config;
@@ -47,6 +57,7 @@ typedef struct {
     double lr, min_lr, clip_grad;
     double adam_beta1, adam_beta2, adam_eps, sgd_momentum;
     bool decoupled_weight_decay, apply_wd_to_qk_layernorm;
+    bool optimizer_cuda_graph;
 } pt_optimizer_config;
 
 typedef enum {

@@ -26,7 +26,7 @@ endforeach
 
 device_dep = declare_dependency(
   link_with: static_library('device',
-    'op.c', 'cpu/blas.c', 'cpu/cpu.c', 'cpu/pool.c', 'cpu/run.c',
+    'op.c', 'cpu/blas.c', 'cpu/cpu.c', 'cpu/graph.c', 'cpu/pool.c', 'cpu/run.c',
     link_with: kernels, dependencies: [base_dep, cblas, cc.find_library('dl', required: false)]),
   dependencies: base_dep,
 )

@@ -98,4 +98,4 @@ static void backward(pt_frame *frame)
 }
 
 const pt_block_type pt_attention_block = {
-    .declare = declare, .forward = forward, .backward = backward};
+    .declare = declare, .forward = forward, .backward = backward, .module = PT_ATTENTION_MODULE};

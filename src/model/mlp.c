@@ -50,4 +50,5 @@ static void backward(pt_frame *frame)
     pt_sublayer_enter_backward(frame, &s.norm, &frame->params[FC1], s.activation.dx);
 }
 
-const pt_block_type pt_mlp_block = {.declare = declare, .forward = forward, .backward = backward};
+const pt_block_type pt_mlp_block = {
+    .declare = declare, .forward = forward, .backward = backward, .module = PT_MLP_MODULE};

@@ -20,6 +20,7 @@ typedef struct {
     void (*forward)(pt_frame *frame);
     void (*backward)(pt_frame *frame);
     bool backward_ignores_weights;
+    pt_module module; /* 0 for the two ends. */
 } pt_block_type;
 
 typedef struct {

@@ -3,7 +3,7 @@
 int pt_action_buffers(const pt_action *action, int buffers[PT_ACTION_MAX_BUFFERS])
 {
     int named = 0;
-    if (action->kind == PT_FORWARD || action->kind == PT_BACKWARD) {
+    if (pt_action_is_pass(action)) {
         const pt_pass_action *pass = &action->pass;
         for (int i = 0; i < PT_BLOCK_MAX_UNITS; i++) {
             buffers[named++] = pass->weights[i];

@@ -43,6 +43,7 @@ typedef enum {
 
     /* These use neither. */
     PT_CLEAR_TOTALS,
+    PT_JOIN, /* Ends the microbatches, with the side lane idle. The step follows. */
     PT_SUM_TOTALS,
     PT_DECIDE,
 } pt_action_kind;
@@ -77,16 +78,29 @@ typedef struct {
     };
 } pt_action;
 
-/* The same for every rank of the data axis. It ends with the side lane idle. */
+/* Actions that are captured as one graph. The first may await a signal, which it does outside the
+ * graph. Either no other signals or awaits, or none is outstanding at either end. */
+typedef struct {
+    int first, end;
+} pt_span;
+
+/* The same for every rank of the data axis. */
 typedef struct {
     pt_action *actions;
     int n_actions;
-    int n_events; /* The most signals that are given and not yet awaited. */
+    int n_events;    /* The most signals that are given and not yet awaited. */
+    pt_span *graphs; /* In order, and apart. */
+    int n_graphs;
     bool training;
     int n_microbatches;
     int64_t micro_batch_size;
     double flops; /* Of the rank's matrix products, with causal attention at half. */
 } pt_action_list;
+
+static inline bool pt_action_is_pass(const pt_action *action)
+{
+    return action->kind == PT_FORWARD || action->kind == PT_BACKWARD;
+}
 
 /* Writes the buffers that an action reads or writes, and returns their number. Transient buffers
  * are all there; so is every persistent one that the side lane can touch. */

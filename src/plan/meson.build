@@ -1,7 +1,7 @@
 plan_needs = [layout_dep, model_dep]
 plan_dep = declare_dependency(
   link_with: static_library('plan',
-    'action.c', 'measure.c', 'memory.c', 'order.c', 'plan.c', 'schedule.c', 'units.c', 'weave.c',
+    'action.c', 'graphs.c', 'measure.c', 'memory.c', 'order.c', 'plan.c', 'schedule.c', 'units.c', 'weave.c',
     dependencies: plan_needs),
   dependencies: plan_needs,
 )

@@ -5,9 +5,10 @@
 #include "base/count.h"
 #include "plan/stages.h"
 
-static bool is_collective(pt_action_kind kind)
+/* A collective does, so that all ranks start theirs in one order. */
+static bool follows_whole_side_lane(pt_action_kind kind)
 {
-    return kind == PT_GATHER || kind == PT_REDUCE || kind == PT_SUM_TOTALS;
+    return kind == PT_GATHER || kind == PT_REDUCE || kind == PT_JOIN;
 }
 
 static int count_events(const pt_action_list *list)
@@ -36,9 +37,7 @@ void pt_plan_order(const pt_plan *plan, pt_action_list *list)
                 side_touch[buffers[b]] = i;
             continue;
         }
-        /* A collective waits for the whole side lane, so that all ranks start theirs in one order.
-         */
-        int needed = is_collective(action->kind) ? last_side : 0;
+        int needed = follows_whole_side_lane(action->kind) ? last_side : 0;
         for (int b = 0; b < n_buffers; b++)
             needed = (int)pt_max(needed, side_touch[buffers[b]]);
         if (needed > awaited) {

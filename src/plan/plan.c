@@ -56,6 +56,7 @@ const pt_plan *pt_plan_build(pt_arena *arena, const pt_config *config)
     if (pt_plan_evaluates(config, PT_VALID) || pt_plan_evaluates(config, PT_TEST))
         plan->evaluation = build_list(arena, plan, false, config->validation.eval_micro_batch_size,
                                       config->validation.eval_global_batch_size);
+    pt_plan_graphs(arena, plan);
 
     int64_t feed_bytes =
         pt_max(pt_plan_feed(plan, &plan->update).end, pt_plan_feed(plan, &plan->evaluation).end);

@@ -34,6 +34,9 @@ void pt_plan_weave(pt_arena *arena, pt_plan *plan, pt_action_list *list, pt_sche
 /* order.c: makes the main lane wait for the side lane wherever it must. */
 void pt_plan_order(const pt_plan *plan, pt_action_list *list);
 
+/* graphs.c: picks the spans of the update that the configuration asks to capture. */
+void pt_plan_graphs(pt_arena *arena, pt_plan *plan);
+
 /* memory.c: the table of buffers. Offsets are given last, once both lists exist. */
 int pt_plan_add_buffer(pt_arena *arena, pt_plan *plan, pt_buffer buffer);
 int pt_plan_add_unit_buffer(pt_arena *arena, pt_plan *plan, int unit, pt_buffer buffer);

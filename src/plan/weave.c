@@ -272,11 +272,10 @@ static void weave_pass(weaver *w, int at)
         finish_backward(w, used->units[i]);
 }
 
-/* The norm and the update are given one piece, so they cannot see different gradients. Units go in
- * the order in which their reductions end. */
+/* The norm and the update are given one piece, so they cannot see different gradients. */
 static void emit_for_each_unit(weaver *w, pt_action_kind kind)
 {
-    for (int unit = w->plan->n_units - 1; unit >= 0; unit--) {
+    for (int unit = 0; unit < w->plan->n_units; unit++) {
         const pt_unit_buffers *buffers = &w->plan->unit_buffers[unit];
         pt_axes owned = w->plan->placement.optimizer;
         pt_move_action move = {unit, 0, {buffers->weights, owned}, {buffers->gradients, owned}};
@@ -286,9 +285,10 @@ static void emit_for_each_unit(weaver *w, pt_action_kind kind)
 
 static void weave_step(weaver *w)
 {
+    release_in_flight(w);
+    emit(w, (pt_action){.kind = PT_JOIN});
     if (w->list->training)
         emit_for_each_unit(w, PT_NORM);
-    release_in_flight(w);
     if (pt_mesh_size(&w->plan->mesh, PT_DATA_AXES) > 1)
         emit(w, (pt_action){.kind = PT_SUM_TOTALS});
     if (w->list->training) {

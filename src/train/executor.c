@@ -1,11 +1,38 @@
 #include "train/executor.h"
 
 #include "base/count.h"
-#include "optim/update.h"
+#include "train/actions.h"
 
 static int count_events(const pt_plan *plan)
 {
     return (int)pt_max(plan->update.n_events, plan->evaluation.n_events);
+}
+
+/* A stream that hands its ops to the device's prepare(), and runs none. */
+typedef struct {
+    pt_stream stream;
+    pt_device *device;
+    pt_status status;
+    pt_error *err;
+} preparer;
+
+static void prepare_op(pt_stream *stream, const pt_op *op)
+{
+    preparer *p = (preparer *)stream;
+    if (p->status == PT_OK)
+        p->status = p->device->api->prepare(p->device, op, p->err);
+}
+
+/* Every microbatch launches the first one's ops. */
+static pt_status prepare_passes(const pt_executor *executor, const pt_action_list *list,
+                                pt_error *err)
+{
+    static const pt_device_api api = {.launch = prepare_op};
+    preparer p = {{&(pt_device){.api = &api}}, executor->device, PT_OK, err};
+    for (int i = 0; i < list->n_actions; i++)
+        if (pt_action_is_pass(&list->actions[i]) && list->actions[i].pass.microbatch == 0)
+            pt_action_queue(executor, list, &list->actions[i], &p.stream);
+    return p.status;
 }
 
 pt_status pt_executor_open(pt_executor *executor, pt_arena *arena, const pt_plan *plan,
@@ -21,6 +48,9 @@ pt_status pt_executor_open(pt_executor *executor, pt_arena *arena, const pt_plan
         executor->pools[pool] = memory;
         memory = pt_offset(memory, plan->pool_bytes[pool]);
     }
+    PT_TRY(prepare_passes(executor, &plan->update, err));
+    PT_TRY(prepare_passes(executor, &plan->evaluation, err));
+    executor->graphs = PT_NEW(arena, pt_graph *, plan->update.n_graphs);
 
     if (!count_events(plan))
         return PT_OK;
@@ -57,151 +87,70 @@ pt_matrix pt_executor_piece(const pt_executor *executor, int unit, pt_piece piec
     return pt_matrix_cols(row, wanted.first - held.first, wanted.count);
 }
 
-static pt_step_state *step_state(const pt_executor *executor)
-{
-    return pt_executor_buffer(executor, executor->plan->step_state);
-}
+/* How far the queueing of a list has come. */
+typedef struct {
+    const pt_executor *executor;
+    const pt_action_list *list;
+    int at, n_signalled, n_awaited;
+} cursor;
 
-static void bind_microbatch(const pt_executor *executor, const pt_action_list *list, int microbatch,
-                            pt_frame *frame)
+/* Makes the stream of the action at the cursor wait for what that action must follow. */
+static void queue_waits(cursor *c)
 {
-    const void *feed = pt_executor_buffer(executor, executor->plan->feed);
-    pt_feed_layout layout = pt_plan_feed(executor->plan, list);
-    const int64_t *samples = pt_offset(feed, layout.samples);
-    const int32_t *tokens = pt_offset(feed, layout.tokens),
-                  *labels = pt_offset(feed, layout.labels);
-    frame->samples = samples + microbatch * list->micro_batch_size;
-    frame->tokens = tokens + microbatch * frame->n_tokens;
-    frame->labels = labels + microbatch * frame->n_tokens;
-}
-
-static void run_pass(const pt_executor *executor, const pt_action_list *list,
-                     const pt_action *action)
-{
-    const pt_plan *plan = executor->plan;
-    const pt_pass_action *pass = &action->pass;
-    const pt_block *block = &plan->model.blocks[pass->block];
-
-    pt_frame frame = pt_frame_of(plan->config, block, list->micro_batch_size, list->training);
-    frame.stream = executor->device->main;
-    frame.input.data = pt_executor_buffer(executor, pass->input);
-    frame.output.data = pt_executor_buffer(executor, pass->output);
-    frame.gradient.data = pt_executor_buffer(executor, pass->gradient);
-    frame.saved.base = pt_executor_buffer(executor, pass->saved);
-    frame.scratch.base = pt_executor_buffer(executor, pass->scratch);
-    frame.rope_table = pt_executor_buffer(executor, plan->rope_table);
-    frame.loss_sum = &step_state(executor)->totals.loss;
-    bind_microbatch(executor, list, pass->microbatch, &frame);
-    for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++) {
-        int slot = plan->block_units[pass->block].of_param[param];
-        pt_unit_memory memory = {pt_executor_buffer(executor, pass->weights[slot]),
-                                 pt_executor_buffer(executor, pass->gradients[slot])};
-        pt_frame_bind(&frame, param, plan->model.tensors, memory);
-    }
-    (action->kind == PT_FORWARD ? block->type->forward : block->type->backward)(&frame);
-}
-
-/* Ranks that hold the same piece each take a part of it, so every element counts once. */
-static void add_squares(const pt_executor *executor, const pt_move_action *move)
-{
-    pt_matrix held = pt_executor_piece(executor, move->unit, move->from);
-    pt_range part = pt_shard_of(&executor->plan->mesh, executor->rank, (pt_range){0, held.cols},
-                                PT_DATA_AXES & ~move->from.sharded);
-    pt_sum_squares_op squares = {pt_matrix_cols(held, part.first, part.count),
-                                 &step_state(executor)->totals.grad_squares};
-    pt_launch(executor->device->main, &(pt_op){PT_OP_SUM_SQUARES, .sum_squares = squares});
-}
-
-static void update(const pt_executor *executor, const pt_move_action *move)
-{
-    const pt_plan *plan = executor->plan;
-    const pt_unit_buffers *buffers = &plan->unit_buffers[move->unit];
-    pt_axes owned = move->to.sharded;
-    pt_optimizer_shard shard = {
-        .range = pt_executor_shard(executor, move->unit, owned),
-        .master = pt_executor_piece(executor, move->unit, (pt_piece){buffers->master, owned}),
-        .grad = pt_executor_piece(executor, move->unit, move->from),
-        .m = pt_executor_piece(executor, move->unit, (pt_piece){buffers->m, owned}),
-        .v = pt_executor_piece(executor, move->unit, (pt_piece){buffers->v, owned}),
-    };
-    if (buffers->master != buffers->weights)
-        shard.weight = pt_executor_piece(executor, move->unit, move->to);
-    pt_update_unit(executor->device->main, &plan->config->optimizer, step_state(executor),
-                   plan->model.tensors, &plan->units[move->unit], &shard);
-}
-
-static void run_move(const pt_executor *executor, pt_stream *stream, const pt_action *action)
-{
-    const pt_move_action *move = &action->move;
-    pt_matrix to = pt_executor_piece(executor, move->unit, move->to);
-    pt_matrix from = pt_executor_piece(executor, move->unit, move->from);
-    if (action->kind == PT_ZERO)
-        pt_launch(stream, &(pt_op){PT_OP_FILL, .fill = {.out = to}});
-    else if (action->kind == PT_COPY || action->kind == PT_ADD)
-        pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {to, from, action->kind == PT_ADD}});
-    else
-        pt_groups_redistribute(&executor->groups, PT_AXIS(move->axis), stream, to, from,
-                               executor->plan->units[move->unit].name);
-}
-
-static pt_matrix totals_as(const pt_executor *executor, pt_dtype dtype)
-{
-    return pt_matrix_of(&step_state(executor)->totals, dtype, 1,
-                        (int64_t)sizeof(pt_totals) / pt_dtype_bytes(dtype));
-}
-
-static void decide(const pt_executor *executor)
-{
-    pt_decide_op args = {step_state(executor), pt_executor_buffer(executor, executor->plan->feed),
-                         executor->plan->config->optimizer.clip_grad};
-    pt_launch(executor->device->main, &(pt_op){PT_OP_DECIDE, .decide = args});
-}
-
-static void run_action(const pt_executor *executor, const pt_action_list *list, pt_stream *stream,
-                       const pt_action *action)
-{
-    switch (action->kind) {
-    case PT_FORWARD:
-    case PT_BACKWARD: run_pass(executor, list, action); break;
-    case PT_GATHER:
-    case PT_REDUCE:
-    case PT_ZERO:
-    case PT_COPY:
-    case PT_ADD: run_move(executor, stream, action); break;
-    case PT_RELEASE: break;
-    case PT_NORM: add_squares(executor, &action->move); break;
-    case PT_UPDATE: update(executor, &action->move); break;
-    case PT_CLEAR_TOTALS:
-        /* Zero has the same bits in every type, and fill takes no fp64. */
-        pt_launch(stream, &(pt_op){PT_OP_FILL, .fill = {.out = totals_as(executor, PT_F32)}});
-        break;
-    case PT_SUM_TOTALS:
-        pt_groups_redistribute(&executor->groups, PT_DATA_AXES, stream, totals_as(executor, PT_F64),
-                               totals_as(executor, PT_F64), "the loss and the gradient norm");
-        break;
-    case PT_DECIDE: decide(executor); break;
-    }
-}
-
-void pt_executor_run(const pt_executor *executor, const pt_action_list *list)
-{
+    const pt_executor *executor = c->executor;
     const pt_device_api *api = executor->device->api;
-    pt_stream *main = executor->device->main;
-    int n_signalled = 0, n_awaited = 0;
-    pt_lane previous = PT_MAIN_LANE;
-
-    for (int i = 0; i < list->n_actions; i++) {
-        const pt_action *action = &list->actions[i];
-        pt_stream *stream = action->lane == PT_SIDE_LANE ? executor->side : main;
-        if (action->lane == PT_SIDE_LANE && previous == PT_MAIN_LANE) {
-            api->record(main, executor->fork);
-            api->wait(stream, executor->fork);
-        }
-        if (action->awaits)
-            api->wait(stream, executor->signals[n_awaited++ % list->n_events]);
-        run_action(executor, list, stream, action);
-        if (action->signals)
-            api->record(stream, executor->signals[n_signalled++ % list->n_events]);
-        previous = action->lane;
+    const pt_action *action = &c->list->actions[c->at];
+    if (action->lane == PT_SIDE_LANE && action[-1].lane == PT_MAIN_LANE) {
+        api->record(executor->device->main, executor->fork);
+        api->wait(executor->side, executor->fork);
     }
+    if (action->awaits)
+        api->wait(executor->device->main, executor->signals[c->n_awaited++ % c->list->n_events]);
+}
+
+static void queue_action(cursor *c)
+{
+    const pt_executor *executor = c->executor;
+    const pt_action *action = &c->list->actions[c->at++];
+    pt_stream *stream = action->lane == PT_SIDE_LANE ? executor->side : executor->device->main;
+    pt_action_queue(executor, c->list, action, stream);
+    if (action->signals)
+        stream->device->api->record(stream,
+                                    executor->signals[c->n_signalled++ % c->list->n_events]);
+}
+
+static void queue_until(cursor *c, int end)
+{
+    while (c->at < end) {
+        queue_waits(c);
+        queue_action(c);
+    }
+}
+
+static pt_status queue_graph(cursor *c, pt_graph **graph, int end, pt_error *err)
+{
+    pt_device *device = c->executor->device;
+    queue_waits(c);
+    if (!*graph) {
+        device->api->begin_capture(device);
+        queue_action(c);
+        queue_until(c, end);
+        PT_TRY(device->api->end_capture(device, graph, err));
+    }
+    device->api->replay(device, *graph);
+    c->at = end;
+    return PT_OK;
+}
+
+pt_status pt_executor_run(pt_executor *executor, const pt_action_list *list, pt_error *err)
+{
+    cursor c = {.executor = executor, .list = list};
+    bool warm = list->training &&
+                executor->n_updates++ >= executor->plan->config->model.cuda_graph_warmup_steps;
+    for (int i = 0; warm && i < list->n_graphs; i++) {
+        queue_until(&c, list->graphs[i].first);
+        PT_TRY(queue_graph(&c, &executor->graphs[i], list->graphs[i].end, err));
+    }
+    queue_until(&c, list->n_actions);
+    return PT_OK;
 }

@@ -12,6 +12,8 @@ typedef struct {
     void *pools[PT_POOL_COUNT];
     pt_stream *side;
     pt_event *fork, **signals;
+    pt_graph **graphs; /* For the update's spans; NULL until captured. */
+    int64_t n_updates;
 } pt_executor;
 
 /* Takes all the memory that the run will need, from the device, which owns it. Collective. */
@@ -19,8 +21,8 @@ pt_status pt_executor_open(pt_executor *executor, pt_arena *arena, const pt_plan
                            pt_device *device, pt_comm *comm, pt_error *err);
 
 /* Queues a list, without waiting for it. Later work on the main stream follows all of it.
- * Collective. */
-void pt_executor_run(const pt_executor *executor, const pt_action_list *list);
+ * The update's graphs are captured once the warm-up steps are over. Collective. */
+pt_status pt_executor_run(pt_executor *executor, const pt_action_list *list, pt_error *err);
 
 /* NULL for PT_NO_BUFFER. */
 void *pt_executor_buffer(const pt_executor *executor, int buffer);

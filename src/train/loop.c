@@ -48,7 +48,12 @@ static pt_status finish_update(loop *l, pt_error *err)
     PT_TRY(pt_metrics_update(&l->metrics, &result, seconds, err));
     pt_log_update(&l->interval, l->trainer->inputs->plan, &result, seconds,
                   result.iteration == l->last_iteration);
-    return check_update(l->config, &result, err);
+    PT_TRY(check_update(l->config, &result, err));
+    if (result.state.skipped)
+        fprintf(stderr,
+                "warning: update %" PRId64 " was skipped: its loss or gradient is not finite\n",
+                result.iteration);
+    return PT_OK;
 }
 
 static pt_status evaluate(loop *l, pt_split split, pt_error *err)

@@ -1,7 +1,7 @@
 train_needs = [checkpoint_dep, config_dep, data_dep, optim_dep, parallel_dep, plan_dep]
 train_dep = declare_dependency(
   link_with: static_library('train',
-    'executor.c', 'initialise.c', 'inputs.c', 'log.c', 'loop.c', 'metrics.c', 'trainer.c',
+    'actions.c', 'executor.c', 'initialise.c', 'inputs.c', 'log.c', 'loop.c', 'metrics.c', 'trainer.c',
     dependencies: train_needs),
   dependencies: train_needs,
 )

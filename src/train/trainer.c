@@ -55,7 +55,7 @@ static pt_trainer_slot slot_of(const pt_trainer *trainer, int64_t batch)
 static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt_split split,
                              int64_t batch, pt_error *err)
 {
-    const pt_executor *executor = &trainer->executor;
+    pt_executor *executor = &trainer->executor;
     const pt_plan *plan = executor->plan;
     pt_stream *main = executor->device->main;
     pt_trainer_slot slot = slot_of(trainer, batch);
@@ -66,7 +66,7 @@ static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt
     pt_transfer_op out = {slot.outcome, pt_executor_buffer(executor, plan->step_state),
                           sizeof *slot.outcome};
     pt_launch(main, &(pt_op){PT_OP_TRANSFER, .transfer = in});
-    pt_executor_run(executor, list);
+    PT_TRY(pt_executor_run(executor, list, err));
     pt_launch(main, &(pt_op){PT_OP_TRANSFER, .transfer = out});
     executor->device->api->record(main, slot.done);
     return PT_OK;

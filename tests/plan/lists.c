@@ -49,7 +49,7 @@ static int expect_no_race(const pt_plan *plan, const pt_action_list *list, const
         }
         if (signals + action->awaits > list->n_events || (running && i == list->n_actions - 1))
             cr_assert_fail("%s: too few events or waits at action %d", what, i);
-        overlapped += running && (action->kind == PT_FORWARD || action->kind == PT_BACKWARD);
+        overlapped += running && pt_action_is_pass(action);
     }
     return overlapped;
 }

@@ -11,6 +11,7 @@
 #include "base/arena.h"
 #include "base/count.h"
 #include "base/text.h"
+#include "device/cpu/graph.h"
 #include "device/cpu/run.h"
 
 enum { QUEUE_LENGTH = 256, HUGE_PAGE_BYTES = 2 << 20 };
@@ -55,6 +56,7 @@ typedef struct {
     cpu_stream main, *side_streams;
     mapping *mappings;
     size_t n_mappings;
+    pt_graph *capturing;
 
     pthread_mutex_t failure_lock;
     _Atomic pt_status status;
@@ -127,8 +129,40 @@ static void *serve(void *arg)
     return NULL;
 }
 
+static bool is_captured(pt_call_kind kind, pt_stream *stream, pt_event *event, const pt_op *op)
+{
+    cpu_device *cpu = (cpu_device *)stream->device;
+    pt_graph *graph = cpu->capturing;
+    if (graph)
+        *PT_PUSH(&cpu->arena, graph->calls, graph->n_calls) =
+            (pt_call){kind, stream, event, op ? *op : (pt_op){0}};
+    return graph != NULL;
+}
+
+static void cpu_begin_capture(pt_device *device)
+{
+    cpu_device *cpu = (cpu_device *)device;
+    cpu->capturing = PT_NEW(&cpu->arena, pt_graph, 1);
+}
+
+static pt_status cpu_end_capture(pt_device *device, pt_graph **out, pt_error *err)
+{
+    cpu_device *cpu = (cpu_device *)device;
+    *out = cpu->capturing;
+    cpu->capturing = NULL;
+    return pt_graph_check(*out, device->main, err);
+}
+
+static pt_status cpu_prepare(pt_device *device, const pt_op *op, pt_error *err)
+{
+    (void)device, (void)op, (void)err;
+    return PT_OK;
+}
+
 static void cpu_launch(pt_stream *base, const pt_op *op)
 {
+    if (is_captured(PT_CALL_LAUNCH, base, NULL, op))
+        return;
     cpu_stream *stream = (cpu_stream *)base;
     if (stream->ring)
         enqueue(stream, &(entry){.op = *op});
@@ -138,12 +172,16 @@ static void cpu_launch(pt_stream *base, const pt_op *op)
 
 static void cpu_record(pt_stream *base, pt_event *event)
 {
+    if (is_captured(PT_CALL_RECORD, base, event, NULL))
+        return;
     cpu_stream *stream = (cpu_stream *)base;
     *event = (pt_event){stream, stream->n_queued};
 }
 
 static void cpu_wait(pt_stream *base, pt_event *event)
 {
+    if (is_captured(PT_CALL_WAIT, base, event, NULL))
+        return;
     cpu_stream *stream = (cpu_stream *)base;
     if (!stream->ring)
         await(*event);
@@ -247,11 +285,15 @@ static const pt_device_api cpu_api = {
     .alloc = cpu_alloc,
     .new_stream = cpu_new_stream,
     .new_event = cpu_new_event,
+    .prepare = cpu_prepare,
     .launch = cpu_launch,
     .record = cpu_record,
     .wait = cpu_wait,
     .reached = cpu_reached,
     .sync = cpu_sync,
+    .begin_capture = cpu_begin_capture,
+    .end_capture = cpu_end_capture,
+    .replay = pt_graph_replay,
 };
 
 /* Null if this processor cannot run them. */
@@ -291,6 +333,7 @@ pt_status pt_cpu_open(pt_device **out, pt_cpu_options options, pt_error *err)
     cpu->arena = arena;
     cpu->base.api = &cpu_api;
     cpu->base.main = &cpu->main.base;
+    cpu->base.host_addressable = true;
     cpu->main.base.device = &cpu->base;
     cpu->main.runner = runner;
     pthread_mutex_init(&cpu->failure_lock, NULL);
