@@ -3,8 +3,9 @@
  * Pointers are to device memory unless they say otherwise. Each matrix may be fp32 or bf16, with
  * any sizes, stride and alignment, unless its op says otherwise. Arithmetic is in fp32 or better,
  * rounded once on storing. Sums have an order that depends on the shapes alone, never on the number
- * of threads. Gradients of weights are added to; other outputs are overwritten. Operands do not
- * overlap unless stated. Rows are tokens, one sequence after another. */
+ * of threads. Gradients of weights are added to; other outputs are overwritten. Subnormal numbers
+ * may count as zero. Operands do not overlap unless stated. Rows are tokens, one sequence after
+ * another. */
 #pragma once
 
 #include <stdbool.h>

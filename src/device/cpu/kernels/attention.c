@@ -9,8 +9,9 @@
 
 enum {
     BLOCK_VECTORS = PT_ATTENTION_BLOCK / LANES,
-    SCORE_BLOCKS = 2, /* Scratch holds this many blocks of scores, */
-    HEAD_BLOCKS = 6,  /* and this many of a head's rows. */
+    TASKS_A_THREAD = 6, /* Enough for the threads to end at nearly the same time. */
+    SCORE_BLOCKS = 2,   /* Scratch holds this many blocks of scores, */
+    HEAD_BLOCKS = 6,    /* and this many of a head's rows. */
 };
 _Static_assert((HEAD_BLOCKS + 1) * PT_WIDEST_VECTOR * PT_WIDEST_HEAD <= PT_SCRATCH_FLOATS,
                "scratch is too small");
@@ -94,6 +95,12 @@ static pt_matrix fetch(const problem *p, float **scratch, pt_matrix m, place at)
     return copy;
 }
 
+/* Keys and values are read an element at a time, so fp32 ones can stay where they are. */
+static pt_matrix borrow(const problem *p, float **scratch, pt_matrix m, place at)
+{
+    return m.dtype == PT_F32 ? part_of(p, m, at) : fetch(p, scratch, m, at);
+}
+
 static pt_matrix transposed(const problem *p, float **scratch, pt_matrix x_qd)
 {
     pt_matrix x_dq = take(scratch, p->op->head_width, pt_round_up(x_qd.rows, LANES));
@@ -135,11 +142,10 @@ INLINE vec mask_factor(float rate, const query_stats *stats, int64_t v, int64_t 
 }
 
 /* Scores, with minus infinity where the key comes after the query. */
-static pt_matrix score(float **scratch, pt_matrix k_kd, pt_matrix q_dq, bool diagonal,
-                       lookahead *ahead)
+static pt_matrix score(float **scratch, pt_matrix k_kd, pt_matrix q_dq, bool diagonal)
 {
     pt_matrix s_kq = take(scratch, k_kd.rows, q_dq.cols);
-    KERNEL(product)(s_kq, k_kd, false, q_dq, false, ahead);
+    KERNEL(product)(s_kq, k_kd, false, q_dq, false);
     for (int32_t key = 1; diagonal && key < s_kq.rows; key++)
         for (int32_t v = 0; v * LANES < key; v++) {
             vec *scores = vector_at(s_kq, key, v);
@@ -170,7 +176,7 @@ static void weigh(pt_matrix s_kq, pt_matrix out_dq, query_stats *stats, float ra
     }
 }
 
-static void attend(const problem *p, place queries, float *scratch, lookahead *ahead)
+static void attend(const problem *p, place queries, float *scratch)
 {
     const pt_attention_op *op = p->op;
     pt_matrix q_dq = transposed(p, &scratch, part_of(p, op->q, queries));
@@ -185,9 +191,9 @@ static void attend(const problem *p, place queries, float *scratch, lookahead *a
         float *rest = scratch;
         place keys = keys_for(p, queries, block);
         pt_matrix s_kq =
-            score(&rest, fetch(p, &rest, op->k, keys), q_dq, keys.first == queries.first, ahead);
+            score(&rest, borrow(p, &rest, op->k, keys), q_dq, keys.first == queries.first);
         weigh(s_kq, out_dq, &stats, op->mask.rate, keys);
-        KERNEL(product)(out_dq, fetch(p, &rest, op->v, keys), true, s_kq, block > 0, ahead);
+        KERNEL(product)(out_dq, borrow(p, &rest, op->v, keys), true, s_kq, block > 0);
     }
 
     for (int64_t v = 0; v < out_dq.cols / LANES; v++)
@@ -199,25 +205,13 @@ static void attend(const problem *p, place queries, float *scratch, lookahead *a
             stats.largest[i / LANES][i % LANES] + logf(stats.total[i / LANES][i % LANES]);
 }
 
-static place query_place(const problem *p, int64_t index)
-{
-    int64_t head = index / p->n_blocks;
-    return place_at(p, head / p->n_heads, head % p->n_heads, index % p->n_blocks);
-}
-
 static void attend_blocks(const void *job, pt_task task)
 {
     const problem *p = job;
     for (int64_t i = task.first; i < task.end; i++) {
-        lookahead ahead = {0};
-        look_ahead(&ahead, part_of(p, p->op->out, query_place(p, i)));
-        if (i + 1 < task.end) {
-            place next = query_place(p, i + 1), keys = keys_for(p, next, next.first / p->block);
-            look_ahead(&ahead, part_of(p, p->op->q, next));
-            look_ahead(&ahead, part_of(p, p->op->k, keys));
-            look_ahead(&ahead, part_of(p, p->op->v, keys));
-        }
-        attend(p, query_place(p, i), task.scratch, &ahead);
+        /* A head's longest tasks go first, so that the threads end together. */
+        int64_t head = i / p->n_blocks, block = p->n_blocks - 1 - i % p->n_blocks;
+        attend(p, place_at(p, head / p->n_heads, head % p->n_heads, block), task.scratch);
     }
 }
 
@@ -225,7 +219,9 @@ void KERNEL(attention)(const pt_runner *runner, const pt_op *op)
 {
     problem p = problem_of(&op->attention);
     int64_t n_heads = p.n_sequences * p.n_heads;
-    pt_pool_run(runner->pool, attend_blocks, &p, n_heads * p.n_blocks, p.n_blocks);
+    /* A thread that takes a whole head finds its keys and values in cache. */
+    bool plenty = n_heads >= TASKS_A_THREAD * pt_pool_threads(runner->pool);
+    pt_pool_run(runner->pool, attend_blocks, &p, n_heads * p.n_blocks, plenty ? p.n_blocks : 1);
 }
 
 /* A block's gradient so far. The workspace has each sequence's heads of q, then of k, then of v. */
@@ -285,18 +281,18 @@ static void differentiate_softmax(pt_matrix s_kq, pt_matrix ds_kq, const query_s
 }
 
 static void differentiate_pair(const problem *p, const query_block *queries, place keys,
-                               float *scratch, lookahead *ahead)
+                               float *scratch)
 {
     const pt_attention_op *op = p->op;
     place at = queries->at;
     bool diagonal = keys.first == at.first;
-    pt_matrix k_kd = fetch(p, &scratch, op->k, keys), v_kd = fetch(p, &scratch, op->v, keys);
-    pt_matrix s_kq = score(&scratch, k_kd, queries->q_dq, diagonal, ahead);
+    pt_matrix k_kd = borrow(p, &scratch, op->k, keys), v_kd = borrow(p, &scratch, op->v, keys);
+    pt_matrix s_kq = score(&scratch, k_kd, queries->q_dq, diagonal);
     pt_matrix ds_kq = take(&scratch, s_kq.rows, s_kq.cols);
-    KERNEL(product)(ds_kq, v_kd, false, queries->dout_dq, false, ahead);
+    KERNEL(product)(ds_kq, v_kd, false, queries->dout_dq, false);
     differentiate_softmax(s_kq, ds_kq, &queries->stats, op->mask.rate, keys);
 
-    KERNEL(product)(queries->dq_dq, k_kd, true, ds_kq, !diagonal, ahead);
+    KERNEL(product)(queries->dq_dq, k_kd, true, ds_kq, !diagonal);
     if (keys.first == 0) {
         scale_block(queries->dq_dq, op->scale);
         KERNEL(transpose_block)(part_of(p, op->dq, at), queries->dq_dq);
@@ -305,11 +301,12 @@ static void differentiate_pair(const problem *p, const query_block *queries, pla
     int64_t group = p->n_heads / p->n_kv_heads;
     bool keys_begin = diagonal && at.head % group == 0;
     bool keys_end = at.first + at.count == op->seq_length && at.head % group == group - 1;
-    pt_matrix dk_kd = k_kd, dv_kd = v_kd;
-    dk_kd.data = sums_at(p, p->n_heads, keys);
+    pt_matrix dk_kd =
+        pt_matrix_of(sums_at(p, p->n_heads, keys), PT_F32, keys.count, p->padded_width);
+    pt_matrix dv_kd = dk_kd;
     dv_kd.data = sums_at(p, p->n_heads + p->n_kv_heads, keys);
-    KERNEL(product)(dk_kd, ds_kq, false, queries->q_qd, !keys_begin, ahead);
-    KERNEL(product)(dv_kd, s_kq, false, queries->dout_qd, !keys_begin, ahead);
+    KERNEL(product)(dk_kd, ds_kq, false, queries->q_qd, !keys_begin);
+    KERNEL(product)(dv_kd, s_kq, false, queries->dout_qd, !keys_begin);
     if (keys_end) {
         KERNEL(copy_block)(part_of(p, op->dk, keys), dk_kd);
         KERNEL(copy_block)(part_of(p, op->dv, keys), dv_kd);
@@ -327,19 +324,8 @@ static void differentiate_chunk(const problem *p, int64_t sequence, int64_t kv_h
             float *rest = scratch;
             query_block queries = {.at = place_at(p, sequence, head, i)};
             prepare_queries(p, &queries, &rest);
-            lookahead ahead = {0};
-            look_ahead(&ahead, part_of(p, p->op->dq, queries.at));
-            place next = head % group < group - 1 ? place_at(p, sequence, head + 1, i)
-                                                  : place_at(p, sequence, kv_head * group, i + 1);
-            if (next.count > 0) {
-                look_ahead(&ahead, part_of(p, p->op->q, next));
-                look_ahead(&ahead, part_of(p, p->op->dout, next));
-                look_ahead(&ahead, part_of(p, p->op->out, next));
-                look_ahead(&ahead, part_of(p, p->op->k, keys_for(p, next, next.first / p->block)));
-                look_ahead(&ahead, part_of(p, p->op->v, keys_for(p, next, next.first / p->block)));
-            }
             for (int64_t j = pt_min(i, first_keys + p->chunk_blocks - 1); j >= first_keys; j--)
-                differentiate_pair(p, &queries, keys_for(p, queries.at, j), rest, &ahead);
+                differentiate_pair(p, &queries, keys_for(p, queries.at, j), rest);
         }
 }
 
@@ -362,7 +348,8 @@ void KERNEL(attention_backward)(const pt_runner *runner, const pt_op *op)
     if (n_heads == 0)
         return;
     p.sums = op->workspace;
-    p.chunk_blocks = pt_ceil_div(p.n_blocks, pt_ceil_div(8 * threads - 7, n_heads));
+    p.chunk_blocks =
+        pt_ceil_div(p.n_blocks, pt_ceil_div(threads > 1 ? TASKS_A_THREAD * threads : 1, n_heads));
     int64_t n_chunks = pt_ceil_div(p.n_blocks, p.chunk_blocks);
     for (p.round = 0; p.round < n_chunks; p.round++)
         pt_pool_run(runner->pool, differentiate_chunks, &p, n_heads * (n_chunks - p.round), 1);

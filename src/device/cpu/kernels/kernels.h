@@ -30,20 +30,6 @@ void KERNEL(transpose_block)(pt_matrix to, pt_matrix from);
 /* A product takes a strip of rows and a panel of columns at a time. */
 enum { STRIP_ROWS = 6, PANEL_COLS = PANEL_VECTORS * LANES };
 
-/* What a caller will soon need from memory. Products fetch it a line at a time as they run, since
- * short rows that lie far apart defeat the processor's own prefetching. */
-typedef struct {
-    pt_matrix blocks[8];
-    int n_blocks, n_fetched;
-    int64_t row, offset_bytes; /* How far the next block has been fetched. */
-} lookahead;
-
-INLINE void look_ahead(lookahead *ahead, pt_matrix block)
-{
-    ahead->blocks[ahead->n_blocks++] = block;
-}
-
 /* c = a·b or c += a·b in fp32, on the calling thread, for operands that are in cache. c has a whole
  * number of vectors in a row. Each element is summed in order of depth, whatever c's shape. */
-void KERNEL(product)(pt_matrix c, pt_matrix a, bool transpose_a, pt_matrix b, bool add,
-                     lookahead *ahead);
+void KERNEL(product)(pt_matrix c, pt_matrix a, bool transpose_a, pt_matrix b, bool add);

@@ -1,5 +1,8 @@
 /* Matrix multiplication. A task makes one tile of the output: for each slab of the depth it packs
- * b's part into panels that stay in the second-level cache, and runs strips of a across them. */
+ * b's part into panels that stay in the second-level cache, and runs strips of a across them.
+ *
+ * This replaces the BLAS on AVX2, where it is as fast, and AVX-512, where it is faster. It also
+ * allocates nothing, and stays fast on processors newer than the library. */
 #include "device/cpu/kernels/matmul_parts.h"
 
 enum {
@@ -7,12 +10,11 @@ enum {
     TILE_COLS = 384,
     SLAB_DEPTH = 384,
     BAND_ROWS = 8 * STRIP_ROWS, /* How much of a is packed at a time, when it must be. */
-    STRIP_PITCH = 8,
 };
 
 typedef struct {
     float b[SLAB_DEPTH * TILE_COLS];
-    float a[BAND_ROWS / STRIP_ROWS * STRIP_PITCH * SLAB_DEPTH + LANES];
+    float a[BAND_ROWS * SLAB_DEPTH];
     float sums[TILE_ROWS * TILE_COLS];
 } tile_scratch;
 _Static_assert(sizeof(tile_scratch) <= PT_SCRATCH_FLOATS * sizeof(float), "scratch is too small");
@@ -37,7 +39,6 @@ static void pack_b(const pt_matmul_op *op, tile_scratch *scratch)
         span source = row_of(b, k);
         for (uint64_t col = 0; col < (uint64_t)cols; col += LANES) {
             uint64_t in_panel = col % PANEL_COLS;
-            __builtin_prefetch(span_of(b, k + 4, col, 0).data);
             store_floats(scratch->b + (col - in_panel) * depth + k * PANEL_COLS + in_panel,
                          load(source, col));
         }
@@ -54,11 +55,9 @@ static void pack_a(const pt_matmul_op *op, tile_scratch *scratch)
         return;
     }
     for (int64_t k = 0; k < a.rows; k++) {
-        float line[BAND_ROWS + STRIP_PITCH];
+        float line[BAND_ROWS];
         span source = row_of(a, k);
         const float *floats = source.data;
-        for (int64_t col = 0; col <= BAND_ROWS; col += 16)
-            __builtin_prefetch(span_of(a, k + 12, col, 0).data);
         if (a.dtype != PT_F32 || a.cols < BAND_ROWS) {
             for (int64_t col = 0; col < BAND_ROWS; col += LANES)
                 store_floats(line + col, load(source, col));
@@ -80,8 +79,7 @@ static pt_matrix strip_at(const pt_matmul_op *op, tile_scratch *scratch, int64_t
     return pt_matrix_rows(op->a, row, STRIP_ROWS);
 }
 
-static void multiply_band(const pt_matmul_op *op, pt_matrix sums, bool add, tile_scratch *scratch,
-                          lookahead *ahead)
+static void multiply_band(const pt_matmul_op *op, pt_matrix sums, bool add, tile_scratch *scratch)
 {
     pack_a(op, scratch);
     for (int64_t row = 0; row < sums.rows; row += STRIP_ROWS) {
@@ -90,11 +88,12 @@ static void multiply_band(const pt_matmul_op *op, pt_matrix sums, bool add, tile
             pt_matrix c = block_of(sums, row, col, pt_min(STRIP_ROWS, sums.rows - row),
                                    pt_min(PANEL_COLS, sums.cols - col));
             KERNEL(product)
-            (c, strip, op->transpose_a, panel_at(scratch, depth_of(op), col), add, ahead);
+            (c, strip, op->transpose_a, panel_at(scratch, depth_of(op), col), add);
         }
     }
 }
 
+/* Sums build up in the output itself if they fit it: fp32, and whole vectors. */
 static void multiply_tile(const pt_matmul_op *op, tile_scratch *scratch)
 {
     pt_matrix sums = op->out;
@@ -108,10 +107,7 @@ static void multiply_tile(const pt_matmul_op *op, tile_scratch *scratch)
         for (int64_t row = 0; row < sums.rows; row += BAND_ROWS) {
             pt_matmul_op band = rows_of(slab, row, BAND_ROWS);
             pt_matrix band_sums = pt_matrix_rows(sums, row, band.out.rows);
-            lookahead ahead = {0};
-            if (op->transpose_a && row + BAND_ROWS < sums.rows)
-                look_ahead(&ahead, rows_of(slab, row + BAND_ROWS, BAND_ROWS).a);
-            multiply_band(&band, band_sums, i > 0 || start_sums(&band, band_sums), scratch, &ahead);
+            multiply_band(&band, band_sums, i > 0 || start_sums(&band, band_sums), scratch);
             if (i == n_slabs - 1 && sums.data != op->out.data)
                 KERNEL(copy_block)(band.out, band_sums);
         }

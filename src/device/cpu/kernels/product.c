@@ -6,35 +6,7 @@ typedef struct {
     const float *a, *b;
     int64_t c_stride, a_row_step, a_depth_step, b_stride, depth;
     bool add;
-    lookahead *ahead;
 } tile;
-
-enum { LINE_BYTES = 64 };
-
-typedef struct {
-    const char *line;
-    int64_t step_bytes;
-} line_walk;
-
-/* The next cache lines to fetch: one from each of `n_steps` rows. */
-INLINE line_walk next_lines(lookahead *ahead, int64_t n_steps)
-{
-    if (ahead->n_fetched == ahead->n_blocks)
-        return (line_walk){(const char *)ahead, 0};
-    const pt_matrix *block = &ahead->blocks[ahead->n_fetched];
-    int64_t element_bytes = pt_dtype_bytes(block->dtype),
-            step_bytes = block->stride * element_bytes;
-    line_walk walk = {pt_offset(block->data, ahead->row * step_bytes + ahead->offset_bytes),
-                      step_bytes};
-    if ((ahead->row += n_steps) >= block->rows) {
-        ahead->row = 0;
-        if ((ahead->offset_bytes += LINE_BYTES) >= block->cols * element_bytes) {
-            ahead->offset_bytes = 0;
-            ahead->n_fetched++;
-        }
-    }
-    return walk;
-}
 
 /* `rows` and `vectors` are constants, so that the sums stay in registers. */
 INLINE void multiply_tile(const tile *t, int rows, int vectors)
@@ -49,10 +21,8 @@ INLINE void multiply_tile(const tile *t, int rows, int vectors)
         }
     }
     const float *a = t->a, *b = t->b;
-    line_walk walk = next_lines(t->ahead, t->depth);
+#pragma GCC unroll 4
     for (int64_t k = t->depth; k > 0; k--, a += t->a_depth_step, b += t->b_stride) {
-        __builtin_prefetch(walk.line, 0, 2);
-        walk.line = pt_offset(walk.line, walk.step_bytes);
         UNROLLED
         for (int row = 0; row < rows; row++) {
             UNROLLED
@@ -87,8 +57,7 @@ INLINE void multiply_panel(tile t, int64_t rows, int vectors)
     }
 }
 
-void KERNEL(product)(pt_matrix c, pt_matrix a, bool transpose_a, pt_matrix b, bool add,
-                     lookahead *ahead)
+void KERNEL(product)(pt_matrix c, pt_matrix a, bool transpose_a, pt_matrix b, bool add)
 {
     tile t = {
         .a = a.data,
@@ -98,7 +67,6 @@ void KERNEL(product)(pt_matrix c, pt_matrix a, bool transpose_a, pt_matrix b, bo
         .b_stride = b.stride,
         .depth = b.rows,
         .add = add,
-        .ahead = ahead,
     };
     for (int64_t col = 0; col < c.cols; col += PANEL_COLS) {
         t.b = (const float *)b.data + col;
