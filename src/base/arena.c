@@ -1,5 +1,6 @@
 #include "base/arena.h"
 
+#include <assert.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,6 +41,7 @@ char *pt_arena_vprintf(pt_arena *arena, const char *format, va_list args)
 {
     va_list again;
     va_copy(again, args);
+    assert(format);
     size_t bytes = (size_t)vsnprintf(NULL, 0, format, args) + 1;
     char *text = pt_arena_alloc(arena, bytes, 1);
     vsnprintf(text, bytes, format, again);

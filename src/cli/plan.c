@@ -67,6 +67,8 @@ pt_status pt_command_plan(pt_arena *arena, const pt_args *args)
     pt_findings findings = {0};
     const pt_config *config = pt_config_load(arena, &args->request, &findings);
     pt_findings_print(&findings, stderr);
+    if (!config && !pt_findings_count(&findings, PT_ERROR))
+        fputs("ptrain: there is no plan without the model's config.json\n", stderr);
     if (!config)
         return PT_ERR_INPUT;
 

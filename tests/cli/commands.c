@@ -1,6 +1,9 @@
 /* The command line, `validate`, `plan`, and launching. */
+#include <math.h>
+
 #include "base/count.h"
 #include "cli/ptrain.h"
+#include "config/rule_cases.h"
 
 Test(commands, a_wrong_command_line_is_named_and_exits_with_2)
 {
@@ -48,6 +51,32 @@ Test(commands, run_plan_and_validate_refuse_alike)
     expect_contains(findings, "outer-needs-instances");
     expect_contains(expect_exit(1, RUN FSDP2 OUTER_OPTIM "--ranks 5").err, findings);
     expect_contains(expect_exit(1, PLAN FSDP2 OUTER_OPTIM "--world-size 5").err, findings);
+}
+
+Test(commands, a_model_that_cannot_be_seen_only_warns_validate)
+{
+#define UNSEEN "checkpoint.pretrained_checkpoint=elsewhere "
+    expect_contains(expect_exit(0, VALIDATE UNSEEN).err, "unseen-path");
+    cr_expect_eq(json_field(expect_exit(0, VALIDATE UNSEEN "--json").out, "ok"), 1);
+    expect_contains(expect_exit(1, PLAN UNSEEN).err, "no plan");
+    expect_contains(expect_exit(1, RUN UNSEEN).err, "elsewhere");
+}
+
+Test(commands, the_neighbour_of_every_rule_trains)
+{
+    const char *base = rule_cases_prepare();
+    for (int i = 0; i < n_rule_cases; i++) {
+        int n_words;
+        const char *const *words = split_overrides(rule_cases[i].neighbour, &n_words);
+        const char *line =
+            text_of(PTRAIN " run %s --device cpu --ranks %d logger.metrics_path=metrics.jsonl",
+                    base, rule_cases[i].world_size);
+        for (int w = 0; w < n_words; w++)
+            line = text_of("%s '%s'", line, words[w]);
+        expect_exit(0, line);
+        column losses = metric(strstr(line, "skip_train=true") ? "iteration" : "loss");
+        cr_expect(losses.count > 0 && isfinite(losses.values[losses.count - 1]), "%s", line);
+    }
 }
 
 Test(commands, plan_prints_sizes_and_groups)
