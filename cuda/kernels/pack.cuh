@@ -1,0 +1,174 @@
+/* Moving neighbouring elements between fp32 or bf16 memory and fp32 registers, 16 bytes at a time.
+ *
+ * Loads and stores take any type, address and length, and decide at run time. With `Fast`, the
+ * caller promises is_fast() and they are one instruction, which the compiler can issue early. */
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "context.h"
+
+#define PT_INLINE static __device__ __forceinline__
+
+#ifdef __CUDA_ARCH__
+#define PT_PRAGMA(text) _Pragma(#text)
+#define PT_UNROLL(count) PT_PRAGMA(unroll count)
+#else
+#define PT_UNROLL(count)
+#endif
+
+/* Unrolled, since an array that is indexed at run time does not stay in registers. */
+#define PT_EACH(i, count) PT_UNROLL(count) for (int i = 0; i < (count); i++)
+
+namespace pt
+{
+
+constexpr int pack_size = 8;
+
+template <int N> struct alignas(16) floats {
+    float at[N];
+};
+using pack = floats<pack_size>;
+
+template <int N> struct alignas(2 * N) narrow_floats {
+    uint32_t pairs[N / 2];
+};
+
+/* Part of a row. Past `count`, loads give a filler and stores do nothing. */
+struct span {
+    void *data;
+    int64_t count;
+    bool narrow;
+};
+
+/* Whether the matrix, if present, is bf16 in whole aligned packs. */
+inline bool is_fast(const pt_matrix &m)
+{
+    return !m.rows || (m.dtype == PT_BF16 && (uintptr_t)m.data % 16 == 0 &&
+                       m.cols % pack_size == 0 && (m.rows == 1 || m.stride % pack_size == 0));
+}
+
+template <typename... Matrices> bool all_fast(const Matrices &...matrices)
+{
+    return (is_fast(matrices) && ...);
+}
+
+PT_INLINE void *address_of(span s, int64_t col)
+{
+    return (char *)s.data + col * (s.narrow ? 2 : 4);
+}
+
+PT_INLINE span part_of(span s, int64_t first, int64_t count)
+{
+    return {address_of(s, first), count, s.narrow};
+}
+
+/* Empty if the matrix has no such row, as an absent one has not. */
+template <bool Fast = false> PT_INLINE span row_of(const pt_matrix &m, int64_t row)
+{
+    bool narrow = Fast || m.dtype == PT_BF16;
+    return {pt_offset(m.data, row * m.stride * (narrow ? 2 : 4)), row < m.rows ? m.cols : 0,
+            narrow};
+}
+
+PT_INLINE uint32_t narrow_pair(float low, float high)
+{
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return pt_f32_to_bf16(low) | (uint32_t)pt_f32_to_bf16(high) << 16;
+#endif
+}
+
+PT_INLINE float load_one(span s, int64_t col)
+{
+    return s.narrow ? pt_bf16_to_f32(((const uint16_t *)s.data)[col])
+                    : ((const float *)s.data)[col];
+}
+
+PT_INLINE void store_one(span s, int64_t col, float value)
+{
+    if (s.narrow)
+        ((uint16_t *)s.data)[col] = (uint16_t)narrow_pair(value, 0);
+    else
+        ((float *)s.data)[col] = value;
+}
+
+template <int N> PT_INLINE floats<N> widen(narrow_floats<N> bits)
+{
+    floats<N> values;
+    PT_EACH (i, N / 2) {
+        values.at[2 * i] = __uint_as_float(bits.pairs[i] << 16);
+        values.at[2 * i + 1] = __uint_as_float(bits.pairs[i] & 0xffff0000);
+    }
+    return values;
+}
+
+template <int N> PT_INLINE narrow_floats<N> narrow(floats<N> values)
+{
+    narrow_floats<N> bits;
+    PT_EACH (i, N / 2)
+        bits.pairs[i] = narrow_pair(values.at[2 * i], values.at[2 * i + 1]);
+    return bits;
+}
+
+template <int N> PT_INLINE bool is_whole_and_aligned(span s, int64_t col)
+{
+    return col + N <= s.count && ((uintptr_t)address_of(s, col) & (s.narrow ? 2 * N - 1 : 15)) == 0;
+}
+
+/* `filler` is a value that bf16 holds. */
+template <bool Fast = false, int N = pack_size>
+PT_INLINE floats<N> load(span s, int64_t col, float filler = 0)
+{
+    const void *from = address_of(s, col);
+    if (Fast) {
+        narrow_floats<N> bits;
+        PT_EACH (i, N / 2)
+            bits.pairs[i] = __float_as_uint(filler) | __float_as_uint(filler) >> 16;
+        if (col < s.count)
+            bits = *(const narrow_floats<N> *)from;
+        return widen(bits);
+    }
+    if (is_whole_and_aligned<N>(s, col))
+        return s.narrow ? widen(*(const narrow_floats<N> *)from) : *(const floats<N> *)from;
+    floats<N> values;
+    int count = (int)pt_max(0, pt_min(s.count - col, N));
+    PT_EACH (i, N)
+        values.at[i] = i < count ? load_one(part_of(s, col, count), i) : filler;
+    return values;
+}
+
+template <bool Fast = false, int N> PT_INLINE void store(span s, int64_t col, floats<N> values)
+{
+    if (col >= s.count)
+        return;
+    if (!Fast && !is_whole_and_aligned<N>(s, col)) {
+        int count = (int)pt_min(s.count - col, N);
+        PT_EACH (i, N)
+            if (i < count)
+                store_one(part_of(s, col, count), i, values.at[i]);
+    } else if (Fast || s.narrow) {
+        *(narrow_floats<N> *)address_of(s, col) = narrow(values);
+    } else {
+        *(floats<N> *)address_of(s, col) = values;
+    }
+}
+
+PT_INLINE pack operator+(pack a, pack b)
+{
+    PT_EACH (i, pack_size)
+        a.at[i] += b.at[i];
+    return a;
+}
+
+PT_INLINE pack operator*(pack a, pack b)
+{
+    PT_EACH (i, pack_size)
+        a.at[i] *= b.at[i];
+    return a;
+}
+
+} // namespace pt

@@ -1,0 +1,89 @@
+/* Sums and maxima across threads, in an order that the block's shape fixes. Every thread that takes
+ * part gets the same bits. */
+#pragma once
+
+#include "kernels/pack.cuh"
+
+namespace pt
+{
+
+constexpr int warp_size = 32, most_threads = 1024;
+
+struct plus {
+    template <typename T> __device__ T operator()(T a, T b) const
+    {
+        return a + b;
+    }
+};
+
+/* Passes over a NaN. */
+struct larger {
+    __device__ float operator()(float a, float b) const
+    {
+        return fmaxf(a, b);
+    }
+};
+
+template <typename T> PT_INLINE T exchange(T value, int distance)
+{
+    return __shfl_xor_sync(0xffffffff, value, distance);
+}
+
+/* Two sums for the barriers of one. */
+struct two_sums {
+    float first, second;
+};
+
+PT_INLINE two_sums operator+(two_sums a, two_sums b)
+{
+    return {a.first + b.first, a.second + b.second};
+}
+
+PT_INLINE two_sums exchange(two_sums value, int distance)
+{
+    return {exchange(value.first, distance), exchange(value.second, distance)};
+}
+
+/* Over each group of `lanes` neighbours, a power of two. The whole warp must call it. */
+template <typename T, typename Combine = plus>
+PT_INLINE T warp_reduce(T value, Combine combine = {}, int lanes = warp_size)
+{
+    PT_EACH (step, 5)
+        if (1 << step < lanes)
+            value = combine(value, exchange(value, 1 << step));
+    return value;
+}
+
+/* A team is the threads of a block that share threadIdx.y: a power of two within a warp, or whole
+ * warps. This is the smallest with `wanted` threads, up to `most`. */
+inline unsigned team_size(int64_t wanted, int most)
+{
+    if (wanted > warp_size)
+        return (unsigned)pt_min(pt_round_up(wanted, warp_size), most);
+    unsigned size = 1;
+    while (size < wanted)
+        size *= 2;
+    return size;
+}
+
+/* Over each team. The whole block, which is whole warps, must call it. */
+template <typename T, typename Combine = plus>
+PT_INLINE T team_reduce(T value, Combine combine = {})
+{
+    __shared__ T of_warp[most_threads / warp_size];
+    value = warp_reduce(value, combine, (int)blockDim.x);
+    if (blockDim.x <= warp_size)
+        return value;
+    unsigned n_warps = blockDim.x / warp_size;
+    T *of_team = &of_warp[(size_t)threadIdx.y * n_warps];
+    __syncthreads(); /* The last call's readers are done. */
+    if (threadIdx.x % warp_size == 0)
+        of_team[threadIdx.x / warp_size] = value;
+    __syncthreads();
+    value = of_team[0];
+    for (unsigned warp = 1; warp < n_warps; warp++)
+        value = combine(value, of_team[warp]);
+    return value;
+}
+
+} // namespace pt
