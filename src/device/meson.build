@@ -24,9 +24,21 @@ foreach isa, flags : isas
     dependencies: [base_dep, cblas])
 endforeach
 
+# Stamps the executable and the CUDA plug-in with the headers through which they meet.
+stamp = meson.project_version()
+foreach header : ['../base/dtype.h', '../base/error.h', '../base/random.h', '../comm/comm.h',
+                  'cuda/plugin.h', 'device.h', 'matrix.h', 'op.h', 'step_state.h', 'workspace.h']
+  fs.read(header) # Unlike hashing it, this makes an edit reconfigure.
+  stamp += '-' + fs.hash(header, 'sha256').substring(0, 6)
+endforeach
+configure_file(output: 'cuda_build.h', configuration: {
+  'PT_CUDA_STAMP': '"@0@"'.format(stamp),
+  'PT_CUDA_INSTALL_DIR': '"@0@"'.format(get_option('prefix') / plugin_dir),
+})
+
 device_dep = declare_dependency(
   link_with: static_library('device',
-    'op.c', 'cpu/blas.c', 'cpu/cpu.c', 'cpu/pool.c', 'cpu/run.c',
+    'op.c', 'cpu/blas.c', 'cpu/cpu.c', 'cpu/pool.c', 'cpu/run.c', 'cuda/load.c',
     link_with: kernels, dependencies: [base_dep, cblas, cc.find_library('dl', required: false)]),
   dependencies: base_dep,
 )

@@ -34,6 +34,12 @@ typedef struct {
     const struct pt_nccl_api *nccl; /* See comm/nccl.h. NULL in a build without NCCL. */
 } pt_cuda_plugin;
 
+/* The plug-in's one symbol, `pt_cuda_entry`. Its layout is the same in every build. */
+typedef struct {
+    const char *stamp; /* PT_CUDA_STAMP. */
+    const pt_cuda_plugin *plugin;
+} pt_cuda_export;
+
 /* Loads libptrain-cuda.so from beside the executable or from its installed place, for the life of
  * the process. A plug-in of another build is refused. */
 pt_status pt_cuda_load(const pt_cuda_plugin **out, pt_error *err);

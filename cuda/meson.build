@@ -1,0 +1,85 @@
+# Finds the CUDA toolkit and lists what the plug-in is made of. Unless -Dcuda=enabled, a toolkit
+# that cannot build it costs a warning and nothing else.
+cuda_found = false
+
+# The tests compile these two lists again, against stand-ins for NVIDIA's libraries.
+cuda_kernel_sources = files(
+  'kernels/matmul.cu',
+)
+cuda_host_sources = files(
+  'plugin.cc',
+)
+
+cuda_home = run_command('sh', '-c', 'printf %s "${CUDA_HOME:-/usr/local/cuda}"', check: true).stdout()
+nvcc = find_program('nvcc', cuda_home / 'bin/nvcc', '/usr/local/cuda/bin/nvcc',
+  required: get_option('cuda'))
+if not nvcc.found()
+  subdir_done()
+endif
+
+# Only nvcc knows where its toolkit is, and whether it accepts this machine's C++ compiler.
+trial = run_command(nvcc, '--verbose', '-std=c++17', '-x', 'cu', '-c', '/dev/null',
+  '-o', meson.current_build_dir() / 'trial.o', check: false)
+toolkit = fs.parent(fs.parent(nvcc.full_path()))
+foreach line : trial.stderr().split('\n')
+  if line.startswith('#$ TOP=')
+    toolkit = line.substring(7).strip()
+  endif
+endforeach
+cuda_includes = [include_directories('.'), src_include]
+if fs.is_dir(toolkit / 'include')
+  cuda_includes += include_directories(toolkit / 'include', is_system: true)
+endif
+cuda_library_dirs = [toolkit / 'lib64', toolkit / 'lib']
+
+nvcc_args = []
+newest = ''
+known = run_command(nvcc, '--list-gpu-code', check: false).stdout().split()
+foreach sm : get_option('gpu_architectures')
+  if 'sm_' + sm in known
+    nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(sm)
+    newest = sm
+  else
+    warning('This nvcc is too old for sm_@0@, so the CUDA plug-in holds no machine code for it'.format(sm))
+  endif
+endforeach
+nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(newest)
+
+lacking = []
+cuda_libraries = []
+if trial.returncode() != 0 or not add_languages('cpp', native: false, required: false)
+  lacking += 'a C++17 compiler that nvcc accepts'
+else
+  cpp = meson.get_compiler('cpp')
+  foreach name, header : {'cudart': 'cuda_runtime_api.h', 'cublasLt': 'cublasLt.h'}
+    library = cpp.find_library(name, dirs: cuda_library_dirs, required: false,
+      has_headers: header, header_include_directories: cuda_includes)
+    cuda_libraries += library
+    lacking += library.found() ? [] : 'lib@0@ with @1@'.format(name, header)
+  endforeach
+  if lacking.length() == 0 and cpp.get_define('CUDART_VERSION', include_directories: cuda_includes,
+                                              prefix: '#include <cuda_runtime_api.h>').to_int() < 12000
+    lacking += 'CUDA 12.0 or later'
+  endif
+endif
+lacking += newest == '' ? 'an nvcc that knows one of gpu_architectures' : []
+if lacking.length() > 0
+  reason = 'The CUDA plug-in is not built: it needs ' + ', and '.join(lacking)
+  assert(not get_option('cuda').enabled(), reason)
+  warning(reason)
+  subdir_done()
+endif
+cuda_found = true
+
+# Meson's own CUDA language does not rebuild a kernel when a header changes.
+nvcc_args += ['-std=c++17', '-O3', '-lineinfo', '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra',
+  '-Xcompiler=-Wno-missing-field-initializers',
+  '-I' + meson.current_source_dir(), '-I' + meson.project_source_root() / 'src']
+nvcc_args += get_option('werror') ? ['-Werror=all-warnings', '-Xcompiler=-Werror'] : []
+cuda_kernel_objects = generator(nvcc, output: '@PLAINNAME@.o', depfile: '@PLAINNAME@.d',
+  arguments: nvcc_args + ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+).process(cuda_kernel_sources)
+
+# Optional libraries add to these and to cuda_libraries. They reach the real plug-in alone.
+cudnn_sources = []
+cuda_plugin_args = []
