@@ -4,9 +4,11 @@ cuda_found = false
 
 # The tests compile these two lists again, against stand-ins for NVIDIA's libraries.
 cuda_kernel_sources = files(
+  'kernels/attention.cu',
   'kernels/matmul.cu',
 )
 cuda_host_sources = files(
+  'attention.cc',
   'plugin.cc',
 )
 
