@@ -13,7 +13,8 @@ static const struct {
      "apply_rope_fusion attention_backend attention_softmax_in_fp32 autocast_dtype "
      "barrier_with_L1_time batch_p2p_comm batch_p2p_sync bias_dropout_fusion "
      "calculate_per_token_loss clone_scatter_output_in_embedding cp_comm_type "
-     "cross_entropy_fusion_impl cross_entropy_loss_fusion deallocate_pipeline_outputs "
+     "cross_entropy_fusion_impl cross_entropy_loss_fusion cuda_graph_retain_backward_graph "
+     "cuda_graph_use_single_mempool deallocate_pipeline_outputs "
      "defer_embedding_wgrad_compute delay_wgrad_compute dense_grouped_gemm deterministic_mode "
      "disable_bf16_reduced_precision_matmul disable_parameter_transpose_cache "
      "finalize_model_grads_func flash_attention_version flash_decode fused_residual_rmsnorm "
@@ -34,14 +35,14 @@ static const struct {
      "tp_comm_overlap_disable_qkv tp_comm_overlap_rs tp_comm_overlap_rs_dgrad tp_comm_split_ag "
      "tp_comm_split_rs transformer_impl use_cpu_initialization use_fused_weighted_squared_relu "
      "use_grouped_gemm_for_dense_mlp use_grouped_gemm_for_shared_expert use_ring_exchange_p2p "
-     "use_te_activation_func use_te_rng_tracker use_transformer_engine_full_layer_spec "
+     "use_te_activation_func use_transformer_engine_full_layer_spec "
      "use_transformer_engine_op_fuser variable_seq_lengths wgrad_deferral_limit "
      "window_attn_skip_freq"},
     {PT_INERT, "optimizer.",
      "barrier_with_L1_time overlap_param_gather_with_optimizer_step params_dtype pin_cpu_grads "
      "pin_cpu_params store_param_remainders timers"},
     {PT_INERT, "ddp.",
-     "align_param_gather average_in_collective delay_wgrad_compute "
+     "megatron_fsdp_cuda_graph_mode align_param_gather average_in_collective delay_wgrad_compute "
      "disable_symmetric_registration fsdp_all_gather_in_start_param_sync "
      "fsdp_db_use_persist_buf_on_alloc_fail fsdp_double_buffer fsdp_manual_registration "
      "gradient_reduce_div_fusion keep_fp8_transpose_cache "
@@ -54,7 +55,7 @@ static const struct {
      "flight_recorder_extra_dump_on_exec flight_recorder_include_only_active "
      "flight_recorder_include_stack_trace flight_recorder_trace_buffer_size lazy_init "
      "lazy_mpu_init local_rank use_decentralized_pg use_gloo_process_groups use_tp_pp_dp_mapping"},
-    {PT_INERT, "rng.", "inference_rng_tracker te_rng_tracker"},
+    {PT_INERT, "rng.", "inference_rng_tracker"},
     {PT_INERT, "train.",
      "check_optimizer_step_success empty_unused_memory_level exit_signal_handler_for_dataloader "
      "manual_gc manual_gc_eval manual_gc_interval train_sync_interval"},
@@ -99,20 +100,18 @@ static const struct {
      "attention_output_gate batch_invariant_backend=te_native batch_invariant_mode beta_fast=32 "
      "beta_slow=1 cache_mla_latents config_logger_dir context_parallel_size=1 cpu_offloading "
      "cpu_offloading_activations=true cpu_offloading_double_buffering cpu_offloading_num_layers "
-     "cpu_offloading_retain_pinned_cpu_buffers cpu_offloading_weights cuda_graph_impl=none "
-     "cuda_graph_modules=full cuda_graph_retain_backward_graph cuda_graph_scope "
-     "cuda_graph_use_single_mempool=true cuda_graph_warmup_steps=3 "
+     "cpu_offloading_retain_pinned_cpu_buffers cpu_offloading_weights "
      "delay_offload_until_cuda_graph delta_offload_bytes_across_pp_ranks "
      "distribute_saved_activations dsa_indexer_head_dim dsa_indexer_k_norm_epsilon "
      "dsa_indexer_k_norm_fp32 dsa_indexer_loss_coeff dsa_indexer_n_heads "
      "dsa_indexer_rope_interleaved dsa_indexer_rotate_activation=true "
      "dsa_indexer_scoring_relu=true dsa_indexer_skip_topk_offset dsa_indexer_topk "
      "dsa_indexer_topk_freq=1 dsa_indexer_use_sparse_loss dsa_kernel_backend=none "
-     "embedding_init_method enable_autocast enable_cuda_graph enable_mhc_connections "
+     "embedding_init_method enable_autocast enable_mhc_connections "
      "ep_overlap_early_attn_memory_release experimental_attention_variant "
      "experimental_attention_variant_loss_scale_func expert_gtp_weight_remat_size=1 "
      "expert_model_parallel_size=1 expert_tensor_parallel_num_weight_shards "
-     "expert_tensor_parallel_size=1 external_cuda_graph extra_checkpoint_metadata "
+     "expert_tensor_parallel_size=1 extra_checkpoint_metadata "
      "fine_grained_activation_offloading fine_grained_offloading_max_inflight_offloads "
      "first_last_layers_bf16 fp16 fp16_lm_cross_entropy fp32_residual_connection fp4 fp4_param "
      "fp4_quantizer_factory fp4_recipe=nvfp4 fp8 fp8_amax_compute_algo=most_recent "
@@ -180,12 +179,12 @@ static const struct {
      "muon_coefficient_type=quintic muon_expert_tp_mode muon_extra_scale_factor=1 "
      "muon_fp32_matmul_prec=medium muon_momentum=0.95 muon_nesterov muon_num_ns_steps=5 "
      "muon_scalar_optimizer=adam muon_scale_mode=spectral muon_split_qkv=true "
-     "muon_tp_mode=duplicated muon_use_syrk optimizer_cpu_offload optimizer_cuda_graph "
+     "muon_tp_mode=duplicated muon_use_syrk optimizer_cpu_offload "
      "optimizer_offload_fraction overlap_cpu_optimizer_d2h_h2d param_groups "
      "reuse_grad_buf_for_mxfp8_param_ag soap_shampoo_beta=0.95 soap_use_kl_shampoo=true "
      "use_layer_wise_distributed_optimizer use_torch_optimizer_for_cpu_offload"},
     {PT_UNSUPPORTED, "ddp.",
-     "check_for_large_grads fp4_param_gather fp8_param_gather megatron_fsdp_cuda_graph_mode "
+     "check_for_large_grads fp4_param_gather fp8_param_gather "
      "megatron_fsdp_main_params_dtype=fp32 param_name_patterns_for_fp32_local_accumulation "
      "reduce_scatter_with_fp32_accumulation reuse_grad_buf_for_mxfp8_param_ag"},
     {PT_UNSUPPORTED, "dist.",

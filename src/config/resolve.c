@@ -71,6 +71,7 @@ static void settle_copies(pt_settings *s)
         {"dataset.seq_length", "dataset.sequence_length"},
         {"model.hybrid_layer_pattern", "model.hybrid_override_pattern"},
         {"model.rope_scaling_factor", "model.scale_factor"},
+        {"model.cuda_graph_modules", "model.cuda_graph_scope"},
     };
     for (int i = 0; i < PT_LENGTH(renamed); i++) {
         int winner = pt_settings_at(s, renamed[i][0])->written ? 0 : 1;
@@ -141,6 +142,33 @@ static void resolve_model(pt_settings *s)
     DERIVE("rotary_width", floor(GET("model.kv_channels") * GET("model.rotary_percent")));
     DERIVE("sublayers", GET("model.num_layers") *
                             (pt_settings_at(s, "model.hybrid_layer_pattern")->set ? 1 : 2));
+}
+
+static double graph_impl(pt_settings *s)
+{
+    double impl = GET("model.cuda_graph_impl");
+    if (impl == PT_NO_GRAPHS && ON("model.enable_cuda_graph"))
+        impl = PT_LOCAL_GRAPHS;
+    if (impl == PT_NO_GRAPHS && ON("model.external_cuda_graph"))
+        impl = PT_ENGINE_GRAPHS;
+    bool whole_iteration = (int)GET("model.cuda_graph_modules") & PT_ITERATION_SCOPE;
+    return impl == PT_LOCAL_GRAPHS && whole_iteration ? PT_ITERATION_GRAPH : impl;
+}
+
+static double graphed_modules(pt_settings *s)
+{
+    double impl = GET("model.cuda_graph_impl");
+    int scope = (int)GET("model.cuda_graph_modules"), all = PT_ATTENTION_MODULE | PT_MLP_MODULE;
+    if (impl == PT_NO_GRAPHS || impl == PT_ITERATION_GRAPH)
+        return 0;
+    return !scope || (scope & PT_WHOLE_LAYER_SCOPE) ? all : scope & all;
+}
+
+/* The graph-legacy rule reports what the older spellings change. */
+static void resolve_graphs(pt_settings *s)
+{
+    DERIVE("model.cuda_graph_impl", graph_impl(s));
+    DERIVE("model.graphed_modules", graphed_modules(s));
 }
 
 static double inner_strategy(pt_settings *s)
@@ -298,6 +326,7 @@ void pt_settings_resolve(pt_settings *s)
 {
     settle_copies(s);
     resolve_model(s);
+    resolve_graphs(s);
     resolve_sharding(s);
     resolve_batches(s);
     resolve_schedule(s);

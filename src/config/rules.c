@@ -18,6 +18,9 @@
 #define PATTERN (pt_settings_read(s, "model.hybrid_layer_pattern")->text)
 #define SHARE(split_) (pt_settings_read(s, "dataset.split")->numbers[split_])
 #define SEQUENCE GET("dataset.seq_length")
+#define GRAPHS(impl) (GET("model.cuda_graph_impl") == (impl))
+#define SCOPE(bits) (((int)GET("model.cuda_graph_modules") & (bits)) != 0)
+#define BLOCK_SCOPES (PT_ATTENTION_MODULE | PT_MLP_MODULE | PT_ABSENT_SCOPES)
 
 #define WHEN(name, condition)                                                                      \
     static bool name(pt_settings *s)                                                               \
@@ -198,6 +201,20 @@ WHEN(pao_mismatch, PAO && precisions_differ(s))
 WHEN(optimizer_bf16_unused, !PAO && precisions_differ(s))
 WHEN(pao_not_adam, PAO && GET("optimizer.optimizer") != PT_ADAM)
 WHEN(pao_plain, PAO && !FSDP && !DISTOPT)
+
+WHEN(graph_flags, ON("model.enable_cuda_graph") != ON("model.external_cuda_graph"))
+WHEN(two_graph_flags, ON("model.enable_cuda_graph") && ON("model.external_cuda_graph"))
+WHEN(iteration_as_scope, GRAPHS(PT_ITERATION_GRAPH) && SCOPE(PT_ITERATION_SCOPE))
+WHEN(local_graphs, GRAPHS(PT_LOCAL_GRAPHS))
+WHEN(scope_contradicts, GRAPHS(PT_ITERATION_GRAPH) ? SCOPE(BLOCK_SCOPES)
+                                                   : !GRAPHS(PT_NO_GRAPHS) && SCOPE(PT_ITERATION_SCOPE))
+WHEN(scope_unused, GRAPHS(PT_NO_GRAPHS) && SCOPE(BLOCK_SCOPES | PT_ITERATION_SCOPE))
+WHEN(scope_absent, !GRAPHS(PT_NO_GRAPHS) && !scope_contradicts(s) && SCOPE(PT_ABSENT_SCOPES))
+WHEN(no_rng_tracker, !GRAPHS(PT_NO_GRAPHS) && !ON("model.use_te_rng_tracker") && !ON("rng.te_rng_tracker"))
+WHEN(loss_check_captured, GRAPHS(PT_ITERATION_GRAPH) && ON("rerun_state_machine.check_for_nan_in_loss"))
+WHEN(grad_check_captured, GRAPHS(PT_ITERATION_GRAPH) && ON("ddp.check_for_nan_in_grad") && !FSDP_V(2))
+WHEN(narrow_grads_captured, FSDP_V(2) && ON("optimizer.optimizer_cuda_graph") &&
+     GET("precision.gradients") != PT_F32)
 
 WHEN(batch_uneven, !divides(GET("samples_at_once"), GET("train.global_batch_size")))
 WHEN(two_lengths, WRITTEN("train.train_iters") && WRITTEN("train.train_samples"))
@@ -430,6 +447,53 @@ const pt_rule pt_rules[] = {
      "optimizer.use_precision_aware_optimizer optimizer.use_distributed_optimizer",
      "Megatron's precision-aware optimizer needs the distributed optimizer or FSDP",
      "Set optimizer.use_distributed_optimizer=true."},
+
+    {"graph-legacy", PT_WARN, graph_flags,
+     "model.enable_cuda_graph model.external_cuda_graph model.cuda_graph_impl",
+     "enable_cuda_graph and external_cuda_graph are older spellings; model.cuda_graph_impl is "
+     "{model.cuda_graph_impl}",
+     "Remove the older key, and write model.cuda_graph_impl={model.cuda_graph_impl}."},
+    {"graph-legacy", PT_WARN, iteration_as_scope,
+     "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
+     "the scope full_iteration is the older spelling of model.cuda_graph_impl=full_iteration",
+     "Remove the scope, and write model.cuda_graph_impl=full_iteration."},
+    {"graph-flags", PT_REFUSE, two_graph_flags, "model.enable_cuda_graph model.external_cuda_graph",
+     "two kinds of graph are asked for: {*}",
+     "Remove both, and set model.cuda_graph_impl."},
+    {"graph-local", PT_UPSTREAM_LIMIT, local_graphs, "model.cuda_graph_impl model.enable_cuda_graph",
+     "Megatron-Bridge refuses local graphs of single layers",
+     "Set model.cuda_graph_impl=transformer_engine, which is the same in ptrain."},
+    {"graph-scope", PT_REFUSE, scope_contradicts,
+     "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
+     "the scope {model.cuda_graph_modules} contradicts model.cuda_graph_impl={model.cuda_graph_impl}",
+     "Use full_iteration with no scope, or transformer_engine with attn or mlp."},
+    {"graph-off", PT_WARN, scope_unused,
+     "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
+     "graphs are off, so the scope {model.cuda_graph_modules} has no effect",
+     "Set model.cuda_graph_impl, or remove the scope."},
+    {"graph-moe-scope", PT_UPSTREAM_LIMIT, scope_absent,
+     "model.cuda_graph_modules model.cuda_graph_scope",
+     "the scope {model.cuda_graph_modules} names layers that this model does not have",
+     "Name only attn and mlp."},
+    {"graph-rng", PT_UPSTREAM_LIMIT, no_rng_tracker,
+     "model.cuda_graph_impl rng.te_rng_tracker model.use_te_rng_tracker",
+     "Megatron's {model.cuda_graph_impl} graphs need its RNG tracker, which ptrain's do not",
+     "Set rng.te_rng_tracker=true."},
+    {"graph-nan", PT_REFUSE, loss_check_captured,
+     "rerun_state_machine.check_for_nan_in_loss model.cuda_graph_impl",
+     "the host's check for a non-finite loss cannot be captured in a full_iteration graph",
+     "Set rerun_state_machine.check_for_nan_in_loss=false. Such an update is then skipped on the "
+     "device, and reported."},
+    {"graph-nan-grad", PT_REFUSE, grad_check_captured,
+     "ddp.check_for_nan_in_grad model.cuda_graph_impl",
+     "the host's check for a non-finite gradient cannot be captured in a full_iteration graph",
+     "Set ddp.check_for_nan_in_grad=false. Such an update is then skipped on the device, and "
+     "reported."},
+    {"graph-optimizer", PT_UPSTREAM_LIMIT, narrow_grads_captured,
+     "optimizer.optimizer_cuda_graph ddp.megatron_fsdp_main_grads_dtype",
+     "Megatron's FSDP v2 cannot capture a step with {precision.gradients} main gradients and fp32 "
+     "main weights",
+     "Set ddp.megatron_fsdp_main_grads_dtype=fp32."},
 
     {"batch", PT_REFUSE, batch_uneven, "train.global_batch_size train.micro_batch_size",
      "a global batch of {train.global_batch_size} does not split into microbatches of "

@@ -36,6 +36,12 @@ static names inner = {[PT_NO_SHARD] = "no_shard",
                       [PT_OPTIM_GRADS] = "optim_grads",
                       [PT_OPTIM_GRADS_PARAMS] = "optim_grads_params"};
 static names outer = {[PT_NO_SHARD] = "no_shard", [PT_OPTIM] = "optim"};
+static names graphs = {[PT_NO_GRAPHS] = "none",
+                       [PT_LOCAL_GRAPHS] = "local",
+                       [PT_ENGINE_GRAPHS] = "transformer_engine",
+                       [PT_ITERATION_GRAPH] = "full_iteration"};
+static names scopes = {"attn", "mlp",        "full",           "full_iteration",
+                       "moe",  "moe_router", "moe_preprocess", "mamba"};
 
 /* clang-format off */
 #define FIELD(key) #key, offsetof(pt_config, key)
@@ -44,6 +50,7 @@ static names outer = {[PT_NO_SHARD] = "no_shard", [PT_OPTIM] = "optim"};
 #define FLAG PT_FLAG, NULL, NULL
 #define TEXT PT_TEXT, NULL, NULL
 #define ONE_OF(choices) PT_CHOICE, NULL, choices
+#define ANY_OF(choices) PT_CHOICES, NULL, choices
 #define WHOLE(range) PT_WHOLE, range, NULL
 #define REAL(range) PT_REAL, range, NULL
 #define SIZE WHOLE("[1, 2147483647]")
@@ -96,6 +103,13 @@ const pt_key pt_schema[] = {
     {FIELD(model.low_freq_factor), POSITIVE, "1", "Where Llama-3's blended band starts."},
     {FIELD(model.high_freq_factor), POSITIVE, "4", "Where Llama-3's blended band ends."},
     {FIELD(model.old_context_len), SIZE, "8192", "Context before Llama-3 scaling."},
+    {FIELD(model.cuda_graph_impl), ONE_OF(graphs), "none", "Captures all microbatches, or blocks."},
+    {RAW(model.cuda_graph_modules), ANY_OF(scopes), "full", "The blocks that are captured."},
+    {RAW(model.cuda_graph_scope), ANY_OF(scopes), NULL, "Older name of cuda_graph_modules."},
+    {RAW(model.enable_cuda_graph), FLAG, "false", "Older form of cuda_graph_impl=local."},
+    {RAW(model.external_cuda_graph), FLAG, "false", "Older form of transformer_engine."},
+    {FIELD(model.cuda_graph_warmup_steps), COUNT, "3", "Updates before any capture."},
+    {RAW(model.use_te_rng_tracker), FLAG, "false", "Megatron's graphs need it; ours do not."},
     {RAW(model.bf16), FLAG, "false", "bf16 weights and activations over fp32 masters."},
     {RAW(model.params_dtype), ONE_OF(dtypes), NULL, "Must agree with model.bf16."},
 
@@ -115,6 +129,7 @@ const pt_key pt_schema[] = {
     {FIELD(optimizer.adam_beta2), BELOW_ONE, "0.999", "Decay of Adam's second moment."},
     {FIELD(optimizer.adam_eps), POSITIVE, "1e-8", "Added to Adam's denominator."},
     {FIELD(optimizer.sgd_momentum), REAL("[0, 1]"), "0.9", "Momentum of SGD."},
+    {FIELD(optimizer.optimizer_cuda_graph), FLAG, "false", "Captures the optimizer's step."},
     {RAW(optimizer.bf16), FLAG, NULL, "Must agree with model.bf16."},
     {RAW(optimizer.use_precision_aware_optimizer), FLAG, "false", "Accepted with fp32 state."},
     {RAW(optimizer.use_distributed_optimizer), FLAG, "false", "Copy of the ddp key."},
@@ -191,9 +206,11 @@ const pt_key pt_schema[] = {
     {FIELD(logger.log_throughput), FLAG, "false", "Adds TFLOP/s to the log line."},
     {FIELD(logger.metrics_path), TEXT, NULL, "A JSON Lines file with a line an update."},
     {FIELD(rng.seed), LENGTH, "1234", "Seed of the initial weights and of dropout."},
+    {RAW(rng.te_rng_tracker), FLAG, "false", "Copy of model.use_te_rng_tracker."},
     {FIELD(rerun_state_machine.check_for_nan_in_loss), FLAG, "true", "A non-finite loss is fatal."},
 
     {FIELD(model.family), ONE_OF(families), NULL, NULL},
+    {FIELD(model.graphed_modules), COUNT, NULL, NULL},
     {FIELD(model.qkv_bias), FLAG, NULL, NULL},
     {FIELD(model.attention_output_bias), FLAG, NULL, NULL},
     {FIELD(model.mlp_bias), FLAG, NULL, NULL},

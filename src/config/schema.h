@@ -10,6 +10,7 @@ typedef enum {
     PT_WHOLE,
     PT_REAL,
     PT_CHOICE,
+    PT_CHOICES, /* Any of them, as a list or between commas. Choice i is bit i of the number. */
     PT_TEXT,
     PT_NUMBERS, /* Up to PT_MAX_NUMBERS, as a list or as "98,2,0". */
     PT_SOURCE,  /* A path, or a blend of one. */
@@ -30,6 +31,9 @@ typedef struct {
 
 extern const pt_key pt_schema[];
 extern const int pt_schema_count;
+
+/* The bits of model.cuda_graph_modules besides those of pt_module. */
+enum { PT_WHOLE_LAYER_SCOPE = 1 << 2, PT_ITERATION_SCOPE = 1 << 3, PT_ABSENT_SCOPES = 0xf << 4 };
 
 /* NULL if there is no such row. */
 const pt_key *pt_schema_find(const char *name);

@@ -48,6 +48,24 @@ static const char *parse_choice(pt_arena *arena, const pt_key *key, const char *
     return offer;
 }
 
+static const char *parse_choices(pt_arena *arena, const pt_key *key, const pt_node *node,
+                                 pt_value *value)
+{
+    value->text = pt_tree_text(arena, node);
+    unsigned bits = 0;
+    for (char *rest = pt_arena_printf(arena, "%s", value->text); rest;) {
+        const char *word = strsep(&rest, "[], \"");
+        if (!*word)
+            continue;
+        const char *offer = parse_choice(arena, key, word, value);
+        if (offer)
+            return pt_arena_printf(arena, "a list, each %s", offer);
+        bits |= 1u << (int)value->number;
+    }
+    value->number = bits;
+    return NULL;
+}
+
 static bool parse_numbers(pt_arena *arena, const pt_key *key, const pt_node *node, pt_value *value)
 {
     value->text = pt_tree_text(arena, node);
@@ -108,6 +126,7 @@ const char *pt_settings_parse(pt_arena *arena, const pt_key *key, const pt_node 
                                    ? " with no leading zero, which some read as octal"
                                    : "");
     case PT_CHOICE: return parse_choice(arena, key, text, value);
+    case PT_CHOICES: return parse_choices(arena, key, node, value);
     case PT_TEXT: value->text = text; return *text ? NULL : "a text that is not empty";
     case PT_NUMBERS:
         return parse_numbers(arena, key, node, value)

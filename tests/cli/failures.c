@@ -65,6 +65,14 @@ Test(failures, without_the_check_a_non_finite_update_is_skipped)
                        "gradient norm of update 2");
 }
 
+Test(failures, a_replayed_update_that_is_not_finite_is_skipped_and_reported)
+{
+    outcome got = expect_exit(0, RUN HFSDP DIVERGING ITERATION_GRAPH STEP_GRAPH
+                              "model.cuda_graph_warmup_steps=0 --ranks 4");
+    cr_expect_eq(count_occurrences(got.err, "update 3 was skipped"), 1, "%s", got.err);
+    cr_expect_eq(metric("lr").values[2], metric("lr").values[1]);
+}
+
 Test(failures, metrics_that_cannot_be_written_end_the_run)
 {
     expect_one_message_everywhere(3, "logger.metrics_path=/dev/full", "No space left");

@@ -69,7 +69,8 @@ Test(outputs, evaluation_leaves_training_as_it_is)
     expect_exit(0, RUN HFSDP DROPOUT EVALUATED "--ranks 4 validation.eval_iters=0");
     column want = metric("loss");
     cr_expect_eq(metric("valid_loss").count, 0);
-    expect_exit(0, RUN HFSDP DROPOUT EVALUATED "--ranks 4 validation.eval_interval=1");
+    expect_exit(0, RUN HFSDP DROPOUT EVALUATED ITERATION_GRAPH STEP_GRAPH
+                "--ranks 4 validation.eval_interval=1 model.cuda_graph_warmup_steps=1");
     expect_column("loss", 3, want.values);
     cr_expect_eq(metric("valid_loss").count, 3);
 }

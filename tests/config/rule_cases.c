@@ -20,6 +20,11 @@
 #define PER_TOKEN "model.calculate_per_token_loss=true "
 #define DP_LAST "dist.use_tp_pp_dp_mapping=true "
 #define RAMP "scheduler.weight_decay_incr_style=linear "
+#define TRACKER "rng.te_rng_tracker=true model.cuda_graph_warmup_steps=1 "
+#define UNCHECKED TRACKER "rerun_state_machine.check_for_nan_in_loss=false "
+#define ITERATION UNCHECKED "model.cuda_graph_impl=full_iteration "
+#define BLOCKS TRACKER "model.cuda_graph_impl=transformer_engine "
+#define STEP_GRAPH V2 TRACKER "optimizer.optimizer_cuda_graph=true "
 #define SKIP "validation.skip_train=true validation.eval_iters=1 "
 
 /* clang-format off */
@@ -127,6 +132,21 @@ const rule_case rule_cases[] = {
     {"resume-schedule", 1,
      "scheduler.override_opt_param_scheduler=true scheduler.use_checkpoint_opt_param_scheduler=true",
      "scheduler.override_opt_param_scheduler=true"},
+
+    {"graph-legacy", 1, TRACKER "model.external_cuda_graph=true", BLOCKS},
+    {"graph-legacy", 1, UNCHECKED "model.cuda_graph_impl=local model.cuda_graph_scope=full_iteration",
+     ITERATION "model.cuda_graph_scope=full"},
+    {"graph-flags", 1, BLOCKS "model.enable_cuda_graph=true model.external_cuda_graph=true",
+     BLOCKS "model.enable_cuda_graph=false"},
+    {"graph-local", 1, TRACKER "model.cuda_graph_impl=local", BLOCKS},
+    {"graph-scope", 1, ITERATION "model.cuda_graph_modules=[attn]", ITERATION "model.cuda_graph_modules=[]"},
+    {"graph-off", 1, "model.cuda_graph_modules=mlp", BLOCKS "model.cuda_graph_modules=mlp"},
+    {"graph-moe-scope", 1, BLOCKS "model.cuda_graph_modules=[attn,moe]", BLOCKS "model.cuda_graph_modules=[attn,mlp]"},
+    {"graph-rng", 1, BLOCKS "rng=null", BLOCKS "rng=null model.use_te_rng_tracker=true"},
+    {"graph-nan", 1, ITERATION "rerun_state_machine=null", BLOCKS "rerun_state_machine=null"},
+    {"graph-nan-grad", 2, ITERATION "ddp.check_for_nan_in_grad=true", ITERATION V2 "ddp.check_for_nan_in_grad=true"},
+    {"graph-optimizer", 2, STEP_GRAPH "ddp.megatron_fsdp_main_grads_dtype=bf16",
+     STEP_GRAPH "ddp.megatron_fsdp_main_grads_dtype=fp32"},
 
     {"split", 1, "dataset.split=0,1,0", SKIP "dataset.split=0,1,0"},
     {"skip-train", 1, SKIP, SKIP "dataset.split=1,0,1 train.train_iters=null optimizer.lr=null"},

@@ -20,6 +20,10 @@
 #define NO_OVERLAP " ddp.overlap_grad_reduce=false ddp.overlap_param_gather=false "
 #define BF16 " mixed_precision=bf16_mixed "
 #define DROPOUT " model.hidden_dropout=0.2 model.attention_dropout=0.2 "
+#define ITERATION_GRAPH                                                                            \
+    " model.cuda_graph_impl=full_iteration rerun_state_machine.check_for_nan_in_loss=false "
+#define BLOCK_GRAPHS " model.cuda_graph_impl=transformer_engine "
+#define STEP_GRAPH " optimizer.optimizer_cuda_graph=true "
 #define GPT2_LIKE                                                                                  \
     " model.normalization=LayerNorm model.activation_func=gelu model.gated_linear_unit=false "     \
     "model.position_embedding_type=learned_absolute model.add_bias_linear=true "                   \

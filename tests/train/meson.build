@@ -1,4 +1,4 @@
 suites += {'train': [
-  files('harness.c', 'layouts.c', 'model.c', 'oracles.c', 'schedule.c'),
+  files('graphs.c', 'harness.c', 'layouts.c', 'model.c', 'oracles.c', 'schedule.c'),
   [train_dep, settings_dep],
 ]}

@@ -1,0 +1,69 @@
+/* Replay against eager execution, and what is captured when. */
+#include "base/count.h"
+#include "train/harness.h"
+
+#define MODEL GPT2_LIKE BF16 DROPOUT "train.train_iters=5 scheduler.lr_warmup_iters=3 "
+
+Test(graphs, replay_equals_eager_on_every_layout)
+{
+    static const char *const captures[] = {
+        OVERLAP ITERATION_GRAPH STEP_GRAPH "model.cuda_graph_warmup_steps=1",
+        OVERLAP BLOCK_GRAPHS "model.cuda_graph_warmup_steps=0",
+        NO_OVERLAP ITERATION_GRAPH,
+    };
+    for (int i = 0; i < n_layouts; i++) {
+        const char *settings = text_of(MODEL "%s", layouts[i].settings);
+        run want = train_tiny(layouts[i].ranks, settings);
+        for (int c = 0; c < PT_LENGTH(captures); c++) {
+            run got = train_tiny(layouts[i].ranks, text_of("%s %s", settings, captures[c]));
+            double off = curve_distance(&got, &want);
+            for (int t = 0; t < want.plan->model.n_tensors; t++)
+                off += distance(got.final[t], want.final[t],
+                                pt_tensor_count(&want.plan->model.tensors[t]));
+            cr_expect_eq(off, 0, "%s %s", layouts[i].settings, captures[c]);
+        }
+    }
+}
+
+/* How many graphs exist after each of three updates. */
+static pt_status count_graphs(pt_trainer *trainer, void *context, pt_error *err)
+{
+    int *counts = context;
+    for (int i = 0; i < 3; i++) {
+        pt_update_result result;
+        PT_TRY(pt_trainer_queue(trainer, err));
+        PT_TRY(pt_trainer_collect(trainer, &result, err));
+        for (int g = 0; g < trainer->inputs->plan->update.n_graphs; g++)
+            counts[i] += trainer->executor.graphs[g] != NULL;
+    }
+    return PT_OK;
+}
+
+Test(graphs, what_the_keys_name_is_captured_after_the_warm_up)
+{
+    static const struct {
+        int n_graphs;
+        const char *settings;
+    } cases[] = {
+        {0, ""},
+        {1, ITERATION_GRAPH},
+        {1, STEP_GRAPH},
+        {2, ITERATION_GRAPH STEP_GRAPH},
+        /* Two microbatches, forward and backward, through one attention block and two MLPs. */
+        {12, BLOCK_GRAPHS},
+        {4, BLOCK_GRAPHS "model.cuda_graph_modules=attn"},
+        {8, "model.external_cuda_graph=true model.cuda_graph_scope=[mlp]"},
+        {12, "model.enable_cuda_graph=true model.cuda_graph_scope=attn,mlp"},
+        {1, ITERATION_GRAPH "model.cuda_graph_impl=local model.cuda_graph_scope=full_iteration"},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const pt_config *config =
+            tiny_config(1, text_of("model.num_layers=3 model.hybrid_layer_pattern='-*-' "
+                                   "train.micro_batch_size=12 model.cuda_graph_warmup_steps=2 %s",
+                                   cases[i].settings));
+        int counts[3] = {0};
+        with_trainers(pt_plan_build(test_arena(), config), count_graphs, counts);
+        cr_expect(counts[1] == 0 && counts[2] == cases[i].n_graphs, "%s: %d, then %d",
+                  cases[i].settings, counts[1], counts[2]);
+    }
+}
