@@ -4,8 +4,16 @@ cuda_found = false
 
 # The tests compile these two lists again, against stand-ins for NVIDIA's libraries.
 cuda_kernel_sources = files(
+  'kernels/activation.cu',
   'kernels/attention.cu',
+  'kernels/elementwise.cu',
+  'kernels/embed.cu',
+  'kernels/loss.cu',
   'kernels/matmul.cu',
+  'kernels/norm.cu',
+  'kernels/rope.cu',
+  'kernels/sums.cu',
+  'kernels/update.cu',
 )
 cuda_host_sources = files(
   'attention.cc',

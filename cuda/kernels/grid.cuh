@@ -4,6 +4,12 @@
 #include "kernels/launch.cuh"
 #include "kernels/reduce.cuh"
 
+#define PT_RETURN_IF_FAILED(call)                                                                  \
+    do {                                                                                           \
+        if (cudaError_t failure = (call); failure != cudaSuccess)                                  \
+            return failure;                                                                        \
+    } while (0)
+
 namespace pt
 {
 

@@ -119,7 +119,7 @@ template <int N> PT_INLINE bool is_whole_and_aligned(span s, int64_t col)
     return col + N <= s.count && ((uintptr_t)address_of(s, col) & (s.narrow ? 2 * N - 1 : 15)) == 0;
 }
 
-/* `filler` is a value that bf16 holds. */
+/* With `Fast`, `filler` is a value that bf16 holds. */
 template <bool Fast = false, int N = pack_size>
 PT_INLINE floats<N> load(span s, int64_t col, float filler = 0)
 {
@@ -155,6 +155,17 @@ template <bool Fast = false, int N> PT_INLINE void store(span s, int64_t col, fl
     } else {
         *(floats<N> *)address_of(s, col) = values;
     }
+}
+
+/* Starts a pack on its way to the cache, at no cost in registers. */
+PT_INLINE void prefetch([[maybe_unused]] span s, [[maybe_unused]] int64_t col)
+{
+#ifdef __CUDA_ARCH__
+    if (col < s.count)
+        asm volatile("prefetch.global.L2 [%0];"
+                     :
+                     : "l"(__cvta_generic_to_global(address_of(s, col))));
+#endif
 }
 
 PT_INLINE pack operator+(pack a, pack b)

@@ -15,7 +15,8 @@ int64_t pt_op_workspace_bytes(const pt_op *op)
     case PT_OP_COLUMN_SUM:
         return pt_workspace_partial_rows(op->column_sum.x) * op->column_sum.x.cols * f32;
     case PT_OP_EMBED_BACKWARD:
-        return (pt_workspace_token_slots(op->embed.x) + op->embed.x.rows) * i64;
+        return pt_max((pt_workspace_token_slots(op->embed.x) + op->embed.x.rows) * i64,
+                      pt_workspace_sorted_token_bytes(op->embed.x));
     case PT_OP_NORM_BACKWARD:
         return pt_workspace_partial_rows(op->norm.x) * 2 * op->norm.gain.cols * f32;
     case PT_OP_ATTENTION_BACKWARD: return attention_gradient_floats(&op->attention) * f32;

@@ -22,6 +22,12 @@ static inline int64_t pt_workspace_token_slots(pt_matrix x)
     return 2 * x.rows;
 }
 
+/* A GPU groups them by sorting instead: two lists of the rows, then fp32 partial sums. */
+static inline int64_t pt_workspace_sorted_token_bytes(pt_matrix x)
+{
+    return 2 * x.rows * 8 + x.rows / PT_SUM_ROWS * x.cols * 4;
+}
+
 /* Floats that hold the gradient of one head of q, k or v over one sequence, in whole blocks. */
 static inline int64_t pt_workspace_head_floats(const pt_attention_op *op)
 {

@@ -1,0 +1,66 @@
+/* Fills, copies and dropout. */
+#include "kernels/grid.cuh"
+#include "kernels/kernels.h"
+
+namespace pt
+{
+
+static __global__ void fill_row(pt_fill_op op)
+{
+    PT_EACH_COL (col, op.out.cols, 1) {
+        float noise = op.std == 0 ? 0 : op.std * pt_random_normal(op.key, op.first + col);
+        store_one(row_of(op.out, 0), col, op.mean + noise);
+    }
+}
+
+cudaError_t fill(const queue &q, const pt_op &op)
+{
+    pt_matrix out = op.fill.out;
+    if (op.fill.mean == 0 && op.fill.std == 0 && out.cols > 0)
+        return cudaMemsetAsync(out.data, 0, out.cols * pt_dtype_bytes(out.dtype), q.stream);
+    return launch_over(q, fill_row, {1, out.cols}, op.fill);
+}
+
+static __global__ void copy_rows(pt_copy_op op)
+{
+    PT_EACH_ROW (row, op.to.rows) {
+        span to = row_of(op.to, row), from = row_of(op.from, row);
+        PT_EACH_COL (col, op.to.cols, pack_size) {
+            pack old = op.add ? load(to, col) : pack{}, values = load(from, col);
+            store(to, col, op.add ? old + values : values);
+        }
+    }
+}
+
+cudaError_t copy(const queue &q, const pt_op &op)
+{
+    return launch_over(q, copy_rows, {op.copy.to.rows, op.copy.to.cols}, op.copy);
+}
+
+template <bool Fast> static __global__ void drop_out(pt_dropout_op op, float kept_factor)
+{
+    float rate = op.mask.rate;
+    PT_EACH_ROW (row, op.x.rows) {
+        uint64_t key =
+            rate == 0 ? 0 : pt_mask_row_key(&op.mask, row / op.seq_length, row % op.seq_length);
+        PT_EACH_COL (col, op.x.cols, pack_size) {
+            pack x = load<Fast>(row_of<Fast>(op.x, row), col);
+            pack y = load<Fast>(row_of<Fast>(op.addend, row), col);
+            /* A product, so that a dropped NaN still shows. */
+            PT_EACH (i, pack_size)
+                y.at[i] +=
+                    x.at[i] * (pt_mask_keeps(rate, key, (uint32_t)col + i) ? kept_factor : 0);
+            store<Fast>(row_of<Fast>(op.y, row), col, y);
+        }
+    }
+}
+
+cudaError_t dropout(const queue &q, const pt_op &op)
+{
+    const pt_dropout_op &d = op.dropout;
+    /* A row's key costs as much as a pack, so a thread uses it for several. */
+    return launch_over(q, all_fast(d.x, d.y, d.addend) ? drop_out<true> : drop_out<false>,
+                       {d.x.rows, d.x.cols, 4 * pack_size}, d, 1 / (1 - d.mask.rate));
+}
+
+} // namespace pt

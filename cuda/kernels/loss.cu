@@ -1,0 +1,125 @@
+/* Cross-entropy and its gradient, a block to a row. One pass finds the largest logit and the sum of
+ * exponentials together; the second goes backwards, to start with what is surest to be in cache. */
+#include "kernels/exponential.cuh"
+#include "kernels/grid.cuh"
+#include "kernels/kernels.h"
+#include "kernels/sums.cuh"
+
+namespace pt
+{
+
+/* Stands for the logits past a row's end: its exponential is 0, yet it is finite. */
+constexpr float lowest = -0x1.fep127f;
+
+/* The packs that a thread loads at a time. */
+template <bool Fast> constexpr int batch = Fast ? 4 : 2;
+
+/* Whole packs, and a tail of which a thread takes one logit at most. */
+struct logit_row {
+    span body, tail;
+};
+
+template <bool Fast> PT_INLINE logit_row split_row(const pt_matrix &logits, int64_t row)
+{
+    span whole = row_of<Fast>(logits, row);
+    int64_t n_tail = logits.cols % pack_size, n_body = logits.cols - n_tail;
+    return {part_of(whole, 0, n_body), part_of(whole, n_body, n_tail)};
+}
+
+PT_INLINE int64_t pack_col(int64_t turn)
+{
+    return (turn * blockDim.x + threadIdx.x) * pack_size;
+}
+
+/* `total` sums exp(logit - largest), and is NaN if any logit is not finite. */
+struct softmax {
+    float largest;
+    double total;
+};
+
+template <bool Fast> PT_INLINE softmax softmax_of(logit_row row, int n_turns)
+{
+    bool in_tail = threadIdx.x < row.tail.count;
+    float largest = in_tail ? load_one(row.tail, threadIdx.x) : lowest;
+    float total = in_tail, poison = largest * 0;
+    for (int turn = 0; turn < n_turns; turn += batch<Fast>) {
+        pack x[batch<Fast>];
+        float before = largest, sum = 0;
+        PT_EACH (k, batch<Fast>)
+            x[k] = load<Fast>(row.body, pack_col(turn + k), lowest);
+        PT_EACH (k, batch<Fast>)
+            PT_EACH (i, pack_size) {
+                largest = fmaxf(largest, x[k].at[i]);
+                poison += x[k].at[i] * 0;
+            }
+        PT_EACH (k, batch<Fast>)
+            PT_EACH (i, pack_size)
+                sum += exponential<Fast>(x[k].at[i] - largest);
+        total = total * exponential<Fast>(before - largest) + sum;
+    }
+    float overall = team_reduce(largest, larger{});
+    return {overall, team_reduce((double)(total * expf(largest - overall) + poison))};
+}
+
+template <bool Fast>
+PT_INLINE void write_probabilities(logit_row row, int n_turns, float largest, float scale)
+{
+    for (int turn = n_turns - batch<Fast>; turn >= 0; turn -= batch<Fast>) {
+        pack x[batch<Fast>];
+        PT_EACH (k, batch<Fast>)
+            x[k] = load<Fast>(row.body, pack_col(turn + k));
+        PT_EACH (k, batch<Fast>) {
+            if (pack_col(turn + k) >= row.body.count)
+                continue;
+            PT_EACH (i, pack_size)
+                x[k].at[i] = exponential<Fast>(x[k].at[i] - largest) * scale;
+            store<Fast>(row.body, pack_col(turn + k), x[k]);
+        }
+    }
+    if (threadIdx.x < row.tail.count)
+        store_one(row.tail, threadIdx.x,
+                  exponential<Fast>(load_one(row.tail, threadIdx.x) - largest) * scale);
+}
+
+/* `n_turns` is whole batches. */
+template <bool Fast>
+static __global__ void __launch_bounds__(most_threads, 1)
+    find_losses(pt_cross_entropy_op op, int n_turns, double *losses)
+{
+    int64_t index = blockIdx.x;
+    logit_row row = split_row<Fast>(op.logits, index);
+    span label = part_of(row.body, op.labels[index], 1);
+    float labelled = load_one(label, 0);
+    softmax s = softmax_of<Fast>(row, n_turns);
+    if (op.backward) {
+        __syncthreads(); /* The label's logit has been read. */
+        write_probabilities<Fast>(row, n_turns, s.largest, op.weight / (float)s.total);
+        __syncthreads(); /* Its gradient is written last. */
+    }
+    if (threadIdx.x > 0)
+        return;
+    double loss = log(s.total) - ((double)labelled - s.largest);
+    losses[index] = loss;
+    if (op.backward)
+        store_one(label, 0, op.weight * expm1f((float)-loss));
+}
+
+cudaError_t cross_entropy(const queue &q, const pt_op &op)
+{
+    pt_matrix logits = op.cross_entropy.logits;
+    if (logits.rows == 0)
+        return cudaSuccess;
+    int64_t n_packs = logits.cols / pack_size;
+    bool fast = is_fast(pt_matrix_cols(logits, 0, n_packs * pack_size));
+    unsigned threads =
+        team_size(pt_max(warp_size, pt_ceil_div(n_packs, batch<true>)), most_threads);
+    int n_turns =
+        (int)pt_round_up(pt_ceil_div(n_packs, threads), fast ? batch<true> : batch<false>);
+    double *losses = (double *)op.workspace;
+    PT_RETURN_IF_FAILED(launch(q, fast ? find_losses<true> : find_losses<false>,
+                               (unsigned)logits.rows, threads, 0, op.cross_entropy, n_turns,
+                               losses));
+    return add_partials(q, losses, logits.rows, op.cross_entropy.loss_sum);
+}
+
+} // namespace pt
