@@ -17,6 +17,12 @@ cuda_kernel_sources = files(
 )
 cuda_host_sources = files(
   'attention.cc',
+  'device.cc',
+  'device_ops.cc',
+  'device_waits.cc',
+  'graph.cc',
+  'matmul.cc',
+  'matmul_plan.cc',
   'plugin.cc',
 )
 
@@ -43,17 +49,16 @@ endif
 cuda_library_dirs = [toolkit / 'lib64', toolkit / 'lib']
 
 nvcc_args = []
-newest = ''
+architectures = []
 known = run_command(nvcc, '--list-gpu-code', check: false).stdout().split()
 foreach sm : get_option('gpu_architectures')
   if 'sm_' + sm in known
     nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(sm)
-    newest = sm
+    architectures += sm
   else
     warning('This nvcc is too old for sm_@0@, so the CUDA plug-in holds no machine code for it'.format(sm))
   endif
 endforeach
-nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(newest)
 
 lacking = []
 cuda_libraries = []
@@ -72,7 +77,7 @@ else
     lacking += 'CUDA 12.0 or later'
   endif
 endif
-lacking += newest == '' ? 'an nvcc that knows one of gpu_architectures' : []
+lacking += architectures.length() == 0 ? 'an nvcc that knows one of gpu_architectures' : []
 if lacking.length() > 0
   reason = 'The CUDA plug-in is not built: it needs ' + ', and '.join(lacking)
   assert(not get_option('cuda').enabled(), reason)
@@ -80,6 +85,9 @@ if lacking.length() > 0
   subdir_done()
 endif
 cuda_found = true
+configure_file(output: 'architectures.h',
+  configuration: {'PT_CUDA_ARCHITECTURES': ', '.join(architectures)})
+nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
 
 # Meson's own CUDA language does not rebuild a kernel when a header changes.
 nvcc_args += ['-std=c++17', '-O3', '-lineinfo', '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra',

@@ -1,0 +1,119 @@
+/* Hands each op to the kernel or library that runs it. */
+#include <assert.h>
+#include <mutex>
+
+#include "device.h"
+#include "kernels/kernels.h"
+#include "kernels/matmul.h"
+
+namespace pt
+{
+namespace
+{
+
+cudaError_t transfer(const queue &q, const pt_op &op)
+{
+    const pt_transfer_op &t = op.transfer;
+    return t.bytes ? cudaMemcpyAsync(t.to, t.from, t.bytes, cudaMemcpyDefault, q.stream)
+                   : cudaSuccess;
+}
+
+/* A library's failure has its own message, which lacks only the op. */
+void check_library(cuda_device &d, pt_status status, pt_error &err, const char *doing)
+{
+    if (status == PT_OK)
+        return;
+    pt_error_context(&err, "%s on GPU %d", doing, d.gpu);
+    fail(&d, status, err);
+}
+
+void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
+{
+    queue q = queue_of(&stream);
+    auto run = [&](cudaError_t (*kernel)(const queue &, const pt_op &), const char *doing) {
+        check(d, kernel(q, op), doing);
+    };
+    pt_error err;
+    switch (op.kind) {
+    case PT_OP_TRANSFER: return run(transfer, "launching a transfer");
+    case PT_OP_FILL: return run(fill, "launching a fill");
+    case PT_OP_COPY: return run(copy, "launching a copy");
+    case PT_OP_COLUMN_SUM: return run(column_sum, "launching a column sum");
+    case PT_OP_EMBED: return run(embed, "launching an embedding");
+    case PT_OP_EMBED_BACKWARD: return run(embed_backward, "launching an embedding's gradient");
+    case PT_OP_NORM: return run(norm, "launching a norm");
+    case PT_OP_NORM_BACKWARD: return run(norm_backward, "launching a norm's gradient");
+    case PT_OP_ROPE: return run(rope, "launching RoPE");
+    case PT_OP_ACTIVATION: return run(activation, "launching an activation");
+    case PT_OP_ACTIVATION_BACKWARD:
+        return run(activation_backward, "launching an activation's gradient");
+    case PT_OP_DROPOUT: return run(dropout, "launching dropout");
+    case PT_OP_CROSS_ENTROPY: return run(cross_entropy, "launching cross-entropy");
+    case PT_OP_DECIDE: return run(decide, "launching the step's decision");
+    case PT_OP_UPDATE: return run(update, "launching an update");
+    case PT_OP_SUM_SQUARES:
+        check(d, sum_squares(q, op, stream.partials), "launching a sum of squares");
+        return;
+    case PT_OP_MATMUL:
+        /* There is one workspace, so one stream may use cuBLASLt. */
+        if (&stream == d.main)
+            check_library(d, d.products->launch(q, op.matmul, &err), err,
+                          "launching a matrix product");
+        else
+            check(d, tiled_matmul(q, op.matmul), "launching a matrix product");
+        return;
+    case PT_OP_ATTENTION:
+    case PT_OP_ATTENTION_BACKWARD:
+        assert(&stream == d.main);
+        return check_library(d, d.attending->launch(q, op, &err), err, "attention");
+    case PT_OP_HOST_CALL:
+        return d.segment ? capture_host_call(stream, op.host_call)
+                         : call_host(stream, op.host_call);
+    case PT_OP_KIND_COUNT: break;
+    }
+    assert(!"unknown op");
+}
+
+} // namespace
+
+/* Not cudaLaunchHostFunc: one thread serves those for the whole process, and a call that waits
+ * there for another rank's would wait for ever. */
+void call_host(cuda_stream &stream, const pt_host_call_op &call)
+{
+    finish(stream);
+    if (has_failed(stream.device))
+        return;
+    pt_error err;
+    err.message[0] = '\0';
+    pt_status status = call.function(call.args, &err);
+    if (status != PT_OK)
+        fail(stream.device, status, err);
+}
+
+void launch_op(pt_stream *stream, const pt_op *op) noexcept
+{
+    auto &d = *static_cast<cuda_device *>(stream->device);
+    auto &s = *static_cast<cuda_stream *>(stream);
+    pace(s);
+    if (d.status == PT_OK)
+        dispatch(d, s, *op);
+}
+
+pt_status prepare(pt_device *device, const pt_op *op, pt_error *err) noexcept
+{
+    cuda_device &d = use(device);
+    PT_TRY(status_of(d, err));
+    assert(!d.segment);
+    if (op->kind == PT_OP_MATMUL)
+        return d.products->prepare(op->matmul, err);
+    if (op->kind != PT_OP_ATTENTION && op->kind != PT_OP_ATTENTION_BACKWARD)
+        return PT_OK;
+    /* Attention waits for the GPU without watchers, so nothing that can hang may be pending. */
+    for (cuda_stream &stream : d.streams)
+        finish(stream);
+    PT_TRY(status_of(d, err));
+    std::unique_lock alone(gpu_lock(d.gpu));
+    return d.attending->prepare(queue_of(d.main), *op, err);
+}
+
+} // namespace pt

@@ -1,0 +1,50 @@
+/* One kind of matrix product in cuBLASLt's terms, with the algorithm chosen for it. */
+#pragma once
+
+#include <array>
+#include <cublasLt.h>
+
+#include "context.h"
+
+namespace pt
+{
+
+struct cublas {
+    /* What NVIDIA advises for Hopper and later. */
+    static constexpr int64_t workspace_bytes = 32 << 20;
+
+    cublasLtHandle_t handle;
+    void *workspace;
+};
+
+class matmul_plan
+{
+  public:
+    /* All that the choice depends on: types, shapes, strides and alignments, but no address. */
+    using key = std::array<int64_t, 27>;
+    static key key_of(const pt_matmul_op &op);
+
+    matmul_plan(const cublas &library, const pt_matmul_op &op);
+    matmul_plan(const matmul_plan &) = delete;
+    matmul_plan &operator=(const matmul_plan &) = delete;
+    ~matmul_plan();
+
+    /* CUBLAS_STATUS_NOT_SUPPORTED, from either, means that nothing is or would be queued. */
+    cublasStatus_t status() const
+    {
+        return chosen;
+    }
+    cublasStatus_t launch(const cublas &library, const queue &q, const pt_matmul_op &op) const;
+
+  private:
+    cublasStatus_t describe(const cublas &library, const pt_matmul_op &op);
+    cublasStatus_t choose(const cublas &library, const pt_matmul_op &op);
+
+    cublasLtMatmulDesc_t operation = nullptr;
+    cublasLtMatrixLayout_t a = nullptr, b = nullptr, addend = nullptr, out = nullptr;
+    cublasLtMatmulPreference_t preference = nullptr;
+    cublasLtMatmulHeuristicResult_t choice = {};
+    cublasStatus_t chosen;
+};
+
+} // namespace pt
