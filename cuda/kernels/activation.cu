@@ -101,7 +101,7 @@ cudaError_t activation(const queue &q, const pt_op &op)
 {
     const pt_activation_op &a = op.activation;
     return launch_over(q, all_fast(a.x, a.y) ? activate<true> : activate<false>,
-                       {a.y.rows, a.y.cols}, a);
+                       {a.y.rows, a.y.cols, 2 * pack_size}, a);
 }
 
 cudaError_t activation_backward(const queue &q, const pt_op &op)
@@ -109,7 +109,7 @@ cudaError_t activation_backward(const queue &q, const pt_op &op)
     const pt_activation_op &a = op.activation;
     return launch_over(
         q, all_fast(a.x, a.dx, a.dy) ? activate_backward<true> : activate_backward<false>,
-        {a.dy.rows, a.dy.cols}, a);
+        {a.dy.rows, a.dy.cols, 2 * pack_size}, a);
 }
 
 } // namespace pt

@@ -80,7 +80,8 @@ static cudaError_t sort_rows(const queue &q, entry *entries, const int32_t *toke
 }
 
 template <bool Fast>
-static __global__ void sum_uniform_slabs(pt_matrix x, const entry *sorted, pt_matrix slabs)
+static __global__ void PT_ROOM_FOR_LOADS sum_uniform_slabs(pt_matrix x, const entry *sorted,
+                                                           pt_matrix slabs)
 {
     PT_EACH_ROW (slab, slabs.rows) {
         const entry *first = sorted + slab * PT_SUM_ROWS;
@@ -121,7 +122,8 @@ static __global__ void add_to_words(pt_embed_op op, const entry *sorted, pt_matr
     }
 }
 
-template <bool Fast> static __global__ void add_to_positions(pt_embed_op op, int64_t n_sequences)
+template <bool Fast>
+static __global__ void PT_ROOM_FOR_LOADS add_to_positions(pt_embed_op op, int64_t n_sequences)
 {
     int64_t length = op.seq_length;
     PT_EACH_ROW (row, length) {

@@ -57,7 +57,7 @@ template <bool Fast> PT_INLINE softmax softmax_of(logit_row row, int n_turns)
                 sum += exponential<Fast>(x[k].at[i] - largest);
         total = total * exponential<Fast>(before - largest) + sum;
     }
-    float overall = team_reduce(largest, larger{});
+    float overall = team_reduce(largest, larger{}, -INFINITY);
     return {overall, team_reduce((double)(total * expf(largest - overall) + poison))};
 }
 
@@ -111,8 +111,10 @@ cudaError_t cross_entropy(const queue &q, const pt_op &op)
         return cudaSuccess;
     int64_t n_packs = logits.cols / pack_size;
     bool fast = is_fast(pt_matrix_cols(logits, 0, n_packs * pack_size));
+    /* A multiprocessor then holds as many rows as its cache can, and their passes overlap. */
+    constexpr int packs_per_thread = 16;
     unsigned threads =
-        team_size(pt_max(warp_size, pt_ceil_div(n_packs, batch<true>)), most_threads);
+        team_size(pt_max(warp_size, pt_ceil_div(n_packs, packs_per_thread)), most_threads);
     int n_turns =
         (int)pt_round_up(pt_ceil_div(n_packs, threads), fast ? batch<true> : batch<false>);
     double *losses = (double *)op.workspace;

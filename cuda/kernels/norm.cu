@@ -9,13 +9,15 @@ namespace pt
 
 struct norm_job : pt_norm_op {
     int64_t runs_per_row, n_runs;
+    float share;  /* One over a run's width. */
     float *parts; /* For each block, its share of dgain and then of dbias. */
 };
 
 static norm_job job_of(const pt_op &op)
 {
     int64_t runs_per_row = op.norm.x.cols / op.norm.gain.cols;
-    return {op.norm, runs_per_row, op.norm.x.rows * runs_per_row, (float *)op.workspace};
+    return {op.norm, runs_per_row, op.norm.x.rows * runs_per_row, 1 / (float)op.norm.gain.cols,
+            (float *)op.workspace};
 }
 
 struct place {
@@ -29,10 +31,16 @@ PT_INLINE place place_of(const norm_job &job, int64_t run)
     return {run / job.runs_per_row, run % job.runs_per_row * job.gain.cols};
 }
 
+PT_INLINE place advanced(const norm_job &job, place at, place by)
+{
+    bool wraps = at.col + by.col >= job.x.cols;
+    return {at.row + by.row + wraps, at.col + by.col - (wraps ? job.x.cols : 0)};
+}
+
 /* Empty past the last run, so that a team without work still reaches every barrier. */
 template <bool Fast> PT_INLINE span run_of(const norm_job &job, const pt_matrix &m, place at)
 {
-    return part_of(row_of<Fast>(m, at.row), at.col, at.row < m.rows ? job.gain.cols : 0);
+    return part_of(row_of<Fast>(m, at.row), at.col, at.row < job.x.rows ? job.gain.cols : 0);
 }
 
 template <bool Fast> PT_INLINE pack load_gain(const norm_job &job, int64_t col)
@@ -56,8 +64,8 @@ PT_INLINE pack normalised(pack x, statistics stats)
 
 /* The first column of each of this thread's packs, or batches of packs, in its team's run. */
 #define PT_EACH_PACK(col, run, batch)                                                              \
-    for (int64_t col = (int64_t)threadIdx.x * pack_size; (col) < (run).count;                      \
-         (col) += (int64_t)blockDim.x * pack_size * (batch))
+    for (uint32_t col = threadIdx.x * pack_size; (col) < (run).count;                              \
+         (col) += blockDim.x * pack_size * (batch))
 
 /* The packs that a thread keeps in flight in the forward pass. */
 constexpr int forward_batch = 4;
@@ -69,7 +77,7 @@ template <bool Fast> PT_INLINE float sum_run(span x, bool squared)
     PT_EACH_PACK (col, x, batch) {
         pack values[batch];
         PT_EACH (k, batch)
-            values[k] = load<Fast>(x, col + (int64_t)k * blockDim.x * pack_size);
+            values[k] = load<Fast>(x, col + k * blockDim.x * pack_size);
         PT_EACH (k, batch)
             PT_EACH (i, pack_size)
                 sum += values[k].at[i] * (squared ? values[k].at[i] : 1);
@@ -95,9 +103,10 @@ template <bool Fast> static __global__ void normalise(norm_job job)
     int64_t run = (int64_t)blockIdx.x * blockDim.y + threadIdx.y;
     place at = place_of(job, run);
     span x = run_of<Fast>(job, job.x, at), y = run_of<Fast>(job, job.y, at);
-    float width = (float)job.gain.cols, mean = job.centred ? sum_run<Fast>(x, false) / width : 0;
+    /* Dividing gives a constant run its exact mean. */
+    float mean = job.centred ? sum_run<Fast>(x, false) / (float)job.gain.cols : 0;
     float squares = job.centred ? sum_deviations<Fast>(x, mean) : sum_run<Fast>(x, true);
-    statistics stats = {mean, 1 / sqrtf(squares / width + job.epsilon)};
+    statistics stats = {mean, 1 / sqrtf(squares * job.share + job.epsilon)};
     PT_EACH_PACK (col, x, 1)
         store<Fast>(y, col,
                     normalised(load<Fast>(x, col), stats) * load_gain<Fast>(job, col) +
@@ -141,8 +150,7 @@ template <bool Fast>
 PT_INLINE void store_dx(const norm_job &job, span dx, int64_t col, pack unit, pack dunit,
                         two_sums sums, float scale)
 {
-    float share = 1 / (float)job.gain.cols;
-    float mean = job.centred ? sums.first * share : 0, dot = sums.second * share;
+    float mean = job.centred ? sums.first * job.share : 0, dot = sums.second * job.share;
     pack result = job.add_to_dx ? load<Fast>(dx, col) : pack{};
     PT_EACH (i, pack_size)
         result.at[i] += (dunit.at[i] - mean - unit.at[i] * dot) * scale;
@@ -183,18 +191,19 @@ template <bool Fast>
 static __global__ void __launch_bounds__(most_threads, 1) normalise_backward(norm_job job)
 {
     int64_t col = (int64_t)threadIdx.x * pack_size, step = (int64_t)gridDim.x * blockDim.y;
+    int64_t first = (int64_t)blockIdx.x * blockDim.y;
+    place next = place_of(job, first + threadIdx.y), stride = place_of(job, step);
     pack dgain = {}, dbias = {};
-    for (int64_t first = (int64_t)blockIdx.x * blockDim.y; first < job.n_runs; first += step) {
-        int64_t run = first + threadIdx.y;
-        place at = place_of(job, run);
+    for (; first < job.n_runs; first += step) {
+        place at = Fast ? next : place_of(job, first + threadIdx.y);
         if (Fast) { /* Keeps memory busy while the block sums and waits. */
-            place next = place_of(job, run + step);
+            next = advanced(job, at, stride);
             prefetch(run_of<Fast>(job, job.x, next), col);
             prefetch(run_of<Fast>(job, job.dy, next), col);
             if (job.add_to_dx)
                 prefetch(run_of<Fast>(job, job.dx, next), col);
         }
-        statistics stats = saved_statistics(job, run);
+        statistics stats = saved_statistics(job, first + threadIdx.y);
         pack unit = normalised(load<Fast>(run_of<Fast>(job, job.x, at), col), stats);
         pack dy = load<Fast>(run_of<Fast>(job, job.dy, at), col);
         dgain = dgain + dy * unit;

@@ -53,6 +53,7 @@ template <typename... Matrices> bool all_fast(const Matrices &...matrices)
     return (is_fast(matrices) && ...);
 }
 
+/* Not pt_offset(), after which the compiler no longer knows that the memory is global. */
 PT_INLINE void *address_of(span s, int64_t col)
 {
     return (char *)s.data + col * (s.narrow ? 2 : 4);
@@ -67,8 +68,7 @@ PT_INLINE span part_of(span s, int64_t first, int64_t count)
 template <bool Fast = false> PT_INLINE span row_of(const pt_matrix &m, int64_t row)
 {
     bool narrow = Fast || m.dtype == PT_BF16;
-    return {pt_offset(m.data, row * m.stride * (narrow ? 2 : 4)), row < m.rows ? m.cols : 0,
-            narrow};
+    return part_of({m.data, 0, narrow}, row * m.stride, row < m.rows ? m.cols : 0);
 }
 
 PT_INLINE uint32_t narrow_pair(float low, float high)

@@ -68,22 +68,21 @@ inline unsigned team_size(int64_t wanted, int most)
 
 /* Over each team. The whole block, which is whole warps, must call it. */
 template <typename T, typename Combine = plus>
-PT_INLINE T team_reduce(T value, Combine combine = {})
+PT_INLINE T team_reduce(T value, Combine combine = {}, T neutral = {})
 {
     __shared__ T of_warp[most_threads / warp_size];
-    value = warp_reduce(value, combine, (int)blockDim.x);
-    if (blockDim.x <= warp_size)
+    if (blockDim.x < warp_size)
+        return warp_reduce(value, combine, (int)blockDim.x);
+    value = warp_reduce(value, combine);
+    if (blockDim.x == warp_size)
         return value;
-    unsigned n_warps = blockDim.x / warp_size;
+    unsigned n_warps = blockDim.x / warp_size, lane = threadIdx.x % warp_size;
     T *of_team = &of_warp[(size_t)threadIdx.y * n_warps];
     __syncthreads(); /* The last call's readers are done. */
-    if (threadIdx.x % warp_size == 0)
+    if (lane == 0)
         of_team[threadIdx.x / warp_size] = value;
     __syncthreads();
-    value = of_team[0];
-    for (unsigned warp = 1; warp < n_warps; warp++)
-        value = combine(value, of_team[warp]);
-    return value;
+    return warp_reduce(lane < n_warps ? of_team[lane] : neutral, combine);
 }
 
 } // namespace pt

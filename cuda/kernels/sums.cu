@@ -56,7 +56,8 @@ cudaError_t add_partials(const queue &q, const double *parts, int64_t n_parts, d
     return launch(q, add_doubles, 1, block_threads, 0, parts, n_parts, sum);
 }
 
-template <bool Fast> static __global__ void sum_slabs(pt_matrix x, pt_matrix parts)
+template <bool Fast>
+static __global__ void PT_ROOM_FOR_LOADS sum_slabs(pt_matrix x, pt_matrix parts)
 {
     PT_EACH_ROW (part, parts.rows) {
         int64_t first = part * PT_SUM_ROWS;

@@ -1,11 +1,14 @@
 /* Long sums take two kernels: threads leave partial sums, which are then added in a fixed order. */
 #pragma once
 
-#include "kernels/pack.cuh"
+#include "kernels/grid.cuh"
 
 extern "C" {
 #include "device/workspace.h"
 }
+
+/* Left alone, the compiler saves registers by waiting for each of sum_rows()'s loads in turn. */
+#define PT_ROOM_FOR_LOADS __launch_bounds__(block_threads, 2)
 
 namespace pt
 {
