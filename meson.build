@@ -25,7 +25,7 @@ ptrain = executable('ptrain', cli_sources,
 subdir('cuda')
 if cuda_found
   # Built here so that it lies beside the executable.
-  cuda_plugin = shared_module('ptrain-cuda', cuda_host_sources, cudnn_sources, cuda_kernel_objects,
+  cuda_plugin = shared_module('ptrain-cuda', cuda_host_sources, cuda_kernel_objects,
     cpp_args: cuda_plugin_args, gnu_symbol_visibility: 'inlineshidden',
     link_args: '-Wl,--version-script=@0@/cuda/plugin.map'.format(meson.current_source_dir()),
     link_depends: 'cuda/plugin.map',

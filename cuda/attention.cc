@@ -1,37 +1,258 @@
-/* Hands each attention op to our tiled kernels. */
+/* Chooses, for each shape of attention, between a library's plan and our tiled kernels. */
 #include "attention.h"
 
+#include <array>
+#include <cinttypes>
+#include <cstdio>
+#include <map>
+#include <set>
+
+#include "attention_trial.h"
 #include "kernels/kernels.h"
 
 namespace pt
 {
+namespace
+{
 
-struct attention::state {
+/* cuDNN's deterministic backward pass can want a workspace of every score in the microbatch. Above
+ * this, it is given fewer sequences at a time. */
+constexpr int64_t modest_workspace_bytes = int64_t{1} << 30;
+
+using operands = std::array<pt_matrix *, 8>;
+
+operands operands_of(pt_attention_op &a)
+{
+    return {&a.q, &a.k, &a.v, &a.out, &a.dout, &a.dq, &a.dk, &a.dv};
+}
+
+/* A forward op may carry stale gradients. */
+pt_op without_unused(pt_op op)
+{
+    pt_attention_op &a = op.attention;
+    if (op.kind == PT_OP_ATTENTION)
+        a.dout = a.dq = a.dk = a.dv = pt_matrix{};
+    return op;
+}
+
+/* All that a plan depends on. */
+using shape = std::array<int64_t, 15>;
+
+shape shape_of(pt_op op)
+{
+    pt_attention_op &a = op.attention;
+    int32_t scale_bits;
+    memcpy(&scale_bits, &a.scale, sizeof scale_bits);
+    shape s = {op.kind, a.q.rows, a.q.cols, a.k.cols, a.seq_length, a.head_width, scale_bits};
+    auto stride = s.rbegin();
+    for (pt_matrix *m : operands_of(a))
+        *stride++ = m->stride;
+    return s;
+}
+
+bool suits_a_library(const pt_attention_op &a)
+{
+    return a.q.dtype == PT_BF16 && a.mask.rate == 0 && a.q.rows > 0;
+}
+
+bool has_aligned_heads(pt_attention_op a)
+{
+    int64_t offsets = a.head_width;
+    for (pt_matrix *m : operands_of(a))
+        offsets |= m->stride;
+    return offsets * pt_dtype_bytes(PT_BF16) % library_alignment == 0;
+}
+
+bool has_aligned_addresses(pt_attention_op a)
+{
+    auto addresses = reinterpret_cast<uintptr_t>(a.log_sum_exp);
+    for (pt_matrix *m : operands_of(a))
+        addresses |= reinterpret_cast<uintptr_t>(m->data);
+    return addresses % library_alignment == 0;
+}
+
+pt_attention_op some_rows(pt_attention_op a, int64_t first, int64_t count)
+{
+    for (pt_matrix *m : operands_of(a))
+        if (m->rows)
+            *m = pt_matrix_rows(*m, first, count);
+    int64_t bytes_a_row = a.q.cols / a.head_width * pt_dtype_bytes(PT_F32);
+    a.log_sum_exp = static_cast<float *>(pt_offset(a.log_sum_exp, first * bytes_a_row));
+    return a;
+}
+
+/* Runs a plan for `n_rows` as often as the op needs. */
+struct repeated_plan final : attention_plan {
+    std::unique_ptr<attention_plan> part;
+    int64_t n_rows = 0;
+
+    int64_t workspace_bytes() const override
+    {
+        return part->workspace_bytes();
+    }
+
+    pt_status run(const queue &q, const pt_attention_op &op, void *workspace,
+                  pt_error *err) override
+    {
+        for (int64_t first = 0; first < op.q.rows; first += n_rows)
+            PT_TRY(part->run(q, some_rows(op, first, n_rows), workspace, err));
+        return PT_OK;
+    }
 };
 
-attention::attention(const pt_cuda_options &)
+/* The rows of the largest equal part of the op whose share of `bytes` is modest, or else of the
+ * smallest. Every part's log_sum_exp must be aligned. */
+int64_t modest_rows(const pt_attention_op &a, int64_t bytes)
+{
+    int64_t n_sequences = a.q.rows / a.seq_length, n_parts = 1;
+    for (int64_t n = 2; n <= n_sequences && bytes / n_parts > modest_workspace_bytes; n++)
+        if (n_sequences % n == 0 &&
+            a.q.rows / n * (a.q.cols / a.head_width) * 4 % library_alignment == 0)
+            n_parts = n;
+    return a.q.rows / n_parts;
+}
+
+pt_status make_plan(repeated_plan &out, attention_library *library, pt_op op, pt_error *err)
+{
+    if (!library)
+        return pt_fail(err, PT_ERR_RUN,
+                       "this build has no cuDNN. Install cuDNN 9 with its headers, and build again "
+                       "with scripts/setup");
+    if (!has_aligned_heads(op.attention))
+        return pt_fail(err, PT_ERR_RUN,
+                       "it needs head widths and row strides that are multiples of 8, and the "
+                       "heads are %" PRId64 " wide",
+                       op.attention.head_width);
+    PT_TRY(library->plan(&out.part, op, err));
+    out.n_rows = modest_rows(op.attention, out.workspace_bytes());
+    if (out.n_rows == op.attention.q.rows)
+        return PT_OK;
+    op.attention = some_rows(op.attention, 0, out.n_rows);
+    return library->plan(&out.part, op, err);
+}
+
+/* Never moved or freed while a plan holds it, since a captured graph may hold it too. */
+struct workspace {
+    std::shared_ptr<void> memory;
+    int64_t bytes = -1;
+};
+
+struct choice {
+    repeated_plan plan;
+    workspace scratch;
+};
+
+} // namespace
+
+struct attention::state {
+    pt_cuda_options options;
+    std::unique_ptr<attention_library> library;
+    std::map<shape, std::unique_ptr<choice>> choices; /* Null where ours was chosen. */
+    workspace largest;
+    std::set<std::string> causes_given;
+
+    void warn(const pt_op &op, const char *cause)
+    {
+        const pt_attention_op &a = op.attention;
+        if (causes_given.insert(cause).second)
+            fprintf(stderr,
+                    "warning: GPU %d is NOT USING cuDNN for attention (%s pass, %" PRId64
+                    " x %" PRId64 " tokens, %" PRId64 " heads of %" PRId64
+                    "), but ptrain's own kernels, which are much slower: %s\n",
+                    options.gpu, op.kind == PT_OP_ATTENTION ? "forward" : "backward",
+                    a.q.rows / a.seq_length, a.seq_length, a.q.cols / a.head_width, a.head_width,
+                    cause);
+    }
+
+    pt_status choose(std::unique_ptr<choice> &out, const queue &q, const pt_op &op, pt_error *err)
+    {
+        auto candidate = std::make_unique<choice>();
+        pt_error objection = {};
+        if (make_plan(candidate->plan, library.get(), op, &objection) != PT_OK) {
+            if (!options.quiet)
+                warn(op, objection.message);
+            return PT_OK;
+        }
+        int64_t bytes = candidate->plan.workspace_bytes();
+        workspace &scratch = candidate->scratch;
+        scratch =
+            bytes <= largest.bytes ? largest : workspace{allocate_for_attention(bytes), bytes};
+        if (scratch.memory)
+            PT_TRY(
+                try_attention_plan(q, op, candidate->plan, scratch.memory.get(), &objection, err));
+        else
+            pt_error_set(
+                &objection,
+                "it needs a workspace of %.1f MiB of GPU memory, which are not free. Lower "
+                "train.micro_batch_size or the sequence length",
+                bytes / 0x1p20);
+        if (objection.message[0]) {
+            warn(op, objection.message);
+            return PT_OK;
+        }
+        largest = scratch;
+        out = std::move(candidate);
+        return PT_OK;
+    }
+
+    choice *choice_for(const pt_op &op)
+    {
+        auto found = choices.find(shape_of(op));
+        if (!suits_a_library(op.attention) || found == choices.end() || !found->second)
+            return nullptr;
+        if (has_aligned_addresses(op.attention))
+            return found->second.get();
+        warn(op, "an operand is not aligned to 16 bytes");
+        return nullptr;
+    }
+};
+
+attention::attention(const pt_cuda_options &options) : attention(options, cudnn_library())
+{
+}
+
+attention::attention(const pt_cuda_options &options, std::unique_ptr<attention_library> library)
+    : own(new state{options, std::move(library)})
 {
 }
 
 attention::~attention() = default;
 
-pt_status attention::prepare(const queue &, const pt_op &, pt_error *)
-{
-    return PT_OK;
+pt_status attention::prepare(const queue &q, const pt_op &op, pt_error *err)
+try {
+    pt_op used = without_unused(op);
+    if (own->options.without_cudnn || !suits_a_library(op.attention))
+        return PT_OK;
+    auto [entry, is_new] = own->choices.try_emplace(shape_of(used));
+    return is_new ? own->choose(entry->second, q, used, err) : PT_OK;
+} catch (const std::exception &e) {
+    return pt_fail(err, PT_ERR_RUN, "preparing attention: %s", e.what());
 }
 
 pt_status attention::launch(const queue &q, const pt_op &op, pt_error *err)
-{
+try {
+    pt_op used = without_unused(op);
+    if (choice *chosen = own->choice_for(used))
+        return chosen->plan.run(q, used.attention, chosen->scratch.memory.get(), err);
     cudaError_t error =
         op.kind == PT_OP_ATTENTION ? tiled_attention(q, op) : tiled_attention_backward(q, op);
     if (error != cudaSuccess)
         return pt_fail(err, PT_ERR_RUN, "launching attention: %s", cudaGetErrorString(error));
     return PT_OK;
+} catch (const std::exception &e) {
+    return pt_fail(err, PT_ERR_RUN, "launching attention: %s", e.what());
+}
+
+#ifndef PT_WITH_CUDNN
+std::unique_ptr<attention_library> cudnn_library()
+{
+    return nullptr;
 }
 
 std::string cudnn_version()
 {
     return "";
 }
+#endif
 
 } // namespace pt

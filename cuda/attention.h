@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "context.h"
+#include "attention_library.h"
 
 namespace pt
 {
@@ -15,6 +15,7 @@ class attention
 {
   public:
     explicit attention(const pt_cuda_options &options);
+    attention(const pt_cuda_options &options, std::unique_ptr<attention_library> library);
     ~attention();
 
     pt_status prepare(const queue &q, const pt_op &op, pt_error *err);
@@ -25,7 +26,7 @@ class attention
     std::unique_ptr<state> own;
 };
 
-/* "9.19.0", or empty in a build without cuDNN. */
+/* "9.19.0", or empty in a build without cuDNN and where it is not installed. */
 std::string cudnn_version();
 
 } // namespace pt

@@ -17,6 +17,7 @@ cuda_kernel_sources = files(
 )
 cuda_host_sources = files(
   'attention.cc',
+  'attention_trial.cc',
   'device.cc',
   'device_ops.cc',
   'device_waits.cc',
@@ -99,5 +100,21 @@ cuda_kernel_objects = generator(nvcc, output: '@PLAINNAME@.o', depfile: '@PLAINN
 ).process(cuda_kernel_sources)
 
 # Optional libraries add to these and to cuda_libraries. They reach the real plug-in alone.
-cudnn_sources = []
 cuda_plugin_args = []
+
+# Only cuDNN's headers are needed here. scripts/setup fetches the frontend's.
+frontend = '../.cudnn-frontend/include'
+if not fs.is_file(frontend / 'cudnn_frontend.h')
+  warning('Attention is built without cuDNN, and will be slow: run scripts/setup to fetch cudnn-frontend')
+elif not cpp.compiles('#include <cudnn.h>\nstatic_assert(CUDNN_MAJOR == 9);',
+                      args: '-std=c++17', include_directories: cuda_includes, name: 'cuDNN 9')
+  warning('Attention is built without cuDNN, and will be slow: it needs the cudnn.h of cuDNN 9')
+else
+  cuda_plugin_args += '-DPT_WITH_CUDNN'
+  # The frontend is slow to compile, and does little once its plans are built.
+  cuda_libraries += declare_dependency(link_with: static_library('cudnn-attention',
+    'cudnn_attention.cc', override_options: ['optimization=0', 'debug=false'],
+    gnu_symbol_visibility: 'inlineshidden',
+    include_directories: [cuda_includes, include_directories(frontend, is_system: true)],
+    dependencies: dependency('dl'), pic: true))
+endif

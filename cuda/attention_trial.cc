@@ -1,0 +1,278 @@
+/* Runs a plan and our tiled kernels on the same random operands, and compares all that they write.
+ */
+#include "attention_trial.h"
+
+#include <cinttypes>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+namespace pt
+{
+namespace
+{
+
+/* Errors as fractions of a length. Fused kernels round the probabilities to bf16, and both sides
+ * round their results, which comes to about 2^-8 in all. */
+constexpr double whole_tolerance = 0x1p-6, head_tolerance = 0x1p-4;
+
+/* Absolute, and so a fraction of every probability that the backward pass works out from it. */
+constexpr double log_sum_exp_tolerance = 0x1p-7;
+
+pt_status checked(cudaError_t error, pt_error *err)
+{
+    if (error == cudaSuccess)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_RUN, "comparing cuDNN's attention with our own: %s",
+                   cudaGetErrorString(error));
+}
+
+/* Places matrices from `base`. Like a fused projection's, those that fit in a stride share rows. */
+struct layout {
+    void *base;
+    int64_t bytes = 0;
+
+    void *take(int64_t count)
+    {
+        void *start = pt_offset(base, bytes);
+        bytes += pt_round_up(count, 256);
+        return start;
+    }
+
+    void place(std::initializer_list<pt_matrix *> matrices)
+    {
+        pt_matrix spare = {};
+        for (pt_matrix *m : matrices) {
+            if (m->stride != spare.stride || m->cols > spare.cols) {
+                int64_t cols = pt_max(m->stride, m->cols);
+                spare = pt_matrix_of(take(m->rows * cols * 2), PT_BF16, m->rows, cols);
+            }
+            m->data = spare.data;
+            spare = pt_matrix_cols(spare, m->cols, spare.cols - m->cols);
+        }
+    }
+};
+
+/* Memory holds the random inputs, then our results, then the plan's. */
+struct trial {
+    pt_op ours, theirs;
+    int64_t input_bytes, their_offset, bytes;
+};
+
+void place_results(layout &memory, pt_op &op)
+{
+    pt_attention_op &a = op.attention;
+    if (op.kind == PT_OP_ATTENTION_BACKWARD)
+        return memory.place({&a.dq, &a.dk, &a.dv});
+    memory.place({&a.out});
+    a.log_sum_exp = static_cast<float *>(memory.take(a.q.rows * (a.q.cols / a.head_width) * 4));
+}
+
+trial lay_out(pt_op op, void *base)
+{
+    layout memory = {base};
+    pt_attention_op &a = op.attention;
+    memory.place({&a.q, &a.k, &a.v});
+    if (op.kind == PT_OP_ATTENTION_BACKWARD)
+        memory.place({&a.dout});
+    int64_t input_bytes = memory.bytes;
+
+    pt_op forward = op;
+    forward.kind = PT_OP_ATTENTION;
+    place_results(memory, forward);
+    a = forward.attention;
+    if (op.kind == PT_OP_ATTENTION_BACKWARD) {
+        place_results(memory, op);
+        op.workspace = memory.take(pt_op_workspace_bytes(&op));
+    }
+    trial t = {op, op, input_bytes, memory.bytes, 0};
+    place_results(memory, t.theirs);
+    t.bytes = memory.bytes;
+    return t;
+}
+
+pt_status run_ours(const queue &q, const trial &t, void *base, pt_error *err)
+{
+    /* Scores that deviate by 1.5 give weights that are neither even nor all on one key, so that the
+     * scale, the mask and the choice of head all show. */
+    const pt_attention_op &a = t.ours.attention;
+    double gain = fabs(a.scale) * sqrt(a.head_width);
+    pt_op draw = {};
+    draw.kind = PT_OP_FILL;
+    draw.fill = {pt_matrix_of(base, PT_BF16, 1, t.input_bytes / 2), 0,
+                 gain > 0 ? static_cast<float>(sqrt(1.5 / gain)) : 1, 1, 0};
+    PT_TRY(checked(fill(q, draw), err));
+
+    pt_op forward = t.ours;
+    forward.kind = PT_OP_ATTENTION;
+    PT_TRY(checked(tiled_attention(q, forward), err));
+    if (t.ours.kind == PT_OP_ATTENTION_BACKWARD)
+        PT_TRY(checked(tiled_attention_backward(q, t.ours), err));
+    return PT_OK;
+}
+
+/* Fetches results, a few MiB at a time, and judges them. No NaN passes a test here. */
+struct judge {
+    const queue &q;
+    pt_error *objection, *err;
+    uint64_t digest = 0; /* Of the plan's results. */
+
+    pt_status fetch(std::vector<char> &to, const pt_matrix &m)
+    {
+        to.resize(((m.rows - 1) * m.stride + m.cols) * pt_dtype_bytes(m.dtype));
+        PT_TRY(checked(
+            cudaMemcpyAsync(to.data(), m.data, to.size(), cudaMemcpyDeviceToHost, q.stream), err));
+        return checked(cudaStreamSynchronize(q.stream), err);
+    }
+
+    template <typename T> static float value_at(const std::vector<char> &bytes, int64_t index)
+    {
+        T value;
+        memcpy(&value, bytes.data() + index * sizeof value, sizeof value);
+        return sizeof value == 2 ? pt_bf16_to_f32(value) : value;
+    }
+
+    /* Of one head of one row. */
+    struct squares {
+        double error, want;
+    };
+
+    template <typename T>
+    pt_status measure(std::vector<squares> &out, pt_matrix got, pt_matrix want, int64_t width)
+    {
+        std::vector<char> gots, wants;
+        int64_t most_rows = pt_ceil_div(1 << 22, pt_max(got.stride, got.cols));
+        for (int64_t first = 0; first < got.rows; first += most_rows) {
+            int64_t n_rows = pt_min(most_rows, got.rows - first);
+            PT_TRY(fetch(gots, pt_matrix_rows(got, first, n_rows)));
+            PT_TRY(fetch(wants, pt_matrix_rows(want, first, n_rows)));
+            for (int64_t row = 0; row < n_rows; row++)
+                for (int64_t col = 0; col < got.cols; col += width)
+                    out.push_back(measure_head<T>(gots, wants, row * got.stride + col, width));
+        }
+        return PT_OK;
+    }
+
+    template <typename T>
+    squares measure_head(const std::vector<char> &gots, const std::vector<char> &wants,
+                         int64_t first, int64_t width)
+    {
+        squares sums = {};
+        for (int64_t i = first; i < first + width; i++) {
+            double got = value_at<T>(gots, i), want = value_at<T>(wants, i);
+            sums.error += (got - want) * (got - want);
+            sums.want += want * want;
+            uint64_t bits;
+            memcpy(&bits, &got, sizeof bits);
+            digest += pt_random_at(bits, i);
+        }
+        return sums;
+    }
+
+    pt_status compare(const char *name, pt_matrix got, pt_matrix want, int64_t width)
+    {
+        std::vector<squares> heads;
+        PT_TRY(measure<uint16_t>(heads, got, want, width));
+        squares all = {};
+        for (squares head : heads)
+            all = {all.error + head.error, all.want + head.want};
+        if (!(sqrt(all.error) <= whole_tolerance * sqrt(all.want))) {
+            pt_error_set(objection, "its %s DISAGREES with ours by %.3g%%, where %.3g%% is allowed",
+                         name, 100 * sqrt(all.error / all.want), 100 * whole_tolerance);
+            return PT_OK;
+        }
+        /* A head that is short because its terms cancel keeps the rounding of a typical one. */
+        double typical = sqrt(all.want / heads.size());
+        int64_t n_heads = got.cols / width;
+        for (int64_t i = 0; i < got.rows * n_heads; i++)
+            if (!(sqrt(heads[i].error) <= head_tolerance * (sqrt(heads[i].want) + typical))) {
+                pt_error_set(objection,
+                             "its %s DISAGREES with ours in head %" PRId64 " of token %" PRId64,
+                             name, i % n_heads, i / n_heads);
+                break;
+            }
+        return PT_OK;
+    }
+
+    pt_status compare_log_sum_exp(float *got, float *want, int64_t count)
+    {
+        std::vector<squares> queries;
+        PT_TRY(measure<float>(queries, pt_matrix_of(got, PT_F32, count, 1),
+                              pt_matrix_of(want, PT_F32, count, 1), 1));
+        for (squares query : queries)
+            if (!(sqrt(query.error) <= log_sum_exp_tolerance)) {
+                pt_error_set(objection,
+                             "its log-sum-exp DISAGREES with ours by %.3g, where %.3g is allowed",
+                             sqrt(query.error), log_sum_exp_tolerance);
+                break;
+            }
+        return PT_OK;
+    }
+
+    pt_status compare_all(const trial &t)
+    {
+        const pt_attention_op &got = t.theirs.attention, &want = t.ours.attention;
+        int64_t width = got.head_width;
+        if (t.ours.kind == PT_OP_ATTENTION) {
+            PT_TRY(compare_log_sum_exp(got.log_sum_exp, want.log_sum_exp,
+                                       got.q.rows * (got.q.cols / width)));
+            return compare("output", got.out, want.out, width);
+        }
+        PT_TRY(compare("gradient of q", got.dq, want.dq, width));
+        PT_TRY(compare("gradient of k", got.dk, want.dk, width));
+        return compare("gradient of v", got.dv, want.dv, width);
+    }
+};
+
+/* All ones is a NaN in either type, so whatever the plan leaves unwritten shows. */
+pt_status poison(const queue &q, void *memory, int64_t bytes, pt_error *err)
+{
+    return bytes == 0 ? PT_OK : checked(cudaMemsetAsync(memory, 0xff, bytes, q.stream), err);
+}
+
+} // namespace
+
+std::shared_ptr<void> allocate_for_attention(int64_t bytes)
+{
+    void *memory = nullptr;
+    if (cudaMalloc(&memory, pt_max(bytes, 1)) == cudaSuccess)
+        return {memory, cudaFree};
+    cudaGetLastError(); /* Clears it. */
+    return nullptr;
+}
+
+pt_status try_attention_plan(const queue &q, const pt_op &op, attention_plan &plan, void *workspace,
+                             pt_error *objection, pt_error *err)
+{
+    int64_t bytes = lay_out(op, nullptr).bytes;
+    std::shared_ptr<void> memory = allocate_for_attention(bytes);
+    if (!memory) {
+        pt_error_set(objection,
+                     "checking it needs %.1f MiB of GPU memory, which are not free. Lower "
+                     "train.micro_batch_size",
+                     bytes / 0x1p20);
+        return PT_OK;
+    }
+    trial t = lay_out(op, memory.get());
+    PT_TRY(run_ours(q, t, memory.get(), err));
+
+    uint64_t digests[2];
+    for (uint64_t &digest : digests) {
+        PT_TRY(poison(q, pt_offset(memory.get(), t.their_offset), bytes - t.their_offset, err));
+        PT_TRY(poison(q, workspace, plan.workspace_bytes(), err));
+        if (plan.run(q, t.theirs.attention, workspace, objection) != PT_OK) {
+            cudaGetLastError();
+            return checked(cudaStreamSynchronize(q.stream), err);
+        }
+        judge results = {q, objection, err};
+        PT_TRY(results.compare_all(t));
+        if (objection->message[0])
+            return PT_OK;
+        digest = results.digest;
+    }
+    if (digests[0] != digests[1])
+        pt_error_set(objection, "it DISAGREES with itself: two runs gave different bits");
+    return PT_OK;
+}
+
+} // namespace pt
