@@ -59,15 +59,16 @@ void rejoin(cuda_stream &stream)
 void capture_host_call(cuda_stream &stream, const pt_host_call_op &call)
 {
     auto &d = *static_cast<cuda_device *>(stream.device);
+    if (!stream.segment) {
+        pt_error err;
+        pt_error_set(&err, "a graph cannot be captured: a stream is used before it waits for the "
+                           "main one");
+        return fail(&d, PT_ERR_RUN, err);
+    }
     for (cuda_stream &side : d.streams)
         if (&side != d.main && side.segment == d.segment)
             follow(d.streams.front(), side);
-    end_segment(d, stream.segment ? call : pt_host_call_op{});
-    if (!stream.segment) { /* It is not part of the capture, so its work runs now. */
-        d.capture_hold.unlock();
-        call_host(stream, call);
-        d.capture_hold.lock();
-    }
+    end_segment(d, call);
     begin_segment(d);
 }
 
