@@ -1,0 +1,16 @@
+# The fibers switch stacks in x86-64 assembly.
+if not cuda_found or host_machine.cpu_family() != 'x86_64'
+  subdir_done()
+endif
+
+subdir('standin')
+
+standin_kernels = static_library('standin-kernels', as_cpp.process(cuda_kernel_sources),
+  cpp_args: kernel_args, gnu_symbol_visibility: 'inlineshidden',
+  dependencies: [base_dep, kernel_dep])
+
+# The plug-in on the stand-ins, beside a copy of the executable, which therefore loads it.
+standin_plugin = shared_library('ptrain-cuda', cuda_host_sources, link_whole: standin_kernels,
+  gnu_symbol_visibility: 'inlineshidden', dependencies: [device_dep, kernel_dep])
+standin_ptrain = custom_target(input: ptrain, output: 'ptrain', depends: standin_plugin,
+  command: ['cp', '@INPUT@', '@OUTPUT@'], build_by_default: true)

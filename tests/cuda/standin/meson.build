@@ -1,0 +1,14 @@
+standin_dep = declare_dependency(
+  link_with: shared_library('cuda-standin',
+    'capture.cc', 'devices.cc', 'engine.cc', 'fibers.cc', 'launch.cc', 'memory.cc', 'streams.cc',
+    include_directories: cuda_includes, dependencies: threads),
+  include_directories: cuda_includes,
+)
+
+# To have g++ compile .cu files: as_cpp.process(files), with kernel_args and kernel_dep.
+as_cpp = generator(find_program('sh'), output: '@PLAINNAME@.cc', capture: true,
+  arguments: ['-c', '''echo "#include <$(realpath "$0")>"''', '@INPUT@'])
+kernel_args = ['-include', meson.current_source_dir() / 'kernel.h', '-g1', '-Wno-unknown-pragmas',
+  '-fno-strict-aliasing', '-fno-extern-tls-init',
+  '-fsanitize=alignment', '-fno-sanitize-recover=alignment']
+kernel_dep = declare_dependency(link_args: '-fsanitize=alignment', dependencies: standin_dep)

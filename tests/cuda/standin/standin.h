@@ -1,0 +1,33 @@
+/* Host stand-ins for the CUDA runtime, cuBLASLt and NCCL, as tests see them.
+ *
+ * What the real library answers with an error, they answer with that error. What is undefined on a
+ * GPU, or is not modelled here, aborts with a line that starts "stand-in:". They say nothing of
+ * speed, of registers, or of races between blocks that run at once.
+ *
+ * Settings are environment variables, read at the first call:
+ *   STANDIN_GPUS    how many there are (1)
+ *   STANDIN_SM      their compute capability (90)
+ *   STANDIN_BYTES   the memory of each (16 GiB)
+ *   STANDIN_DRIVER  the driver's version, or 0 for none (the runtime's)
+ *   STANDIN_ORDER   main-first: nothing runs until the host waits, and a side stream only when the
+ *                   main one cannot go on (default); side-first: side streams run as soon as they
+ *                   may. A thread's oldest stream counts as its main one.
+ *   STANDIN_FAIL    NAME:N fails the Nth call of that function; kernel:N makes the Nth kernel
+ *                   fault as it runs, and collective:N does so to the Nth collective
+ *   STANDIN_REPORT  a file that gets the counts below at exit, as JSON */
+#pragma once
+
+#include <stdint.h>
+
+typedef struct {
+    int64_t waits; /* Times that the host blocked on, or kept asking after, unfinished work. */
+    int64_t allocations, kernels, products, collectives, graph_launches; /* Calls by the host. */
+} standin_counts;
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+standin_counts standin_count(void);
+#ifdef __cplusplus
+}
+#endif
