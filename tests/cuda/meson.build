@@ -14,3 +14,13 @@ standin_plugin = shared_library('ptrain-cuda', cuda_host_sources, link_whole: st
   gnu_symbol_visibility: 'inlineshidden', dependencies: [device_dep, kernel_dep])
 standin_ptrain = custom_target(input: ptrain, output: 'ptrain', depends: standin_plugin,
   command: ['cp', '@INPUT@', '@OUTPUT@'], build_by_default: true)
+
+# The stand-ins' own checks are shown to fire, in C++.
+standin_rules = static_library('standin-rules', 'rules.cc', as_cpp.process('kernel_rules.cu'),
+  cpp_args: kernel_args, override_options: 'cpp_std=gnu++17',
+  dependencies: [support_dep, kernel_dep])
+
+suites += {'cuda': [
+  [],
+  [declare_dependency(link_whole: standin_rules), kernel_dep],
+]}

@@ -1,6 +1,7 @@
 standin_dep = declare_dependency(
   link_with: shared_library('cuda-standin',
-    'capture.cc', 'devices.cc', 'engine.cc', 'fibers.cc', 'launch.cc', 'memory.cc', 'streams.cc',
+    'capture.cc', 'cublaslt.cc', 'devices.cc', 'engine.cc', 'fibers.cc', 'launch.cc', 'memory.cc',
+    'streams.cc',
     include_directories: cuda_includes, dependencies: threads),
   include_directories: cuda_includes,
 )
