@@ -40,6 +40,7 @@ settings read_settings()
     const char *order = getenv("STANDIN_ORDER"), *failing = getenv("STANDIN_FAIL");
     settings s = {};
     s.n_gpus = number("STANDIN_GPUS", 1);
+    s.first_gpu = number("STANDIN_FIRST", 0);
     s.sm = number("STANDIN_SM", 90);
     s.driver = number("STANDIN_DRIVER", CUDART_VERSION);
     s.gpu_bytes = number("STANDIN_BYTES", 16LL << 30);
@@ -236,7 +237,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
     REQUIRE(exists(device), cudaErrorInvalidDevice);
     *prop = {};
     snprintf(prop->name, sizeof prop->name, "Stand-in GPU");
-    memset(prop->uuid.bytes, 0xa0 + device, sizeof prop->uuid.bytes);
+    memset(prop->uuid.bytes, 0xa0 + the_settings().first_gpu + device, sizeof prop->uuid.bytes);
     prop->major = the_settings().sm / 10;
     prop->minor = the_settings().sm % 10;
     prop->totalGlobalMem = the_settings().gpu_bytes;

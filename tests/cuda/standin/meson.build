@@ -1,7 +1,8 @@
+has_nccl = cpp.has_header('nccl.h', include_directories: cuda_includes)
 standin_dep = declare_dependency(
   link_with: shared_library('cuda-standin',
     'capture.cc', 'cublaslt.cc', 'devices.cc', 'engine.cc', 'fibers.cc', 'launch.cc', 'memory.cc',
-    'streams.cc',
+    'streams.cc', has_nccl ? ['collectives.cc', 'communicators.cc'] : [],
     include_directories: cuda_includes, dependencies: threads),
   include_directories: cuda_includes,
 )

@@ -6,6 +6,7 @@
  *
  * Settings are environment variables, read at the first call:
  *   STANDIN_GPUS    how many there are (1)
+ *   STANDIN_FIRST   which of the machine's GPUs is the first that this process sees (0)
  *   STANDIN_SM      their compute capability (90)
  *   STANDIN_BYTES   the memory of each (16 GiB)
  *   STANDIN_DRIVER  the driver's version, or 0 for none (the runtime's)

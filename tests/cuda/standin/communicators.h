@@ -1,0 +1,71 @@
+/* A communicator, as communicators.cc and collectives.cc share it. */
+#pragma once
+
+#include <atomic>
+#include <nccl.h>
+
+#include "runtime.h"
+
+namespace standin
+{
+
+constexpr int max_splits = 64;
+constexpr size_t max_message_bytes = size_t{1} << 28;
+
+enum class collective_kind { all_gather, reduce_scatter, all_reduce };
+
+struct signature {
+    collective_kind kind;
+    ncclDataType_t type;
+    size_t count;
+    bool captured;
+};
+
+struct split_choice {
+    int colour, key, spare_room;
+};
+
+struct member {
+    std::atomic<bool> joined;
+    int n_ranks, physical_gpu;
+    std::atomic<int> n_splits;
+    split_choice splits[max_splits];
+    std::atomic<int64_t> n_posted, n_finished;
+    signature posted;
+};
+
+/* Where a communicator's members meet, in memory that processes share. Most is never touched. */
+struct alignas(4096) room {
+    std::atomic<int> n_spare_rooms; /* Of the first room alone. */
+    std::atomic<int64_t> awaited;   /* The latest collective that some member has reached. */
+    member members[max_gpus];
+    alignas(64) char messages[max_gpus][max_message_bytes];
+};
+
+/* Queued work keeps this alive, after the communicator has gone. */
+struct seat {
+    std::shared_ptr<room> in;
+    int rank = 0, n_ranks = 0, gpu = 0;
+    int64_t n_queued = 0;
+    std::atomic<bool> aborted = false;
+    std::atomic<ncclResult_t> error = ncclSuccess;
+};
+
+/* Returns ncclInProgress until it is done. */
+using task = std::function<ncclResult_t()>;
+
+ncclResult_t check_usable(ncclComm_t comm, const char *function);
+
+/* A blocking communicator finishes the task now, and any other when it is polled. */
+ncclResult_t start(ncclComm_t comm, task next);
+
+} // namespace standin
+
+struct ncclComm {
+    std::shared_ptr<standin::seat> own = std::make_shared<standin::seat>();
+    std::shared_ptr<standin::room> first_room;
+    std::string id;
+    bool blocking = true, finalized = false;
+    standin::task pending;
+    std::shared_ptr<bool> held_by_graphs = std::make_shared<bool>();
+};
