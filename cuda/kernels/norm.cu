@@ -171,7 +171,7 @@ PT_INLINE weight_parts parts_of_block(const norm_job &job)
 /* Stores the sum over the block's teams, whose threads each hold one pack of columns. */
 PT_INLINE void store_sum_of_teams(span to, pack mine)
 {
-    __shared__ float held[pack_size][most_threads];
+    __shared__ float held[pack_size][most_threads + warp_size / pack_size]; /* Spread over banks. */
     unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
     __syncthreads(); /* The last call's readers are done. */
     PT_EACH (i, pack_size)
@@ -243,12 +243,11 @@ static __global__ void __launch_bounds__(most_threads / 2, 1) normalise_wide_bac
 
 cudaError_t norm_backward(const queue &q, const pt_op &op)
 {
-    /* One for each multiprocessor of an H100. A constant, since it sets the order of the sums. */
-    constexpr int most_blocks = 132;
+
     norm_job job = job_of(op);
     if (job.n_runs == 0)
         return cudaSuccess;
-    unsigned n_blocks = (unsigned)pt_min(pt_workspace_partial_rows(job.x), most_blocks);
+    unsigned n_blocks = (unsigned)pt_workspace_norm_blocks(job.x);
     int64_t n_packs = pt_ceil_div(job.gain.cols, pack_size);
     if (n_packs > most_threads) {
         PT_RETURN_IF_FAILED(launch(q, normalise_wide_backward, n_blocks, most_threads / 2, 0, job));

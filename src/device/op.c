@@ -18,7 +18,8 @@ int64_t pt_op_workspace_bytes(const pt_op *op)
         return pt_max((pt_workspace_token_slots(op->embed.x) + op->embed.x.rows) * i64,
                       pt_workspace_sorted_token_bytes(op->embed.x));
     case PT_OP_NORM_BACKWARD:
-        return pt_workspace_partial_rows(op->norm.x) * 2 * op->norm.gain.cols * f32;
+        return pt_max(pt_workspace_partial_rows(op->norm.x), pt_workspace_norm_blocks(op->norm.x)) *
+               2 * op->norm.gain.cols * f32;
     case PT_OP_ATTENTION_BACKWARD: return attention_gradient_floats(&op->attention) * f32;
     case PT_OP_CROSS_ENTROPY: return op->cross_entropy.logits.rows * f64;
     default: return 0;

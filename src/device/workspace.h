@@ -16,6 +16,13 @@ static inline int64_t pt_workspace_partial_rows(pt_matrix x)
     return pt_ceil_div(x.rows, PT_SUM_ROWS);
 }
 
+/* The blocks of a GPU's backward norm, each with one partial sum: up to an H100's multiprocessors
+ * on any card, since the count sets the order of the sums. */
+static inline int64_t pt_workspace_norm_blocks(pt_matrix x)
+{
+    return pt_min(pt_ceil_div(x.rows, 8), 132);
+}
+
 /* Slots of the hash table that groups the rows of x by token. */
 static inline int64_t pt_workspace_token_slots(pt_matrix x)
 {

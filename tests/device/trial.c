@@ -43,6 +43,8 @@ pt_dtype trial_type(trial *t)
 
 int64_t trial_size(trial *t, const int64_t *sizes, int64_t n_sizes)
 {
+    if (t->chosen_sizes)
+        return *t->chosen_sizes++;
     return t->tiny ? 2 + trial_below(t, 4) : sizes[trial_below(t, n_sizes)];
 }
 
@@ -57,9 +59,13 @@ void *trial_bytes(trial *t, int64_t bytes)
 
 static pt_matrix place_matrix(trial *t, pt_dtype dtype, int64_t rows, int64_t cols)
 {
-    int64_t margin = trial_flip(t) ? trial_below(t, 20) : 0;
-    void *data = trial_bytes(t, rows * (margin + cols) * pt_dtype_bytes(dtype));
-    return pt_matrix_cols(pt_matrix_of(data, dtype, rows, margin + cols), margin, cols);
+    int64_t unit = t->aligned ? 8 : 1;
+    int64_t margin = pt_round_up(trial_flip(t) ? trial_below(t, 20) : 0, unit);
+    int64_t stride = margin + pt_round_up(cols, unit);
+    if (t->aligned && t->bytes % 16)
+        trial_bytes(t, 8);
+    void *data = trial_bytes(t, rows * stride * pt_dtype_bytes(dtype));
+    return pt_matrix_cols(pt_matrix_of(data, dtype, rows, stride), margin, cols);
 }
 
 pt_matrix trial_input(trial *t, pt_dtype dtype, int64_t rows, int64_t cols)

@@ -15,7 +15,9 @@ typedef struct {
 typedef struct {
     uint64_t seed, n_draws;
     type_mix types;
-    bool tiny; /* Sizes for which a finite difference of every input is affordable. */
+    bool tiny;    /* Sizes for which a finite difference of every input is affordable. */
+    bool aligned; /* Every row of every matrix starts on 16 bytes. */
+    const int64_t *chosen_sizes; /* If set, the sizes to take in turn instead of drawing them. */
 
     char *memory;
     int64_t bytes;
