@@ -21,7 +21,8 @@ struct extent {
     int cols_per_thread = pack_size;
 };
 
-/* For a kernel that loops with the macros below. An empty extent launches nothing. */
+/* For a kernel that loops with the macros below, of which one row needs only PT_EACH_COL. An empty
+ * extent launches nothing. */
 template <typename Kernel, typename... Arguments>
 cudaError_t launch_over(const queue &q, Kernel kernel, extent size, Arguments... arguments)
 {
@@ -29,7 +30,7 @@ cudaError_t launch_over(const queue &q, Kernel kernel, extent size, Arguments...
         return cudaSuccess;
     int64_t across = pt_ceil_div(size.cols, size.cols_per_thread);
     unsigned width = team_size(across, size.rows == 1 ? block_threads : warp_size);
-    dim3 block(width, block_threads / width);
+    dim3 block(width, (unsigned)pt_min(block_threads / width, size.rows));
     dim3 grid((unsigned)pt_min(pt_ceil_div(across, block.x), most_blocks_x),
               (unsigned)pt_min(pt_ceil_div(size.rows, block.y), most_blocks_y));
     return launch(q, kernel, grid, block, 0, arguments...);
