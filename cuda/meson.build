@@ -14,6 +14,7 @@ cuda_kernel_sources = files(
   'kernels/rope.cu',
   'kernels/sums.cu',
   'kernels/update.cu',
+  'nccl_progress.cu',
 )
 cuda_host_sources = files(
   'attention.cc',
@@ -24,6 +25,8 @@ cuda_host_sources = files(
   'graph.cc',
   'matmul.cc',
   'matmul_plan.cc',
+  'nccl.cc',
+  'nccl_library.cc',
   'plugin.cc',
 )
 

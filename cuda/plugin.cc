@@ -6,6 +6,7 @@
 #include "architectures.h"
 #include "device.h"
 #include "device/cuda_build.h"
+#include "nccl_library.h"
 
 namespace pt
 {
@@ -128,6 +129,7 @@ const pt_cuda_plugin plugin = {
     .probe = probe,
     .describe = describe,
     .open = open,
+    .nccl = nccl_api(),
 };
 
 } // namespace

@@ -1,6 +1,9 @@
 /* Collectives between ranks, whatever carries them. */
 #pragma once
 
+#include <stdio.h>
+
+#include "base/text.h"
 #include "device/device.h"
 
 typedef enum { PT_ALL_GATHER, PT_REDUCE_SCATTER, PT_ALL_REDUCE } pt_collective_kind;
@@ -8,8 +11,8 @@ typedef enum { PT_ALL_GATHER, PT_REDUCE_SCATTER, PT_ALL_REDUCE } pt_collective_k
 /* `count` is the elements of one rank's piece; for an all-reduce, of the whole. In place is
  * allowed: the piece is then the caller's own slot of the whole.
  *
- * Sums (fp32, bf16 or fp64) run in rank order and round to `dtype` after each rank, so every rank
- * and every back end on the CPU gets the same bits. */
+ * Sums (fp32, bf16 or fp64) give every rank the same bits. Except under NCCL, they run in rank
+ * order and round to `dtype` after each rank. */
 typedef struct {
     pt_collective_kind kind;
     pt_dtype dtype;
@@ -18,6 +21,21 @@ typedef struct {
     void *receive;
     const char *subject; /* What is moved, for messages. It outlives the collective. */
 } pt_collective;
+
+typedef struct {
+    char text[256];
+} pt_collective_text;
+
+/* "the all-reduce of gradients (100,000 fp32)". Inline, because the CUDA plug-in uses it too. */
+static inline pt_collective_text pt_collective_text_of(const pt_collective *collective)
+{
+    static const char *const kinds[] = {"all-gather", "reduce-scatter", "all-reduce"};
+    pt_collective_text out;
+    snprintf(out.text, sizeof out.text, "the %s of %.160s (%s %s)", kinds[collective->kind],
+             collective->subject, pt_text_count(collective->count).text,
+             pt_dtype_name(collective->dtype));
+    return out;
+}
 
 typedef struct pt_comm pt_comm;
 typedef struct pt_group pt_group;

@@ -7,6 +7,27 @@ typedef struct {
 
 _Static_assert(sizeof(queued_call) <= sizeof((pt_host_call_op){0}.args), "a host call holds it");
 
+static void abort_for(pt_endpoint *endpoint, const pt_error *cause)
+{
+    if (cause->message[0] && !atomic_exchange(&endpoint->has_cause, true))
+        endpoint->cause = *cause;
+    /* This rank's own thread may not see the error for a while, and its peers need not wait. */
+    endpoint->transport->abort(endpoint);
+}
+
+bool pt_job_is_aborted(pt_comm *comm)
+{
+    pt_endpoint *endpoint = (pt_endpoint *)comm;
+    return endpoint->transport->is_aborted(endpoint);
+}
+
+void pt_job_lose_peer(pt_comm *comm, const pt_error *cause)
+{
+    pt_endpoint *endpoint = (pt_endpoint *)comm;
+    endpoint->lost_peer = true;
+    abort_for(endpoint, cause);
+}
+
 static pt_status run_now(pt_team *team, const pt_collective *collective, pt_error *err)
 {
     if (team->group.size == 1) {
@@ -17,12 +38,8 @@ static pt_status run_now(pt_team *team, const pt_collective *collective, pt_erro
     }
     pt_endpoint *endpoint = team->endpoint;
     pt_status status = endpoint->transport->run(team, collective, err);
-    if (status == PT_OK)
-        return PT_OK;
-    if (err->message[0] && !atomic_exchange(&endpoint->has_cause, true))
-        endpoint->cause = *err;
-    /* This rank's own thread may not see the error for a while, and its peers need not wait. */
-    endpoint->transport->abort(endpoint);
+    if (status != PT_OK)
+        abort_for(endpoint, err);
     return status;
 }
 

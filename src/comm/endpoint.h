@@ -24,6 +24,7 @@ typedef struct {
     /* Returns when this member's buffers are its own again, on failure too. */
     pt_status (*run)(pt_team *team, const pt_collective *collective, pt_error *err);
     void (*abort)(pt_endpoint *endpoint);
+    bool (*is_aborted)(pt_endpoint *endpoint);
 } pt_transport;
 
 /* The job fills in the fields down to `timeout_s`, zeroes the rest, and frees `arena`. */

@@ -1,34 +1,46 @@
 /* A job: how its ranks start, agree and end. They are threads of this process, or one a process
- * under a PMIx launcher.
+ * under a launcher.
  *
- * Every process calls open, agree, run (if they agreed) and close. When a step fails, it fails with
- * one status in every process, and exactly one of them is left with a message. */
+ * Every process calls open, agree, gather and connect as needed, run, and close; after a failure,
+ * only close. When a step fails, it fails with one status in every process, and exactly one of them
+ * is left with a message. Until run, a wait for other processes lasts up to PTRAIN_START_TIMEOUT_S
+ * seconds, from the environment, or ten minutes. */
 #pragma once
 
 #include "comm/comm.h"
 
 typedef struct {
     int world_size;
-    int node_ranks;        /* How many share this node, in any process. */
-    bool leads;            /* This process holds rank 0, so it prints. */
-    const char *transport; /* "threads" or "mpi". */
+    int node_ranks;       /* How many share this node, in any process. */
+    int first_rank;       /* Of this process. */
+    bool leads;           /* This process holds rank 0, so it prints. */
+    bool launched;        /* Every rank is a process. */
+    const char *launcher; /* How they meet: "PMIx" or "files"; or "none". */
 } pt_job;
 
 /* Finds the launcher, if any. `ranks` is --ranks, or 0 without it. It sets `*out` even when it
- * fails: print the message, then close the job.
- *
- * Here and in agree, a wait for other processes lasts up to PTRAIN_START_TIMEOUT_S seconds, from
- * the environment, or ten minutes. */
+ * fails: print the message, then close the job. */
 pt_status pt_job_open(pt_job **out, int ranks, pt_error *err);
 
 /* What all processes must share. */
 typedef struct {
     uint64_t build, config;
+    bool on_gpu; /* Set it whatever the status: only GPU ranks meet through files. */
 } pt_job_identity;
 
 /* Compares notes before anything is allocated. `status` and `err` come in as the outcome of this
  * process's own preparation; `identity` counts only if that went well everywhere. */
 pt_status pt_job_agree(pt_job *job, pt_status status, pt_job_identity identity, pt_error *err);
+
+enum { PT_JOB_DATA_BYTES = 512 };
+
+/* Fills `all` with `bytes` for each rank: the `own` of its process. `status` is as in agree. */
+pt_status pt_job_gather(pt_job *job, pt_status status, const void *own, size_t bytes, void *all,
+                        pt_error *err);
+
+/* Readies collectives on host memory, and names what carries them: "threads" or "mpi". Without
+ * it, a rank's pt_comm serves only to abort. `why` says, in a refusal, who needs them. */
+pt_status pt_job_connect(pt_job *job, const char *why, const char **transport, pt_error *err);
 
 typedef pt_status pt_rank_main(pt_comm *comm, void *context, pt_error *err);
 
@@ -37,6 +49,11 @@ typedef pt_status pt_rank_main(pt_comm *comm, void *context, pt_error *err);
  * must last until the job is closed. */
 pt_status pt_job_run(pt_job *job, pt_rank_main *rank_main, void *context, double timeout_s,
                      pt_error *err);
+
+/* For a rank whose collectives go another way. Any thread may call them, on the `comm` that
+ * rank_main got. The second aborts the job, for a failure that may be a symptom of a peer's. */
+bool pt_job_is_aborted(pt_comm *comm);
+void pt_job_lose_peer(pt_comm *comm, const pt_error *cause);
 
 /* Call it after printing: a launcher may end all processes as soon as one exits. If a rank
  * was given up on, it ends the job's processes with the job's status instead of returning. */

@@ -1,11 +1,16 @@
 #include "comm/launcher.h"
 
 #include <limits.h>
-#include <pmix.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
+#if PT_HAVE_PMIX
+#include <pmix.h>
+#endif
 
 #include "base/count.h"
+#include "base/random.h"
 
 /* Launchers that show in the environment, but without PMIx give their tasks no way to meet. */
 static const struct {
@@ -49,13 +54,60 @@ pt_status pt_launcher_check_ranks(const pt_launcher *launcher, int ranks, pt_err
                    ranks, launcher->n_tasks);
 }
 
-static pt_status refuse_unjoinable(pt_launcher *out, int ranks, pt_error *err)
+pt_status pt_launcher_check_mpi(const pt_launcher *launcher, const char *who, pt_error *err)
+{
+    if (launcher->channel == PT_BY_FILES)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "srun started %d tasks without PMIx, where only ranks with a GPU each can "
+                       "work together, not %s. Use srun --mpi=pmix, or start one task with "
+                       "--ranks %d",
+                       launcher->n_tasks, who, launcher->n_tasks);
+    if (!PT_HAVE_MPI)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "%s need MPI under a launcher, and this build of ptrain has none. Build it "
+                       "with -Dmpi=enabled, or start one task with --ranks %d",
+                       who, launcher->n_tasks);
+    return PT_OK;
+}
+
+/* A job that is requeued keeps its number, and may repeat a step's. Its count of restarts and the
+ * port that its launcher listens on tell the starts apart. */
+static void name_start(pt_launcher *out)
+{
+    static const char *const telling[] = {"PMIX_NAMESPACE", "SLURM_RESTART_COUNT",
+                                          "SLURM_SRUN_COMM_PORT", "OMPI_MCA_orte_hnp_uri"};
+    /* Under mpirun, a step is that of its daemons, which not every node has. */
+    bool by_mpirun = variable("OMPI_COMM_WORLD_SIZE");
+    uint64_t hash = 0;
+    for (int i = 0; i < PT_LENGTH(telling); i++)
+        if (variable(telling[i]) && !(by_mpirun && strncmp(telling[i], "SLURM", 5) == 0))
+            hash = pt_random_named(hash + i, variable(telling[i]));
+    if (by_mpirun)
+        snprintf(out->start_name, sizeof out->start_name, "mpirun-%08x", (unsigned)hash);
+    else
+        snprintf(out->start_name, sizeof out->start_name, "%d.%d-%08x", count_in("SLURM_JOB_ID"),
+                 count_in("SLURM_STEP_ID"), (unsigned)hash);
+}
+
+static bool find_slurm_step(pt_launcher *out)
+{
+    int job = count_in("SLURM_JOB_ID"), step = count_in("SLURM_STEP_ID");
+    int task = count_in("SLURM_PROCID"), n_tasks = count_in("SLURM_STEP_NUM_TASKS");
+    if (job < 0 || step < 0 || task < 0 || n_tasks < 2 || task >= n_tasks)
+        return false;
+    out->task = task;
+    out->n_tasks = n_tasks;
+    return true;
+}
+
+/* `n_joinable` tasks are accounted for, so a launcher that shows the same number is no other. */
+static pt_status refuse_unjoinable(pt_launcher *out, int n_joinable, int ranks, pt_error *err)
 {
     for (int i = 0; i < PT_LENGTH(unjoinable); i++) {
         const char *size_variable = unjoinable[i].size_variable;
         const char *task_variable = unjoinable[i].task_variable;
         int n_tasks = count_in(size_variable);
-        if (!variable(size_variable) || n_tasks == 1 ||
+        if (!variable(size_variable) || n_tasks == 1 || n_tasks == n_joinable ||
             (unjoinable[i].needs_both && !variable(task_variable)))
             continue;
         out->task = (int)pt_max(0, count_in(task_variable));
@@ -76,6 +128,7 @@ static pt_status refuse_unjoinable(pt_launcher *out, int ranks, pt_error *err)
     return PT_OK;
 }
 
+#if PT_HAVE_PMIX
 static pt_status get_count(const pmix_proc_t *self, const char *key, int *out, pt_error *err)
 {
     pmix_proc_t job = *self;
@@ -110,29 +163,59 @@ static pt_status connect_pmix(pt_launcher *out, pt_error *err)
     pt_status status = get_count(&self, PMIX_JOB_SIZE, &out->n_tasks, err);
     if (status == PT_OK)
         status = get_count(&self, PMIX_LOCAL_SIZE, &out->node_tasks, err);
-    out->connected = status == PT_OK && out->n_tasks > 1;
-    if (!out->connected)
+    snprintf(out->pmix_name, sizeof out->pmix_name, "%s", self.nspace);
+    if (status == PT_OK && out->n_tasks > 1)
+        out->channel = PT_BY_PMIX;
+    else
         PMIx_Finalize(NULL, 0);
     return status;
 }
+#else
+static pt_status connect_pmix(pt_launcher *out, pt_error *err)
+{
+    bool by_mpirun = variable("OMPI_COMM_WORLD_SIZE");
+    if (count_in(by_mpirun ? "OMPI_COMM_WORLD_SIZE" : "SLURM_STEP_NUM_TASKS") == 1)
+        return PT_OK;
+    out->task = (int)pt_max(0, count_in("PMIX_RANK"));
+    return pt_fail(err, PT_ERR_INPUT,
+                   "this build of ptrain has no PMIx, so it cannot run under %s. Build it with "
+                   "-Dpmix=enabled, start GPU ranks with srun --mpi=none, or start one task with "
+                   "--ranks",
+                   by_mpirun ? "mpirun" : "srun --mpi=pmix");
+}
+#endif
 
 pt_status pt_launcher_open(pt_launcher *out, int ranks, pt_error *err)
 {
     *out = (pt_launcher){.n_tasks = 1, .node_tasks = 1};
+    name_start(out);
     /* Without a launcher PMIx_Init does not fail cleanly, so it cannot serve as the test. */
     if (variable("PMIX_NAMESPACE"))
         PT_TRY(connect_pmix(out, err));
-    return out->connected ? PT_OK : refuse_unjoinable(out, ranks, err);
+    if (out->channel == PT_BY_PMIX)
+        return PT_OK;
+    bool in_step = !variable("PMIX_NAMESPACE") && find_slurm_step(out);
+    PT_TRY(refuse_unjoinable(out, out->n_tasks, ranks, err));
+    if (in_step)
+        out->channel = PT_BY_FILES;
+    return PT_OK;
 }
 
-void pt_launcher_end_job(pt_status status)
+void pt_launcher_end_job(const pt_launcher *launcher, pt_status status)
 {
-    PMIx_Abort((int)status, "ptrain is ending a job in which a rank does not answer", NULL, 0);
+#if PT_HAVE_PMIX
+    if (launcher->channel == PT_BY_PMIX)
+        PMIx_Abort((int)status, "ptrain is ending a job in which a rank does not answer", NULL, 0);
+#endif
+    (void)launcher;
     _exit((int)status);
 }
 
 void pt_launcher_close(pt_launcher *launcher)
 {
-    if (launcher->connected)
+#if PT_HAVE_PMIX
+    if (launcher->channel == PT_BY_PMIX)
         PMIx_Finalize(NULL, 0);
+#endif
+    (void)launcher;
 }

@@ -7,7 +7,9 @@
 
 typedef struct {
     int task, n_tasks, node_tasks;
-    bool connected; /* To a PMIx launcher of several tasks. */
+    enum { PT_NO_CHANNEL, PT_BY_PMIX, PT_BY_FILES } channel; /* How several tasks meet. */
+    char pmix_name[256];
+    char start_name[64]; /* Of this start of the job, unlike any other's, and fit for a file. */
 } pt_launcher;
 
 /* Sets `*out` whatever the outcome. Several tasks that cannot find each other are an error, whose
@@ -17,7 +19,10 @@ pt_status pt_launcher_open(pt_launcher *out, int ranks, pt_error *err);
 /* Refuses more than one rank a task under a launcher of several. */
 pt_status pt_launcher_check_ranks(const pt_launcher *launcher, int ranks, pt_error *err);
 
-/* Has a connected launcher end every task, frozen ones too. */
-_Noreturn void pt_launcher_end_job(pt_status status);
+/* Refuses tasks that cannot start MPI, saying that `who` need it. */
+pt_status pt_launcher_check_mpi(const pt_launcher *launcher, const char *who, pt_error *err);
+
+/* Exits, and has a PMIx launcher end every task, frozen ones too. */
+_Noreturn void pt_launcher_end_job(const pt_launcher *launcher, pt_status status);
 
 void pt_launcher_close(pt_launcher *launcher);

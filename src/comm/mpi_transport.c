@@ -1,7 +1,5 @@
 #include "comm/mpi_transport.h"
 
-#include <mpi.h>
-
 #include "base/count.h"
 #include "comm/signature.h"
 #include "comm/sum.h"
@@ -32,7 +30,7 @@ typedef struct {
 
 /* The analyser expects an MPI_Wait for each request, which would have no deadline. */
 /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker) */
-static int start_send(const void *data, size_t bytes, int rank, int tag, MPI_Request *out)
+int pt_mpi_send(const void *data, size_t bytes, int rank, int tag, MPI_Request *out)
 {
     MPI_Request request = MPI_REQUEST_NULL;
     int code = MPI_Isend(data, (int)bytes, MPI_BYTE, rank, tag, MPI_COMM_WORLD, &request);
@@ -49,40 +47,7 @@ static int start_receive(void *data, size_t bytes, int rank, int tag, MPI_Reques
 }
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
-void pt_mpi_tell_peers(const pt_comm *comm, int tag, const void *data, size_t bytes)
-{
-    /* A send fails only to a lost peer, whose silence is reported. */
-    for (int rank = 0; rank < comm->world_size; rank++) {
-        MPI_Request request;
-        if (rank != comm->rank && start_send(data, bytes, rank, tag, &request) == MPI_SUCCESS)
-            MPI_Request_free(&request);
-    }
-}
-
-int pt_mpi_sender_of(int tag)
-{
-    int found = 0;
-    MPI_Status message;
-    MPI_Iprobe(MPI_ANY_SOURCE, tag, MPI_COMM_WORLD, &found, &message);
-    return found ? message.MPI_SOURCE : -1;
-}
-
-static bool is_aborted(const pt_endpoint *endpoint)
-{
-    atomic_bool *aborted = endpoint->shared;
-    if (!*aborted && pt_mpi_sender_of(PT_TAG_ABORTED) >= 0)
-        *aborted = true;
-    return *aborted;
-}
-
-static void abort_job(pt_endpoint *endpoint)
-{
-    atomic_bool *aborted = endpoint->shared;
-    if (!atomic_exchange(aborted, true))
-        pt_mpi_tell_peers(&endpoint->comm, PT_TAG_ABORTED, NULL, 0);
-}
-
-static void *new_staging(pt_team *team)
+void *pt_mpi_link(pt_team *team)
 {
     pt_arena *arena = &team->endpoint->arena;
     int size = team->group.size;
@@ -147,7 +112,7 @@ static pt_status time_out(const transfer *t, pt_error *err)
 
 static pt_status await_round(const transfer *t, pt_error *err)
 {
-    const pt_endpoint *endpoint = t->team->endpoint;
+    pt_endpoint *endpoint = t->team->endpoint;
     pt_wait wait = {0};
     do {
         int finished = 0;
@@ -155,7 +120,7 @@ static pt_status await_round(const transfer *t, pt_error *err)
                                MPI_STATUSES_IGNORE);
         if (code == MPI_SUCCESS && finished)
             return PT_OK;
-        if (is_aborted(endpoint))
+        if (endpoint->transport->is_aborted(endpoint))
             return pt_endpoint_echo(err);
         if (code != MPI_SUCCESS)
             return mpi_failed(t, code, err);
@@ -182,9 +147,9 @@ static pt_status exchange(const transfer *t, bool broadcasts, pt_error *err)
         int code = start_receive(slot_of(t, boxes->inbox, peer), boxes->slot_bytes,
                                  team->ranks[peer], tag, &boxes->requests[peer][0]);
         if (code == MPI_SUCCESS)
-            code = start_send(slot_of(t, boxes->outbox, slot),
-                              sizeof t->signature + chunk_bytes(t, slot), team->ranks[peer], tag,
-                              &boxes->requests[peer][1]);
+            code = pt_mpi_send(slot_of(t, boxes->outbox, slot),
+                               sizeof t->signature + chunk_bytes(t, slot), team->ranks[peer], tag,
+                               &boxes->requests[peer][1]);
         if (code != MPI_SUCCESS)
             return mpi_failed(t, code, err);
     }
@@ -242,10 +207,10 @@ static pt_status move_chunk(const transfer *t, const pt_collective *collective, 
     return gather_chunk(t, sum, receive, err);
 }
 
-static pt_status run(pt_team *team, const pt_collective *collective, pt_error *err)
+pt_status pt_mpi_run(pt_team *team, const pt_collective *collective, pt_error *err)
 {
     /* An earlier failure may have left transfers in the boxes. */
-    if (*(atomic_bool *)team->endpoint->shared)
+    if (team->endpoint->transport->is_aborted(team->endpoint))
         return pt_endpoint_echo(err);
     staging *boxes = team->link;
     int64_t size = team->group.size, count = collective->count;
@@ -265,5 +230,3 @@ static pt_status run(pt_team *team, const pt_collective *collective, pt_error *e
         PT_TRY(move_chunk(&t, collective, err));
     return PT_OK;
 }
-
-const pt_transport pt_mpi_transport = {.link = new_staging, .run = run, .abort = abort_job};

@@ -4,23 +4,18 @@
  * cannot be cancelled. */
 #pragma once
 
+#include <mpi.h>
+
+#include "comm/channel.h"
 #include "comm/endpoint.h"
 
-/* All traffic is on MPI_COMM_WORLD, because making a communicator blocks without a deadline. */
-enum {
-    PT_TAG_ABORTED,
-    PT_TAG_REPORTED,
-    PT_TAG_EVEN_VERDICT,
-    PT_TAG_ODD_VERDICT,
-    PT_TAG_FIRST_GROUP,
-};
+/* All traffic is on MPI_COMM_WORLD, because making a communicator blocks without a deadline. The
+ * first tags are the flags, and the notes take two by turns. */
+enum { PT_TAG_FIRST_NOTE = PT_FLAG_COUNT, PT_TAG_FIRST_GROUP = PT_TAG_FIRST_NOTE + 2 };
 
-/* Its endpoint's `shared` is an atomic_bool: whether the job is known to be aborted.
- * MPI may use the endpoint's arena until MPI_Finalize. */
-extern const pt_transport pt_mpi_transport;
+/* Those of a pt_transport. MPI may use the endpoint's arena until MPI_Finalize. */
+void *pt_mpi_link(pt_team *team);
+pt_status pt_mpi_run(pt_team *team, const pt_collective *collective, pt_error *err);
 
-/* Sends a short message to every other rank without waiting, so `data` must last. */
-void pt_mpi_tell_peers(const pt_comm *comm, int tag, const void *data, size_t bytes);
-
-/* A rank whose message with this tag is waiting to be received, or -1. */
-int pt_mpi_sender_of(int tag);
+/* Begins a send. */
+int pt_mpi_send(const void *data, size_t bytes, int rank, int tag, MPI_Request *out);

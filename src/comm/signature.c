@@ -1,23 +1,11 @@
 #include "comm/signature.h"
 
-#include <stdio.h>
-
-#include "base/text.h"
-
-typedef struct {
-    char text[256];
-} description;
-
-static description describe(const pt_signature *signature)
+static pt_collective_text describe(const pt_signature *signature)
 {
-    static const char *const kinds[] = {[PT_ALL_GATHER] = "all-gather",
-                                        [PT_REDUCE_SCATTER] = "reduce-scatter",
-                                        [PT_ALL_REDUCE] = "all-reduce"};
-    description out;
-    snprintf(out.text, sizeof out.text, "the %s of %s (%s %s)", kinds[signature->kind],
-             signature->subject, pt_text_count(signature->count).text,
-             pt_dtype_name((pt_dtype)signature->dtype));
-    return out;
+    return pt_collective_text_of(&(pt_collective){.kind = (pt_collective_kind)signature->kind,
+                                                  .dtype = (pt_dtype)signature->dtype,
+                                                  .count = signature->count,
+                                                  .subject = signature->subject});
 }
 
 pt_signature pt_signature_of(const pt_collective *collective)

@@ -92,6 +92,15 @@ static void abort_job(pt_endpoint *endpoint)
     pthread_mutex_unlock(&hub->lock);
 }
 
+static bool is_aborted(pt_endpoint *endpoint)
+{
+    pt_thread_hub *hub = endpoint->shared;
+    pthread_mutex_lock(&hub->lock);
+    bool aborted = hub->aborted;
+    pthread_mutex_unlock(&hub->lock);
+    return aborted;
+}
+
 /* With the lock held. Returns the round that begins when every member has arrived. */
 static int64_t arrive(pt_thread_hub *hub, const pt_team *team)
 {
@@ -218,4 +227,4 @@ static pt_status run(pt_team *team, const pt_collective *collective, pt_error *e
     return status;
 }
 
-const pt_transport pt_thread_transport = {.link = find_meeting, .run = run, .abort = abort_job};
+const pt_transport pt_thread_transport = {find_meeting, run, abort_job, is_aborted};

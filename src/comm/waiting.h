@@ -1,19 +1,7 @@
-/* How ranks wait for each other, and name those they waited for. */
+/* How ranks name those that they waited for. */
 #pragma once
 
-#include <stdbool.h>
-
-/* Times a wait, and starts as {0}. A long gap between two readings counts for little: the process
- * was suspended, and must not blame its peers for that. */
-typedef struct {
-    double waited_s, read_at_s;
-} pt_wait;
-
-double pt_wait_seconds(pt_wait *wait);
-
-/* Gives the core away between two polls, for longer as the wait goes on. False, at once, when the
- * wait has reached `limit_s`. */
-bool pt_wait_pause(pt_wait *wait, double limit_s);
+#include "base/clock.h"
 
 /* Starts as {0}. */
 typedef struct {

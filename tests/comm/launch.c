@@ -64,5 +64,5 @@ Test(launch, a_task_that_never_arrives_ends_the_job)
 {
     outcome job = shell("PTRAIN_START_TIMEOUT_S=1 " LAUNCH " 2 " COMM_RANKS
                         " train 0 100 '' : -n 1 sleep 1000");
-    expect_one_error(job, 3, "timed out after 1 s waiting for all 3 tasks");
+    expect_one_error(job, 3, "timed out after 1 s waiting to hear from rank 2. Check that all 3 ");
 }

@@ -14,7 +14,7 @@
 #include "device/cpu/cpu.h"
 
 typedef struct {
-    const char *scenario, *culprits;
+    const char *scenario, *culprits, *transport;
 } script;
 
 static bool plays(const script *s, const char *scenario)
@@ -137,6 +137,7 @@ static pt_status run_job(pt_job *job, script *s, double timeout_s, pt_error *err
         .config = plays(s, "other-config") && is_culprit(s, task),
     };
     PT_TRY(pt_job_agree(job, misbehave(s, task, "agree", err), identity, err));
+    PT_TRY(pt_job_connect(job, "CPU ranks", &s->transport, err));
     if (plays(s, "no-threads"))
         make_threads_fail_to_start();
     return pt_job_run(job, rank_main, s, timeout_s, err);
@@ -154,7 +155,7 @@ int main(int argc, char **argv)
         status = run_job(job, &s, strtod(argv[3], NULL), &err);
 
     if (status == PT_OK && job->leads)
-        printf("done: %d ranks, %d here, %s\n", job->world_size, job->node_ranks, job->transport);
+        printf("done: %d ranks, %d here, %s\n", job->world_size, job->node_ranks, s.transport);
     if (status != PT_OK && err.message[0]) {
         if (plays(&s, "slow-to-print,fail@middle"))
             usleep(500000);

@@ -1,0 +1,304 @@
+/* A pt_comm over NCCL: one communicator for the world, and one split from it for each group.
+ *
+ * They are non-blocking, so that no call waits for a peer where a deadline could not end it. */
+#include "nccl_library.h"
+
+#if PT_HAVE_NCCL
+#include <deque>
+#include <limits.h>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "nccl_progress.h"
+
+extern "C" {
+#include "base/clock.h"
+}
+
+namespace pt
+{
+namespace
+{
+
+struct communicator : pt_group {
+    ncclComm_t handle = nullptr;
+    progress *marks = nullptr; /* The world has none, as it only splits. */
+    uint64_t n_marks_seen = 0;
+    pt_wait since_mark = {};
+};
+
+/* What NCCL is at, for messages. */
+struct task {
+    const communicator &on;
+    const char *doing; /* Or null for the collective. */
+    pt_collective collective;
+};
+
+struct nccl_comm final : pt_comm, watcher {
+    pt_device *device = nullptr;
+    pt_nccl_setup setup = {};
+    std::deque<communicator> groups; /* The world first. */
+
+    pt_status status = PT_OK;
+    pt_error failure = {};
+    std::vector<std::thread> aborters;
+
+    pt_status poll(double waited_s, pt_error *err) override;
+    void release() override;
+};
+
+std::string describe(const task &t)
+{
+    const pt_collective &c = t.collective;
+    std::string what = t.doing ? t.doing : pt_collective_text_of(&c).text;
+    return what + " in group \"" + t.on.name + "\"";
+}
+
+/* ncclCommAbort ends the communicator's kernels, but returns only once every kernel before them
+ * has ended and its graphs are destroyed. So each call gets a thread, which release() joins. */
+void give_up(nccl_comm &self, const pt_error &cause)
+{
+    if (self.status != PT_OK)
+        return;
+    self.status = PT_ERR_RUN;
+    self.failure = cause;
+    fail(self.device, self.status, cause);
+    for (communicator &group : self.groups) {
+        try {
+            if (group.handle)
+                self.aborters.emplace_back(nccl().ncclCommAbort, group.handle);
+        } catch (const std::system_error &) {
+            break; /* The job gives up on a rank that does not stop. */
+        }
+    }
+}
+
+void report(nccl_comm &self, const task &t, const char *what, const char *detail)
+{
+    pt_error cause;
+    pt_error_set(&cause, "%s %s%s", what, describe(t).c_str(), detail);
+    self.setup.lose_peer(self.setup.job, &cause);
+    give_up(self, cause);
+}
+
+/* Whether to go on. Once the job is aborted, an error of NCCL's is only an echo. */
+bool judge(nccl_comm &self, const task &t, ncclResult_t state, double waited_s)
+{
+    if (self.status != PT_OK)
+        return false;
+    if (self.setup.is_aborted(self.setup.job)) {
+        give_up(self, pt_error{});
+    } else if (state != ncclSuccess && state != ncclInProgress) {
+        report(self, t, "NCCL failed in",
+               (std::string(": ") + nccl_describe(state).message).c_str());
+    } else if (waited_s >= self.setup.timeout_s) {
+        pt_error what;
+        pt_error_set(&what, "timed out after %g s in", self.setup.timeout_s);
+        report(self, t, what.message, "");
+    }
+    return self.status == PT_OK;
+}
+
+ncclResult_t state_of(const communicator &group)
+{
+    if (!group.handle)
+        return ncclInProgress;
+    ncclResult_t state = ncclSuccess;
+    ncclResult_t result = nccl().ncclCommGetAsyncError(group.handle, &state);
+    return result == ncclSuccess ? state : result;
+}
+
+/* A call that is in progress has not queued its work yet, so nothing may follow it until then. */
+bool complete(nccl_comm &self, const task &t, const communicator &on, ncclResult_t state)
+{
+    for (pt_wait wait = {}; judge(self, t, state, wait.waited_s) && state == ncclInProgress;) {
+        pt_wait_pause(&wait, INFINITY);
+        state = state_of(on);
+    }
+    return self.status == PT_OK;
+}
+
+pt_status outcome(const nccl_comm &self, pt_error *err)
+{
+    if (self.status != PT_OK)
+        *err = self.failure;
+    return self.status;
+}
+
+/* The time-out is for one collective from when its stream reaches it, however long the step. */
+void inspect(nccl_comm &self, communicator &group)
+{
+    task t = {group, "the connections", {}};
+    if (group.marks) {
+        const volatile progress &now = *group.marks;
+        uint64_t n_marks = now.n_marks;
+        t.collective = {static_cast<pt_collective_kind>(now.kind),
+                        static_cast<pt_dtype>(now.dtype),
+                        now.count,
+                        nullptr,
+                        nullptr,
+                        now.subject};
+        if (t.collective.subject)
+            t.doing = nullptr;
+        if (t.doing || n_marks != group.n_marks_seen)
+            group.since_mark = {};
+        group.n_marks_seen = n_marks;
+    }
+    judge(self, t, state_of(group), t.doing ? 0 : pt_wait_seconds(&group.since_mark));
+}
+
+pt_status nccl_comm::poll(double, pt_error *err)
+{
+    for (communicator &group : groups)
+        if (status == PT_OK)
+            inspect(*this, group);
+    return outcome(*this, err);
+}
+
+void nccl_comm::release()
+{
+    for (auto group = groups.rbegin(); group != groups.rend() && status == PT_OK; ++group) {
+        if (group->handle && complete(*this, {*group, "the closing", {}}, *group,
+                                      nccl().ncclCommFinalize(group->handle))) {
+            nccl().ncclCommDestroy(group->handle);
+            group->handle = nullptr;
+        }
+    }
+    for (std::thread &aborter : aborters)
+        aborter.join();
+    delete this;
+}
+
+pt_status configure(const pt_nccl_setup &setup, const char *name, ncclConfig_t *out, pt_error *err)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    pt_nccl_options options = {name, -1, -1, -1, nullptr, false};
+    for (int i = 0; i < setup.n_options; i++)
+        if (strcmp(setup.options[i].group, name) == 0)
+            options = setup.options[i];
+    auto chosen = [](int number) { return number < 0 ? NCCL_CONFIG_UNDEF_INT : number; };
+    config.minCTAs = chosen(options.min_ctas);
+    config.maxCTAs = chosen(options.max_ctas);
+    config.cgaClusterSize = chosen(options.cga_cluster_size);
+    config.netName = options.net_name;
+#if NCCL_VERSION_CODE >= PT_NCCL_WITH_SHARP
+    config.commName = name;
+    if (options.sharp)
+        config.collnetEnable = 1;
+#endif
+    if (options.sharp && pt_min(NCCL_VERSION_CODE, nccl().version) < PT_NCCL_WITH_SHARP)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "dist.use_sharp needs NCCL 2.27 or later; this build has the version code "
+                       "%d, and the library %d. Set NCCL_COLLNET_ENABLE=1 instead",
+                       NCCL_VERSION_CODE, nccl().version);
+    *out = config;
+    return PT_OK;
+}
+
+communicator &add_group(nccl_comm &self, const char *name)
+{
+    communicator &group = self.groups.emplace_back();
+    group.comm = &self;
+    group.name = name;
+    return group;
+}
+
+pt_status split(pt_comm *comm, const char *name, int colour, pt_group **out, pt_error *err) noexcept
+{
+    auto &self = *static_cast<nccl_comm *>(comm);
+    PT_TRY(outcome(self, err));
+    ncclConfig_t config;
+    PT_TRY(configure(self.setup, name, &config, err));
+    void *marks = nullptr;
+    PT_TRY(self.device->api->alloc(self.device, PT_STAGING_MEMORY, sizeof(progress), &marks, err));
+    communicator &world = self.groups.front(), &group = add_group(self, name);
+    group.marks = static_cast<progress *>(marks);
+
+    /* NCCL takes no negative colour. It stores the handle later, from a thread of its own, and
+     * shows the split's progress on the parent. */
+    task t = {group, "the start", {}};
+    if (complete(self, t, world,
+                 nccl().ncclCommSplit(world.handle, colour & INT_MAX, self.rank, &group.handle,
+                                      &config)) &&
+        complete(self, t, world, ncclInProgress) && complete(self, t, group, ncclInProgress) &&
+        judge(self, t, nccl().ncclCommCount(group.handle, &group.size), 0))
+        judge(self, t, nccl().ncclCommUserRank(group.handle, &group.index), 0);
+    *out = &group;
+    return outcome(self, err);
+}
+
+ncclResult_t start(const communicator &group, const pt_collective &c, cudaStream_t stream)
+{
+    constexpr ncclDataType_t types[] = {ncclFloat32, ncclBfloat16, ncclFloat16, ncclFloat64};
+    static_assert(PT_F32 == 0 && PT_BF16 == 1 && PT_F16 == 2 && PT_F64 == 3);
+    ncclDataType_t type = types[c.dtype];
+    if (c.kind == PT_ALL_GATHER)
+        return nccl().ncclAllGather(c.send, c.receive, c.count, type, group.handle, stream);
+    auto *reduce = c.kind == PT_ALL_REDUCE ? nccl().ncclAllReduce : nccl().ncclReduceScatter;
+    return reduce(c.send, c.receive, c.count, type, ncclSum, group.handle, stream);
+}
+
+bool mark(nccl_comm &self, const queue &q, const task &t, const pt_collective &entered)
+{
+    cudaError_t result = mark_progress(q, t.on.marks, entered);
+    if (result == cudaSuccess)
+        return true;
+    pt_error err;
+    pt_error_set(&err, "CUDA failed before or in %s: %s (error %d)", describe(t).c_str(),
+                 cudaGetErrorString(result), result);
+    fail(self.device, PT_ERR_RUN, err);
+    return false;
+}
+
+void post(pt_group *to, pt_stream *stream, const pt_collective *collective) noexcept
+{
+    auto &self = *static_cast<nccl_comm *>(to->comm);
+    auto &group = *static_cast<communicator *>(to);
+    if (has_failed(self.device) || collective->count == 0)
+        return;
+    queue q = queue_of(stream);
+    task t = {group, nullptr, *collective};
+    if (mark(self, q, t, *collective) &&
+        complete(self, t, group, start(group, *collective, q.stream)))
+        mark(self, q, t, {});
+}
+
+void abort_job(pt_comm *comm) noexcept
+{
+    auto &self = *static_cast<nccl_comm *>(comm);
+    self.setup.job->api->abort(self.setup.job);
+    give_up(self, pt_error{});
+}
+
+} // namespace
+
+pt_status nccl_open(pt_comm **out, pt_device *device, const pt_nccl_setup *setup,
+                    pt_error *err) noexcept
+{
+    static const pt_comm_api api = {split, post, abort_job};
+    ncclConfig_t config;
+    PT_TRY(configure(*setup, "", &config, err));
+    auto &self = *new nccl_comm();
+    static_cast<pt_comm &>(self) = {&api, setup->job->rank, setup->job->world_size};
+    self.device = device;
+    self.setup = *setup;
+    watch(device, &self);
+
+    ncclUniqueId id;
+    memcpy(&id, &setup->id, sizeof id);
+    communicator &world = add_group(self, "world");
+    queue_of(device->main); /* NCCL takes the thread's current GPU. */
+    task t = {world, "the start", {}};
+    if (complete(
+            self, t, world,
+            nccl().ncclCommInitRankConfig(&world.handle, self.world_size, id, self.rank, &config)))
+        complete(self, t, world, ncclInProgress);
+    *out = &self;
+    return outcome(self, err);
+}
+
+} // namespace pt
+#endif

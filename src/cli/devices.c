@@ -1,0 +1,157 @@
+#include "cli/devices.h"
+
+#include "base/count.h"
+#include "base/random.h"
+#include "cli/host.h"
+#include "comm/staged.h"
+
+/* Large enough that copies run at the speed of the bus, and small enough to pin for every group. */
+enum { STAGING_BYTES = 8 << 20 };
+
+/* Hashes of the UUIDs of the GPUs that a process sees, in its own order, and then zeros. */
+enum { MOST_GPUS = PT_JOB_DATA_BYTES / sizeof(uint64_t) };
+typedef struct {
+    uint64_t ids[MOST_GPUS];
+} gpu_view;
+
+static pt_status find_gpus(pt_devices *d, pt_arena *arena, pt_error *err)
+{
+    PT_TRY(pt_cuda_load(&d->cuda, err));
+    PT_TRY(d->cuda->probe(&d->system, err));
+    d->gpus = PT_NEW(arena, pt_gpu, d->system.n_gpus);
+    for (int gpu = 0; gpu < d->system.n_gpus; gpu++)
+        PT_TRY(d->cuda->describe(gpu, &d->gpus[gpu], err));
+    return PT_OK;
+}
+
+pt_status pt_devices_choose(pt_devices *out, pt_arena *arena, pt_job *job, const pt_args *args,
+                            pt_error *err)
+{
+    pt_cores cores = pt_host_cores(job->launched);
+    int share = (int)pt_max(pt_min(cores.own, cores.node / job->node_ranks), 1);
+    int threads = args->threads ? args->threads : share;
+    *out = (pt_devices){
+        .job = job,
+        .on_gpu = args->device == PT_ANY_DEVICE ? pt_host_has_gpu() : args->device == PT_CUDA,
+        .cpu = {.threads = threads, .spin = threads <= share && job->node_ranks <= cores.node},
+    };
+    pt_status status = out->on_gpu ? find_gpus(out, arena, err) : PT_OK;
+    if (status != PT_OK)
+        pt_error_context(err,
+                         args->device == PT_CUDA
+                             ? "--device cuda"
+                             : "this machine has a GPU, which only --device cpu leaves unused");
+    return status;
+}
+
+static int count_takers(const uint64_t *taken, int n_ranks, uint64_t id)
+{
+    int count = 0;
+    for (int rank = 0; rank < n_ranks; rank++)
+        count += taken[rank] == id;
+    return count;
+}
+
+/* In rank order, each takes the first of the least used GPUs that it sees. That is the one of its
+ * local rank where tasks see all, and its own where the launcher has bound them. */
+static pt_seat *deal_gpus(pt_arena *arena, const gpu_view *views, int world_size)
+{
+    pt_seat *seats = PT_NEW(arena, pt_seat, world_size);
+    uint64_t *taken = PT_NEW(arena, uint64_t, world_size);
+    for (int rank = 0; rank < world_size; rank++) {
+        const uint64_t *ids = views[rank].ids;
+        for (int gpu = 0, fewest = world_size; gpu < MOST_GPUS && ids[gpu] && fewest > 0; gpu++) {
+            int takers = count_takers(taken, rank, ids[gpu]);
+            if (takers < fewest) {
+                fewest = takers;
+                seats[rank].gpu = gpu;
+            }
+        }
+        taken[rank] = ids[seats[rank].gpu];
+    }
+    for (int rank = 0; rank < world_size; rank++)
+        seats[rank].n_sharing = count_takers(taken, world_size, taken[rank]);
+    return seats;
+}
+
+static pt_status seat_ranks(pt_devices *d, pt_arena *arena, pt_error *err)
+{
+    gpu_view own = {{0}}, *views = PT_NEW(arena, gpu_view, d->job->world_size);
+    for (int gpu = 0; gpu < pt_min(d->system.n_gpus, MOST_GPUS); gpu++)
+        own.ids[gpu] = pt_random_named(0, d->gpus[gpu].uuid) | 1;
+    PT_TRY(pt_job_gather(d->job, PT_OK, &own, sizeof own, views, err));
+    d->seats = deal_gpus(arena, views, d->job->world_size);
+    return PT_OK;
+}
+
+static pt_status load_nccl(pt_devices *d, pt_nccl_id *id, pt_error *err)
+{
+    const pt_nccl_api *nccl = d->cuda->nccl;
+    pt_status status = nccl ? nccl->load(&d->nccl_version, err)
+                            : pt_fail(err, PT_ERR_INPUT,
+                                      "this build has no NCCL. Build it where nccl.h of 2.18 or "
+                                      "later is installed, or use one GPU");
+    if (status != PT_OK) {
+        pt_error_context(err, "%d GPUs cannot work together", d->job->world_size);
+        return status;
+    }
+    return d->job->leads ? nccl->new_id(id, err) : PT_OK;
+}
+
+static pt_status connect_nccl(pt_devices *d, pt_arena *arena, double timeout_s, pt_error *err)
+{
+    pt_nccl_id own = {{0}}, *ids = PT_NEW(arena, pt_nccl_id, d->job->world_size);
+    PT_TRY(pt_job_gather(d->job, load_nccl(d, &own, err), &own, sizeof own, ids, err));
+    d->transport = "nccl";
+    d->over_nccl = true;
+    d->nccl = (pt_nccl_setup){.id = ids[0],
+                              .timeout_s = timeout_s,
+                              .is_aborted = pt_job_is_aborted,
+                              .lose_peer = pt_job_lose_peer};
+    return PT_OK;
+}
+
+pt_status pt_devices_connect(pt_devices *d, pt_arena *arena, double timeout_s, pt_error *err)
+{
+    if (!d->on_gpu)
+        return pt_job_connect(d->job, "CPU ranks", &d->transport, err);
+    PT_TRY(seat_ranks(d, arena, err));
+    /* NCCL refuses two ranks on one GPU. */
+    for (int rank = 0; rank < d->job->world_size; rank++) {
+        if (d->seats[rank].n_sharing == 1)
+            continue;
+        const char *who = pt_arena_printf(arena, "ranks that share a GPU (rank %d and %d more)",
+                                          rank, d->seats[rank].n_sharing - 1);
+        return pt_job_connect(d->job, who, &d->transport, err);
+    }
+    return d->job->world_size > 1 ? connect_nccl(d, arena, timeout_s, err)
+                                  : pt_job_connect(d->job, "", &d->transport, err);
+}
+
+pt_status pt_devices_open(const pt_devices *d, pt_comm *comm, pt_rank *out, pt_error *err)
+{
+    *out = (pt_rank){.comm = comm};
+    if (!d->on_gpu)
+        return pt_cpu_open(&out->device, d->cpu, err);
+    pt_cuda_options options = d->cuda_options;
+    options.gpu = d->seats[comm->rank].gpu;
+    options.quiet |= comm->rank > 0;
+    PT_TRY(d->cuda->open(&out->device, options, err));
+    if (!d->over_nccl) {
+        out->comm = pt_staged_comm(&out->arena, comm, out->device, STAGING_BYTES);
+        return PT_OK;
+    }
+    pt_nccl_setup setup = d->nccl;
+    setup.job = comm;
+    return d->cuda->nccl->open(&out->comm, out->device, &setup, err);
+}
+
+pt_status pt_devices_close(pt_rank *rank, pt_status status)
+{
+    if (status != PT_OK)
+        rank->comm->api->abort(rank->comm);
+    if (rank->device)
+        rank->device->api->close(rank->device);
+    pt_arena_free(&rank->arena);
+    return status;
+}

@@ -1,0 +1,55 @@
+/* Chooses the device of a job and the GPU of each rank, and opens a rank's device and communicator.
+ *
+ * Every process calls choose, pt_job_agree with `on_gpu` in its identity, connect and pt_job_run;
+ * and there each rank calls open and close. */
+#pragma once
+
+#include "cli/args.h"
+#include "comm/job.h"
+#include "comm/nccl.h"
+#include "device/cpu/cpu.h"
+#include "device/cuda/plugin.h"
+
+typedef struct {
+    int gpu;       /* Among those that the rank's process sees. */
+    int n_sharing; /* Ranks on that GPU, this one included. */
+} pt_seat;
+
+typedef struct {
+    pt_job *job;
+
+    /* From choose. */
+    bool on_gpu;        /* Even if it fails. */
+    pt_cpu_options cpu; /* Also on a GPU, for checks against the CPU. */
+    const pt_cuda_plugin *cuda;
+    pt_cuda_system system;
+    pt_gpu *gpus; /* Those that this process sees. */
+
+    /* From connect. The caller may change the options afterwards. */
+    const char *transport; /* "threads", "mpi" or "nccl". */
+    bool over_nccl;
+    int nccl_version;
+    pt_seat *seats; /* On GPUs, one a rank. */
+    pt_cuda_options cuda_options;
+    pt_nccl_setup nccl;
+} pt_devices;
+
+/* CUDA where this process has a GPU or --device asks for it; one that is unusable is an error. */
+pt_status pt_devices_choose(pt_devices *out, pt_arena *arena, pt_job *job, const pt_args *args,
+                            pt_error *err);
+
+/* Deals out the GPUs and readies the transport. A step of the job, as in comm/job.h. `timeout_s`
+ * is the one for pt_job_run. */
+pt_status pt_devices_connect(pt_devices *devices, pt_arena *arena, double timeout_s, pt_error *err);
+
+typedef struct {
+    pt_device *device;
+    pt_comm *comm;
+    pt_arena arena; /* For all that must outlast the device. */
+} pt_rank;
+
+/* `comm` is what pt_job_run gave the rank. Collective. Close `out` whatever the outcome. */
+pt_status pt_devices_open(const pt_devices *devices, pt_comm *comm, pt_rank *out, pt_error *err);
+
+/* Aborts the job first, unless `status`, which it returns, is PT_OK. */
+pt_status pt_devices_close(pt_rank *rank, pt_status status);
