@@ -126,8 +126,8 @@ static void check_narrowing(pt_device *device)
         uint16_t narrow[17];
         for (int col = 0; col < 17; col++)
             memcpy(&wide[col], &patterns[i], sizeof(float));
-        run_on(device,
-               (pt_op){PT_OP_COPY, .copy = {pt_matrix_of(narrow, PT_BF16, 1, 17), ROW(wide)}});
+        run_on(device, (pt_op){PT_OP_COPY,
+                               .copy = {pt_matrix_of(narrow, PT_BF16, 1, 17), ROW(wide), false}});
         for (int col = 0; col < 17; col++)
             cr_assert_eq(narrow[col], pt_f32_to_bf16(wide[col]), "%#x", patterns[i]);
     }

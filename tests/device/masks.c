@@ -9,7 +9,7 @@ enum { ROWS = 256, COLS = 1024, N = ROWS * COLS };
 /* What dropout makes of a sequence of ones. The caller frees it. */
 static float *draw(float rate, uint64_t key, int64_t sample)
 {
-    pt_matrix x = pt_matrix_of(malloc(N * sizeof(float)), PT_F32, ROWS, COLS);
+    pt_matrix x = pt_matrix_of(calloc(N, sizeof(float)), PT_F32, ROWS, COLS);
     cr_assert_not_null(x.data);
     pt_device *device = open_cpu(PT_ISA_BEST, 1);
     run_on(device, (pt_op){PT_OP_FILL, .fill = {pt_matrix_of(x.data, PT_F32, 1, N), .mean = 1}});

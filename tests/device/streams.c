@@ -197,8 +197,8 @@ static void *square_ones(void *corner)
         pt_launch(own->main,
                   &(pt_op){PT_OP_FILL,
                            .fill = {pt_matrix_of(memory, PT_F32, 1, SIDE * SIDE), .mean = 1}});
-        pt_launch(own->main,
-                  &(pt_op){PT_OP_MATMUL, .matmul = {pt_matrix_rows(ones, SIDE, SIDE), ones, ones}});
+        pt_launch(own->main, &(pt_op){PT_OP_MATMUL, .matmul = {pt_matrix_rows(ones, SIDE, SIDE),
+                                                               .a = ones, .b = ones}});
         *(float *)corner = ((float *)memory)[2 * SIDE * SIDE - 1];
     }
     own->api->close(own);

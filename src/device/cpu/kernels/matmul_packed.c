@@ -128,7 +128,7 @@ static tiling choose_tiling(const pt_matmul_op *op, int threads)
 {
     int64_t rows = op->out.rows, cols = op->out.cols;
     int64_t least_down = pt_ceil_div(rows, TILE_ROWS), least_across = pt_ceil_div(cols, TILE_COLS);
-    tiling best = {0};
+    tiling best = {op, TILE_ROWS, TILE_COLS};
     int64_t best_cost = INT64_MAX;
     for (int64_t down = least_down; down < least_down + threads; down++)
         for (int64_t across = least_across; across < least_across + threads; across++) {

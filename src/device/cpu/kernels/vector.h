@@ -9,12 +9,10 @@
 
 /* PANEL_VECTORS is how many vectors wide a product's tile can be and still stay in registers. */
 #if defined(__AVX512F__)
-#include <immintrin.h>
 #define X86(name) _mm512_##name
 #define ISA_NAME "AVX-512"
 enum { LANES = 16, PANEL_VECTORS = 4 };
 #elif defined(__AVX2__)
-#include <immintrin.h>
 #define X86(name) _mm256_##name
 #define ISA_NAME "AVX2"
 enum { LANES = 8, PANEL_VECTORS = 2 };
@@ -24,6 +22,13 @@ enum { LANES = 4, PANEL_VECTORS = 4 };
 #else
 #define ISA_NAME "SSE2"
 enum { LANES = 4, PANEL_VECTORS = 2 };
+#endif
+
+/* GCC finds the instructions for a minimum and a maximum only by name. Clang needs no help. */
+#if defined(X86) && !defined(__clang__)
+#include <immintrin.h>
+#else
+#undef X86
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
