@@ -101,8 +101,7 @@ static pt_status parse_header(pt_stored_tensors *list, pt_arena *arena, json_t *
     int64_t first = list->count;
     const char *name;
     json_t *entry;
-    json_object_foreach(header, name, entry)
-    {
+    json_object_foreach (header, name, entry) {
         if (strcmp(name, "__metadata__") == 0)
             continue;
         pt_stored_tensor *tensor = PT_PUSH(arena, list->tensors, list->count);

@@ -19,8 +19,7 @@ static pt_status name_shards(json_t *shards, pt_arena *arena, const json_t *inde
     if (json_object_size(weight_map) == 0)
         return pt_fail(err, PT_ERR_INPUT, "\"%s\" has no \"weight_map\" of tensors to files", path);
     const char *tensor;
-    json_object_foreach(weight_map, tensor, value)
-    {
+    json_object_foreach (weight_map, tensor, value) {
         const char *name = json_is_string(value) ? json_string_value(value) : "";
         if (!stays_inside(arena, name))
             return pt_fail(err, PT_ERR_INPUT,

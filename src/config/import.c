@@ -203,7 +203,9 @@ static void import_gpt2(importer *im)
     import_biases(im, true, true, true);
     suggest_field(im, "model.hidden_dropout", "resid_pdrop");
     suggest_field(im, "model.attention_dropout", "attn_pdrop");
-    suggest_field(im, "model.embedding_dropout", "embd_pdrop");
+    /* As in Megatron, a hidden_dropout that the user wrote covers the embeddings too. */
+    if (!pt_settings_at(im->settings, "model.hidden_dropout")->written)
+        suggest_field(im, "model.embedding_dropout", "embd_pdrop");
     if (says(im, "scale_attn_by_inverse_layer_idx"))
         refuse_field(im, "scale_attn_by_inverse_layer_idx", json_true());
 }
@@ -284,7 +286,6 @@ static void import_decoder(importer *im)
     import_biases(im, biased || im->family == PT_QWEN2, biased,
                   im->family == PT_LLAMA && says(im, "mlp_bias"));
     suggest(im, "model.hidden_dropout", "model_type", NULL);
-    suggest(im, "model.embedding_dropout", "model_type", NULL);
     suggest_field(im, "model.attention_dropout", "attention_dropout");
     if (member(im->root, "pad_token_id"))
         suggest_field(im, "imported.pad_token_id", "pad_token_id");

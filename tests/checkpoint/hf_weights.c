@@ -118,8 +118,7 @@ static void load_values(hf_model *model, const char *path)
     memcpy(&length, file, 8);
     json_t *header = json_loadb(file + 8, length, 0, NULL), *entry;
     json_object_del(header, "__metadata__");
-    json_object_foreach(header, name, entry)
-    {
+    json_object_foreach (header, name, entry) {
         const char *dtype = "";
         int begin = 0, end = 0;
         json_unpack(entry, "{s:s, s:[ii]}", "dtype", &dtype, "data_offsets", &begin, &end);

@@ -138,4 +138,8 @@ Test(imported, keys_may_repeat_the_architecture_but_not_contradict_it)
     }
     const pt_model_config *m = &accepted(import("gpt2", "", "model.attention_dropout=0"))->model;
     cr_expect(m->attention_dropout == 0 && m->hidden_dropout == 0.1);
+    cr_expect_eq(accepted(import("gpt2", "", "model.hidden_dropout=0"))->model.embedding_dropout,
+                 0);
+    cr_expect_eq(accepted(import("llama", "", "model.hidden_dropout=0.2"))->model.embedding_dropout,
+                 0.2);
 }
