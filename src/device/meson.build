@@ -16,11 +16,16 @@ kernel_sources = files(
 # Only the header: cpu/blas.c loads the library when it is needed.
 cblas = dependency('openblas', include_type: 'system').partial_dependency(compile_args: true)
 
+kernel_flags = ['-ffp-contract=fast', '-fno-math-errno']
+if get_option('b_sanitize') != 'none'
+  kernel_flags += '-DPT_SANITISED'
+endif
+
 kernels = []
 foreach isa, flags : isas
   matmul = isa == 'baseline' ? 'cpu/kernels/matmul_blas.c' : 'cpu/kernels/matmul_packed.c'
   kernels += static_library('kernels-' + isa, kernel_sources, matmul,
-    c_args: ['-DPT_KERNEL_SUFFIX=' + isa, '-ffp-contract=fast', '-fno-math-errno', flags],
+    c_args: ['-DPT_KERNEL_SUFFIX=' + isa, kernel_flags, flags],
     dependencies: [base_dep, cblas])
 endforeach
 

@@ -21,7 +21,7 @@ INLINE void multiply_tile(const tile *t, int rows, int vectors)
         }
     }
     const float *a = t->a, *b = t->b;
-#pragma GCC unroll 4
+    UNROLLED_BY_4
     for (int64_t k = t->depth; k > 0; k--, a += t->a_depth_step, b += t->b_stride) {
         UNROLLED
         for (int row = 0; row < rows; row++) {

@@ -31,8 +31,16 @@ enum { LANES = 4, PANEL_VECTORS = 2 };
 #undef X86
 #endif
 
+/* With a sanitiser's checks on every access, unrolled code takes minutes to compile. */
+#if defined(PT_SANITISED)
+#define INLINE static inline
+#define UNROLLED
+#define UNROLLED_BY_4
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED_BY_4 _Pragma("GCC unroll 4")
+#endif
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
@@ -50,10 +58,9 @@ INLINE vec splat(float value)
 
 INLINE ivec lane_numbers(void)
 {
-    ivec numbers = {0};
-    UNROLLED
-    for (int lane = 0; lane < LANES; lane++)
-        numbers[lane] = lane;
+    static const int32_t counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ivec numbers;
+    memcpy(&numbers, counting, sizeof numbers);
     return numbers;
 }
 
