@@ -4,7 +4,7 @@
 #include "base/count.h"
 #include "config/schema.h"
 
-/* An unsupported key is followed by its neutral value, unless that is null, false, 0 or empty. */
+/* An unsupported key is followed by its neutral value, unless null, false, 0 and empty all are. */
 static const struct {
     pt_key_class class;
     const char *section, *names;
@@ -94,7 +94,8 @@ static const struct {
     {PT_INERT, "", "profiling"},
     {PT_UNSUPPORTED, "model.",
      "account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split "
-     "activation_func_clamp_value activation_func_fp8_input_store activation_offload_fraction=1 "
+     "activation_func_clamp_value=null activation_func_fp8_input_store "
+     "activation_offload_fraction=1 "
      "apply_query_key_layer_scaling apply_residual_connection_post_layernorm "
      "attention_output_gate batch_invariant_backend=te_native batch_invariant_mode beta_fast=32 "
      "beta_slow=1 cache_mla_latents config_logger_dir context_parallel_size=1 cpu_offloading "
@@ -173,7 +174,8 @@ static const struct {
      "yarn_original_max_position_embeddings yarn_rotary_scaling_factor"},
     {PT_UNSUPPORTED, "optimizer.",
      "adaptive_muon_beta2=0.95 adaptive_muon_eps=1e-08 adaptive_muon_moment2_method=adamuon "
-     "config_logger_dir decoupled_lr decoupled_min_lr exp_avg_dtype=fp32 exp_avg_sq_dtype=fp32 "
+     "config_logger_dir decoupled_lr=null decoupled_min_lr=null "
+     "exp_avg_dtype=fp32 exp_avg_sq_dtype=fp32 "
      "fp16 fp8_recipe grad_norm_skip_threshold=inf hysteresis=2 initial_loss_scale=4294967296 "
      "lion_beta1=0.95 lion_beta2=0.98 log_num_zeros_in_grad loss_scale loss_scale_window=1000 "
      "main_grads_dtype=fp32 main_params_dtype=fp32 min_loss_scale=1 "
@@ -224,7 +226,7 @@ static const struct {
      "wandb_project wandb_save_dir"},
     {PT_UNSUPPORTED, "tokenizer.",
      "chat_template chat_template_path force_system_message image_tag_type "
-     "make_vocab_size_divisible_by=1 null_tokenizer_eod_id null_tokenizer_pad_id=-1 "
+     "make_vocab_size_divisible_by=1 null_tokenizer_eod_id=null null_tokenizer_pad_id=-1 "
      "pad_vocab_size=true padded_vocab_size tokenizer_prompt_format use_tokenizer_vocab_size "
      "vocab_extra_ids"},
     {PT_UNSUPPORTED, "checkpoint.",

@@ -234,3 +234,12 @@ Test(keys, each_has_one_class_and_is_treated_by_it)
     expect_findings(load("dataset.add_extra_token_to_sequence=false"), "unsupported", "=true");
     expect_findings(load("peft.dim=8"), "unsupported", "peft=null");
 }
+
+Test(keys, zero_is_not_neutral_where_megatron_acts_on_it)
+{
+    static const char *const keys[] = {"optimizer.decoupled_lr", "optimizer.decoupled_min_lr",
+                                       "model.activation_func_clamp_value",
+                                       "tokenizer.null_tokenizer_eod_id"};
+    for (int i = 0; i < PT_LENGTH(keys); i++)
+        expect_findings(load(text_of("%s=0", keys[i])), "unsupported", text_of("%s=null", keys[i]));
+}
