@@ -154,6 +154,9 @@ WHEN(rotary_width_odd, ROPE && !head_width_uneven(s) &&
 WHEN(bands_reversed, ON("model.rope_scaling") &&
      GET("model.low_freq_factor") >= GET("model.high_freq_factor"))
 WHEN(rope_factor_unused, ROPE && !ON("model.rope_scaling") && GET("model.rope_scaling_factor") != 1)
+WHEN(rope_bands_unused, ROPE && !ON("model.rope_scaling") && !rope_factor_unused(s) &&
+     (GET("model.low_freq_factor") != 1 || GET("model.high_freq_factor") != 4 ||
+      GET("model.old_context_len") != 8192))
 WHEN(pattern_unknown, PATTERN && PATTERN[strspn(PATTERN, "*-")])
 WHEN(pattern_miscounts, PATTERN && !pattern_unknown(s) && !ON("model.family") &&
      (double)strlen(PATTERN) != GET("model.num_layers"))
@@ -205,6 +208,8 @@ WHEN(no_length, TRAINS && !two_lengths(s) && GET("train.train_iters") < 1)
 WHEN(two_warmups, IS_SET("scheduler.lr_warmup_fraction") &&
      (ON("scheduler.lr_warmup_iters") || ON("scheduler.lr_warmup_samples")))
 WHEN(warmup_capped, TRAINS && !no_length(s) && GET("wanted_warmup") >= GET("scheduler.lr_decay_steps"))
+WHEN(wsd_unused, GET("scheduler.lr_decay_style") != PT_WSD &&
+     (ON("scheduler.lr_wsd_decay_iters") || ON("scheduler.lr_wsd_decay_samples")))
 WHEN(max_steps_short, IS_SET("scheduler.max_steps") &&
      GET("scheduler.max_steps") < GET("train.train_iters"))
 WHEN(min_lr_outside, GET("optimizer.min_lr") < 0 || GET("optimizer.min_lr") > GET("optimizer.lr"))
@@ -270,6 +275,10 @@ const pt_rule pt_rules[] = {
     {"rope-unused", PT_WARN, rope_factor_unused, "model.rope_scaling_factor model.rope_scaling",
      "a RoPE scaling factor of {model.rope_scaling_factor} has no effect while scaling is off",
      "Set model.rope_scaling=true, or remove the factor."},
+    {"rope-unused", PT_WARN, rope_bands_unused,
+     "model.low_freq_factor model.high_freq_factor model.old_context_len model.rope_scaling",
+     "Llama-3's bands have no effect while scaling is off: {*}",
+     "Set model.rope_scaling=true and model.rope_scaling_factor, or remove them."},
     {"pattern", PT_REFUSE, pattern_unknown, "model.hybrid_layer_pattern",
      "the pattern {model.hybrid_layer_pattern} holds a symbol that ptrain does not support",
      "Use only * for attention and - for an MLP."},
@@ -462,6 +471,10 @@ const pt_rule pt_rules[] = {
      "a warm-up of {wanted_warmup} samples does not end before the decay, at "
      "{scheduler.lr_decay_steps}, so it is cut to {scheduler.lr_warmup_steps}",
      "Shorten the warm-up, or lengthen the decay."},
+    {"wsd-unused", PT_WARN, wsd_unused,
+     "scheduler.lr_wsd_decay_iters scheduler.lr_wsd_decay_samples scheduler.lr_decay_style",
+     "WSD's tail has no effect on a {scheduler.lr_decay_style} schedule: {*}",
+     "Set scheduler.lr_decay_style=WSD, or remove the tail's length."},
     {"max-steps", PT_UPSTREAM_LIMIT, max_steps_short, "scheduler.max_steps train.train_iters",
      "Megatron refuses a schedule of {scheduler.max_steps} updates for a run of {train.train_iters}",
      "Set scheduler.max_steps to at least {train.train_iters}."},
