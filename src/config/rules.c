@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "base/count.h"
+#include "base/file.h"
+#include "config/scalar.h"
 
 #define SAYS(key) pt_settings_turned_on(s, key)
 #define FSDP ON("ddp.use_megatron_fsdp")
@@ -144,6 +146,18 @@ static bool data_unseen(pt_settings *s)
     const char *path = pt_settings_read(s, "dataset.data_path")->text;
     return path && !s->request->will_run && access(path, F_OK) != 0 &&
            access(FORMAT("%s.idx", path), F_OK) != 0;
+}
+
+/* Token files go by their names here, since `validate` reads no data. */
+static bool tokenizer_unused(pt_settings *s)
+{
+    const char *type = pt_settings_read(s, "tokenizer.tokenizer_type")->text;
+    const char *path = pt_settings_read(s, "dataset.data_path")->text;
+    bool named = type ? !pt_scalar_same_name(type, "NullTokenizer")
+                      : SAYS("tokenizer.tokenizer_model") || SAYS("tokenizer.vocab_file");
+    return named && path && !ON("dataset.byte_tokens") && pt_file_exists(path) &&
+           !pt_file_exists(FORMAT("%s.idx", path)) && !pt_file_has_suffix(path, ".bin") &&
+           !pt_file_has_suffix(path, ".idx");
 }
 
 /* clang-format off */
@@ -507,6 +521,12 @@ const pt_rule pt_rules[] = {
      "training is skipped, and {validation.eval_iters} batches of the split {dataset.split} leave "
      "nothing to evaluate",
      "Give dataset.split a second or third weight, and validation.eval_iters a positive value."},
+    {"tokenizer-unused", PT_WARN, tokenizer_unused,
+     "tokenizer.tokenizer_type tokenizer.tokenizer_model tokenizer.vocab_file dataset.data_path",
+     "a tokenizer is named, but ptrain never runs one, and takes the bytes of text for its "
+     "tokens: {*}",
+     "Tokenise the text with Megatron-LM's tools/preprocess_data.py and name the result in "
+     "dataset.data_path, or set dataset.byte_tokens=true."},
     {"no-data", PT_REFUSE_TO_RUN, no_data, "dataset.data_path dataset.mock",
      "there is no data to run on",
      "Set dataset.data_path, or dataset.mock=true."},

@@ -20,6 +20,8 @@
 #define PER_TOKEN "model.calculate_per_token_loss=true "
 #define DP_LAST "dist.use_tp_pp_dp_mapping=true "
 #define RAMP "scheduler.weight_decay_incr_style=linear "
+#define TEXT "dataset.mock=false dataset.data_path=oracles/text.txt model.vocab_size=256 "
+#define NAMED_TOKENIZER "tokenizer.tokenizer_type=HuggingFaceTokenizer "
 #define SKIP "validation.skip_train=true validation.eval_iters=1 "
 
 /* clang-format off */
@@ -133,6 +135,12 @@ const rule_case rule_cases[] = {
 
     {"split", 1, "dataset.split=0,1,0", SKIP "dataset.split=0,1,0"},
     {"skip-train", 1, SKIP, SKIP "dataset.split=1,0,1 train.train_iters=null optimizer.lr=null"},
+    {"tokenizer-unused", 1, TEXT NAMED_TOKENIZER, TEXT NAMED_TOKENIZER "dataset.byte_tokens=true"},
+    {"tokenizer-unused", 1, TEXT "tokenizer.tokenizer_model=gpt2",
+     TEXT "tokenizer.tokenizer_type=NullTokenizer"},
+    {"tokenizer-unused", 1, TEXT NAMED_TOKENIZER,
+     NAMED_TOKENIZER "dataset.mock=false dataset.data_path=oracles/../indexed/tiny_uint16 "
+     "model.vocab_size=65536 model.seq_length=2"},
     {"no-data", 1, "dataset.mock=false", "dataset.mock=true"},
     {"unseen-path", 1, "dataset.mock=false dataset.data_path=nowhere.txt",
      "dataset.mock=false dataset.data_path=oracles/text.txt model.vocab_size=256"},
