@@ -155,11 +155,18 @@ static void suggest_field(importer *im, const char *key, const char *name)
 static void import_activation(importer *im, const char *name)
 {
     static const char *const ours[][2] = {
-        {"silu", "silu"},           {"swish", "silu"},
-        {"gelu", "gelu"},           {"gelu_python", "gelu"},
-        {"gelu_new", "fast_gelu"},  {"gelu_pytorch_tanh", "fast_gelu"},
-        {"gelu_fast", "fast_gelu"}, {"quick_gelu", "quick_gelu"},
-        {"relu", "relu"},           {"relu2", "squared_relu"},
+        {"silu", "silu"},
+        {"swish", "silu"},
+        {"gelu", "gelu"},
+        {"gelu_python", "gelu"},
+        {"gelu_new", "fast_gelu"},
+        {"gelu_pytorch_tanh", "fast_gelu"},
+        {"gelu_fast", "fast_gelu"},
+        {"quick_gelu", "quick_gelu"},
+        {"gelu_accurate", "fast_gelu"},
+        {"gelu_python_tanh", "fast_gelu"},
+        {"relu", "relu"},
+        {"relu2", "squared_relu"},
     };
     const json_t *field = member(im->root, name);
     for (int i = 0; i < PT_LENGTH(ours); i++)

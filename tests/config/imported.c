@@ -65,6 +65,15 @@ Test(imported, fields_count_only_in_the_families_that_read_them)
     cr_expect_eq(accepted(import("gpt2", ", 'n_positions': 32", ""))->dataset.seq_length, 32);
 }
 
+Test(imported, every_name_of_the_tanh_gelu_is_taken)
+{
+    static const char *const names[] = {"gelu_new", "gelu_fast", "gelu_accurate",
+                                        "gelu_pytorch_tanh", "gelu_python_tanh"};
+    for (int i = 0; i < PT_LENGTH(names); i++)
+        cr_expect_eq(model_of("llama", text_of(", 'hidden_act': '%s'", names[i]))->activation_func,
+                     PT_GELU_TANH);
+}
+
 Test(imported, rope_reads_the_same_from_transformers_4_and_5)
 {
     const char *bands = "'rope_type': 'llama3', 'factor': 32.0, 'low_freq_factor': 2, "
