@@ -29,6 +29,14 @@ static pt_status check_update(const pt_config *config, const pt_update_result *r
     bool bad_norm = !isfinite(result->state.grad_norm) && config->ddp.check_for_nan_in_grad;
     if (!bad_loss && !bad_norm)
         return PT_OK;
+    if (result->state.updates_done == 0)
+        return pt_fail(err, PT_ERR_RUN,
+                       "the %s of update %" PRId64 " is not finite, although no update has been "
+                       "applied. Check the initial weights: %s.",
+                       bad_loss ? "loss" : "gradient norm", result->iteration,
+                       config->checkpoint.pretrained_checkpoint
+                           ? "checkpoint.pretrained_checkpoint may hold NaN or infinity"
+                           : "model.init_method_std may be too large");
     return pt_fail(err, PT_ERR_RUN,
                    "the %s of update %" PRId64 " is not finite. A lower optimizer.lr or a longer "
                    "warm-up may help; with %s=false such an update is skipped instead.",

@@ -56,6 +56,11 @@ Test(failures, a_non_finite_loss_stops_the_run_and_names_the_update)
     cr_expect(isnan(metric("loss").values[1]) && metric("skipped").values[1]);
 }
 
+Test(failures, a_non_finite_first_loss_is_not_blamed_on_the_learning_rate)
+{
+    expect_one_message(3, RUN "model.init_method_std=3e38", "the initial weights");
+}
+
 Test(failures, without_the_check_a_non_finite_update_is_skipped)
 {
 #define UNCHECKED DIVERGING "rerun_state_machine.check_for_nan_in_loss=false "
