@@ -155,11 +155,18 @@ static void suggest_field(importer *im, const char *key, const char *name)
 static void import_activation(importer *im, const char *name)
 {
     static const char *const ours[][2] = {
-        {"silu", "silu"},           {"swish", "silu"},
-        {"gelu", "gelu"},           {"gelu_python", "gelu"},
-        {"gelu_new", "fast_gelu"},  {"gelu_pytorch_tanh", "fast_gelu"},
-        {"gelu_fast", "fast_gelu"}, {"quick_gelu", "quick_gelu"},
-        {"relu", "relu"},           {"relu2", "squared_relu"},
+        {"silu", "silu"},
+        {"swish", "silu"},
+        {"gelu", "gelu"},
+        {"gelu_python", "gelu"},
+        {"gelu_new", "fast_gelu"},
+        {"gelu_pytorch_tanh", "fast_gelu"},
+        {"gelu_fast", "fast_gelu"},
+        {"quick_gelu", "quick_gelu"},
+        {"gelu_accurate", "fast_gelu"},
+        {"gelu_python_tanh", "fast_gelu"},
+        {"relu", "relu"},
+        {"relu2", "squared_relu"},
     };
     const json_t *field = member(im->root, name);
     for (int i = 0; i < PT_LENGTH(ours); i++)
@@ -203,7 +210,9 @@ static void import_gpt2(importer *im)
     import_biases(im, true, true, true);
     suggest_field(im, "model.hidden_dropout", "resid_pdrop");
     suggest_field(im, "model.attention_dropout", "attn_pdrop");
-    suggest_field(im, "model.embedding_dropout", "embd_pdrop");
+    /* As in Megatron, a hidden_dropout that the user wrote covers the embeddings too. */
+    if (!pt_settings_at(im->settings, "model.hidden_dropout")->written)
+        suggest_field(im, "model.embedding_dropout", "embd_pdrop");
     if (says(im, "scale_attn_by_inverse_layer_idx"))
         refuse_field(im, "scale_attn_by_inverse_layer_idx", json_true());
 }
@@ -284,7 +293,6 @@ static void import_decoder(importer *im)
     import_biases(im, biased || im->family == PT_QWEN2, biased,
                   im->family == PT_LLAMA && says(im, "mlp_bias"));
     suggest(im, "model.hidden_dropout", "model_type", NULL);
-    suggest(im, "model.embedding_dropout", "model_type", NULL);
     suggest_field(im, "model.attention_dropout", "attention_dropout");
     if (member(im->root, "pad_token_id"))
         suggest_field(im, "imported.pad_token_id", "pad_token_id");

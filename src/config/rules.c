@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "base/count.h"
+#include "base/file.h"
+#include "config/scalar.h"
 
 #define SAYS(key) pt_settings_turned_on(s, key)
 #define FSDP ON("ddp.use_megatron_fsdp")
@@ -149,6 +151,18 @@ static bool data_unseen(pt_settings *s)
            access(FORMAT("%s.idx", path), F_OK) != 0;
 }
 
+/* Token files go by their names here, since `validate` reads no data. */
+static bool tokenizer_unused(pt_settings *s)
+{
+    const char *type = pt_settings_read(s, "tokenizer.tokenizer_type")->text;
+    const char *path = pt_settings_read(s, "dataset.data_path")->text;
+    bool named = type ? !pt_scalar_same_name(type, "NullTokenizer")
+                      : SAYS("tokenizer.tokenizer_model") || SAYS("tokenizer.vocab_file");
+    return named && path && !ON("dataset.byte_tokens") && pt_file_exists(path) &&
+           !pt_file_exists(FORMAT("%s.idx", path)) && !pt_file_has_suffix(path, ".bin") &&
+           !pt_file_has_suffix(path, ".idx");
+}
+
 /* clang-format off */
 WHEN(groups_uneven, !divides(GET("model.num_query_groups"), GET("model.num_attention_heads")))
 WHEN(head_width_uneven, !divides(1, GET("model.kv_channels")))
@@ -157,6 +171,9 @@ WHEN(rotary_width_odd, ROPE && !head_width_uneven(s) &&
 WHEN(bands_reversed, ON("model.rope_scaling") &&
      GET("model.low_freq_factor") >= GET("model.high_freq_factor"))
 WHEN(rope_factor_unused, ROPE && !ON("model.rope_scaling") && GET("model.rope_scaling_factor") != 1)
+WHEN(rope_bands_unused, ROPE && !ON("model.rope_scaling") && !rope_factor_unused(s) &&
+     (GET("model.low_freq_factor") != 1 || GET("model.high_freq_factor") != 4 ||
+      GET("model.old_context_len") != 8192))
 WHEN(pattern_unknown, PATTERN && PATTERN[strspn(PATTERN, "*-")])
 WHEN(pattern_miscounts, PATTERN && !pattern_unknown(s) && !ON("model.family") &&
      (double)strlen(PATTERN) != GET("model.num_layers"))
@@ -222,6 +239,8 @@ WHEN(no_length, TRAINS && !two_lengths(s) && GET("train.train_iters") < 1)
 WHEN(two_warmups, IS_SET("scheduler.lr_warmup_fraction") &&
      (ON("scheduler.lr_warmup_iters") || ON("scheduler.lr_warmup_samples")))
 WHEN(warmup_capped, TRAINS && !no_length(s) && GET("wanted_warmup") >= GET("scheduler.lr_decay_steps"))
+WHEN(wsd_unused, GET("scheduler.lr_decay_style") != PT_WSD &&
+     (ON("scheduler.lr_wsd_decay_iters") || ON("scheduler.lr_wsd_decay_samples")))
 WHEN(max_steps_short, IS_SET("scheduler.max_steps") &&
      GET("scheduler.max_steps") < GET("train.train_iters"))
 WHEN(min_lr_outside, GET("optimizer.min_lr") < 0 || GET("optimizer.min_lr") > GET("optimizer.lr"))
@@ -287,6 +306,10 @@ const pt_rule pt_rules[] = {
     {"rope-unused", PT_WARN, rope_factor_unused, "model.rope_scaling_factor model.rope_scaling",
      "a RoPE scaling factor of {model.rope_scaling_factor} has no effect while scaling is off",
      "Set model.rope_scaling=true, or remove the factor."},
+    {"rope-unused", PT_WARN, rope_bands_unused,
+     "model.low_freq_factor model.high_freq_factor model.old_context_len model.rope_scaling",
+     "Llama-3's bands have no effect while scaling is off: {*}",
+     "Set model.rope_scaling=true and model.rope_scaling_factor, or remove them."},
     {"pattern", PT_REFUSE, pattern_unknown, "model.hybrid_layer_pattern",
      "the pattern {model.hybrid_layer_pattern} holds a symbol that ptrain does not support",
      "Use only * for attention and - for an MLP."},
@@ -526,6 +549,10 @@ const pt_rule pt_rules[] = {
      "a warm-up of {wanted_warmup} samples does not end before the decay, at "
      "{scheduler.lr_decay_steps}, so it is cut to {scheduler.lr_warmup_steps}",
      "Shorten the warm-up, or lengthen the decay."},
+    {"wsd-unused", PT_WARN, wsd_unused,
+     "scheduler.lr_wsd_decay_iters scheduler.lr_wsd_decay_samples scheduler.lr_decay_style",
+     "WSD's tail has no effect on a {scheduler.lr_decay_style} schedule: {*}",
+     "Set scheduler.lr_decay_style=WSD, or remove the tail's length."},
     {"max-steps", PT_UPSTREAM_LIMIT, max_steps_short, "scheduler.max_steps train.train_iters",
      "Megatron refuses a schedule of {scheduler.max_steps} updates for a run of {train.train_iters}",
      "Set scheduler.max_steps to at least {train.train_iters}."},
@@ -558,6 +585,12 @@ const pt_rule pt_rules[] = {
      "training is skipped, and {validation.eval_iters} batches of the split {dataset.split} leave "
      "nothing to evaluate",
      "Give dataset.split a second or third weight, and validation.eval_iters a positive value."},
+    {"tokenizer-unused", PT_WARN, tokenizer_unused,
+     "tokenizer.tokenizer_type tokenizer.tokenizer_model tokenizer.vocab_file dataset.data_path",
+     "a tokenizer is named, but ptrain never runs one, and takes the bytes of text for its "
+     "tokens: {*}",
+     "Tokenise the text with Megatron-LM's tools/preprocess_data.py and name the result in "
+     "dataset.data_path, or set dataset.byte_tokens=true."},
     {"no-data", PT_REFUSE_TO_RUN, no_data, "dataset.data_path dataset.mock",
      "there is no data to run on",
      "Set dataset.data_path, or dataset.mock=true."},

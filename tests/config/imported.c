@@ -65,6 +65,15 @@ Test(imported, fields_count_only_in_the_families_that_read_them)
     cr_expect_eq(accepted(import("gpt2", ", 'n_positions': 32", ""))->dataset.seq_length, 32);
 }
 
+Test(imported, every_name_of_the_tanh_gelu_is_taken)
+{
+    static const char *const names[] = {"gelu_new", "gelu_fast", "gelu_accurate",
+                                        "gelu_pytorch_tanh", "gelu_python_tanh"};
+    for (int i = 0; i < PT_LENGTH(names); i++)
+        cr_expect_eq(model_of("llama", text_of(", 'hidden_act': '%s'", names[i]))->activation_func,
+                     PT_GELU_TANH);
+}
+
 Test(imported, rope_reads_the_same_from_transformers_4_and_5)
 {
     const char *bands = "'rope_type': 'llama3', 'factor': 32.0, 'low_freq_factor': 2, "
@@ -138,4 +147,8 @@ Test(imported, keys_may_repeat_the_architecture_but_not_contradict_it)
     }
     const pt_model_config *m = &accepted(import("gpt2", "", "model.attention_dropout=0"))->model;
     cr_expect(m->attention_dropout == 0 && m->hidden_dropout == 0.1);
+    cr_expect_eq(accepted(import("gpt2", "", "model.hidden_dropout=0"))->model.embedding_dropout,
+                 0);
+    cr_expect_eq(accepted(import("llama", "", "model.hidden_dropout=0.2"))->model.embedding_dropout,
+                 0.2);
 }

@@ -25,6 +25,8 @@
 #define ITERATION UNCHECKED "model.cuda_graph_impl=full_iteration "
 #define BLOCKS TRACKER "model.cuda_graph_impl=transformer_engine "
 #define STEP_GRAPH V2 TRACKER "optimizer.optimizer_cuda_graph=true "
+#define TEXT "dataset.mock=false dataset.data_path=oracles/text.txt model.vocab_size=256 "
+#define NAMED_TOKENIZER "tokenizer.tokenizer_type=HuggingFaceTokenizer "
 #define SKIP "validation.skip_train=true validation.eval_iters=1 "
 
 /* clang-format off */
@@ -58,6 +60,7 @@ const rule_case rule_cases[] = {
     {"rope-unused", 1, "model.rotary_base=5e5", ROPE "model.rotary_base=5e5"},
     {"rope-unused", 1, ROPE "model.rope_scaling_factor=8",
      ROPE "model.rope_scaling_factor=8 model.rope_scaling=true"},
+    {"rope-unused", 1, ROPE "model.old_context_len=4", ROPE "model.old_context_len=4 model.rope_scaling=true"},
     {"pattern", 1, "model.hybrid_layer_pattern=*M", "model.hybrid_layer_pattern=--"},
     {"pattern", 1, "model.hybrid_layer_pattern=*-*",
      "model.hybrid_layer_pattern=*-* model.num_layers=null"},
@@ -123,6 +126,8 @@ const rule_case rule_cases[] = {
     {"units", 1, "scheduler.lr_warmup_fraction=0.1 scheduler.lr_warmup_iters=1",
      "scheduler.lr_warmup_fraction=0.1 scheduler.lr_warmup_iters=0"},
     {"warmup", 1, "scheduler.lr_warmup_iters=2", "scheduler.lr_warmup_iters=1"},
+    {"wsd-unused", 1, "scheduler.lr_wsd_decay_iters=1",
+     "scheduler.lr_wsd_decay_iters=1 scheduler.lr_decay_style=WSD"},
     {"max-steps", 1, "scheduler.max_steps=1", "scheduler.max_steps=2"},
     {"lr-order", 1, "optimizer.min_lr=2e-3", "optimizer.min_lr=1e-3"},
     {"lr-order", 1, "optimizer.min_lr=-1e-9", "optimizer.min_lr=0"},
@@ -150,6 +155,12 @@ const rule_case rule_cases[] = {
 
     {"split", 1, "dataset.split=0,1,0", SKIP "dataset.split=0,1,0"},
     {"skip-train", 1, SKIP, SKIP "dataset.split=1,0,1 train.train_iters=null optimizer.lr=null"},
+    {"tokenizer-unused", 1, TEXT NAMED_TOKENIZER, TEXT NAMED_TOKENIZER "dataset.byte_tokens=true"},
+    {"tokenizer-unused", 1, TEXT "tokenizer.tokenizer_model=gpt2",
+     TEXT "tokenizer.tokenizer_type=NullTokenizer"},
+    {"tokenizer-unused", 1, TEXT NAMED_TOKENIZER,
+     NAMED_TOKENIZER "dataset.mock=false dataset.data_path=oracles/../indexed/tiny_uint16 "
+     "model.vocab_size=65536 model.seq_length=2"},
     {"no-data", 1, "dataset.mock=false", "dataset.mock=true"},
     {"unseen-path", 1, "dataset.mock=false dataset.data_path=nowhere.txt",
      "dataset.mock=false dataset.data_path=oracles/text.txt model.vocab_size=256"},
