@@ -21,6 +21,6 @@ standin_rules = static_library('standin-rules', 'rules.cc', as_cpp.process('kern
   dependencies: [support_dep, kernel_dep])
 
 suites += {'cuda': [
-  [],
-  [declare_dependency(link_whole: standin_rules), kernel_dep],
+  files('on_gpus.c', 'ops.c'),
+  [declare_dependency(link_whole: standin_rules, link_with: standin_plugin), kernel_dep, trials_dep],
 ]}

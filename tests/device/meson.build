@@ -1,5 +1,11 @@
+trials_dep = declare_dependency(
+  link_with: static_library('trials',
+    'cases.c', 'judge.c', 'reference.c', 'reference_attention.c', 'trial.c',
+    dependencies: [support_dep, device_dep]),
+  dependencies: device_dep,
+)
+
 suites += {'device': [
-  files('cases.c', 'extremes.c', 'graphs.c', 'masks.c', 'ops.c', 'reference.c', 'reference_attention.c',
-    'streams.c', 'trial.c'),
-  [device_dep],
+  files('extremes.c', 'graphs.c', 'masks.c', 'ops.c', 'streams.c'),
+  [trials_dep],
 ]}

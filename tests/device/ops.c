@@ -1,86 +1,17 @@
 /* Every case of every op: against the reference, against finite differences, and against itself on
  * other numbers of threads. */
 #include <criterion/criterion.h>
-#include <inttypes.h>
 #include <stdio.h>
 
-#include "base/arena.h"
+#include "device/judge.h"
 #include "device/reference.h"
-#include "device/trial.h"
 
 static const int THREAD_COUNTS[] = {1, 2, 5};
 
-static char *snapshot(pt_arena *arena, const trial *t)
+static void run_in_place(const trial *t, pt_op op, pt_device *device)
 {
-    return memcpy(PT_NEW(arena, char, t->bytes), t->memory, t->bytes);
-}
-
-/* The same operand in a snapshot. */
-static pt_matrix in_snapshot(const trial *t, char *copy, pt_matrix m)
-{
-    m.data = copy + ((char *)m.data - t->memory);
-    return m;
-}
-
-static double largest_magnitude(pt_matrix m)
-{
-    double largest = 0;
-    for (int64_t row = 0; row < m.rows; row++)
-        for (int64_t col = 0; col < m.cols; col++)
-            largest = fmax(largest, fabs(get(m, row, col)));
-    return largest;
-}
-
-/* An fp32 sum errs in proportion to its terms, which are near 1 or near the largest result. A bf16
- * result may add half a unit in its last place: one rounding, and no second. */
-static void expect_close(pt_matrix got, pt_matrix want, double tolerance, const char *what)
-{
-    double slack = tolerance * fmax(1, largest_magnitude(want));
-    for (int64_t row = 0; row < want.rows; row++)
-        for (int64_t col = 0; col < want.cols; col++) {
-            double a = get(got, row, col), b = get(want, row, col);
-            double rounding = got.dtype == PT_BF16 ? exp2(logb(b) - 8) : 0;
-            if (!(fabs(a - b) <= slack + rounding) && !(isnan(a) && isnan(b)))
-                cr_assert_fail("%s: (%" PRId64 ", %" PRId64 ") is %.9g, not %.9g", what, row, col,
-                               a, b);
-        }
-}
-
-static void expect_like_reference(const trial *t, char *want, double *unrounded, const char *what)
-{
-    for (int i = 0; i < t->n_outputs; i++) {
-        pt_matrix got = t->outputs[i], wanted = in_snapshot(t, want, got), exact = wanted;
-        if (got.dtype == PT_BF16) {
-            exact.data = unrounded + ((char *)got.data - t->memory) / 2;
-            exact.dtype = PT_F64;
-        }
-        expect_close(got, exact, t->tolerance, what);
-        for (int64_t row = 0; row < got.rows; row++)
-            memcpy(pt_matrix_rows(got, row, 1).data, pt_matrix_rows(wanted, row, 1).data,
-                   got.cols * pt_dtype_bytes(got.dtype));
-    }
-    cr_assert(!memcmp(t->memory, want, t->bytes), "%s: wrote outside its outputs", what);
-}
-
-/* Leaves the reference's results, so that an error does not carry into the next op. */
-static void check_op(const trial *t, pt_op op, pt_device **devices, const char *what)
-{
-    pt_arena arena = {0};
-    char *before = snapshot(&arena, t), *alone = NULL;
-    double *unrounded = PT_NEW(&arena, double, t->bytes / 2);
-    for (int64_t i = 0; i < t->bytes / 2; i++)
-        unrounded[i] = pt_dtype_load(PT_BF16, before, i);
-    reference_run_unrounded(&op, t->memory, unrounded);
-    char *want = snapshot(&arena, t);
-    for (int i = 0; i < PT_LENGTH(THREAD_COUNTS); i++) {
-        memcpy(t->memory, before, t->bytes);
-        run_on(devices[i], op);
-        alone = alone ? alone : snapshot(&arena, t);
-        cr_assert(!memcmp(t->memory, alone, t->bytes), "%s: bits change on %d threads", what,
-                  THREAD_COUNTS[i]);
-    }
-    expect_like_reference(t, want, unrounded, what);
-    pt_arena_free(&arena);
+    (void)t;
+    run_on(device, op);
 }
 
 static void check_cases(pt_isa isa)
@@ -96,7 +27,7 @@ static void check_cases(pt_isa isa)
             for (int i = 0; i < t.n_ops; i++) {
                 char what[64];
                 snprintf(what, sizeof what, "%s, seed %d, op %d", c->name, seed, i);
-                check_op(&t, t.ops[i], devices, what);
+                check_op(&t, t.ops[i], run_in_place, devices, PT_LENGTH(devices), what);
             }
             trial_free(&t);
         }
