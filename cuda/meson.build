@@ -16,9 +16,8 @@ cuda_kernel_sources = files(
   'kernels/update.cu',
   'nccl_progress.cu',
 )
-cuda_host_sources = files(
-  'attention.cc',
-  'attention_trial.cc',
+cuda_attention_sources = files('attention.cc', 'attention_trial.cc')
+cuda_host_sources = cuda_attention_sources + files(
   'device.cc',
   'device_ops.cc',
   'device_waits.cc',

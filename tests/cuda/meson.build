@@ -20,7 +20,16 @@ standin_rules = static_library('standin-rules', 'rules.cc', as_cpp.process('kern
   cpp_args: kernel_args, override_options: 'cpp_std=gnu++17',
   dependencies: [support_dep, kernel_dep])
 
+# The plug-in hides its classes, so this test links their objects itself.
+attention_choice = static_library('attention-choice', as_cpp.process('attention_choice.cu'),
+  objects: standin_plugin.extract_objects(cuda_attention_sources),
+  cpp_args: kernel_args, override_options: 'cpp_std=gnu++17',
+  dependencies: [support_dep, kernel_dep])
+attention_choice_dep = declare_dependency(link_whole: attention_choice, link_with: standin_kernels,
+  dependencies: device_dep)
+
 suites += {'cuda': [
   files('on_gpus.c', 'ops.c'),
-  [declare_dependency(link_whole: standin_rules, link_with: standin_plugin), kernel_dep, trials_dep],
+  [declare_dependency(link_whole: standin_rules, link_with: standin_plugin), kernel_dep, trials_dep,
+    attention_choice_dep],
 ]}

@@ -1,0 +1,420 @@
+/* A library's attention is used only once it has been seen to agree with ours. The libraries here
+ * are fakes: nothing in this file runs cuDNN. */
+#include <array>
+#include <criterion/criterion.h>
+#include <vector>
+
+#include "attention.h"
+#include "kernels/kernels.h"
+#include "kernels/launch.cuh"
+#include "rules.h"
+
+extern "C" {
+#include "support/files.h"
+#include "support/process.h"
+}
+
+namespace
+{
+
+enum class flaw {
+    none,
+    sees_one_key_ahead,
+    scale_is_3_percent_off,
+    heads_take_turns_at_keys,
+    stats_in_base_2,
+    one_output_is_nan,
+    one_output_head_is_off,
+    last_row_is_unwritten,
+    dq_is_unscaled,
+    dk_is_of_one_query_head,
+    dv_is_3_percent_off,
+    runs_differ,
+    fails_to_run,
+    takes_nothing,
+};
+
+double get(const pt_matrix &m, int64_t row, int64_t col)
+{
+    return pt_dtype_load(m.dtype, m.data, row * m.stride + col);
+}
+
+void put(const pt_matrix &m, int64_t row, int64_t col, double value)
+{
+    pt_dtype_store(m.dtype, m.data, row * m.stride + col, value);
+}
+
+double rounded(double value)
+{
+    return pt_bf16_to_f32(pt_f32_to_bf16(value));
+}
+
+/* One query of one head. As fused kernels do, it rounds whatever goes into a product to bf16. */
+struct query {
+    const pt_attention_op &op;
+    flaw fault;
+    int64_t row, head;
+    int64_t width = op.head_width, n_heads = op.q.cols / width, group = op.q.cols / op.k.cols;
+    int64_t position = row % op.seq_length, first = row - position, col = head * width;
+    int64_t end = pt_min(row + 1 + (fault == flaw::sees_one_key_ahead), first + op.seq_length);
+    int64_t kv_col =
+        width * (fault == flaw::heads_take_turns_at_keys ? head % (n_heads / group) : head / group);
+    double scale = op.scale * (fault == flaw::scale_is_3_percent_off ? 1.03 : 1);
+    float &stat = op.log_sum_exp[first * n_heads + head * op.seq_length + position];
+
+    double dot(const pt_matrix &a, const pt_matrix &b, int64_t b_row, int64_t b_col) const
+    {
+        double sum = 0;
+        for (int64_t d = 0; d < width; d++)
+            sum += get(a, row, col + d) * get(b, b_row, b_col + d);
+        return sum;
+    }
+
+    void forward() const
+    {
+        double total = 0;
+        std::vector<double> out(width);
+        for (int64_t key = first; key < end; key++) {
+            double weight = exp(scale * dot(op.q, op.k, key, kv_col));
+            total += weight;
+            for (int64_t d = 0; d < width; d++)
+                out[d] += rounded(weight) * get(op.v, key, kv_col + d);
+        }
+        stat = fault == flaw::stats_in_base_2 ? log2(total) : log(total);
+        if (fault == flaw::one_output_head_is_off && row == 71 && head == 1)
+            total *= 1.15;
+        if (fault == flaw::one_output_is_nan && row == 3 && head == 1)
+            out[2] = NAN;
+        for (int64_t d = 0; d < width; d++)
+            put(op.out, row, col + d, out[d] / total);
+    }
+
+    void backward(std::vector<double> &dk, std::vector<double> &dv) const
+    {
+        double expected = dot(op.dout, op.out, row, col);
+        std::vector<double> dq(width);
+        for (int64_t key = first; key < end; key++) {
+            double weight = exp(scale * dot(op.q, op.k, key, kv_col) - stat);
+            double slope = rounded(scale * weight * (dot(op.dout, op.v, key, kv_col) - expected));
+            for (int64_t d = 0, at = key * op.k.cols + kv_col; d < width; d++, at++) {
+                dq[d] += slope * get(op.k, key, kv_col + d);
+                dv[at] += rounded(weight) * get(op.dout, row, col + d);
+                if (fault != flaw::dk_is_of_one_query_head || head % group == 0)
+                    dk[at] += slope * get(op.q, row, col + d);
+            }
+        }
+        for (int64_t d = 0; d < width; d++)
+            put(op.dq, row, col + d, fault == flaw::dq_is_unscaled ? dq[d] / scale : dq[d]);
+    }
+};
+
+__global__ void attend_plainly(pt_attention_op op, bool backward, flaw fault, int turn)
+{
+    std::vector<double> dk(op.k.rows * op.k.cols), dv = dk;
+    for (int64_t row = 0; row < op.q.rows - (fault == flaw::last_row_is_unwritten); row++)
+        for (int64_t head = 0; head < op.q.cols / op.head_width; head++) {
+            query one = {op, fault, row, head};
+            backward ? one.backward(dk, dv) : one.forward();
+        }
+    double gain = fault == flaw::dv_is_3_percent_off ? 1.03
+                  : fault == flaw::runs_differ       ? 1 + 1e-4 * turn
+                                                     : 1;
+    for (int64_t i = 0; backward && i < op.k.rows * op.k.cols; i++) {
+        put(op.dk, i / op.k.cols, i % op.k.cols, dk[i]);
+        put(op.dv, i / op.k.cols, i % op.k.cols, gain * dv[i]);
+    }
+}
+
+struct behaviour {
+    flaw fault = flaw::none;
+    int64_t workspace_bytes_a_row = 4, huge_above_rows = INT64_MAX;
+    int n_plans = 0, n_runs = 0;
+};
+
+struct fake_plan final : pt::attention_plan {
+    behaviour &how;
+    pt_op planned;
+
+    fake_plan(behaviour &shared, const pt_op &op) : how(shared), planned(op)
+    {
+    }
+
+    int64_t workspace_bytes() const override
+    {
+        int64_t rows = planned.attention.q.rows;
+        return rows > how.huge_above_rows ? int64_t{5} << 29 : rows * how.workspace_bytes_a_row;
+    }
+
+    pt_status run(const pt::queue &q, const pt_attention_op &op, void *workspace,
+                  pt_error *err) override
+    {
+        if (how.fault == flaw::fails_to_run)
+            return pt_fail(err, PT_ERR_RUN, "the fake broke");
+        cr_assert_eq(op.q.rows, planned.attention.q.rows);
+        cr_assert_eq(op.k.stride, planned.attention.k.stride);
+        cr_assert_eq(reinterpret_cast<uintptr_t>(op.log_sum_exp) % pt::library_alignment, 0);
+        if (workspace_bytes() > 0)
+            assert_success(
+                cudaMemsetAsync(pt_offset(workspace, workspace_bytes() - 1), 0, 1, q.stream));
+        assert_success(pt::launch(q, attend_plainly, 1, 1, 0, op,
+                                  planned.kind == PT_OP_ATTENTION_BACKWARD, how.fault,
+                                  how.n_runs++));
+        return PT_OK;
+    }
+};
+
+struct fake_library final : pt::attention_library {
+    behaviour &how;
+
+    explicit fake_library(behaviour &shared) : how(shared)
+    {
+    }
+
+    pt_status plan(std::unique_ptr<pt::attention_plan> *out, const pt_op &op,
+                   pt_error *err) override
+    {
+        if (how.fault == flaw::takes_nothing)
+            return pt_fail(err, PT_ERR_RUN, "the fake takes nothing");
+        how.n_plans++;
+        *out = std::make_unique<fake_plan>(how, op);
+        return PT_OK;
+    }
+};
+
+constexpr pt_op_kind forward = PT_OP_ATTENTION, backward = PT_OP_ATTENTION_BACKWARD;
+
+/* Four query heads and two of keys and values, inside one fused projection. */
+struct bench {
+    behaviour how;
+    pt::queue q = {new_stream(), 1};
+    pt::attention attention;
+    pt_op op = {};
+    pt_error err = {};
+
+    explicit bench(flaw fault, pt_cuda_options options = {}, int64_t n_sequences = 2,
+                   int64_t length = 70, int64_t width = 16)
+        : how{fault}, attention(options, std::make_unique<fake_library>(how))
+    {
+        cr_assert(freopen(scratch_path("stderr"), "w", stderr));
+        pt_attention_op &a = op.attention;
+        int64_t rows = n_sequences * length;
+        split(random_matrix(rows, 8 * width), a.q, a.k, a.v);
+        split(random_matrix(rows, 8 * width), a.dq, a.dk, a.dv);
+        a.out = random_matrix(rows, 4 * width);
+        a.dout = random_matrix(rows, 4 * width);
+        a.log_sum_exp = on_gpu(4 * rows + 1);
+        a.seq_length = length;
+        a.head_width = width;
+        a.scale = 0.3f;
+        op.kind = backward;
+        op.workspace = on_gpu(pt_op_workspace_bytes(&op) / 4);
+    }
+
+    /* Has room to be moved along by an element. */
+    pt_matrix random_matrix(int64_t rows, int64_t cols)
+    {
+        pt_op draw = {};
+        draw.fill = {pt_matrix_of(on_gpu(rows * cols), PT_BF16, 1, 2 * rows * cols), 0, 1, 7, cols};
+        assert_success(pt::fill(q, draw));
+        return pt_matrix_of(draw.fill.out.data, PT_BF16, rows, cols);
+    }
+
+    static void split(pt_matrix fused, pt_matrix &queries, pt_matrix &keys, pt_matrix &values)
+    {
+        queries = pt_matrix_cols(fused, 0, fused.cols / 2);
+        keys = pt_matrix_cols(fused, fused.cols / 2, fused.cols / 4);
+        values = pt_matrix_cols(fused, fused.cols / 4 * 3, fused.cols / 4);
+    }
+
+    void prepare(pt_op_kind kind)
+    {
+        pt_op shapes = op;
+        shapes.kind = kind;
+        pt_attention_op &a = shapes.attention;
+        for (pt_matrix *m : {&a.q, &a.k, &a.v, &a.out, &a.dout, &a.dq, &a.dk, &a.dv})
+            m->data = nullptr;
+        shapes.workspace = a.log_sum_exp = nullptr;
+        assert_ok(attention.prepare(q, shapes, &err), err);
+    }
+
+    /* Returns how often the library ran. */
+    int launch(pt_op_kind kind)
+    {
+        int before = how.n_runs;
+        op.kind = kind;
+        assert_ok(attention.launch(q, op, &err), err);
+        assert_success(cudaStreamSynchronize(q.stream));
+        return how.n_runs - before;
+    }
+
+    int prepare_and_launch(pt_op_kind kind)
+    {
+        prepare(kind);
+        return launch(kind);
+    }
+
+    static const char *warnings()
+    {
+        fflush(stderr);
+        return read_file(scratch_path("stderr"), nullptr);
+    }
+};
+
+constexpr pt_cuda_options quiet = {0, false, true}, without_cudnn = {0, true, false};
+
+} // namespace
+
+Test(attention_choice, a_library_that_only_rounds_differently_is_used_in_silence)
+{
+    for (auto [n_sequences, length, width] : {std::array{2, 70, 16}, {50, 2, 8}, {1, 200, 64}})
+        for (float scale : {1e-3f, 4.0f}) {
+            bench b(flaw::none, {}, n_sequences, length, width);
+            b.op.attention.scale = scale;
+            cr_expect_eq(b.prepare_and_launch(forward), 1);
+            cr_expect_eq(b.prepare_and_launch(backward), 1);
+            cr_expect_str_empty(b.warnings());
+        }
+}
+
+Test(attention_choice, a_wrong_library_is_named_and_left_even_on_a_quiet_rank)
+{
+    const struct {
+        flaw fault;
+        pt_op_kind kind;
+        const char *words;
+    } cases[] = {
+        {flaw::sees_one_key_ahead, forward, "DISAGREES"},
+        {flaw::sees_one_key_ahead, backward, "DISAGREES"},
+        {flaw::scale_is_3_percent_off, forward, "DISAGREES"},
+        {flaw::scale_is_3_percent_off, backward, "DISAGREES"},
+        {flaw::heads_take_turns_at_keys, forward, "DISAGREES"},
+        {flaw::heads_take_turns_at_keys, backward, "DISAGREES"},
+        {flaw::last_row_is_unwritten, forward, "DISAGREES"},
+        {flaw::last_row_is_unwritten, backward, "DISAGREES"},
+        {flaw::stats_in_base_2, forward, "log-sum-exp DISAGREES"},
+        {flaw::one_output_is_nan, forward, "output DISAGREES"},
+        {flaw::one_output_head_is_off, forward, "output DISAGREES with ours in head 1 of token 71"},
+        {flaw::dq_is_unscaled, backward, "gradient of q DISAGREES"},
+        {flaw::dk_is_of_one_query_head, backward, "gradient of k DISAGREES"},
+        {flaw::dv_is_3_percent_off, backward, "gradient of v DISAGREES"},
+        {flaw::runs_differ, backward, "two runs gave different bits"},
+        {flaw::fails_to_run, forward, "the fake broke"},
+    };
+    for (auto [fault, kind, words] : cases) {
+        bench b(fault, quiet);
+        cr_expect_eq(b.prepare_and_launch(kind), 0, "flaw %d was used", static_cast<int>(fault));
+        expect_contains(b.warnings(), "NOT USING cuDNN");
+        expect_contains(b.warnings(), words);
+    }
+}
+
+Test(attention_choice, a_cause_that_all_ranks_share_is_given_once)
+{
+    for (pt_cuda_options options : {pt_cuda_options{}, quiet}) {
+        bench b(flaw::takes_nothing, options);
+        cr_expect_eq(b.prepare_and_launch(forward) + b.prepare_and_launch(backward), 0);
+        cr_expect_eq(count_occurrences(b.warnings(), "the fake takes nothing"), !options.quiet);
+    }
+}
+
+Test(attention_choice, a_missing_library_and_an_odd_width_are_explained)
+{
+    bench b(flaw::none, {}, 2, 70, 12);
+    cr_expect_eq(b.prepare_and_launch(forward), 0);
+    expect_contains(b.warnings(), "multiples of 8, and the heads are 12 wide");
+
+    assert_ok(pt::attention({}, nullptr).prepare(b.q, b.op, &b.err), b.err);
+    expect_contains(b.warnings(), "this build has no cuDNN");
+}
+
+Test(attention_choice, dropout_fp32_and_the_option_keep_to_our_kernels_in_silence)
+{
+    bench declined(flaw::none, without_cudnn);
+    cr_expect_eq(declined.prepare_and_launch(forward), 0);
+    cr_expect_str_empty(declined.warnings());
+
+    bench b(flaw::none);
+    cr_assert_eq(b.prepare_and_launch(forward), 1);
+    pt_attention_op &a = b.op.attention;
+    a.mask = {0.5f, 1, reinterpret_cast<int64_t *>(on_gpu(4))};
+    cr_expect_eq(b.prepare_and_launch(forward), 0);
+    a.mask = {};
+    a.q.dtype = a.k.dtype = a.v.dtype = a.out.dtype = PT_F32;
+    cr_expect_eq(b.prepare_and_launch(forward), 0);
+    cr_expect_eq(b.how.n_plans, 1);
+    cr_expect_str_empty(b.warnings());
+}
+
+Test(attention_choice, a_plan_serves_only_the_shapes_and_alignment_that_were_tried)
+{
+    bench b(flaw::none);
+    cr_assert_eq(b.prepare_and_launch(forward), 1);
+    cr_expect_eq(b.launch(backward), 0);
+
+    void (*const changes[])(pt_attention_op &) = {
+        [](pt_attention_op &a) { a.scale *= 2; },
+        [](pt_attention_op &a) { a.seq_length /= 2; },
+        [](pt_attention_op &a) { a.head_width *= 2; },
+        [](pt_attention_op &a) { a.k.cols = a.v.cols = a.head_width; },
+        [](pt_attention_op &a) { a.q.rows = a.k.rows = a.v.rows = a.out.rows = a.seq_length; },
+        [](pt_attention_op &a) { a.v.stride += 8; },
+        [](pt_attention_op &a) { a.out.data = pt_offset(a.out.data, 8); },
+        [](pt_attention_op &a) { a.log_sum_exp++; },
+    };
+    const pt_attention_op tried = b.op.attention;
+    for (auto change : changes) {
+        change(b.op.attention);
+        cr_expect_eq(b.launch(forward), 0);
+        b.op.attention = tried;
+    }
+    cr_expect_eq(count_occurrences(b.warnings(), "not aligned"), 1);
+    cr_expect_eq(b.prepare_and_launch(forward), 1);
+    cr_expect_eq(b.how.n_plans, 1);
+}
+
+Test(attention_choice, a_captured_plan_keeps_its_workspace_when_a_later_one_needs_more)
+{
+    bench b(flaw::none);
+    b.prepare(forward);
+    cudaGraph_t graph;
+    cudaGraphExec_t replay;
+    b.op.kind = forward;
+    assert_success(cudaStreamBeginCapture(b.q.stream, cudaStreamCaptureModeThreadLocal));
+    assert_ok(b.attention.launch(b.q, b.op, &b.err), b.err);
+    assert_success(cudaStreamEndCapture(b.q.stream, &graph));
+    assert_success(cudaGraphInstantiate(&replay, graph, 0));
+
+    b.how.workspace_bytes_a_row *= 1000;
+    cr_expect_eq(b.prepare_and_launch(backward), 1);
+    assert_success(cudaGraphLaunch(replay, b.q.stream));
+    assert_success(cudaStreamSynchronize(b.q.stream));
+    assert_success(cudaGraphExecDestroy(replay));
+    assert_success(cudaGraphDestroy(graph));
+}
+
+Test(attention_choice, a_huge_workspace_is_avoided_by_taking_fewer_sequences_at_a_time)
+{
+    bench b(flaw::none, {}, 9, 5);
+    b.how.huge_above_rows = 15;
+    cr_expect_eq(b.prepare_and_launch(forward), 3);
+    cr_expect_eq(b.prepare_and_launch(backward), 3);
+    cr_expect_str_empty(b.warnings());
+}
+
+Test(attention_choice, a_lack_of_memory_is_a_warning)
+{
+    setenv("STANDIN_BYTES", "4000000", 1);
+    bench b(flaw::none, quiet);
+    b.how.workspace_bytes_a_row = 100000;
+    cr_expect_eq(b.prepare_and_launch(forward), 0);
+    expect_contains(b.warnings(), "a workspace of 13.4 MiB");
+
+    b.how.workspace_bytes_a_row = 0;
+    pt_attention_op &a = b.op.attention;
+    for (pt_matrix *m : {&a.q, &a.k, &a.v, &a.out})
+        m->rows *= 100;
+    b.prepare(forward);
+    expect_contains(b.warnings(), "checking it needs");
+    cr_expect_eq(b.how.n_runs, 0);
+    assert_success(cudaGetLastError());
+}
