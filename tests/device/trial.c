@@ -6,12 +6,17 @@
 #include "device/reference.h"
 
 /* All ones is a NaN in every type, so a stray read shows as surely as a stray write. */
-enum { GUARD = 0xff, GUARD_BYTES = 256, MOST_BYTES = 64 << 20 };
+enum { GUARD = 0xff, GUARD_BYTES = 256 };
+
+static int64_t most_bytes(const trial *t)
+{
+    return t->tiny ? 1 << 18 : 1 << 26;
+}
 
 trial trial_build(const op_case *of, uint64_t seed, type_mix types, bool tiny)
 {
     trial t = {.seed = pt_random_named(seed, of->name), .types = types, .tiny = tiny};
-    t.memory = malloc(MOST_BYTES);
+    t.memory = malloc(most_bytes(&t));
     cr_assert_not_null(t.memory);
     t.tolerance = 2e-6;
     trial_bytes(&t, 0);
@@ -51,7 +56,7 @@ void *trial_bytes(trial *t, int64_t bytes)
     char *start = t->memory + t->bytes;
     bytes = pt_round_up(bytes, 8) + GUARD_BYTES;
     t->bytes += bytes;
-    cr_assert_leq(t->bytes, MOST_BYTES);
+    cr_assert_leq(t->bytes, most_bytes(t));
     return memset(start, GUARD, bytes);
 }
 
