@@ -134,13 +134,12 @@ pt_status new_event(pt_device *device, pt_event **out, pt_error *err) noexcept
     return status_of(d, err);
 }
 
-/* Collectives go first when a multiprocessor comes free, since other ranks are waiting on them. */
 pt_status new_stream(pt_device *device, pt_stream **out, pt_error *err) noexcept
 {
     cuda_device &d = use(device);
     int least = 0, greatest = 0;
     check(d, cudaDeviceGetStreamPriorityRange(&least, &greatest), "making a stream");
-    int priority = d.streams.empty() ? least : greatest;
+    int priority = d.urgent_streams && !d.streams.empty() ? greatest : least;
     cudaStream_t handle = nullptr;
     if (!check(d, cudaStreamCreateWithPriority(&handle, cudaStreamNonBlocking, priority),
                "making a stream"))
@@ -235,6 +234,7 @@ pt_status open_device(pt_device **out, pt_cuda_options options, const pt_gpu &gp
     auto *d = new cuda_device();
     d->api = &api;
     d->gpu = options.gpu;
+    d->urgent_streams = options.urgent_streams;
     snprintf(d->description, sizeof d->description, "cuda (%.64s, sm_%d, %s)", gpu.name, gpu.sm,
              pt_text_bytes(gpu.total_bytes).text);
     pt_status status = set_up(*d, options, err);

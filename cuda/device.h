@@ -42,6 +42,7 @@ struct cuda_stream : pt_stream {
 /* Deques, because their elements are handed out by address. */
 struct cuda_device : pt_device {
     int gpu = 0, n_multiprocessors = 0;
+    bool urgent_streams = false;
     std::deque<cuda_stream> streams; /* The main one first. */
     std::deque<pt_event> events;
     std::deque<pt_graph> graphs; /* The last is the one being captured. */

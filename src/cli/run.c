@@ -1,9 +1,13 @@
 /* ptrain run: prepares once in each process, and then trains on each of its ranks. */
+#include <stdlib.h>
+
+#include "base/count.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/devices.h"
 #include "cli/host.h"
 #include "cli/summary.h"
+#include "parallel/tuning.h"
 #include "train/loop.h"
 
 typedef struct {
@@ -45,12 +49,21 @@ static pt_status check_gpu_memory(const session *s, pt_arena *arena, pt_error *e
     return PT_OK;
 }
 
+/* As in Megatron-Bridge, the configuration only gives defaults. */
+static void set_variables(const pt_cluster_config *cluster)
+{
+    for (int i = 0; i < cluster->n_env_vars; i++)
+        setenv(cluster->env_vars[i].name, cluster->env_vars[i].value, false);
+}
+
 static pt_status prepare(session *s, pt_arena *arena, const pt_args *args, pt_error *err)
 {
     pt_config_request request = args->request;
     request.world_size = s->job->world_size;
     request.will_run = true;
     const pt_config *config = pt_config_load(arena, &request, &s->findings);
+    if (config)
+        set_variables(&config->cluster);
     pt_status chosen = pt_devices_choose(&s->devices, arena, s->job, args, err);
     if (!config)
         return pt_fail(err, PT_ERR_INPUT, "the configuration was refused");
@@ -105,18 +118,41 @@ static pt_status run_rank(pt_comm *comm, void *context, pt_error *err)
     return pt_devices_close(&rank, status == PT_OK ? train(s, &rank, err) : status);
 }
 
-static void warn_of_sharing(const session *s)
+static void warn_of_idle_keys(const pt_config *config, const pt_devices *devices)
 {
-    const pt_config *config = s->inputs.plan->config;
-    const pt_devices *devices = &s->devices;
+    const pt_cluster_config *cluster = &config->cluster;
+    for (int i = 0; i < cluster->n_env_vars; i++) {
+        const pt_variable *v = &cluster->env_vars[i];
+        const char *value = getenv(v->name);
+        if (value && strcmp(value, v->value) != 0)
+            fprintf(stderr, "ptrain: warning: env_vars.%s yields to the environment's %s\n",
+                    v->name, v->name);
+    }
+    const struct {
+        const char *key;
+        bool is_idle;
+    } keys[] = {
+        {"env_vars", cluster->n_env_vars > 0 && !devices->on_gpu},
+        {"dist.nccl_communicator_config_path", config->dist.nccl_communicator_config_path},
+        {"dist.high_priority_stream_groups", config->dist.high_priority_stream_groups},
+        {"dist.use_sharp", config->dist.use_sharp},
+    };
+    for (int i = 0; i < PT_LENGTH(keys) && !devices->over_nccl; i++)
+        if (keys[i].is_idle)
+            fprintf(stderr, "ptrain: warning: %s has nothing to act on: this run uses no %s\n",
+                    keys[i].key, devices->on_gpu ? "NCCL" : "CUDA or NCCL");
+}
+
+static void warn_of_transport(const pt_config *config, const pt_devices *devices)
+{
     bool graphs =
         config->model.cuda_graph_impl != PT_NO_GRAPHS || config->optimizer.optimizer_cuda_graph;
-    if (devices->on_gpu && !devices->over_nccl && s->job->world_size > 1)
+    if (devices->on_gpu && !devices->over_nccl && config->world_size > 1)
         fprintf(stderr,
                 "ptrain: warning: some of the %d ranks share a GPU, so collectives pass through "
                 "host memory instead of NCCL. Give each rank a GPU for speed\n",
-                s->job->world_size);
-    if (devices->over_nccl && graphs && !s->job->launched)
+                config->world_size);
+    if (devices->over_nccl && graphs && !devices->job->launched)
         fputs("ptrain: warning: under CUDA graphs NCCL advises one process a GPU, since one that "
               "drives several may deadlock. Start the ranks with mpirun or srun\n",
               stderr);
@@ -129,12 +165,19 @@ static pt_status run_job(session *s, pt_arena *arena, const pt_args *args, pt_er
     if (status == PT_OK ? s->job->leads : err->message[0] != '\0')
         pt_findings_print(&s->findings, stderr);
     PT_TRY(status);
-    double timeout_s = 60 * s->inputs.plan->config->dist.distributed_timeout_minutes;
+    const pt_config *config = s->inputs.plan->config;
+    double timeout_s = 60 * config->dist.distributed_timeout_minutes;
     PT_TRY(pt_devices_connect(&s->devices, arena, timeout_s, err));
     if (s->devices.on_gpu)
         PT_TRY(pt_job_gather(s->job, check_gpu_memory(s, arena, err), NULL, 0, NULL, err));
-    if (s->job->leads)
-        warn_of_sharing(s);
+    if (s->devices.over_nccl) {
+        pt_tuning_apply(&s->devices.nccl, arena, config);
+        s->devices.cuda_options.urgent_streams = pt_tuning_is_urgent(config);
+    }
+    if (s->job->leads) {
+        warn_of_idle_keys(config, &s->devices);
+        warn_of_transport(config, &s->devices);
+    }
     return pt_job_run(s->job, run_rank, s, timeout_s, err);
 }
 

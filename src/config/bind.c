@@ -93,6 +93,8 @@ static void refuse_unknown(pt_settings *s, const dictionary *known, const pt_nod
 
 static void bind_honoured(pt_settings *s, const pt_key *row, const pt_node *leaf)
 {
+    if (row->type == PT_SECTION)
+        return;
     pt_value *value = pt_settings_at(s, row->name), parsed = {.written = leaf};
     bool nested = strcmp(leaf->key, row->name) != 0;
     if (leaf->kind == PT_NULL && !nested) {

@@ -191,8 +191,7 @@ static const struct {
      "reduce_scatter_with_fp32_accumulation reuse_grad_buf_for_mxfp8_param_ag"},
     {PT_UNSUPPORTED, "dist.",
      "distributed_timeout_seconds_after_init eval_context_parallel_size=1 "
-     "flight_recorder_dump_path high_priority_stream_groups nccl_communicator_config_path "
-     "sharp_enabled_group use_sharp use_torch_fsdp2"},
+     "flight_recorder_dump_path use_torch_fsdp2"},
     {PT_UNSUPPORTED, "rng.", "data_parallel_random_init"},
     {PT_UNSUPPORTED, "rerun_state_machine.",
      "check_for_spiky_loss error_injection_rate error_injection_type=transient_error "
@@ -253,7 +252,7 @@ static const struct {
      "loss_scale_window=1000 min_loss_scale=1 num_layers_at_end_in_bf16 "
      "num_layers_at_start_in_bf16 reuse_grad_buf_for_mxfp8_param_ag"},
     {PT_UNSUPPORTED, "",
-     "env_vars ft inprocess_restart nvrx_straggler optimizer_config_override_provider peft "
+     "ft inprocess_restart nvrx_straggler optimizer_config_override_provider peft "
      "straggler tensor_inspect"},
 };
 

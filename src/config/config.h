@@ -102,6 +102,26 @@ typedef struct {
 } pt_dataset_config;
 
 typedef struct {
+    const char *name, *value;
+} pt_variable;
+
+/* For one of Megatron's groups. A number below 0, or a NULL, is unset. */
+typedef struct {
+    const char *name;
+    int min_ctas, max_ctas, cga_cluster_size;
+    const char *net_name;
+    bool is_high_priority_stream;
+} pt_group_options;
+
+typedef struct {
+    pt_variable *env_vars;
+    pt_group_options *groups; /* From dist's file of options and its high_priority_stream_groups. */
+    int n_env_vars, n_groups;
+} pt_cluster_config;
+
+typedef enum { PT_SHARP_DP, PT_SHARP_DP_REPLICA } pt_sharp_group;
+
+typedef struct {
     pt_model_config model;
     pt_optimizer_config optimizer;
     pt_scheduler_config scheduler;
@@ -129,7 +149,11 @@ typedef struct {
     } rng;
     struct {
         double distributed_timeout_minutes;
+        const char *nccl_communicator_config_path, *high_priority_stream_groups; /* Or NULL. */
+        bool use_sharp;
+        pt_sharp_group sharp_enabled_group;
     } dist;
+    pt_cluster_config cluster;
     struct {
         bool check_for_nan_in_loss;
     } rerun_state_machine;

@@ -106,6 +106,7 @@ static const pt_config *typed_config(pt_settings *s)
     for (int i = 0; i < PT_SPLIT_COUNT; i++)
         config->dataset.split[i] =
             weights[i] / (weights[PT_TRAIN] + weights[PT_VALID] + weights[PT_TEST]);
+    config->cluster = s->cluster;
     config->world_size = (int)GET("world_size");
     return config;
 }
@@ -119,6 +120,7 @@ const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *reques
                      .values = PT_NEW(arena, pt_value, pt_schema_count)};
     bool whole = pt_settings_merge(&s);
     pt_settings_bind(&s);
+    pt_settings_read_cluster(&s);
     if (whole) {
         pt_settings_resolve(&s);
         walk_rules(&s);
@@ -135,7 +137,7 @@ uint64_t pt_config_fingerprint(const pt_config *config)
             continue;
         const void *field = (const char *)config + key->offset;
         uint64_t bits = 0;
-        if (key->type != PT_TEXT && key->type != PT_SOURCE)
+        if (key->type != PT_TEXT && key->type != PT_NAMES && key->type != PT_SOURCE)
             memcpy(&bits, field,
                    key->type == PT_FLAG     ? sizeof(bool)
                    : key->type == PT_CHOICE ? sizeof(int)
@@ -143,6 +145,12 @@ uint64_t pt_config_fingerprint(const pt_config *config)
         else if (*(const char *const *)field)
             bits = pt_random_named(0, *(const char *const *)field);
         hash = pt_random_at(hash, bits);
+    }
+    for (int i = 0; i < config->cluster.n_groups; i++) {
+        const pt_group_options *group = &config->cluster.groups[i];
+        hash = pt_random_named(pt_random_named(hash, group->name),
+                               group->net_name ? group->net_name : "");
+        hash = pt_random_at(pt_random_at(hash, group->min_ctas), group->max_ctas);
     }
     uint64_t shares[PT_SPLIT_COUNT];
     memcpy(shares, config->dataset.split, sizeof shares);

@@ -1,8 +1,8 @@
 yaml = dependency('yaml-0.1')
 config_dep = declare_dependency(
   link_with: static_library('config',
-    'bind.c', 'bridge_keys.c', 'findings.c', 'import.c', 'load.c', 'merge.c', 'resolve.c',
-    'rules.c', 'scalar.c', 'schema.c', 'settings.c', 'tree.c',
+    'bind.c', 'bridge_keys.c', 'cluster.c', 'findings.c', 'import.c', 'load.c', 'merge.c',
+    'resolve.c', 'rules.c', 'scalar.c', 'schema.c', 'settings.c', 'tree.c',
     dependencies: [base_dep, yaml]),
   dependencies: [base_dep, yaml],
 )

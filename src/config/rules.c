@@ -207,6 +207,8 @@ WHEN(v2_no_shard, FSDP_V(2) && IS_SET("ddp.data_parallel_sharding_strategy") &&
      GET("ddp.data_parallel_sharding_strategy") == PT_NO_SHARD)
 WHEN(v1_no_distopt, FSDP_V(1) && GET("ddp.inner") != PT_NO_SHARD && !DISTOPT &&
      (WRITTEN("ddp.use_distributed_optimizer") || WRITTEN("optimizer.use_distributed_optimizer")))
+WHEN(sharp_off, IS_SET("dist.sharp_enabled_group") && !ON("dist.use_sharp"))
+WHEN(sharp_without_replicas, ON("dist.use_sharp") && GET("dist.sharp_enabled_group") == PT_SHARP_DP_REPLICA && INSTANCES == 1)
 WHEN(v1_order, FSDP_V(1) && SAYS("dist.use_tp_pp_dp_mapping"))
 WHEN(v1_buffers, FSDP_V(1) && (SAYS("ddp.nccl_ub") ? !SAYS("ddp.fsdp_double_buffer")
                                                    : SAYS("ddp.fsdp_manual_registration")))
@@ -269,6 +271,9 @@ const pt_rule pt_rules[] = {
     {.id = "imported-model", .kind = PT_REFUSE},
     {.id = "architecture", .kind = PT_REFUSE},
     {.id = "empty-value", .kind = PT_WARN},
+    {.id = "nccl-file", .kind = PT_REFUSE_TO_RUN},
+    {.id = "nccl-options", .kind = PT_REFUSE},
+    {.id = "nccl-group", .kind = PT_WARN},
     {.id = "overwritten", .kind = PT_WARN},
 
     {"architecture", PT_REFUSE, pattern_imported,
@@ -517,6 +522,14 @@ const pt_rule pt_rules[] = {
      "Megatron's FSDP v2 cannot capture a step with {precision.gradients} main gradients and fp32 "
      "main weights",
      "Set ddp.megatron_fsdp_main_grads_dtype=fp32."},
+
+    {"sharp", PT_REFUSE, sharp_off, "dist.sharp_enabled_group dist.use_sharp",
+     "SHARP is given the group {dist.sharp_enabled_group}, but is off",
+     "Set dist.use_sharp=true, or dist.sharp_enabled_group=null."},
+    {"sharp", PT_REFUSE, sharp_without_replicas,
+     "dist.sharp_enabled_group ddp.num_distributed_optimizer_instances",
+     "SHARP is given the group between instances, and there is only one instance",
+     "Set dist.sharp_enabled_group=dp, or raise ddp.num_distributed_optimizer_instances."},
 
     {"batch", PT_REFUSE, batch_uneven, "train.global_batch_size train.micro_batch_size",
      "a global batch of {train.global_batch_size} does not split into microbatches of "

@@ -40,6 +40,7 @@ static names graphs = {[PT_NO_GRAPHS] = "none",
                        [PT_LOCAL_GRAPHS] = "local",
                        [PT_ENGINE_GRAPHS] = "transformer_engine",
                        [PT_ITERATION_GRAPH] = "full_iteration"};
+static names sharp = {[PT_SHARP_DP] = "dp", [PT_SHARP_DP_REPLICA] = "dp_replica"};
 static names scopes = {"attn", "mlp",        "full",           "full_iteration",
                        "moe",  "moe_router", "moe_preprocess", "mamba"};
 
@@ -173,6 +174,11 @@ const pt_key pt_schema[] = {
     {RAW(comm_overlap.bucket_size), LENGTH, NULL, "Replaces the ddp key."},
     {RAW(dist.use_megatron_fsdp), FLAG, "false", "Copy of the ddp key."},
     {FIELD(dist.distributed_timeout_minutes), REAL("(0, 1e6]"), "10", "Longest wait for a peer."},
+    {FIELD(dist.nccl_communicator_config_path), TEXT, NULL, "A YAML file of NCCL's options by group."},
+    {FIELD(dist.high_priority_stream_groups), PT_NAMES, NULL, NULL, NULL, "Groups whose stream goes first."},
+    {FIELD(dist.use_sharp), FLAG, "false", "Sums gradients in the network's switches."},
+    {FIELD(dist.sharp_enabled_group), ONE_OF(sharp), NULL, "Within instances, or between them."},
+    {RAW(env_vars), PT_SECTION, NULL, NULL, NULL, "Defaults for environment variables."},
 
     {FIELD(train.micro_batch_size), SIZE, NULL, "Samples that a rank takes at a time."},
     {FIELD(train.global_batch_size), SIZE, NULL, "Samples in an update, over all ranks."},

@@ -13,6 +13,8 @@ typedef enum {
     PT_CHOICES, /* Any of them, as a list or between commas. Choice i is bit i of the number. */
     PT_TEXT,
     PT_NUMBERS, /* Up to PT_MAX_NUMBERS, as a list or as "98,2,0". */
+    PT_NAMES,   /* A list of words, held as one text with spaces between; unset if empty. */
+    PT_SECTION, /* Keys that the user names, which a stage of their own reads. */
     PT_SOURCE,  /* A path, or a blend of one. */
 } pt_key_type;
 

@@ -66,6 +66,18 @@ static const char *parse_choices(pt_arena *arena, const pt_key *key, const pt_no
     return NULL;
 }
 
+static bool parse_names(pt_arena *arena, const pt_node *node, pt_value *value)
+{
+    for (int i = 0; i < node->count; i++) {
+        const pt_node *item = &node->items[i];
+        if (item->kind != PT_SCALAR || !*item->text)
+            return false;
+        value->text = i ? pt_arena_printf(arena, "%s %s", value->text, item->text) : item->text;
+    }
+    value->set = node->count > 0;
+    return node->kind == PT_LIST;
+}
+
 static bool parse_numbers(pt_arena *arena, const pt_key *key, const pt_node *node, pt_value *value)
 {
     value->text = pt_tree_text(arena, node);
@@ -128,6 +140,7 @@ const char *pt_settings_parse(pt_arena *arena, const pt_key *key, const pt_node 
     case PT_CHOICE: return parse_choice(arena, key, text, value);
     case PT_CHOICES: return parse_choices(arena, key, node, value);
     case PT_TEXT: value->text = text; return *text ? NULL : "a text that is not empty";
+    case PT_NAMES: return parse_names(arena, node, value) ? NULL : "a list of names";
     case PT_NUMBERS:
         return parse_numbers(arena, key, node, value)
                    ? NULL

@@ -22,6 +22,7 @@ typedef struct {
     pt_findings *findings;
     pt_node *leaves; /* The merged files and overrides, with dotted keys. */
     int n_leaves;
+    pt_cluster_config cluster;
     pt_value *values;  /* One for each row of pt_schema. */
     bool read_doubt;   /* Whether a value in doubt was read since this was last cleared. */
     bool model_unseen; /* The folder to import is not on this machine. */
@@ -30,6 +31,7 @@ typedef struct {
 /* The stages, in order. Merging returns false if a whole file was lost. */
 bool pt_settings_merge(pt_settings *s);
 void pt_settings_bind(pt_settings *s);
+void pt_settings_read_cluster(pt_settings *s);
 void pt_settings_resolve(pt_settings *s);
 
 /* The part of resolving that reads checkpoint.pretrained_checkpoint. */

@@ -27,6 +27,8 @@
 #define STEP_GRAPH V2 TRACKER "optimizer.optimizer_cuda_graph=true "
 #define TEXT "dataset.mock=false dataset.data_path=oracles/text.txt model.vocab_size=256 "
 #define NAMED_TOKENIZER "tokenizer.tokenizer_type=HuggingFaceTokenizer "
+#define SHARP "dist.use_sharp=true "
+#define NCCL_FILE "dist.nccl_communicator_config_path="
 #define SKIP "validation.skip_train=true validation.eval_iters=1 "
 
 /* clang-format off */
@@ -153,6 +155,13 @@ const rule_case rule_cases[] = {
     {"graph-optimizer", 2, STEP_GRAPH "ddp.megatron_fsdp_main_grads_dtype=bf16",
      STEP_GRAPH "ddp.megatron_fsdp_main_grads_dtype=fp32"},
 
+    {"sharp", 2, SHARP "dist.use_sharp=false dist.sharp_enabled_group=dp", SHARP "dist.sharp_enabled_group=dp"},
+    {"sharp", 2, SHARP "dist.sharp_enabled_group=dp_replica",
+     SHARP DISTOPT TWO_INSTANCES "dist.sharp_enabled_group=dp_replica"},
+    {"nccl-file", 2, NCCL_FILE "nowhere.yaml", NCCL_FILE "nccl.yaml"},
+    {"nccl-options", 2, NCCL_FILE "crossed.yaml", NCCL_FILE "nccl.yaml"},
+    {"nccl-group", 2, "dist.high_priority_stream_groups=[data]", "dist.high_priority_stream_groups=[dp]"},
+
     {"split", 1, "dataset.split=0,1,0", SKIP "dataset.split=0,1,0"},
     {"skip-train", 1, SKIP, SKIP "dataset.split=1,0,1 train.train_iters=null optimizer.lr=null"},
     {"tokenizer-unused", 1, TEXT NAMED_TOKENIZER, TEXT NAMED_TOKENIZER "dataset.byte_tokens=true"},
@@ -174,6 +183,8 @@ const char *rule_cases_prepare(void)
     write_text("erf/config.json", "{\"model_type\": \"gpt2\", \"activation_function\": \"gelu\"}");
     write_text("padded/config.json", "{\"model_type\": \"llama\", \"pad_token_id\": 0}");
     write_text("windowed/config.json", "{\"model_type\": \"mistral\", \"sliding_window\": 7}");
+    write_text("nccl.yaml", "dp_cp: {min_ctas: 4, max_ctas: 4}");
+    write_text("crossed.yaml", "dp_cp: {min_ctas: 5, max_ctas: 4}");
     const char *base = write_text("base.yaml", "model:\n"
                                                "  num_layers: 2\n"
                                                "  hidden_size: 16\n"

@@ -18,7 +18,8 @@ typedef struct {
 typedef struct {
     int gpu; /* Among those that this process sees. */
     bool without_cudnn;
-    bool quiet; /* Another rank prints the warnings that all would give. */
+    bool urgent_streams; /* Those beside the main one go first when a multiprocessor comes free. */
+    bool quiet;          /* Another rank prints the warnings that all would give. */
 } pt_cuda_options;
 
 /* Messages say what was needed and what was found. */

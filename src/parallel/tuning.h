@@ -1,0 +1,12 @@
+/* Gives our groups the options that the configuration holds under Megatron's names. */
+#pragma once
+
+#include "base/arena.h"
+#include "comm/nccl.h"
+#include "config/config.h"
+
+/* Sets the options of `setup`, one for each kind of group. */
+void pt_tuning_apply(pt_nccl_setup *setup, pt_arena *arena, const pt_config *config);
+
+/* Whether any group asks for a stream of high priority. All share the one side stream. */
+bool pt_tuning_is_urgent(const pt_config *config);
