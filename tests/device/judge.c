@@ -34,7 +34,7 @@ void expect_close(pt_matrix got, pt_matrix want, double tolerance, const char *w
         for (int64_t col = 0; col < want.cols; col++) {
             double a = get(got, row, col), b = get(want, row, col);
             double rounding = got.dtype == PT_BF16 ? exp2(logb(b) - 8) : 0;
-            if (!(fabs(a - b) <= slack + rounding) && !(isnan(a) && isnan(b)))
+            if (a != b && !(fabs(a - b) <= slack + rounding) && !(isnan(a) && isnan(b)))
                 cr_assert_fail("%s: (%" PRId64 ", %" PRId64 ") is %.9g, not %.9g", what, row, col,
                                a, b);
         }

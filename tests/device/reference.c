@@ -241,7 +241,7 @@ static void cross_entropy(const pt_cross_entropy_op *op)
         for (int64_t col = 0; col < logits.cols; col++)
             largest = fmax(largest, get(logits, row, col));
         for (int64_t col = 0; col < logits.cols; col++)
-            total += exp(get(logits, row, col) - largest);
+            total += isinf(get(logits, row, col)) ? NAN : exp(get(logits, row, col) - largest);
         *op->loss_sum += largest + log(total) - get(logits, row, op->labels[row]);
         for (int64_t col = 0; op->backward && col < logits.cols; col++) {
             double probability = exp(get(logits, row, col) - largest) / total;
