@@ -20,7 +20,7 @@ plugin_dir = get_option('libdir') / 'ptrain'
 subdir('src')
 ptrain = executable('ptrain', cli_sources,
   c_args: '-DPT_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: train_dep, install: true)
+  dependencies: check_dep, install: true)
 
 subdir('cuda')
 if cuda_found

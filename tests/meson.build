@@ -7,7 +7,7 @@ subdir('support')
 
 # Each folder adds {name: [sources, dependencies]}, and becomes one executable.
 suites = {}
-foreach folder : ['base', 'device', 'comm', 'config', 'data', 'checkpoint', 'plan', 'train', 'cli',
+foreach folder : ['base', 'device', 'comm', 'config', 'data', 'checkpoint', 'plan', 'train', 'check', 'cli',
                   'cuda']
   subdir(folder)
 endforeach

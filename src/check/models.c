@@ -1,0 +1,132 @@
+/* The checks that train built-in models. */
+#include <assert.h>
+
+#include "base/count.h"
+#include "check/checks.h"
+#include "check/outputs.h"
+#include "config/load.h"
+#include "train/trainer.h"
+
+#define NO_DROPOUT "hidden_dropout: 0, attention_dropout: 0, "
+#define SIZES(hidden, ffn, heads, groups, head, vocab, length)                                     \
+    "hidden_size: " #hidden ", ffn_hidden_size: " #ffn ", num_attention_heads: " #heads            \
+    ", num_query_groups: " #groups ", kv_channels: " #head ", vocab_size: " #vocab                 \
+    ", seq_length: " #length
+
+typedef struct {
+    const char *name, *model, *optimizer;
+    bool narrow_gradients; /* In bf16 they accumulate in bf16. */
+} built_in;
+
+/* Between them they take every option of every op, and sizes on both sides of the kernels' tiles.
+ */
+static const built_in models[] = {
+    {"a GPT-2", NO_DROPOUT "activation_func: fast_gelu, " SIZES(64, 128, 1, 1, 64, 97, 128), "{}",
+     false},
+    {"a Llama",
+     "normalization: RMSNorm, activation_func: silu, gated_linear_unit: true, "
+     "position_embedding_type: rope, add_bias_linear: false, "
+     "share_embeddings_and_output_weights: false, " NO_DROPOUT SIZES(32, 64, 2, 1, 128, 64, 80),
+     "{}", false},
+    {"odd sizes with dropout",
+     "position_embedding_type: rope, rotary_percent: 0.5, rotary_interleaved: true, "
+     "qk_layernorm: true, layernorm_zero_centered_gamma: true, "
+     "gated_linear_unit: true, " SIZES(37, 51, 6, 2, 12, 29, 67),
+     "{optimizer: sgd, clip_grad: 0}", true},
+    {"long rows",
+     "normalization: RMSNorm, activation_func: squared_relu, " SIZES(2056, 8, 1, 1, 8, 8, 3),
+     "{decoupled_weight_decay: false}", true},
+    {"a large vocabulary", "activation_func: relu, " SIZES(8, 8, 1, 1, 8, 9001, 3), "{}", false},
+    {"one token", "activation_func: quick_gelu, " SIZES(16, 16, 2, 2, 8, 16, 1), "{}", false},
+};
+
+static const pt_config *load(pt_arena *arena, const built_in *model, pt_dtype dtype, int world_size)
+{
+    const char *settings[] = {
+        pt_arena_printf(arena, "model={num_layers: 1, %s}", model->model),
+        pt_arena_printf(arena, "optimizer=%s", model->optimizer),
+        pt_arena_printf(arena, "train={train_iters: 8, micro_batch_size: 1, global_batch_size: %d}",
+                        2 * world_size),
+        "optimizer.lr=0.01",
+        "dataset.mock=true",
+        "ddp={use_megatron_fsdp: true, megatron_fsdp_version: 2}",
+        pt_arena_printf(arena, "mixed_precision={bf16: %s, grad_reduce_in_fp32: %s}",
+                        dtype == PT_BF16 ? "true" : "false",
+                        model->narrow_gradients ? "false" : "true"),
+    };
+    pt_config_request request = {
+        .overrides = settings, .n_overrides = PT_LENGTH(settings), .world_size = world_size};
+    pt_findings findings = {0};
+    const pt_config *config = pt_config_load(arena, &request, &findings);
+    if (!config)
+        pt_findings_print(&findings, stderr);
+    assert(config);
+    return config;
+}
+
+static pt_status compare_model(pt_device *device, pt_cpu_options reference, const built_in *model,
+                               pt_dtype dtype, pt_op_counts *compared, pt_error *err)
+{
+    pt_arena arena = {0};
+    const pt_config *config = load(&arena, model, dtype, 1);
+    pt_status status = pt_lockstep_compare(device, reference, config, compared, err);
+    if (status != PT_OK)
+        pt_error_context(err, "%s in %s", model->name, pt_dtype_name(dtype));
+    pt_arena_free(&arena);
+    return status;
+}
+
+pt_status pt_check_ops(pt_device *device, pt_cpu_options reference, pt_op_counts *compared,
+                       pt_error *err)
+{
+    for (const built_in *model = models; model < models + PT_LENGTH(models); model++) {
+        PT_TRY(compare_model(device, reference, model, PT_F32, compared, err));
+        PT_TRY(compare_model(device, reference, model, PT_BF16, compared, err));
+    }
+    for (pt_op_kind kind = 0; kind < PT_OP_KIND_COUNT; kind++)
+        if (!compared->of_kind[kind] && kind != PT_OP_HOST_CALL)
+            return pt_fail(err, PT_ERR_RUN, "no built-in model launches op %s",
+                           pt_outputs_op_name(kind));
+    return PT_OK;
+}
+
+/* One is eager, one is captured, and the rest are replayed. */
+enum { N_UPDATES = 4 };
+
+static pt_status train(pt_device *device, pt_comm *comm, pt_arena *arena, const pt_config *config,
+                       pt_update_result results[N_UPDATES], pt_error *err)
+{
+    pt_inputs inputs;
+    pt_trainer trainer;
+    pt_status status = pt_inputs_open(&inputs, pt_plan_build(arena, config), err);
+    if (status == PT_OK)
+        status = pt_trainer_open(&trainer, arena, &inputs, device, comm, err);
+    for (int i = 0; i < N_UPDATES && status == PT_OK; i++) {
+        status = pt_trainer_queue(&trainer, err);
+        if (status == PT_OK)
+            status = pt_trainer_collect(&trainer, &results[i], err);
+    }
+    pt_inputs_close(&inputs);
+    return status;
+}
+
+pt_status pt_check_graphs(pt_device *device, pt_comm *comm, pt_arena *arena, pt_error *err)
+{
+    pt_config eager = pt_lockstep_shrink(load(arena, models, PT_BF16, comm->world_size));
+    pt_config captured = eager;
+    captured.model.cuda_graph_impl = PT_ITERATION_GRAPH;
+    captured.model.cuda_graph_warmup_steps = 1;
+    captured.optimizer.optimizer_cuda_graph = true;
+
+    pt_update_result want[N_UPDATES], got[N_UPDATES];
+    PT_TRY(train(device, comm, arena, &eager, want, err));
+    PT_TRY(train(device, comm, arena, &captured, got, err));
+    for (int i = 0; i < N_UPDATES; i++)
+        if (got[i].loss != want[i].loss || got[i].state.grad_norm != want[i].state.grad_norm)
+            return pt_fail(err, PT_ERR_RUN,
+                           "update %d has loss %.17g and gradient norm %.17g with graphs, but "
+                           "%.17g and %.17g without",
+                           i + 1, got[i].loss, got[i].state.grad_norm, want[i].loss,
+                           want[i].state.grad_norm);
+    return PT_OK;
+}

@@ -1,0 +1,134 @@
+#include "check/outputs.h"
+
+/* Another order of fp32 sums passes; TF32's products, at about 3e-4, do not. */
+#define FP32 5e-5
+
+/* Vendors' libraries round partial results, such as attention's probabilities, to the inputs' type.
+ */
+static double library_tolerance(pt_matrix input)
+{
+    return input.dtype == PT_BF16 ? 0x1p-6 : FP32;
+}
+
+static pt_matrix one(void *value, pt_dtype dtype)
+{
+    return pt_matrix_of(value, dtype, 1, 1);
+}
+
+static pt_outputs norm(const pt_norm_op *op)
+{
+    int64_t n_runs = op->x.rows * (op->x.cols / op->gain.cols);
+    return (pt_outputs){
+        {{"y", .values = op->y}, {"stats", .values = pt_matrix_of(op->stats, PT_F32, n_runs, 2)}},
+        FP32};
+}
+
+static pt_outputs norm_backward(const pt_norm_op *op)
+{
+    return (pt_outputs){{{"dx", .values = op->dx, .terms = op->dy},
+                         {"dgain", .values = op->dgain, .terms = op->dy},
+                         {"dbias", .values = op->dbias, .terms = op->dy}},
+                        FP32};
+}
+
+static pt_outputs attention(const pt_attention_op *op)
+{
+    int64_t n_heads = op->q.rows / op->seq_length * (op->q.cols / op->head_width);
+    pt_matrix sums = pt_matrix_of(op->log_sum_exp, PT_F32, n_heads, op->seq_length);
+    return (pt_outputs){{{"out", .values = op->out}, {"log_sum_exp", .values = sums}},
+                        library_tolerance(op->q)};
+}
+
+static pt_outputs attention_backward(const pt_attention_op *op)
+{
+    return (pt_outputs){{{"dq", .values = op->dq, .terms = op->dout},
+                         {"dk", .values = op->dk, .terms = op->dout},
+                         {"dv", .values = op->dv, .terms = op->dout}},
+                        library_tolerance(op->q)};
+}
+
+static pt_outputs cross_entropy(const pt_cross_entropy_op *op)
+{
+    return (pt_outputs){{{"loss_sum", .values = one(op->loss_sum, PT_F64)},
+                         {"logits", .values = op->backward ? op->logits : (pt_matrix){0}}},
+                        FP32};
+}
+
+static pt_outputs decide(pt_step_state *state)
+{
+    return (pt_outputs){{{"grad_norm", .values = one(&state->grad_norm, PT_F64)},
+                         {"clip_factor", .values = one(&state->clip_factor, PT_F32)}},
+                        FP32};
+}
+
+static pt_outputs update(const pt_update_op *op)
+{
+    return (pt_outputs){{{"master", .values = op->master},
+                         {"weight", .values = op->weight},
+                         {"m", .values = op->m},
+                         {"v", .values = op->v}},
+                        FP32};
+}
+
+pt_outputs pt_outputs_of(const pt_op *op)
+{
+    switch (op->kind) {
+    case PT_OP_FILL: return (pt_outputs){{{"out", .values = op->fill.out}}, FP32};
+    case PT_OP_COPY: return (pt_outputs){{{"to", .values = op->copy.to}}, 0};
+    case PT_OP_MATMUL:
+        return (pt_outputs){{{"out", .values = op->matmul.out}}, library_tolerance(op->matmul.out)};
+    case PT_OP_COLUMN_SUM:
+        return (pt_outputs){{{"sum", .values = op->column_sum.sum, .terms = op->column_sum.x}},
+                            FP32};
+    case PT_OP_EMBED: return (pt_outputs){{{"x", .values = op->embed.x}}, FP32};
+    case PT_OP_EMBED_BACKWARD:
+        return (pt_outputs){
+            {{"words", .values = op->embed.words}, {"positions", .values = op->embed.positions}},
+            FP32};
+    case PT_OP_NORM: return norm(&op->norm);
+    case PT_OP_NORM_BACKWARD: return norm_backward(&op->norm);
+    case PT_OP_ROPE: return (pt_outputs){{{"x", .values = op->rope.x}}, FP32};
+    case PT_OP_ATTENTION: return attention(&op->attention);
+    case PT_OP_ATTENTION_BACKWARD: return attention_backward(&op->attention);
+    case PT_OP_ACTIVATION: return (pt_outputs){{{"y", .values = op->activation.y}}, FP32};
+    case PT_OP_ACTIVATION_BACKWARD:
+        return (pt_outputs){{{"dx", .values = op->activation.dx}}, FP32};
+    case PT_OP_DROPOUT: return (pt_outputs){{{"y", .values = op->dropout.y}}, FP32};
+    case PT_OP_CROSS_ENTROPY: return cross_entropy(&op->cross_entropy);
+    case PT_OP_SUM_SQUARES:
+        return (pt_outputs){{{"sum", .values = one(op->sum_squares.sum, PT_F64)}}, FP32};
+    case PT_OP_DECIDE: return decide(op->decide.state);
+    case PT_OP_UPDATE: return update(&op->update);
+    case PT_OP_TRANSFER:
+    case PT_OP_HOST_CALL:
+    case PT_OP_KIND_COUNT: break;
+    }
+    return (pt_outputs){0};
+}
+
+const char *pt_outputs_op_name(pt_op_kind kind)
+{
+    static const char *const names[PT_OP_KIND_COUNT] = {
+        [PT_OP_TRANSFER] = "transfer",
+        [PT_OP_HOST_CALL] = "host_call",
+        [PT_OP_FILL] = "fill",
+        [PT_OP_COPY] = "copy",
+        [PT_OP_MATMUL] = "matmul",
+        [PT_OP_COLUMN_SUM] = "column_sum",
+        [PT_OP_EMBED] = "embed",
+        [PT_OP_EMBED_BACKWARD] = "embed_backward",
+        [PT_OP_NORM] = "norm",
+        [PT_OP_NORM_BACKWARD] = "norm_backward",
+        [PT_OP_ROPE] = "rope",
+        [PT_OP_ATTENTION] = "attention",
+        [PT_OP_ATTENTION_BACKWARD] = "attention_backward",
+        [PT_OP_ACTIVATION] = "activation",
+        [PT_OP_ACTIVATION_BACKWARD] = "activation_backward",
+        [PT_OP_DROPOUT] = "dropout",
+        [PT_OP_CROSS_ENTROPY] = "cross_entropy",
+        [PT_OP_SUM_SQUARES] = "sum_squares",
+        [PT_OP_DECIDE] = "decide",
+        [PT_OP_UPDATE] = "update",
+    };
+    return names[kind];
+}

@@ -1,0 +1,23 @@
+/* What each op writes, and how far two right results of it can lie apart. */
+#pragma once
+
+#include "device/op.h"
+
+enum { PT_MOST_OUTPUTS = 4 };
+
+typedef struct {
+    const char *name;
+    pt_matrix values;
+    pt_matrix terms; /* Optional: an input whose elements may cancel in `values`. */
+} pt_output;
+
+/* All other bytes of device memory, but for the workspace, are the same on every device. */
+typedef struct {
+    pt_output items[PT_MOST_OUTPUTS]; /* Some are absent. */
+    double tolerance; /* As a share of an output's largest value or term, before it is rounded. */
+} pt_outputs;
+
+pt_outputs pt_outputs_of(const pt_op *op);
+
+/* "attention_backward" */
+const char *pt_outputs_op_name(pt_op_kind kind);

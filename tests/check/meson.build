@@ -1,0 +1,1 @@
+suites += {'check': [files('checks.c'), [check_dep, settings_dep]]}
