@@ -6,7 +6,7 @@
 #include "comm/comm.h"
 
 /* Compares every kind of op with the CPU's, on built-in models in fp32 and bf16. */
-pt_status pt_check_ops(pt_device *device, pt_cpu_options reference, pt_op_counts *compared,
+pt_status pt_check_ops(pt_device *device, pt_cpu_options reference, int64_t *n_compared,
                        pt_error *err);
 
 /* Tries each collective in each type over the world, on the main stream and on another, in place

@@ -69,6 +69,7 @@ static pt_status compare_op(const pair *p, int index, pt_error *err)
     PT_TRY(finish(&p->cpu, p->cpu_done, err));
     PT_TRY(pt_difference_settle(op, p->mirror, memory_of(&p->cpu), p->bytes, err));
     run_op(&p->tested, &(pt_op){PT_OP_TRANSFER, .transfer = {memory, p->mirror, p->bytes}});
+    p->compared->in_all++;
     p->compared->of_kind[op->kind]++;
     return PT_OK;
 }

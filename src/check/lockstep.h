@@ -6,7 +6,7 @@
 #include "device/cpu/cpu.h"
 
 typedef struct {
-    int64_t of_kind[PT_OP_KIND_COUNT];
+    int64_t in_all, of_kind[PT_OP_KIND_COUNT];
 } pt_op_counts;
 
 /* Takes the model, the sequence length, the types and the optimizer from `config`, and adds to

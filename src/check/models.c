@@ -76,17 +76,19 @@ static pt_status compare_model(pt_device *device, pt_cpu_options reference, cons
     return status;
 }
 
-pt_status pt_check_ops(pt_device *device, pt_cpu_options reference, pt_op_counts *compared,
+pt_status pt_check_ops(pt_device *device, pt_cpu_options reference, int64_t *n_compared,
                        pt_error *err)
 {
+    pt_op_counts compared = {0};
     for (const built_in *model = models; model < models + PT_LENGTH(models); model++) {
-        PT_TRY(compare_model(device, reference, model, PT_F32, compared, err));
-        PT_TRY(compare_model(device, reference, model, PT_BF16, compared, err));
+        PT_TRY(compare_model(device, reference, model, PT_F32, &compared, err));
+        PT_TRY(compare_model(device, reference, model, PT_BF16, &compared, err));
     }
     for (pt_op_kind kind = 0; kind < PT_OP_KIND_COUNT; kind++)
-        if (!compared->of_kind[kind] && kind != PT_OP_HOST_CALL)
+        if (!compared.of_kind[kind] && kind != PT_OP_HOST_CALL)
             return pt_fail(err, PT_ERR_RUN, "no built-in model launches op %s",
                            pt_outputs_op_name(kind));
+    *n_compared = compared.in_all;
     return PT_OK;
 }
 

@@ -14,9 +14,9 @@ static const struct {
     unsigned commands;
     bool takes_value;
 } flags[] = {
-    [RANKS] = {"--ranks", PT_RUN, true},
-    [THREADS] = {"--threads", PT_RUN, true},
-    [DEVICE] = {"--device", PT_RUN, true},
+    [RANKS] = {"--ranks", PT_RUN | PT_DOCTOR, true},
+    [THREADS] = {"--threads", PT_RUN | PT_DOCTOR, true},
+    [DEVICE] = {"--device", PT_RUN | PT_DOCTOR, true},
     [WORLD_SIZE] = {"--world-size", PT_VALIDATE | PT_PLAN, true},
     [IGNORE] = {"--ignore", PT_VALIDATE, true},
     [MEGATRON] = {"--megatron", PT_VALIDATE, false},
@@ -105,13 +105,16 @@ pt_status pt_args_parse(pt_args *args, pt_arena *arena, pt_command command, int 
                 value = words[i];
             }
             PT_TRY(apply(args, ignored, which, value, err));
+        } else if (command == PT_DOCTOR) {
+            return pt_fail(err, PT_ERR_USAGE, "doctor takes no configuration, but got \"%s\"",
+                           word);
         } else if (is_override(word)) {
             overrides[args->request.n_overrides++] = word;
         } else {
             files[args->request.n_files++] = word;
         }
     }
-    if (!args->request.n_files)
+    if (!args->request.n_files && command != PT_DOCTOR)
         return pt_fail(err, PT_ERR_USAGE, "no configuration file was given");
     return PT_OK;
 }

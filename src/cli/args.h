@@ -3,7 +3,7 @@
 
 #include "config/load.h"
 
-typedef enum { PT_RUN = 1, PT_VALIDATE = 2, PT_PLAN = 4 } pt_command;
+typedef enum { PT_RUN = 1, PT_VALIDATE = 2, PT_PLAN = 4, PT_DOCTOR = 8 } pt_command;
 typedef enum { PT_ANY_DEVICE, PT_CPU, PT_CUDA } pt_device_choice;
 
 typedef struct {

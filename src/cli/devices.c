@@ -124,8 +124,8 @@ pt_status pt_devices_connect(pt_devices *d, pt_arena *arena, double timeout_s, p
                                           rank, d->seats[rank].n_sharing - 1);
         return pt_job_connect(d->job, who, &d->transport, err);
     }
-    return d->job->world_size > 1 ? connect_nccl(d, arena, timeout_s, err)
-                                  : pt_job_connect(d->job, "", &d->transport, err);
+    return d->job->world_size > 1 || d->nccl_alone ? connect_nccl(d, arena, timeout_s, err)
+                                                   : pt_job_connect(d->job, "", &d->transport, err);
 }
 
 pt_status pt_devices_open(const pt_devices *d, pt_comm *comm, pt_rank *out, pt_error *err)

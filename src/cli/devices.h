@@ -25,6 +25,8 @@ typedef struct {
     pt_cuda_system system;
     pt_gpu *gpus; /* Those that this process sees. */
 
+    bool nccl_alone; /* The caller may set it, to send even a world of one through NCCL. */
+
     /* From connect. The caller may change the options afterwards. */
     const char *transport; /* "threads", "mpi" or "nccl". */
     bool over_nccl;

@@ -64,6 +64,15 @@ pt_cores pt_host_cores(bool launched)
     return (pt_cores){(int)pt_min(own, node), (int)node};
 }
 
+pt_processor_name pt_host_processor(void)
+{
+    pt_processor_name name = {"unnamed"};
+    char line[PATH_MAX];
+    if (find_line("/proc/cpuinfo", "model name\t: ", line))
+        snprintf(name.text, sizeof name.text, "%.*s", (int)sizeof name.text - 1, line);
+    return name;
+}
+
 int64_t pt_host_available_bytes(void)
 {
     char kib[PATH_MAX];

@@ -12,6 +12,12 @@ typedef struct {
 /* `launched` says that a launcher started this process and its neighbours. */
 pt_cores pt_host_cores(bool launched);
 
+typedef struct {
+    char text[128];
+} pt_processor_name;
+
+pt_processor_name pt_host_processor(void);
+
 int64_t pt_host_available_bytes(void);
 
 /* An NVIDIA device that CUDA_VISIBLE_DEVICES does not hide. */

@@ -8,6 +8,7 @@ static const char help[] =
     "       ptrain validate CONFIG... [KEY=VALUE...] [--world-size N] [--megatron] [--strict]\n"
     "                       [--ignore RULE] [--json]\n"
     "       ptrain plan     CONFIG... [KEY=VALUE...] [--world-size N] [--json] [--groups]\n"
+    "       ptrain doctor   [--ranks N] [--threads N] [--device cpu|cuda]\n"
     "       ptrain --help | --version\n"
     "\n"
     "YAML files with Megatron-Bridge's keys merge left to right, and then each KEY=VALUE.\n"
@@ -23,8 +24,13 @@ static const char help[] =
     "  --ignore RULE   Silences that rule's warning. May be repeated.\n"
     "plan      Prints the mesh, the parameters and the memory that a rank will take.\n"
     "  --groups        Also the ranks of every group.\n"
+    "doctor    Reports the devices, libraries and launcher that run would find, compares every\n"
+    "          op with the CPU's, and tries each collective and graphs. Start it as you would "
+    "run.\n"
     "\n"
-    "Exit status: 0 done, 1 configuration or input refused, 2 wrong command line, 3 run failed.\n";
+    "Exit status: 0 done, 1 configuration or input refused or a check failed, 2 wrong command "
+    "line,\n"
+    "3 run failed.\n";
 
 static const struct {
     const char *name;
@@ -34,6 +40,7 @@ static const struct {
     {"run", PT_RUN, pt_command_run},
     {"validate", PT_VALIDATE, pt_command_validate},
     {"plan", PT_PLAN, pt_command_plan},
+    {"doctor", PT_DOCTOR, pt_command_doctor},
 };
 
 static pt_status refuse(const pt_error *err)

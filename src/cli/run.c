@@ -3,6 +3,7 @@
 
 #include "base/count.h"
 #include "base/text.h"
+#include "check/lockstep.h"
 #include "cli/commands.h"
 #include "cli/devices.h"
 #include "cli/host.h"
@@ -94,6 +95,8 @@ static void print_summary(const session *s, const pt_device *device)
     const pt_config *config = s->inputs.plan->config;
     pt_summary_line("device", "%s; a world of %d over %s", device->description, config->world_size,
                     s->devices.transport);
+    if (s->devices.on_gpu)
+        pt_summary_line("check", "its ops agree with the CPU's on a small copy of this model");
     pt_summary_print(s->inputs.plan);
     if (s->inputs.imported)
         pt_summary_line("weights", "from %s", config->checkpoint.pretrained_checkpoint);
@@ -110,11 +113,38 @@ static pt_status train(const session *s, pt_rank *rank, pt_error *err)
     return pt_loop_run(trainer, err);
 }
 
+/* Threads that share a GPU leave its check to the first of them. */
+static bool checks_gpu(const session *s, int rank)
+{
+    for (int other = 0; s->devices.on_gpu && !s->job->launched && other < rank; other++)
+        if (s->devices.seats[other].gpu == s->devices.seats[rank].gpu)
+            return false;
+    return s->devices.on_gpu;
+}
+
+/* On a device of its own, which leaves nothing behind. cuDNN is left out: the run's device holds it
+ * to our attention on the run's own shapes. */
+static pt_status check_gpu(const session *s, int rank, pt_error *err)
+{
+    pt_cuda_options options = {s->devices.seats[rank].gpu, .without_cudnn = true, .quiet = true};
+    pt_device *device = NULL;
+    PT_TRY(s->devices.cuda->open(&device, options, err));
+    pt_config small = pt_lockstep_shrink(s->inputs.plan->config);
+    pt_status status = pt_lockstep_compare(device, (pt_cpu_options){.threads = 1}, &small,
+                                           &(pt_op_counts){0}, err);
+    if (status != PT_OK)
+        pt_error_context(err, "comparing %s with the CPU before training", device->description);
+    device->api->close(device);
+    return status;
+}
+
 static pt_status run_rank(pt_comm *comm, void *context, pt_error *err)
 {
     const session *s = context;
-    pt_rank rank;
-    pt_status status = pt_devices_open(&s->devices, comm, &rank, err);
+    pt_rank rank = {.comm = comm};
+    pt_status status = checks_gpu(s, comm->rank) ? check_gpu(s, comm->rank, err) : PT_OK;
+    if (status == PT_OK)
+        status = pt_devices_open(&s->devices, comm, &rank, err);
     return pt_devices_close(&rank, status == PT_OK ? train(s, &rank, err) : status);
 }
 

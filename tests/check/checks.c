@@ -162,7 +162,7 @@ Test(op_check, names_the_model_and_the_op)
 {
     pt_device *device = open_with(other_mask);
     pt_error err = {{0}};
-    cr_expect_eq(pt_check_ops(device, one_thread, &(pt_op_counts){0}, &err), PT_ERR_RUN);
+    cr_expect_eq(pt_check_ops(device, one_thread, &(int64_t){0}, &err), PT_ERR_RUN);
     cr_expect(strstr(err.message, "odd sizes with dropout in fp32: op attention_backward is wrong"),
               "%s", err.message);
     device->api->close(device);
