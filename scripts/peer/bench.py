@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import platform
-import random
 import re
 import statistics
 import subprocess
@@ -17,11 +16,9 @@ from typing import Any
 
 from peer import launch, tokens
 from peer.launch import Run
-from peer.metrics import TOLERANCE, deviation
+from peer.metrics import TOLERANCE, deviation, tokens_per_second
 from peer.settings import NO_RANDOMNESS, Settings
 
-# Dropped from the timings: they touch memory for the first time, and make Adam's state.
-WARM_UP_UPDATES = 2
 MEMORY_RANKS = 4
 
 
@@ -70,11 +67,8 @@ def prepare(case: Case, folder: Path) -> Settings:
     model.mkdir()
     (model / "config.json").write_text(json.dumps(case.model))
     subprocess.run([sys.executable, "-m", "peer.weights", model], check=True)
-    # Zipf's law, so that there is something to learn and the curve depends on the updates.
-    vocabulary = range(case.model["vocab_size"])
-    frequencies = [1 / (token + 1) for token in vocabulary]
     count = case.updates * case.batch * case.length + 1
-    tokens.write_indexed(data, random.Random(0).choices(vocabulary, frequencies, k=count))
+    tokens.write_indexed(data, tokens.draw(case.model["vocab_size"], count))
     return NO_RANDOMNESS | {
         "checkpoint.pretrained_checkpoint": model,
         "model.seq_length": case.length,
@@ -97,17 +91,11 @@ def require_same_losses(got: list[Run], want: list[Run]) -> None:
     print(f"  the loss curves agree within {error:.1e}")
 
 
-def tokens_per_second(case: Case, run: Run) -> float:
-    return (
-        1000 * case.batch * case.length / statistics.mean(run.curves["step_ms"][WARM_UP_UPDATES:])
-    )
-
-
 def spread(values: list[float], form: str) -> str:
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
-def compare_speed(case: Case, settings: Settings, threads: int, repeats: int) -> None:
+def compare_speed(settings: Settings, threads: int, repeats: int) -> None:
     runs: dict[str, list[Run]] = {"ptrain": [], "PyTorch": []}
     trainers = [("ptrain", launch.ptrain), ("PyTorch", launch.pytorch)]
     for _ in range(repeats):
@@ -115,7 +103,9 @@ def compare_speed(case: Case, settings: Settings, threads: int, repeats: int) ->
             runs[name].append(trainer(settings, "--threads", threads))
         trainers.reverse()  # Neither always goes first on a machine that warms up.
     require_same_losses(runs["ptrain"], runs["PyTorch"])
-    speeds = {name: [tokens_per_second(case, run) for run in runs[name]] for name in runs}
+    speeds = {
+        name: [tokens_per_second(settings, run.curves) for run in runs[name]] for name in runs
+    }
     for name in runs:
         peak_mib = max(run.peak_bytes for run in runs[name]) >> 20
         print(f"  {name:8} {spread(speeds[name], ',.0f')} tokens/s, peak {peak_mib:,} MiB")
@@ -165,7 +155,7 @@ def main() -> None:
             if name == "fsdp-memory":
                 compare_memory(settings)
             else:
-                compare_speed(case, settings, arguments.threads, arguments.repeats)
+                compare_speed(settings, arguments.threads, arguments.repeats)
 
 
 if __name__ == "__main__":

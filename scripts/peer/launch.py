@@ -29,22 +29,26 @@ class Run:
     # Of the largest process. Linux counts the caller's own peak too, so a caller that
     # reports this must stay small, and cannot import torch.
     peak_bytes: int
+    output: str
 
 
-def train(command: Sequence[object], settings: Settings, flags: Sequence[object]) -> Run:
+def train(
+    command: Sequence[object], settings: Settings, flags: Sequence[object], cwd: Path | None = None
+) -> Run:
     with tempfile.TemporaryDirectory(prefix="ptrain-") as scratch:
-        config, metrics, log = (Path(scratch, n) for n in ("config.yaml", "metrics.jsonl", "log"))
+        config, metrics, log = (Path(scratch, n) for n in ("config.json", "metrics.jsonl", "log"))
         save(settings | {"logger.metrics_path": metrics}, config)
         argv = [str(word) for word in (*command, config, *flags)]
         with log.open("w") as output:
-            child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            child = subprocess.Popen(
+                argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=cwd
+            )
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
         if child.returncode:
             raise SystemExit(f"{log.read_text()}{shlex.join(argv)}: status {child.returncode}")
-        return Run(
-            curves(map(json.loads, metrics.read_text().splitlines())), usage.ru_maxrss * 1024
-        )
+        lines = map(json.loads, metrics.read_text().splitlines())
+        return Run(curves(lines), usage.ru_maxrss * 1024, log.read_text())
 
 
 def pytorch(settings: Settings, *flags: object) -> Run:

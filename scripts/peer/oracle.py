@@ -10,11 +10,9 @@ import transformers
 
 from peer import weights
 from peer.float64 import float64_trainer
-from peer.metrics import TOLERANCE, curves, deviation
+from peer.metrics import CURVES, TOLERANCE, curves, deviation
 from peer.settings import Settings, load
 from peer.train import Trainer, load_model
-
-CURVES = ("loss", "grad_norm", "lr", "valid_loss", "test_loss")
 
 # An oracle must be well inside the bound that it holds ptrain to.
 ORACLE_TOLERANCE = TOLERANCE / 10

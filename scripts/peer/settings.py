@@ -1,9 +1,8 @@
 """The part of ptrain's configuration that the PyTorch trainer follows, by dotted key."""
 
+import json
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 Settings = dict[str, Any]
 
@@ -46,13 +45,19 @@ NO_RANDOMNESS: Settings = {
 }
 
 
+def read(path: Path) -> Settings:
+    if path.suffix == ".json":
+        sections = json.loads(path.read_text())
+    else:
+        import yaml  # Here, since a machine that only runs scripts/gpu-check may lack it.
+
+        sections = yaml.safe_load(path.read_text())
+    return {f"{name}.{key}": value for name in sections for key, value in sections[name].items()}
+
+
 def load(path: Path) -> Settings:
     """Reads a file and fills in defaults. Paths in it start at the file's folder."""
-    written = {
-        f"{section}.{key}": value
-        for section, keys in yaml.safe_load(path.read_text()).items()
-        for key, value in keys.items()
-    }
+    written = read(path)
     for key, value in written.items():
         if key not in DEFAULTS and (key, value) not in NO_RANDOMNESS.items():
             raise SystemExit(f"{path}: the PyTorch trainer does not follow {key}={value}")
@@ -63,9 +68,9 @@ def load(path: Path) -> Settings:
 
 
 def save(settings: Settings, path: Path) -> None:
-    """Writes a file that both trainers read."""
+    """Writes a .json file, which both trainers read: JSON is YAML."""
     sections: dict[str, Settings] = {}
     for dotted, value in settings.items():
         section, key = dotted.split(".")
         sections.setdefault(section, {})[key] = str(value) if isinstance(value, Path) else value
-    path.write_text(yaml.safe_dump(sections))
+    path.write_text(json.dumps(sections))

@@ -1,5 +1,6 @@
 """Token files that hold one document: text as bytes, or Megatron's .bin/.idx in int32."""
 
+import random
 import struct
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,12 @@ from pathlib import Path
 INDEX_MAGIC = b"MMIDIDX\0\0"
 INDEX_VERSION = 1
 INDEX_INT32 = 4
+
+
+def draw(vocab_size: int, count: int) -> list[int]:
+    """By Zipf's law, so that there is something to learn and the curve depends on the updates."""
+    frequencies = [1 / (token + 1) for token in range(vocab_size)]
+    return random.Random(0).choices(range(vocab_size), frequencies, k=count)
 
 
 def write_indexed(prefix: Path, tokens: Sequence[int]) -> None:

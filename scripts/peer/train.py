@@ -11,6 +11,7 @@ import transformers
 
 from peer import schedule, tokens
 from peer.metrics import Line
+from peer.optimizer import make_optimizer
 from peer.settings import Settings, load
 
 
@@ -23,23 +24,6 @@ def load_model(folder: Path, dtype: torch.dtype) -> torch.nn.Module:
     return transformers.AutoModelForCausalLM.from_pretrained(
         folder, config=config, dtype=dtype, attn_implementation="sdpa"
     ).eval()
-
-
-def make_optimizer(model: torch.nn.Module, settings: Settings) -> torch.optim.Optimizer:
-    """The first group decays. Megatron exempts the second: biases and norm gains."""
-    groups = [
-        {"params": [p for p in model.parameters() if p.ndim > 1]},
-        {"params": [p for p in model.parameters() if p.ndim == 1]},
-    ]
-    if settings["optimizer.optimizer"] == "sgd":
-        return torch.optim.SGD(groups, momentum=settings["optimizer.sgd_momentum"])
-    return torch.optim.Adam(
-        groups,
-        betas=(settings["optimizer.adam_beta1"], settings["optimizer.adam_beta2"]),
-        eps=settings["optimizer.adam_eps"],
-        decoupled_weight_decay=settings["optimizer.decoupled_weight_decay"],
-        fused=True,
-    )
 
 
 class Trainer:

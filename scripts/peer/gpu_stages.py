@@ -1,0 +1,236 @@
+"""The stages of scripts/gpu-check. Each returns what it found, or raises SystemExit."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from peer import launch, tokens
+from peer.launch import FSDP2, PTRAIN, Run
+from peer.metrics import CURVES, TOLERANCE, deviation, tokens_per_second
+from peer.settings import NO_RANDOMNESS, Settings
+
+PASSED, FAILED, NOT_RUN, TOO_SLOW = "passed", "FAILED", "not run", "TOO SLOW"
+
+TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+ORACLES = launch.ROOT / "tests" / "oracles" / "train"
+
+# Of ptrain's speed over compiled PyTorch's.
+GOAL = 1.1
+
+# The two trainers draw different weights, so their losses are only alike.
+LOSS_TOLERANCE = 0.1
+
+# Most of a small run is its start, which is work for the host.
+RUNS_AT_ONCE = min(4, len(os.sched_getaffinity(0)))
+
+BF16: Settings = {"mixed_precision.bf16": True, "mixed_precision.grad_reduce_in_fp32": True}
+HFSDP = FSDP2 | {
+    "ddp.num_distributed_optimizer_instances": 2,
+    "ddp.outer_dp_sharding_strategy": "optim",
+}
+LAYOUTS: dict[int, Settings] = {1: {}, 2: FSDP2, 4: HFSDP}  # By the number of ranks.
+
+GRAPHS: dict[str, Settings] = {
+    "the whole iteration": {
+        "model.cuda_graph_impl": "full_iteration",
+        "optimizer.optimizer_cuda_graph": True,
+        "rerun_state_machine.check_for_nan_in_loss": False,
+    },
+    "each block": {"model.cuda_graph_impl": "transformer_engine"},
+}
+
+# The vocabulary is padded to a multiple of 128 for both trainers, as is usual.
+GPT2_124M: Settings = {
+    "model.num_layers": 12,
+    "model.hidden_size": 768,
+    "model.ffn_hidden_size": 3072,
+    "model.num_attention_heads": 12,
+    "model.num_query_groups": 12,
+    "model.vocab_size": 50304,
+    "model.seq_length": 1024,
+    "model.normalization": "LayerNorm",
+    "model.activation_func": "fast_gelu",
+    "model.gated_linear_unit": False,
+    "model.position_embedding_type": "learned_absolute",
+    "model.add_bias_linear": True,
+    "train.micro_batch_size": 32,
+    "train.global_batch_size": 128,
+}
+
+# The shape of Llama 3.2 1B.
+LLAMA_1B: Settings = {
+    "model.num_layers": 16,
+    "model.hidden_size": 2048,
+    "model.ffn_hidden_size": 8192,
+    "model.num_attention_heads": 32,
+    "model.num_query_groups": 8,
+    "model.vocab_size": 128256,
+    "model.seq_length": 2048,
+    "model.normalization": "RMSNorm",
+    "model.activation_func": "silu",
+    "model.gated_linear_unit": True,
+    "model.position_embedding_type": "rope",
+    "model.add_bias_linear": False,
+    "train.micro_batch_size": 4,
+    "train.global_batch_size": 16,
+}
+
+TRAINING: Settings = {
+    "model.share_embeddings_and_output_weights": True,
+    "dataset.split": "100,0,0",
+    "train.train_iters": 12,
+    "optimizer.lr": 3e-5,
+    "optimizer.weight_decay": 0.1,
+    "optimizer.clip_grad": 1.0,
+    "scheduler.lr_decay_style": "constant",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str
+    tiny: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: str
+    detail: str
+
+
+def shrink(model: Settings) -> Settings:
+    grouped = model["model.num_query_groups"] < model["model.num_attention_heads"]
+    return model | {
+        "model.num_layers": 1,
+        "model.hidden_size": 32,
+        "model.ffn_hidden_size": 64,
+        "model.num_attention_heads": 2,
+        "model.num_query_groups": 1 if grouped else 2,
+        "model.vocab_size": 128,
+        "model.seq_length": 16,
+        "train.micro_batch_size": 1,
+        "train.global_batch_size": 4,
+    }
+
+
+def train(options: Options, settings: Settings, *words: object, cwd: Path | None = None) -> Run:
+    return launch.train([PTRAIN, "run"], settings, [*words, "--device", options.device], cwd)
+
+
+def run_doctor(options: Options, ranks: int, wrapper: Sequence[str] = ()) -> None:
+    command = [*wrapper, str(PTRAIN), "doctor", "--device", options.device, "--ranks", str(ranks)]
+    if status := subprocess.run(command, stdin=subprocess.DEVNULL, check=False).returncode:
+        raise SystemExit(f"ptrain doctor --ranks {ranks} ended with status {status}")
+
+
+def doctor(options: Options) -> Outcome:
+    run_doctor(options, 1)
+    run_doctor(options, 2)
+    return Outcome(PASSED, "on 1 and 2 ranks")
+
+
+def oracles(options: Options) -> Outcome:
+    def error_of(case: tuple[Path, int]) -> float:
+        folder, ranks = case
+        words = ["config.yaml", "train.micro_batch_size=3", "--ranks", ranks]
+        got = train(options, LAYOUTS[ranks], *words, cwd=folder).curves
+        want = json.loads((folder / "expected.json").read_text())
+        return max(deviation(got[key], want[key]) for key in CURVES if key in want)
+
+    folders = sorted(path.parent for path in ORACLES.glob("*/expected.json"))
+    cases = list(product(folders[-1:] if options.tiny else folders, LAYOUTS))
+    errors = []
+    with ThreadPoolExecutor(RUNS_AT_ONCE) as pool:
+        for (folder, ranks), error in zip(cases, pool.map(error_of, cases), strict=True):
+            print(f"{folder.name}, --ranks {ranks}: {error:.1e}")
+            errors.append(error)
+    detail = f"{len(cases)} runs, at most {max(errors):.1e} off; the bound is {TOLERANCE:.0e}"
+    return Outcome(PASSED if max(errors) <= TOLERANCE else FAILED, detail)
+
+
+def graphs(options: Options) -> Outcome:
+    """Dropout takes attention through our kernels, and without it cuDNN has it."""
+    models = {"GPT-2 with dropout": shrink(GPT2_124M), "Llama": shrink(LLAMA_1B) | NO_RANDOMNESS}
+    evaluating: Settings = {
+        "dataset.mock": True,
+        "dataset.split": "90,10,0",
+        "train.train_iters": 8,
+        "train.global_batch_size": 8,
+        "validation.eval_interval": 5,
+        "validation.eval_iters": 1,
+    }
+
+    def count_differences(case: tuple[str, int]) -> int:
+        name, ranks = case
+        settings = TRAINING | BF16 | models[name] | evaluating | LAYOUTS[ranks]
+        eager, count = train(options, settings, "--ranks", ranks).curves, 0
+        for scope, keys in GRAPHS.items():
+            replayed = train(options, settings | keys, "--ranks", ranks).curves
+            same = all(replayed[key] == eager[key] for key in CURVES if key in eager)
+            print(f"{name}, --ranks {ranks}, {scope}: {'the same bits' if same else 'DIFFERS'}")
+            count += not same
+        return count
+
+    cases = list(product(models, (1, 4)))
+    with ThreadPoolExecutor(RUNS_AT_ONCE) as pool:
+        count = sum(pool.map(count_differences, cases))
+    detail = f"{count} of {len(cases) * len(GRAPHS)} captured runs differ from eager"
+    return Outcome(FAILED if count else PASSED, detail)
+
+
+def sanitize(tool: str, flags: Sequence[str], options: Options) -> Outcome:
+    program = shutil.which("compute-sanitizer") or shutil.which(TOOLKIT / "bin/compute-sanitizer")
+    if options.device != "cuda":
+        return Outcome(NOT_RUN, "it is for GPUs")
+    if not program:
+        return Outcome(NOT_RUN, "compute-sanitizer is not installed")
+    run_doctor(options, 1, [str(program), "--tool", tool, "--error-exitcode", "9", *flags])
+    return Outcome(PASSED, "ptrain doctor runs clean")
+
+
+def memcheck(options: Options) -> Outcome:
+    # NVIDIA's libraries probe with calls that fail, and ptrain checks each of its own.
+    return sanitize("memcheck", ["--report-api-errors", "no"], options)
+
+
+def racecheck(options: Options) -> Outcome:
+    # Our own kernels: those whose mangled names start in namespace pt.
+    return sanitize("racecheck", ["--kernel-name", "kns=_ZN2pt"], options)
+
+
+def benchmark(model: Settings, options: Options) -> Outcome:
+    settings = TRAINING | BF16 | NO_RANDOMNESS | (shrink(model) if options.tiny else model)
+    n_samples = settings["train.train_iters"] * settings["train.global_batch_size"]
+    text = tokens.draw(settings["model.vocab_size"], n_samples * settings["model.seq_length"] + 1)
+    with tempfile.TemporaryDirectory() as scratch:
+        settings["dataset.data_path"] = Path(scratch, "tokens")
+        tokens.write_indexed(settings["dataset.data_path"], text)
+        ours = train(options, settings)
+        our_speed = tokens_per_second(settings, ours.curves)
+        print(f"{ours.output}ptrain: {our_speed:,.0f} tokens/s")
+        theirs = launch.train([sys.executable, "-m", "peer.compiled"], settings, [options.device])
+        their_speed = tokens_per_second(settings, theirs.curves)
+        print(f"{theirs.output}torch.compile: {their_speed:,.0f} tokens/s")
+
+    if not re.search(rf"\b{theirs.curves['parameters'][0]:,} parameters", ours.output):
+        raise SystemExit(f"PyTorch's model has {theirs.curves['parameters'][0]:,} parameters")
+    apart = deviation(ours.curves["loss"], theirs.curves["loss"])
+    if apart > LOSS_TOLERANCE:
+        print(f"ptrain's losses: {ours.curves['loss']}\nPyTorch's: {theirs.curves['loss']}")
+        raise SystemExit(f"the loss curves differ by {apart:.0%}: the runs are not comparable")
+    print(f"the loss curves agree within {apart:.1%}")
+
+    ratio = our_speed / their_speed
+    detail = f"{our_speed:,.0f} tokens/s, torch.compile {their_speed:,.0f}: {ratio:.2f}x"
+    if options.tiny or options.device != "cuda":
+        return Outcome(PASSED, f"{detail}; the goal is for full models on a GPU")
+    return Outcome(PASSED if ratio >= GOAL else TOO_SLOW, f"{detail}; the goal is {GOAL}x")
