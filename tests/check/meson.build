@@ -1,1 +1,3 @@
-suites += {'check': [files('checks.c'), [check_dep, settings_dep]]}
+wrong_gpu = shared_module('wrong-gpu', 'wrong_gpu.c', dependencies: device_dep)
+
+suites += {'check': [files('checks.c', 'doctor.c'), [check_dep, settings_dep]]}
