@@ -33,3 +33,5 @@ suites += {'cuda': [
   [declare_dependency(link_whole: standin_rules, link_with: standin_plugin), kernel_dep, trials_dep,
     attention_choice_dep],
 ]}
+
+subdir('device')
