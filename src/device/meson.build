@@ -32,7 +32,8 @@ endforeach
 # Stamps the executable and the CUDA plug-in with the headers through which they meet.
 stamp = meson.project_version()
 foreach header : ['../base/dtype.h', '../base/error.h', '../base/random.h', '../comm/comm.h',
-                  'cuda/plugin.h', 'device.h', 'matrix.h', 'op.h', 'step_state.h', 'workspace.h']
+                  '../comm/nccl.h', 'cuda/plugin.h', 'device.h', 'matrix.h', 'op.h',
+                  'step_state.h', 'workspace.h']
   fs.read(header) # Unlike hashing it, this makes an edit reconfigure.
   stamp += '-' + fs.hash(header, 'sha256').substring(0, 6)
 endforeach
