@@ -78,9 +78,9 @@ Test(loading, gpus_are_counted_and_told_apart)
 /* Runs a copy of the executable beside the plug-in that the shell command makes. */
 static const char *load_error(const char *making)
 {
-    outcome got =
-        shell("cp " PTRAIN " . && %s && ./ptrain run " SOURCE_ROOT "/tests/tiny.yaml --device cuda",
-              making);
+    outcome got = shell("cp " PTRAIN " . && %s && ./ptrain run " SOURCE_ROOT
+                        "/tests/tiny.yaml dataset.mock=true --device cuda",
+                        making);
     cr_expect_eq(got.status, PT_ERR_INPUT, "%s", got.err);
     return got.err;
 }
