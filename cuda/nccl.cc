@@ -4,12 +4,12 @@
 #include "nccl_library.h"
 
 #if PT_HAVE_NCCL
+#include <atomic>
 #include <deque>
 #include <limits.h>
 #include <string>
 #include <system_error>
 #include <thread>
-#include <vector>
 
 #include "nccl_progress.h"
 
@@ -43,7 +43,7 @@ struct nccl_comm final : pt_comm, watcher {
 
     pt_status status = PT_OK;
     pt_error failure = {};
-    std::vector<std::thread> aborters;
+    std::atomic<int> n_aborting = 0;
 
     pt_status poll(double waited_s, pt_error *err) override;
     void release() override;
@@ -57,7 +57,7 @@ std::string describe(const task &t)
 }
 
 /* ncclCommAbort ends the communicator's kernels, but returns only once every kernel before them
- * has ended and its graphs are destroyed. So each call gets a thread, which release() joins. */
+ * has ended and its graphs are destroyed. So each call gets a thread, which release() awaits. */
 void give_up(nccl_comm &self, const pt_error &cause)
 {
     if (self.status != PT_OK)
@@ -66,9 +66,14 @@ void give_up(nccl_comm &self, const pt_error &cause)
     self.failure = cause;
     fail(self.device, self.status, cause);
     for (communicator &group : self.groups) {
+        if (!group.handle)
+            continue;
+        self.n_aborting++;
         try {
-            if (group.handle)
-                self.aborters.emplace_back(nccl().ncclCommAbort, group.handle);
+            std::thread([&self, handle = group.handle] {
+                nccl().ncclCommAbort(handle);
+                self.n_aborting--;
+            }).detach();
         } catch (const std::system_error &) {
             break; /* The job gives up on a rank that does not stop. */
         }
@@ -166,8 +171,11 @@ void nccl_comm::release()
             group->handle = nullptr;
         }
     }
-    for (std::thread &aborter : aborters)
-        aborter.join();
+    /* An abort that hangs keeps this, and must not keep the cause from being told. */
+    const double grace_s = 10;
+    for (pt_wait wait = {}; n_aborting > 0;)
+        if (!pt_wait_pause(&wait, grace_s))
+            return;
     delete this;
 }
 

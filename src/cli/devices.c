@@ -37,10 +37,9 @@ pt_status pt_devices_choose(pt_devices *out, pt_arena *arena, pt_job *job, const
     };
     pt_status status = out->on_gpu ? find_gpus(out, arena, err) : PT_OK;
     if (status != PT_OK)
-        pt_error_context(err,
-                         args->device == PT_CUDA
-                             ? "--device cuda"
-                             : "this machine has a GPU, which only --device cpu leaves unused");
+        pt_error_context(err, args->device == PT_CUDA
+                                  ? "--device cuda"
+                                  : "this job has a GPU, which only --device cpu leaves unused");
     return status;
 }
 

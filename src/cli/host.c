@@ -1,5 +1,6 @@
 #include "cli/host.h"
 
+#include <errno.h>
 #include <glob.h>
 #include <limits.h>
 #include <sched.h>
@@ -85,8 +86,16 @@ bool pt_host_has_gpu(void)
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (visible && (!*visible || *visible == '-' || strcmp(visible, "NoDevFiles") == 0))
         return false;
-    glob_t found;
-    bool any = glob("/dev/nvidia[0-9]*", 0, NULL, &found) == 0;
+    /* Slurm's word counts even where a container hides the device. WSL has only the library. */
+    if (getenv("SLURM_STEP_GPUS") || getenv("SLURM_JOB_GPUS") ||
+        access("/usr/lib/wsl/lib/libcuda.so.1", F_OK) == 0)
+        return true;
+    glob_t found = {0};
+    glob("/dev/nvidia[0-9]*", 0, NULL, &found);
+    /* A control group that keeps another job's GPU from this one answers EPERM. */
+    bool any = false;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        any |= access(found.gl_pathv[i], R_OK) == 0 || errno != EPERM;
     globfree(&found);
     return any;
 }

@@ -20,7 +20,7 @@ pt_processor_name pt_host_processor(void);
 
 int64_t pt_host_available_bytes(void);
 
-/* An NVIDIA device that CUDA_VISIBLE_DEVICES does not hide. */
+/* Whether the job was given a GPU that CUDA_VISIBLE_DEVICES does not hide, usable or not. */
 bool pt_host_has_gpu(void);
 
 /* A hash of the running executable. */

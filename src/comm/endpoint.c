@@ -21,10 +21,13 @@ bool pt_job_is_aborted(pt_comm *comm)
     return endpoint->transport->is_aborted(endpoint);
 }
 
-void pt_job_lose_peer(pt_comm *comm, const pt_error *cause)
+void pt_job_lose_peer(pt_comm *comm, pt_error *cause)
 {
     pt_endpoint *endpoint = (pt_endpoint *)comm;
     endpoint->lost_peer = true;
+    /* A job's message names the host only where ranks are processes. */
+    if (!endpoint->hosts[comm->rank].name[0])
+        pt_error_context(cause, "on %s", pt_host_here().name);
     abort_for(endpoint, cause);
 }
 

@@ -51,9 +51,10 @@ pt_status pt_job_run(pt_job *job, pt_rank_main *rank_main, void *context, double
                      pt_error *err);
 
 /* For a rank whose collectives go another way. Any thread may call them, on the `comm` that
- * rank_main got. The second aborts the job, for a failure that may be a symptom of a peer's. */
+ * rank_main got. The second aborts the job, for a failure that may be a symptom of a peer's,
+ * and may add the host to `cause`. */
 bool pt_job_is_aborted(pt_comm *comm);
-void pt_job_lose_peer(pt_comm *comm, const pt_error *cause);
+void pt_job_lose_peer(pt_comm *comm, pt_error *cause);
 
 /* Call it after printing: a launcher may end all processes as soon as one exits. If a rank
  * was given up on, it ends the job's processes with the job's status instead of returning. */

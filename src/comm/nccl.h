@@ -26,7 +26,7 @@ typedef struct {
     /* The rank's end of its job, which carries word of failures; and job.h's functions on it. */
     pt_comm *job;
     bool (*is_aborted)(pt_comm *job);
-    void (*lose_peer)(pt_comm *job, const pt_error *cause);
+    void (*lose_peer)(pt_comm *job, pt_error *cause);
 } pt_nccl_setup;
 
 typedef struct pt_nccl_api {

@@ -138,7 +138,7 @@ pt_status pt_process_job_gather(pt_process_job *job, pt_status status, const voi
     int rank = channel->rank, world_size = channel->world_size;
     pt_note *note = PT_NEW(job->arena, pt_note, 1);
     note->verdict = pt_verdict_of(status, err, endpoint->lost_peer);
-    gethostname(note->host.name, sizeof note->host.name - 1);
+    note->host = pt_host_here();
     if (bytes)
         memcpy(note->data, own, bytes);
     if (channel->api->tell(channel, job->n_steps++, note, endpoint->timeout_s, err) != PT_OK)

@@ -1,6 +1,14 @@
 #include "comm/waiting.h"
 
 #include <stdio.h>
+#include <unistd.h>
+
+pt_host pt_host_here(void)
+{
+    pt_host host = {{0}};
+    gethostname(host.name, sizeof host.name - 1);
+    return host;
+}
 
 void pt_rank_list_add(pt_rank_list *list, int rank, const pt_host *hosts)
 {

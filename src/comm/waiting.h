@@ -14,4 +14,6 @@ typedef struct {
     char name[64]; /* Empty where ranks are threads. */
 } pt_host;
 
+pt_host pt_host_here(void);
+
 void pt_rank_list_add(pt_rank_list *list, int rank, const pt_host *hosts);

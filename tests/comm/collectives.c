@@ -8,6 +8,11 @@ TEST_ON_BOTH(collectives_give_the_bits_of_a_plain_sum_in_rank_order)
                 on == THREADS ? "5 ranks, 5 here, threads" : "5 ranks, 5 here, mpi");
 }
 
+Test(threads, staging_in_chunks_changes_no_bit)
+{
+    expect_done(play(THREADS, 5, "staged-sums", "", PATIENT_S), "5 ranks");
+}
+
 TEST_ON_BOTH(a_rank_can_be_in_two_groups_at_once)
 {
     expect_done(play(on, 4, "two-groups", "", PATIENT_S), "4 ranks");

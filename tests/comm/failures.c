@@ -81,7 +81,7 @@ TEST_ON_BOTH(a_rank_that_freezes_after_the_last_collective_fails_the_job)
                      text_of("timed out after 1.5 s waiting to hear from %s\n", named(on, 0)));
 }
 
-Test(mpi, a_killed_rank_is_named_where_the_launcher_lets_the_others_live)
+Test(mpi, a_killed_rank_is_named_where_the_launcher_lets_the_others_live, .disabled = !PT_HAVE_MPI)
 {
     /* The shell hides the death from mpirun, which would otherwise end the job by itself. */
     outcome job =
@@ -97,13 +97,13 @@ Test(threads, a_thread_that_cannot_start_is_an_error)
                      "could not start a thread for rank 0 of 4");
 }
 
-Test(mpi, one_failed_preparation_stops_every_process)
+Test(mpi, one_failed_preparation_stops_every_process, .disabled = !PT_HAVE_MPI)
 {
     expect_one_error(play(PROCESSES, 3, "fail@agree", "1", PATIENT_S), 1,
                      text_of("error: %s: disk 1 is on fire\n", named(PROCESSES, 1)));
 }
 
-Test(mpi, processes_must_share_a_build_and_a_configuration)
+Test(mpi, processes_must_share_a_build_and_a_configuration, .disabled = !PT_HAVE_MPI)
 {
     const char *between = text_of("%s and %s.", named(PROCESSES, 0), named(PROCESSES, 2));
     expect_one_error(play(PROCESSES, 3, "other-build", "2", PATIENT_S), 1,

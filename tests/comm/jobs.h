@@ -6,10 +6,6 @@
 
 typedef enum { THREADS, PROCESSES } back_end;
 
-/* Open MPI leaks, and waits two seconds before it ends the processes of a failed job. */
-#define LAUNCH                                                                                     \
-    "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 OMPI_MCA_odls_base_sigkill_timeout=0 " MPIRUN
-
 /* Longer than shell() lets a command run, so a job that sits it out fails its test. */
 #define PATIENT_S 1000
 
@@ -45,7 +41,7 @@ static inline void expect_one_error(outcome job, int status, const char *part)
     {                                                                                              \
         claim(THREADS);                                                                            \
     }                                                                                              \
-    Test(mpi, claim)                                                                               \
+    Test(mpi, claim, .disabled = !PT_HAVE_MPI)                                                     \
     {                                                                                              \
         claim(PROCESSES);                                                                          \
     }                                                                                              \

@@ -35,34 +35,39 @@ Test(launch, tasks_that_cannot_meet_are_refused_once)
     expect_one_error(with("OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_RANK=0", 0), 1, "PMIX_*");
 }
 
-Test(launch, a_launcher_of_one_task_does_not_hide_another_of_many)
+Test(launch, a_launcher_of_one_task_does_not_hide_another_of_many, .disabled = !PT_HAVE_PMIX)
 {
     expect_one_error(with("SLURM_STEP_NUM_TASKS=1 WORLD_SIZE=2 RANK=0", 0), 1, "WORLD_SIZE=2");
     expect_one_error(with("WORLD_SIZE=2 RANK=0 " LAUNCH " 1", 0), 1, "WORLD_SIZE=2");
 }
 
-Test(launch, ranks_under_a_launcher_of_many_is_a_usage_error)
+Test(launch, ranks_under_a_launcher_of_many_is_a_usage_error, .disabled = !PT_HAVE_PMIX)
 {
     expect_one_error(with(LAUNCH " 3", 4), 2, "error: --ranks 4 puts the whole job in one process");
     expect_one_error(two_tasks("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", 4), 2, "--ranks 4");
 }
 
-Test(launch, senseless_variables_are_refused_by_name)
+Test(launch, senseless_variables_are_refused_by_name, .disabled = !PT_HAVE_PMIX)
 {
     expect_one_error(with("SLURM_STEP_NUM_TASKS=four", 0), 1, "SLURM_STEP_NUM_TASKS=four");
     expect_one_error(with("PMI_SIZE=2 PMI_RANK=5", 0), 1, "PMI_SIZE=2");
     expect_one_error(with("PTRAIN_START_TIMEOUT_S=soon " LAUNCH " 2", 0), 1, "TIMEOUT_S=soon");
 }
 
-Test(launch, a_launcher_that_is_gone_is_an_error)
+Test(launch, a_launcher_that_is_gone_is_an_error, .disabled = !PT_HAVE_PMIX)
 {
     expect_one_error(with("ASAN_OPTIONS=detect_leaks=0 PMIX_NAMESPACE=gone PMIX_RANK=0", 0), 3,
                      "PMIX_NAMESPACE is set, but");
 }
 
-Test(launch, a_task_that_never_arrives_ends_the_job)
+Test(launch, a_task_that_never_arrives_ends_the_job, .disabled = !PT_HAVE_PMIX)
 {
-    outcome job = shell("PTRAIN_START_TIMEOUT_S=1 " LAUNCH " 2 " COMM_RANKS
+    outcome job = shell("PTRAIN_START_TIMEOUT_S=2 " LAUNCH " 2 " COMM_RANKS
                         " train 0 100 '' : -n 1 sleep 1000");
-    expect_one_error(job, 3, "timed out after 1 s waiting to hear from rank 2. Check that all 3 ");
+    expect_one_error(job, 3, "timed out after 2 s waiting to hear from rank 2. Check that all 3 ");
+}
+
+Test(launch, a_build_without_mpi_names_what_it_lacks, .disabled = PT_HAVE_MPI)
+{
+    expect_one_error(with(LAUNCH " 2", 0), 1, PT_HAVE_PMIX ? "-Dmpi=enabled" : "-Dpmix=enabled");
 }

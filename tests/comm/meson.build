@@ -4,6 +4,7 @@ comm_ranks = executable('comm-ranks', 'ranks.c', 'sums.c', dependencies: [comm_d
 suites += {'comm': [
   files('collectives.c', 'failures.c', 'launch.c'),
   declare_dependency(compile_args: '-DCOMM_RANKS="@0@"'.format(comm_ranks.full_path()),
+    dependencies: launch_dep.partial_dependency(compile_args: true),
     sources: custom_target(output: 'comm-ranks.stamp', input: comm_ranks,
       command: ['touch', '@OUTPUT@'])),
 ]}

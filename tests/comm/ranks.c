@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "comm/staged.h"
 #include "device/cpu/cpu.h"
 
 typedef struct {
@@ -99,7 +100,7 @@ static pt_status play(const script *s, rank *self, pt_error *err)
     PT_TRY(comm->api->split(comm, "all", 7, &self->world, err));
     PT_TRY(comm->api->split(comm, "pair", -(comm->rank / 2), &self->pair, err));
     PT_TRY(comm->api->split(comm, "parity", comm->rank % 2, &self->parity, err));
-    if (plays(s, "sums"))
+    if (plays(s, "sums") || plays(s, "staged-sums"))
         return check_sums(self, err);
     if (plays(s, "two-groups"))
         return check_two_groups_at_once(self, err);
@@ -110,10 +111,14 @@ static pt_status rank_main(pt_comm *comm, void *context, pt_error *err)
 {
     rank self = {.comm = comm, .culprit = is_culprit(context, comm->rank)};
     PT_TRY(pt_cpu_open(&self.device, (pt_cpu_options){.threads = 1}, err));
+    pt_arena arena = {0};
+    if (plays(context, "staged-sums"))
+        self.comm = pt_staged_comm(&arena, comm, self.device, 100001);
     pt_status status = play(context, &self, err);
     if (status != PT_OK)
         comm->api->abort(comm);
     self.device->api->close(self.device);
+    pt_arena_free(&arena);
     if (plays(context, "echo-wins"))
         err->message[0] = '\0';
     return status;

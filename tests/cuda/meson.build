@@ -35,3 +35,15 @@ suites += {'cuda': [
 ]}
 
 subdir('device')
+# Whole jobs on several GPUs. The spy reads options that came with NCCL 2.27.
+if cpp.has_member('ncclConfig_t', 'collnetEnable', prefix: '#include <nccl.h>',
+                  include_directories: cuda_includes)
+  spy = shared_library('spy', 'spy.c', dependencies: [base_dep, standin_dep])
+  suites += {'clusters': [
+    files('clusters.c'),
+    declare_dependency(compile_args: '-DSPY="@0@"'.format(spy.full_path()),
+      dependencies: launch_dep.partial_dependency(compile_args: true),
+      sources: custom_target(output: 'spy.stamp', input: [spy, standin_ptrain],
+        command: ['touch', '@OUTPUT@'])),
+  ]}
+endif

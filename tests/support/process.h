@@ -11,6 +11,10 @@
 #define MPIRUN                                                                                     \
     "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 -n"
 
+/* Open MPI leaks, and waits two seconds before it ends the processes of a failed job. */
+#define LAUNCH                                                                                     \
+    "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 OMPI_MCA_odls_base_sigkill_timeout=0 " MPIRUN
+
 typedef struct {
     int status; /* 124 if it had to be stopped after two minutes. */
     const char *out, *err;

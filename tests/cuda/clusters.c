@@ -1,0 +1,303 @@
+/* Jobs on several GPUs: each way of starting, the choice of GPU, NCCL's keys, and failures. */
+#include <glob.h>
+#include <unistd.h>
+
+#include "support/files.h"
+#include "support/process.h"
+#include "support/settings.h"
+
+typedef enum { RANKS, UNDER_MPIRUN, UNDER_SRUN } start;
+
+#define IMPATIENT " dist.distributed_timeout_minutes=0.025 "
+#define STEP "SLURM_JOB_ID=7 SLURM_STEP_ID=2 "
+#define SHARDED FSDP1(optim_grads_params)
+
+/* A script for one task. `variables` may use $task, its number. */
+static const char *task_script(const char *variables, const char *settings)
+{
+    return write_text(
+        "task.sh",
+        text_of("task=${PMIX_RANK:-${SLURM_PROCID:-0}}\n"
+                "exec env ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 LD_PRELOAD=" SPY
+                " %s " BUILD_ROOT "/tests/cuda/ptrain run " TINY_FILE TINY_DATA
+                "model.num_layers=1 train.global_batch_size=4 train.train_iters=2 "
+                "logger.metrics_path=metrics.jsonl %s %s \"$@\"\n",
+                variables, strstr(settings, "--device") ? "" : "--device cuda", settings));
+}
+
+/* As srun -K: the first task to fail ends the others, and gives the status. */
+static outcome srun(int n_tasks, const char *tasks, const char *script)
+{
+    write_text("srun.sh", text_of("for task in %s; do " STEP "SLURM_STEP_NUM_TASKS=%d "
+                                  "SLURM_PROCID=$task sh %s & done\n"
+                                  "for task in %s; do wait -n || { status=$?; sleep 0.5; "
+                                  "kill $(jobs -pr) 2>/dev/null; exit $status; }; done\n",
+                                  tasks, n_tasks, script, tasks));
+    return shell("bash srun.sh");
+}
+
+static outcome run(start how, int ranks, const char *variables, const char *settings)
+{
+    const char *script = task_script(variables, settings);
+    if (how == RANKS)
+        return shell("sh %s --ranks %d", script, ranks);
+    if (how == UNDER_MPIRUN)
+        return shell(LAUNCH " %d sh %s", ranks, script);
+    return srun(ranks, text_of("$(seq 0 %d)", ranks - 1), script);
+}
+
+static int count_folders(void)
+{
+    glob_t found = {0};
+    glob(scratch_path(".ptrain-*"), 0, NULL, &found);
+    int count = (int)found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+/* Each update's loss and gradient norm, as written. */
+static const char *expect_trained(outcome job, const char *transport)
+{
+    cr_assert_eq(job.status, 0, "status %d: %s", job.status, job.err);
+    expect_contains(job.out, transport);
+    cr_expect_eq(count_folders(), 0);
+    const char *numbers = "";
+    for (const char *at = read_file(scratch_path("metrics.jsonl"), NULL);
+         (at = strstr(at, "\"loss\"")); at++)
+        numbers = text_of("%s%.*s", numbers, (int)(strstr(at, "\"lr\"") - at), at);
+    cr_assert_eq(count_occurrences(numbers, "grad_norm"), 2, "%s", numbers);
+    return numbers;
+}
+
+static void expect_failure(outcome job, int status, const char *part)
+{
+    cr_expect_eq(job.status, status, "status %d: %s", job.status, job.err);
+    cr_expect_eq(count_occurrences(job.err, "ptrain: ") -
+                     count_occurrences(job.err, "ptrain: warning"),
+                 1, "%s", job.err);
+    expect_contains(job.err, part);
+    cr_expect_eq(count_folders(), 0);
+}
+
+static const char *host(void)
+{
+    char name[64] = "";
+    gethostname(name, sizeof name - 1);
+    return text_of("%s", name);
+}
+
+/* Defines a test for each way of starting that this build has. */
+#define TEST_ON_ALL(claim)                                                                         \
+    static void claim(start how);                                                                  \
+    Test(ranks, claim)                                                                             \
+    {                                                                                              \
+        claim(RANKS);                                                                              \
+    }                                                                                              \
+    Test(mpirun, claim, .disabled = !PT_HAVE_PMIX)                                                 \
+    {                                                                                              \
+        claim(UNDER_MPIRUN);                                                                       \
+    }                                                                                              \
+    Test(srun, claim)                                                                              \
+    {                                                                                              \
+        claim(UNDER_SRUN);                                                                         \
+    }                                                                                              \
+    static void claim(start how)
+
+/* A sum of two is the same in any order, so NCCL and the staged back end give the same bits. */
+TEST_ON_ALL(ranks_with_a_gpu_each_train_as_those_that_share_one)
+{
+    outcome sharing = run(RANKS, 2, "", SHARDED);
+    const char *wanted = expect_trained(sharing, "a world of 2 over threads");
+    expect_contains(sharing.err, "share a GPU");
+    /* MPI could not start without a way to send. */
+    outcome job = run(how, 2, "STANDIN_GPUS=3 OMPI_MCA_pml=none", SHARDED);
+    cr_expect_str_eq(expect_trained(job, "a world of 2 over nccl"), wanted);
+    expect_contains(job.err, "rank 0 on GPU 0\n");
+    expect_contains(job.err, "rank 1 on GPU 1\n");
+}
+
+Test(mpirun, tasks_that_share_a_gpu_go_through_mpi, .disabled = !PT_HAVE_MPI)
+{
+    const char *wanted = expect_trained(run(RANKS, 2, "", SHARDED), "over threads");
+    cr_expect_str_eq(expect_trained(run(UNDER_MPIRUN, 2, "", SHARDED), "over mpi"), wanted);
+}
+
+Test(srun, tasks_that_share_a_gpu_or_have_none_are_refused)
+{
+    expect_failure(run(UNDER_SRUN, 2, "", ""), 1,
+                   "share a GPU (rank 0 and 1 more). Use srun --mpi=pmix");
+    expect_failure(run(UNDER_SRUN, 2, "", "--device cpu"), 1, "not CPU ranks. Use srun --mpi=pmix");
+}
+
+Test(srun, each_task_takes_a_gpu_of_its_own_however_it_is_bound)
+{
+    outcome job = run(UNDER_SRUN, 2, "STANDIN_FIRST=$((5 - task))", "");
+    expect_trained(job, "over nccl");
+    expect_contains(job.err, "rank 1 on GPU 4\n");
+    /* Tasks dealt to two sockets by turns, each seeing its socket's two GPUs. */
+    job = run(UNDER_SRUN, 4, "STANDIN_GPUS=2 STANDIN_FIRST=$((task % 2 * 2))", "");
+    expect_trained(job, "over nccl");
+    expect_contains(job.err, "rank 2 on GPU 1\n");
+}
+
+Test(mpirun, tasks_must_agree_on_the_device, .disabled = !PT_HAVE_PMIX)
+{
+    expect_failure(run(UNDER_MPIRUN, 2, "", "--device $([ $task = 0 ] && echo cuda || echo cpu)"),
+                   1, text_of("cuda for rank 0 on %s, but cpu for rank 1 on", host()));
+}
+
+Test(srun, one_task_with_an_unusable_gpu_stops_all)
+{
+    expect_failure(run(UNDER_SRUN, 2, "STANDIN_GPUS=$((2 - 2 * task))", ""), 1,
+                   text_of("rank 1 on %s: --device cuda: CUDA needs a GPU", host()));
+}
+
+Test(srun, a_task_that_never_arrives_is_named)
+{
+    expect_failure(
+        srun(3, "0 2", task_script("PTRAIN_START_TIMEOUT_S=2", "train.global_batch_size=3")), 3,
+        "timed out after 2 s waiting to hear from rank 1. Check that all 3");
+}
+
+Test(srun, what_a_killed_start_leaves_is_private_and_never_misleads)
+{
+    const char *script = task_script("STANDIN_GPUS=2", "");
+    outcome killed = shell(STEP "SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=0 sh %s & "
+                                "until [ -e .ptrain-7.2-*/0.0 ]; do sleep 0.05; done; kill -9 $!; "
+                                "stat -c %%a .ptrain-*/ .ptrain-*/*",
+                           script);
+    cr_expect_str_eq(killed.out, "700\n600\n");
+    outcome requeued = srun(2, "0 1", task_script("SLURM_RESTART_COUNT=1 STANDIN_GPUS=2", ""));
+    cr_expect_eq(requeued.status, 0, "%s", requeued.err);
+    expect_failure(srun(2, "0", task_script("", "")), 3, "an earlier run has left its files there");
+}
+
+TEST_ON_ALL(a_frozen_peer_is_named_with_the_collective_that_waits_for_it)
+{
+    outcome job = run(how, 2, "STANDIN_GPUS=2 SPY_FROZEN=1", SHARDED IMPATIENT);
+    expect_failure(job, 3,
+                   "timed out after 1.5 s in the all-reduce of the loss and the gradient "
+                   "norm (2 fp64) in group \"dp_cp\"");
+    expect_contains(job.err, "ptrain: rank 0");
+    expect_contains(job.err, host());
+    expect_contains(job.err, "; there is no answer from rank 1");
+}
+
+Test(ranks, a_step_may_take_longer_than_the_time_out)
+{
+    expect_trained(
+        run(RANKS, 2, "STANDIN_GPUS=2 SPY_BUSY_S=4", "dist.distributed_timeout_minutes=0.05"),
+        "over nccl");
+}
+
+#define GRAPHED                                                                                    \
+    " model.cuda_graph_impl=full_iteration model.cuda_graph_warmup_steps=1 train.train_iters=9 "   \
+    "rng.te_rng_tracker=true rerun_state_machine.check_for_nan_in_loss=false "
+
+/* Its peer is patient, and would sit in the collective until the test gave up. */
+TEST_ON_ALL(an_asynchronous_error_in_a_replayed_graph_ends_every_rank)
+{
+    outcome job = run(how, 2,
+                      how == RANKS ? "STANDIN_GPUS=2 STANDIN_FAIL=collective:15"
+                                   : "STANDIN_GPUS=2 STANDIN_FAIL=collective:$((task ? 7 : 99))",
+                      GRAPHED);
+    expect_failure(job, 3, "NCCL failed in the all-reduce of ");
+    expect_contains(job.err, ": remote error");
+    cr_expect(!strstr(job.err, "no answer") && !strstr(job.out, "nan"), "%s%s", job.out, job.err);
+    cr_expect_eq(count_occurrences(job.err, "one process a GPU"), how == RANKS);
+}
+
+TEST_ON_ALL(a_rank_that_fails_by_itself_ends_its_peers_with_its_status)
+{
+    if (how == RANKS)
+        expect_failure(run(how, 2, "STANDIN_GPUS=2 STANDIN_FAIL=cudaMalloc:2", ""), 3,
+                       "allocating");
+    else
+        expect_failure(run(how, 2, "STANDIN_GPUS=2 STANDIN_SM=$((task ? 70 : 90))", ""), 1,
+                       "sm_70");
+}
+
+Test(ranks, each_call_that_fails_is_named)
+{
+    const char *cases[][2] = {
+        {"ncclGetUniqueId", "NCCL could not listen"},
+        {"ncclCommSplit", "NCCL failed in the start in group \"intra_dp_cp\""},
+        {"ncclAllReduce", "NCCL failed in the all-reduce of"},
+        {"ncclCommFinalize", "NCCL failed in the closing in group \"dp_cp\""}};
+    for (int i = 0; i < 4; i++)
+        expect_failure(run(RANKS, 2, text_of("STANDIN_GPUS=2 STANDIN_FAIL=%s:1", cases[i][0]), ""),
+                       3, cases[i][1]);
+}
+
+Test(ranks, one_gpu_needs_no_nccl_and_several_say_what_they_lack)
+{
+    expect_trained(run(RANKS, 1, "STANDIN_GPUS=2 SPY_VERSION=21705", ""), "a world of 1");
+    expect_failure(run(RANKS, 2, "STANDIN_GPUS=2 SPY_VERSION=21705", ""), 1,
+                   "2 GPUs cannot work together: NCCL 2.18 or later is needed");
+    expect_failure(run(RANKS, 2, "STANDIN_GPUS=2 SPY_VERSION=22602", "dist.use_sharp=true"), 1,
+                   "dist.use_sharp needs NCCL 2.27");
+}
+
+Test(ranks, a_job_that_was_given_a_gpu_never_falls_back)
+{
+    const char *command = "%s " BUILD_ROOT "/tests/cuda/ptrain run " TINY_FILE TINY_DATA;
+    expect_contains(shell(command, "SLURM_JOB_GPUS=0").out, "cuda (");
+    expect_failure(shell(command, "SLURM_JOB_GPUS=0 STANDIN_DRIVER=0"), 1, "this job has a GPU");
+    expect_contains(shell(command, "SLURM_JOB_GPUS=0 CUDA_VISIBLE_DEVICES=").out, "cpu (");
+}
+
+Test(ranks, too_little_memory_says_what_is_needed_and_found)
+{
+    outcome job = run(RANKS, 2, "STANDIN_BYTES=102400", "");
+    expect_failure(job, 1, "not enough memory: the run needs ");
+    expect_contains(job.err, "on GPU 0 (");
+    expect_contains(job.err, "(2 x ");
+    expect_contains(job.err, "KiB is available. Most is");
+}
+
+#define OPTIONS " dist.nccl_communicator_config_path=options.yaml "
+
+Test(ranks, with_one_instance_the_options_of_dp_cp_reach_the_gradients)
+{
+    write_text("options.yaml", "dp_cp: {min_ctas: 2, max_ctas: 16, is_high_priority_stream: true}\n"
+                               "dp: {max_ctas: 1, cga_cluster_size: 0, net_name: socket}\n");
+    outcome job = run(RANKS, 2, "", OPTIONS "dist.use_sharp=true env_vars.STANDIN_GPUS=2");
+    expect_trained(job, "over nccl");
+    expect_contains(job.err, " intra_dp_cp has CTAs 2 to 16, cluster 0, net Socket, SHARP 1\n");
+    expect_contains(job.err, " dp_cp has CTAs 2 to 16, cluster 0, net Socket, SHARP -1\n");
+    cr_expect(!strstr(job.err, "warning"), "%s", job.err);
+}
+
+Test(ranks, with_several_instances_each_group_has_its_own_options)
+{
+    write_text("options.yaml",
+               "{dp_cp: {max_ctas: 1}, intra_dp_cp: {max_ctas: 2}, inter_ep_dp: {net_name: IB}}");
+    outcome job =
+        run(RANKS, 4, "STANDIN_GPUS=4",
+            OPTIONS SHARDED INSTANCES(2) "dist.use_sharp=true dist.sharp_enabled_group=dp_replica");
+    expect_trained(job, "over nccl");
+    expect_contains(job.err, " dp_cp has CTAs -1 to 1, cluster -1, net any, SHARP -1\n");
+    expect_contains(job.err, " intra_dp_cp has CTAs -1 to 2, cluster -1, net any, SHARP -1\n");
+    expect_contains(job.err, " inter_instance has CTAs -1 to -1, cluster -1, net IB, SHARP 1\n");
+}
+
+Test(ranks, the_side_stream_is_urgent_only_for_a_group_that_runs_on_it)
+{
+    write_text("options.yaml", "dp: {is_high_priority_stream: true}");
+    const char *settings[] = {"dist.high_priority_stream_groups=[tp]",
+                              "dist.high_priority_stream_groups=[tp,dp_cp]", OPTIONS};
+    for (int i = 0; i < 3; i++) {
+        outcome job = run(RANKS, 2, "STANDIN_GPUS=2", text_of(SHARDED OVERLAP "%s", settings[i]));
+        cr_expect_eq(count_occurrences(job.err, "an urgent stream"), i ? 2 : 0, "%s", job.err);
+    }
+}
+
+Test(ranks, keys_that_have_no_effect_say_so)
+{
+    outcome job = run(RANKS, 2, "NCCL_DEBUG=WARN",
+                      "dist.use_sharp=true env_vars.NCCL_DEBUG=INFO --device cpu");
+    expect_trained(job, "over threads");
+    expect_contains(job.err, "dist.use_sharp has nothing to act on");
+    expect_contains(job.err, "env_vars has nothing to act on");
+    expect_contains(job.err, "env_vars.NCCL_DEBUG yields to the environment's");
+}

@@ -1,0 +1,82 @@
+/* Preloaded into ptrain, in front of the stand-ins: prints what NCCL is asked for, and brings about
+ * what the variables name.
+ *
+ *   SPY_FROZEN   the rank that stops for good at its second all-reduce
+ *   SPY_BUSY_S   after a rank's first all-reduce, its GPU seems to compute for this long
+ *   SPY_VERSION  NCCL's version code */
+#include <dlfcn.h>
+#include <nccl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+#define NEXT(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+
+static _Thread_local int own_rank, n_all_reduces;
+
+static double setting(const char *name, double otherwise)
+{
+    const char *text = getenv(name);
+    return text ? strtod(text, NULL) : otherwise;
+}
+
+static int shown(int option)
+{
+    return option == NCCL_CONFIG_UNDEF_INT ? -1 : option;
+}
+
+ncclResult_t ncclGetVersion(int *version)
+{
+    *version = (int)setting("SPY_VERSION", NCCL_VERSION_CODE);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
+                                    ncclConfig_t *config)
+{
+    int gpu = -1;
+    cudaGetDevice(&gpu);
+    own_rank = rank;
+    dprintf(STDERR_FILENO, "spy: rank %d on GPU %d\n", rank,
+            gpu + (int)setting("STANDIN_FIRST", 0));
+    return NEXT(ncclCommInitRankConfig)(comm, nranks, commId, rank, config);
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
+                           ncclConfig_t *config)
+{
+    dprintf(STDERR_FILENO, "spy: %s has CTAs %d to %d, cluster %d, net %s, SHARP %d\n",
+            config->commName, shown(config->minCTAs), shown(config->maxCTAs),
+            shown(config->cgaClusterSize), config->netName ? config->netName : "any",
+            shown(config->collnetEnable));
+    return NEXT(ncclCommSplit)(comm, color, key, newcomm, config);
+}
+
+ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
+                           ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                           cudaStream_t stream)
+{
+    n_all_reduces++;
+    while (n_all_reduces == 2 && own_rank == (int)setting("SPY_FROZEN", -1))
+        pause();
+    return NEXT(ncclAllReduce)(sendbuff, recvbuff, count, datatype, op, comm, stream);
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event)
+{
+    static _Thread_local pt_wait busy;
+    cudaError_t result = NEXT(cudaEventQuery)(event);
+    if (result == cudaSuccess && n_all_reduces > 0 &&
+        pt_wait_seconds(&busy) < setting("SPY_BUSY_S", 0))
+        return cudaErrorNotReady;
+    return result;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned int flags, int priority)
+{
+    if (priority < 0)
+        dprintf(STDERR_FILENO, "spy: an urgent stream\n");
+    return NEXT(cudaStreamCreateWithPriority)(pStream, flags, priority);
+}
