@@ -147,7 +147,7 @@ Test(products, in_fp32_keep_all_their_bits)
     pt_matrix x = new_cell(&g), one = new_cell(&g), y = new_cell(&g);
     set_cell(g.main, x, 1 + 0x1p-23f);
     set_cell(g.main, one, 1);
-    pt_launch(g.main, &(pt_op){PT_OP_MATMUL, .matmul = {y, x, one}});
+    pt_launch(g.main, &(pt_op){PT_OP_MATMUL, .matmul = {.out = y, .a = x, .b = one}});
     cr_expect_eq(read_cell(&g, y), 1 + 0x1p-23f);
     cr_expect_eq(standin_count().products, 1);
 }
@@ -166,7 +166,7 @@ Test(products, that_are_large_and_slow_get_one_warning, .init = cr_redirect_stde
     for (int64_t side = 8; side <= 4096; side *= 8) {
         pt_matrix wide = pt_matrix_of(NULL, PT_F32, side, side), narrow = wide;
         narrow.dtype = PT_BF16;
-        pt_op op = {PT_OP_MATMUL, .matmul = {narrow, wide, wide}};
+        pt_op op = {PT_OP_MATMUL, .matmul = {.out = narrow, .a = wide, .b = wide}};
         assert_ok(g.api->prepare(g.device, &op, &g.err), g.err);
     }
     fflush(stderr);

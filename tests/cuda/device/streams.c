@@ -102,7 +102,7 @@ static void expect_failure(const char *failing, const char *words)
     pt_matrix x = new_cell(&g), y = new_cell(&g);
     set_cell(g.main, x, 1);
     transfer(g.main, take(&g, PT_STAGING_MEMORY, 4), x.data, 4);
-    pt_launch(g.main, &(pt_op){PT_OP_MATMUL, .matmul = {y, x, x}});
+    pt_launch(g.main, &(pt_op){PT_OP_MATMUL, .matmul = {.out = y, .a = x, .b = x}});
     cr_expect_eq(finish(&g, g.main), PT_ERR_RUN);
     expect_contains(g.err.message, words);
     g.api->close(g.device);

@@ -12,23 +12,13 @@ extern "C" {
 namespace
 {
 
-/* Blocks the side stream. Its hundredth poll fails, and frees the stream if it can. */
+gpu g;
+bool can_abort = true, released;
+int n_polls;
+std::atomic<bool> freed;
+
+/* Its hundredth poll fails, and frees the blocked stream if it can. */
 struct lost_peer final : pt::watcher {
-    gpu g = {};
-    bool can_abort = true, released = false;
-    int n_polls = 0;
-    std::atomic<bool> freed{false};
-
-    void block()
-    {
-        cudaHostFn_t spin = [](void *self) {
-            while (!static_cast<lost_peer *>(self)->freed)
-                std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        };
-        cr_assert_eq(cudaLaunchHostFunc(pt::queue_of(g.side).stream, spin, this), cudaSuccess);
-        pt::watch(g.device, this);
-    }
-
     pt_status poll(double, pt_error *err) override
     {
         if (++n_polls < 100)
@@ -43,9 +33,19 @@ struct lost_peer final : pt::watcher {
     }
 } peer;
 
+void block_side_stream()
+{
+    cudaHostFn_t spin = [](void *) {
+        while (!freed)
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    };
+    cr_assert_eq(cudaLaunchHostFunc(pt::queue_of(g.side).stream, spin, nullptr), cudaSuccess);
+}
+
 void set_up()
 {
-    peer.g = open_gpu(0);
+    g = open_gpu(0);
+    pt::watch(g.device, &peer);
 }
 
 } // namespace
@@ -54,44 +54,43 @@ TestSuite(watchers, .init = set_up, .timeout = 120);
 
 Test(watchers, end_a_wait_with_their_error_and_are_released_on_closing)
 {
-    peer.block();
-    cr_expect_eq(finish(&peer.g, peer.g.side), PT_ERR_RUN);
-    cr_expect_str_eq(peer.g.err.message, "lost a peer");
-    peer.g.api->close(peer.g.device);
-    cr_expect(peer.released);
+    block_side_stream();
+    cr_expect_eq(finish(&g, g.side), PT_ERR_RUN);
+    cr_expect_str_eq(g.err.message, "lost a peer");
+    g.api->close(g.device);
+    cr_expect(released);
 }
 
 Test(watchers, are_polled_while_closing)
 {
-    peer.block();
-    peer.g.api->close(peer.g.device);
-    cr_expect(peer.freed && peer.released);
+    block_side_stream();
+    g.api->close(g.device);
+    cr_expect(freed && released);
 }
 
 Test(watchers, are_heard_even_when_the_work_has_ended)
 {
-    peer.n_polls = 100;
-    pt::watch(peer.g.device, &peer);
-    cr_expect_eq(peer.g.api->sync(peer.g.device, peer.g.event, &peer.g.err), PT_ERR_RUN);
-    peer.g.api->close(peer.g.device);
+    n_polls = 100;
+    cr_expect_eq(g.api->sync(g.device, g.event, &g.err), PT_ERR_RUN);
+    g.api->close(g.device);
 }
 
 Test(watchers, are_polled_before_launches_could_fill_the_drivers_queue)
 {
-    pt_matrix cell = new_cell(&peer.g);
-    peer.block();
-    order(&peer.g, peer.g.side, peer.g.main);
+    pt_matrix cell = new_cell(&g);
+    block_side_stream();
+    order(&g, g.side, g.main);
     for (int i = 0; i < 256; i++)
-        set_cell(peer.g.main, cell, 1);
-    cr_expect(pt::has_failed(peer.g.device));
-    peer.g.api->close(peer.g.device);
+        set_cell(g.main, cell, 1);
+    cr_expect(pt::has_failed(g.device));
+    g.api->close(g.device);
 }
 
 Test(watchers, that_cannot_free_the_stream_do_not_hang_closing)
 {
-    peer.can_abort = false;
-    peer.block();
-    peer.g.api->close(peer.g.device);
-    cr_expect(!peer.released);
-    peer.freed = true;
+    can_abort = false;
+    block_side_stream();
+    g.api->close(g.device);
+    cr_expect(!released);
+    freed = true;
 }
