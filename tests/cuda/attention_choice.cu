@@ -382,7 +382,7 @@ Test(attention_choice, a_captured_plan_keeps_its_workspace_when_a_later_one_need
     assert_success(cudaStreamBeginCapture(b.q.stream, cudaStreamCaptureModeThreadLocal));
     assert_ok(b.attention.launch(b.q, b.op, &b.err), b.err);
     assert_success(cudaStreamEndCapture(b.q.stream, &graph));
-    assert_success(cudaGraphInstantiate(&replay, graph, 0));
+    assert_success(cudaGraphInstantiateWithFlags(&replay, graph, 0));
 
     b.how.workspace_bytes_a_row *= 1000;
     cr_expect_eq(b.prepare_and_launch(backward), 1);

@@ -13,10 +13,11 @@ standin_kernels = static_library('standin-kernels', as_cpp.process(cuda_kernel_s
 standin_plugin = shared_library('ptrain-cuda', cuda_host_sources, link_whole: standin_kernels,
   gnu_symbol_visibility: 'inlineshidden', dependencies: [device_dep, kernel_dep])
 standin_ptrain = custom_target(input: ptrain, output: 'ptrain', depends: standin_plugin,
-  command: ['cp', '@INPUT@', '@OUTPUT@'], build_by_default: true)
+  command: ['cp', '@INPUT@', '@OUTPUT@'])
 
 # The stand-ins' own checks are shown to fire, in C++.
 standin_rules = static_library('standin-rules', 'rules.cc', as_cpp.process('kernel_rules.cu'),
+  'cublaslt_rules.cc', 'stream_rules.cc', has_nccl ? 'nccl_rules.cc' : [],
   cpp_args: kernel_args, override_options: 'cpp_std=gnu++17',
   dependencies: [support_dep, kernel_dep])
 
@@ -47,3 +48,9 @@ if cpp.has_member('ncclConfig_t', 'collnetEnable', prefix: '#include <nccl.h>',
         command: ['touch', '@OUTPUT@'])),
   ]}
 endif
+
+suites += {'cuda-runs': [
+  files('runs.c', '../cli/ptrain.c'),
+  [declare_dependency(sources: standin_ptrain,
+     compile_args: '-DHAS_NCCL=@0@'.format(has_nccl.to_int()))],
+]}

@@ -19,8 +19,6 @@ namespace standin
 namespace
 {
 
-thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
-
 std::set<capture *> &under_way()
 {
     static auto *const all = new std::set<capture *>;
@@ -29,10 +27,8 @@ std::set<capture *> &under_way()
 
 bool forbids_this_thread(const capture &c)
 {
-    if (thread_mode == cudaStreamCaptureModeRelaxed || c.mode == cudaStreamCaptureModeRelaxed)
-        return false;
-    return c.thread == std::this_thread::get_id() ||
-           (thread_mode == cudaStreamCaptureModeGlobal && c.mode == cudaStreamCaptureModeGlobal);
+    return c.mode == cudaStreamCaptureModeGlobal ||
+           (c.mode == cudaStreamCaptureModeThreadLocal && c.thread == std::this_thread::get_id());
 }
 
 void join(cudaStream_t stream, const std::shared_ptr<capture> &c)
@@ -130,13 +126,6 @@ cudaError_t capture_wait(cudaStream_t stream, cudaEvent_t event)
 
 using namespace standin;
 
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode)
-{
-    ENTER();
-    std::swap(*mode, thread_mode);
-    return cudaSuccess;
-}
-
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode)
 {
     ENTER();
@@ -147,16 +136,6 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
     c->thread = std::this_thread::get_id();
     join(stream, c);
     under_way().insert(c.get());
-    return cudaSuccess;
-}
-
-cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *pCaptureStatus)
-{
-    ENTER();
-    TRY(check_stream(stream));
-    *pCaptureStatus = !stream->capturing          ? cudaStreamCaptureStatusNone
-                      : stream->capturing->spoilt ? cudaStreamCaptureStatusInvalidated
-                                                  : cudaStreamCaptureStatusActive;
     return cudaSuccess;
 }
 
@@ -182,28 +161,14 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph)
     return cudaSuccess;
 }
 
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
-                                 unsigned long long flags)
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
+                                          unsigned long long flags)
 {
     ENTER();
     REQUIRE(graph, cudaErrorInvalidValue);
     if (flags & ~static_cast<unsigned long long>(cudaGraphInstantiateFlagUseNodePriority))
         die("graph flags %llu are not modelled", flags);
     *pGraphExec = new CUgraphExec_st{*graph};
-    return cudaSuccess;
-}
-
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
-                                          unsigned long long flags)
-{
-    return cudaGraphInstantiate(pGraphExec, graph, flags);
-}
-
-cudaError_t cudaGraphUpload(cudaGraphExec_t graphExec, cudaStream_t stream)
-{
-    ENTER();
-    TRY(check_stream(stream));
-    REQUIRE(graphExec && !stream->capturing, cudaErrorInvalidValue);
     return cudaSuccess;
 }
 

@@ -65,34 +65,6 @@ bool exists(int gpu)
     return gpu >= 0 && gpu < the_settings().n_gpus;
 }
 
-struct error_text {
-    cudaError_t code;
-    const char *name, *text;
-};
-
-error_text text_of(cudaError_t code)
-{
-#define ROW(code, text)                                                                            \
-    error_text                                                                                     \
-    {                                                                                              \
-        code, #code, text                                                                          \
-    }
-    for (const error_text &row : {
-             ROW(cudaSuccess, "no error"),
-             ROW(cudaErrorInvalidValue, "invalid argument"),
-             ROW(cudaErrorMemoryAllocation, "out of memory"),
-             ROW(cudaErrorInvalidConfiguration, "invalid launch configuration"),
-             ROW(cudaErrorInsufficientDriver, "the driver is older than the runtime"),
-             ROW(cudaErrorNoDevice, "no CUDA device"),
-             ROW(cudaErrorNoKernelImageForDevice, "no kernel image for the device"),
-             ROW(cudaErrorIllegalAddress, "illegal memory access"),
-             ROW(cudaErrorUnknown, "unknown error"),
-         })
-        if (row.code == code)
-            return row;
-    return {code, "cudaError", "the stand-in refused the call"};
-}
-
 } // namespace
 
 const settings &the_settings()
@@ -193,19 +165,16 @@ cudaError_t cudaGetLastError()
     return std::exchange(last_error, cudaSuccess);
 }
 
-cudaError_t cudaPeekAtLastError()
-{
-    return last_error;
-}
-
-const char *cudaGetErrorName(cudaError_t error)
-{
-    return text_of(error).name;
-}
-
 const char *cudaGetErrorString(cudaError_t error)
 {
-    return text_of(error).text;
+    switch (error) {
+    case cudaSuccess: return "no error";
+    case cudaErrorInvalidValue: return "invalid argument";
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorIllegalAddress: return "illegal memory access";
+    case cudaErrorUnknown: return "unknown error";
+    default: return "the stand-in refused the call";
+    }
 }
 
 cudaError_t cudaGetDeviceCount(int *count)

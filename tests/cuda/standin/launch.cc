@@ -160,13 +160,3 @@ cudaError_t cudaFuncSetAttribute(const void *func, cudaFuncAttribute attr, int v
     allowed_shared_bytes(func) = value;
     return cudaSuccess;
 }
-
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *func)
-{
-    ENTER();
-    TRY(check_image());
-    *attr = {};
-    attr->maxThreadsPerBlock = max_threads_of(func);
-    attr->maxDynamicSharedSizeBytes = allowed_shared_bytes(func);
-    return cudaSuccess;
-}

@@ -58,6 +58,7 @@ void reserve_arena()
         mmap(nullptr, arena_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
     if (arena == MAP_FAILED)
         die("cannot reserve addresses for device memory");
+    madvise(arena, arena_bytes, MADV_HUGEPAGE); /* Far fewer pages to open and close. */
     struct sigaction action = {};
     action.sa_sigaction = explain_fault;
     action.sa_flags = SA_SIGINFO;

@@ -1,8 +1,12 @@
+# None of this ships. Like nvcc, these also fuse multiplications with additions.
+speed_args = ['-march=native', '-ffp-contract=fast', '-fno-math-errno', '-fno-plt',
+  '-fvect-cost-model=dynamic', '-fno-semantic-interposition']
 has_nccl = cpp.has_header('nccl.h', include_directories: cuda_includes)
 standin_dep = declare_dependency(
   link_with: shared_library('cuda-standin',
     'capture.cc', 'cublaslt.cc', 'devices.cc', 'engine.cc', 'fibers.cc', 'launch.cc', 'memory.cc',
     'streams.cc', has_nccl ? ['collectives.cc', 'communicators.cc'] : [],
+    cpp_args: speed_args,
     include_directories: cuda_includes, dependencies: threads),
   include_directories: cuda_includes,
 )
@@ -11,6 +15,6 @@ standin_dep = declare_dependency(
 as_cpp = generator(find_program('sh'), output: '@PLAINNAME@.cc', capture: true,
   arguments: ['-c', '''echo "#include <$(realpath "$0")>"''', '@INPUT@'])
 kernel_args = ['-include', meson.current_source_dir() / 'kernel.h', '-g1', '-Wno-unknown-pragmas',
-  '-fno-strict-aliasing', '-fno-extern-tls-init',
+  speed_args, '-fno-strict-aliasing', '-fno-extern-tls-init', '-mtls-dialect=gnu2',
   '-fsanitize=alignment', '-fno-sanitize-recover=alignment']
 kernel_dep = declare_dependency(link_args: '-fsanitize=alignment', dependencies: standin_dep)

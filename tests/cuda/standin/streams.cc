@@ -199,14 +199,6 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
     return cudaSuccess;
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t event)
-{
-    ENTER();
-    TRY(check_host_may_wait(event));
-    finish(event->point);
-    return reject(gpu_fault(event->gpu));
-}
-
 cudaError_t cudaEventQuery(cudaEvent_t event)
 {
     ENTER();

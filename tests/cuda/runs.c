@@ -1,0 +1,224 @@
+/* Whole runs of the executable on the stand-ins: against PyTorch's curves, against the CPU, and
+ * captured against eager. */
+#include <math.h>
+
+#include "base/count.h"
+#include "cli/ptrain.h"
+
+#define ON_STANDINS BUILD_ROOT "/tests/cuda/ptrain"
+#define TINY TINY_FILE TINY_DATA " train.global_batch_size=8 "
+#define SIDE_FIRST "STANDIN_ORDER=side-first "
+
+/* Sizes at which the bf16 kernels and cuBLASLt take their fast paths. */
+#define ALIGNED " model.hidden_size=32 model.ffn_hidden_size=48 model.num_attention_heads=2 "
+
+typedef struct {
+    column loss, grad_norm;
+    outcome ended;
+} curve;
+
+static curve curve_of(const char *launcher, const char *device, const char *settings)
+{
+    outcome ended =
+        expect_exit(0, text_of("STANDIN_REPORT=counts.json %s " ON_STANDINS " run %s --device %s "
+                               "logger.metrics_path=metrics.jsonl",
+                               launcher, settings, device));
+    return (curve){metric("loss"), metric("grad_norm"), ended};
+}
+
+static curve on_gpus(int n_gpus, int ranks, const char *order, const char *settings)
+{
+    if (!HAS_NCCL && ranks > 1 && ranks <= n_gpus)
+        cr_skip_test("this build has no NCCL");
+    curve got = curve_of(text_of("%s STANDIN_GPUS=%d", order, n_gpus), "cuda",
+                         text_of("%s --ranks %d", settings, ranks));
+    expect_contains(got.ended.out, ranks > 1 && ranks <= n_gpus ? "over nccl" : "over threads");
+    return got;
+}
+
+static curve on_cpu(int ranks, const char *settings)
+{
+    return curve_of("", "cpu", text_of("%s --ranks %d", settings, ranks));
+}
+
+static double count_of(const char *field)
+{
+    return json_field(read_file(scratch_path("counts.json"), NULL), field);
+}
+
+static void expect_near(column got, column want, double tolerance, const char *what)
+{
+    cr_assert(got.count > 0 && got.count == want.count, "%s", what);
+    for (int i = 0; i < got.count; i++)
+        cr_expect_leq(fabs(got.values[i] / want.values[i] - 1), tolerance,
+                      "%s: update %d gives %.9g, not %.9g", what, i + 1, got.values[i],
+                      want.values[i]);
+}
+
+static void expect_same(curve got, curve want, double tolerance, const char *what)
+{
+    expect_near(got.loss, want.loss, tolerance, what);
+    expect_near(got.grad_norm, want.grad_norm, tolerance, what);
+}
+
+static column oracle_column(const char *folder, const char *field, int count)
+{
+    json_t *expected = json_load_file(text_of("%s/expected.json", folder), 0, NULL);
+    column want = {PT_NEW(test_arena(), double, count), count};
+    for (int i = 0; i < count; i++)
+        want.values[i] = json_number_value(json_array_get(json_object_get(expected, field), i));
+    json_decref(expected);
+    return want;
+}
+
+/* A kernel's threads take turns here, so most runs stop short of the oracle's twelve updates. */
+static void expect_oracle(const char *name, int updates, int n_gpus, int ranks, const char *order,
+                          const char *settings)
+{
+    const char *folder = text_of(ORACLES "/train/%s", name);
+    curve got =
+        on_gpus(n_gpus, ranks, order,
+                text_of("%s/config.yaml checkpoint.pretrained_checkpoint=%s/model " TINY_DATA
+                        "train.train_iters=%d scheduler.lr_decay_iters=12 %s",
+                        folder, folder, updates, settings));
+    expect_near(got.loss, oracle_column(folder, "loss", updates), 1e-5, name);
+    expect_near(got.grad_norm, oracle_column(folder, "grad_norm", updates), 1e-5, name);
+}
+
+Test(oracles, one_gpu_trains_as_pytorch_does)
+{
+    expect_oracle("gpt2", 12, 1, 1, "", "train.micro_batch_size=12");
+}
+
+Test(oracles, ddp_over_nccl)
+{
+    expect_oracle("llama-sgd", 2, 2, 2, "", BUCKETS OVERLAP "train.micro_batch_size=6");
+}
+
+Test(oracles, the_distributed_optimizer_over_nccl)
+{
+    expect_oracle("qwen2", 2, 3, 3, SIDE_FIRST, DISTOPT BUCKETS OVERLAP "train.micro_batch_size=8");
+}
+
+Test(oracles, hsdp_on_more_ranks_than_gpus)
+{
+    expect_oracle("qwen3", 2, 2, 4, "", HSDP "train.micro_batch_size=6");
+}
+
+Test(oracles, hfsdp_over_nccl_as_graphs)
+{
+    expect_oracle("llama3", 3, 4, 4, "",
+                  HFSDP ITERATION_GRAPH STEP_GRAPH
+                  "model.cuda_graph_warmup_steps=1 train.micro_batch_size=3");
+}
+
+/* Between them, the two orders show a missing wait in either direction. */
+static void expect_layouts_match_the_cpu(const char *order)
+{
+    static const layout overlapped[] = {
+        {2, BUCKETS},
+        {2, DISTOPT BUCKETS},
+        {4, HSDP},
+        {4, HFSDP},
+    };
+    for (int i = 0; i < PT_LENGTH(overlapped); i++) {
+        int ranks = overlapped[i].ranks;
+        const char *settings = text_of(TINY OVERLAP "%s", overlapped[i].settings);
+        expect_same(on_gpus(ranks, ranks, order, settings), on_cpu(ranks, settings), 1e-5,
+                    overlapped[i].settings);
+    }
+}
+
+Test(runs, overlap_holds_when_side_streams_lag)
+{
+    expect_layouts_match_the_cpu("");
+}
+
+Test(runs, overlap_holds_when_side_streams_rush)
+{
+    expect_layouts_match_the_cpu(SIDE_FIRST);
+}
+
+Test(runs, dropout_drops_what_the_cpu_drops)
+{
+    const char *settings = TINY GPT2_LIKE DROPOUT "train.micro_batch_size=4";
+    expect_same(on_gpus(1, 1, "", settings), on_cpu(1, settings), 1e-5, "dropout");
+}
+
+Test(runs, bf16_follows_the_cpu)
+{
+    static const char *const models[] = {TINY BF16 FSDP2, TINY BF16 ALIGNED GPT2_LIKE DROPOUT};
+    for (int i = 0; i < PT_LENGTH(models); i++)
+        /* Sums in another order can flip a rounding, which is one part in 256. */
+        expect_same(on_gpus(2, 2, "", models[i]), on_cpu(2, models[i]), 0x1p-8, models[i]);
+}
+
+static void expect_replay_equals_eager(int n_gpus, int ranks, const char *order,
+                                       const char *sharding)
+{
+    static const char *const captures[] = {ITERATION_GRAPH STEP_GRAPH, BLOCK_GRAPHS};
+    const char *settings =
+        text_of(TINY BF16 ALIGNED DROPOUT OVERLAP
+                "%s train.train_iters=4 scheduler.lr_warmup_iters=3 "
+                "dataset.split=80,20,0 validation.eval_interval=2 validation.eval_iters=1 ",
+                sharding);
+    curve eager = on_gpus(n_gpus, ranks, order, settings);
+    column evaluations = metric("valid_loss");
+    cr_expect_eq(count_of("graph_launches"), 0);
+    for (int i = 0; i < PT_LENGTH(captures); i++) {
+        const char *captured =
+            text_of("%s %s model.cuda_graph_warmup_steps=1", settings, captures[i]);
+        expect_same(on_gpus(n_gpus, ranks, order, captured), eager, 0, captures[i]);
+        expect_near(metric("valid_loss"), evaluations, 0, captures[i]);
+        cr_expect_geq(count_of("graph_launches"), 2 * 3 * ranks);
+    }
+}
+
+Test(runs, replay_equals_eager_on_one_gpu)
+{
+    expect_replay_equals_eager(1, 1, "",
+                               FSDP2 "train.micro_batch_size=4 "
+                                     "optimizer.use_precision_aware_optimizer=true");
+}
+
+Test(runs, replay_equals_eager_over_nccl)
+{
+    expect_replay_equals_eager(4, 4, "", HFSDP);
+}
+
+Test(runs, replay_equals_eager_on_a_shared_gpu)
+{
+    expect_replay_equals_eager(1, 2, SIDE_FIRST, DISTOPT BUCKETS "train.micro_batch_size=2");
+}
+
+Test(runs, the_host_waits_only_for_each_updates_results_and_allocates_nothing)
+{
+    for (int ranks = 1; ranks <= 2; ranks++) {
+        const char *settings =
+            TINY ALIGNED FSDP2 OVERLAP "model.num_layers=1 train.micro_batch_size=2 ";
+        on_gpus(ranks, ranks, "", text_of("%s train.train_iters=1", settings));
+        double waits = count_of("waits"), allocations = count_of("allocations");
+        on_gpus(ranks, ranks, "", text_of("%s train.train_iters=5", settings));
+        cr_expect_leq(count_of("waits") - waits, 4 * ranks);
+        cr_expect_eq(count_of("allocations"), allocations);
+    }
+}
+
+Test(runs, a_machine_that_will_not_do_is_named_and_nothing_trains)
+{
+    static const char *const cases[][3] = {
+        {"STANDIN_DRIVER=0", "driver for CUDA", "no driver"},
+        {"STANDIN_DRIVER=11080", "or later", "found one for CUDA 11.8"},
+        {"STANDIN_GPUS=0", "needs a GPU", "found no GPU"},
+        {"STANDIN_SM=75", "sm_80", "is sm_75"},
+        {"STANDIN_BYTES=1073741824", "the run needs", "1.0 GiB is available"},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        outcome got = expect_exit(1, text_of("%s " ON_STANDINS " run " TINY "--device cuda "
+                                             "model.vocab_size=4000000",
+                                             cases[i][0]));
+        expect_contains(got.err, cases[i][1]);
+        expect_contains(got.err, cases[i][2]);
+        cr_expect_null(strstr(got.out, "iteration"));
+    }
+}
