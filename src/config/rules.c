@@ -166,6 +166,7 @@ static bool tokenizer_unused(pt_settings *s)
 /* clang-format off */
 WHEN(groups_uneven, !divides(GET("model.num_query_groups"), GET("model.num_attention_heads")))
 WHEN(head_width_uneven, !divides(1, GET("model.kv_channels")))
+WHEN(head_too_wide, GET("model.kv_channels") > PT_WIDEST_HEAD && !too_wide(s) && !too_many_elements(s))
 WHEN(rotary_width_odd, ROPE && !head_width_uneven(s) &&
      (GET("rotary_width") == 0 || !divides(2, GET("rotary_width"))))
 WHEN(bands_reversed, ON("model.rope_scaling") &&
@@ -295,6 +296,10 @@ const pt_rule pt_rules[] = {
      "model.num_attention_heads model.hidden_size model.kv_channels",
      "a hidden size of {model.hidden_size} does not split over {model.num_attention_heads} heads",
      "Set model.num_attention_heads to a divisor of {model.hidden_size}, or set model.kv_channels."},
+    {"head-width", PT_REFUSE, head_too_wide,
+     "model.kv_channels model.num_attention_heads model.hidden_size",
+     "a head of {model.kv_channels} channels is wider than the 8192 that attention takes",
+     "Use more and narrower heads."},
     {"rotary-width", PT_REFUSE, rotary_width_odd,
      "model.rotary_percent model.kv_channels model.hidden_size model.num_attention_heads",
      "RoPE rotates pairs, but {model.rotary_percent} of a head of {model.kv_channels} is "

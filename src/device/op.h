@@ -127,6 +127,9 @@ PT_PORTABLE bool pt_mask_keeps(float rate, uint64_t row_key, uint32_t col)
     return pt_random_narrow(row_key, col) >= (uint32_t)(rate * 0x1p32f);
 }
 
+/* The CPU keeps a few rows of a head in scratch, which this bounds. */
+enum { PT_WIDEST_HEAD = 8192 };
+
 /* Causal softmax attention within each sequence. q and out hold their heads side by side; k and v
  * hold fewer, and each serves a run of consecutive query heads. All the matrices share a type.
  * The mask falls on the probabilities: its row is head·seq_length + query, its column the key. */

@@ -8,8 +8,10 @@
 
 enum { NORM, OUTPUT };
 
-/* Every chunk reads the whole output matrix, which fewer tokens than this would not repay. */
-enum { MIN_CHUNK_TOKENS = 512, CHUNK_LOGITS = 1 << 24, LOGITS_ALIGNMENT = 16 };
+/* Every chunk passes over the output matrix and its gradient. A processor repays that from the
+ * first of these many tokens, and a GPU, with its larger microbatches, from about the second. */
+enum { FEW_TOKENS = 512, MANY_TOKENS = 4096 };
+enum { CHUNKS = 4, SMALL_CHUNK_LOGITS = 1 << 24, LOGITS_ALIGNMENT = 16 };
 
 static void declare(pt_declaration *d)
 {
@@ -27,7 +29,8 @@ static void declare(pt_declaration *d)
 static pt_matrix take_logits(pt_frame *frame)
 {
     pt_matrix weight = frame->params[OUTPUT].weight;
-    int64_t most_tokens = pt_max(MIN_CHUNK_TOKENS, CHUNK_LOGITS / weight.rows);
+    int64_t share = pt_min(pt_ceil_div(frame->n_tokens, CHUNKS), MANY_TOKENS);
+    int64_t most_tokens = pt_max(pt_max(FEW_TOKENS, share), SMALL_CHUNK_LOGITS / weight.rows);
     int64_t rows = pt_ceil_div(frame->n_tokens, pt_ceil_div(frame->n_tokens, most_tokens));
     int64_t stride = pt_round_up(weight.rows, LOGITS_ALIGNMENT);
     void *data = pt_region_take(&frame->scratch, rows * stride * pt_dtype_bytes(weight.dtype));

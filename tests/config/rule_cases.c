@@ -80,6 +80,7 @@ const rule_case rule_cases[] = {
     {"sizes", 1, "model.seq_length=536870912", "model.seq_length=129"},
     {"sizes", 1, "model.hidden_size=1e8", "model.hidden_size=1e2"},
     {"sizes", 1, "train.train_iters=9e15", "train.train_iters=1e12 train.exit_interval=2"},
+    {"head-width", 1, "model.kv_channels=8193", "model.kv_channels=8192"},
     {"actions", 1, "train.global_batch_size=349526", "train.global_batch_size=50"},
     {"sp-alone", 1, "model.sequence_parallel=true", "model.sequence_parallel=false"},
 

@@ -65,9 +65,9 @@ Test(sizes, activations_grow_with_the_length_and_not_with_the_microbatches)
 
 Test(sizes, the_logits_of_a_microbatch_never_exist_at_once)
 {
-    const char *eight = "train.micro_batch_size=8";
-    double for_logits = activations(eight) - activations(text_of("%s model.vocab_size=259", eight));
-    cr_expect_lt(for_logits, 8 * 1024 * 50257.0 * 4 / 10);
+    const char *batch = "train.global_batch_size=64 train.micro_batch_size=64";
+    double for_logits = activations(batch) - activations(text_of("%s model.vocab_size=259", batch));
+    cr_expect_lt(for_logits, 64 * 1024 * 50257.0 * 4 / 10);
 }
 
 Test(sizes, evaluating_alone_takes_no_gradients_or_state)

@@ -22,7 +22,4 @@ struct pt_runner {
     pt_sgemm *sgemm; /* Only the baseline kernels use it. */
 };
 
-/* Attention keeps a few rows of a head in scratch, which this bounds. */
-enum { PT_WIDEST_HEAD = 8192 };
-
 pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err);
