@@ -22,6 +22,7 @@ ptrain = executable('ptrain', cli_sources,
   c_args: '-DPT_VERSION="@0@"'.format(meson.project_version()),
   dependencies: check_dep, install: true)
 
+product = [ptrain]
 subdir('cuda')
 if cuda_found
   # Built here so that it lies beside the executable.
@@ -31,6 +32,8 @@ if cuda_found
     link_depends: 'cuda/plugin.map',
     include_directories: cuda_includes, dependencies: [device_dep, cuda_libraries],
     install: true, install_dir: plugin_dir, install_rpath: ':'.join(cuda_library_dirs))
+  product += cuda_plugin
 endif
+alias_target('product', product)
 
 subdir('tests')

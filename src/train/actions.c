@@ -1,5 +1,7 @@
 #include "train/actions.h"
 
+#include <stddef.h>
+
 #include "optim/update.h"
 
 static pt_step_state *step_state(const pt_executor *executor)
@@ -35,7 +37,7 @@ static void run_pass(const pt_executor *executor, pt_stream *stream, const pt_ac
     frame.saved.base = pt_executor_buffer(executor, pass->saved);
     frame.scratch.base = pt_executor_buffer(executor, pass->scratch);
     frame.rope_table = pt_executor_buffer(executor, plan->rope_table);
-    frame.loss_sum = &step_state(executor)->totals.loss;
+    frame.loss_sum = pt_offset(step_state(executor), offsetof(pt_step_state, totals.loss));
     bind_microbatch(executor, list, pass->microbatch, &frame);
     for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++) {
         int slot = plan->block_units[pass->block].of_param[param];

@@ -42,14 +42,16 @@ pt_status pt_executor_open(pt_executor *executor, pt_arena *arena, const pt_plan
     *executor = (pt_executor){.plan = plan, .device = device, .rank = comm->rank};
     PT_TRY(pt_groups_open(&executor->groups, comm, &plan->mesh, err));
 
+    /* First, because a device may need memory for a while to try its libraries out. */
+    PT_TRY(prepare_passes(executor, &plan->update, err));
+    PT_TRY(prepare_passes(executor, &plan->evaluation, err));
+
     void *memory = NULL;
     PT_TRY(api->alloc(device, PT_DEVICE_MEMORY, pt_plan_bytes(plan), &memory, err));
     for (pt_pool pool = 0; pool < PT_POOL_COUNT; pool++) {
         executor->pools[pool] = memory;
         memory = pt_offset(memory, plan->pool_bytes[pool]);
     }
-    PT_TRY(prepare_passes(executor, &plan->update, err));
-    PT_TRY(prepare_passes(executor, &plan->evaluation, err));
     executor->graphs = PT_NEW(arena, pt_graph *, plan->update.n_graphs);
 
     if (!count_events(plan))
