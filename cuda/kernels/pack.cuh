@@ -18,6 +18,7 @@
 #endif
 
 /* Unrolled, since an array that is indexed at run time does not stay in registers. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared here.
 #define PT_EACH(i, count) PT_UNROLL(count) for (int i = 0; i < (count); i++)
 
 namespace pt

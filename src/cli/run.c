@@ -198,6 +198,7 @@ static pt_status run_job(session *s, pt_arena *arena, const pt_args *args, pt_er
     const pt_config *config = s->inputs.plan->config;
     double timeout_s = 60 * config->dist.distributed_timeout_minutes;
     PT_TRY(pt_devices_connect(&s->devices, arena, timeout_s, err));
+    s->devices.cuda_options.without_cudnn = config->model.attention_backend >= PT_UNFUSED;
     if (s->devices.on_gpu)
         PT_TRY(pt_job_gather(s->job, check_gpu_memory(s, arena, err), NULL, 0, NULL, err));
     if (s->devices.over_nccl) {

@@ -10,7 +10,7 @@ static const struct {
     const char *section, *names;
 } groups[] = {
     {PT_INERT, "model.",
-     "apply_rope_fusion attention_backend attention_softmax_in_fp32 autocast_dtype "
+     "apply_rope_fusion attention_softmax_in_fp32 autocast_dtype "
      "barrier_with_L1_time batch_p2p_comm batch_p2p_sync bias_dropout_fusion "
      "calculate_per_token_loss clone_scatter_output_in_embedding cp_comm_type "
      "cross_entropy_fusion_impl cross_entropy_loss_fusion cuda_graph_retain_backward_graph "

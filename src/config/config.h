@@ -15,6 +15,9 @@ typedef enum { PT_NOT_IMPORTED, PT_GPT2, PT_LLAMA, PT_MISTRAL, PT_QWEN2, PT_QWEN
 /* The middle two both capture single blocks. */
 typedef enum { PT_NO_GRAPHS, PT_LOCAL_GRAPHS, PT_ENGINE_GRAPHS, PT_ITERATION_GRAPH } pt_graph_impl;
 
+/* The last two keep to our own kernels. */
+typedef enum { PT_ANY_BACKEND, PT_FLASH, PT_FUSED, PT_UNFUSED, PT_LOCAL_BACKEND } pt_backend;
+
 /* Bits of a set. */
 typedef enum { PT_ATTENTION_MODULE = 1, PT_MLP_MODULE = 2 } pt_module;
 
@@ -43,6 +46,7 @@ typedef struct {
     double rope_scaling_factor, low_freq_factor, high_freq_factor;
     int64_t old_context_len;
 
+    pt_backend attention_backend;
     pt_graph_impl cuda_graph_impl;
     int64_t cuda_graph_warmup_steps;
 

@@ -43,7 +43,8 @@ bool pt_scalar_number(const char *text, double *number)
 
 static const char *short_name(const char *name)
 {
-    static const char *const modules[] = {"torch.", "nn.", "functional.", "F.", "signal."};
+    static const char *const modules[] = {"torch.", "nn.",     "functional.",
+                                          "F.",     "signal.", "AttnBackend."};
     static const char *const dtypes[][2] = {
         {"bfloat16", "bf16"}, {"float32", "fp32"}, {"float", "fp32"}};
     for (int i = 0; i < PT_LENGTH(modules); i++)

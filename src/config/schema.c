@@ -36,6 +36,11 @@ static names inner = {[PT_NO_SHARD] = "no_shard",
                       [PT_OPTIM_GRADS] = "optim_grads",
                       [PT_OPTIM_GRADS_PARAMS] = "optim_grads_params"};
 static names outer = {[PT_NO_SHARD] = "no_shard", [PT_OPTIM] = "optim"};
+static names backends = {[PT_ANY_BACKEND] = "auto",
+                         [PT_FLASH] = "flash",
+                         [PT_FUSED] = "fused",
+                         [PT_UNFUSED] = "unfused",
+                         [PT_LOCAL_BACKEND] = "local"};
 static names graphs = {[PT_NO_GRAPHS] = "none",
                        [PT_LOCAL_GRAPHS] = "local",
                        [PT_ENGINE_GRAPHS] = "transformer_engine",
@@ -104,6 +109,7 @@ const pt_key pt_schema[] = {
     {FIELD(model.low_freq_factor), POSITIVE, "1", "Where Llama-3's blended band starts."},
     {FIELD(model.high_freq_factor), POSITIVE, "4", "Where Llama-3's blended band ends."},
     {FIELD(model.old_context_len), SIZE, "8192", "Context before Llama-3 scaling."},
+    {FIELD(model.attention_backend), ONE_OF(backends), "auto", "unfused and local leave out cuDNN."},
     {FIELD(model.cuda_graph_impl), ONE_OF(graphs), "none", "Captures all microbatches, or blocks."},
     {RAW(model.cuda_graph_modules), ANY_OF(scopes), "full", "The blocks that are captured."},
     {RAW(model.cuda_graph_scope), ANY_OF(scopes), NULL, "Older name of cuda_graph_modules."},

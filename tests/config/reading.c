@@ -228,7 +228,7 @@ Test(keys, each_has_one_class_and_is_treated_by_it)
         n_unsupported += !inert;
     }
     expect_same(load(harmless), "");
-    expect_same(load("model.attention_backend=flash profiling.profile_ranks=[0,1]"), "");
+    expect_same(load("model.apply_rope_fusion=true profiling.profile_ranks=[0,1]"), "");
     loaded refused = load(harmful);
     cr_expect_eq(pt_findings_count(&refused.findings, PT_ERROR), n_unsupported);
     expect_findings(load("dataset.add_extra_token_to_sequence=false"), "unsupported", "=true");

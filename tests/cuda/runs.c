@@ -222,3 +222,11 @@ Test(runs, a_machine_that_will_not_do_is_named_and_nothing_trains)
         cr_expect_null(strstr(got.out, "iteration"));
     }
 }
+
+Test(runs, attention_backend_can_leave_cudnn_out)
+{
+    /* The stand-ins have no cuDNN, so only a run that looks for it says so. */
+    expect_contains(on_gpus(1, 1, "", TINY ALIGNED BF16).ended.err, "cuDNN");
+    curve own = on_gpus(1, 1, "", TINY ALIGNED BF16 "model.attention_backend=AttnBackend.unfused");
+    cr_expect_eq(count_occurrences(own.ended.err, "cuDNN"), 0, "%s", own.ended.err);
+}

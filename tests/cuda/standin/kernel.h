@@ -12,9 +12,13 @@
 
 #undef __shared__
 #define __shared__ thread_local
+#ifdef __clang__ /* Which only lints this, and takes no template argument in that attribute. */
+#define __launch_bounds__(...)
+#else
 #define STANDIN_FIRST(first, ...) (first)
 #define __launch_bounds__(...)                                                                     \
     __attribute__((patchable_function_entry((STANDIN_FIRST(__VA_ARGS__, 0) + 31) / 32)))
+#endif
 #define cudaLaunchKernelEx standin::launch_kernel
 
 namespace standin
