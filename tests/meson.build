@@ -7,8 +7,8 @@ subdir('support')
 
 # Each folder adds {name: [sources, dependencies]}, and becomes one executable.
 suites = {}
-foreach folder : ['base', 'device', 'comm', 'config', 'data', 'checkpoint', 'plan', 'train', 'check', 'cli',
-                  'cuda']
+foreach folder : ['base', 'device', 'comm', 'config', 'data', 'checkpoint', 'plan', 'train', 'check',
+                  'cli', 'cuda']
   subdir(folder)
 endforeach
 

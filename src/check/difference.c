@@ -47,7 +47,8 @@ static void *twin_of(const void *address, void *got, const void *want)
     return pt_offset(got, (const char *)address - (const char *)want);
 }
 
-static pt_status settle(const pt_op *op, char *got, const char *want, int64_t bytes, pt_error *err)
+pt_status pt_difference_settle(const pt_op *op, void *got, const void *want, int64_t bytes,
+                               pt_error *err)
 {
     pt_outputs outputs = pt_outputs_of(op);
     for (const pt_output *output = outputs.items; output < outputs.items + PT_MOST_OUTPUTS;
@@ -63,19 +64,10 @@ static pt_status settle(const pt_op *op, char *got, const char *want, int64_t by
     if (memcmp(got, want, bytes) == 0)
         return PT_OK;
     int64_t at = 0;
-    while (got[at] == want[at])
+    while (((const char *)got)[at] == ((const char *)want)[at])
         at++;
     return pt_fail(err, PT_ERR_RUN,
                    "byte %" PRId64 " of the device's %" PRId64 " differs from the CPU's, and is no "
                    "part of a rounded result",
                    at, bytes);
-}
-
-pt_status pt_difference_settle(const pt_op *op, void *got, const void *want, int64_t bytes,
-                               pt_error *err)
-{
-    pt_status status = settle(op, got, want, bytes, err);
-    if (status != PT_OK)
-        pt_error_context(err, "op %s is wrong", pt_outputs_op_name(op->kind));
-    return status;
 }

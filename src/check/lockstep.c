@@ -4,6 +4,7 @@
 
 #include "base/count.h"
 #include "check/difference.h"
+#include "check/outputs.h"
 #include "train/trainer.h"
 
 /* The second of each finds gradients and moments that are not zero. */
@@ -79,8 +80,12 @@ typedef pt_status stage(pt_trainer *trainer, pt_error *err);
 static pt_status compare_held_ops(pair *p, pt_error *err)
 {
     assert(p->cpu.n_ops == p->tested.n_ops);
-    for (int i = 0; i < p->cpu.n_ops; i++)
-        PT_TRY(compare_op(p, i, err));
+    for (int i = 0; i < p->cpu.n_ops; i++) {
+        pt_status status = compare_op(p, i, err);
+        if (status != PT_OK)
+            pt_error_context(err, "op %s is wrong", pt_outputs_op_name(p->cpu.ops[i].kind));
+        PT_TRY(status);
+    }
     p->cpu.ops = p->tested.ops = NULL;
     p->cpu.n_ops = p->tested.n_ops = 0;
     return PT_OK;
@@ -198,9 +203,17 @@ pt_status pt_lockstep_compare(pt_device *device, pt_cpu_options reference, const
 }
 
 /* Kernels choose their paths by whether sizes are multiples of up to 16. */
-static int64_t shrunk(int64_t size, int64_t least)
+static int64_t shrunk(int64_t size, int64_t enough)
 {
-    return least + size % 16;
+    return pt_min(size, enough + size % 16);
+}
+
+/* Those of the layers' kinds that it has. */
+static const char *shrunk_pattern(const char *pattern)
+{
+    if (!strchr(pattern, '*'))
+        return "-";
+    return strchr(pattern, '-') ? "*-" : "*";
 }
 
 pt_config pt_lockstep_shrink(const pt_config *config)
@@ -208,18 +221,15 @@ pt_config pt_lockstep_shrink(const pt_config *config)
     pt_config small = *config;
     pt_model_config *model = &small.model;
     const char *pattern = model->hybrid_layer_pattern;
-    if (pattern)
-        model->hybrid_layer_pattern = !strchr(pattern, '*')  ? "-"
-                                      : strchr(pattern, '-') ? "*-"
-                                                             : "*";
+    model->hybrid_layer_pattern = pattern ? shrunk_pattern(pattern) : NULL;
     model->num_layers = pattern ? (int64_t)strlen(model->hybrid_layer_pattern) : 1;
-    model->hidden_size = shrunk(model->hidden_size, 32);
-    model->ffn_hidden_size = shrunk(model->ffn_hidden_size, 48);
-    model->vocab_size = shrunk(model->vocab_size, 48);
+    /* No row is so short that all of it could cancel, and leave rounding to look large. */
+    model->hidden_size = shrunk(model->hidden_size + 16, 272); /* For two warps to share. */
+    model->ffn_hidden_size = shrunk(model->ffn_hidden_size + 16, 48);
+    model->vocab_size = shrunk(model->vocab_size + 16, 48);
     model->num_query_groups = model->num_query_groups < model->num_attention_heads ? 1 : 2;
     model->num_attention_heads = 2;
-    small.dataset.seq_length =
-        pt_min(small.dataset.seq_length, shrunk(small.dataset.seq_length, 80));
+    small.dataset.seq_length = shrunk(small.dataset.seq_length, 80); /* Over one tile. */
     model->max_position_embeddings = small.dataset.seq_length;
     return small;
 }

@@ -34,7 +34,7 @@ static const built_in models[] = {
      "gated_linear_unit: true, " SIZES(37, 51, 6, 2, 12, 29, 67),
      "{optimizer: sgd, clip_grad: 0}", true},
     {"long rows",
-     "normalization: RMSNorm, activation_func: squared_relu, " SIZES(2056, 8, 1, 1, 8, 8, 3),
+     "normalization: RMSNorm, activation_func: squared_relu, " SIZES(8200, 4, 1, 1, 2, 5, 2),
      "{decoupled_weight_decay: false}", true},
     {"a large vocabulary", "activation_func: relu, " SIZES(8, 8, 1, 1, 8, 9001, 3), "{}", false},
     {"one token", "activation_func: quick_gelu, " SIZES(16, 16, 2, 2, 8, 16, 1), "{}", false},

@@ -129,6 +129,9 @@ Test(quick_check, passes_other_rounding_whatever_the_settings)
         "validation.skip_train=true dataset.split=8,1,1",
         "model.hybrid_layer_pattern=-- model.num_layers=2",
         "model.hybrid_layer_pattern=*-*- model.num_layers=4",
+        GPT2_LIKE "model.hidden_size=2 model.ffn_hidden_size=1 model.seq_length=1 model.kv_channels=2",
+        GPT2_LIKE "model.qk_layernorm=true model.kv_channels=2",
+        "model.hidden_size=4096 model.kv_channels=128 model.seq_length=4096",
         "model.seq_length=1 model.softmax_scale=50 model.init_method_std=0",
         GPT2_LIKE "model.qk_layernorm=true model.kv_channels=256",
         "optimizer.decoupled_weight_decay=false optimizer.adam_beta2=0 optimizer.adam_eps=1e-30",
@@ -154,7 +157,7 @@ Test(quick_check, costs_the_same_for_a_large_model)
                        "model.seq_length=8192"));
     cr_expect_eq(small.model.kv_channels, 128);
     cr_expect_eq(small.model.vocab_size % 16, 1);
-    cr_expect_lt(pt_plan_bytes(pt_plan_build(test_arena(), &small)), 4 << 20);
+    cr_expect_lt(pt_plan_bytes(pt_plan_build(test_arena(), &small)), 8 << 20);
     cr_expect_lt(small.dataset.seq_length, 100);
 }
 

@@ -5,7 +5,7 @@
 
 #define ON_WRONG_GPU                                                                               \
     "cp " PTRAIN " . && cp " BUILD_ROOT "/tests/check/libwrong-gpu.so libptrain-cuda.so && "       \
-                                        "./ptrain"
+    "./ptrain"
 
 static void expect_text(const char *text, const char *part)
 {

@@ -50,7 +50,7 @@ if cpp.has_member('ncclConfig_t', 'collnetEnable', prefix: '#include <nccl.h>',
 endif
 
 suites += {'cuda-runs': [
-  files('runs.c', '../cli/ptrain.c'),
+  files('doctor.c', 'runs.c', '../cli/ptrain.c'),
   [declare_dependency(sources: standin_ptrain,
      compile_args: '-DHAS_NCCL=@0@'.format(has_nccl.to_int()))],
 ]}
