@@ -141,7 +141,7 @@ static pt_status compare_run(pair *p, pt_arena *arena, const pt_inputs *inputs, 
     return finish(&p->tested, p->copied, err);
 }
 
-/* One rank on mock data, with numbers at which every term of the update shows in its result and
+/* One rank on mock data, with numbers at which every term of an op shows in its result and
  * none magnifies rounding. */
 static pt_config trial_of(const pt_config *config)
 {
@@ -161,6 +161,7 @@ static pt_config trial_of(const pt_config *config)
         .world_size = 1,
     };
     trial.model.softmax_scale = 1 / sqrt((double)trial.model.kv_channels);
+    trial.model.layernorm_epsilon = 0.1;
     trial.model.cuda_graph_impl = PT_NO_GRAPHS;
     trial.model.graphed_modules = 0;
     trial.optimizer.optimizer_cuda_graph = false;
