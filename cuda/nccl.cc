@@ -7,6 +7,7 @@
 #include <atomic>
 #include <deque>
 #include <limits.h>
+#include <memory>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -36,7 +37,7 @@ struct task {
     pt_collective collective;
 };
 
-struct nccl_comm final : pt_comm, watcher {
+struct nccl_comm : pt_comm {
     pt_device *device = nullptr;
     pt_nccl_setup setup = {};
     std::deque<communicator> groups; /* The world first. */
@@ -44,7 +45,9 @@ struct nccl_comm final : pt_comm, watcher {
     pt_status status = PT_OK;
     pt_error failure = {};
     std::atomic<int> n_aborting = 0;
+};
 
+struct watched_comm final : nccl_comm, watcher {
     pt_status poll(double waited_s, pt_error *err) override;
     void release() override;
 };
@@ -154,7 +157,7 @@ void inspect(nccl_comm &self, communicator &group)
     judge(self, t, state_of(group), t.doing ? 0 : pt_wait_seconds(&group.since_mark));
 }
 
-pt_status nccl_comm::poll(double, pt_error *err)
+pt_status watched_comm::poll(double, pt_error *err)
 {
     for (communicator &group : groups)
         if (status == PT_OK)
@@ -162,7 +165,7 @@ pt_status nccl_comm::poll(double, pt_error *err)
     return outcome(*this, err);
 }
 
-void nccl_comm::release()
+void watched_comm::release()
 {
     for (auto group = groups.rbegin(); group != groups.rend() && status == PT_OK; ++group) {
         if (group->handle && complete(*this, {*group, "the closing", {}}, *group,
@@ -289,7 +292,7 @@ pt_status nccl_open(pt_comm **out, pt_device *device, const pt_nccl_setup *setup
     static const pt_comm_api api = {split, post, abort_job};
     ncclConfig_t config;
     PT_TRY(configure(*setup, "", &config, err));
-    auto &self = *new nccl_comm();
+    watched_comm &self = *std::make_unique<watched_comm>().release();
     static_cast<pt_comm &>(self) = {&api, setup->job->rank, setup->job->world_size};
     self.device = device;
     self.setup = *setup;

@@ -38,9 +38,10 @@ static pmix_status_t join_fence(pmix_channel *self)
 {
     self->fence = PENDING;
     pmix_status_t code = PMIx_Fence_nb(NULL, 0, &self->collect, 1, on_fence, self);
-    if (code == PMIX_OPERATION_SUCCEEDED)
-        code = self->fence = PMIX_SUCCESS;
-    return code;
+    if (code != PMIX_OPERATION_SUCCEEDED)
+        return code;
+    self->fence = PMIX_SUCCESS;
+    return PMIX_SUCCESS;
 }
 
 static void key_of(const pmix_channel *self, pmix_key_t key)

@@ -145,8 +145,10 @@ pt_status pt_process_job_gather(pt_process_job *job, pt_status status, const voi
         return fail_alone(job, PT_ERR_RUN);
 
     gathering g = {
-        .tally = {world_size, PT_NEW(job->arena, pt_verdict, world_size), job->hosts,
-                  endpoint->timeout_s},
+        .tally = {.world_size = world_size,
+                  .verdicts = PT_NEW(job->arena, pt_verdict, world_size),
+                  .hosts = job->hosts,
+                  .timeout_s = endpoint->timeout_s},
         .all = all,
         .bytes = bytes,
     };

@@ -36,6 +36,7 @@ suites += {'cuda': [
 ]}
 
 subdir('device')
+
 # Whole jobs on several GPUs. The spy reads options that came with NCCL 2.27.
 if cpp.has_member('ncclConfig_t', 'collnetEnable', prefix: '#include <nccl.h>',
                   include_directories: cuda_includes)
