@@ -190,6 +190,10 @@ pt_status configure(const pt_nccl_setup &setup, const char *name, ncclConfig_t *
     for (int i = 0; i < setup.n_options; i++)
         if (strcmp(setup.options[i].group, name) == 0)
             options = setup.options[i];
+    /* NCCL refuses a minimum without a maximum. This is the default in its manual. */
+    const int usual_max_ctas = 32;
+    if (options.min_ctas > 0 && options.max_ctas < 0)
+        options.max_ctas = pt_max(options.min_ctas, usual_max_ctas);
     auto chosen = [](int number) { return number < 0 ? NCCL_CONFIG_UNDEF_INT : number; };
     config.minCTAs = chosen(options.min_ctas);
     config.maxCTAs = chosen(options.max_ctas);

@@ -281,6 +281,15 @@ Test(ranks, with_several_instances_each_group_has_its_own_options)
     expect_contains(job.err, " inter_instance has CTAs -1 to -1, cluster -1, net IB, SHARP 1\n");
 }
 
+Test(ranks, a_lone_min_ctas_gets_the_maximum_that_nccl_demands)
+{
+    write_text("options.yaml", "{dp_cp: {min_ctas: 4}, intra_dp_cp: {min_ctas: 40}}");
+    outcome job = run(RANKS, 4, "STANDIN_GPUS=4", OPTIONS SHARDED INSTANCES(2));
+    expect_trained(job, "over nccl");
+    expect_contains(job.err, " dp_cp has CTAs 4 to 32,");
+    expect_contains(job.err, " intra_dp_cp has CTAs 40 to 40,");
+}
+
 Test(ranks, the_side_stream_is_urgent_only_for_a_group_that_runs_on_it)
 {
     write_text("options.yaml", "dp: {is_high_priority_stream: true}");

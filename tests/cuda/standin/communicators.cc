@@ -63,7 +63,8 @@ ncclResult_t check_config(const ncclConfig_t &c)
     REQUIRE(is_unset_or_within(c.splitShare, 0, 1), ncclInvalidArgument);
     REQUIRE(is_unset_or_within(c.cgaClusterSize, 0, INT_MAX), ncclInvalidArgument);
     REQUIRE(is_unset_or_within(c.minCTAs, 1, INT_MAX), ncclInvalidArgument);
-    REQUIRE(is_unset_or_within(c.maxCTAs, std::max(1, c.minCTAs), INT_MAX), ncclInvalidArgument);
+    REQUIRE(is_unset_or_within(c.maxCTAs, 1, INT_MAX), ncclInvalidArgument);
+    REQUIRE(c.minCTAs <= c.maxCTAs, ncclInvalidArgument); /* Unset counts as INT_MIN here. */
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
     REQUIRE(is_unset_or_within(c.collnetEnable, 0, 1), ncclInvalidArgument);
 #endif
