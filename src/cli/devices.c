@@ -1,5 +1,7 @@
 #include "cli/devices.h"
 
+#include <stdlib.h>
+
 #include "base/count.h"
 #include "base/random.h"
 #include "cli/host.h"
@@ -35,6 +37,10 @@ pt_status pt_devices_choose(pt_devices *out, pt_arena *arena, pt_job *job, const
         .on_gpu = args->device == PT_ANY_DEVICE ? pt_host_has_gpu() : args->device == PT_CUDA,
         .cpu = {.threads = threads, .spin = threads <= share && job->node_ranks <= cores.node},
     };
+    /* Loading a kernel at its first launch takes a lock of the whole process, and can then wait for
+     * a collective whose peer thread needs that lock. */
+    if (args->ranks > 1)
+        setenv("CUDA_MODULE_LOADING", "EAGER", false);
     pt_status status = out->on_gpu ? find_gpus(out, arena, err) : PT_OK;
     if (status != PT_OK)
         pt_error_context(err, args->device == PT_CUDA

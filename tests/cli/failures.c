@@ -105,5 +105,6 @@ Test(failures, processes_with_different_settings_do_not_train)
 
 Test(failures, asking_for_cuda_never_falls_back)
 {
-    expect_one_message(1, RUN "--device cuda", "no CUDA device");
+    expect_one_message(1, "CUDA_VISIBLE_DEVICES= " RUN "--device cuda", "--device cuda: ");
+    cr_expect_neq(shell("test -e metrics.jsonl").status, 0);
 }

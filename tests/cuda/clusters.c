@@ -1,5 +1,6 @@
 /* Jobs on several GPUs: each way of starting, the choice of GPU, NCCL's keys, and failures. */
 #include <glob.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "support/files.h"
@@ -266,6 +267,14 @@ Test(ranks, with_one_instance_the_options_of_dp_cp_reach_the_gradients)
     expect_contains(job.err, " intra_dp_cp has CTAs 2 to 16, cluster 0, net Socket, SHARP 1\n");
     expect_contains(job.err, " dp_cp has CTAs 2 to 16, cluster 0, net Socket, SHARP -1\n");
     cr_expect(!strstr(job.err, "warning"), "%s", job.err);
+}
+
+Test(ranks, threads_load_their_kernels_before_any_collective_unless_told_otherwise)
+{
+    unsetenv("CUDA_MODULE_LOADING");
+    expect_contains(run(RANKS, 2, "STANDIN_GPUS=2", "").err, "kernels load EAGER");
+    expect_contains(run(RANKS, 2, "STANDIN_GPUS=2", "env_vars.CUDA_MODULE_LOADING=LAZY").err,
+                    "kernels load LAZY");
 }
 
 Test(ranks, with_several_instances_each_group_has_its_own_options)

@@ -41,6 +41,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     own_rank = rank;
     dprintf(STDERR_FILENO, "spy: rank %d on GPU %d\n", rank,
             gpu + (int)setting("STANDIN_FIRST", 0));
+    const char *loading = getenv("CUDA_MODULE_LOADING");
+    dprintf(STDERR_FILENO, "spy: kernels load %s\n", loading ? loading : "by default");
     return NEXT(ncclCommInitRankConfig)(comm, nranks, commId, rank, config);
 }
 
