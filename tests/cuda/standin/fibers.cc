@@ -41,8 +41,8 @@ struct fiber {
     uint3 index;
     void *stack_pointer;
     char *stack;
-    unsigned mask;
     uint64_t value;
+    unsigned mask;
     int line;
 };
 
