@@ -228,6 +228,7 @@ pt_config pt_lockstep_shrink(const pt_config *config)
     model->hidden_size = shrunk(model->hidden_size + 16, 272); /* For two warps to share. */
     model->ffn_hidden_size = shrunk(model->ffn_hidden_size + 16, 48);
     model->vocab_size = shrunk(model->vocab_size + 16, 48);
+    model->padding_token %= model->vocab_size;
     model->num_query_groups = model->num_query_groups < model->num_attention_heads ? 1 : 2;
     model->num_attention_heads = 2;
     small.dataset.seq_length = shrunk(small.dataset.seq_length, 80); /* Over one tile. */

@@ -52,6 +52,8 @@ typedef struct {
 
     /* Derived. */
     int64_t graphed_modules; /* The kinds of block that get graphs of their own. */
+    int64_t padding_token;   /* If there is one, its embedding gets no gradient as an input. */
+    bool has_padding_token;
     pt_family family;
     bool qkv_bias, attention_output_bias, mlp_bias;
 } pt_model_config;

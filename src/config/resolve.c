@@ -144,6 +144,13 @@ static void resolve_model(pt_settings *s)
                             (pt_settings_at(s, "model.hybrid_layer_pattern")->set ? 1 : 2));
 }
 
+/* As torch.nn.Embedding reads it: a negative id counts from the end. */
+static double padding_token(pt_settings *s)
+{
+    double vocabulary = GET("model.vocab_size"), id = GET_OR("imported.pad_token_id", vocabulary);
+    return id >= vocabulary ? -1 : id < 0 ? id + vocabulary : id;
+}
+
 static double graph_impl(pt_settings *s)
 {
     double impl = GET("model.cuda_graph_impl");
@@ -326,6 +333,8 @@ void pt_settings_resolve(pt_settings *s)
 {
     settle_copies(s);
     resolve_model(s);
+    DERIVE("model.has_padding_token", padding_token(s) >= 0);
+    DERIVE("model.padding_token", fmax(padding_token(s), 0));
     resolve_graphs(s);
     resolve_sharding(s);
     resolve_batches(s);

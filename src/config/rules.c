@@ -181,7 +181,6 @@ WHEN(pattern_miscounts, PATTERN && !pattern_unknown(s) && !ON("model.family") &&
 WHEN(pattern_imported, PATTERN && ON("model.family"))
 WHEN(fusion_imported, ON("model.bias_activation_fusion") && GET("model.activation_func") == PT_GELU &&
      !WRITTEN("model.activation_func"))
-WHEN(pad_imported, IS_SET("imported.pad_token_id") && TRAINS)
 WHEN(vocab_short, GET("model.vocab_size") < GET("tokenizer.vocab_size"))
 WHEN(eod_beyond, WRITTEN("dataset.eod_id") && GET("dataset.eod_id") >= GET("model.vocab_size"))
 WHEN(sequence_longer, SEQUENCE > GET("model.seq_length"))
@@ -285,10 +284,6 @@ const pt_rule pt_rules[] = {
      "model.bias_activation_fusion checkpoint.pretrained_checkpoint",
      "model.bias_activation_fusion selects the tanh GELU, but the imported model uses erf",
      "Set model.bias_activation_fusion=false."},
-    {"imported-padding", PT_WARN, pad_imported, "checkpoint.pretrained_checkpoint",
-     "transformers gives the embedding of pad_token_id {imported.pad_token_id} no gradient as an "
-     "input; ptrain trains it like any other",
-     "Nothing, unless the data holds that token."},
     {"heads", PT_REFUSE, groups_uneven, "model.num_query_groups model.num_attention_heads",
      "{model.num_attention_heads} attention heads do not split into {model.num_query_groups} groups",
      "Set model.num_query_groups to a divisor of {model.num_attention_heads}."},

@@ -223,6 +223,8 @@ const pt_key pt_schema[] = {
 
     {FIELD(model.family), ONE_OF(families), NULL, NULL},
     {FIELD(model.graphed_modules), COUNT, NULL, NULL},
+    {FIELD(model.has_padding_token), FLAG, NULL, NULL},
+    {FIELD(model.padding_token), COUNT, NULL, NULL},
     {FIELD(model.qkv_bias), FLAG, NULL, NULL},
     {FIELD(model.attention_output_bias), FLAG, NULL, NULL},
     {FIELD(model.mlp_bias), FLAG, NULL, NULL},

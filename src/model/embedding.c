@@ -39,7 +39,17 @@ static void backward(pt_frame *frame)
     pt_embed_op embed = {frame->gradient, frame->params[WORDS].dweight,
                          frame->params[POSITIONS].dweight, frame->tokens,
                          frame->config->dataset.seq_length};
+    const pt_model_config *config = &frame->config->model;
+    if (!config->has_padding_token) {
+        pt_frame_launch(frame, (pt_op){PT_OP_EMBED_BACKWARD, .embed = embed});
+        return;
+    }
+    /* The padding token's row is put back as it was: a tied head may have added to it. */
+    pt_matrix row = pt_matrix_rows(embed.words, config->padding_token, 1), before = row;
+    before.data = pt_region_take(&frame->scratch, row.cols * pt_dtype_bytes(row.dtype));
+    pt_frame_launch(frame, (pt_op){PT_OP_COPY, .copy = {before, row, false}});
     pt_frame_launch(frame, (pt_op){PT_OP_EMBED_BACKWARD, .embed = embed});
+    pt_frame_launch(frame, (pt_op){PT_OP_COPY, .copy = {row, before, false}});
 }
 
 const pt_block_type pt_embedding_block = {declare, forward, backward,

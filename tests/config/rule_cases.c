@@ -49,7 +49,6 @@ const rule_case rule_cases[] = {
     {"architecture", 1, LLAMA "model.hybrid_layer_pattern=*-", LLAMA "model.hidden_dropout=0.1"},
     {"architecture", 1, IMPORT "erf model.bias_activation_fusion=true",
      GPT2 "model.bias_activation_fusion=true model.activation_func=gelu"},
-    {"imported-padding", 1, IMPORT "padded", LLAMA},
     {"ckpt-paths", 1, IMPORT "nowhere", GPT2},
     {"unseen-path", 1, IMPORT "nowhere", GPT2},
 
@@ -182,7 +181,6 @@ const int n_rule_cases = PT_LENGTH(rule_cases);
 const char *rule_cases_prepare(void)
 {
     write_text("erf/config.json", "{\"model_type\": \"gpt2\", \"activation_function\": \"gelu\"}");
-    write_text("padded/config.json", "{\"model_type\": \"llama\", \"pad_token_id\": 0}");
     write_text("windowed/config.json", "{\"model_type\": \"mistral\", \"sliding_window\": 7}");
     write_text("nccl.yaml", "dp_cp: {min_ctas: 4, max_ctas: 4}");
     write_text("crossed.yaml", "dp_cp: {min_ctas: 5, max_ctas: 4}");
