@@ -19,7 +19,16 @@ typedef enum { PT_NO_GRAPHS, PT_LOCAL_GRAPHS, PT_ENGINE_GRAPHS, PT_ITERATION_GRA
 typedef enum { PT_ANY_BACKEND, PT_FLASH, PT_FUSED, PT_UNFUSED, PT_LOCAL_BACKEND } pt_backend;
 
 /* Bits of a set. */
-typedef enum { PT_ATTENTION_MODULE = 1, PT_MLP_MODULE = 2 } pt_module;
+typedef enum {
+    PT_ATTENTION_MODULE = 1,
+    PT_MLP_MODULE = 2,
+    PT_CORE_ATTENTION_MODULE = 4,
+    PT_NORM_MODULE = 8,
+} pt_module;
+
+/* How full recomputation cuts a chunk's layers: into runs of recompute_num_layers, or that many
+ * single layers and a rest that is kept. */
+typedef enum { PT_NO_RECOMPUTE, PT_UNIFORM_RECOMPUTE, PT_BLOCK_RECOMPUTE } pt_recompute_method;
 
 typedef struct {
     int64_t num_layers, hidden_size, ffn_hidden_size, vocab_size;
@@ -50,7 +59,17 @@ typedef struct {
     pt_graph_impl cuda_graph_impl;
     int64_t cuda_graph_warmup_steps;
 
+    int64_t tensor_model_parallel_size, context_parallel_size, pipeline_model_parallel_size;
+    int64_t virtual_pipeline_model_parallel_size; /* 1 when unset. */
+    int64_t microbatch_group_size_per_vp_stage;   /* At least the number of stages. */
+    bool sequence_parallel;                       /* Only with more than one tensor rank. */
+    bool calculate_per_token_loss;
+    pt_recompute_method recompute_method; /* None unless recompute_granularity is full. */
+    int64_t recompute_num_layers;
+
     /* Derived. */
+    const int64_t *chunk_layers; /* How many each chunk holds. Chunk c is on stage c mod pp. */
+    int64_t recomputed_modules;  /* None unless recompute_granularity is selective. */
     int64_t graphed_modules; /* The kinds of block that get graphs of their own. */
     int64_t padding_token;   /* If there is one, its embedding gets no gradient as an input. */
     bool has_padding_token;
@@ -89,7 +108,7 @@ typedef enum { PT_NO_SHARD, PT_OPTIM, PT_OPTIM_GRADS, PT_OPTIM_GRADS_PARAMS } pt
 typedef struct {
     bool use_megatron_fsdp;
     int64_t megatron_fsdp_version, num_distributed_optimizer_instances, bucket_size;
-    bool overlap_grad_reduce, overlap_param_gather, check_for_nan_in_grad;
+    bool overlap_grad_reduce, overlap_param_gather, align_param_gather, check_for_nan_in_grad;
 
     /* Derived: how the two data axes shard. Without FSDP the outer is PT_NO_SHARD, and the inner
      * is PT_OPTIM under the distributed optimizer. */
@@ -100,7 +119,7 @@ typedef enum { PT_TRAIN, PT_VALID, PT_TEST, PT_SPLIT_COUNT } pt_split;
 
 typedef struct {
     const char *data_path; /* NULL with `mock`, or where `validate` was given no data. */
-    bool mock, shuffle, byte_tokens;
+    bool mock, shuffle, byte_tokens, eod_mask_loss;
     int64_t seq_length; /* The length that is trained. */
     int64_t random_seed;
     int64_t eod_id;               /* -1 without one. */
@@ -156,7 +175,7 @@ typedef struct {
     struct {
         double distributed_timeout_minutes;
         const char *nccl_communicator_config_path, *high_priority_stream_groups; /* Or NULL. */
-        bool use_sharp;
+        bool use_sharp, use_tp_pp_dp_mapping;
         pt_sharp_group sharp_enabled_group;
     } dist;
     pt_cluster_config cluster;
