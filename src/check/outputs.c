@@ -33,8 +33,8 @@ static pt_outputs norm_backward(const pt_norm_op *op)
 
 static pt_outputs attention(const pt_attention_op *op)
 {
-    int64_t n_heads = op->q.rows / op->seq_length * (op->q.cols / op->head_width);
-    pt_matrix sums = pt_matrix_of(op->log_sum_exp, PT_F32, n_heads, op->seq_length);
+    int64_t n_heads = op->q.rows / op->n_queries * (op->q.cols / op->head_width);
+    pt_matrix sums = pt_matrix_of(op->log_sum_exp, PT_F32, n_heads, op->n_queries);
     return (pt_outputs){{{"out", .values = op->out}, {"log_sum_exp", .values = sums}},
                         library_tolerance(op->q)};
 }

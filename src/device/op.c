@@ -4,8 +4,9 @@
 
 static int64_t attention_gradient_floats(const pt_attention_op *op)
 {
-    int64_t n_heads = (op->q.cols + op->k.cols + op->v.cols) / op->head_width;
-    return op->q.rows / op->seq_length * n_heads * pt_workspace_head_floats(op);
+    int64_t n_heads = op->q.cols / op->head_width, n_kv_heads = op->k.cols / op->head_width;
+    return op->q.rows / op->n_queries *
+           (n_heads * pt_workspace_query_floats(op) + n_kv_heads * pt_workspace_key_floats(op));
 }
 
 int64_t pt_op_workspace_bytes(const pt_op *op)

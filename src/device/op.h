@@ -109,16 +109,16 @@ typedef struct {
     bool inverse;
 } pt_rope_op;
 
-/* Which elements dropout keeps. It depends on the sample, so not on the rank or microbatch. */
+/* Which elements dropout keeps. It depends on the token, so not on the rank or microbatch. */
 typedef struct {
-    float rate;             /* 0 keeps all, and reads no other field. Below 1. */
-    uint64_t key;           /* The seed and the place in the model. */
-    const int64_t *samples; /* Each sequence's number in the whole run. */
+    float rate;            /* 0 keeps all, and reads no other field. Below 1. */
+    uint64_t key;          /* The seed and the place in the model. */
+    const int64_t *places; /* Each row's number among all the tokens of the run. */
 } pt_mask;
 
-PT_PORTABLE uint64_t pt_mask_row_key(const pt_mask *mask, int64_t sequence, int64_t row)
+PT_PORTABLE uint64_t pt_mask_row_key(const pt_mask *mask, int64_t row)
 {
-    return pt_random_at(pt_random_at(mask->key, (uint64_t)mask->samples[sequence]), (uint64_t)row);
+    return pt_random_at(mask->key, (uint64_t)mask->places[row]);
 }
 
 /* Kept elements are then scaled by 1/(1-rate). */
@@ -132,15 +132,25 @@ enum { PT_WIDEST_HEAD = 8192 };
 
 /* Causal softmax attention within each sequence. q and out hold their heads side by side; k and v
  * hold fewer, and each serves a run of consecutive query heads. All the matrices share a type.
- * The mask falls on the probabilities: its row is head·seq_length + query, its column the key. */
+ * The queries are the last of the keys' positions: query i sees keys 0 to i + n_keys - n_queries.
+ * The mask falls on the probabilities. It has a place for each row of q, and its column is the
+ * key's index in its sequence. */
 typedef struct {
     pt_matrix out, q, k, v;
-    float *log_sum_exp; /* [sequence][head][query]: written forward, read backward. */
-    int64_t seq_length, head_width;
+    float *log_sum_exp;        /* [sequence][head][query]: written forward, read backward. */
+    int64_t n_queries, n_keys; /* Of each sequence. 0 < n_queries <= n_keys. */
+    int64_t head_width;        /* Of q and k. */
+    int64_t value_width;       /* Of v and out. */
+    int64_t first_head;        /* The number in the whole model of q's first head, for the mask. */
     float scale;
     pt_mask mask;
     pt_matrix dout, dq, dk, dv; /* Backward only. */
 } pt_attention_op;
+
+PT_PORTABLE uint64_t pt_attention_row_key(const pt_attention_op *op, int64_t row, int64_t head)
+{
+    return pt_random_at(pt_mask_row_key(&op->mask, row), (uint64_t)(op->first_head + head));
+}
 
 typedef enum {
     PT_GELU,      /* The erf form. */
@@ -159,11 +169,10 @@ typedef struct {
     pt_matrix dy, dx; /* Backward only, which does not read y. dx may be x itself. */
 } pt_activation_op;
 
-/* y = dropout(x) + addend, with `addend` optional; y may be x itself. The mask's row is the
- * position in the sequence. The backward pass is the same op. */
+/* y = dropout(x) + addend, with `addend` optional; y may be x itself. The mask has a place for
+ * each row. The backward pass is the same op. */
 typedef struct {
     pt_matrix y, x, addend;
-    int64_t seq_length;
     pt_mask mask;
 } pt_dropout_op;
 

@@ -35,9 +35,17 @@ static inline int64_t pt_workspace_sorted_token_bytes(pt_matrix x)
     return 2 * x.rows * 8 + x.rows / PT_SUM_ROWS * x.cols * 4;
 }
 
-/* Floats that hold the gradient of one head of q, k or v over one sequence, in whole blocks. */
-static inline int64_t pt_workspace_head_floats(const pt_attention_op *op)
+/* Floats that hold the gradient of one head of q over one sequence. Blocks are cut from the first
+ * key, so the queries may straddle one more than they would fill. */
+static inline int64_t pt_workspace_query_floats(const pt_attention_op *op)
 {
-    return pt_round_up(op->seq_length, PT_ATTENTION_BLOCK) *
+    return pt_round_up(pt_min(op->n_queries + PT_ATTENTION_BLOCK, op->n_keys), PT_ATTENTION_BLOCK) *
            pt_round_up(op->head_width, PT_WIDEST_VECTOR);
+}
+
+/* Floats that hold the gradients of one head of k and one of v over one sequence. */
+static inline int64_t pt_workspace_key_floats(const pt_attention_op *op)
+{
+    return op->n_keys * (pt_round_up(op->head_width, PT_WIDEST_VECTOR) +
+                         pt_round_up(op->value_width, PT_WIDEST_VECTOR));
 }

@@ -62,14 +62,14 @@ static int32_t *tokens_below(trial *t, int64_t count, int64_t bound)
     return tokens;
 }
 
-static pt_mask some_mask(trial *t, int64_t n_sequences)
+static pt_mask some_mask(trial *t, int64_t rows)
 {
     if (trial_below(t, 3) == 0)
         return (pt_mask){0};
-    int64_t *samples = trial_bytes(t, n_sequences * 8);
-    for (int64_t i = 0; i < n_sequences; i++)
-        samples[i] = trial_below(t, INT64_MAX);
-    return (pt_mask){trial_flip(t) ? 0.1f : 0.7f, t->seed, samples};
+    int64_t *places = trial_bytes(t, rows * 8);
+    for (int64_t i = 0; i < rows; i++)
+        places[i] = trial_below(t, INT64_MAX);
+    return (pt_mask){trial_flip(t) ? 0.1f : 0.7f, t->seed, places};
 }
 
 static int64_t flat_size(trial *t)
@@ -208,44 +208,67 @@ static void rope(trial *t)
     launch(t, (pt_op){PT_OP_ROPE, .rope = op});
 }
 
-static void attention_of(trial *t, int64_t length, int64_t width)
+/* `op` has its lengths and widths. */
+static void attention_of(trial *t, pt_attention_op op)
 {
-    int64_t n_sequences = 1 + trial_flip(t), rows = n_sequences * length;
-    int64_t kv_cols = width * (1 + trial_flip(t)), cols = kv_cols * (1 + trial_below(t, 3));
-    pt_attention_op op = {.seq_length = length, .head_width = width, .scale = 3 / sqrtf(width)};
-    op.mask = some_mask(t, n_sequences);
+    int64_t n_sequences = 1 + trial_flip(t);
+    int64_t rows = n_sequences * op.n_queries, kv_rows = n_sequences * op.n_keys;
+    int64_t n_kv_heads = 1 + trial_flip(t), n_heads = n_kv_heads * (1 + trial_below(t, 3));
+    op.scale = 3 / sqrtf(op.head_width);
+    op.first_head = trial_below(t, 5);
+    op.mask = some_mask(t, rows);
     /* The gradient of a score is the difference of two sums over the width. */
-    t->tolerance *= fmax(1, sqrt(width / 16.0));
-    op.q = input(t, rows, cols);
+    t->tolerance *= fmax(1, sqrt(pt_max(op.head_width, op.value_width) / 16.0));
+    op.q = input(t, rows, n_heads * op.head_width);
     pt_dtype dtype = op.q.dtype;
-    op.k = trial_input(t, dtype, rows, kv_cols);
-    op.v = trial_input(t, dtype, rows, kv_cols);
-    op.out = trial_output(t, dtype, rows, cols);
-    op.log_sum_exp = trial_output(t, PT_F32, 1, rows * cols / width).data;
+    op.k = trial_input(t, dtype, kv_rows, n_kv_heads * op.head_width);
+    op.v = trial_input(t, dtype, kv_rows, n_kv_heads * op.value_width);
+    op.out = trial_output(t, dtype, rows, n_heads * op.value_width);
+    op.log_sum_exp = trial_output(t, PT_F32, 1, rows * n_heads).data;
     launch(t, (pt_op){PT_OP_ATTENTION, .attention = op});
 
-    op.dout = trial_input(t, dtype, rows, cols);
+    op.dout = trial_input(t, dtype, rows, op.out.cols);
     differentiates(t, op.out, op.dout);
-    op.dq = gradient(t, op.q, trial_output(t, dtype, rows, cols), false);
-    op.dk = gradient(t, op.k, trial_output(t, dtype, rows, kv_cols), false);
-    op.dv = gradient(t, op.v, trial_output(t, dtype, rows, kv_cols), false);
+    op.dq = gradient(t, op.q, trial_output(t, dtype, rows, op.q.cols), false);
+    op.dk = gradient(t, op.k, trial_output(t, dtype, kv_rows, op.k.cols), false);
+    op.dv = gradient(t, op.v, trial_output(t, dtype, kv_rows, op.v.cols), false);
     launch(t, (pt_op){PT_OP_ATTENTION_BACKWARD, .attention = op});
+}
+
+static int64_t head_width(trial *t)
+{
+    return SIZE(t, 1, 5, 16, 24, 64, 83);
 }
 
 static void attention(trial *t)
 {
-    int64_t length, width;
+    pt_attention_op op = {0};
     do {
-        length = SIZE(t, 1, 2, 17, 40, 64, 65, 150, 330);
-        width = SIZE(t, 1, 5, 16, 24, 64, 83);
-    } while (length * length * width > 600000);
-    attention_of(t, length, width);
+        op.n_queries = SIZE(t, 1, 2, 17, 40, 64, 65, 150, 330);
+        op.n_keys = op.n_queries + (trial_flip(t) ? SIZE(t, 1, 23, 63, 64, 100, 257) : 0);
+        op.head_width = head_width(t);
+        op.value_width = trial_flip(t) ? head_width(t) : op.head_width;
+    } while (op.n_queries * op.n_keys * pt_max(op.head_width, op.value_width) > 600000);
+    attention_of(t, op);
 }
 
 /* Heads so wide that a block of them must shrink to fit a thread's scratch. */
 static void wide_attention(trial *t)
 {
-    attention_of(t, t->tiny ? 3 : 19, SIZE(t, 5500, 8192));
+    int64_t length = t->tiny ? 3 : 19, width = SIZE(t, 5500, 8192);
+    attention_of(
+        t, (pt_attention_op){
+               .n_queries = length, .n_keys = length, .head_width = width, .value_width = width});
+}
+
+/* Here the values alone make it shrink. */
+static void wide_values(trial *t)
+{
+    int64_t width = SIZE(t, 5500);
+    attention_of(t, (pt_attention_op){.n_queries = t->tiny ? 2 : 20,
+                                      .n_keys = t->tiny ? 3 : 37,
+                                      .head_width = 3,
+                                      .value_width = width});
 }
 
 static void activation(trial *t)
@@ -268,7 +291,7 @@ static void activation(trial *t)
 static void dropout(trial *t)
 {
     int64_t length = SIZE(t, 1, 7, 70), rows = length * SIZE(t, 1, 3), cols = row_width(t);
-    pt_dropout_op op = {.seq_length = length, .mask = some_mask(t, rows / length)};
+    pt_dropout_op op = {.mask = some_mask(t, rows)};
     pt_matrix x = op.x = input(t, rows, cols);
     op.addend = optional(t, rows, cols);
     op.y = trial_flip(t) ? trial_changes(t, x) : output(t, rows, cols);
@@ -344,8 +367,9 @@ const op_case op_cases[] = {
     {"embed", embed, 24},
     {"norm", norm, 48},
     {"rope", rope, 36},
-    {"attention", attention, 48},
+    {"attention", attention, 60},
     {"wide attention", wide_attention, 1},
+    {"wide values", wide_values, 1},
     {"activation", activation, 72},
     {"dropout", dropout, 30},
     {"cross-entropy", cross_entropy, 30},

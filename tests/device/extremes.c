@@ -146,8 +146,12 @@ static void check_large_scores(pt_device *device)
         q[i] = i % 2 ? 1000 : -1000;
         k[i] = v[i] = (float)(i + 1);
     }
-    pt_attention_op op = {
-        .log_sum_exp = log_sum_exp, .seq_length = LENGTH, .head_width = 1, .scale = 1};
+    pt_attention_op op = {.log_sum_exp = log_sum_exp,
+                          .n_queries = LENGTH,
+                          .n_keys = LENGTH,
+                          .head_width = 1,
+                          .value_width = 1,
+                          .scale = 1};
     op.q = pt_matrix_of(q, PT_F32, LENGTH, 1);
     op.k = pt_matrix_of(k, PT_F32, LENGTH, 1);
     op.v = pt_matrix_of(v, PT_F32, LENGTH, 1);
@@ -175,7 +179,8 @@ Test(extremes, attention_memory_grows_in_proportion_to_the_sequence)
     for (int i = 0; i < 2; i++) {
         pt_matrix x = pt_matrix_of(NULL, PT_F32, 4096 << i, 256);
         pt_op op = {PT_OP_ATTENTION_BACKWARD,
-                    .attention = {x, x, x, x, .seq_length = x.rows, .head_width = 64}};
+                    .attention = {x, x, x, x, .n_queries = x.rows, .n_keys = x.rows,
+                                  .head_width = 64, .value_width = 64}};
         bytes[i] = pt_op_workspace_bytes(&op);
     }
     cr_expect_leq(bytes[0], 3 * 4096 * 256 * 4);

@@ -11,10 +11,12 @@ static float *draw(float rate, uint64_t key, int64_t sample)
 {
     pt_matrix x = pt_matrix_of(calloc(N, sizeof(float)), PT_F32, ROWS, COLS);
     cr_assert_not_null(x.data);
+    int64_t places[ROWS];
+    for (int row = 0; row < ROWS; row++)
+        places[row] = sample * ROWS + row;
     pt_device *device = open_cpu(PT_ISA_BEST, 1);
     run_on(device, (pt_op){PT_OP_FILL, .fill = {pt_matrix_of(x.data, PT_F32, 1, N), .mean = 1}});
-    run_on(device, (pt_op){PT_OP_DROPOUT,
-                           .dropout = {x, x, .seq_length = ROWS, .mask = {rate, key, &sample}}});
+    run_on(device, (pt_op){PT_OP_DROPOUT, .dropout = {x, x, .mask = {rate, key, places}}});
     device->api->close(device);
     return x.data;
 }

@@ -215,11 +215,12 @@ static void activation(const pt_activation_op *op, bool backward)
         }
 }
 
-double reference_mask_factor(const pt_mask *mask, int64_t sequence, int64_t row, int64_t col)
+double reference_mask_factor(const pt_mask *mask, int64_t row, int64_t head, int64_t col)
 {
     if (mask->rate == 0)
         return 1;
-    return pt_mask_keeps(mask->rate, pt_mask_row_key(mask, sequence, row), col) /
+    uint64_t key = pt_random_at(mask->key, mask->places[row]);
+    return pt_mask_keeps(mask->rate, head < 0 ? key : pt_random_at(key, head), col) /
            (1.0 - mask->rate);
 }
 
@@ -227,8 +228,7 @@ static void dropout(const pt_dropout_op *op)
 {
     for (int64_t t = 0; t < op->x.rows; t++)
         for (int64_t col = 0; col < op->x.cols; col++) {
-            double factor =
-                reference_mask_factor(&op->mask, t / op->seq_length, t % op->seq_length, col);
+            double factor = reference_mask_factor(&op->mask, t, -1, col);
             put(op->y, t, col, get(op->x, t, col) * factor + get(op->addend, t, col));
         }
 }

@@ -12,7 +12,8 @@ static inline double get(pt_matrix m, int64_t row, int64_t col)
 
 void put(pt_matrix m, int64_t row, int64_t col, double value);
 
-double reference_mask_factor(const pt_mask *mask, int64_t sequence, int64_t row, int64_t col);
+/* `head` is counted over the whole model, and negative outside attention. */
+double reference_mask_factor(const pt_mask *mask, int64_t row, int64_t head, int64_t col);
 void reference_attention(const pt_attention_op *op);
 void reference_attention_backward(const pt_attention_op *op);
 

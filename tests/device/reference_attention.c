@@ -13,18 +13,34 @@ static head head_at(const pt_attention_op *op, int64_t index)
 {
     int64_t n_heads = op->q.cols / op->head_width, group = op->q.cols / op->k.cols;
     return (head){op, index / n_heads, index % n_heads, index % n_heads / group,
-                  op->log_sum_exp + index * op->seq_length};
+                  op->log_sum_exp + index * op->n_queries};
 }
 
 static int64_t count_heads(const pt_attention_op *op)
 {
-    return op->q.rows / op->seq_length * (op->q.cols / op->head_width);
+    return op->q.rows / op->n_queries * (op->q.cols / op->head_width);
 }
 
-static pt_matrix part_of(head h, pt_matrix m, int64_t which)
+/* One of the `n_heads` in m, over the sequence's `length` rows. */
+static pt_matrix part_of(head h, pt_matrix m, int64_t length, int64_t which, int64_t n_heads)
 {
-    int64_t length = h.op->seq_length, width = h.op->head_width;
+    int64_t width = m.cols / n_heads;
     return pt_matrix_cols(pt_matrix_rows(m, h.sequence * length, length), which * width, width);
+}
+
+static pt_matrix of_queries(head h, pt_matrix m)
+{
+    return part_of(h, m, h.op->n_queries, h.head, h.op->q.cols / h.op->head_width);
+}
+
+static pt_matrix of_keys(head h, pt_matrix m)
+{
+    return part_of(h, m, h.op->n_keys, h.kv_head, h.op->k.cols / h.op->head_width);
+}
+
+static int64_t last_key(head h, int64_t query)
+{
+    return query + h.op->n_keys - h.op->n_queries;
 }
 
 static double dot(pt_matrix a, int64_t a_row, pt_matrix b, int64_t b_row)
@@ -37,31 +53,31 @@ static double dot(pt_matrix a, int64_t a_row, pt_matrix b, int64_t b_row)
 
 static double score(head h, int64_t query, int64_t key)
 {
-    return h.op->scale *
-           dot(part_of(h, h.op->q, h.head), query, part_of(h, h.op->k, h.kv_head), key);
+    return h.op->scale * dot(of_queries(h, h.op->q), query, of_keys(h, h.op->k), key);
 }
 
 static double kept(head h, int64_t query, int64_t key)
 {
-    return reference_mask_factor(&h.op->mask, h.sequence, h.head * h.op->seq_length + query, key);
+    return reference_mask_factor(&h.op->mask, h.sequence * h.op->n_queries + query,
+                                 h.op->first_head + h.head, key);
 }
 
 static void attend(head h, int64_t query, double *weights)
 {
     double largest = -INFINITY, total = 0;
-    for (int64_t key = 0; key <= query; key++) {
+    for (int64_t key = 0; key <= last_key(h, query); key++) {
         weights[key] = score(h, query, key);
         largest = fmax(largest, weights[key]);
     }
-    for (int64_t key = 0; key <= query; key++) {
+    for (int64_t key = 0; key <= last_key(h, query); key++) {
         total += exp(weights[key] - largest);
         weights[key] = exp(weights[key] - largest) * kept(h, query, key);
     }
     h.log_sum_exp[query] = (float)(largest + log(total));
-    pt_matrix v = part_of(h, h.op->v, h.kv_head), out = part_of(h, h.op->out, h.head);
+    pt_matrix v = of_keys(h, h.op->v), out = of_queries(h, h.op->out);
     for (int64_t d = 0; d < v.cols; d++) {
         double sum = 0;
-        for (int64_t key = 0; key <= query; key++)
+        for (int64_t key = 0; key <= last_key(h, query); key++)
             sum += weights[key] * get(v, key, d);
         put(out, query, d, sum / total);
     }
@@ -70,9 +86,9 @@ static void attend(head h, int64_t query, double *weights)
 void reference_attention(const pt_attention_op *op)
 {
     pt_arena arena = {0};
-    double *weights = PT_NEW(&arena, double, op->seq_length);
+    double *weights = PT_NEW(&arena, double, op->n_keys);
     for (int64_t i = 0; i < count_heads(op); i++)
-        for (int64_t query = 0; query < op->seq_length; query++)
+        for (int64_t query = 0; query < op->n_queries; query++)
             attend(head_at(op, i), query, weights);
     pt_arena_free(&arena);
 }
@@ -86,17 +102,17 @@ static void add_row(pt_matrix sums, int64_t to, double factor, pt_matrix m, int6
 static void differentiate(head h, pt_matrix dq, pt_matrix dk, pt_matrix dv)
 {
     const pt_attention_op *op = h.op;
-    pt_matrix q = part_of(h, op->q, h.head), dout = part_of(h, op->dout, h.head);
-    pt_matrix k = part_of(h, op->k, h.kv_head), v = part_of(h, op->v, h.kv_head);
-    for (int64_t query = 0; query < op->seq_length; query++) {
-        double expected = dot(dout, query, part_of(h, op->out, h.head), query);
-        for (int64_t key = 0; key <= query; key++) {
+    pt_matrix q = of_queries(h, op->q), dout = of_queries(h, op->dout);
+    pt_matrix k = of_keys(h, op->k), v = of_keys(h, op->v);
+    for (int64_t query = 0; query < op->n_queries; query++) {
+        double expected = dot(dout, query, of_queries(h, op->out), query);
+        for (int64_t key = 0; key <= last_key(h, query); key++) {
             double weight = exp(score(h, query, key) - h.log_sum_exp[query]);
             double factor = kept(h, query, key);
             double dscore = op->scale * weight * (factor * dot(dout, query, v, key) - expected);
-            add_row(part_of(h, dq, h.head), query, dscore, k, key);
-            add_row(part_of(h, dk, h.kv_head), key, dscore, q, query);
-            add_row(part_of(h, dv, h.kv_head), key, weight * factor, dout, query);
+            add_row(of_queries(h, dq), query, dscore, k, key);
+            add_row(of_keys(h, dk), key, dscore, q, query);
+            add_row(of_keys(h, dv), key, weight * factor, dout, query);
         }
     }
 }

@@ -154,6 +154,14 @@ Test(streams, a_head_too_wide_for_scratch_is_an_error)
     cr_expect(strstr(error.message, "8193") && strstr(error.message, "8192"), "%s", error.message);
 }
 
+Test(streams, values_too_wide_for_scratch_are_an_error)
+{
+    pt_launch(device->main,
+              &(pt_op){PT_OP_ATTENTION, .attention = {.head_width = 8, .value_width = 8193}});
+    cr_expect_eq(finish(device->main), PT_ERR_RUN);
+    cr_expect(strstr(error.message, "8193"), "%s", error.message);
+}
+
 Test(streams, memory_is_zeroed_and_aligned_and_side_streams_can_fill_it)
 {
     const int64_t counts[] = {0, 3, 1 << 20};

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/count.h"
+
 static void transfer_bytes(const void *job, pt_task task)
 {
     const pt_transfer_op *op = job;
@@ -17,6 +19,17 @@ static void draw_elements(const void *job, pt_task task)
     for (int64_t i = task.first; i < task.end; i++)
         pt_dtype_store(op->out.dtype, op->out.data, i,
                        op->mean + op->std * pt_random_normal(op->key, op->first + i));
+}
+
+static pt_status check_head_widths(const pt_attention_op *op, pt_error *err)
+{
+    int64_t width = pt_max(op->head_width, op->value_width);
+    if (width <= PT_WIDEST_HEAD)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_RUN,
+                   "attention heads are %" PRId64 " wide, but the CPU takes at most %d; use "
+                   "more and narrower heads",
+                   width, PT_WIDEST_HEAD);
 }
 
 pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err)
@@ -38,13 +51,7 @@ pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err)
         pt_pool_run(runner->pool, draw_elements, &op->fill, op->fill.out.cols, 4096);
         return PT_OK;
     case PT_OP_ATTENTION:
-    case PT_OP_ATTENTION_BACKWARD:
-        if (op->attention.head_width <= PT_WIDEST_HEAD)
-            break;
-        return pt_fail(err, PT_ERR_RUN,
-                       "attention heads are %" PRId64 " wide, but the CPU takes at most %d; use "
-                       "more and narrower heads",
-                       op->attention.head_width, PT_WIDEST_HEAD);
+    case PT_OP_ATTENTION_BACKWARD: PT_TRY(check_head_widths(&op->attention, err)); break;
     default: break;
     }
     runner->kernels->of_kind[op->kind](runner, op);

@@ -2,6 +2,8 @@
  *
  * Scores are held with keys down and queries across. A softmax then runs down columns, needing no
  * sums across a vector, and keys and values are never transposed.
+ * Blocks of both are cut from the sequence's first key, so a block of queries has one block of keys
+ * on its diagonal, and a query's sums do not depend on how many queries come before it.
  * Suffixes give shapes: q is queries, k is keys, d is the head's width. */
 #include "device/cpu/kernels/functions.h"
 #include "device/cpu/kernels/kernels.h"
@@ -19,8 +21,8 @@ _Static_assert((HEAD_BLOCKS + 1) * PT_WIDEST_VECTOR * PT_WIDEST_HEAD <= PT_SCRAT
 typedef struct {
     const pt_attention_op *op;
     int64_t n_sequences, n_heads, n_kv_heads;
-    int64_t padded_width;
-    int64_t block, n_blocks;
+    int64_t first_query; /* As a position among the keys. */
+    int64_t block, n_blocks, first_query_block;
     /* Backward only. */
     float *sums;
     int64_t chunk_blocks, round;
@@ -29,6 +31,7 @@ typedef struct {
 /* Some consecutive positions of one head of one sequence. */
 typedef struct {
     int64_t sequence, head, first, count;
+    int64_t row; /* Of the first, in its matrices. */
 } place;
 
 /* What each query of a block has: a vector holds those of neighbouring queries. */
@@ -43,40 +46,50 @@ static problem problem_of(const pt_attention_op *op)
 {
     problem p = {
         .op = op,
-        .n_sequences = op->q.rows / op->seq_length,
+        .n_sequences = op->q.rows / op->n_queries,
         .n_heads = op->q.cols / op->head_width,
         .n_kv_heads = op->k.cols / op->head_width,
-        .padded_width = pt_round_up(op->head_width, LANES),
+        .first_query = op->n_keys - op->n_queries,
         .block = PT_ATTENTION_BLOCK,
     };
-    while (p.block * (SCORE_BLOCKS * p.block + HEAD_BLOCKS * p.padded_width) > PT_SCRATCH_FLOATS)
+    int64_t width = pt_round_up(pt_max(op->head_width, op->value_width), LANES);
+    while (p.block * (SCORE_BLOCKS * p.block + HEAD_BLOCKS * width) > PT_SCRATCH_FLOATS)
         p.block /= 2;
-    p.n_blocks = pt_ceil_div(op->seq_length, p.block);
+    p.n_blocks = pt_ceil_div(op->n_keys, p.block);
+    p.first_query_block = p.first_query / p.block;
     return p;
 }
 
-static place place_at(const problem *p, int64_t sequence, int64_t head, int64_t block)
+static place queries_at(const problem *p, int64_t sequence, int64_t head, int64_t block)
 {
-    int64_t first = block * p->block;
-    return (place){sequence, head, first, pt_min(p->block, p->op->seq_length - first)};
+    int64_t first = pt_max(block * p->block, p->first_query);
+    return (place){sequence, head, first, pt_min((block + 1) * p->block, p->op->n_keys) - first,
+                   sequence * p->op->n_queries + first - p->first_query};
 }
 
 static place keys_for(const problem *p, place queries, int64_t block)
 {
-    return place_at(p, queries.sequence, queries.head / (p->n_heads / p->n_kv_heads), block);
+    int64_t first = block * p->block, n_keys = p->op->n_keys;
+    return (place){queries.sequence, queries.head / (p->n_heads / p->n_kv_heads), first,
+                   pt_min(p->block, n_keys - first), queries.sequence * n_keys + first};
 }
 
-static pt_matrix part_of(const problem *p, pt_matrix m, place at)
+/* Of q, k or their gradients. */
+static pt_matrix key_part(const problem *p, pt_matrix m, place at)
 {
-    int64_t width = p->op->head_width;
-    return block_of(m, at.sequence * p->op->seq_length + at.first, at.head * width, at.count,
-                    width);
+    return block_of(m, at.row, at.head * p->op->head_width, at.count, p->op->head_width);
+}
+
+/* Of v, out or their gradients. */
+static pt_matrix value_part(const problem *p, pt_matrix m, place at)
+{
+    return block_of(m, at.row, at.head * p->op->value_width, at.count, p->op->value_width);
 }
 
 static float *log_sum_exp_at(const problem *p, place queries)
 {
-    return p->op->log_sum_exp + (queries.sequence * p->n_heads + queries.head) * p->op->seq_length +
-           queries.first;
+    return p->op->log_sum_exp + (queries.sequence * p->n_heads + queries.head) * p->op->n_queries +
+           (queries.first - p->first_query);
 }
 
 /* Takes a matrix from the front of the scratch. */
@@ -88,22 +101,22 @@ static pt_matrix take(float **scratch, int64_t rows, int64_t cols)
 }
 
 /* An fp32 copy, with each row padded to whole vectors. */
-static pt_matrix fetch(const problem *p, float **scratch, pt_matrix m, place at)
+static pt_matrix fetch(float **scratch, pt_matrix m)
 {
-    pt_matrix copy = take(scratch, at.count, p->padded_width);
-    KERNEL(copy_block)(copy, part_of(p, m, at));
+    pt_matrix copy = take(scratch, m.rows, pt_round_up(m.cols, LANES));
+    KERNEL(copy_block)(copy, m);
     return copy;
 }
 
 /* Keys and values are read an element at a time, so fp32 ones can stay where they are. */
-static pt_matrix borrow(const problem *p, float **scratch, pt_matrix m, place at)
+static pt_matrix borrow(float **scratch, pt_matrix m)
 {
-    return m.dtype == PT_F32 ? part_of(p, m, at) : fetch(p, scratch, m, at);
+    return m.dtype == PT_F32 ? m : fetch(scratch, m);
 }
 
-static pt_matrix transposed(const problem *p, float **scratch, pt_matrix x_qd)
+static pt_matrix transposed(float **scratch, pt_matrix x_qd, int64_t width)
 {
-    pt_matrix x_dq = take(scratch, p->op->head_width, pt_round_up(x_qd.rows, LANES));
+    pt_matrix x_dq = take(scratch, width, pt_round_up(x_qd.rows, LANES));
     KERNEL(transpose_block)(x_dq, x_qd);
     return x_dq;
 }
@@ -129,8 +142,7 @@ static void find_mask_keys(const problem *p, place queries, query_stats *stats)
 {
     const pt_attention_op *op = p->op;
     for (int64_t i = 0; op->mask.rate > 0 && i < queries.count; i++) {
-        int64_t row = queries.head * op->seq_length + queries.first + i;
-        uint64_t key = pt_mask_row_key(&op->mask, queries.sequence, row);
+        uint64_t key = pt_attention_row_key(op, queries.row + i, queries.head);
         stats->key_low[i / LANES][i % LANES] = (uint32_t)key;
         stats->key_high[i / LANES][i % LANES] = (uint32_t)(key >> 32);
     }
@@ -141,15 +153,16 @@ INLINE vec mask_factor(float rate, const query_stats *stats, int64_t v, int64_t 
     return vec_mask_factor(rate, stats->key_low[v], stats->key_high[v], (uvec){0} + (uint32_t)key);
 }
 
-/* Scores, with minus infinity where the key comes after the query. */
-static pt_matrix score(float **scratch, pt_matrix k_kd, pt_matrix q_dq, bool diagonal)
+/* Scores, with minus infinity where the key comes after the query. The first query is `lead`
+ * positions after the first key. */
+static pt_matrix score(float **scratch, pt_matrix k_kd, pt_matrix q_dq, int64_t lead)
 {
     pt_matrix s_kq = take(scratch, k_kd.rows, q_dq.cols);
     KERNEL(product)(s_kq, k_kd, false, q_dq, false);
-    for (int32_t key = 1; diagonal && key < s_kq.rows; key++)
-        for (int32_t v = 0; v * LANES < key; v++) {
-            vec *scores = vector_at(s_kq, key, v);
-            *scores = choose(lane_numbers() + v * LANES < key, splat(-INFINITY), *scores);
+    for (int32_t n_hidden = 1; lead + n_hidden < s_kq.rows; n_hidden++)
+        for (int32_t v = 0; v * LANES < n_hidden; v++) {
+            vec *scores = vector_at(s_kq, lead + n_hidden, v);
+            *scores = choose(lane_numbers() + v * LANES < n_hidden, splat(-INFINITY), *scores);
         }
     return s_kq;
 }
@@ -179,8 +192,8 @@ static void weigh(pt_matrix s_kq, pt_matrix out_dq, query_stats *stats, float ra
 static void attend(const problem *p, place queries, float *scratch)
 {
     const pt_attention_op *op = p->op;
-    pt_matrix q_dq = transposed(p, &scratch, part_of(p, op->q, queries));
-    pt_matrix out_dq = take(&scratch, q_dq.rows, q_dq.cols);
+    pt_matrix q_dq = transposed(&scratch, key_part(p, op->q, queries), op->head_width);
+    pt_matrix out_dq = take(&scratch, op->value_width, q_dq.cols);
     scale_block(q_dq, op->scale);
     query_stats stats = {0};
     for (int v = 0; v < BLOCK_VECTORS; v++)
@@ -190,15 +203,15 @@ static void attend(const problem *p, place queries, float *scratch)
     for (int64_t block = 0; block * p->block <= queries.first; block++) {
         float *rest = scratch;
         place keys = keys_for(p, queries, block);
-        pt_matrix s_kq =
-            score(&rest, borrow(p, &rest, op->k, keys), q_dq, keys.first == queries.first);
+        pt_matrix k_kd = borrow(&rest, key_part(p, op->k, keys));
+        pt_matrix s_kq = score(&rest, k_kd, q_dq, queries.first - keys.first);
         weigh(s_kq, out_dq, &stats, op->mask.rate, keys);
-        KERNEL(product)(out_dq, borrow(p, &rest, op->v, keys), true, s_kq, block > 0);
+        KERNEL(product)(out_dq, borrow(&rest, value_part(p, op->v, keys)), true, s_kq, block > 0);
     }
 
     for (int64_t v = 0; v < out_dq.cols / LANES; v++)
         scale_column(out_dq, v, 1 / stats.total[v]);
-    KERNEL(transpose_block)(part_of(p, op->out, queries), out_dq);
+    KERNEL(transpose_block)(value_part(p, op->out, queries), out_dq);
     float *log_sum_exp = log_sum_exp_at(p, queries);
     for (int64_t i = 0; i < queries.count; i++)
         log_sum_exp[i] =
@@ -208,27 +221,38 @@ static void attend(const problem *p, place queries, float *scratch)
 static void attend_blocks(const void *job, pt_task task)
 {
     const problem *p = job;
+    int64_t n_blocks = p->n_blocks - p->first_query_block;
     for (int64_t i = task.first; i < task.end; i++) {
         /* A head's longest tasks go first, so that the threads end together. */
-        int64_t head = i / p->n_blocks, block = p->n_blocks - 1 - i % p->n_blocks;
-        attend(p, place_at(p, head / p->n_heads, head % p->n_heads, block), task.scratch);
+        int64_t head = i / n_blocks, block = p->n_blocks - 1 - i % n_blocks;
+        attend(p, queries_at(p, head / p->n_heads, head % p->n_heads, block), task.scratch);
     }
 }
 
 void KERNEL(attention)(const pt_runner *runner, const pt_op *op)
 {
     problem p = problem_of(&op->attention);
-    int64_t n_heads = p.n_sequences * p.n_heads;
+    int64_t n_heads = p.n_sequences * p.n_heads, n_blocks = p.n_blocks - p.first_query_block;
     /* A thread that takes a whole head finds its keys and values in cache. */
     bool plenty = n_heads >= TASKS_A_THREAD * pt_pool_threads(runner->pool);
-    pt_pool_run(runner->pool, attend_blocks, &p, n_heads * p.n_blocks, plenty ? p.n_blocks : 1);
+    pt_pool_run(runner->pool, attend_blocks, &p, n_heads * n_blocks, plenty ? n_blocks : 1);
 }
 
-/* A block's gradient so far. The workspace has each sequence's heads of q, then of k, then of v. */
-static float *sums_at(const problem *p, int64_t heads_before, place at)
+/* A block's gradient so far. The workspace has every head of q, and then of k and v. */
+static float *query_sums(const problem *p, place at)
 {
-    int64_t head = at.sequence * (p->n_heads + 2 * p->n_kv_heads) + heads_before + at.head;
-    return p->sums + head * pt_workspace_head_floats(p->op) + at.first * p->padded_width;
+    return p->sums + (at.sequence * p->n_heads + at.head) * pt_workspace_query_floats(p->op) +
+           (at.first / p->block - p->first_query_block) * p->block *
+               pt_round_up(p->op->head_width, LANES);
+}
+
+/* Those of the keys, followed by those of their values. */
+static float *key_sums(const problem *p, place at)
+{
+    int64_t width = pt_round_up(p->op->head_width, LANES) + pt_round_up(p->op->value_width, LANES);
+    return p->sums + p->n_sequences * p->n_heads * pt_workspace_query_floats(p->op) +
+           (at.sequence * p->n_kv_heads + at.head) * pt_workspace_key_floats(p->op) +
+           at.first * width;
 }
 
 /* One block of queries, ready to meet blocks of keys. */
@@ -243,16 +267,16 @@ static void prepare_queries(const problem *p, query_block *queries, float **scra
 {
     const pt_attention_op *op = p->op;
     place at = queries->at;
-    queries->q_qd = fetch(p, scratch, op->q, at);
+    queries->q_qd = fetch(scratch, key_part(p, op->q, at));
     scale_block(queries->q_qd, op->scale);
-    queries->q_dq = transposed(p, scratch, queries->q_qd);
-    queries->dout_qd = fetch(p, scratch, op->dout, at);
-    queries->dout_dq = transposed(p, scratch, queries->dout_qd);
+    queries->q_dq = transposed(scratch, queries->q_qd, op->head_width);
+    queries->dout_qd = fetch(scratch, value_part(p, op->dout, at));
+    queries->dout_dq = transposed(scratch, queries->dout_qd, op->value_width);
     queries->dq_dq = queries->q_dq;
-    queries->dq_dq.data = sums_at(p, 0, at);
+    queries->dq_dq.data = query_sums(p, at);
 
     float *rest = *scratch;
-    pt_matrix out_dq = transposed(p, &rest, part_of(p, op->out, at));
+    pt_matrix out_dq = transposed(&rest, value_part(p, op->out, at), op->value_width);
     for (int64_t v = 0; v < out_dq.cols / LANES; v++) {
         vec dot = {0};
         for (int64_t d = 0; d < out_dq.rows; d++)
@@ -285,9 +309,10 @@ static void differentiate_pair(const problem *p, const query_block *queries, pla
 {
     const pt_attention_op *op = p->op;
     place at = queries->at;
-    bool diagonal = keys.first == at.first;
-    pt_matrix k_kd = borrow(p, &scratch, op->k, keys), v_kd = borrow(p, &scratch, op->v, keys);
-    pt_matrix s_kq = score(&scratch, k_kd, queries->q_dq, diagonal);
+    bool diagonal = at.first < keys.first + keys.count;
+    pt_matrix k_kd = borrow(&scratch, key_part(p, op->k, keys));
+    pt_matrix v_kd = borrow(&scratch, value_part(p, op->v, keys));
+    pt_matrix s_kq = score(&scratch, k_kd, queries->q_dq, at.first - keys.first);
     pt_matrix ds_kq = take(&scratch, s_kq.rows, s_kq.cols);
     KERNEL(product)(ds_kq, v_kd, false, queries->dout_dq, false);
     differentiate_softmax(s_kq, ds_kq, &queries->stats, op->mask.rate, keys);
@@ -295,38 +320,43 @@ static void differentiate_pair(const problem *p, const query_block *queries, pla
     KERNEL(product)(queries->dq_dq, k_kd, true, ds_kq, !diagonal);
     if (keys.first == 0) {
         scale_block(queries->dq_dq, op->scale);
-        KERNEL(transpose_block)(part_of(p, op->dq, at), queries->dq_dq);
+        KERNEL(transpose_block)(key_part(p, op->dq, at), queries->dq_dq);
     }
 
     int64_t group = p->n_heads / p->n_kv_heads;
-    bool keys_begin = diagonal && at.head % group == 0;
-    bool keys_end = at.first + at.count == op->seq_length && at.head % group == group - 1;
-    pt_matrix dk_kd =
-        pt_matrix_of(sums_at(p, p->n_heads, keys), PT_F32, keys.count, p->padded_width);
-    pt_matrix dv_kd = dk_kd;
-    dv_kd.data = sums_at(p, p->n_heads + p->n_kv_heads, keys);
+    bool keys_begin = (diagonal || at.first == p->first_query) && at.head % group == 0;
+    bool keys_end = at.first + at.count == op->n_keys && at.head % group == group - 1;
+    float *sums = key_sums(p, keys);
+    pt_matrix dk_kd = take(&sums, keys.count, queries->q_qd.cols);
+    pt_matrix dv_kd = take(&sums, keys.count, queries->dout_qd.cols);
     KERNEL(product)(dk_kd, ds_kq, false, queries->q_qd, !keys_begin);
     KERNEL(product)(dv_kd, s_kq, false, queries->dout_qd, !keys_begin);
     if (keys_end) {
-        KERNEL(copy_block)(part_of(p, op->dk, keys), dk_kd);
-        KERNEL(copy_block)(part_of(p, op->dv, keys), dv_kd);
+        KERNEL(copy_block)(key_part(p, op->dk, keys), dk_kd);
+        KERNEL(copy_block)(value_part(p, op->dv, keys), dv_kd);
     }
 }
 
-/* Meets one chunk of keys with the chunk of queries that lies `round` chunks later. */
+/* Meets one chunk of queries with the chunk of keys that lies `round` chunks earlier. */
 static void differentiate_chunk(const problem *p, int64_t sequence, int64_t kv_head, int64_t chunk,
                                 float *scratch)
 {
-    int64_t group = p->n_heads / p->n_kv_heads, first_keys = chunk * p->chunk_blocks;
-    int64_t first_queries = first_keys + p->round * p->chunk_blocks;
-    for (int64_t i = first_queries; i < pt_min(first_queries + p->chunk_blocks, p->n_blocks); i++)
+    int64_t group = p->n_heads / p->n_kv_heads, first_keys = (chunk - p->round) * p->chunk_blocks;
+    int64_t end = pt_min((chunk + 1) * p->chunk_blocks, p->n_blocks);
+    for (int64_t i = pt_max(chunk * p->chunk_blocks, p->first_query_block); i < end; i++)
         for (int64_t head = kv_head * group; head < (kv_head + 1) * group; head++) {
             float *rest = scratch;
-            query_block queries = {.at = place_at(p, sequence, head, i)};
+            query_block queries = {.at = queries_at(p, sequence, head, i)};
             prepare_queries(p, &queries, &rest);
             for (int64_t j = pt_min(i, first_keys + p->chunk_blocks - 1); j >= first_keys; j--)
                 differentiate_pair(p, &queries, keys_for(p, queries.at, j), rest);
         }
+}
+
+/* The first chunk that has queries, and keys for them in this round. */
+static int64_t first_chunk(const problem *p)
+{
+    return pt_max(p->round, p->first_query_block / p->chunk_blocks);
 }
 
 static void differentiate_chunks(const void *job, pt_task task)
@@ -334,8 +364,8 @@ static void differentiate_chunks(const void *job, pt_task task)
     const problem *p = job;
     int64_t n_heads = p->n_sequences * p->n_kv_heads;
     for (int64_t i = task.first; i < task.end; i++)
-        differentiate_chunk(p, i % n_heads / p->n_kv_heads, i % p->n_kv_heads, i / n_heads,
-                            task.scratch);
+        differentiate_chunk(p, i % n_heads / p->n_kv_heads, i % p->n_kv_heads,
+                            first_chunk(p) + i / n_heads, task.scratch);
 }
 
 /* When there are too few heads to go round, sequences are cut into chunks. The tasks of one round
@@ -348,9 +378,11 @@ void KERNEL(attention_backward)(const pt_runner *runner, const pt_op *op)
     if (n_heads == 0)
         return;
     p.sums = op->workspace;
+    int64_t n_pieces = pt_ceil_div(threads > 1 ? TASKS_A_THREAD * threads : 1, n_heads);
     p.chunk_blocks =
-        pt_ceil_div(p.n_blocks, pt_ceil_div(threads > 1 ? TASKS_A_THREAD * threads : 1, n_heads));
+        n_pieces == 1 ? p.n_blocks : pt_ceil_div(p.n_blocks - p.first_query_block, n_pieces);
     int64_t n_chunks = pt_ceil_div(p.n_blocks, p.chunk_blocks);
     for (p.round = 0; p.round < n_chunks; p.round++)
-        pt_pool_run(runner->pool, differentiate_chunks, &p, n_heads * (n_chunks - p.round), 1);
+        pt_pool_run(runner->pool, differentiate_chunks, &p, n_heads * (n_chunks - first_chunk(&p)),
+                    1);
 }
