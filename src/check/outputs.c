@@ -47,9 +47,18 @@ static pt_outputs attention_backward(const pt_attention_op *op)
                         library_tolerance(op->q)};
 }
 
+static pt_outputs logit_stats(const pt_logit_stats_op *op)
+{
+    pt_matrix stats = pt_matrix_of(op->stats, PT_F32, op->logits.rows, 2);
+    return (pt_outputs){{{"maximum", .values = pt_matrix_cols(stats, 0, 1)},
+                         {"sum", .values = pt_matrix_cols(stats, 1, 1)}},
+                        FP32};
+}
+
+/* The count of targets is exact. */
 static pt_outputs cross_entropy(const pt_cross_entropy_op *op)
 {
-    return (pt_outputs){{{"loss_sum", .values = one(op->loss_sum, PT_F64)},
+    return (pt_outputs){{{"sum", .values = one(&op->sums->sum, PT_F64)},
                          {"logits", .values = op->backward ? op->logits : (pt_matrix){0}}},
                         FP32};
 }
@@ -81,10 +90,7 @@ pt_outputs pt_outputs_of(const pt_op *op)
         return (pt_outputs){{{"sum", .values = op->column_sum.sum, .terms = op->column_sum.x}},
                             FP32};
     case PT_OP_EMBED: return (pt_outputs){{{"x", .values = op->embed.x}}, FP32};
-    case PT_OP_EMBED_BACKWARD:
-        return (pt_outputs){
-            {{"words", .values = op->embed.words}, {"positions", .values = op->embed.positions}},
-            FP32};
+    case PT_OP_EMBED_BACKWARD: return (pt_outputs){{{"table", .values = op->embed.table}}, FP32};
     case PT_OP_NORM: return norm(&op->norm);
     case PT_OP_NORM_BACKWARD: return norm_backward(&op->norm);
     case PT_OP_ROPE: return (pt_outputs){{{"x", .values = op->rope.x}}, FP32};
@@ -94,6 +100,7 @@ pt_outputs pt_outputs_of(const pt_op *op)
     case PT_OP_ACTIVATION_BACKWARD:
         return (pt_outputs){{{"dx", .values = op->activation.dx}}, FP32};
     case PT_OP_DROPOUT: return (pt_outputs){{{"y", .values = op->dropout.y}}, FP32};
+    case PT_OP_LOGIT_STATS: return logit_stats(&op->logit_stats);
     case PT_OP_CROSS_ENTROPY: return cross_entropy(&op->cross_entropy);
     case PT_OP_SUM_SQUARES:
         return (pt_outputs){{{"sum", .values = one(op->sum_squares.sum, PT_F64)}}, FP32};
@@ -125,6 +132,7 @@ const char *pt_outputs_op_name(pt_op_kind kind)
         [PT_OP_ACTIVATION] = "activation",
         [PT_OP_ACTIVATION_BACKWARD] = "activation_backward",
         [PT_OP_DROPOUT] = "dropout",
+        [PT_OP_LOGIT_STATS] = "logit_stats",
         [PT_OP_CROSS_ENTROPY] = "cross_entropy",
         [PT_OP_SUM_SQUARES] = "sum_squares",
         [PT_OP_DECIDE] = "decide",

@@ -24,7 +24,8 @@ endif
 kernels = []
 foreach isa, flags : isas
   matmul = isa == 'baseline' ? 'cpu/kernels/matmul_blas.c' : 'cpu/kernels/matmul_packed.c'
-  kernels += static_library('kernels-' + isa, kernel_sources, matmul,
+  draw = isa == 'baseline' ? ['cpu/kernels/draw.c'] : []
+  kernels += static_library('kernels-' + isa, kernel_sources, matmul, draw,
     c_args: ['-DPT_KERNEL_SUFFIX=' + isa, kernel_flags, flags],
     dependencies: [base_dep, cblas])
 endforeach

@@ -33,6 +33,7 @@ typedef enum {
     PT_OP_ACTIVATION,
     PT_OP_ACTIVATION_BACKWARD,
     PT_OP_DROPOUT,
+    PT_OP_LOGIT_STATS,
     PT_OP_CROSS_ENTROPY,
     PT_OP_SUM_SQUARES,
     PT_OP_DECIDE,
@@ -53,12 +54,13 @@ typedef struct {
     uint64_t args[12];
 } pt_host_call_op;
 
-/* out[i] = mean + std * pt_random_normal(key, first + i), for one row. A `std` of 0 draws none. */
+/* out[r][c] = mean + std * pt_random_normal(key, first + r·pitch + c), to within rounding, and with
+ * the same bits however a tensor is cut into fills. A `std` of 0 draws none. */
 typedef struct {
     pt_matrix out;
     float mean, std;
     uint64_t key;
-    int64_t first;
+    int64_t first, pitch;
 } pt_fill_op;
 
 /* to = from, or to += from. */
@@ -79,13 +81,29 @@ typedef struct {
     pt_matrix sum, x;
 } pt_column_sum_op;
 
-/* Forward: x[t] = words[tokens[t]] + positions[t % seq_length], with `positions` optional.
- * Backward: the three matrices are gradients, and x[t] is added to those two rows. */
+/* `table` holds the rows of the ids from `first_id` on, and any other id has a row of zeros.
+ * Forward: x[t] = the row of ids[t], or with `add` x[t] += that row.
+ * Backward: both matrices are gradients, and x[t] is added to the row of ids[t]. */
 typedef struct {
-    pt_matrix x, words, positions;
-    const int32_t *tokens;
-    int64_t seq_length;
+    pt_matrix x, table;
+    const int32_t *ids;
+    int64_t first_id;
+    int64_t frozen_id; /* Its row gets no gradient; -1 for none. */
+    bool add;
 } pt_embed_op;
+
+/* The row of the table that x[t] is read from, or -1. */
+PT_PORTABLE int64_t pt_embed_row(const pt_embed_op *op, int64_t t)
+{
+    int64_t row = op->ids[t] - op->first_id;
+    return row >= 0 && row < op->table.rows ? row : -1;
+}
+
+/* The row of the table that x[t] is added to, or -1. */
+PT_PORTABLE int64_t pt_embed_gradient_row(const pt_embed_op *op, int64_t t)
+{
+    return op->ids[t] == op->frozen_id ? -1 : pt_embed_row(op, t);
+}
 
 /* Normalises each run of gain.cols columns of x: a whole row, or each head in it.
  * y = x̂·(gain_offset + gain) + bias, with `bias` optional. */
@@ -99,12 +117,13 @@ typedef struct {
     bool add_to_dx;
 } pt_norm_op;
 
-/* Rotates the first 2·n_pairs columns of each head of x in place. Row t is at position
- * t % seq_length. The backward pass is the inverse rotation. */
+/* Rotates the first 2·n_pairs columns of each head of x in place. The backward pass is the inverse
+ * rotation. */
 typedef struct {
     pt_matrix x;
-    const float *table; /* For each position, n_pairs cosines and then n_pairs sines. */
-    int64_t seq_length, head_width, n_pairs;
+    const float *table;       /* For each position, n_pairs cosines and then n_pairs sines. */
+    const int32_t *positions; /* One for each row. */
+    int64_t head_width, n_pairs;
     bool interleaved; /* Pairs column 2i with 2i+1; otherwise i with i+n_pairs. */
     bool inverse;
 } pt_rope_op;
@@ -176,15 +195,56 @@ typedef struct {
     pt_mask mask;
 } pt_dropout_op;
 
-/* Adds each row's loss to *loss_sum. With `backward`, also replaces the logits by the gradient of
- * that sum times `weight`. A non-finite logit gives a non-finite sum. */
+/* Two floats for each row: its maximum, and the sum of exp(logit - maximum). Both are NaN if a
+ * logit is not finite. A row of no columns has -FLT_MAX and 0. */
+typedef struct {
+    pt_matrix logits;
+    float *stats;
+} pt_logit_stats_op;
+
+enum { PT_MASKED_LABEL = -1 };
+
+/* `logits` holds the classes from `first_class` on: the whole vocabulary if `n_parts` is 0, and
+ * otherwise one part of it. Each row whose label lies here adds its loss and 1 to *sums; that loss
+ * is not finite if one of the row's logits, in any part, is not. With `backward`, also replaces the
+ * logits by the gradient of all parts' losses times *weight. A masked row's is exactly 0. */
 typedef struct {
     pt_matrix logits;
     const int32_t *labels;
-    double *loss_sum;
-    float weight;
+    pt_loss_sums *sums;
+    const float *weight; /* Read only with `backward`. */
     bool backward;
+    int64_t first_class;
+    const float *stats; /* [part][row][2]: the logit stats of every part, this one included. */
+    int n_parts;
 } pt_cross_entropy_op;
+
+/* The column of a row's label, or -1 if the row is masked or its label lies in another part. */
+PT_PORTABLE int64_t pt_cross_entropy_label_col(const pt_cross_entropy_op *op, int64_t row)
+{
+    int64_t col = op->labels[row] - op->first_class;
+    return col >= 0 && col < op->logits.cols ? col : -1;
+}
+
+/* `total` sums exp(logit - largest), and is NaN if any logit is not finite. */
+typedef struct {
+    float largest;
+    double total;
+} pt_softmax;
+
+/* Combines the parts in order, so that all of them get the same bits. */
+PT_PORTABLE pt_softmax pt_cross_entropy_combine(const pt_cross_entropy_op *op, int64_t row)
+{
+    const float *stats = op->stats + 2 * row;
+    int64_t stride = 2 * op->logits.rows;
+    pt_softmax whole = {stats[0], 0};
+    for (int part = 1; part < op->n_parts; part++)
+        whole.largest = fmaxf(whole.largest, stats[part * stride]);
+    for (int part = 0; part < op->n_parts; part++)
+        whole.total +=
+            (double)stats[part * stride + 1] * expf(stats[part * stride] - whole.largest);
+    return whole;
+}
 
 /* *sum += the squares of x (one row), in double so that no finite gradient overflows. */
 typedef struct {
@@ -196,7 +256,7 @@ typedef struct {
 typedef struct {
     pt_step_state *state;
     const pt_rate_window *window;
-    double clip_norm;
+    double clip_norm, planned_targets;
 } pt_decide_op;
 
 typedef enum { PT_ADAM, PT_SGD } pt_update_rule;
@@ -232,6 +292,7 @@ typedef struct {
         pt_attention_op attention;
         pt_activation_op activation;
         pt_dropout_op dropout;
+        pt_logit_stats_op logit_stats;
         pt_cross_entropy_op cross_entropy;
         pt_sum_squares_op sum_squares;
         pt_decide_op decide;

@@ -23,9 +23,14 @@ typedef struct {
     pt_rates rates[PT_STEPS_IN_FLIGHT];
 } pt_rate_window;
 
+typedef struct {
+    double sum, n_targets;
+} pt_loss_sums;
+
 /* Sums over a step's work, which are then summed over ranks. */
 typedef struct {
-    double loss, grad_squares;
+    pt_loss_sums loss;
+    double grad_squares;
 } pt_totals;
 
 typedef struct {
@@ -37,14 +42,18 @@ typedef struct {
     bool skipped;
 } pt_step_state;
 
-/* Turns the totals into this update's decisions. A `clip_norm` of 0 or less disables clipping. */
+/* Turns the totals into this update's decisions. A `clip_norm` of 0 or less disables clipping.
+ * With `planned_targets` above 0, the gradient was weighted as if that many tokens were targets,
+ * and the norm and the factor correct it to the number that were. */
 PT_PORTABLE void pt_step_decide(pt_step_state *state, const pt_rate_window *window,
-                                double clip_norm)
+                                double clip_norm, double planned_targets)
 {
+    pt_loss_sums loss = state->totals.loss;
+    double scale = planned_targets > 0 ? planned_targets / fmax(loss.n_targets, 1.0) : 1;
     state->rates = window->rates[state->updates_done - window->first_update];
-    state->grad_norm = sqrt(state->totals.grad_squares);
-    state->clip_factor =
-        clip_norm > 0 ? (float)fmin(1.0, clip_norm / (state->grad_norm + 1e-6)) : 1;
-    state->skipped = !isfinite(state->grad_norm) || !isfinite(state->totals.loss);
+    state->grad_norm = scale * sqrt(state->totals.grad_squares);
+    double clip = clip_norm > 0 ? fmin(1.0, clip_norm / (state->grad_norm + 1e-6)) : 1;
+    state->clip_factor = (float)(scale * clip);
+    state->skipped = !isfinite(state->grad_norm) || !isfinite(loss.sum);
     state->updates_done += !state->skipped;
 }

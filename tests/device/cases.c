@@ -109,9 +109,12 @@ static void host_call(trial *t)
 
 static void fill(trial *t)
 {
-    pt_fill_op op = {output(t, 1, flat_size(t)), .mean = 0.3f, .key = t->seed};
+    int64_t rows = SIZE(t, 1, 1, 7, 300), cols = rows == 1 ? flat_size(t) : row_width(t);
+    pt_fill_op op = {output(t, rows, cols), .key = t->seed};
+    op.mean = trial_flip(t) ? 0.3f : 0;
     op.std = trial_flip(t) ? 0.5f : 0;
     op.first = trial_below(t, INT64_C(1) << 40);
+    op.pitch = cols + trial_below(t, INT64_C(1) << 33);
     launch(t, (pt_op){PT_OP_FILL, .fill = op});
 }
 
@@ -151,17 +154,21 @@ static void column_sum(trial *t)
 
 static void embed(trial *t)
 {
-    int64_t length = SIZE(t, 1, 9, 70), rows = length * SIZE(t, 1, 3), cols = row_width(t);
-    pt_embed_op op = {.words = input(t, SIZE(t, 1, 5, 90), cols), .seq_length = length};
-    op.positions = optional(t, length + trial_below(t, 3), cols);
-    op.tokens = tokens_below(t, rows, op.words.rows);
-    op.x = output(t, rows, cols);
+    int64_t rows = SIZE(t, 1, 9, 70, 210), cols = row_width(t);
+    pt_embed_op op = {.table = input(t, SIZE(t, 1, 5, 90), cols), .frozen_id = -1};
+    /* As many ids lie after the table as before it. */
+    op.first_id = trial_flip(t) ? 1 + op.table.rows / 4 : 0;
+    op.ids = tokens_below(t, rows, op.table.rows + 2 * op.first_id);
+    /* A frozen row's gradient is not its finite difference. */
+    if (!t->tiny && trial_below(t, 3) == 0)
+        op.frozen_id = op.ids[0];
+    op.add = trial_flip(t);
+    op.x = (op.add ? in_place : output)(t, rows, cols);
     launch(t, (pt_op){PT_OP_EMBED, .embed = op});
 
     differentiates(t, op.x, input(t, rows, cols));
     op.x = t->dresult;
-    op.words = weight_gradient(t, op.words);
-    op.positions = weight_gradient(t, op.positions);
+    op.table = weight_gradient(t, op.table);
     launch(t, (pt_op){PT_OP_EMBED_BACKWARD, .embed = op});
 }
 
@@ -192,12 +199,13 @@ static void norm(trial *t)
 
 static void rope(trial *t)
 {
-    pt_rope_op op = {.seq_length = SIZE(t, 1, 7, 130)};
-    op.n_pairs = SIZE(t, 1, 5, 8, 16, 21, 64);
+    int64_t length = SIZE(t, 1, 7, 130);
+    pt_rope_op op = {.n_pairs = SIZE(t, 1, 5, 8, 16, 21, 64)};
     op.head_width = 2 * op.n_pairs + SIZE(t, 0, 0, 3, 16);
     op.interleaved = trial_flip(t);
-    op.table = trial_input(t, PT_F32, 1, op.seq_length * 2 * op.n_pairs).data;
-    int64_t rows = op.seq_length * SIZE(t, 1, 3), cols = op.head_width * SIZE(t, 1, 3);
+    op.table = trial_input(t, PT_F32, 1, length * 2 * op.n_pairs).data;
+    int64_t rows = length * SIZE(t, 1, 3), cols = op.head_width * SIZE(t, 1, 3);
+    op.positions = tokens_below(t, rows, length);
     pt_matrix x = in_place(t, rows, cols), dx = in_place(t, rows, cols);
     op.x = x;
     launch(t, (pt_op){PT_OP_ROPE, .rope = op});
@@ -304,18 +312,70 @@ static void dropout(trial *t)
     launch(t, (pt_op){PT_OP_DROPOUT, .dropout = op});
 }
 
+static pt_matrix some_logits(trial *t, int64_t rows, int64_t cols)
+{
+    return rescaled(input(t, rows, cols), 4, t->tiny ? 0 : -200);
+}
+
+static void logit_stats(trial *t)
+{
+    int64_t cols = SIZE(t, 0, 1, 3, 16, 257, 1000, 50257),
+            rows = cols > 1000 ? 3 : SIZE(t, 1, 7, 70);
+    pt_logit_stats_op op = {some_logits(t, rows, cols), trial_bytes(t, rows * 8)};
+    for (int col = 0; col < 2; col++)
+        trial_changes(t, pt_matrix_cols(pt_matrix_of(op.stats, PT_F32, rows, 2), col, 1));
+    launch(t, (pt_op){PT_OP_LOGIT_STATS, .logit_stats = op});
+}
+
+/* Masks row 1 and every fourth after it. The count is no rounded output, so it must be exact. */
+static pt_cross_entropy_op loss_of(trial *t, pt_matrix logits, int64_t n_classes)
+{
+    int32_t *labels = tokens_below(t, logits.rows, n_classes);
+    for (int64_t row = 1; row < logits.rows; row += 4)
+        labels[row] = -1;
+    pt_matrix sums = trial_input(t, PT_F64, 1, 2);
+    put(sums, 0, 1, 5);
+    trial_changes(t, pt_matrix_cols(sums, 0, 1));
+    return (pt_cross_entropy_op){trial_changes(t, logits), labels, .sums = sums.data};
+}
+
+static void make_backward(trial *t, pt_cross_entropy_op *op)
+{
+    op->weight = rescaled(trial_input(t, PT_F32, 1, 1), 0, 0.375).data;
+    op->backward = true;
+}
+
 static void cross_entropy(trial *t)
 {
     int64_t cols = SIZE(t, 1, 3, 16, 257, 1000, 50257), rows = cols > 1000 ? 3 : SIZE(t, 1, 7, 70);
-    pt_matrix loss = trial_changes(t, trial_input(t, PT_F64, 1, 1));
-    pt_cross_entropy_op op = {.loss_sum = loss.data, .weight = 0.375f};
-    op.logits = rescaled(in_place(t, rows, cols), 4, t->tiny ? 0 : -200);
-    op.labels = tokens_below(t, rows, cols);
+    pt_cross_entropy_op op = loss_of(t, some_logits(t, rows, cols), cols);
     launch(t, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = op});
 
-    differentiates(t, loss, rescaled(input(t, 1, 1), 0, op.weight));
+    make_backward(t, &op);
+    differentiates(t, pt_matrix_of(op.sums, PT_F64, 1, 1), rescaled(input(t, 1, 1), 0, *op.weight));
     gradient(t, op.logits, op.logits, false);
-    op.backward = true;
+    launch(t, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = op});
+}
+
+/* One of several equal parts of a vocabulary. */
+static void split_cross_entropy(trial *t)
+{
+    int64_t cols = SIZE(t, 1, 3, 16, 257, 1000, 9001), rows = cols > 1000 ? 3 : SIZE(t, 1, 7, 70);
+    int n_parts = (int)SIZE(t, 1, 2, 5);
+    pt_matrix whole = some_logits(t, rows, n_parts * cols);
+    float *stats = trial_bytes(t, n_parts * rows * 8);
+    for (int part = 0; part < n_parts; part++) {
+        pt_logit_stats_op of_part = {pt_matrix_cols(whole, part * cols, cols),
+                                     stats + 2 * rows * part};
+        reference_run(&(pt_op){PT_OP_LOGIT_STATS, .logit_stats = of_part});
+    }
+    int64_t first_class = cols * trial_below(t, n_parts);
+    pt_cross_entropy_op op = loss_of(t, pt_matrix_cols(whole, first_class, cols), whole.cols);
+    op.first_class = first_class;
+    op.stats = stats;
+    op.n_parts = n_parts;
+    if (trial_below(t, 4))
+        make_backward(t, &op);
     launch(t, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = op});
 }
 
@@ -331,10 +391,11 @@ static void decide(trial *t)
 {
     pt_step_state *state = trial_bytes(t, sizeof *state);
     pt_rate_window *window = trial_bytes(t, sizeof *window);
-    state->totals = (pt_totals){trial_flip(t) ? 2 : NAN, 9};
+    state->totals = (pt_totals){{trial_flip(t) ? 2 : NAN, 48}, 9};
     state->updates_done = 5 + trial_flip(t);
     *window = (pt_rate_window){5, {{1, 2, 3, 4}, {5, 6, 7, 8}}};
-    launch(t, (pt_op){PT_OP_DECIDE, .decide = {state, window, trial_below(t, 5)}});
+    double planned_targets = trial_flip(t) ? 64 : 0;
+    launch(t, (pt_op){PT_OP_DECIDE, .decide = {state, window, trial_below(t, 5), planned_targets}});
 }
 
 static void update(trial *t)
@@ -360,11 +421,11 @@ static void update(trial *t)
 const op_case op_cases[] = {
     {"transfer", transfer, 6},
     {"host call", host_call, 3},
-    {"fill", fill, 18},
+    {"fill", fill, 36},
     {"copy", copy, 30},
     {"matmul", matmul, 240},
     {"column sum", column_sum, 18},
-    {"embed", embed, 24},
+    {"embed", embed, 36},
     {"norm", norm, 48},
     {"rope", rope, 36},
     {"attention", attention, 60},
@@ -372,7 +433,9 @@ const op_case op_cases[] = {
     {"wide values", wide_values, 1},
     {"activation", activation, 72},
     {"dropout", dropout, 30},
+    {"logit stats", logit_stats, 24},
     {"cross-entropy", cross_entropy, 30},
+    {"split cross-entropy", split_cross_entropy, 30},
     {"sum of squares", sum_squares, 24},
     {"decide", decide, 9},
     {"update", update, 48},

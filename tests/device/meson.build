@@ -6,6 +6,6 @@ trials_dep = declare_dependency(
 )
 
 suites += {'device': [
-  files('attention_parts.c', 'extremes.c', 'graphs.c', 'masks.c', 'ops.c', 'streams.c'),
+  files('attention_parts.c', 'extremes.c', 'graphs.c', 'masks.c', 'ops.c', 'splits.c', 'streams.c'),
   [trials_dep],
 ]}

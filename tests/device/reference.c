@@ -1,5 +1,6 @@
 #include "device/reference.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 #include "base/count.h"
@@ -26,8 +27,11 @@ static void add(pt_matrix m, int64_t row, int64_t col, double value)
 
 static void fill(const pt_fill_op *op)
 {
-    for (int64_t i = 0; i < op->out.cols; i++)
-        put(op->out, 0, i, op->mean + (double)op->std * pt_random_normal(op->key, op->first + i));
+    for (int64_t row = 0; row < op->out.rows; row++)
+        for (int64_t col = 0; col < op->out.cols; col++) {
+            double normal = pt_random_normal(op->key, op->first + row * op->pitch + col);
+            put(op->out, row, col, op->mean + op->std * normal);
+        }
 }
 
 static void copy(const pt_copy_op *op)
@@ -62,25 +66,23 @@ static void column_sum(const pt_column_sum_op *op)
 
 static void embed(const pt_embed_op *op)
 {
-    for (int64_t t = 0; t < op->x.rows; t++)
+    for (int64_t t = 0; t < op->x.rows; t++) {
+        int64_t row = op->ids[t] - op->first_id;
+        bool held = row >= 0 && row < op->table.rows;
         for (int64_t col = 0; col < op->x.cols; col++)
-            put(op->x, t, col,
-                get(op->words, op->tokens[t], col) + get(op->positions, t % op->seq_length, col));
+            (op->add ? add : put)(op->x, t, col, held ? get(op->table, row, col) : 0);
+    }
 }
 
 static void embed_backward(const pt_embed_op *op)
 {
     for (int64_t col = 0; col < op->x.cols; col++)
-        for (int64_t row = 0; row < pt_max(op->words.rows, op->positions.rows); row++) {
-            double word = 0, position = 0;
-            for (int64_t t = 0; t < op->x.rows; t++) {
-                word += op->tokens[t] == row ? get(op->x, t, col) : 0;
-                position += t % op->seq_length == row ? get(op->x, t, col) : 0;
-            }
-            if (row < op->words.rows)
-                add(op->words, row, col, word);
-            if (row < op->positions.rows)
-                add(op->positions, row, col, position);
+        for (int64_t row = 0; row < op->table.rows; row++) {
+            double sum = 0;
+            for (int64_t t = 0; t < op->x.rows; t++)
+                sum += op->ids[t] == op->first_id + row ? get(op->x, t, col) : 0;
+            if (op->first_id + row != op->frozen_id)
+                add(op->table, row, col, sum);
         }
 }
 
@@ -153,7 +155,7 @@ static void rope(const pt_rope_op *op)
     for (int64_t t = 0; t < op->x.rows; t++)
         for (int64_t head = 0; head < op->x.cols; head += op->head_width)
             for (int64_t i = 0; i < op->n_pairs; i++) {
-                const float *angles = op->table + t % op->seq_length * 2 * op->n_pairs;
+                const float *angles = op->table + 2 * op->n_pairs * op->positions[t];
                 double cosine = angles[i], sine = angles[op->n_pairs + i] * (op->inverse ? -1 : 1);
                 int64_t first = head + (op->interleaved ? 2 * i : i);
                 int64_t second = first + (op->interleaved ? 1 : op->n_pairs);
@@ -233,19 +235,57 @@ static void dropout(const pt_dropout_op *op)
         }
 }
 
+typedef struct {
+    double largest, total;
+} row_stats;
+
+static row_stats stats_of(pt_matrix logits, int64_t row)
+{
+    row_stats stats = {-FLT_MAX, 0};
+    for (int64_t col = 0; col < logits.cols; col++) {
+        if (!isfinite(get(logits, row, col)))
+            return (row_stats){NAN, NAN};
+        stats.largest = fmax(stats.largest, get(logits, row, col));
+    }
+    for (int64_t col = 0; col < logits.cols; col++)
+        stats.total += exp(get(logits, row, col) - stats.largest);
+    return stats;
+}
+
+static void logit_stats(const pt_logit_stats_op *op)
+{
+    for (int64_t row = 0; row < op->logits.rows; row++) {
+        row_stats stats = stats_of(op->logits, row);
+        op->stats[2 * row] = (float)stats.largest;
+        op->stats[2 * row + 1] = (float)stats.total;
+    }
+}
+
+static double log_sum_exp(const pt_cross_entropy_op *op, int64_t row)
+{
+    row_stats all = op->n_parts ? (row_stats){-FLT_MAX, 0} : stats_of(op->logits, row);
+    for (int part = 0; part < op->n_parts; part++) {
+        const float *stats = op->stats + 2 * (part * op->logits.rows + row);
+        double largest = fmax(all.largest, stats[0]);
+        all.total = all.total * exp(all.largest - largest) + stats[1] * exp(stats[0] - largest);
+        all.largest = largest;
+    }
+    return all.largest + log(all.total);
+}
+
 static void cross_entropy(const pt_cross_entropy_op *op)
 {
     pt_matrix logits = op->logits;
     for (int64_t row = 0; row < logits.rows; row++) {
-        double largest = -INFINITY, total = 0;
-        for (int64_t col = 0; col < logits.cols; col++)
-            largest = fmax(largest, get(logits, row, col));
-        for (int64_t col = 0; col < logits.cols; col++)
-            total += isinf(get(logits, row, col)) ? NAN : exp(get(logits, row, col) - largest);
-        *op->loss_sum += largest + log(total) - get(logits, row, op->labels[row]);
-        for (int64_t col = 0; op->backward && col < logits.cols; col++) {
-            double probability = exp(get(logits, row, col) - largest) / total;
-            put(logits, row, col, op->weight * (probability - (col == op->labels[row])));
+        double normaliser = log_sum_exp(op, row);
+        for (int64_t col = 0; col < logits.cols; col++) {
+            double loss = normaliser - get(logits, row, col);
+            bool labelled = op->first_class + col == op->labels[row];
+            op->sums->sum += labelled ? loss : 0;
+            op->sums->n_targets += labelled;
+            if (op->backward)
+                put(logits, row, col,
+                    op->labels[row] == -1 ? 0 : *op->weight * (exp(-loss) - labelled));
         }
     }
 }
@@ -297,10 +337,12 @@ void reference_run(const pt_op *op)
     case PT_OP_ACTIVATION: activation(&op->activation, false); break;
     case PT_OP_ACTIVATION_BACKWARD: activation(&op->activation, true); break;
     case PT_OP_DROPOUT: dropout(&op->dropout); break;
+    case PT_OP_LOGIT_STATS: logit_stats(&op->logit_stats); break;
     case PT_OP_CROSS_ENTROPY: cross_entropy(&op->cross_entropy); break;
     case PT_OP_SUM_SQUARES: sum_squares(&op->sum_squares); break;
     case PT_OP_DECIDE:
-        pt_step_decide(op->decide.state, op->decide.window, op->decide.clip_norm);
+        pt_step_decide(op->decide.state, op->decide.window, op->decide.clip_norm,
+                       op->decide.planned_targets);
         break;
     case PT_OP_UPDATE: update(&op->update); break;
     case PT_OP_KIND_COUNT: abort();

@@ -12,15 +12,6 @@ static void transfer_bytes(const void *job, pt_task task)
     memcpy(pt_offset(op->to, task.first), pt_offset(op->from, task.first), task.end - task.first);
 }
 
-/* Compiled once, so that every instruction set starts from the same weights. */
-static void draw_elements(const void *job, pt_task task)
-{
-    const pt_fill_op *op = job;
-    for (int64_t i = task.first; i < task.end; i++)
-        pt_dtype_store(op->out.dtype, op->out.data, i,
-                       op->mean + op->std * pt_random_normal(op->key, op->first + i));
-}
-
 static pt_status check_head_widths(const pt_attention_op *op, pt_error *err)
 {
     int64_t width = pt_max(op->head_width, op->value_width);
@@ -40,7 +31,8 @@ pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err)
         return PT_OK;
     case PT_OP_HOST_CALL: return op->host_call.function(op->host_call.args, err);
     case PT_OP_DECIDE:
-        pt_step_decide(op->decide.state, op->decide.window, op->decide.clip_norm);
+        pt_step_decide(op->decide.state, op->decide.window, op->decide.clip_norm,
+                       op->decide.planned_targets);
         return PT_OK;
     case PT_OP_MATMUL:
         assert(op->matmul.a.rows > 0 && op->matmul.a.cols > 0 && op->matmul.out.cols > 0);
@@ -48,7 +40,7 @@ pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err)
     case PT_OP_FILL:
         if (op->fill.std == 0)
             break;
-        pt_pool_run(runner->pool, draw_elements, &op->fill, op->fill.out.cols, 4096);
+        pt_kernel_draw(runner, op);
         return PT_OK;
     case PT_OP_ATTENTION:
     case PT_OP_ATTENTION_BACKWARD: PT_TRY(check_head_widths(&op->attention, err)); break;

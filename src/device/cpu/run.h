@@ -16,6 +16,9 @@ typedef struct {
 
 extern const pt_kernels pt_kernel_table_baseline, pt_kernel_table_avx2, pt_kernel_table_avx512;
 
+/* A fill that draws. Compiled once, so that every instruction set starts from the same weights. */
+pt_kernel pt_kernel_draw;
+
 struct pt_runner {
     pt_pool *pool;
     const pt_kernels *kernels;

@@ -2,21 +2,26 @@
 #include "device/cpu/kernels/functions.h"
 #include "device/cpu/kernels/kernels.h"
 
+/* Here and in a copy, items are elements and not rows, since one row may be a whole model. */
 static void fill_elements(const void *job, pt_task task)
 {
     const pt_fill_op *op = job;
-    span out = TASK_SPAN(op->out, task);
     vec value = splat(op->mean);
-    for (int64_t col = 0; col < out.count; col += LANES)
-        store(out, col, value);
+    for (int64_t at = task.first, count; at < task.end; at += count) {
+        int64_t row = at / op->out.cols, first = at % op->out.cols;
+        count = pt_min(op->out.cols - first, task.end - at);
+        span out = span_of(op->out, row, first, count);
+        for (int64_t col = 0; col < count; col += LANES)
+            store(out, col, value);
+    }
 }
 
 void KERNEL(fill_constant)(const pt_runner *runner, const pt_op *op)
 {
-    pt_pool_run(runner->pool, fill_elements, &op->fill, op->fill.out.cols, 4 * pt_pool_grain(1));
+    pt_matrix out = op->fill.out;
+    pt_pool_run(runner->pool, fill_elements, &op->fill, out.rows * out.cols, 4 * pt_pool_grain(1));
 }
 
-/* Items are elements, not rows, since one row may be a whole model. */
 static void copy_elements(const void *job, pt_task task)
 {
     const pt_copy_op *op = job;
@@ -90,10 +95,10 @@ INLINE void rotate_heads(const pt_rope_op *op, int64_t row, int64_t pair, vec co
 static void rotate_rows(const void *job, pt_task task)
 {
     const pt_rope_op op = *(const pt_rope_op *)job;
-    pt_matrix table = pt_matrix_of((float *)op.table, PT_F32, 2 * op.seq_length, op.n_pairs);
     for (int64_t row = task.first; row < task.end; row++) {
-        int64_t position = row % op.seq_length;
-        span cosines = row_of(table, 2 * position), sines = row_of(table, 2 * position + 1);
+        float *angles = (float *)op.table + 2 * op.n_pairs * op.positions[row];
+        span cosines = {angles, PT_F32, op.n_pairs},
+             sines = {angles + op.n_pairs, PT_F32, op.n_pairs};
         for (int64_t pair = 0; pair < op.n_pairs; pair += LANES) {
             vec sine = load(sines, pair);
             rotate_heads(&op, row, pair, load(cosines, pair), op.inverse ? -sine : sine);

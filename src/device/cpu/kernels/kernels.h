@@ -15,7 +15,7 @@ pt_kernel KERNEL(embed), KERNEL(embed_backward);
 pt_kernel KERNEL(norm), KERNEL(norm_backward), KERNEL(column_sum);
 pt_kernel KERNEL(attention), KERNEL(attention_backward);
 pt_kernel KERNEL(activation), KERNEL(activation_backward);
-pt_kernel KERNEL(cross_entropy);
+pt_kernel KERNEL(logit_stats), KERNEL(cross_entropy);
 pt_kernel KERNEL(sum_squares), KERNEL(update);
 
 INLINE pt_matrix block_of(pt_matrix m, int64_t row, int64_t col, int64_t rows, int64_t cols)

@@ -1,4 +1,6 @@
 /* Cross-entropy and its gradient. A row comes from memory once; later passes find it in cache. */
+#include <float.h>
+
 #include "device/cpu/kernels/functions.h"
 #include "device/cpu/kernels/kernels.h"
 
@@ -8,7 +10,7 @@ enum { RUN_COLS = 32 * LANES };
 /* NaN if any logit is not finite. */
 static float largest_logit(span logits)
 {
-    vec largest = splat(-INFINITY), poison = {0};
+    vec largest = splat(-FLT_MAX), poison = {0};
     for (int64_t col = 0; col < logits.count; col += LANES) {
         vec x = load(logits, col);
         largest = at_least(largest, within(logits, col, x, -INFINITY));
@@ -36,24 +38,55 @@ static double sum_exponentials(span logits, float largest, bool keep)
     return total;
 }
 
+static void find_stats(const void *job, pt_task task)
+{
+    const pt_logit_stats_op *op = job;
+    for (int64_t row = task.first; row < task.end; row++) {
+        span logits = row_of(op->logits, row);
+        float largest = largest_logit(logits);
+        op->stats[2 * row] = largest;
+        op->stats[2 * row + 1] = (float)sum_exponentials(logits, largest, false);
+    }
+}
+
+void KERNEL(logit_stats)(const pt_runner *runner, const pt_op *op)
+{
+    pt_matrix logits = op->logit_stats.logits;
+    pt_pool_run(runner->pool, find_stats, &op->logit_stats, logits.rows,
+                pt_pool_grain(logits.cols));
+}
+
+/* What the row adds to this part's sum. */
 static double row_loss(const pt_cross_entropy_op *op, int64_t row)
 {
     span logits = row_of(op->logits, row);
-    int32_t label = op->labels[row];
-    float largest = largest_logit(logits);
-    double labelled = pt_dtype_load(logits.dtype, logits.data, label) - largest;
+    if (op->labels[row] == PT_MASKED_LABEL) {
+        for (int64_t col = 0; op->backward && col < logits.count; col += LANES)
+            store(logits, col, splat(0));
+        return 0;
+    }
+    int64_t label = pt_cross_entropy_label_col(op, row);
+    double labelled = label < 0 ? 0 : pt_dtype_load(logits.dtype, logits.data, label);
     /* A narrow row would round its exponentials, so they are computed again instead. */
-    bool kept = op->backward && logits.dtype == PT_F32;
-    double total = sum_exponentials(logits, largest, kept), loss = log(total) - labelled;
+    bool kept = op->backward && logits.dtype == PT_F32 && op->n_parts == 0;
+    pt_softmax s;
+    if (op->n_parts > 0) {
+        s = pt_cross_entropy_combine(op, row);
+    } else {
+        s.largest = largest_logit(logits);
+        s.total = sum_exponentials(logits, s.largest, kept);
+    }
+    double loss = label < 0 ? 0 : log(s.total) - (labelled - s.largest);
     if (!op->backward)
         return loss;
 
-    float scale = (float)(op->weight / total);
+    float scale = (float)(*op->weight / s.total);
     for (int64_t col = 0; col < logits.count; col += LANES) {
         vec x = load(logits, col);
-        store(logits, col, (kept ? x : vec_exp(x - largest)) * scale);
+        store(logits, col, (kept ? x : vec_exp(x - s.largest)) * scale);
     }
-    pt_dtype_store(logits.dtype, logits.data, label, op->weight * expm1(-loss));
+    if (label >= 0)
+        pt_dtype_store(logits.dtype, logits.data, label, *op->weight * expm1(-loss));
     return loss;
 }
 
@@ -70,6 +103,9 @@ void KERNEL(cross_entropy)(const pt_runner *runner, const pt_op *op)
     pt_matrix logits = op->cross_entropy.logits;
     pt_pool_run(runner->pool, find_losses, op, logits.rows, pt_pool_grain(logits.cols));
     const double *losses = op->workspace;
-    for (int64_t row = 0; row < logits.rows; row++)
-        *op->cross_entropy.loss_sum += losses[row];
+    pt_loss_sums *sums = op->cross_entropy.sums;
+    for (int64_t row = 0; row < logits.rows; row++) {
+        sums->sum += losses[row];
+        sums->n_targets += pt_cross_entropy_label_col(&op->cross_entropy, row) >= 0;
+    }
 }

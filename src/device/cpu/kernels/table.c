@@ -18,6 +18,7 @@ const pt_kernels KERNEL(table) = {
         [PT_OP_ACTIVATION] = KERNEL(activation),
         [PT_OP_ACTIVATION_BACKWARD] = KERNEL(activation_backward),
         [PT_OP_DROPOUT] = KERNEL(dropout),
+        [PT_OP_LOGIT_STATS] = KERNEL(logit_stats),
         [PT_OP_CROSS_ENTROPY] = KERNEL(cross_entropy),
         [PT_OP_SUM_SQUARES] = KERNEL(sum_squares),
         [PT_OP_UPDATE] = KERNEL(update),
