@@ -35,15 +35,16 @@ pt_op without_unused(pt_op op)
     return op;
 }
 
-/* All that a plan depends on. */
-using shape = std::array<int64_t, 15>;
+/* All that a plan depends on. It has no mask, so `first_head` is not among it. */
+using shape = std::array<int64_t, 17>;
 
 shape shape_of(pt_op op)
 {
     pt_attention_op &a = op.attention;
     int32_t scale_bits;
     memcpy(&scale_bits, &a.scale, sizeof scale_bits);
-    shape s = {op.kind, a.q.rows, a.q.cols, a.k.cols, a.seq_length, a.head_width, scale_bits};
+    shape s = {op.kind,  a.q.rows,     a.q.cols,      a.k.cols,  a.n_queries,
+               a.n_keys, a.head_width, a.value_width, scale_bits};
     auto stride = s.rbegin();
     for (pt_matrix *m : operands_of(a))
         *stride++ = m->stride;
@@ -57,7 +58,7 @@ bool suits_a_library(const pt_attention_op &a)
 
 bool has_aligned_heads(pt_attention_op a)
 {
-    int64_t offsets = a.head_width;
+    int64_t offsets = a.head_width | a.value_width;
     for (pt_matrix *m : operands_of(a))
         offsets |= m->stride;
     return offsets * pt_dtype_bytes(PT_BF16) % library_alignment == 0;
@@ -71,20 +72,30 @@ bool has_aligned_addresses(pt_attention_op a)
     return addresses % library_alignment == 0;
 }
 
-pt_attention_op some_rows(pt_attention_op a, int64_t first, int64_t count)
+int64_t count_sequences(const pt_attention_op &a)
 {
+    return a.q.rows / a.n_queries;
+}
+
+int64_t log_sum_exp_bytes(const pt_attention_op &a, int64_t n_sequences)
+{
+    return n_sequences * a.n_queries * (a.q.cols / a.head_width) * pt_dtype_bytes(PT_F32);
+}
+
+pt_attention_op some_sequences(pt_attention_op a, int64_t first, int64_t count)
+{
+    int64_t n_sequences = count_sequences(a);
     for (pt_matrix *m : operands_of(a))
-        if (m->rows)
-            *m = pt_matrix_rows(*m, first, count);
-    int64_t bytes_a_row = a.q.cols / a.head_width * pt_dtype_bytes(PT_F32);
-    a.log_sum_exp = static_cast<float *>(pt_offset(a.log_sum_exp, first * bytes_a_row));
+        if (int64_t length = m->rows / n_sequences)
+            *m = pt_matrix_rows(*m, first * length, count * length);
+    a.log_sum_exp = static_cast<float *>(pt_offset(a.log_sum_exp, log_sum_exp_bytes(a, first)));
     return a;
 }
 
-/* Runs a plan for `n_rows` as often as the op needs. */
+/* Runs a plan for `n_sequences` as often as the op needs. */
 struct repeated_plan final : attention_plan {
     std::unique_ptr<attention_plan> part;
-    int64_t n_rows = 0;
+    int64_t n_sequences = 0;
 
     int64_t workspace_bytes() const override
     {
@@ -94,22 +105,21 @@ struct repeated_plan final : attention_plan {
     pt_status run(const queue &q, const pt_attention_op &op, void *workspace,
                   pt_error *err) override
     {
-        for (int64_t first = 0; first < op.q.rows; first += n_rows)
-            PT_TRY(part->run(q, some_rows(op, first, n_rows), workspace, err));
+        for (int64_t first = 0; first < count_sequences(op); first += n_sequences)
+            PT_TRY(part->run(q, some_sequences(op, first, n_sequences), workspace, err));
         return PT_OK;
     }
 };
 
-/* The rows of the largest equal part of the op whose share of `bytes` is modest, or else of the
- * smallest. Every part's log_sum_exp must be aligned. */
-int64_t modest_rows(const pt_attention_op &a, int64_t bytes)
+/* The sequences of the largest equal part of the op whose share of `bytes` is modest, or else of
+ * the smallest. Every part's log_sum_exp must be aligned. */
+int64_t modest_sequences(const pt_attention_op &a, int64_t bytes)
 {
-    int64_t n_sequences = a.q.rows / a.seq_length, n_parts = 1;
+    int64_t n_sequences = count_sequences(a), n_parts = 1;
     for (int64_t n = 2; n <= n_sequences && bytes / n_parts > modest_workspace_bytes; n++)
-        if (n_sequences % n == 0 &&
-            a.q.rows / n * (a.q.cols / a.head_width) * 4 % library_alignment == 0)
+        if (n_sequences % n == 0 && log_sum_exp_bytes(a, n_sequences / n) % library_alignment == 0)
             n_parts = n;
-    return a.q.rows / n_parts;
+    return n_sequences / n_parts;
 }
 
 pt_status make_plan(repeated_plan &out, attention_library *library, pt_op op, pt_error *err)
@@ -121,13 +131,13 @@ pt_status make_plan(repeated_plan &out, attention_library *library, pt_op op, pt
     if (!has_aligned_heads(op.attention))
         return pt_fail(err, PT_ERR_RUN,
                        "it needs head widths and row strides that are multiples of 8, and the "
-                       "heads are %" PRId64 " wide",
-                       op.attention.head_width);
+                       "heads are %" PRId64 " wide (%" PRId64 " for values)",
+                       op.attention.head_width, op.attention.value_width);
     PT_TRY(library->plan(&out.part, op, err));
-    out.n_rows = modest_rows(op.attention, out.workspace_bytes());
-    if (out.n_rows == op.attention.q.rows)
+    out.n_sequences = modest_sequences(op.attention, out.workspace_bytes());
+    if (out.n_sequences == count_sequences(op.attention))
         return PT_OK;
-    op.attention = some_rows(op.attention, 0, out.n_rows);
+    op.attention = some_sequences(op.attention, 0, out.n_sequences);
     return library->plan(&out.part, op, err);
 }
 
@@ -157,11 +167,11 @@ struct attention::state {
         if (causes_given.insert(cause).second)
             fprintf(stderr,
                     "warning: GPU %d is NOT USING cuDNN for attention (%s pass, %" PRId64
-                    " x %" PRId64 " tokens, %" PRId64 " heads of %" PRId64
+                    " x %" PRId64 " queries, %" PRId64 " keys, %" PRId64 " heads of %" PRId64
                     "), but ptrain's own kernels, which are much slower: %s\n",
                     options.gpu, op.kind == PT_OP_ATTENTION ? "forward" : "backward",
-                    a.q.rows / a.seq_length, a.seq_length, a.q.cols / a.head_width, a.head_width,
-                    cause);
+                    count_sequences(a), a.n_queries, a.n_keys, a.q.cols / a.head_width,
+                    a.head_width, cause);
     }
 
     pt_status choose(std::unique_ptr<choice> &out, const queue &q, const pt_op &op, pt_error *err)

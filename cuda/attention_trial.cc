@@ -43,7 +43,7 @@ struct layout {
     {
         pt_matrix spare = {};
         for (pt_matrix *m : matrices) {
-            if (m->stride != spare.stride || m->cols > spare.cols) {
+            if (m->rows != spare.rows || m->stride != spare.stride || m->cols > spare.cols) {
                 int64_t cols = pt_max(m->stride, m->cols);
                 spare = pt_matrix_of(take(m->rows * cols * 2), PT_BF16, m->rows, cols);
             }
@@ -216,11 +216,11 @@ struct judge {
         if (t.ours.kind == PT_OP_ATTENTION) {
             PT_TRY(compare_log_sum_exp(got.log_sum_exp, want.log_sum_exp,
                                        got.q.rows * (got.q.cols / width)));
-            return compare("output", got.out, want.out, width);
+            return compare("output", got.out, want.out, got.value_width);
         }
         PT_TRY(compare("gradient of q", got.dq, want.dq, width));
         PT_TRY(compare("gradient of k", got.dk, want.dk, width));
-        return compare("gradient of v", got.dv, want.dv, width);
+        return compare("gradient of v", got.dv, want.dv, got.value_width);
     }
 };
 

@@ -66,11 +66,14 @@ struct describer {
 
     void shape(fe::graph::Tensor_attributes &t, uid id, const pt_matrix &m) const
     {
+        int64_t n_sequences = op.q.rows / op.n_queries, length = m.rows / n_sequences;
+        bool like_values = id == V || id == OUT || id == DV || id == DOUT;
+        int64_t width = like_values ? op.value_width : op.head_width;
         t.set_uid(id)
             .set_data_type(fe::DataType_t::BFLOAT16)
             .set_alignment(library_alignment)
-            .set_dim({m.rows / op.seq_length, m.cols / op.head_width, op.seq_length, op.head_width})
-            .set_stride({op.seq_length * m.stride, op.head_width, m.stride, 1});
+            .set_dim({n_sequences, m.cols / width, length, width})
+            .set_stride({length * m.stride, width, m.stride, 1});
     }
 
     /* Its "stats" are the natural logarithm of the sum of the scaled scores' exponentials. */
@@ -80,8 +83,8 @@ struct describer {
         t.set_uid(STATS)
             .set_data_type(fe::DataType_t::FLOAT)
             .set_alignment(library_alignment)
-            .set_dim({op.q.rows / op.seq_length, n_heads, op.seq_length, 1})
-            .set_stride({n_heads * op.seq_length, op.seq_length, 1, 1});
+            .set_dim({op.q.rows / op.n_queries, n_heads, op.n_queries, 1})
+            .set_stride({n_heads * op.n_queries, op.n_queries, 1, 1});
     }
 
     tensor input(uid id, const char *name, const pt_matrix &m) const
@@ -91,13 +94,21 @@ struct describer {
         return graph.tensor(t);
     }
 
+    /* The two mean the same on a square, where cuDNN puts fewer conditions on the top left. */
+    fe::DiagonalAlignment_t diagonal() const
+    {
+        return op.n_queries < op.n_keys ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
+                                        : fe::DiagonalAlignment_t::TOP_LEFT;
+    }
+
     void forward() const
     {
         auto options = fe::graph::SDPA_attributes()
                            .set_name("attention")
                            .set_generate_stats(true)
                            .set_attn_scale(op.scale)
-                           .set_causal_mask(true);
+                           .set_diagonal_alignment(diagonal())
+                           .set_diagonal_band_right_bound(0);
         auto [out, stats] =
             graph.sdpa(input(Q, "q", op.q), input(K, "k", op.k), input(V, "v", op.v), options);
         shape(out->set_output(true), OUT, op.out);
@@ -109,7 +120,8 @@ struct describer {
         auto options = fe::graph::SDPA_backward_attributes()
                            .set_name("attention_backward")
                            .set_attn_scale(op.scale)
-                           .set_causal_mask(true)
+                           .set_diagonal_alignment(diagonal())
+                           .set_diagonal_band_right_bound(0)
                            .set_deterministic_algorithm(true);
         fe::graph::Tensor_attributes stats;
         shape_stats(stats.set_name("stats"));
@@ -195,10 +207,10 @@ struct cudnn final : attention_library {
         made->backward = op.kind == PT_OP_ATTENTION_BACKWARD;
         /* The frontend would copy lengths from a temporary on the host, which cannot be captured.
          */
-        if (made->backward && op.attention.seq_length % 128 != 0 &&
+        if (made->backward && op.attention.n_keys % 128 != 0 &&
             fe::detail::get_backend_version() <= 91500)
             return pt_fail(err, PT_ERR_RUN,
-                           "cuDNN %s needs a sequence length that is a multiple of 128. Install "
+                           "cuDNN %s needs a number of keys that is a multiple of 128. Install "
                            "9.16 or later",
                            cudnn_version().c_str());
         PT_TRY(made->build(op.attention, err));

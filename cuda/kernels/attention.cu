@@ -20,9 +20,10 @@ using namespace tiles;
 struct problem {
     pt_attention_op op;
     float *expected; /* Backward: dout·out of each query, laid out as log_sum_exp is. */
-    int64_t n_sequences, n_heads, group, n_tiles, n_slices;
+    int64_t n_sequences, n_heads, group;
+    int64_t lead; /* The keys that come before the first query. */
     bool packed;
-    int64_t first_block; /* Of this launch. */
+    int64_t n_tiles, n_slices, first_block; /* Of this launch. */
 };
 
 struct place {
@@ -38,22 +39,53 @@ PT_INLINE place place_of_block(const problem &p, int64_t n_heads, int slice_widt
             static_cast<int>(block % p.n_slices) * slice_width};
 }
 
-PT_INLINE strip strip_of(const problem &p, const pt_matrix &m, int64_t sequence, int64_t head,
-                         int64_t first)
+PT_INLINE strip strip_of(const problem &p, const pt_matrix &m, int64_t length, int64_t width,
+                         int64_t sequence, int64_t head, int64_t first)
 {
     bool narrow = p.op.q.dtype == PT_BF16;
-    int64_t at = (sequence * p.op.seq_length + first) * m.stride + head * p.op.head_width;
+    int64_t at = (sequence * length + first) * m.stride + head * width;
     return {static_cast<char *>(m.data) + at * (narrow ? 2 : 4),
             m.stride,
-            static_cast<int>(pt_min(side, p.op.seq_length - first)),
-            static_cast<int>(p.op.head_width),
+            static_cast<int>(pt_min(side, length - first)),
+            static_cast<int>(width),
             narrow,
             p.packed};
 }
 
+/* Each of these four also takes the gradient of the matrix that it is named for. */
+PT_INLINE strip q_strip(const problem &p, const pt_matrix &m, int64_t sequence, int64_t head,
+                        int64_t first)
+{
+    return strip_of(p, m, p.op.n_queries, p.op.head_width, sequence, head, first);
+}
+
+PT_INLINE strip k_strip(const problem &p, const pt_matrix &m, int64_t sequence, int64_t head,
+                        int64_t first)
+{
+    return strip_of(p, m, p.op.n_keys, p.op.head_width, sequence, head, first);
+}
+
+PT_INLINE strip v_strip(const problem &p, const pt_matrix &m, int64_t sequence, int64_t head,
+                        int64_t first)
+{
+    return strip_of(p, m, p.op.n_keys, p.op.value_width, sequence, head, first);
+}
+
+PT_INLINE strip out_strip(const problem &p, const pt_matrix &m, int64_t sequence, int64_t head,
+                          int64_t first)
+{
+    return strip_of(p, m, p.op.n_queries, p.op.value_width, sequence, head, first);
+}
+
+/* How many keys a tile of queries sees. */
+PT_INLINE int64_t keys_seen(const problem &p, int64_t first_query)
+{
+    return pt_min(p.lead + first_query + side, p.op.n_keys);
+}
+
 PT_INLINE int64_t statistic_at(const problem &p, int64_t sequence, int64_t head, int64_t query)
 {
-    return (sequence * p.n_heads + head) * p.op.seq_length + query;
+    return (sequence * p.n_heads + head) * p.op.n_queries + query;
 }
 
 /* What dropout multiplies one query's probabilities by. */
@@ -69,21 +101,22 @@ struct dropout_row {
 
 PT_INLINE dropout_row dropout_of(const problem &p, int64_t sequence, int64_t head, int64_t query)
 {
-    pt_mask mask = p.op.mask;
-    if (mask.rate == 0)
+    float rate = p.op.mask.rate;
+    if (rate == 0)
         return {0, 1, 0};
-    return {mask.rate, 1 / (1 - mask.rate),
-            pt_mask_row_key(&mask, sequence, head * p.op.seq_length + query)};
+    /* A tile may reach past the last query, where there are no places. */
+    int64_t row = sequence * p.op.n_queries + pt_min(query, p.op.n_queries - 1);
+    return {rate, 1 / (1 - rate), pt_attention_row_key(&p.op, row, head)};
 }
 
 /* Scales and masks the scores, and raises `largest` to the largest of each row. fmaxf() passes over
- * a NaN, which then reaches the sums through its own exponential. */
-PT_INLINE void mask_scores(patch &scores, float (&largest)[4], scratch &s, float scale,
-                           bool diagonal)
+ * a NaN, which then reaches the sums through its own exponential. Row i sees the columns up to i +
+ * lead. */
+PT_INLINE void mask_scores(patch &scores, float (&largest)[4], scratch &s, float scale, int lead)
 {
     PT_EACH (i, 4)
         PT_EACH (j, 4) {
-            bool hidden = diagonal && patch_col(j) > patch_row(i);
+            bool hidden = patch_col(j) > patch_row(i) + lead;
             scores[i][j] = hidden ? -INFINITY : scale * scores[i][j];
             largest[i] = fmaxf(largest[i], scores[i][j]);
         }
@@ -101,15 +134,16 @@ template <int N> __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) att
     __shared__ scratch s;
     place at = place_of_block(p, p.n_heads, N * side);
     int64_t first_query = (p.n_tiles - 1 - at.turn) * side, kv_head = at.head / p.group;
-    strip q = strip_of(p, p.op.q, at.sequence, at.head, first_query);
+    strip q = q_strip(p, p.op.q, at.sequence, at.head, first_query);
     patch out[N] = {};
     float largest[4] = {-FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX}, total[4] = {};
 
-    for (int64_t first_key = 0; first_key <= first_query; first_key += side) {
+    for (int64_t first_key = 0; first_key < keys_seen(p, first_query); first_key += side) {
         patch weights = {};
-        dot_rows(weights, s, q, strip_of(p, p.op.k, at.sequence, kv_head, first_key));
+        dot_rows(weights, s, q, k_strip(p, p.op.k, at.sequence, kv_head, first_key));
         float before[4] = {largest[0], largest[1], largest[2], largest[3]};
-        mask_scores(weights, largest, s, p.op.scale, first_key == first_query);
+        mask_scores(weights, largest, s, p.op.scale,
+                    static_cast<int>(pt_min(p.lead + first_query - first_key, side)));
         PT_EACH (i, 4) {
             dropout_row dropout = dropout_of(p, at.sequence, at.head, first_query + patch_row(i));
             float shrink = expf(before[i] - largest[i]);
@@ -121,7 +155,7 @@ template <int N> __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) att
                 weights[i][j] = weight * dropout.factor(first_key + patch_col(j));
             }
         }
-        weigh_rows(out, s, weights, strip_of(p, p.op.v, at.sequence, kv_head, first_key),
+        weigh_rows(out, s, weights, v_strip(p, p.op.v, at.sequence, kv_head, first_key),
                    at.first_col);
     }
 
@@ -132,7 +166,7 @@ template <int N> __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) att
         if (at.first_col == 0 && lane() == 0 && patch_row(i) < q.n_rows)
             log_sum_exp[patch_row(i)] = largest[i] + logf(total[i]);
     }
-    store_sums(strip_of(p, p.op.out, at.sequence, at.head, first_query), s, out, at.first_col);
+    store_sums(out_strip(p, p.op.out, at.sequence, at.head, first_query), s, out, at.first_col);
 }
 
 /* What the backward pass knows of one query. */
@@ -152,9 +186,9 @@ struct query_state {
 
 PT_INLINE query_state state_of(const problem &p, int64_t sequence, int64_t head, int64_t query)
 {
-    int64_t at = statistic_at(p, sequence, head, pt_min(query, p.op.seq_length - 1));
-    return {query < p.op.seq_length ? query : -1, p.op.scale, p.op.log_sum_exp[at], p.expected[at],
-            dropout_of(p, sequence, head, query)};
+    int64_t at = statistic_at(p, sequence, head, pt_min(query, p.op.n_queries - 1));
+    return {query < p.op.n_queries ? p.lead + query : -1, p.op.scale, p.op.log_sum_exp[at],
+            p.expected[at], dropout_of(p, sequence, head, query)};
 }
 
 /* Takes the diagonal of a whole product, to sum in the order of the dout·v that this is subtracted
@@ -164,9 +198,9 @@ __global__ void __launch_bounds__(n_threads) find_expected(problem p)
     __shared__ scratch s;
     place at = place_of_block(p, p.n_heads, 0);
     int64_t first_query = at.turn * side;
-    strip dout = strip_of(p, p.op.dout, at.sequence, at.head, first_query);
+    strip dout = out_strip(p, p.op.dout, at.sequence, at.head, first_query);
     patch dots = {};
-    dot_rows(dots, s, dout, strip_of(p, p.op.out, at.sequence, at.head, first_query));
+    dot_rows(dots, s, dout, out_strip(p, p.op.out, at.sequence, at.head, first_query));
     float *expected = p.expected + statistic_at(p, at.sequence, at.head, first_query);
     PT_EACH (i, 4)
         PT_EACH (j, 4)
@@ -182,12 +216,12 @@ __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) differentiate_querie
     int64_t first_query = (p.n_tiles - 1 - at.turn) * side, kv_head = at.head / p.group;
     patch dq[N] = {};
 
-    for (int64_t first_key = 0; first_key <= first_query; first_key += side) {
-        strip k = strip_of(p, p.op.k, at.sequence, kv_head, first_key);
+    for (int64_t first_key = 0; first_key < keys_seen(p, first_query); first_key += side) {
+        strip k = k_strip(p, p.op.k, at.sequence, kv_head, first_key);
         patch scores = {}, slopes = {};
-        dot_rows(scores, s, strip_of(p, p.op.q, at.sequence, at.head, first_query), k);
-        dot_rows(slopes, s, strip_of(p, p.op.dout, at.sequence, at.head, first_query),
-                 strip_of(p, p.op.v, at.sequence, kv_head, first_key));
+        dot_rows(scores, s, q_strip(p, p.op.q, at.sequence, at.head, first_query), k);
+        dot_rows(slopes, s, out_strip(p, p.op.dout, at.sequence, at.head, first_query),
+                 v_strip(p, p.op.v, at.sequence, kv_head, first_key));
         PT_EACH (i, 4) {
             query_state query = state_of(p, at.sequence, at.head, first_query + patch_row(i));
             PT_EACH (j, 4)
@@ -195,7 +229,7 @@ __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) differentiate_querie
         }
         weigh_rows(dq, s, slopes, k, at.first_col);
     }
-    store_sums(strip_of(p, p.op.dq, at.sequence, at.head, first_query), s, dq, at.first_col);
+    store_sums(q_strip(p, p.op.dq, at.sequence, at.head, first_query), s, dq, at.first_col);
 }
 
 /* Here a patch's rows are keys, and its columns queries. */
@@ -208,12 +242,13 @@ __global__ void __launch_bounds__(n_threads, N < 2 ? 2 : 1) differentiate_keys(p
     patch dk[N] = {}, dv[N] = {};
 
     for (int64_t head = at.head * p.group; head < (at.head + 1) * p.group; head++)
-        for (int64_t first_query = first_key; first_query < p.op.seq_length; first_query += side) {
-            strip q = strip_of(p, p.op.q, at.sequence, head, first_query);
-            strip dout = strip_of(p, p.op.dout, at.sequence, head, first_query);
+        for (int64_t first_query = pt_max(first_key - p.lead, 0); first_query < p.op.n_queries;
+             first_query += side) {
+            strip q = q_strip(p, p.op.q, at.sequence, head, first_query);
+            strip dout = out_strip(p, p.op.dout, at.sequence, head, first_query);
             patch scores = {}, slopes = {};
-            dot_rows(scores, s, strip_of(p, p.op.k, at.sequence, at.head, first_key), q);
-            dot_rows(slopes, s, strip_of(p, p.op.v, at.sequence, at.head, first_key), dout);
+            dot_rows(scores, s, k_strip(p, p.op.k, at.sequence, at.head, first_key), q);
+            dot_rows(slopes, s, v_strip(p, p.op.v, at.sequence, at.head, first_key), dout);
             PT_EACH (j, 4) {
                 query_state query = state_of(p, at.sequence, head, first_query + patch_col(j));
                 PT_EACH (i, 4)
@@ -222,13 +257,13 @@ __global__ void __launch_bounds__(n_threads, N < 2 ? 2 : 1) differentiate_keys(p
             weigh_rows(dv, s, scores, dout, at.first_col);
             weigh_rows(dk, s, slopes, q, at.first_col);
         }
-    store_sums(strip_of(p, p.op.dk, at.sequence, at.head, first_key), s, dk, at.first_col);
-    store_sums(strip_of(p, p.op.dv, at.sequence, at.head, first_key), s, dv, at.first_col);
+    store_sums(k_strip(p, p.op.dk, at.sequence, at.head, first_key), s, dk, at.first_col);
+    store_sums(v_strip(p, p.op.dv, at.sequence, at.head, first_key), s, dv, at.first_col);
 }
 
 bool is_packed(const pt_attention_op &op, const pt_matrix &m)
 {
-    return op.head_width % 4 == 0 && m.stride % 4 == 0 &&
+    return op.head_width % 4 == 0 && op.value_width % 4 == 0 && m.stride % 4 == 0 &&
            reinterpret_cast<uintptr_t>(m.data) % (4 * pt_dtype_bytes(m.dtype)) == 0;
 }
 
@@ -238,11 +273,10 @@ problem problem_of(const pt_op &whole)
     problem p = {};
     p.op = op;
     p.expected = static_cast<float *>(whole.workspace);
-    p.n_sequences = op.q.rows / op.seq_length;
+    p.n_sequences = op.q.rows / op.n_queries;
     p.n_heads = op.q.cols / op.head_width;
     p.group = op.q.cols / op.k.cols;
-    p.n_tiles = pt_ceil_div(op.seq_length, side);
-    p.n_slices = pt_ceil_div(op.head_width, 4 * side);
+    p.lead = op.n_keys - op.n_queries;
     p.packed = is_packed(op, op.q) && is_packed(op, op.k) && is_packed(op, op.v);
     if (whole.kind == PT_OP_ATTENTION_BACKWARD)
         p.packed = p.packed && is_packed(op, op.out) && is_packed(op, op.dout);
@@ -251,15 +285,20 @@ problem problem_of(const pt_op &whole)
 
 using kernel = void (*)(problem);
 
-kernel by_width(const problem &p, kernel one_tile, kernel two_tiles, kernel four_tiles)
-{
-    return p.op.head_width <= side       ? one_tile
-           : p.op.head_width <= 2 * side ? two_tiles
-                                         : four_tiles;
-}
+/* A kernel that sums one, two or four tiles of columns. */
+struct kernel_widths {
+    kernel one_tile, two_tiles, four_tiles;
+};
 
-cudaError_t launch_tiles(const queue &q, kernel function, problem p, int64_t n_heads)
+/* Covers results of `n_heads` heads, each `length` by `width`. */
+cudaError_t launch_tiles(const queue &q, kernel_widths kernels, problem p, int64_t n_heads,
+                         int64_t length, int64_t width)
 {
+    kernel function = width <= side       ? kernels.one_tile
+                      : width <= 2 * side ? kernels.two_tiles
+                                          : kernels.four_tiles;
+    p.n_tiles = pt_ceil_div(length, side);
+    p.n_slices = pt_ceil_div(width, 4 * side);
     int64_t n_blocks = p.n_tiles * p.n_sequences * n_heads * p.n_slices;
     cudaError_t error = cudaSuccess;
     for (; p.first_block < n_blocks && error == cudaSuccess; p.first_block += INT32_MAX) {
@@ -274,22 +313,23 @@ cudaError_t launch_tiles(const queue &q, kernel function, problem p, int64_t n_h
 cudaError_t tiled_attention(const queue &q, const pt_op &op)
 {
     problem p = problem_of(op);
-    return launch_tiles(q, by_width(p, attend<1>, attend<2>, attend<4>), p, p.n_heads);
+    return launch_tiles(q, {attend<1>, attend<2>, attend<4>}, p, p.n_heads, p.op.n_queries,
+                        p.op.value_width);
 }
 
 cudaError_t tiled_attention_backward(const queue &q, const pt_op &op)
 {
-    problem p = problem_of(op), unsliced = p;
-    unsliced.n_slices = 1;
-    kernel queries =
-        by_width(p, differentiate_queries<1>, differentiate_queries<2>, differentiate_queries<4>);
-    kernel keys = by_width(p, differentiate_keys<1>, differentiate_keys<2>, differentiate_keys<4>);
+    problem p = problem_of(op);
+    kernel_widths queries = {differentiate_queries<1>, differentiate_queries<2>,
+                             differentiate_queries<4>};
+    kernel_widths keys = {differentiate_keys<1>, differentiate_keys<2>, differentiate_keys<4>};
 
-    cudaError_t error = launch_tiles(q, find_expected, unsliced, p.n_heads);
+    cudaError_t error = launch_tiles(q, {find_expected}, p, p.n_heads, p.op.n_queries, 1);
     if (error == cudaSuccess)
-        error = launch_tiles(q, queries, p, p.n_heads);
+        error = launch_tiles(q, queries, p, p.n_heads, p.op.n_queries, p.op.head_width);
     if (error == cudaSuccess)
-        error = launch_tiles(q, keys, p, p.n_heads / p.group);
+        error = launch_tiles(q, keys, p, p.n_heads / p.group, p.op.n_keys,
+                             pt_max(p.op.head_width, p.op.value_width));
     return error;
 }
 

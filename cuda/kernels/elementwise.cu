@@ -41,8 +41,7 @@ template <bool Fast> static __global__ void drop_out(pt_dropout_op op, float kep
 {
     float rate = op.mask.rate;
     PT_EACH_ROW (row, op.x.rows) {
-        uint64_t key =
-            rate == 0 ? 0 : pt_mask_row_key(&op.mask, row / op.seq_length, row % op.seq_length);
+        uint64_t key = rate == 0 ? 0 : pt_mask_row_key(&op.mask, row);
         PT_EACH_COL (col, op.x.cols, pack_size) {
             pack x = load<Fast>(row_of<Fast>(op.x, row), col);
             pack y = load<Fast>(row_of<Fast>(op.addend, row), col);

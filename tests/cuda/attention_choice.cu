@@ -20,6 +20,7 @@ namespace
 enum class flaw {
     none,
     sees_one_key_ahead,
+    diagonal_is_top_left,
     scale_is_3_percent_off,
     heads_take_turns_at_keys,
     stats_in_base_2,
@@ -55,50 +56,56 @@ struct query {
     flaw fault;
     int64_t row, head;
     int64_t width = op.head_width, n_heads = op.q.cols / width, group = op.q.cols / op.k.cols;
-    int64_t position = row % op.seq_length, first = row - position, col = head * width;
-    int64_t end = pt_min(row + 1 + (fault == flaw::sees_one_key_ahead), first + op.seq_length);
-    int64_t kv_col =
-        width * (fault == flaw::heads_take_turns_at_keys ? head % (n_heads / group) : head / group);
+    int64_t value_width = op.value_width, col = head * width, out_col = head * value_width;
+    int64_t sequence = row / op.n_queries, position = row % op.n_queries;
+    int64_t lead = fault == flaw::diagonal_is_top_left ? 0 : op.n_keys - op.n_queries;
+    int64_t first = sequence * op.n_keys;
+    int64_t end =
+        first + pt_min(lead + position + 1 + (fault == flaw::sees_one_key_ahead), op.n_keys);
+    int64_t kv_head =
+        fault == flaw::heads_take_turns_at_keys ? head % (n_heads / group) : head / group;
+    int64_t k_col = kv_head * width, v_col = kv_head * value_width;
     double scale = op.scale * (fault == flaw::scale_is_3_percent_off ? 1.03 : 1);
-    float &stat = op.log_sum_exp[first * n_heads + head * op.seq_length + position];
+    float &stat = op.log_sum_exp[(sequence * n_heads + head) * op.n_queries + position];
 
     double dot(const pt_matrix &a, const pt_matrix &b, int64_t b_row, int64_t b_col) const
     {
         double sum = 0;
-        for (int64_t d = 0; d < width; d++)
-            sum += get(a, row, col + d) * get(b, b_row, b_col + d);
+        for (int64_t d = 0, count = a.cols / n_heads; d < count; d++)
+            sum += get(a, row, head * count + d) * get(b, b_row, b_col + d);
         return sum;
     }
 
     void forward() const
     {
         double total = 0;
-        std::vector<double> out(width);
+        std::vector<double> out(value_width);
         for (int64_t key = first; key < end; key++) {
-            double weight = exp(scale * dot(op.q, op.k, key, kv_col));
+            double weight = exp(scale * dot(op.q, op.k, key, k_col));
             total += weight;
-            for (int64_t d = 0; d < width; d++)
-                out[d] += rounded(weight) * get(op.v, key, kv_col + d);
+            for (int64_t d = 0; d < value_width; d++)
+                out[d] += rounded(weight) * get(op.v, key, v_col + d);
         }
         stat = fault == flaw::stats_in_base_2 ? log2(total) : log(total);
         if (fault == flaw::one_output_head_is_off && row == 71 && head == 1)
             total *= 1.15;
         if (fault == flaw::one_output_is_nan && row == 3 && head == 1)
             out[2] = NAN;
-        for (int64_t d = 0; d < width; d++)
-            put(op.out, row, col + d, out[d] / total);
+        for (int64_t d = 0; d < value_width; d++)
+            put(op.out, row, out_col + d, out[d] / total);
     }
 
     void backward(std::vector<double> &dk, std::vector<double> &dv) const
     {
-        double expected = dot(op.dout, op.out, row, col);
+        double expected = dot(op.dout, op.out, row, out_col);
         std::vector<double> dq(width);
         for (int64_t key = first; key < end; key++) {
-            double weight = exp(scale * dot(op.q, op.k, key, kv_col) - stat);
-            double slope = rounded(scale * weight * (dot(op.dout, op.v, key, kv_col) - expected));
-            for (int64_t d = 0, at = key * op.k.cols + kv_col; d < width; d++, at++) {
-                dq[d] += slope * get(op.k, key, kv_col + d);
-                dv[at] += rounded(weight) * get(op.dout, row, col + d);
+            double weight = exp(scale * dot(op.q, op.k, key, k_col) - stat);
+            double slope = rounded(scale * weight * (dot(op.dout, op.v, key, v_col) - expected));
+            for (int64_t d = 0, at = key * op.v.cols + v_col; d < value_width; d++, at++)
+                dv[at] += rounded(weight) * get(op.dout, row, out_col + d);
+            for (int64_t d = 0, at = key * op.k.cols + k_col; d < width; d++, at++) {
+                dq[d] += slope * get(op.k, key, k_col + d);
                 if (fault != flaw::dk_is_of_one_query_head || head % group == 0)
                     dk[at] += slope * get(op.q, row, col + d);
             }
@@ -110,7 +117,7 @@ struct query {
 
 __global__ void attend_plainly(pt_attention_op op, bool backward, flaw fault, int turn)
 {
-    std::vector<double> dk(op.k.rows * op.k.cols), dv = dk;
+    std::vector<double> dk(op.k.rows * op.k.cols), dv(op.v.rows * op.v.cols);
     for (int64_t row = 0; row < op.q.rows - (fault == flaw::last_row_is_unwritten); row++)
         for (int64_t head = 0; head < op.q.cols / op.head_width; head++) {
             query one = {op, fault, row, head};
@@ -119,10 +126,10 @@ __global__ void attend_plainly(pt_attention_op op, bool backward, flaw fault, in
     double gain = fault == flaw::dv_is_3_percent_off ? 1.03
                   : fault == flaw::runs_differ       ? 1 + 1e-4 * turn
                                                      : 1;
-    for (int64_t i = 0; backward && i < op.k.rows * op.k.cols; i++) {
+    for (int64_t i = 0; backward && i < op.k.rows * op.k.cols; i++)
         put(op.dk, i / op.k.cols, i % op.k.cols, dk[i]);
-        put(op.dv, i / op.k.cols, i % op.k.cols, gain * dv[i]);
-    }
+    for (int64_t i = 0; backward && i < op.v.rows * op.v.cols; i++)
+        put(op.dv, i / op.v.cols, i % op.v.cols, gain * dv[i]);
 }
 
 struct behaviour {
@@ -151,6 +158,7 @@ struct fake_plan final : pt::attention_plan {
         if (how.fault == flaw::fails_to_run)
             return pt_fail(err, PT_ERR_RUN, "the fake broke");
         cr_assert_eq(op.q.rows, planned.attention.q.rows);
+        cr_assert_eq(op.k.rows, planned.attention.k.rows);
         cr_assert_eq(op.k.stride, planned.attention.k.stride);
         cr_assert_eq(reinterpret_cast<uintptr_t>(op.log_sum_exp) % pt::library_alignment, 0);
         if (workspace_bytes() > 0)
@@ -203,11 +211,23 @@ struct bench {
         a.out = random_matrix(rows, 4 * width);
         a.dout = random_matrix(rows, 4 * width);
         a.log_sum_exp = on_gpu(4 * rows + 1);
-        a.seq_length = length;
-        a.head_width = width;
+        a.n_queries = a.n_keys = length;
+        a.head_width = a.value_width = width;
         a.scale = 0.3f;
         op.kind = backward;
         op.workspace = on_gpu(pt_op_workspace_bytes(&op) / 4);
+    }
+
+    /* Keeps the keys, and the strides. */
+    void shrink(int64_t n_queries, int64_t value_width)
+    {
+        pt_attention_op &a = op.attention;
+        for (pt_matrix *m : {&a.q, &a.dq, &a.out, &a.dout})
+            m->rows = m->rows / a.n_queries * n_queries;
+        for (pt_matrix *m : {&a.v, &a.dv, &a.out, &a.dout})
+            m->cols = m->cols / a.value_width * value_width;
+        a.n_queries = n_queries;
+        a.value_width = value_width;
     }
 
     /* Has room to be moved along by an element. */
@@ -276,6 +296,30 @@ Test(attention_choice, a_library_that_only_rounds_differently_is_used_in_silence
         }
 }
 
+Test(attention_choice, later_queries_and_narrower_values_get_plans_of_their_own)
+{
+    bench b(flaw::none, {}, 1, 40, 192);
+    for (auto [n_queries, value_width] : {std::array{40, 192}, {40, 128}, {13, 128}}) {
+        b.shrink(n_queries, value_width);
+        cr_expect_eq(b.prepare_and_launch(forward), 1);
+        cr_expect_eq(b.prepare_and_launch(backward), 1);
+    }
+    cr_expect_eq(b.how.n_plans, 6);
+    cr_expect_str_empty(b.warnings());
+}
+
+Test(attention_choice, a_library_that_takes_later_queries_for_the_first_is_left)
+{
+    for (pt_op_kind kind : {forward, backward}) {
+        bench b(flaw::diagonal_is_top_left);
+        cr_expect_eq(b.prepare_and_launch(kind), 1);
+        b.shrink(69, 16);
+        cr_expect_eq(b.prepare_and_launch(kind), 0);
+        expect_contains(b.warnings(), "2 x 69 queries, 70 keys");
+        expect_contains(b.warnings(), "DISAGREES");
+    }
+}
+
 Test(attention_choice, a_wrong_library_is_named_and_left_even_on_a_quiet_rank)
 {
     const struct {
@@ -325,6 +369,11 @@ Test(attention_choice, a_missing_library_and_an_odd_width_are_explained)
 
     assert_ok(pt::attention({}, nullptr).prepare(b.q, b.op, &b.err), b.err);
     expect_contains(b.warnings(), "this build has no cuDNN");
+
+    bench odd_values(flaw::none);
+    odd_values.shrink(70, 12);
+    cr_expect_eq(odd_values.prepare_and_launch(forward), 0);
+    expect_contains(odd_values.warnings(), "16 wide (12 for values)");
 }
 
 Test(attention_choice, dropout_fp32_and_the_option_keep_to_our_kernels_in_silence)
@@ -336,7 +385,7 @@ Test(attention_choice, dropout_fp32_and_the_option_keep_to_our_kernels_in_silenc
     bench b(flaw::none);
     cr_assert_eq(b.prepare_and_launch(forward), 1);
     pt_attention_op &a = b.op.attention;
-    a.mask = {0.5f, 1, reinterpret_cast<int64_t *>(on_gpu(4))};
+    a.mask = {0.5f, 1, reinterpret_cast<int64_t *>(on_gpu(2 * a.q.rows))};
     cr_expect_eq(b.prepare_and_launch(forward), 0);
     a.mask = {};
     a.q.dtype = a.k.dtype = a.v.dtype = a.out.dtype = PT_F32;
@@ -353,10 +402,10 @@ Test(attention_choice, a_plan_serves_only_the_shapes_and_alignment_that_were_tri
 
     void (*const changes[])(pt_attention_op &) = {
         [](pt_attention_op &a) { a.scale *= 2; },
-        [](pt_attention_op &a) { a.seq_length /= 2; },
-        [](pt_attention_op &a) { a.head_width *= 2; },
+        [](pt_attention_op &a) { a.n_queries = a.n_keys /= 2; },
+        [](pt_attention_op &a) { a.head_width = a.value_width *= 2; },
         [](pt_attention_op &a) { a.k.cols = a.v.cols = a.head_width; },
-        [](pt_attention_op &a) { a.q.rows = a.k.rows = a.v.rows = a.out.rows = a.seq_length; },
+        [](pt_attention_op &a) { a.q.rows = a.k.rows = a.v.rows = a.out.rows = a.n_keys; },
         [](pt_attention_op &a) { a.v.stride += 8; },
         [](pt_attention_op &a) { a.out.data = pt_offset(a.out.data, 8); },
         [](pt_attention_op &a) { a.log_sum_exp++; },
@@ -370,6 +419,18 @@ Test(attention_choice, a_plan_serves_only_the_shapes_and_alignment_that_were_tri
     cr_expect_eq(count_occurrences(b.warnings(), "not aligned"), 1);
     cr_expect_eq(b.prepare_and_launch(forward), 1);
     cr_expect_eq(b.how.n_plans, 1);
+}
+
+Test(attention_choice, chunks_that_differ_only_in_their_keys_do_not_share_a_plan)
+{
+    bench b(flaw::none, {}, 1);
+    b.shrink(10, 16);
+    pt_attention_op &a = b.op.attention;
+    for (int64_t n_keys : {70, 20, 70}) {
+        a.k.rows = a.v.rows = a.n_keys = n_keys;
+        cr_expect_eq(b.prepare_and_launch(forward), 1);
+    }
+    cr_expect_eq(b.how.n_plans, 2);
 }
 
 Test(attention_choice, a_captured_plan_keeps_its_workspace_when_a_later_one_needs_more)
@@ -396,6 +457,9 @@ Test(attention_choice, a_huge_workspace_is_avoided_by_taking_fewer_sequences_at_
 {
     bench b(flaw::none, {}, 9, 5);
     b.how.huge_above_rows = 15;
+    cr_expect_eq(b.prepare_and_launch(forward), 3);
+    cr_expect_eq(b.prepare_and_launch(backward), 3);
+    b.shrink(2, 8);
     cr_expect_eq(b.prepare_and_launch(forward), 3);
     cr_expect_eq(b.prepare_and_launch(backward), 3);
     cr_expect_str_empty(b.warnings());
