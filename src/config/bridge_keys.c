@@ -12,14 +12,15 @@ static const struct {
     {PT_INERT, "model.",
      "apply_rope_fusion attention_softmax_in_fp32 autocast_dtype "
      "barrier_with_L1_time batch_p2p_comm batch_p2p_sync bias_dropout_fusion "
-     "calculate_per_token_loss clone_scatter_output_in_embedding cp_comm_type "
+     "clone_scatter_output_in_embedding cp_comm_type "
      "cross_entropy_fusion_impl cross_entropy_loss_fusion cuda_graph_retain_backward_graph "
      "cuda_graph_use_single_mempool deallocate_pipeline_outputs "
      "defer_embedding_wgrad_compute delay_wgrad_compute dense_grouped_gemm deterministic_mode "
      "disable_bf16_reduced_precision_matmul disable_parameter_transpose_cache "
      "finalize_model_grads_func flash_attention_version flash_decode fused_residual_rmsnorm "
      "fused_single_qkv_rope generation_config grad_scale_func grad_sync_func "
-     "gradient_accumulation_fusion hf_model_id hf_model_revision inference_cuda_graph_scope "
+     "gradient_accumulation_fusion hf_model_id hf_model_revision "
+     "hierarchical_context_parallel_sizes inference_cuda_graph_scope "
      "inference_disable_triton_nvls_kernels inference_fuse_tp_communication "
      "inference_grouped_gemm_backend inference_moe_disable_fused_quant_kernels "
      "inference_moe_token_dispatcher_type inference_rng_tracker inference_sampling_seed "
@@ -28,8 +29,8 @@ static const struct {
      "moe_flex_dispatcher_backend moe_grouped_gemm moe_permute_fusion moe_router_fusion "
      "moe_shared_expert_overlap nccl_all_reduce_for_prefill no_sync_func overlap_p2p_comm "
      "overlap_p2p_comm_warmup_flush parallel_output param_sync_func persist_layer_norm "
-     "pipeline_dtype pipeline_model_parallel_comm_backend scatter_embedding_sequence_parallel "
-     "sequence_parallel symmetric_ar_type timers tp_comm_atomic_ag tp_comm_atomic_rs "
+     "scatter_embedding_sequence_parallel "
+     "symmetric_ar_type timers tp_comm_atomic_ag tp_comm_atomic_rs "
      "tp_comm_bootstrap_backend tp_comm_bulk_dgrad tp_comm_bulk_wgrad tp_comm_overlap "
      "tp_comm_overlap_ag tp_comm_overlap_cfg tp_comm_overlap_disable_fc1 "
      "tp_comm_overlap_disable_qkv tp_comm_overlap_rs tp_comm_overlap_rs_dgrad tp_comm_split_ag "
@@ -42,7 +43,7 @@ static const struct {
      "barrier_with_L1_time overlap_param_gather_with_optimizer_step params_dtype pin_cpu_grads "
      "pin_cpu_params store_param_remainders timers"},
     {PT_INERT, "ddp.",
-     "megatron_fsdp_cuda_graph_mode align_param_gather average_in_collective delay_wgrad_compute "
+     "megatron_fsdp_cuda_graph_mode average_in_collective delay_wgrad_compute "
      "disable_symmetric_registration fsdp_all_gather_in_start_param_sync "
      "fsdp_db_use_persist_buf_on_alloc_fail fsdp_double_buffer fsdp_manual_registration "
      "gradient_reduce_div_fusion keep_fp8_transpose_cache "
@@ -54,7 +55,7 @@ static const struct {
      "external_gpu_device_mapping flight_recorder_dump_on_timeout "
      "flight_recorder_extra_dump_on_exec flight_recorder_include_only_active "
      "flight_recorder_include_stack_trace flight_recorder_trace_buffer_size lazy_init "
-     "lazy_mpu_init local_rank use_decentralized_pg use_gloo_process_groups use_tp_pp_dp_mapping"},
+     "lazy_mpu_init local_rank use_decentralized_pg use_gloo_process_groups"},
     {PT_INERT, "rng.", "inference_rng_tracker"},
     {PT_INERT, "train.",
      "check_optimizer_step_success empty_unused_memory_level exit_signal_handler_for_dataloader "
@@ -86,20 +87,20 @@ static const struct {
      "ckpt_fully_parallel_load_process_group ckpt_fully_parallel_save_process_group "
      "dist_ckpt_workers finetune fully_parallel_load fully_parallel_save hf_trust_remote_code "
      "storage_writers_per_rank use_persistent_ckpt_worker"},
-    {PT_INERT, "mixed_precision.", "autocast_dtype pipeline_dtype"},
+    {PT_INERT, "mixed_precision.", "autocast_dtype"},
     {PT_INERT, "comm_overlap.",
-     "align_param_gather batch_p2p_comm data_parallel_size defer_embedding_wgrad_compute "
+     "batch_p2p_comm data_parallel_size defer_embedding_wgrad_compute "
      "delay_wgrad_compute overlap_moe_expert_parallel_comm overlap_p2p_comm "
      "overlap_param_gather_with_optimizer_step tp_comm_bootstrap_backend tp_comm_overlap "
      "tp_comm_overlap_cfg wgrad_deferral_limit"},
     {PT_INERT, "", "profiling"},
     {PT_UNSUPPORTED, "model.",
-     "account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split "
+
      "activation_func_clamp_value=null activation_func_fp8_input_store "
      "activation_offload_fraction=1 "
      "apply_query_key_layer_scaling apply_residual_connection_post_layernorm "
      "attention_output_gate batch_invariant_backend=te_native batch_invariant_mode beta_fast=32 "
-     "beta_slow=1 cache_mla_latents config_logger_dir context_parallel_size=1 cpu_offloading "
+     "beta_slow=1 cache_mla_latents config_logger_dir cpu_offloading "
      "cpu_offloading_activations=true cpu_offloading_double_buffering cpu_offloading_num_layers "
      "cpu_offloading_retain_pinned_cpu_buffers cpu_offloading_weights "
      "delay_offload_until_cuda_graph delta_offload_bytes_across_pp_ranks "
@@ -112,7 +113,7 @@ static const struct {
      "ep_overlap_early_attn_memory_release experimental_attention_variant "
      "experimental_attention_variant_loss_scale_func expert_gtp_weight_remat_size=1 "
      "expert_model_parallel_size=1 expert_tensor_parallel_num_weight_shards "
-     "expert_tensor_parallel_size=1 extra_checkpoint_metadata "
+     "extra_checkpoint_metadata "
      "fine_grained_activation_offloading fine_grained_offloading_max_inflight_offloads "
      "first_last_layers_bf16 fp16 fp16_lm_cross_entropy fp32_residual_connection fp4 fp4_param "
      "fp4_quantizer_factory fp4_recipe=nvfp4 fp8 fp8_amax_compute_algo=most_recent "
@@ -121,7 +122,7 @@ static const struct {
      "fp8_recipe=delayed fp8_wgrad=true gdp_cutedsl_kernel gdp_num_chunk_states_to_recompute=2 "
      "gdp_num_householder=3 glu_linear_offset gtp_remat_opt_in_modules gtp_weight_remat_size=1 "
      "hetereogenous_dist_checkpoint heterogeneous_block_specs "
-     "hierarchical_context_parallel_sizes high_priority_a2a_comm_stream hybrid_attention_ratio "
+     "high_priority_a2a_comm_stream hybrid_attention_ratio "
      "hybrid_context_parallel hybrid_mlp_ratio hybrid_stack_spec init_method "
      "keep_mtp_spec_in_bf16 kitchen_attention_backend=sdpa kv_lora_rank=512 "
      "linear_attention_freq linear_conv_kernel_dim=4 linear_key_head_dim=128 "
@@ -129,7 +130,7 @@ static const struct {
      "log_max_attention_logit logit_dtype mamba_chunk_size=128 mamba_head_dim=64 "
      "mamba_num_groups=8 mamba_num_heads mamba_state_dim=128 mamba_training_ssm_states_dtype "
      "max_seqlen_per_dp_cp_rank mhc_init_gating_factor=0.01 mhc_num_residual_streams=4 "
-     "mhc_recompute_layer_num mhc_sinkhorn_iterations=20 microbatch_group_size_per_vp_stage "
+     "mhc_recompute_layer_num mhc_sinkhorn_iterations=20 "
      "min_offloaded_tensor_size=1048576 moe_apply_probs_on_input moe_aux_loss_coeff "
      "moe_combine_bwd_dtype=bf16 moe_deepep_num_sms moe_dispatch_fwd_dtype=bf16 "
      "moe_enable_deepep moe_enable_routing_replay moe_expert_capacity_factor "
@@ -155,20 +156,18 @@ static const struct {
      "mtp_standalone mtp_use_repeated_layer multi_latent_attention mup_attn_scale_power=1 "
      "mup_base_head_dim mup_base_hidden_size mup_embedding_mult=1 mup_output_mult=1 "
      "mup_width_mult=1 no_rope_freq num_layers_at_end_in_bf16=1 num_layers_at_start_in_bf16=1 "
-     "num_layers_in_first_pipeline_stage num_layers_in_last_pipeline_stage "
      "num_microbatches_with_partial_activation_checkpoints num_moe_experts offload_modules "
      "original_max_position_embeddings=4096 output_layer_init_method "
      "overlap_dispatch_backward_with_experts_wgrad overlap_moe_expert_parallel_comm "
-     "perform_initialization=true pipeline_model_parallel_layout pipeline_model_parallel_size=1 "
+     "perform_initialization=true "
      "post_wrap_hooks pre_wrap_hooks q_lora_rank=512 qk_clip qk_clip_alpha=0.5 "
      "qk_clip_threshold=100 qk_head_dim=128 qk_l2_norm qk_pos_emb_head_dim=64 quant_recipe "
-     "recompute_granularity recompute_method recompute_modules recompute_num_layers "
      "restore_modelopt_state rope_type=yarn rotary_scaling_factor should_pad_vocab "
-     "softmax_type=vanilla tensor_model_parallel_size=1 tensor_parallel_num_weight_shards "
+     "softmax_type=vanilla tensor_parallel_num_weight_shards "
      "test_mode tp_only_amax_red transformer transformer_layer_spec=default_layer_spec "
      "use_arbitrary_attention_mask use_inference_optimized_layers use_kitchen "
      "use_kitchen_attention use_mamba_mem_eff_path=true use_mup v_head_dim=128 "
-     "virtual_pipeline_model_parallel_size yarn_beta_fast yarn_beta_slow "
+     "yarn_beta_fast yarn_beta_slow "
      "yarn_correction_range_round_to_int yarn_mscale yarn_mscale_all_dim "
      "yarn_original_max_position_embeddings yarn_rotary_scaling_factor"},
     {PT_UNSUPPORTED, "optimizer.",
@@ -207,7 +206,7 @@ static const struct {
     {PT_UNSUPPORTED, "dataset.",
      "add_extra_token_to_sequence=true allow_ambiguous_pad_tokens blend blend_per_split "
      "dataloader_load dataloader_save dataloader_type=single drop_last=true "
-     "drop_last_partial_validation_sequence=true eod_mask_loss full_validation "
+     "drop_last_partial_validation_sequence=true full_validation "
      "hybrid_context_parallel inter_document_masking multiple_validation_sets "
      "object_storage_cache_path per_dataset_sequences_path reset_attention_mask "
      "reset_position_ids sequences_per_dataset sft_mock_dataset_config_json tokenizer "

@@ -357,6 +357,13 @@ static bool open_model(importer *im, const char *folder)
     return im->family != PT_NOT_IMPORTED;
 }
 
+/* The fields from attention_backend on say how a model is run, except for the derived ones. */
+static bool is_architecture(const pt_key *row)
+{
+    return pt_key_within(row->name, "model") && row->offset != PT_NO_FIELD &&
+           (!row->help || row->offset < (ptrdiff_t)offsetof(pt_config, model.attention_backend));
+}
+
 void pt_settings_import(pt_settings *s)
 {
     const pt_value *folder = pt_settings_at(s, FOLDER_KEY);
@@ -372,8 +379,7 @@ void pt_settings_import(pt_settings *s)
     } else {
         for (int i = 0; i < pt_schema_count; i++) {
             const pt_key *row = &pt_schema[i];
-            bool supplied = (pt_key_within(row->name, "model") && row->offset != PT_NO_FIELD) ||
-                            pt_key_within(row->name, "imported");
+            bool supplied = is_architecture(row) || pt_key_within(row->name, "imported");
             s->values[i].in_doubt |= supplied && !s->values[i].written;
         }
     }

@@ -5,13 +5,15 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "config/mesh_sizes.h"
+#include "config/pipeline.h"
 #include "config/rules.h"
 
 static const pt_rule *find_rule(const char *id)
 {
-    for (int i = 0; i < pt_rules_count; i++)
-        if (strcmp(pt_rules[i].id, id) == 0)
-            return &pt_rules[i];
+    for (const pt_rule *rule = pt_rule_after(NULL); rule; rule = pt_rule_after(rule))
+        if (strcmp(rule->id, id) == 0)
+            return rule;
     return NULL;
 }
 
@@ -39,7 +41,9 @@ static const char *fill_in(pt_settings *s, const pt_rule *rule, const char *temp
     while (rest) {
         const char *key = strsep(&rest, "}");
         const char *value = *key == '*' ? keys_turned_on(s, rule->keys)
-                                        : pt_settings_show(s, key, pt_settings_read(s, key));
+                            : strcmp(key, "nearest") == 0
+                                ? pt_nearest_sizes(s)
+                                : pt_settings_show(s, key, pt_settings_read(s, key));
         text = FORMAT("%s%s%s", text, value, strsep(&rest, "{"));
     }
     return text;
@@ -50,7 +54,7 @@ static void walk_rules(pt_settings *s)
     pt_value *skipped = pt_settings_at(s, "skipped_rules");
     *skipped = (pt_value){.set = true, .text = "imported-model"};
     const char *last_skipped = "";
-    for (const pt_rule *rule = pt_rules; rule < pt_rules + pt_rules_count; rule++) {
+    for (const pt_rule *rule = pt_rule_after(NULL); rule; rule = pt_rule_after(rule)) {
         s->read_doubt = false;
         bool broken = rule->broken && rule->broken(s);
         if (s->read_doubt && strcmp(rule->id, last_skipped) != 0) {
@@ -106,6 +110,7 @@ static const pt_config *typed_config(pt_settings *s)
     for (int i = 0; i < PT_SPLIT_COUNT; i++)
         config->dataset.split[i] =
             weights[i] / (weights[PT_TRAIN] + weights[PT_VALID] + weights[PT_TEST]);
+    config->model.chunk_layers = pt_pipeline_split(s);
     config->cluster = s->cluster;
     config->world_size = (int)GET("world_size");
     return config;
@@ -152,6 +157,10 @@ uint64_t pt_config_fingerprint(const pt_config *config)
                                group->net_name ? group->net_name : "");
         hash = pt_random_at(pt_random_at(hash, group->min_ctas), group->max_ctas);
     }
+    const pt_model_config *model = &config->model;
+    for (int64_t c = 0;
+         c < model->pipeline_model_parallel_size * model->virtual_pipeline_model_parallel_size; c++)
+        hash = pt_random_at(hash, model->chunk_layers[c]);
     uint64_t shares[PT_SPLIT_COUNT];
     memcpy(shares, config->dataset.split, sizeof shares);
     for (int i = 0; i < PT_SPLIT_COUNT; i++)

@@ -211,8 +211,9 @@ static bool merge_override(pt_settings *s, const char *override)
         return refuse_source(s, command_line, FORMAT("%s sets no key", override),
                              "Write it as section.key=value.");
     const char *key = FORMAT("%.*s", (int)(equals - start), start), *text = equals + 1;
-    /* YAML would take the layer pattern *-*- for an alias, and - for a list. */
-    bool is_pattern = *text == '*' || (*text && !text[strspn(text, "-")]);
+    /* YAML would take the layer pattern *-*- for an alias, - for a list, and | for a block of text.
+     */
+    bool is_pattern = *text == '*' || (*text && !text[strspn(text, "-*|")]);
     pt_tree tree = {.root = {.kind = PT_SCALAR, .text = text, .file = command_line}};
     if (!is_pattern)
         tree = pt_tree_parse(s->arena, command_line, text, strlen(text));

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/count.h"
+#include "config/mesh_sizes.h"
+#include "config/pipeline.h"
 #include "config/scalar.h"
 #include "config/settings.h"
 
@@ -38,7 +40,6 @@ static void assign_default(pt_settings *s, const char *key, double number)
 #define OVERWRITE(key, formula, cause) (s->read_doubt = false, assign(s, key, formula, cause))
 #define DERIVE(key, formula) OVERWRITE(key, formula, NULL)
 #define DEFAULT(key, formula) (s->read_doubt = false, assign_default(s, key, formula))
-#define GET_OR(key, otherwise) (IS_SET(key) ? GET(key) : (otherwise))
 
 static void copy(pt_settings *s, const char *key, const char *winner)
 {
@@ -90,6 +91,7 @@ static void settle_copies(pt_settings *s)
         copy(s, "optimizer.bf16", "mixed_precision.bf16");
         copy(s, "ddp.grad_reduce_in_fp32", "mixed_precision.grad_reduce_in_fp32");
         copy(s, "model.params_dtype", "mixed_precision.params_dtype");
+        copy(s, "model.pipeline_dtype", "mixed_precision.pipeline_dtype");
     }
 }
 
@@ -97,6 +99,12 @@ static double pattern_length(pt_settings *s)
 {
     const char *pattern = pt_settings_read(s, "model.hybrid_layer_pattern")->text;
     return pattern ? (double)strlen(pattern) : 0;
+}
+
+static bool has_sublayer(pt_settings *s, char symbol)
+{
+    const char *pattern = pt_settings_read(s, "model.hybrid_layer_pattern")->text;
+    return !pattern || strchr(pattern, symbol);
 }
 
 static double round_up(double count, double multiple)
@@ -116,6 +124,7 @@ static void resolve_model(pt_settings *s)
                ? PT_GELU_TANH
                : GET("model.activation_func"));
     pt_settings_import(s);
+    pt_pipeline_read(s);
     if (may_be_set(s, "model.hybrid_layer_pattern"))
         DEFAULT("model.num_layers", pattern_length(s));
     if (may_be_set(s, "tokenizer.vocab_size"))
@@ -142,6 +151,8 @@ static void resolve_model(pt_settings *s)
     DERIVE("rotary_width", floor(GET("model.kv_channels") * GET("model.rotary_percent")));
     DERIVE("sublayers", GET("model.num_layers") *
                             (pt_settings_at(s, "model.hybrid_layer_pattern")->set ? 1 : 2));
+    DERIVE("has_attention", has_sublayer(s, '*'));
+    DERIVE("has_mlp", has_sublayer(s, '-'));
 }
 
 /* As torch.nn.Embedding reads it: a negative id counts from the end. */
@@ -178,6 +189,23 @@ static void resolve_graphs(pt_settings *s)
     DERIVE("model.graphed_modules", graphed_modules(s));
 }
 
+static double recomputed_modules(pt_settings *s)
+{
+    if (GET("model.recompute_granularity") != PT_SELECTIVE_RECOMPUTE)
+        return 0;
+    return (int)GET("model.recompute_modules") & ~PT_ABSENT_MODULES;
+}
+
+/* The recompute rules report what is filled in or dropped here. */
+static void resolve_recomputation(pt_settings *s)
+{
+#define IF_FULL(key, otherwise)                                                                    \
+    (GET("model.recompute_granularity") == PT_FULL_RECOMPUTE ? GET_OR(key, otherwise) : 0)
+    DERIVE("model.recompute_method", IF_FULL("model.recompute_method", PT_UNIFORM_RECOMPUTE));
+    DERIVE("model.recompute_num_layers", IF_FULL("model.recompute_num_layers", 1));
+    DERIVE("model.recomputed_modules", recomputed_modules(s));
+}
+
 static double inner_strategy(pt_settings *s)
 {
     if (!ON("ddp.use_megatron_fsdp"))
@@ -190,20 +218,23 @@ static double inner_strategy(pt_settings *s)
 static void resolve_overlap(pt_settings *s)
 {
     if (pt_settings_has_section(s, "comm_overlap") && ON("ddp.use_distributed_optimizer") &&
-        GET("world_size") > 1) {
+        GET("dp") > 1) {
         DEFAULT("comm_overlap.overlap_grad_reduce", true);
         DEFAULT("comm_overlap.overlap_param_gather", true);
+        if (GET(PP_KEY) > 1 && GET(VPP_KEY) > 1)
+            DEFAULT("comm_overlap.align_param_gather", true);
     }
     copy(s, "ddp.overlap_grad_reduce", "comm_overlap.overlap_grad_reduce");
     copy(s, "ddp.overlap_param_gather", "comm_overlap.overlap_param_gather");
     copy(s, "optimizer.overlap_param_gather", "comm_overlap.overlap_param_gather");
+    copy(s, "ddp.align_param_gather", "comm_overlap.align_param_gather");
     copy(s, "ddp.bucket_size", "comm_overlap.bucket_size");
     copy_if_on(s, "ddp.overlap_param_gather", "optimizer.overlap_param_gather");
     copy_if_on(s, "optimizer.overlap_param_gather", "ddp.overlap_param_gather");
     DEFAULT("ddp.overlap_grad_reduce", GET("ddp.use_megatron_fsdp"));
     DEFAULT("ddp.overlap_param_gather",
             GET_OR("optimizer.overlap_param_gather", GET("ddp.use_megatron_fsdp")));
-    DEFAULT("ddp.bucket_size", fmax(4e7, 1e6 * GET("world_size")));
+    DEFAULT("ddp.bucket_size", fmax(4e7, 1e6 * GET("dp")));
 }
 
 static double fsdp_dtype(pt_settings *s, const char *key, double otherwise)
@@ -213,8 +244,6 @@ static double fsdp_dtype(pt_settings *s, const char *key, double otherwise)
 
 static void resolve_sharding(pt_settings *s)
 {
-    DEFAULT("world_size", s->request->world_size ? s->request->world_size
-                                                 : GET("ddp.num_distributed_optimizer_instances"));
     DERIVE("ddp.inner", inner_strategy(s));
     DERIVE("ddp.outer",
            ON("ddp.use_megatron_fsdp") ? GET("ddp.outer_dp_sharding_strategy") : PT_NO_SHARD);
@@ -244,17 +273,67 @@ static void resolve_batches(pt_settings *s)
 {
     require(s, "train.micro_batch_size");
     require(s, "train.global_batch_size");
-    DERIVE("samples_at_once", GET("train.micro_batch_size") * GET("world_size"));
+    DERIVE("samples_at_once", GET("train.micro_batch_size") * GET("dp"));
     OVERWRITE("train.global_batch_size", fitted_batch(s), "train.decrease_batch_size_if_needed");
     DEFAULT("validation.eval_micro_batch_size", GET("train.micro_batch_size"));
     DEFAULT("validation.eval_global_batch_size", GET("train.global_batch_size"));
     DERIVE("microbatches", ceil(fmax(GET("train.global_batch_size") / GET("train.micro_batch_size"),
                                      GET("validation.eval_global_batch_size") /
                                          GET("validation.eval_micro_batch_size")) /
-                                GET("world_size")));
+                                GET("dp")));
+    DERIVE("train_microbatches", GET("train.global_batch_size") / GET("samples_at_once"));
     DEFAULT("train.train_iters", ON("train.train_samples") ? floor(GET("train.train_samples") /
                                                                    GET("train.global_batch_size"))
                                                            : 0);
+}
+
+/* In doubt unless it is whole. The rules refuse the sizes that make it so. */
+static double quotient(pt_settings *s, double count, double divisor)
+{
+    s->read_doubt |= !pt_divides(divisor, count);
+    return count / divisor;
+}
+
+static double data_ranks(pt_settings *s)
+{
+    s->read_doubt |= GET("world_size") > PT_MAX_WORLD;
+    return quotient(s, GET("world_size"), GET("model_ranks"));
+}
+
+static void resolve_axes(pt_settings *s)
+{
+    DEFAULT(ETP_KEY, GET(TP_KEY));
+    DERIVE("model_ranks", GET(TP_KEY) * GET(CP_KEY) * GET(PP_KEY));
+    DERIVE("expert_ranks", GET(ETP_KEY) * GET(PP_KEY));
+    DEFAULT("world_size", s->request->world_size
+                              ? s->request->world_size
+                              : pt_smallest_world(GET(TP_KEY), GET(CP_KEY), GET(PP_KEY),
+                                                  GET(ETP_KEY), GET(INSTANCES_KEY)));
+    DERIVE("dp", data_ranks(s));
+    DERIVE("dp_cp", GET("dp") * GET(CP_KEY));
+    DEFAULT("edp", quotient(s, GET("dp_cp") * GET(TP_KEY), GET(ETP_KEY)));
+    DERIVE("model.sequence_parallel", ON("model.sequence_parallel") && GET(TP_KEY) > 1);
+    DERIVE("context_pieces", GET(CP_KEY) > 1 ? 2 * GET(CP_KEY) : 1);
+    DERIVE("sequence_pieces", ON("model.sequence_parallel") ? GET(TP_KEY) * GET(CP_KEY) : 1);
+}
+
+static void resolve_pipeline(pt_settings *s)
+{
+    DEFAULT(VPP_KEY, ON("written_chunks") ? quotient(s, GET("written_chunks"), GET(PP_KEY)) : 1);
+    DERIVE("chunks", GET(PP_KEY) * GET(VPP_KEY));
+    DERIVE(GROUP_KEY, GET(VPP_KEY) > 1 ? GET_OR(GROUP_KEY, GET(PP_KEY)) : GET(PP_KEY));
+    DERIVE("counted_layers", GET("model.num_layers") + GET(EMBEDDING_KEY) + GET(LOSS_KEY));
+    /* A lone stage is both the first and the last. */
+    DERIVE("end_stages", fmin(IS_SET(FIRST_KEY) + IS_SET(LAST_KEY), GET(PP_KEY)));
+    DERIVE("end_layers",
+           GET(PP_KEY) > 1 ? GET(FIRST_KEY) + GET(LAST_KEY) : fmax(GET(FIRST_KEY), GET(LAST_KEY)));
+}
+
+void pt_settings_resolve_mesh(pt_settings *s)
+{
+    resolve_axes(s);
+    resolve_pipeline(s);
+    resolve_batches(s);
 }
 
 /* A length in samples, from whichever of its two keys is set. */
@@ -336,8 +415,11 @@ void pt_settings_resolve(pt_settings *s)
     DERIVE("model.has_padding_token", padding_token(s) >= 0);
     DERIVE("model.padding_token", fmax(padding_token(s), 0));
     resolve_graphs(s);
+    resolve_recomputation(s);
+    s->before_mesh = memcpy(PT_NEW(s->arena, pt_value, pt_schema_count), s->values,
+                            pt_schema_count * sizeof *s->values);
+    pt_settings_resolve_mesh(s);
     resolve_sharding(s);
-    resolve_batches(s);
     resolve_schedule(s);
     resolve_data(s);
 }

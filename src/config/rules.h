@@ -10,8 +10,8 @@ typedef enum {
     PT_REFUSE_TO_RUN,  /* An input that `validate` can do without. */
 } pt_rule_kind;
 
-/* Rows that share an id share their kind. In `message` and `fix`, {key} is the key's value, and
- * {*} lists those of `keys` that the user turned on. */
+/* Rows that share an id share their kind. In `message` and `fix`, {key} is the key's value,
+ * {*} lists those of `keys` that the user turned on, and {nearest} offers sizes that work. */
 typedef struct {
     const char *id;
     pt_rule_kind kind;
@@ -19,5 +19,9 @@ typedef struct {
     const char *keys, *message, *fix;
 } pt_rule;
 
-extern const pt_rule pt_rules[];
-extern const int pt_rules_count;
+/* The table's parts, each ending in a row without an id. */
+extern const pt_rule pt_model_rules[], pt_mesh_rules[], pt_pipeline_rules[], pt_sharding_rules[],
+    pt_graph_rules[], pt_run_rules[];
+
+/* Walks all parts, from NULL to NULL. */
+const pt_rule *pt_rule_after(const pt_rule *rule);

@@ -48,6 +48,12 @@ static names graphs = {[PT_NO_GRAPHS] = "none",
 static names sharp = {[PT_SHARP_DP] = "dp", [PT_SHARP_DP_REPLICA] = "dp_replica"};
 static names scopes = {"attn", "mlp",        "full",           "full_iteration",
                        "moe",  "moe_router", "moe_preprocess", "mamba"};
+static names granularities = {[PT_FULL_RECOMPUTE] = "full", [PT_SELECTIVE_RECOMPUTE] = "selective"};
+static names methods = {[PT_UNIFORM_RECOMPUTE] = "uniform", [PT_BLOCK_RECOMPUTE] = "block"};
+static names modules = {NULL,  "mlp",     "core_attn",      "layernorm",
+                        "moe", "moe_act", "shared_experts", "mla_up_proj"};
+static names carriers = {[PT_NCCL_BACKEND] = "nccl", [PT_UCC_BACKEND] = "ucc"};
+static names sent_dtypes = {[PT_F32] = "fp32", [PT_BF16] = "bf16", [PT_MAX_CHOICES - 1] = "fp16"};
 
 /* clang-format off */
 #define FIELD(key) #key, offsetof(pt_config, key)
@@ -63,6 +69,7 @@ static names scopes = {"attn", "mlp",        "full",           "full_iteration",
 /* Whole numbers are held as doubles, which are exact up to here. */
 #define COUNT WHOLE("[0, 9e15]")
 #define LENGTH WHOLE("[1, 9e15]")
+#define LAYERS WHOLE("[0, 2147483647]")
 #define POSITIVE REAL("(0, inf)")
 #define AMOUNT REAL("[0, inf)")
 #define BELOW_ONE REAL("[0, 1)")
@@ -120,9 +127,30 @@ const pt_key pt_schema[] = {
     {RAW(model.bf16), FLAG, "false", "bf16 weights and activations over fp32 masters."},
     {RAW(model.params_dtype), ONE_OF(dtypes), NULL, "Must agree with model.bf16."},
 
+    {FIELD(model.tensor_model_parallel_size), SIZE, "1", "Ranks that share each matrix."},
+    {FIELD(model.sequence_parallel), FLAG, "false", "Tensor ranks also share the norms' tokens."},
+    {FIELD(model.context_parallel_size), SIZE, "1", "Ranks that share each sequence."},
+    {RAW(model.expert_tensor_parallel_size), SIZE, NULL, "Ranks that share an expert's matrix."},
+    {FIELD(model.pipeline_model_parallel_size), SIZE, "1", "Stages of the pipeline."},
+    {FIELD(model.virtual_pipeline_model_parallel_size), SIZE, NULL, "Chunks of layers on a stage."},
+    {FIELD(model.microbatch_group_size_per_vp_stage), SIZE, NULL, "Microbatches in a chunk's turn."},
+    {RAW(model.num_layers_in_first_pipeline_stage), LAYERS, NULL, "Layers on the first stage."},
+    {RAW(model.num_layers_in_last_pipeline_stage), LAYERS, NULL, "Layers on the last stage."},
+    {RAW(model.account_for_embedding_in_pipeline_split), FLAG, "false", "It counts as a layer."},
+    {RAW(model.account_for_loss_in_pipeline_split), FLAG, "false", "It counts as a layer."},
+    {RAW(model.pipeline_model_parallel_layout), PT_TREE, NULL, NULL, NULL, "Chunks, as in Et*3|t*4L."},
+    {RAW(model.pipeline_model_parallel_comm_backend), ONE_OF(carriers), "nccl", "NCCL is used."},
+    {RAW(model.pipeline_dtype), ONE_OF(sent_dtypes), NULL, "Must be the weights' type."},
+    {RAW(model.recompute_granularity), ONE_OF(granularities), NULL, "Recomputes layers, or parts."},
+    {FIELD(model.recompute_method), ONE_OF(methods), NULL, "All layers in runs, or the first few."},
+    {FIELD(model.recompute_num_layers), SIZE, NULL, "The length of a run, or how many."},
+    {RAW(model.recompute_modules), ANY_OF(modules), "core_attn", "The parts that are recomputed."},
+    {FIELD(model.calculate_per_token_loss), FLAG, "false", "One mean over an update's targets."},
+
     {RAW(mixed_precision.bf16), FLAG, "false", "Replaces model.bf16 and optimizer.bf16."},
     {RAW(mixed_precision.fp32), FLAG, "false", "States that training is in fp32."},
     {RAW(mixed_precision.params_dtype), ONE_OF(dtypes), NULL, "Replaces model.params_dtype."},
+    {RAW(mixed_precision.pipeline_dtype), ONE_OF(sent_dtypes), NULL, "Replaces the model's."},
     {RAW(mixed_precision.grad_reduce_in_fp32), FLAG, "true", "Replaces ddp.grad_reduce_in_fp32."},
 
     {FIELD(optimizer.optimizer), ONE_OF(optimizers), "adam", "The update rule."},
@@ -173,12 +201,15 @@ const pt_key pt_schema[] = {
     {RAW(ddp.megatron_fsdp_grad_comm_dtype), ONE_OF(dtypes), NULL, "Type in which FSDP sums them."},
     {FIELD(ddp.overlap_grad_reduce), FLAG, NULL, "Reduces during the backward pass."},
     {FIELD(ddp.overlap_param_gather), FLAG, NULL, "Gathers during the forward pass."},
+    {FIELD(ddp.align_param_gather), FLAG, "false", "All stages start a chunk's gather together."},
     {FIELD(ddp.bucket_size), LENGTH, NULL, "Elements in a bucket of gradients."},
     {FIELD(ddp.check_for_nan_in_grad), FLAG, "false", "A non-finite gradient stops the run."},
     {RAW(comm_overlap.overlap_grad_reduce), FLAG, NULL, "Replaces the ddp key."},
     {RAW(comm_overlap.overlap_param_gather), FLAG, NULL, "Replaces the ddp key."},
+    {RAW(comm_overlap.align_param_gather), FLAG, NULL, "Replaces the ddp key."},
     {RAW(comm_overlap.bucket_size), LENGTH, NULL, "Replaces the ddp key."},
     {RAW(dist.use_megatron_fsdp), FLAG, "false", "Copy of the ddp key."},
+    {FIELD(dist.use_tp_pp_dp_mapping), FLAG, "false", "The data axis varies slowest."},
     {FIELD(dist.distributed_timeout_minutes), REAL("(0, 1e6]"), "10", "Longest wait for a peer."},
     {FIELD(dist.nccl_communicator_config_path), TEXT, NULL, "A YAML file of NCCL's options by group."},
     {FIELD(dist.high_priority_stream_groups), PT_NAMES, NULL, NULL, NULL, "Groups whose stream goes first."},
@@ -210,6 +241,7 @@ const pt_key pt_schema[] = {
     {FIELD(dataset.random_seed), COUNT, NULL, "Seed of the shuffle."},
     {FIELD(dataset.byte_tokens), FLAG, "false", "Allows bytes where a tokenizer is expected."},
     {FIELD(dataset.eod_id), WHOLE("[0, 2147483647]"), NULL, "The end-of-document token."},
+    {FIELD(dataset.eod_mask_loss), FLAG, "false", "No loss where the input ends a document."},
     {RAW(tokenizer.vocab_size), SIZE, NULL, "Tokens, before padding."},
     {RAW(tokenizer.tokenizer_type), TEXT, NULL, "NullTokenizer's last id ends a document."},
 
@@ -223,6 +255,7 @@ const pt_key pt_schema[] = {
 
     {FIELD(model.family), ONE_OF(families), NULL, NULL},
     {FIELD(model.graphed_modules), COUNT, NULL, NULL},
+    {FIELD(model.recomputed_modules), COUNT, NULL, NULL},
     {FIELD(model.has_padding_token), FLAG, NULL, NULL},
     {FIELD(model.padding_token), COUNT, NULL, NULL},
     {FIELD(model.qkv_bias), FLAG, NULL, NULL},
@@ -234,6 +267,22 @@ const pt_key pt_schema[] = {
     {FIELD(precision.gradients), ONE_OF(dtypes), NULL, NULL},
     {FIELD(precision.wire), ONE_OF(dtypes), NULL, NULL},
     {RAW(world_size), SIZE, NULL, NULL},
+    {RAW(model_ranks), COUNT, NULL, NULL},
+    {RAW(expert_ranks), COUNT, NULL, NULL},
+    {RAW(dp), COUNT, NULL, NULL},
+    {RAW(dp_cp), COUNT, NULL, NULL},
+    {RAW(edp), COUNT, NULL, NULL},
+    {RAW(context_pieces), COUNT, NULL, NULL},
+    {RAW(sequence_pieces), COUNT, NULL, NULL},
+    {RAW(chunks), COUNT, NULL, NULL},
+    {RAW(written_chunks), COUNT, NULL, NULL},
+    {RAW(written_layers), COUNT, NULL, NULL},
+    {RAW(counted_layers), COUNT, NULL, NULL},
+    {RAW(end_stages), COUNT, NULL, NULL},
+    {RAW(end_layers), COUNT, NULL, NULL},
+    {RAW(train_microbatches), COUNT, NULL, NULL},
+    {RAW(has_attention), FLAG, NULL, NULL},
+    {RAW(has_mlp), FLAG, NULL, NULL},
     {RAW(samples_at_once), LENGTH, NULL, NULL},
     {RAW(microbatches), COUNT, NULL, NULL},
     {RAW(sublayers), COUNT, NULL, NULL},

@@ -15,6 +15,7 @@ typedef enum {
     PT_NUMBERS, /* Up to PT_MAX_NUMBERS, as a list or as "98,2,0". */
     PT_NAMES,   /* A list of words, held as one text with spaces between; unset if empty. */
     PT_SECTION, /* Keys that the user names, which a stage of their own reads. */
+    PT_TREE,    /* A text or a list, which a later stage reads from what was written. */
     PT_SOURCE,  /* A path, or a blend of one. */
 } pt_key_type;
 
@@ -36,6 +37,13 @@ extern const int pt_schema_count;
 
 /* The bits of model.cuda_graph_modules besides those of pt_module. */
 enum { PT_WHOLE_LAYER_SCOPE = 1 << 2, PT_ITERATION_SCOPE = 1 << 3, PT_ABSENT_SCOPES = 0xf << 4 };
+
+/* The bits of model.recompute_modules that name parts of expert and MLA layers. */
+enum { PT_ABSENT_MODULES = 0xf << 4 };
+
+/* Choices that no field holds. */
+enum { PT_FULL_RECOMPUTE = 1, PT_SELECTIVE_RECOMPUTE };
+enum { PT_NCCL_BACKEND, PT_UCC_BACKEND };
 
 /* NULL if there is no such row. */
 const pt_key *pt_schema_find(const char *name);

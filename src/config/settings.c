@@ -141,6 +141,9 @@ const char *pt_settings_parse(pt_arena *arena, const pt_key *key, const pt_node 
     case PT_CHOICES: return parse_choices(arena, key, node, value);
     case PT_TEXT: value->text = text; return *text ? NULL : "a text that is not empty";
     case PT_NAMES: return parse_names(arena, node, value) ? NULL : "a list of names";
+    case PT_TREE:
+        value->text = pt_tree_text(arena, node);
+        return *text || (node->kind == PT_LIST && node->count) ? NULL : "a text or a list";
     case PT_NUMBERS:
         return parse_numbers(arena, key, node, value)
                    ? NULL

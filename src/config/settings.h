@@ -23,7 +23,10 @@ typedef struct {
     pt_node *leaves; /* The merged files and overrides, with dotted keys. */
     int n_leaves;
     pt_cluster_config cluster;
-    pt_value *values;  /* One for each row of pt_schema. */
+    const int64_t *written_chunks; /* The layers of each, from a layout or a pattern; or NULL. */
+    const pt_value *before_mesh;   /* The values from which other sizes can be tried. */
+    const char *nearest;           /* Those that were found, once a finding has needed them. */
+    pt_value *values;              /* One for each row of pt_schema. */
     bool read_doubt;   /* Whether a value in doubt was read since this was last cleared. */
     bool model_unseen; /* The folder to import is not on this machine. */
 } pt_settings;
@@ -37,6 +40,9 @@ void pt_settings_resolve(pt_settings *s);
 /* The part of resolving that reads checkpoint.pretrained_checkpoint. */
 void pt_settings_import(pt_settings *s);
 
+/* The part of resolving that depends on the sizes of the mesh. */
+void pt_settings_resolve_mesh(pt_settings *s);
+
 /* `key` must be a row of the schema. Reading notes doubt in `read_doubt`. */
 pt_value *pt_settings_at(const pt_settings *s, const char *key);
 const pt_value *pt_settings_read(pt_settings *s, const char *key);
@@ -45,6 +51,7 @@ const pt_value *pt_settings_read(pt_settings *s, const char *key);
 #define GET(key) (pt_settings_read(s, key)->number)
 #define ON(key) (GET(key) != 0)
 #define IS_SET(key) (pt_settings_read(s, key)->set)
+#define GET_OR(key, otherwise) (IS_SET(key) ? GET(key) : (otherwise))
 #define WRITTEN(key) (pt_settings_read(s, key)->written != NULL)
 
 /* Gives `value` the meaning of `node`, or returns what `key` takes instead. */

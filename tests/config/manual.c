@@ -22,6 +22,6 @@ Test(manual, names_every_rule)
 {
     const char *rules = strstr(read_file(MANUAL, NULL), "\n## Rules\n");
     cr_assert(rules);
-    for (int i = 0; i < pt_rules_count; i++)
-        cr_expect(strstr(rules, text_of("`%s`", pt_rules[i].id)), "%s", pt_rules[i].id);
+    for (const pt_rule *rule = pt_rule_after(NULL); rule; rule = pt_rule_after(rule))
+        cr_expect(strstr(rules, text_of("`%s`", rule->id)), "%s", rule->id);
 }

@@ -29,6 +29,21 @@
 #define NAMED_TOKENIZER "tokenizer.tokenizer_type=HuggingFaceTokenizer "
 #define SHARP "dist.use_sharp=true "
 #define NCCL_FILE "dist.nccl_communicator_config_path="
+#define TP "model.tensor_model_parallel_size="
+#define CP "model.context_parallel_size="
+#define PP "model.pipeline_model_parallel_size="
+#define VPP "model.virtual_pipeline_model_parallel_size="
+#define ETP "model.expert_tensor_parallel_size="
+#define SP "model.sequence_parallel=true "
+#define GROUP "model.microbatch_group_size_per_vp_stage="
+#define LAYOUT "model.pipeline_model_parallel_layout="
+#define FIRST "model.num_layers_in_first_pipeline_stage="
+#define LAST "model.num_layers_in_last_pipeline_stage="
+#define INTERLEAVED PP "2 " VPP "2 model.num_layers=4 "
+#define SIX_HEADS "model.num_attention_heads=6 model.hidden_size=12 model.vocab_size=36 "
+#define FULL "model.recompute_granularity=full "
+#define UNIFORM "model.recompute_method=uniform model.recompute_num_layers=1 "
+#define SELECTIVE "model.recompute_granularity=selective "
 #define SKIP "validation.skip_train=true validation.eval_iters=1 "
 
 /* clang-format off */
@@ -36,7 +51,7 @@ const rule_case rule_cases[] = {
     {"yaml", 1, "dataset.split=[1,0", "dataset.split=[1,0]"},
     {"interpolation", 1, "rng.seed=${rng.sead}", "rng.seed=${model.hidden_size}"},
     {"unknown-key", 1, "optimizer.clip_gard=1", "optimizer.clip_grad=1"},
-    {"unsupported", 1, "model.recompute_granularity=full", "model.recompute_granularity=null"},
+    {"unsupported", 1, "model.num_moe_experts=4", "model.num_moe_experts=null"},
     {"unsupported", 1, "mixed_precision=fp16_mixed", "mixed_precision=bf16-mixed"},
     {"bad-value", 1, "model.hidden_dropout=1", "model.hidden_dropout=0.99"},
     {"missing-key", 1, "model.vocab_size=null", "model.vocab_size=null tokenizer.vocab_size=50"},
@@ -81,7 +96,51 @@ const rule_case rule_cases[] = {
     {"sizes", 1, "train.train_iters=9e15", "train.train_iters=1e12 train.exit_interval=2"},
     {"head-width", 1, "model.kv_channels=8193", "model.kv_channels=8192"},
     {"actions", 1, "train.global_batch_size=349526", "train.global_batch_size=50"},
-    {"sp-alone", 1, "model.sequence_parallel=true", "model.sequence_parallel=false"},
+    {"sp-alone", 1, SP, "model.sequence_parallel=false"},
+    {"eod", 1, "dataset.eod_mask_loss=true", "dataset.eod_mask_loss=true dataset.eod_id=3"},
+
+    {"world-divisible", 4, PP "3 model.num_layers=3", PP "4 model.num_layers=4"},
+    {"world-divisible-expert", 4, ETP "3", ETP "4"},
+    {"instances-divide-dp", 4, DISTOPT TWO_INSTANCES TP "4", DISTOPT TWO_INSTANCES CP "4"},
+    {"instances-divide-edp", 2, DISTOPT TWO_INSTANCES ETP "2", DISTOPT TWO_INSTANCES ETP "1"},
+    {"dp-last-expert-match", 4, DP_LAST PP "2 " CP "2", DP_LAST PP "2 " TP "2"},
+    {"heads", 8, TP "8", TP "8 model.hybrid_layer_pattern=--"},
+    {"groups", 2, SIX_HEADS TP "2 model.num_query_groups=3", SIX_HEADS TP "2 model.num_query_groups=1"},
+    {"widths", 2, TP "2 model.ffn_hidden_size=7", TP "2 model.ffn_hidden_size=7 model.hybrid_layer_pattern=**"},
+    {"widths", 4, TP "4 model.vocab_size=3", TP "4 model.vocab_size=4"},
+    {"vocab-split", 2, TP "2 model.vocab_size=33",
+     TP "2 model.vocab_size=null tokenizer.vocab_size=33 model.make_vocab_size_divisible_by=1"},
+    {"cp-seq", 4, CP "4 model.seq_length=12", CP "2 model.seq_length=12"},
+    {"sp-seq", 4, TP "4 model.seq_length=6 " SP, TP "2 model.seq_length=6 " SP},
+    {"layout", 2, PP "2 " LAYOUT "Et|tm", PP "2 " LAYOUT "E|ttL"},
+    {"layout", 2, PP "2 " LAYOUT "Et|ttL", PP "2 " LAYOUT "[[embedding,decoder],[decoder,loss]]"},
+    {"layout", 2, PP "2 " LAYOUT "Et|t|L", PP "2 " LAYOUT "E|(t|)*2,L"},
+    {"layout", 2, PP "2 " VPP "2 " LAYOUT "Et|tL", PP "2 " VPP "2 " LAYOUT "Et||t|L"},
+    {"layers-split", 2, PP "2 " FIRST "1 " LAYOUT "Et|tL", PP "2 " FIRST "1"},
+    {"empty-chunks", 4, PP "4",
+     PP "4 model.account_for_embedding_in_pipeline_split=true model.account_for_loss_in_pipeline_split=true"},
+    {"end-stages", 2, PP "2 " FIRST "1 " LAST "2", PP "2 " FIRST "1 " LAST "2 model.num_layers=3"},
+    {"layers", 2, PP "2 model.num_layers=3", PP "2 model.num_layers=3 " LAST "1"},
+    {"layers", 2, INTERLEAVED FIRST "1", INTERLEAVED FIRST "2"},
+    {"vpp", 1, VPP "2", VPP "null"},
+    {"vpp", 2, INTERLEAVED "model.hybrid_layer_pattern=*-*-", PP "2 model.hybrid_layer_pattern=*|-"},
+    {"vpp-group", 2, INTERLEAVED GROUP "3", INTERLEAVED GROUP "4"},
+    {"vpp-group", 2, INTERLEAVED "train.micro_batch_size=4", PP "2 train.micro_batch_size=4"},
+    {"vpp-group-small", 2, INTERLEAVED GROUP "1", PP "2 " GROUP "1"},
+    {"pipeline-dtype", 2, PP "2 model.pipeline_dtype=bf16", PP "2 model.pipeline_dtype=bf16 model.bf16=true"},
+    {"pipeline-dtype", 2, PP "2 mixed_precision.pipeline_dtype=fp16", "model.pipeline_dtype=torch.float16"},
+    {"pipeline-backend", 2, PP "2 model.pipeline_model_parallel_comm_backend=ucc",
+     PP "2 model.pipeline_model_parallel_comm_backend=nccl"},
+    {"sizes", 1, DISTOPT "ddp.num_distributed_optimizer_instances=2e9", DISTOPT},
+
+    {"recompute", 1, FULL, FULL UNIFORM},
+    {"recompute", 1, SELECTIVE "model.recompute_num_layers=1", SELECTIVE},
+    {"recompute-unused", 1, UNIFORM, FULL "model.recompute_method=block model.recompute_num_layers=3"},
+    {"recompute-unused", 1, "model.recompute_modules=[mlp]", "model.recompute_modules=[core_attn]"},
+    {"recompute-unused", 1, SELECTIVE "model.recompute_modules=[mlp,moe_act]",
+     SELECTIVE "model.recompute_modules=[mlp,layernorm]"},
+    {"graph-recompute", 1, BLOCKS FULL UNIFORM, ITERATION FULL UNIFORM},
+    {"graph-recompute", 1, BLOCKS SELECTIVE, BLOCKS SELECTIVE "model.cuda_graph_modules=mlp"},
 
     {"fsdp-version", 2, V2 "ddp.megatron_fsdp_version=3", V2 "optimizer.clip_grad=0.5"},
     {"fsdp-off", 2, "ddp.data_parallel_sharding_strategy=optim",
@@ -100,6 +159,7 @@ const rule_case rule_cases[] = {
      V1 PER_TOKEN "ddp.average_in_collective=true"},
     {"v2-bf16", 2, V2 "mixed_precision=null", V2 "mixed_precision=null model.bf16=true"},
     {"v2-mesh", 2, V2 DP_LAST, DISTOPT DP_LAST},
+    {"v2-mesh", 4, V2 TP "2", V1 TP "2 " PP "2 " SP},
     {"v2-checkpoint", 2, V2 LLAMA, V1 LLAMA},
     {"v2-loss", 2, V2 PER_TOKEN, V1 PER_TOKEN},
     {"v2-knobs", 2, V2 "ddp.num_buckets=4", V2 "ddp.nccl_ub=true"},

@@ -8,7 +8,9 @@
 
 static loaded load_case(const rule_case *c, const char *overrides, bool megatron, bool strict)
 {
-    return load_with((pt_config_request){.world_size = c->world_size,
+    /* Only a world that follows from the keys can be too large. */
+    int world_size = strcmp(c->rule, "sizes") == 0 ? 0 : c->world_size;
+    return load_with((pt_config_request){.world_size = world_size,
                                          .will_run = strcmp(c->rule, "unseen-path") != 0,
                                          .megatron = megatron,
                                          .strict = strict},
@@ -46,7 +48,7 @@ static bool came_from(const pt_finding *finding, const pt_rule *rule)
 
 Test(rules, every_row_has_a_case_and_is_graded_by_its_kind)
 {
-    for (const pt_rule *rule = pt_rules; rule < pt_rules + pt_rules_count; rule++) {
+    for (const pt_rule *rule = pt_rule_after(NULL); rule; rule = pt_rule_after(rule)) {
         bool covered = false;
         for (const rule_case *c = rule_cases; c < rule_cases + n_rule_cases; c++) {
             if (strcmp(c->rule, rule->id) != 0)
@@ -85,8 +87,8 @@ Test(rules, one_fault_has_no_follow_on_findings)
                          "ddp.megatron_fsdp_version=2"),
                     "bad-value", "no recipe");
     expect_findings(load_with((pt_config_request){.world_size = 8}, NULL,
-                              "model.tensor_model_parallel_size=2 model.sequence_parallel=true"),
-                    "unsupported", "model.tensor_model_parallel_size=1");
+                              "model.tensor_model_parallel_size=two model.sequence_parallel=true"),
+                    "bad-value", "model.tensor_model_parallel_size");
 }
 
 Test(rules, ignore_silences_warnings_but_no_error)

@@ -1,0 +1,25 @@
+/* The short forms in which the parts of the rule table state their conditions. */
+#pragma once
+
+#include <math.h>
+
+#include "config/mesh_sizes.h"
+#include "config/pipeline.h"
+#include "config/rules.h"
+
+#define SAYS(key) pt_settings_turned_on(s, key)
+#define FSDP ON("ddp.use_megatron_fsdp")
+#define FSDP_V(version) (FSDP && GET("ddp.megatron_fsdp_version") == (version))
+#define TRAINS (!ON("validation.skip_train"))
+#define SEQUENCE GET("dataset.seq_length")
+#define TP GET(TP_KEY)
+#define CP GET(CP_KEY)
+#define PP GET(PP_KEY)
+#define VPP GET(VPP_KEY)
+#define INSTANCES GET(INSTANCES_KEY)
+
+#define WHEN(name, condition)                                                                      \
+    static bool name(pt_settings *s)                                                               \
+    {                                                                                              \
+        return condition;                                                                          \
+    }

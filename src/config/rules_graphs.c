@@ -1,0 +1,138 @@
+/* Rules on graphs and on recomputation. */
+#include "config/rule_terms.h"
+
+#define GRAPHS(impl) (GET("model.cuda_graph_impl") == (impl))
+#define RECOMPUTES(granularity) (GET("model.recompute_granularity") == (granularity))
+#define HOLDS(key, bits) (((int)GET(key) & (bits)) != 0)
+#define SCOPE(bits) HOLDS("model.cuda_graph_modules", bits)
+#define BLOCK_SCOPES (PT_ATTENTION_MODULE | PT_MLP_MODULE | PT_ABSENT_SCOPES)
+
+static bool recomputed_in_graph(pt_settings *s, int part, int block)
+{
+    return HOLDS("model.recomputed_modules", part) &&
+           (GRAPHS(PT_ITERATION_GRAPH) || HOLDS("model.graphed_modules", block));
+}
+
+static bool dropout_recomputed_in_graph(pt_settings *s)
+{
+    return (recomputed_in_graph(s, PT_CORE_ATTENTION_MODULE, PT_ATTENTION_MODULE) &&
+            ON("model.attention_dropout")) ||
+           (recomputed_in_graph(s, PT_MLP_MODULE, PT_MLP_MODULE) && ON("model.hidden_dropout"));
+}
+
+static bool recomputed_part_absent(pt_settings *s)
+{
+    return RECOMPUTES(PT_SELECTIVE_RECOMPUTE) &&
+           (!ON("model.recompute_modules") || HOLDS("model.recompute_modules", PT_ABSENT_MODULES) ||
+            (HOLDS("model.recompute_modules", PT_MLP_MODULE) && !ON("has_mlp")) ||
+            (HOLDS("model.recompute_modules", PT_CORE_ATTENTION_MODULE) && !ON("has_attention")));
+}
+
+/* clang-format off */
+WHEN(graph_flags, ON("model.enable_cuda_graph") != ON("model.external_cuda_graph"))
+WHEN(two_graph_flags, ON("model.enable_cuda_graph") && ON("model.external_cuda_graph"))
+WHEN(iteration_as_scope, GRAPHS(PT_ITERATION_GRAPH) && SCOPE(PT_ITERATION_SCOPE))
+WHEN(local_graphs, GRAPHS(PT_LOCAL_GRAPHS))
+WHEN(scope_contradicts, GRAPHS(PT_ITERATION_GRAPH) ? SCOPE(BLOCK_SCOPES)
+                                                   : !GRAPHS(PT_NO_GRAPHS) && SCOPE(PT_ITERATION_SCOPE))
+WHEN(scope_unused, GRAPHS(PT_NO_GRAPHS) && SCOPE(BLOCK_SCOPES | PT_ITERATION_SCOPE))
+WHEN(scope_absent, !GRAPHS(PT_NO_GRAPHS) && !scope_contradicts(s) && SCOPE(PT_ABSENT_SCOPES))
+WHEN(no_rng_tracker, !GRAPHS(PT_NO_GRAPHS) && !ON("model.use_te_rng_tracker") && !ON("rng.te_rng_tracker"))
+WHEN(loss_check_captured, GRAPHS(PT_ITERATION_GRAPH) && ON("rerun_state_machine.check_for_nan_in_loss"))
+WHEN(grad_check_captured, GRAPHS(PT_ITERATION_GRAPH) && ON("ddp.check_for_nan_in_grad") && !FSDP_V(2))
+WHEN(narrow_grads_captured, FSDP_V(2) && ON("optimizer.optimizer_cuda_graph") &&
+     GET("precision.gradients") != PT_F32)
+WHEN(layers_recomputed_in_graphs, RECOMPUTES(PT_FULL_RECOMPUTE) &&
+     (GRAPHS(PT_LOCAL_GRAPHS) || GRAPHS(PT_ENGINE_GRAPHS)))
+
+WHEN(full_unspecified, RECOMPUTES(PT_FULL_RECOMPUTE) &&
+     !(WRITTEN("model.recompute_method") && WRITTEN("model.recompute_num_layers")))
+WHEN(selective_counted, RECOMPUTES(PT_SELECTIVE_RECOMPUTE) && WRITTEN("model.recompute_num_layers"))
+WHEN(method_unused, !RECOMPUTES(PT_FULL_RECOMPUTE) && !selective_counted(s) &&
+     (WRITTEN("model.recompute_method") || WRITTEN("model.recompute_num_layers")))
+/* Saved files carry the default list. */
+WHEN(modules_unused, !RECOMPUTES(PT_SELECTIVE_RECOMPUTE) &&
+     HOLDS("model.recompute_modules", ~PT_CORE_ATTENTION_MODULE))
+
+const pt_rule pt_graph_rules[] = {
+    {"graph-legacy", PT_WARN, graph_flags,
+     "model.enable_cuda_graph model.external_cuda_graph model.cuda_graph_impl",
+     "enable_cuda_graph and external_cuda_graph are older spellings; model.cuda_graph_impl is "
+     "{model.cuda_graph_impl}",
+     "Remove the older key, and write model.cuda_graph_impl={model.cuda_graph_impl}."},
+    {"graph-legacy", PT_WARN, iteration_as_scope,
+     "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
+     "the scope full_iteration is the older spelling of model.cuda_graph_impl=full_iteration",
+     "Remove the scope, and write model.cuda_graph_impl=full_iteration."},
+    {"graph-flags", PT_REFUSE, two_graph_flags, "model.enable_cuda_graph model.external_cuda_graph",
+     "two kinds of graph are asked for: {*}",
+     "Remove both, and set model.cuda_graph_impl."},
+    {"graph-local", PT_UPSTREAM_LIMIT, local_graphs, "model.cuda_graph_impl model.enable_cuda_graph",
+     "Megatron-Bridge refuses local graphs of single layers",
+     "Set model.cuda_graph_impl=transformer_engine, which is the same in ptrain."},
+    {"graph-scope", PT_REFUSE, scope_contradicts,
+     "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
+     "the scope {model.cuda_graph_modules} contradicts model.cuda_graph_impl={model.cuda_graph_impl}",
+     "Use full_iteration with no scope, or transformer_engine with attn or mlp."},
+    {"graph-off", PT_WARN, scope_unused,
+     "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
+     "graphs are off, so the scope {model.cuda_graph_modules} has no effect",
+     "Set model.cuda_graph_impl, or remove the scope."},
+    {"graph-moe-scope", PT_UPSTREAM_LIMIT, scope_absent,
+     "model.cuda_graph_modules model.cuda_graph_scope",
+     "the scope {model.cuda_graph_modules} names layers that this model does not have",
+     "Name only attn and mlp."},
+    {"graph-rng", PT_UPSTREAM_LIMIT, no_rng_tracker,
+     "model.cuda_graph_impl rng.te_rng_tracker model.use_te_rng_tracker",
+     "Megatron's {model.cuda_graph_impl} graphs need its RNG tracker, which ptrain's do not",
+     "Set rng.te_rng_tracker=true."},
+    {"graph-nan", PT_REFUSE, loss_check_captured,
+     "rerun_state_machine.check_for_nan_in_loss model.cuda_graph_impl",
+     "the host's check for a non-finite loss cannot be captured in a full_iteration graph",
+     "Set rerun_state_machine.check_for_nan_in_loss=false. Such an update is then skipped on the "
+     "device, and reported."},
+    {"graph-nan-grad", PT_REFUSE, grad_check_captured,
+     "ddp.check_for_nan_in_grad model.cuda_graph_impl",
+     "the host's check for a non-finite gradient cannot be captured in a full_iteration graph",
+     "Set ddp.check_for_nan_in_grad=false. Such an update is then skipped on the device, and "
+     "reported."},
+    {"graph-optimizer", PT_UPSTREAM_LIMIT, narrow_grads_captured,
+     "optimizer.optimizer_cuda_graph ddp.megatron_fsdp_main_grads_dtype",
+     "Megatron's FSDP v2 cannot capture a step with {precision.gradients} main gradients and fp32 "
+     "main weights",
+     "Set ddp.megatron_fsdp_main_grads_dtype=fp32."},
+    {"graph-recompute", PT_UPSTREAM_LIMIT, layers_recomputed_in_graphs,
+     "model.recompute_granularity model.cuda_graph_impl",
+     "Megatron refuses full recomputation with {model.cuda_graph_impl} graphs of single layers",
+     "For Megatron, set model.cuda_graph_impl=full_iteration, or recompute selectively."},
+    {"graph-recompute", PT_UPSTREAM_LIMIT, dropout_recomputed_in_graph,
+     "model.recompute_modules model.recompute_granularity model.cuda_graph_impl "
+     "model.attention_dropout model.hidden_dropout",
+     "Megatron cannot capture the dropout of the recomputed {model.recompute_modules}",
+     "For Megatron, set model.attention_dropout and model.hidden_dropout to 0."},
+
+    {"recompute", PT_UPSTREAM_LIMIT, full_unspecified,
+     "model.recompute_granularity model.recompute_method model.recompute_num_layers",
+     "Megatron's full recomputation needs both a method and a number of layers",
+     "Write model.recompute_method={model.recompute_method} and "
+     "model.recompute_num_layers={model.recompute_num_layers}, which ptrain uses."},
+    {"recompute", PT_UPSTREAM_LIMIT, selective_counted,
+     "model.recompute_num_layers model.recompute_granularity",
+     "selective recomputation covers every layer, and Megatron refuses a number of them",
+     "Remove model.recompute_num_layers, or set model.recompute_granularity=full."},
+    {"recompute-unused", PT_WARN, method_unused,
+     "model.recompute_method model.recompute_num_layers model.recompute_granularity",
+     "a method or a number of layers has no effect without full recomputation: {*}",
+     "Set model.recompute_granularity=full, or remove them."},
+    {"recompute-unused", PT_WARN, modules_unused,
+     "model.recompute_modules model.recompute_granularity",
+     "the list {model.recompute_modules} has no effect without selective recomputation",
+     "Set model.recompute_granularity=selective, or remove model.recompute_modules."},
+    {"recompute-unused", PT_WARN, recomputed_part_absent,
+     "model.recompute_modules model.recompute_granularity",
+     "the list {model.recompute_modules} to recompute is empty, or names a part that this model "
+     "does not have",
+     "Name core_attn, layernorm or mlp in model.recompute_modules, as far as the model has them."},
+    {0},
+};
+/* clang-format on */
