@@ -48,6 +48,7 @@ void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
     case PT_OP_ACTIVATION_BACKWARD:
         return run(activation_backward, "launching an activation's gradient");
     case PT_OP_DROPOUT: return run(dropout, "launching dropout");
+    case PT_OP_LOGIT_STATS: return run(logit_stats, "launching logit stats");
     case PT_OP_CROSS_ENTROPY: return run(cross_entropy, "launching cross-entropy");
     case PT_OP_DECIDE: return run(decide, "launching the step's decision");
     case PT_OP_UPDATE: return run(update, "launching an update");

@@ -5,20 +5,26 @@
 namespace pt
 {
 
-static __global__ void fill_row(pt_fill_op op)
+static __global__ void fill_rows(pt_fill_op op)
 {
-    PT_EACH_COL (col, op.out.cols, 1) {
-        float noise = op.std == 0 ? 0 : op.std * pt_random_normal(op.key, op.first + col);
-        store_one(row_of(op.out, 0), col, op.mean + noise);
+    PT_EACH_ROW (row, op.out.rows) {
+        int64_t first = op.first + row * op.pitch;
+        PT_EACH_COL (col, op.out.cols, 1) {
+            float normal = op.std == 0 ? 0 : pt_random_normal(op.key, first + col);
+            /* Fused by name, so that no copy of an unrolled loop rounds differently. */
+            store_one(row_of(op.out, row), col, fmaf(op.std, normal, op.mean));
+        }
     }
 }
 
 cudaError_t fill(const queue &q, const pt_op &op)
 {
     pt_matrix out = op.fill.out;
-    if (op.fill.mean == 0 && op.fill.std == 0 && out.cols > 0)
-        return cudaMemsetAsync(out.data, 0, out.cols * pt_dtype_bytes(out.dtype), q.stream);
-    return launch_over(q, fill_row, {1, out.cols}, op.fill);
+    int64_t bytes = out.rows * out.cols * pt_dtype_bytes(out.dtype);
+    bool dense = out.rows == 1 || out.stride == out.cols;
+    if (op.fill.mean == 0 && op.fill.std == 0 && dense && bytes > 0)
+        return cudaMemsetAsync(out.data, 0, bytes, q.stream);
+    return launch_over(q, fill_rows, {out.rows, out.cols}, op.fill);
 }
 
 static __global__ void copy_rows(pt_copy_op op)

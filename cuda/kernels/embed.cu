@@ -1,4 +1,4 @@
-/* Looking tokens and positions up in their tables, and adding gradients back without atomics.
+/* Looking ids up in a table, and adding gradients back without atomics.
  *
  * The backward pass sorts the rows by token, so that one thread can sum a pack over all the rows of
  * a token. A common token would keep that thread long, so each slab of sorted rows that holds one
@@ -13,10 +13,12 @@ namespace pt
 static __global__ void look_up(pt_embed_op op)
 {
     PT_EACH_ROW (row, op.x.rows) {
-        span word = row_of(op.words, op.tokens[row]);
-        span position = row_of(op.positions, op.positions.rows ? row % op.seq_length : 0);
-        PT_EACH_COL (col, op.x.cols, pack_size)
-            store(row_of(op.x, row), col, load(word, col) + load(position, col));
+        int64_t found = pt_embed_row(&op, row);
+        span x = row_of(op.x, row), from = row_of(op.table, found < 0 ? op.table.rows : found);
+        PT_EACH_COL (col, op.x.cols, pack_size) {
+            pack old = op.add ? load(x, col) : pack{}, values = load(from, col);
+            store(x, col, op.add ? old + values : values);
+        }
     }
 }
 
@@ -25,10 +27,14 @@ cudaError_t embed(const queue &q, const pt_op &op)
     return launch_over(q, look_up, {op.embed.x.rows, op.embed.x.cols}, op.embed);
 }
 
-/* In order of token and then of row, so that no two are equal. */
+/* A row of x and the row of the table that it is added to. In order of token and then of row, so
+ * that no two are equal. */
 struct alignas(8) entry {
     uint32_t row, token;
 };
+
+/* Marks the rows that are added nowhere, which sort last. */
+constexpr uint32_t no_token = UINT32_MAX;
 
 PT_INLINE int64_t count_before(const entry *sorted, int64_t count, entry bound)
 {
@@ -44,10 +50,12 @@ PT_INLINE int64_t count_before(const entry *sorted, int64_t count, entry bound)
     return low;
 }
 
-static __global__ void list_entries(entry *entries, const int32_t *tokens, int64_t count)
+static __global__ void list_entries(entry *entries, pt_embed_op op)
 {
-    PT_EACH_COL (row, count, 1)
-        entries[row] = {(uint32_t)row, (uint32_t)tokens[row]};
+    PT_EACH_COL (row, op.x.rows, 1) {
+        int64_t token = pt_embed_gradient_row(&op, row);
+        entries[row] = {(uint32_t)row, token < 0 ? no_token : (uint32_t)token};
+    }
 }
 
 constexpr int merge_ways = 8;
@@ -67,12 +75,12 @@ static __global__ void merge_runs(entry *to, const entry *from, int64_t count, i
 }
 
 /* Leaves the result at `entries`, and uses as many again after them. */
-static cudaError_t sort_rows(const queue &q, entry *entries, const int32_t *tokens, int64_t count)
+static cudaError_t sort_rows(const queue &q, entry *entries, const pt_embed_op &op)
 {
-    int64_t side = 0;
+    int64_t count = op.x.rows, side = 0;
     for (int64_t length = 1; length < count; length *= merge_ways)
         side = count - side;
-    PT_RETURN_IF_FAILED(launch_over(q, list_entries, {1, count, 1}, entries + side, tokens, count));
+    PT_RETURN_IF_FAILED(launch_over(q, list_entries, {1, count, 1}, entries + side, op));
     for (int64_t length = 1; length < count; length *= merge_ways, side = count - side)
         PT_RETURN_IF_FAILED(launch_over(q, merge_runs, {1, count, 1}, entries + count - side,
                                         entries + side, count, length));
@@ -85,7 +93,7 @@ static __global__ void PT_ROOM_FOR_LOADS sum_uniform_slabs(pt_matrix x, const en
 {
     PT_EACH_ROW (slab, slabs.rows) {
         const entry *first = sorted + slab * PT_SUM_ROWS;
-        if (first[0].token != first[PT_SUM_ROWS - 1].token)
+        if (first[0].token == no_token || first[0].token != first[PT_SUM_ROWS - 1].token)
             continue;
         PT_EACH_COL (col, x.cols, pack_size)
             store(row_of(slabs, slab), col, sum_rows<Fast>(x, col, PT_SUM_ROWS, [=](int64_t i) {
@@ -95,12 +103,12 @@ static __global__ void PT_ROOM_FOR_LOADS sum_uniform_slabs(pt_matrix x, const en
 }
 
 template <bool Fast>
-static __global__ void add_to_words(pt_embed_op op, const entry *sorted, pt_matrix slabs)
+static __global__ void add_to_table(pt_embed_op op, const entry *sorted, pt_matrix slabs)
 {
     slabs.dtype = PT_F32; /* Lets the compiler drop the other case. */
     PT_EACH_ROW (start, op.x.rows) {
         uint32_t token = sorted[start].token;
-        if (start > 0 && sorted[start - 1].token == token)
+        if (token == no_token || (start > 0 && sorted[start - 1].token == token))
             continue;
         int64_t end = start + 1;
         if (end < op.x.rows && sorted[end].token == token)
@@ -113,25 +121,11 @@ static __global__ void add_to_words(pt_embed_op op, const entry *sorted, pt_matr
             return (int64_t)sorted[start + i + (i < n_head ? 0 : skipped)].row;
         };
         auto slab = [=](int64_t i) { return head_end / PT_SUM_ROWS + i; };
-        span word = row_of(op.words, token);
+        span to = row_of(op.table, token);
         PT_EACH_COL (col, op.x.cols, pack_size) {
             pack sum = sum_rows<Fast>(op.x, col, end - start - skipped, loose_row) +
                        sum_rows<false>(slabs, col, n_slabs, slab);
-            store(word, col, load(word, col) + sum);
-        }
-    }
-}
-
-template <bool Fast>
-static __global__ void PT_ROOM_FOR_LOADS add_to_positions(pt_embed_op op, int64_t n_sequences)
-{
-    int64_t length = op.seq_length;
-    PT_EACH_ROW (row, length) {
-        span position = row_of(op.positions, row);
-        PT_EACH_COL (col, op.x.cols, pack_size) {
-            pack sum =
-                sum_rows<Fast>(op.x, col, n_sequences, [=](int64_t i) { return i * length + row; });
-            store(position, col, load(position, col) + sum);
+            store(to, col, load(to, col) + sum);
         }
     }
 }
@@ -143,15 +137,11 @@ cudaError_t embed_backward(const queue &q, const pt_op &op)
     bool fast = is_fast(e.x);
     entry *sorted = (entry *)op.workspace;
     pt_matrix slabs = pt_matrix_of(sorted + 2 * rows, PT_F32, rows / PT_SUM_ROWS, cols);
-    PT_RETURN_IF_FAILED(sort_rows(q, sorted, e.tokens, rows));
+    PT_RETURN_IF_FAILED(sort_rows(q, sorted, e));
     PT_RETURN_IF_FAILED(launch_over(q, fast ? sum_uniform_slabs<true> : sum_uniform_slabs<false>,
                                     {slabs.rows, cols}, e.x, sorted, slabs));
-    PT_RETURN_IF_FAILED(launch_over(q, fast ? add_to_words<true> : add_to_words<false>,
-                                    {rows, cols}, e, sorted, slabs));
-    if (!e.positions.rows)
-        return cudaSuccess;
-    return launch_over(q, fast ? add_to_positions<true> : add_to_positions<false>,
-                       {e.seq_length, cols}, e, pt_ceil_div(rows, e.seq_length));
+    return launch_over(q, fast ? add_to_table<true> : add_to_table<false>, {rows, cols}, e, sorted,
+                       slabs);
 }
 
 } // namespace pt

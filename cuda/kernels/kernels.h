@@ -18,6 +18,7 @@ cudaError_t rope(const queue &q, const pt_op &op);
 cudaError_t activation(const queue &q, const pt_op &op);
 cudaError_t activation_backward(const queue &q, const pt_op &op);
 cudaError_t dropout(const queue &q, const pt_op &op);
+cudaError_t logit_stats(const queue &q, const pt_op &op);
 cudaError_t cross_entropy(const queue &q, const pt_op &op);
 cudaError_t decide(const queue &q, const pt_op &op);
 cudaError_t update(const queue &q, const pt_op &op);

@@ -51,11 +51,6 @@ static __global__ void add_doubles(const double *parts, int64_t n_parts, double 
         *sum += total;
 }
 
-cudaError_t add_partials(const queue &q, const double *parts, int64_t n_parts, double *sum)
-{
-    return launch(q, add_doubles, 1, block_threads, 0, parts, n_parts, sum);
-}
-
 template <bool Fast>
 static __global__ void PT_ROOM_FOR_LOADS sum_slabs(pt_matrix x, pt_matrix parts)
 {
@@ -97,7 +92,7 @@ cudaError_t sum_squares(const queue &q, const pt_op &op, double *partials)
     if (n_parts == 0)
         return cudaSuccess;
     PT_RETURN_IF_FAILED(launch(q, square_parts, (unsigned)n_parts, block_threads, 0, x, partials));
-    return add_partials(q, partials, n_parts, op.sum_squares.sum);
+    return launch(q, add_doubles, 1, block_threads, 0, partials, n_parts, op.sum_squares.sum);
 }
 
 } // namespace pt

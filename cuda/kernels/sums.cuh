@@ -18,8 +18,6 @@ namespace pt
 cudaError_t add_partial_rows(const queue &q, const float *parts, int64_t n_parts, pt_matrix sum,
                              pt_matrix next = {});
 
-cudaError_t add_partials(const queue &q, const double *parts, int64_t n_parts, double *sum);
-
 /* The sum of one pack over rows row_at(0) to row_at(count - 1), with several loads in flight. */
 template <bool Fast, typename RowAt>
 PT_INLINE pack sum_rows(const pt_matrix &m, int64_t col, int64_t count, RowAt row_at)

@@ -48,7 +48,7 @@ static void check_shapes(const char *name, int n_seeds, const shape *shapes, int
 
 Test(kernel_paths, flat_ops_cover_whole_packs_and_tails)
 {
-    CHECK_SHAPES("fill", 4, {2049});
+    CHECK_SHAPES("fill", 8, {1, 2049}, {9, 264}, {257, 3});
     CHECK_SHAPES("copy", 4, {1, 2048}, {1, 2055}, {9, 264}, {257, 8});
     CHECK_SHAPES("sum of squares", 4, {8192}, {8193}, {24581});
     CHECK_SHAPES("update", 8, {3}, {2048}, {4096}, {8195});
@@ -62,9 +62,9 @@ Test(kernel_paths, column_sums_cross_slabs_and_strips)
 
 Test(kernel_paths, embeddings_sum_rare_and_common_tokens)
 {
-    /* Sequence length, sequences, columns, vocabulary. The sort takes from 0 to 5 passes. */
-    CHECK_SHAPES("embed", 4, {1, 1, 8, 3}, {8, 1, 264, 3}, {32, 2, 8, 1}, {5, 13, 16, 2},
-                 {171, 3, 8, 700}, {200, 9, 8, 40}, {241, 17, 8, 5});
+    /* Rows, columns, rows of the table. The sort takes from 0 to 5 passes. */
+    CHECK_SHAPES("embed", 4, {1, 8, 3}, {8, 264, 3}, {64, 8, 1}, {65, 16, 2}, {513, 8, 700},
+                 {1800, 8, 40}, {4097, 8, 5});
 }
 
 Test(kernel_paths, norms_take_runs_of_any_width)
@@ -94,6 +94,9 @@ Test(kernel_paths, cross_entropy_takes_rows_with_and_without_tails)
     /* Columns, rows. */
     CHECK_SHAPES("cross-entropy", 4, {7, 3}, {9, 260}, {256, 5}, {4104}, {50257});
     CHECK_SHAPES("cross-entropy", 2, {151937});
+    CHECK_SHAPES("logit stats", 4, {0, 2}, {7, 3}, {256, 5}, {4104}, {50257});
+    /* Then the number of parts. */
+    CHECK_SHAPES("split cross-entropy", 4, {7, 9, 2}, {8, 260, 3}, {264, 9, 2}, {4104, 2});
 }
 
 static void check_poison(const char *name, int seed, const shape sizes, int64_t col, double poison)
@@ -121,4 +124,29 @@ Test(kernel_paths, any_logit_that_is_not_finite_reaches_the_loss)
         for (int col = 0; col < 19; col++)
             for (int seed = 0; seed < 2; seed++)
                 check_poison("cross-entropy", 2 * col + seed, (shape){19, 2}, col, poisons[i]);
+}
+
+Test(kernel_paths, any_logit_that_is_not_finite_reaches_the_stats)
+{
+    const double poisons[] = {NAN, INFINITY, -INFINITY};
+    for (int seed = 0; seed < 2 * 19; seed++) {
+        trial t = trial_of("logit stats", seed, (shape){19, 4});
+        for (int row = 0; row < PT_LENGTH(poisons); row++)
+            put(t.ops[0].logit_stats.logits, row, seed / 2, poisons[row]);
+        check_on_gpus(&t, text_of("seed %d", seed));
+        trial_free(&t);
+    }
+}
+
+Test(kernel_paths, a_masked_row_hides_logits_that_are_not_finite)
+{
+    for (int seed = 0; seed < 4; seed++) {
+        trial t = trial_of("cross-entropy", seed, (shape){19, 2});
+        const pt_cross_entropy_op *op = &t.ops[0].cross_entropy;
+        cr_assert_eq(op->labels[1], PT_MASKED_LABEL);
+        put(op->logits, 1, 3, NAN);
+        put(op->logits, 1, 18, INFINITY);
+        check_on_gpus(&t, text_of("seed %d", seed));
+        trial_free(&t);
+    }
 }
