@@ -95,7 +95,6 @@ static const struct {
      "tp_comm_overlap_cfg wgrad_deferral_limit"},
     {PT_INERT, "", "profiling"},
     {PT_UNSUPPORTED, "model.",
-
      "activation_func_clamp_value=null activation_func_fp8_input_store "
      "activation_offload_fraction=1 "
      "apply_query_key_layer_scaling apply_residual_connection_post_layernorm "

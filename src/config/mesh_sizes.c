@@ -176,11 +176,13 @@ static bool fit(const givens *g, double *of)
 static double cost(const double *written, const double *of)
 {
     double sum = 0;
-    for (int i = 0; i < N_SIZES; i++)
-        if (of[i] != written[i])
-            sum += distance(of[i], written[i]) + (i >= BATCH                   ? 3
-                                                  : i <= PP && written[i] == 1 ? 8
-                                                                               : 1);
+    for (int i = 0; i < N_SIZES; i++) {
+        if (of[i] == written[i])
+            continue;
+        bool is_axis = i <= PP;
+        sum += 1 + distance(of[i], written[i]) * (is_axis ? 1 : 0.5);
+        sum += 3 * (i >= BATCH) + 8 * (is_axis && written[i] == 1);
+    }
     return sum;
 }
 

@@ -189,6 +189,12 @@ static void resolve_graphs(pt_settings *s)
     DERIVE("model.graphed_modules", graphed_modules(s));
 }
 
+static double if_full(pt_settings *s, const char *key, double otherwise)
+{
+    double value = GET_OR(key, otherwise);
+    return GET("model.recompute_granularity") == PT_FULL_RECOMPUTE ? value : 0;
+}
+
 static double recomputed_modules(pt_settings *s)
 {
     if (GET("model.recompute_granularity") != PT_SELECTIVE_RECOMPUTE)
@@ -199,10 +205,8 @@ static double recomputed_modules(pt_settings *s)
 /* The recompute rules report what is filled in or dropped here. */
 static void resolve_recomputation(pt_settings *s)
 {
-#define IF_FULL(key, otherwise)                                                                    \
-    (GET("model.recompute_granularity") == PT_FULL_RECOMPUTE ? GET_OR(key, otherwise) : 0)
-    DERIVE("model.recompute_method", IF_FULL("model.recompute_method", PT_UNIFORM_RECOMPUTE));
-    DERIVE("model.recompute_num_layers", IF_FULL("model.recompute_num_layers", 1));
+    DERIVE("model.recompute_method", if_full(s, "model.recompute_method", PT_UNIFORM_RECOMPUTE));
+    DERIVE("model.recompute_num_layers", if_full(s, "model.recompute_num_layers", 1));
     DERIVE("model.recomputed_modules", recomputed_modules(s));
 }
 

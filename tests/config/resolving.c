@@ -151,6 +151,16 @@ Test(resolving, any_change_of_a_setting_changes_the_fingerprint)
                                           "model.hybrid_layer_pattern=*-",
                                           "model.hybrid_layer_pattern=-*",
                                           "model.bf16=true",
+                                          "model.tensor_model_parallel_size=2",
+                                          "model.context_parallel_size=2",
+                                          "model.pipeline_model_parallel_size=2",
+                                          "model.pipeline_model_parallel_layout=Et|tL",
+                                          "model.pipeline_model_parallel_layout=E|ttL",
+                                          "model.recompute_granularity=full",
+                                          "model.recompute_granularity=selective",
+                                          "model.calculate_per_token_loss=true",
+                                          "dist.use_tp_pp_dp_mapping=true",
+                                          "ddp.align_param_gather=true",
                                           "ddp.use_distributed_optimizer=true"};
     uint64_t prints[PT_LENGTH(changes)];
     for (int i = 0; i < PT_LENGTH(changes); i++) {

@@ -77,6 +77,7 @@ Test(rules, independent_faults_all_come_at_once)
 Test(rules, one_fault_has_no_follow_on_findings)
 {
     expect_findings(load("model.hidden_size=null model.hiden_size=16"), "unknown-key", "");
+    expect_findings(load("model.recompute_method=x"), "bad-value", "");
     expect_findings(load("model=3"), "bad-value", "is a section");
     expect_findings(load("train.train_iters=x scheduler.lr_warmup_iters=5"), "bad-value", "");
     expect_findings(load("optimizer.lr=x optimizer.min_lr=1"), "bad-value", "");
