@@ -58,7 +58,7 @@ static void check_exponentials(pt_device *device)
     logits[0] = 0;
     pt_loss_sums loss = {0};
     run_on(device, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = {ROW(logits), &(int32_t){0}, &loss,
-                                                                  &(float){1}, true}});
+                                                                  &(float){1}, .backward = true}});
     for (int i = 1; i <= N; i++) {
         double want = exp(-30 - i / 64.0);
         if (!(fabs(logits[i] - want) <= want * 0x1p-23 + 0x1p-126))
@@ -80,8 +80,9 @@ static void check_losses(pt_device *device)
         float logits[37] = {0};
         logits[i / 3] = poisons[i % 3];
         pt_loss_sums loss = {0};
-        run_on(device, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = {ROW(logits), &(int32_t){5},
-                                                                      &loss, &(float){1}, i % 2}});
+        run_on(device,
+               (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = {ROW(logits), &(int32_t){5}, &loss,
+                                                              &(float){1}, .backward = i % 2}});
         cr_assert(!isfinite(loss.sum), "%g in column %d was lost", poisons[i % 3], i / 3);
     }
 }

@@ -65,8 +65,8 @@ Test(splits, the_parts_of_a_vocabulary_give_the_loss_and_gradient_of_the_whole)
     memcpy(got, want, sizeof want);
     pt_loss_sums sums[N_PARTS] = {0}, whole = {0};
     split_loss(device, matrix(got), sums);
-    reference_run(&(pt_op){PT_OP_CROSS_ENTROPY,
-                           .cross_entropy = {matrix(want), labels, &whole, &weight, true}});
+    reference_run(&(pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = {matrix(want), labels, &whole,
+                                                                  &weight, .backward = true}});
 
     expect_close(matrix(got), matrix(want), 2e-6, "gradient");
     cr_expect_float_eq(sums[0].sum + sums[1].sum + sums[2].sum + sums[3].sum, whole.sum, 2e-6);
