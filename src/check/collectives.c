@@ -81,7 +81,7 @@ static pt_status try_one(bench *b, pt_stream *stream, const trial *t, bool in_pl
 
     pt_launch(stream, &(pt_op){PT_OP_TRANSFER, .transfer = {send, b->host, n_sent * size}});
     pt_comm_post(b->world, stream,
-                 &(pt_collective){t->kind, t->dtype, COUNT, send, receive, "known numbers"});
+                 &(pt_collective){t->kind, t->dtype, COUNT, send, receive, "known numbers", NULL});
     pt_launch(stream, &(pt_op){PT_OP_TRANSFER, .transfer = result});
     pt_launch(stream, &call);
     stream->device->api->record(stream, b->done);

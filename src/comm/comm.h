@@ -1,18 +1,23 @@
-/* Collectives between ranks, whatever carries them. */
+/* Collectives and messages between ranks, whatever carries them. Helpers are inline, because the
+ * CUDA plug-in uses them too. */
 #pragma once
 
+#include <assert.h>
 #include <stdio.h>
 
 #include "base/text.h"
 #include "device/device.h"
 
-typedef enum { PT_ALL_GATHER, PT_REDUCE_SCATTER, PT_ALL_REDUCE } pt_collective_kind;
+typedef enum { PT_ALL_GATHER, PT_REDUCE_SCATTER, PT_ALL_REDUCE, PT_ALL_TO_ALL } pt_collective_kind;
 
 /* `count` is the elements of one rank's piece; for an all-reduce, of the whole. In place is
  * allowed: the piece is then the caller's own slot of the whole.
  *
  * Sums (fp32, bf16 or fp64) give every rank the same bits. Except under NCCL, they run in rank
- * order and round to `dtype` after each rank. */
+ * order and round to `dtype` after each rank.
+ *
+ * An all-to-all is never in place. Member i sends shares[i * size + j] * count elements to member
+ * j, itself included, packed without gaps in member order at both ends. */
 typedef struct {
     pt_collective_kind kind;
     pt_dtype dtype;
@@ -20,22 +25,75 @@ typedef struct {
     const void *send;
     void *receive;
     const char *subject; /* What is moved, for messages. It outlives the collective. */
+
+    /* Of an all-to-all; NULL stands for all ones. A host matrix, the same on every member, that
+     * stays as it is from the post until the collective has run; in a graph, for the last time. */
+    const int64_t *shares;
 } pt_collective;
 
+/* The elements that one member of an all-to-all among `size` sends to another. */
+static inline int64_t pt_all_to_all_count(const pt_collective *collective, int size, int from,
+                                          int to)
+{
+    return collective->count * (collective->shares ? collective->shares[from * size + to] : 1);
+}
+
+enum { PT_EXCHANGE_MAX_MESSAGES = 3 };
+
 typedef struct {
-    char text[256];
+    int peer; /* Another member's index in the group. */
+    bool sends;
+    int tag;
+    void *data;
+} pt_message;
+
+/* Messages that progress together, at most one for each peer and direction. The two ends of one
+ * may batch it with different others. Messages between a pair match in order, and except under
+ * NCCL, a differing tag, count or type is an error. A send may not end until it is received. */
+typedef struct {
+    pt_dtype dtype;
+    int64_t count; /* Of each message. */
+    int n_messages;
+    pt_message messages[PT_EXCHANGE_MAX_MESSAGES];
+    const char *subject; /* As a collective's, but the two ends may differ in it. */
+} pt_exchange;
+
+typedef struct {
+    char text[384];
 } pt_collective_text;
 
-/* "the all-reduce of gradients (100,000 fp32)". Inline, because the CUDA plug-in uses it too. */
+/* "the all-reduce of gradients (100,000 fp32)". */
 static inline pt_collective_text pt_collective_text_of(const pt_collective *collective)
 {
-    static const char *const kinds[] = {"all-gather", "reduce-scatter", "all-reduce"};
+    static const char *const kinds[] = {"all-gather", "reduce-scatter", "all-reduce", "all-to-all"};
     pt_collective_text out;
     snprintf(out.text, sizeof out.text, "the %s of %.160s (%s %s)", kinds[collective->kind],
              collective->subject, pt_text_count(collective->count).text,
              pt_dtype_name(collective->dtype));
     return out;
 }
+
+/* "the exchange of activations (4,096 bf16; tag 3 to rank 4, tag 2 from rank 0)". `ranks` has each
+ * member's rank in the world. */
+static inline pt_collective_text pt_exchange_text_of(const pt_exchange *exchange, const int *ranks)
+{
+    pt_collective_text out;
+    int n = snprintf(out.text, sizeof out.text, "the exchange of %.160s (%s %s", exchange->subject,
+                     pt_text_count(exchange->count).text, pt_dtype_name(exchange->dtype));
+    for (int i = 0; i < exchange->n_messages; i++) {
+        const pt_message *m = &exchange->messages[i];
+        n += snprintf(out.text + n, sizeof out.text - (size_t)n, "%c tag %d %s rank %d",
+                      i ? ',' : ';', m->tag, m->sends ? "to" : "from", ranks[m->peer]);
+    }
+    snprintf(out.text + n, sizeof out.text - (size_t)n, ")");
+    return out;
+}
+
+/* Whom a member addresses one by one. */
+typedef enum {
+    PT_NEIGHBOURS,  /* The members before and after it, in a ring: enough for a pipeline. */
+    PT_ALL_MEMBERS, /* As an all-to-all does. */
+} pt_reach;
 
 typedef struct pt_comm pt_comm;
 typedef struct pt_group pt_group;
@@ -53,6 +111,14 @@ typedef struct {
     /* Tells the other ranks that this one has failed, so that their waits and those of its own
      * streams end. A failing rank calls it before it closes its device. */
     void (*abort)(pt_comm *comm);
+
+    /* Queues a copy of `exchange`, in which only the peers take part. It counts as one of the
+     * group's collectives for what may run at once, and fails as they do. */
+    void (*exchange)(pt_group *group, pt_stream *stream, const pt_exchange *exchange);
+
+    /* Must precede a group's exchanges and all-to-alls, outside any capture. Collective over the
+     * group, and may wait for it. NULL where ranks need no connections. */
+    pt_status (*connect)(pt_group *group, pt_reach reach, pt_error *err);
 } pt_comm_api;
 
 /* One rank's end of the job. */
@@ -70,4 +136,24 @@ struct pt_group {
 static inline void pt_comm_post(pt_group *group, pt_stream *stream, const pt_collective *collective)
 {
     group->comm->api->post(group, stream, collective);
+}
+
+static inline pt_status pt_comm_connect(pt_group *group, pt_reach reach, pt_error *err)
+{
+    const pt_comm_api *api = group->comm->api;
+    return api->connect ? api->connect(group, reach, err) : PT_OK;
+}
+
+static inline void pt_comm_exchange(pt_group *group, pt_stream *stream, const pt_exchange *exchange)
+{
+    const pt_message *messages = exchange->messages;
+    assert(exchange->n_messages <= PT_EXCHANGE_MAX_MESSAGES);
+    for (int i = 0; i < exchange->n_messages; i++) {
+        assert(messages[i].peer >= 0 && messages[i].peer < group->size);
+        assert(messages[i].peer != group->index);
+        for (int j = 0; j < i; j++)
+            assert(messages[j].peer != messages[i].peer || messages[j].sends != messages[i].sends);
+    }
+    if (exchange->n_messages > 0)
+        group->comm->api->exchange(group, stream, exchange);
 }

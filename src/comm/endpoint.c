@@ -2,7 +2,10 @@
 
 typedef struct {
     pt_team *team;
-    pt_collective collective;
+    union {
+        pt_collective collective;
+        pt_exchange exchange;
+    };
 } queued_call;
 
 _Static_assert(sizeof(queued_call) <= sizeof((pt_host_call_op){0}.args), "a host call holds it");
@@ -34,9 +37,10 @@ void pt_job_lose_peer(pt_comm *comm, pt_error *cause)
 static pt_status run_now(pt_team *team, const pt_collective *collective, pt_error *err)
 {
     if (team->group.size == 1) {
-        if (collective->receive != collective->send && collective->count > 0)
+        int64_t count = pt_all_to_all_count(collective, 1, 0, 0);
+        if (collective->receive != collective->send && count > 0)
             memcpy(collective->receive, collective->send,
-                   (size_t)(collective->count * pt_dtype_bytes(collective->dtype)));
+                   (size_t)(count * pt_dtype_bytes(collective->dtype)));
         return PT_OK;
     }
     pt_endpoint *endpoint = team->endpoint;
@@ -55,8 +59,27 @@ static pt_status run_queued(const void *args, pt_error *err)
 
 static void post(pt_group *group, pt_stream *stream, const pt_collective *collective)
 {
-    queued_call call = {(pt_team *)group, *collective};
+    queued_call call = {(pt_team *)group, .collective = *collective};
     pt_op op = {.kind = PT_OP_HOST_CALL, .host_call.function = run_queued};
+    memcpy(op.host_call.args, &call, sizeof call);
+    pt_launch(stream, &op);
+}
+
+static pt_status exchange_queued(const void *args, pt_error *err)
+{
+    queued_call call;
+    memcpy(&call, args, sizeof call);
+    pt_endpoint *endpoint = call.team->endpoint;
+    pt_status status = endpoint->transport->exchange(call.team, &call.exchange, err);
+    if (status != PT_OK)
+        abort_for(endpoint, err);
+    return status;
+}
+
+static void post_exchange(pt_group *group, pt_stream *stream, const pt_exchange *exchange)
+{
+    queued_call call = {(pt_team *)group, .exchange = *exchange};
+    pt_op op = {.kind = PT_OP_HOST_CALL, .host_call.function = exchange_queued};
     memcpy(op.host_call.args, &call, sizeof call);
     pt_launch(stream, &op);
 }
@@ -110,7 +133,8 @@ static void abort_job(pt_comm *comm)
 pt_status pt_endpoint_run(pt_endpoint *endpoint, pt_rank_main *rank_main, void *context,
                           pt_error *err)
 {
-    static const pt_comm_api api = {.split = split, .post = post, .abort = abort_job};
+    static const pt_comm_api api = {
+        .split = split, .post = post, .exchange = post_exchange, .abort = abort_job};
     endpoint->comm.api = &api;
     err->message[0] = '\0';
     pt_status status = rank_main(&endpoint->comm, context, err);

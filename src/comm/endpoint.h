@@ -21,8 +21,9 @@ typedef struct {
 /* A transport sees only teams of two or more. */
 typedef struct {
     void *(*link)(pt_team *team);
-    /* Returns when this member's buffers are its own again, on failure too. */
+    /* Both return when this member's buffers are its own again, on failure too. */
     pt_status (*run)(pt_team *team, const pt_collective *collective, pt_error *err);
+    pt_status (*exchange)(pt_team *team, const pt_exchange *exchange, pt_error *err);
     void (*abort)(pt_endpoint *endpoint);
     bool (*is_aborted)(pt_endpoint *endpoint);
 } pt_transport;

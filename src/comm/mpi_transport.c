@@ -4,8 +4,8 @@
 #include "comm/signature.h"
 #include "comm/sum.h"
 
-/* A group's inbox and outbox are each about this large, until its chunks get too small to send. */
-enum { BOX_BYTES = 1 << 20, LEAST_CHUNK_BYTES = 32 << 10 };
+/* A group's inbox and outbox are each about PT_MPI_BOX_BYTES, until its chunks get too small. */
+enum { LEAST_CHUNK_BYTES = 32 << 10 };
 
 /* MPI sees only these boxes, never the caller's buffers. A transfer that has begun cannot be
  * called back, and after a failure the caller frees its buffers. */
@@ -23,9 +23,11 @@ typedef struct {
 typedef struct {
     const pt_team *team;
     staging *boxes;
-    pt_dtype dtype;
+    const pt_collective *collective;
     pt_signature signature;
-    int64_t whole, piece, chunk, done; /* In elements. */
+    int64_t item_bytes;
+    int64_t whole, piece, chunk, done; /* In elements. `piece` is the longest. */
+    bool sums_whole;                   /* Each member's piece is then the whole. */
 } transfer;
 
 /* The analyser expects an MPI_Wait for each request, which would have no deadline. */
@@ -38,7 +40,7 @@ int pt_mpi_send(const void *data, size_t bytes, int rank, int tag, MPI_Request *
     return code;
 }
 
-static int start_receive(void *data, size_t bytes, int rank, int tag, MPI_Request *out)
+int pt_mpi_receive(void *data, size_t bytes, int rank, int tag, MPI_Request *out)
 {
     MPI_Request request = MPI_REQUEST_NULL;
     int code = MPI_Irecv(data, (int)bytes, MPI_BYTE, rank, tag, MPI_COMM_WORLD, &request);
@@ -52,7 +54,7 @@ void *pt_mpi_link(pt_team *team)
     pt_arena *arena = &team->endpoint->arena;
     int size = team->group.size;
     staging *boxes = PT_NEW(arena, staging, 1);
-    boxes->chunk_bytes = pt_round_up(pt_ceil_div(BOX_BYTES, size), LEAST_CHUNK_BYTES);
+    boxes->chunk_bytes = pt_round_up(pt_ceil_div(PT_MPI_BOX_BYTES, size), LEAST_CHUNK_BYTES);
     boxes->slot_bytes = sizeof(pt_signature) + (size_t)boxes->chunk_bytes;
     boxes->inbox = pt_arena_alloc(arena, (size_t)size, boxes->slot_bytes);
     boxes->outbox = pt_arena_alloc(arena, (size_t)size, boxes->slot_bytes);
@@ -60,6 +62,20 @@ void *pt_mpi_link(pt_team *team)
     boxes->terms = PT_NEW(arena, const void *, size);
     boxes->requests = pt_arena_alloc(arena, (size_t)size, sizeof *boxes->requests);
     return boxes;
+}
+
+void *pt_mpi_box(const pt_team *team)
+{
+    return ((staging *)team->link)->inbox;
+}
+
+pt_error pt_mpi_reason(int code)
+{
+    pt_error reason;
+    _Static_assert(sizeof reason.message >= MPI_MAX_ERROR_STRING, "an error holds MPI's words");
+    int length;
+    MPI_Error_string(code, reason.message, &length);
+    return reason;
 }
 
 static char *slot_of(const transfer *t, char *box, int member)
@@ -72,30 +88,32 @@ static char *chunk_of(const transfer *t, char *box, int member)
     return slot_of(t, box, member) + sizeof(pt_signature);
 }
 
-/* The last pieces of an all-reduce may be short, or empty. */
-static int64_t chunk_count(const transfer *t, int member)
+/* Of this round's chunk of a piece of `count` elements. */
+static size_t chunk_bytes_of(const transfer *t, int64_t count)
 {
-    int64_t piece = pt_min(t->piece, t->whole - member * t->piece);
-    return pt_max(0, pt_min(t->chunk, piece - t->done));
+    return (size_t)(pt_max(0, pt_min(t->chunk, count - t->done)) * t->item_bytes);
 }
 
+/* Of what a member's slot of the outbox holds. The last pieces of an all-reduce may be short. */
 static size_t chunk_bytes(const transfer *t, int member)
 {
-    return (size_t)(chunk_count(t, member) * pt_dtype_bytes(t->dtype));
+    const pt_group *group = &t->team->group;
+    if (t->collective->kind == PT_ALL_TO_ALL)
+        return chunk_bytes_of(
+            t, pt_all_to_all_count(t->collective, group->size, group->index, member));
+    return chunk_bytes_of(t, t->sums_whole ? t->whole
+                                           : pt_min(t->piece, t->whole - member * t->piece));
 }
 
 /* Where a member's chunk lies in the whole. */
 static int64_t offset_bytes(const transfer *t, int member)
 {
-    return pt_min(member * t->piece + t->done, t->whole) * pt_dtype_bytes(t->dtype);
+    return pt_min(member * t->piece + t->done, t->whole) * t->item_bytes;
 }
 
 static pt_status mpi_failed(const transfer *t, int code, pt_error *err)
 {
-    char reason[MPI_MAX_ERROR_STRING];
-    int length;
-    MPI_Error_string(code, reason, &length);
-    return pt_signature_lost_peer(t->team, &t->signature, reason, err);
+    return pt_signature_lost_peer(t->team, &t->signature, pt_mpi_reason(code).message, err);
 }
 
 static pt_status time_out(const transfer *t, pt_error *err)
@@ -130,11 +148,12 @@ static pt_status await_round(const transfer *t, pt_error *err)
 
 /* Fills the inbox from every peer, and sends each its own slot of the outbox; or when
  * `broadcasts`, this member's slot. */
-static pt_status exchange(const transfer *t, bool broadcasts, pt_error *err)
+static pt_status run_round(const transfer *t, bool broadcasts, pt_error *err)
 {
     const pt_team *team = t->team;
     staging *boxes = t->boxes;
-    int size = team->group.size, index = team->group.index, tag = PT_TAG_FIRST_GROUP + team->split;
+    int size = team->group.size, index = team->group.index;
+    int tag = PT_TAG_FIRST_GROUP + 2 * team->split;
     boxes->requests[index][0] = boxes->requests[index][1] = MPI_REQUEST_NULL;
     for (int member = 0; member < size; member++)
         if (member == index || !broadcasts)
@@ -144,8 +163,8 @@ static pt_status exchange(const transfer *t, bool broadcasts, pt_error *err)
      * for any chunk, since the peer may have posted another collective. */
     for (int peer = (index + 1) % size; peer != index; peer = (peer + 1) % size) {
         int slot = broadcasts ? index : peer;
-        int code = start_receive(slot_of(t, boxes->inbox, peer), boxes->slot_bytes,
-                                 team->ranks[peer], tag, &boxes->requests[peer][0]);
+        int code = pt_mpi_receive(slot_of(t, boxes->inbox, peer), boxes->slot_bytes,
+                                  team->ranks[peer], tag, &boxes->requests[peer][0]);
         if (code == MPI_SUCCESS)
             code = pt_mpi_send(slot_of(t, boxes->outbox, slot),
                                sizeof t->signature + chunk_bytes(t, slot), team->ranks[peer], tag,
@@ -162,6 +181,13 @@ static pt_status exchange(const transfer *t, bool broadcasts, pt_error *err)
     return pt_signature_check(team, boxes->signatures, err);
 }
 
+static void sum_terms(const transfer *t, void *out)
+{
+    const pt_group *group = &t->team->group;
+    pt_sum_in_order(t->collective->dtype, out, t->boxes->terms, group->size, 0,
+                    (int64_t)chunk_bytes(t, group->index) / t->item_bytes);
+}
+
 /* Sums this member's chunk of everyone's `whole` into `out`. */
 static pt_status reduce_chunk(const transfer *t, const char *whole, void *out, pt_error *err)
 {
@@ -173,8 +199,8 @@ static pt_status reduce_chunk(const transfer *t, const char *whole, void *out, p
         if (member != index)
             memcpy(chunk_of(t, boxes->outbox, member), chunk, chunk_bytes(t, member));
     }
-    PT_TRY(exchange(t, false, err));
-    pt_sum_in_order(t->dtype, out, boxes->terms, size, 0, chunk_count(t, index));
+    PT_TRY(run_round(t, false, err));
+    sum_terms(t, out);
     return PT_OK;
 }
 
@@ -183,7 +209,7 @@ static pt_status gather_chunk(const transfer *t, const void *own, char *whole, p
 {
     int index = t->team->group.index;
     memcpy(chunk_of(t, t->boxes->outbox, index), own, chunk_bytes(t, index));
-    PT_TRY(exchange(t, true, err));
+    PT_TRY(run_round(t, true, err));
     for (int member = 0; member < t->team->group.size; member++) {
         const void *from = member == index ? own : chunk_of(t, t->boxes->inbox, member);
         char *to = whole + offset_bytes(t, member);
@@ -193,18 +219,79 @@ static pt_status gather_chunk(const transfer *t, const void *own, char *whole, p
     return PT_OK;
 }
 
-static pt_status move_chunk(const transfer *t, const pt_collective *collective, pt_error *err)
+/* Every member gets everyone's chunk and makes the same sum. */
+static pt_status sum_whole_chunk(const transfer *t, const char *own, char *out, pt_error *err)
 {
-    const char *send = collective->send;
-    char *receive = collective->receive;
-    int64_t done_bytes = t->done * pt_dtype_bytes(t->dtype);
-    if (collective->kind == PT_ALL_GATHER)
-        return gather_chunk(t, send + done_bytes, receive, err);
-    if (collective->kind == PT_REDUCE_SCATTER)
-        return reduce_chunk(t, send, receive + done_bytes, err);
+    staging *boxes = t->boxes;
+    int size = t->team->group.size, index = t->team->group.index;
+    memcpy(chunk_of(t, boxes->outbox, index), own, chunk_bytes(t, index));
+    PT_TRY(run_round(t, true, err));
+    for (int member = 0; member < size; member++)
+        boxes->terms[member] = member == index ? own : chunk_of(t, boxes->inbox, member);
+    sum_terms(t, out);
+    return PT_OK;
+}
+
+/* One round of an all-to-all. */
+static pt_status swap_chunks(const transfer *t, pt_error *err)
+{
+    const pt_collective *c = t->collective;
+    int size = t->team->group.size, index = t->team->group.index;
+    int64_t first = t->done;
+    for (int member = 0; member < size; member++) {
+        if (chunk_bytes(t, member) > 0)
+            memcpy(chunk_of(t, member == index ? t->boxes->inbox : t->boxes->outbox, member),
+                   (const char *)c->send + first * t->item_bytes, chunk_bytes(t, member));
+        first += pt_all_to_all_count(c, size, index, member);
+    }
+    PT_TRY(run_round(t, false, err));
+    first = t->done;
+    for (int member = 0; member < size; member++) {
+        int64_t count = pt_all_to_all_count(c, size, member, index);
+        if (count > t->done)
+            memcpy((char *)c->receive + first * t->item_bytes, chunk_of(t, t->boxes->inbox, member),
+                   chunk_bytes_of(t, count));
+        first += count;
+    }
+    return PT_OK;
+}
+
+static pt_status move_chunk(const transfer *t, pt_error *err)
+{
+    const char *send = t->collective->send;
+    char *receive = t->collective->receive;
+    int64_t done_bytes = t->done * t->item_bytes;
+    switch (t->collective->kind) {
+    case PT_ALL_GATHER: return gather_chunk(t, send + done_bytes, receive, err);
+    case PT_REDUCE_SCATTER: return reduce_chunk(t, send, receive + done_bytes, err);
+    case PT_ALL_TO_ALL: return swap_chunks(t, err);
+    case PT_ALL_REDUCE: break;
+    }
+    if (t->sums_whole)
+        return sum_whole_chunk(t, send + done_bytes, receive + done_bytes, err);
     char *sum = receive + offset_bytes(t, t->team->group.index);
     PT_TRY(reduce_chunk(t, send, sum, err));
     return gather_chunk(t, sum, receive, err);
+}
+
+static void cut_into_pieces(transfer *t)
+{
+    const pt_collective *c = t->collective;
+    int size = t->team->group.size;
+    if (c->kind == PT_ALL_TO_ALL) {
+        for (int from = 0; from < size; from++)
+            for (int to = 0; to < size; to++)
+                t->piece = pt_max(t->piece, pt_all_to_all_count(c, size, from, to));
+    } else if (c->kind == PT_ALL_REDUCE) {
+        /* One round in place of two, where that sends no more or very little. */
+        t->sums_whole = c->count <= t->chunk &&
+                        (size == 2 || c->count * t->item_bytes * size <= LEAST_CHUNK_BYTES);
+        t->whole = c->count;
+        t->piece = t->sums_whole ? c->count : pt_ceil_div(c->count, size);
+    } else {
+        t->whole = c->count * size;
+        t->piece = c->count;
+    }
 }
 
 pt_status pt_mpi_run(pt_team *team, const pt_collective *collective, pt_error *err)
@@ -213,20 +300,18 @@ pt_status pt_mpi_run(pt_team *team, const pt_collective *collective, pt_error *e
     if (team->endpoint->transport->is_aborted(team->endpoint))
         return pt_endpoint_echo(err);
     staging *boxes = team->link;
-    int64_t size = team->group.size, count = collective->count;
-    bool counts_whole = collective->kind == PT_ALL_REDUCE;
     transfer t = {
         .team = team,
         .boxes = boxes,
-        .dtype = collective->dtype,
-        .signature = pt_signature_of(collective),
-        .whole = counts_whole ? count : count * size,
-        .piece = counts_whole ? pt_ceil_div(count, size) : count,
+        .collective = collective,
+        .signature = pt_signature_of(team, collective),
+        .item_bytes = pt_dtype_bytes(collective->dtype),
         .chunk = boxes->chunk_bytes / pt_dtype_bytes(collective->dtype),
     };
-    if (count == 0)
-        return exchange(&t, true, err);
+    cut_into_pieces(&t);
+    if (t.piece == 0)
+        return run_round(&t, true, err);
     for (; t.done < t.piece; t.done += t.chunk)
-        PT_TRY(move_chunk(&t, collective, err));
+        PT_TRY(move_chunk(&t, err));
     return PT_OK;
 }

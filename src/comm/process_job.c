@@ -220,7 +220,8 @@ pt_status pt_process_job_connect(pt_process_job *job, const char *why, pt_error 
     PT_TRY(conclude_alike(job, pt_launcher_check_mpi(job->launcher, why, err), err));
 #if PT_HAVE_MPI
     /* From here on MPI carries the notes too: not every launcher passes PMIx's events on. */
-    static const pt_transport by_mpi = {pt_mpi_link, pt_mpi_run, raise_aborted, is_aborted};
+    static const pt_transport by_mpi = {pt_mpi_link, pt_mpi_run, pt_mpi_exchange, raise_aborted,
+                                        is_aborted};
     pt_channel *channel = NULL;
     if (pt_mpi_channel_open(&channel, job->arena, job->launcher, job->endpoint.timeout_s, err) !=
         PT_OK)

@@ -8,7 +8,7 @@ static pt_collective_text describe(const pt_signature *signature)
                                                   .subject = signature->subject});
 }
 
-pt_signature pt_signature_of(const pt_collective *collective)
+pt_signature pt_signature_of(const pt_team *team, const pt_collective *collective)
 {
     pt_signature signature = {
         .kind = (int32_t)collective->kind,
@@ -16,6 +16,9 @@ pt_signature pt_signature_of(const pt_collective *collective)
         .count = collective->count,
         .subject_hash = pt_random_named(0, collective->subject),
     };
+    for (int i = 0; collective->shares && i < team->group.size * team->group.size; i++)
+        signature.shares_hash =
+            pt_random_at(signature.shares_hash + 1, (uint64_t)collective->shares[i]);
     strncpy(signature.subject, collective->subject, sizeof signature.subject - 1);
     return signature;
 }
@@ -55,26 +58,94 @@ pt_status pt_signature_check(const pt_team *team, const pt_signature *posted, pt
             example = member;
         pt_rank_list_add(&odd, team->ranks[member], team->endpoint->hosts);
     }
+    pt_signature reshared = posted[example];
+    reshared.shares_hash = posted[usual].shares_hash;
     return pt_fail(
         err, PT_ERR_RUN,
         "%s fell out of step with group \"%s\": rank %d posted %s, but rank %d posted %s", odd.text,
         team->group.name, team->ranks[example], describe(&posted[example]).text, team->ranks[usual],
-        describe(&posted[usual]).text);
+        same(&reshared, &posted[usual]) ? "it with other shares" : describe(&posted[usual]).text);
+}
+
+static pt_status lose_peer(const pt_team *team, const char *what, const char *in, pt_error *err)
+{
+    team->endpoint->lost_peer = true;
+    return pt_fail(err, PT_ERR_RUN, "%s in %s in group \"%s\"", what, in, team->group.name);
+}
+
+static pt_error time_out_text(const pt_team *team, const pt_rank_list *awaited)
+{
+    pt_error what;
+    pt_error_set(&what, "timed out after %g s waiting for %s", team->endpoint->timeout_s,
+                 awaited->text);
+    return what;
 }
 
 pt_status pt_signature_lost_peer(const pt_team *team, const pt_signature *signature,
                                  const char *what, pt_error *err)
 {
-    team->endpoint->lost_peer = true;
-    return pt_fail(err, PT_ERR_RUN, "%s in %s in group \"%s\"", what, describe(signature).text,
-                   team->group.name);
+    return lose_peer(team, what, describe(signature).text, err);
 }
 
 pt_status pt_signature_timed_out(const pt_team *team, const pt_signature *signature,
                                  const pt_rank_list *awaited, pt_error *err)
 {
-    pt_error what;
-    pt_error_set(&what, "timed out after %g s waiting for %s", team->endpoint->timeout_s,
-                 awaited->text);
-    return pt_signature_lost_peer(team, signature, what.message, err);
+    return pt_signature_lost_peer(team, signature, time_out_text(team, awaited).message, err);
+}
+
+pt_label pt_label_of(const pt_exchange *exchange, const pt_message *message)
+{
+    pt_label label = {
+        .tag = message->tag,
+        .dtype = (int32_t)exchange->dtype,
+        .count = exchange->count,
+    };
+    strncpy(label.subject, exchange->subject, sizeof label.subject - 1);
+    return label;
+}
+
+static pt_collective_text describe_label(const pt_label *label)
+{
+    pt_collective_text out;
+    snprintf(out.text, sizeof out.text, "%s (%s %s, tag %d)", label->subject,
+             pt_text_count(label->count).text, pt_dtype_name((pt_dtype)label->dtype), label->tag);
+    return out;
+}
+
+pt_status pt_label_check(const pt_team *team, int sender, const pt_label *sent, int receiver,
+                         const pt_label *expected, pt_error *err)
+{
+    if (sent->tag == expected->tag && sent->dtype == expected->dtype &&
+        sent->count == expected->count)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_RUN,
+                   "two ranks fell out of step in group \"%s\": rank %d sent %s, but rank %d "
+                   "expected %s",
+                   team->group.name, team->ranks[sender], describe_label(sent).text,
+                   team->ranks[receiver], describe_label(expected).text);
+}
+
+pt_status pt_exchange_lost_peer(const pt_team *team, const pt_exchange *exchange, const bool *ended,
+                                const char *what, pt_error *err)
+{
+    pt_exchange rest = *exchange;
+    rest.n_messages = 0;
+    for (int i = 0; i < exchange->n_messages; i++)
+        if (!ended[i])
+            rest.messages[rest.n_messages++] = exchange->messages[i];
+    return lose_peer(team, what, pt_exchange_text_of(&rest, team->ranks).text, err);
+}
+
+pt_status pt_exchange_timed_out(const pt_team *team, const pt_exchange *exchange, const bool *ended,
+                                pt_error *err)
+{
+    pt_rank_list awaited = {0};
+    for (int member = 0; member < team->group.size; member++) {
+        bool is_late = false;
+        for (int i = 0; i < exchange->n_messages; i++)
+            is_late |= !ended[i] && exchange->messages[i].peer == member;
+        if (is_late)
+            pt_rank_list_add(&awaited, team->ranks[member], team->endpoint->hosts);
+    }
+    return pt_exchange_lost_peer(team, exchange, ended, time_out_text(team, &awaited).message, err);
 }

@@ -4,24 +4,8 @@
 #include <time.h>
 
 #include "base/count.h"
-#include "comm/signature.h"
 #include "comm/sum.h"
-
-/* Where one group's members meet, twice a collective: to enter it and to leave it. */
-typedef struct pt_meeting {
-    struct pt_meeting *next;
-    int split, first_rank;
-
-    pthread_cond_t moved_on;
-    _Atomic int64_t round;
-    int n_arrived;
-
-    /* One of each a member. */
-    int64_t *awaited_round;
-    pt_signature *signatures;
-    const void **sends;
-    void **receives;
-} pt_meeting;
+#include "comm/thread_meeting.h"
 
 void pt_thread_hub_init(pt_thread_hub *hub, int world_size)
 {
@@ -51,6 +35,15 @@ void pt_thread_hub_doze(pt_thread_hub *hub, pthread_cond_t *signal)
     pthread_cond_clockwait(signal, &hub->lock, CLOCK_MONOTONIC, &until);
 }
 
+bool pt_thread_hub_spin(const pt_thread_hub *hub, const _Atomic int64_t *counter, int64_t target)
+{
+    const double spin_s = 50e-6;
+    for (pt_wait wait = {0}; *counter < target;)
+        if (!hub->spins || pt_wait_seconds(&wait) >= spin_s)
+            return false;
+    return true;
+}
+
 static pt_meeting *new_meeting(pt_thread_hub *hub, const pt_team *team)
 {
     int size = team->group.size;
@@ -63,6 +56,7 @@ static pt_meeting *new_meeting(pt_thread_hub *hub, const pt_team *team)
         .signatures = PT_NEW(&hub->arena, pt_signature, size),
         .sends = PT_NEW(&hub->arena, const void *, size),
         .receives = PT_NEW(&hub->arena, void *, size),
+        .offers = PT_NEW(&hub->arena, pt_offer, size),
     };
     pthread_cond_init(&meeting->moved_on, NULL);
     hub->meetings = meeting;
@@ -102,7 +96,7 @@ static bool is_aborted(pt_endpoint *endpoint)
 }
 
 /* With the lock held. Returns the round that begins when every member has arrived. */
-static int64_t arrive(pt_thread_hub *hub, const pt_team *team)
+static int64_t arrive(const pt_team *team)
 {
     pt_meeting *meeting = team->link;
     int64_t next = meeting->round + 1;
@@ -111,13 +105,6 @@ static int64_t arrive(pt_thread_hub *hub, const pt_team *team)
         meeting->n_arrived = 0;
         meeting->round = next;
         pthread_cond_broadcast(&meeting->moved_on);
-    } else if (hub->spins) {
-        /* About as long as falling asleep and being woken would take. */
-        const double spin_s = 50e-6;
-        pthread_mutex_unlock(&hub->lock);
-        for (pt_wait wait = {0}; meeting->round < next && pt_wait_seconds(&wait) < spin_s;)
-            continue;
-        pthread_mutex_lock(&hub->lock);
     }
     return next;
 }
@@ -132,14 +119,10 @@ static pt_status time_out(const pt_team *team, int64_t round, pt_error *err)
     return pt_signature_timed_out(team, &meeting->signatures[team->group.index], &awaited, err);
 }
 
-/* With the lock held. Either every member enters or none does, because one gives up only once the
- * job is aborted, and from then on none arrives. */
-static pt_status enter(pt_thread_hub *hub, const pt_team *team, pt_error *err)
+/* With the lock held. */
+static pt_status await_entry(pt_thread_hub *hub, const pt_team *team, int64_t round, pt_error *err)
 {
-    if (hub->aborted)
-        return pt_endpoint_echo(err);
     pt_meeting *meeting = team->link;
-    int64_t round = arrive(hub, team);
     for (pt_wait wait = {0}; meeting->round < round; pt_thread_hub_doze(hub, &meeting->moved_on)) {
         if (hub->aborted)
             return pt_endpoint_echo(err);
@@ -151,13 +134,38 @@ static pt_status enter(pt_thread_hub *hub, const pt_team *team, pt_error *err)
     return PT_OK;
 }
 
+/* Either every member enters or none does, because one gives up only once the job is aborted, and
+ * from then on none arrives. */
+static pt_status enter(pt_thread_hub *hub, const pt_team *team, pt_error *err)
+{
+    pt_meeting *meeting = team->link;
+    pthread_mutex_lock(&hub->lock);
+    bool aborted = hub->aborted;
+    int64_t round = aborted ? 0 : arrive(team);
+    pthread_mutex_unlock(&hub->lock);
+    if (aborted)
+        return pt_endpoint_echo(err);
+    /* The last to arrive still holds the lock, so taking it again would mean falling asleep. */
+    if (pt_thread_hub_spin(hub, &meeting->round, round))
+        return PT_OK;
+    pthread_mutex_lock(&hub->lock);
+    pt_status status = await_entry(hub, team, round, err);
+    pthread_mutex_unlock(&hub->lock);
+    return status;
+}
+
 /* Not even an abort ends this wait: peers are still using this rank's buffers, and they have only
  * copying left to do. */
 static void leave(pt_thread_hub *hub, const pt_team *team)
 {
     pt_meeting *meeting = team->link;
     pthread_mutex_lock(&hub->lock);
-    for (int64_t round = arrive(hub, team); meeting->round < round;)
+    int64_t round = arrive(team);
+    pthread_mutex_unlock(&hub->lock);
+    if (pt_thread_hub_spin(hub, &meeting->round, round))
+        return;
+    pthread_mutex_lock(&hub->lock);
+    while (meeting->round < round)
         pthread_cond_wait(&meeting->moved_on, &hub->lock);
     pthread_mutex_unlock(&hub->lock);
 }
@@ -194,12 +202,30 @@ static void all_reduce(const pt_team *team, const pt_collective *collective)
     }
 }
 
+static void all_to_all(const pt_team *team, const pt_collective *collective)
+{
+    const pt_meeting *meeting = team->link;
+    int size = team->group.size, index = team->group.index;
+    int64_t item_bytes = pt_dtype_bytes(collective->dtype), n_received = 0;
+    for (int member = 0; member < size; member++) {
+        int64_t first = 0, count = pt_all_to_all_count(collective, size, member, index);
+        for (int earlier = 0; earlier < index; earlier++)
+            first += pt_all_to_all_count(collective, size, member, earlier);
+        if (count > 0)
+            memcpy((char *)collective->receive + n_received * item_bytes,
+                   (const char *)meeting->sends[member] + first * item_bytes,
+                   (size_t)(count * item_bytes));
+        n_received += count;
+    }
+}
+
 static void move_data(const pt_team *team, const pt_collective *collective)
 {
     const pt_meeting *meeting = team->link;
     switch (collective->kind) {
     case PT_ALL_GATHER: all_gather(team, collective); break;
     case PT_ALL_REDUCE: all_reduce(team, collective); break;
+    case PT_ALL_TO_ALL: all_to_all(team, collective); break;
     case PT_REDUCE_SCATTER:
         pt_sum_in_order(collective->dtype, collective->receive, meeting->sends, team->group.size,
                         team->group.index * collective->count, collective->count);
@@ -211,20 +237,17 @@ static pt_status run(pt_team *team, const pt_collective *collective, pt_error *e
     pt_thread_hub *hub = team->endpoint->shared;
     pt_meeting *meeting = team->link;
     int index = team->group.index;
-    meeting->signatures[index] = pt_signature_of(collective);
+    meeting->signatures[index] = pt_signature_of(team, collective);
     meeting->sends[index] = collective->send;
     meeting->receives[index] = collective->receive;
 
-    pthread_mutex_lock(&hub->lock);
-    pt_status status = enter(hub, team, err);
-    pthread_mutex_unlock(&hub->lock);
-    PT_TRY(status);
-
-    status = pt_signature_check(team, meeting->signatures, err);
+    PT_TRY(enter(hub, team, err));
+    pt_status status = pt_signature_check(team, meeting->signatures, err);
     if (status == PT_OK && collective->count > 0)
         move_data(team, collective);
     leave(hub, team);
     return status;
 }
 
-const pt_transport pt_thread_transport = {find_meeting, run, abort_job, is_aborted};
+const pt_transport pt_thread_transport = {find_meeting, run, pt_thread_exchange, abort_job,
+                                          is_aborted};

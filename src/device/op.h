@@ -51,7 +51,7 @@ typedef struct {
 /* Calls a host function in stream order, with a copy of `args`. Its failure is the device's. */
 typedef struct {
     pt_status (*function)(const void *args, pt_error *err);
-    uint64_t args[12];
+    uint64_t args[14];
 } pt_host_call_op;
 
 /* out[r][c] = mean + std * pt_random_normal(key, first + r·pitch + c), to within rounding, and with

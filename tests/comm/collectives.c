@@ -28,3 +28,18 @@ Test(threads, ranks_that_spin_give_the_same_bits)
     /* They spin wherever there are two cores. */
     expect_done(play(THREADS, 2, "sums", "", PATIENT_S), "2 ranks");
 }
+
+TEST_ON_BOTH(exchanges_and_all_to_alls_deliver_every_byte)
+{
+    expect_done(play(on, 5, "moves", "", PATIENT_S), "5 ranks");
+}
+
+Test(threads, ranks_that_spin_deliver_every_byte)
+{
+    expect_done(play(THREADS, 2, "moves", "", PATIENT_S), "2 ranks");
+}
+
+Test(threads, staging_ties_no_message_to_the_others_of_its_exchange)
+{
+    expect_done(play(THREADS, 3, "staged-moves", "", PATIENT_S), "3 ranks");
+}

@@ -55,6 +55,46 @@ TEST_ON_BOTH(a_mismatch_names_the_ranks_that_differ_from_most)
                     named(on, 0), cases[i][1]));
 }
 
+TEST_ON_BOTH(the_ends_of_a_message_must_agree)
+{
+    const char *cases[][2] = {
+        {"botch:tag", "1,000 fp32, tag 7"},
+        {"botch:type", "1,000 bf16, tag 6"},
+        {"botch:count", "140,001 fp32, tag 6"},
+    };
+    for (int i = 0; i < 3; i++)
+        expect_one_error(play(on, 4, cases[i][0], "1", PATIENT_S), 3,
+                         text_of("in group \"parity\": rank 1 sent activations (%s), but rank 3 "
+                                 "expected activations (1,000 fp32, tag 6)",
+                                 cases[i][1]));
+}
+
+TEST_ON_BOTH(the_members_of_an_all_to_all_must_agree_on_the_shares)
+{
+    expect_one_error(
+        play(on, 4, on == THREADS ? "staged-botch:shares" : "botch:shares", "3", PATIENT_S), 3,
+        "group \"parity\": rank 3 posted the all-to-all of tokens (10 fp32), but rank "
+        "1 posted it with other shares");
+}
+
+TEST_ON_BOTH(a_failing_rank_ends_the_wait_for_its_message)
+{
+    expect_one_error(play(on, 4, "botch:failure", "1", PATIENT_S), 1, "the disk is on fire");
+}
+
+TEST_ON_BOTH(a_time_out_names_the_message_and_its_peer)
+{
+    expect_one_error(play(on, 4, "botch:absence", "1", IMPATIENT_S), 3,
+                     text_of("timed out after 1.5 s waiting for %s in the exchange of activations "
+                             "(1,000 fp32; tag 6 from rank 1) in group \"parity\"",
+                             named(on, 1)));
+}
+
+Test(threads, a_send_does_not_end_before_it_is_received)
+{
+    expect_one_error(play(THREADS, 4, "botch:direction", "3", IMPATIENT_S), 3, "tag 6 to rank ");
+}
+
 Test(threads, a_cause_is_told_even_if_the_device_kept_an_echo_from_another_stream)
 {
     expect_one_error(play(THREADS, 3, "echo-wins", "1", PATIENT_S), 3, "rank 1 fell out of step");

@@ -1,5 +1,6 @@
 # Ranks may be processes, may end theirs, and run under TSan, so they get a plain executable.
-comm_ranks = executable('comm-ranks', 'ranks.c', 'sums.c', dependencies: [comm_dep, device_dep])
+comm_ranks = executable('comm-ranks', 'moves.c', 'ranks.c', 'sums.c',
+  dependencies: [comm_dep, device_dep])
 
 suites += {'comm': [
   files('collectives.c', 'failures.c', 'launch.c'),

@@ -55,7 +55,7 @@ pt_status finish(const rank *self, pt_stream *stream, pt_error *err)
 
 static pt_collective gradients(const script *s, const rank *self, void *buffer)
 {
-    pt_collective usual = {PT_ALL_REDUCE, PT_F32, 100000, buffer, buffer, "gradients"};
+    pt_collective usual = {PT_ALL_REDUCE, PT_F32, 100000, buffer, buffer, "gradients", NULL};
     if (!self->culprit)
         return usual;
     if (plays(s, "other-kind"))
@@ -77,8 +77,9 @@ static pt_status train(const script *s, const rank *self, pt_error *err)
     for (int i = 0; i < 2; i++)
         PT_TRY(device->api->alloc(device, PT_DEVICE_MEMORY, 4 << 20, &buffers[i], err));
     pt_collective sum = gradients(s, self, buffers[0]);
-    pt_collective beside = {PT_ALL_REDUCE, PT_F32, 1 << 20, buffers[1], buffers[1], "moments"};
-    pt_collective norm = {PT_ALL_REDUCE, PT_F64, 1, buffers[0], buffers[0], "the norm"};
+    pt_collective beside = {PT_ALL_REDUCE, PT_F32,    1 << 20, buffers[1],
+                            buffers[1],    "moments", NULL};
+    pt_collective norm = {PT_ALL_REDUCE, PT_F64, 1, buffers[0], buffers[0], "the norm", NULL};
     for (int step = 0; step < 4; step++) {
         pt_comm_post(self->world, device->main, &sum);
         PT_TRY(finish(self, device->main, err));
@@ -102,6 +103,10 @@ static pt_status play(const script *s, rank *self, pt_error *err)
     PT_TRY(comm->api->split(comm, "parity", comm->rank % 2, &self->parity, err));
     if (plays(s, "sums") || plays(s, "staged-sums"))
         return check_sums(self, err);
+    if (plays(s, "moves") || plays(s, "staged-moves"))
+        return check_moves(self, err);
+    if (strstr(s->scenario, "botch:"))
+        return botch_moves(self, strchr(s->scenario, ':') + 1, err);
     if (plays(s, "two-groups"))
         return check_two_groups_at_once(self, err);
     return train(s, self, err);
@@ -112,7 +117,7 @@ static pt_status rank_main(pt_comm *comm, void *context, pt_error *err)
     rank self = {.comm = comm, .culprit = is_culprit(context, comm->rank)};
     PT_TRY(pt_cpu_open(&self.device, (pt_cpu_options){.threads = 1}, err));
     pt_arena arena = {0};
-    if (plays(context, "staged-sums"))
+    if (strstr(((const script *)context)->scenario, "staged-"))
         self.comm = pt_staged_comm(&arena, comm, self.device, 100001);
     pt_status status = play(context, &self, err);
     if (status != PT_OK)
