@@ -26,6 +26,7 @@ cuda_host_sources = cuda_attention_sources + files(
   'matmul_plan.cc',
   'nccl.cc',
   'nccl_library.cc',
+  'nccl_traffic.cc',
   'plugin.cc',
 )
 

@@ -1,63 +1,23 @@
 /* A pt_comm over NCCL: one communicator for the world, and one split from it for each group.
  *
  * They are non-blocking, so that no call waits for a peer where a deadline could not end it. */
-#include "nccl_library.h"
+#include "nccl_comm.h"
 
 #if PT_HAVE_NCCL
-#include <atomic>
-#include <deque>
 #include <limits.h>
 #include <memory>
-#include <string>
 #include <system_error>
 #include <thread>
-
-#include "nccl_progress.h"
-
-extern "C" {
-#include "base/clock.h"
-}
 
 namespace pt
 {
 namespace
 {
 
-struct communicator : pt_group {
-    ncclComm_t handle = nullptr;
-    progress *marks = nullptr; /* The world has none, as it only splits. */
-    uint64_t n_marks_seen = 0;
-    pt_wait since_mark = {};
-};
-
-/* What NCCL is at, for messages. */
-struct task {
-    const communicator &on;
-    const char *doing; /* Or null for the collective. */
-    pt_collective collective;
-};
-
-struct nccl_comm : pt_comm {
-    pt_device *device = nullptr;
-    pt_nccl_setup setup = {};
-    std::deque<communicator> groups; /* The world first. */
-
-    pt_status status = PT_OK;
-    pt_error failure = {};
-    std::atomic<int> n_aborting = 0;
-};
-
 struct watched_comm final : nccl_comm, watcher {
     pt_status poll(double waited_s, pt_error *err) override;
     void release() override;
 };
-
-std::string describe(const task &t)
-{
-    const pt_collective &c = t.collective;
-    std::string what = t.doing ? t.doing : pt_collective_text_of(&c).text;
-    return what + " in group \"" + t.on.name + "\"";
-}
 
 /* ncclCommAbort ends the communicator's kernels, but returns only once every kernel before them
  * has ended and its graphs are destroyed. So each call gets a thread, which release() awaits. */
@@ -83,16 +43,8 @@ void give_up(nccl_comm &self, const pt_error &cause)
     }
 }
 
-void report(nccl_comm &self, const task &t, const char *what, const char *detail)
-{
-    pt_error cause;
-    pt_error_set(&cause, "%s %s%s", what, describe(t).c_str(), detail);
-    self.setup.lose_peer(self.setup.job, &cause);
-    give_up(self, cause);
-}
-
 /* Whether to go on. Once the job is aborted, an error of NCCL's is only an echo. */
-bool judge(nccl_comm &self, const task &t, ncclResult_t state, double waited_s)
+bool judge(nccl_comm &self, const nccl_task &t, ncclResult_t state, double waited_s)
 {
     if (self.status != PT_OK)
         return false;
@@ -118,16 +70,6 @@ ncclResult_t state_of(const communicator &group)
     return result == ncclSuccess ? state : result;
 }
 
-/* A call that is in progress has not queued its work yet, so nothing may follow it until then. */
-bool complete(nccl_comm &self, const task &t, const communicator &on, ncclResult_t state)
-{
-    for (pt_wait wait = {}; judge(self, t, state, wait.waited_s) && state == ncclInProgress;) {
-        pt_wait_pause(&wait, INFINITY);
-        state = state_of(on);
-    }
-    return self.status == PT_OK;
-}
-
 pt_status outcome(const nccl_comm &self, pt_error *err)
 {
     if (self.status != PT_OK)
@@ -138,23 +80,17 @@ pt_status outcome(const nccl_comm &self, pt_error *err)
 /* The time-out is for one collective from when its stream reaches it, however long the step. */
 void inspect(nccl_comm &self, communicator &group)
 {
-    task t = {group, "the connections", {}};
+    const char *doing = nullptr;
     if (group.marks) {
         const volatile progress &now = *group.marks;
         uint64_t n_marks = now.n_marks;
-        t.collective = {static_cast<pt_collective_kind>(now.kind),
-                        static_cast<pt_dtype>(now.dtype),
-                        now.count,
-                        nullptr,
-                        nullptr,
-                        now.subject};
-        if (t.collective.subject)
-            t.doing = nullptr;
-        if (t.doing || n_marks != group.n_marks_seen)
+        doing = now.doing;
+        if (!doing || n_marks != group.n_marks_seen)
             group.since_mark = {};
         group.n_marks_seen = n_marks;
     }
-    judge(self, t, state_of(group), t.doing ? 0 : pt_wait_seconds(&group.since_mark));
+    judge(self, {group, doing ? doing : "the connections"}, state_of(group),
+          doing ? pt_wait_seconds(&group.since_mark) : 0);
 }
 
 pt_status watched_comm::poll(double, pt_error *err)
@@ -168,7 +104,7 @@ pt_status watched_comm::poll(double, pt_error *err)
 void watched_comm::release()
 {
     for (auto group = groups.rbegin(); group != groups.rend() && status == PT_OK; ++group) {
-        if (group->handle && complete(*this, {*group, "the closing", {}}, *group,
+        if (group->handle && complete(*this, {*group, "the closing"}, *group,
                                       nccl().ncclCommFinalize(group->handle))) {
             nccl().ncclCommDestroy(group->handle);
             group->handle = nullptr;
@@ -234,51 +170,16 @@ pt_status split(pt_comm *comm, const char *name, int colour, pt_group **out, pt_
 
     /* NCCL takes no negative colour. It stores the handle later, from a thread of its own, and
      * shows the split's progress on the parent. */
-    task t = {group, "the start", {}};
+    nccl_task t = {group, "the start"};
     if (complete(self, t, world,
                  nccl().ncclCommSplit(world.handle, colour & INT_MAX, self.rank, &group.handle,
                                       &config)) &&
         complete(self, t, world, ncclInProgress) && complete(self, t, group, ncclInProgress) &&
         judge(self, t, nccl().ncclCommCount(group.handle, &group.size), 0))
         judge(self, t, nccl().ncclCommUserRank(group.handle, &group.index), 0);
+    group.ranks.assign(group.size, -1);
     *out = &group;
     return outcome(self, err);
-}
-
-ncclResult_t start(const communicator &group, const pt_collective &c, cudaStream_t stream)
-{
-    constexpr ncclDataType_t types[] = {ncclFloat32, ncclBfloat16, ncclFloat16, ncclFloat64};
-    static_assert(PT_F32 == 0 && PT_BF16 == 1 && PT_F16 == 2 && PT_F64 == 3);
-    ncclDataType_t type = types[c.dtype];
-    if (c.kind == PT_ALL_GATHER)
-        return nccl().ncclAllGather(c.send, c.receive, c.count, type, group.handle, stream);
-    auto *reduce = c.kind == PT_ALL_REDUCE ? nccl().ncclAllReduce : nccl().ncclReduceScatter;
-    return reduce(c.send, c.receive, c.count, type, ncclSum, group.handle, stream);
-}
-
-bool mark(nccl_comm &self, const queue &q, const task &t, const pt_collective &entered)
-{
-    cudaError_t result = mark_progress(q, t.on.marks, entered);
-    if (result == cudaSuccess)
-        return true;
-    pt_error err;
-    pt_error_set(&err, "CUDA failed before or in %s: %s (error %d)", describe(t).c_str(),
-                 cudaGetErrorString(result), result);
-    fail(self.device, PT_ERR_RUN, err);
-    return false;
-}
-
-void post(pt_group *to, pt_stream *stream, const pt_collective *collective) noexcept
-{
-    auto &self = *static_cast<nccl_comm *>(to->comm);
-    auto &group = *static_cast<communicator *>(to);
-    if (has_failed(self.device) || collective->count == 0)
-        return;
-    queue q = queue_of(stream);
-    task t = {group, nullptr, *collective};
-    if (mark(self, q, t, *collective) &&
-        complete(self, t, group, start(group, *collective, q.stream)))
-        mark(self, q, t, {});
 }
 
 void abort_job(pt_comm *comm) noexcept
@@ -290,10 +191,27 @@ void abort_job(pt_comm *comm) noexcept
 
 } // namespace
 
+void report(nccl_comm &self, const nccl_task &t, const char *what, const char *detail)
+{
+    pt_error cause;
+    pt_error_set(&cause, "%s %s%s", what, t.text().c_str(), detail);
+    self.setup.lose_peer(self.setup.job, &cause);
+    give_up(self, cause);
+}
+
+bool complete(nccl_comm &self, const nccl_task &t, const communicator &on, ncclResult_t state)
+{
+    for (pt_wait wait = {}; judge(self, t, state, wait.waited_s) && state == ncclInProgress;) {
+        pt_wait_pause(&wait, INFINITY);
+        state = state_of(on);
+    }
+    return self.status == PT_OK;
+}
+
 pt_status nccl_open(pt_comm **out, pt_device *device, const pt_nccl_setup *setup,
                     pt_error *err) noexcept
 {
-    static const pt_comm_api api = {split, post, abort_job};
+    static const pt_comm_api api = {split, nccl_post, nccl_exchange, nccl_connect, abort_job};
     ncclConfig_t config;
     PT_TRY(configure(*setup, "", &config, err));
     watched_comm &self = *std::make_unique<watched_comm>().release();
@@ -306,7 +224,7 @@ pt_status nccl_open(pt_comm **out, pt_device *device, const pt_nccl_setup *setup
     memcpy(&id, &setup->id, sizeof id);
     communicator &world = add_group(self, "world");
     queue_of(device->main); /* NCCL takes the thread's current GPU. */
-    task t = {world, "the start", {}};
+    nccl_task t = {world, "the start"};
     if (complete(
             self, t, world,
             nccl().ncclCommInitRankConfig(&world.handle, self.world_size, id, self.rank, &config)))

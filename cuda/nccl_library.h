@@ -30,7 +30,8 @@ const pt_nccl_api *nccl_api();
     X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId) \
     X(ncclCommInitRankConfig) X(ncclCommSplit) X(ncclCommCount) X(ncclCommUserRank) \
     X(ncclCommGetAsyncError) X(ncclCommFinalize) X(ncclCommDestroy) X(ncclCommAbort) \
-    X(ncclAllGather) X(ncclReduceScatter) X(ncclAllReduce)
+    X(ncclAllGather) X(ncclReduceScatter) X(ncclAllReduce) \
+    X(ncclGroupStart) X(ncclGroupEnd) X(ncclSend) X(ncclRecv)
 /* clang-format on */
 
 struct nccl_library {

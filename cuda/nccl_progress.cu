@@ -7,22 +7,17 @@ namespace pt
 namespace
 {
 
-__global__ void mark(volatile progress *out, pt_collective entered)
+__global__ void mark(volatile progress *out, const char *doing)
 {
-    if (entered.subject) {
-        out->count = entered.count;
-        out->kind = entered.kind;
-        out->dtype = entered.dtype;
-    }
-    out->subject = entered.subject;
+    out->doing = doing;
     out->n_marks = out->n_marks + 1;
 }
 
 } // namespace
 
-cudaError_t mark_progress(const queue &q, progress *out, const pt_collective &entered)
+cudaError_t mark_progress(const queue &q, progress *out, const char *doing)
 {
-    return launch(q, mark, 1, 1, 0, out, entered);
+    return launch(q, mark, 1, 1, 0, out, doing);
 }
 
 } // namespace pt

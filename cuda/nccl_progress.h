@@ -3,10 +3,6 @@
 
 #include "context.h"
 
-extern "C" {
-#include "comm/comm.h"
-}
-
 namespace pt
 {
 
@@ -14,12 +10,9 @@ namespace pt
  * so it holds for a replayed graph too. */
 struct progress {
     uint64_t n_marks;
-    const char *subject; /* Null between collectives. */
-    int64_t count;
-    int kind, dtype;
+    const char *doing; /* The host's words for it. Null between collectives. */
 };
 
-/* `entered` is {} for the mark after a collective. */
-cudaError_t mark_progress(const queue &q, progress *out, const pt_collective &entered);
+cudaError_t mark_progress(const queue &q, progress *out, const char *doing);
 
 } // namespace pt

@@ -124,5 +124,5 @@ pt_status pt_check_collectives(pt_device *device, pt_comm *comm, pt_error *err)
         PT_TRY(try_all(&b, streams[i], false, err));
         PT_TRY(try_all(&b, streams[i], true, err));
     }
-    return PT_OK;
+    return pt_check_moves(b.world, streams[1], err);
 }

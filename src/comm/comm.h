@@ -49,7 +49,8 @@ typedef struct {
 
 /* Messages that progress together, at most one for each peer and direction. The two ends of one
  * may batch it with different others. Messages between a pair match in order, and except under
- * NCCL, a differing tag, count or type is an error. A send may not end until it is received. */
+ * NCCL, a differing tag, count or type is an error. A send may wait for its receive. If one end
+ * is captured in a graph, the other must be too. */
 typedef struct {
     pt_dtype dtype;
     int64_t count; /* Of each message. */
@@ -108,10 +109,6 @@ typedef struct {
      * A mismatch, a time-out or a failed peer becomes the error of the stream's device. */
     void (*post)(pt_group *group, pt_stream *stream, const pt_collective *collective);
 
-    /* Tells the other ranks that this one has failed, so that their waits and those of its own
-     * streams end. A failing rank calls it before it closes its device. */
-    void (*abort)(pt_comm *comm);
-
     /* Queues a copy of `exchange`, in which only the peers take part. It counts as one of the
      * group's collectives for what may run at once, and fails as they do. */
     void (*exchange)(pt_group *group, pt_stream *stream, const pt_exchange *exchange);
@@ -119,6 +116,10 @@ typedef struct {
     /* Must precede a group's exchanges and all-to-alls, outside any capture. Collective over the
      * group, and may wait for it. NULL where ranks need no connections. */
     pt_status (*connect)(pt_group *group, pt_reach reach, pt_error *err);
+
+    /* Tells the other ranks that this one has failed, so that their waits and those of its own
+     * streams end. A failing rank calls it before it closes its device. */
+    void (*abort)(pt_comm *comm);
 } pt_comm_api;
 
 /* One rank's end of the job. */

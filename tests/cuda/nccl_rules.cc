@@ -51,6 +51,30 @@ struct rank {
         return ncclAllReduce(values, values, count, ncclFloat32, ncclSum, comm, stream);
     }
 
+    struct message {
+        bool sends;
+        int peer, first;
+        size_t count = 1;
+    };
+
+    ncclResult_t exchange(const std::vector<message> &messages) const
+    {
+        cudaSetDevice(gpu);
+        ncclGroupStart();
+        for (const message &m : messages)
+            assert_success(
+                m.sends ? ncclSend(values + m.first, m.count, ncclFloat32, m.peer, comm, stream)
+                        : ncclRecv(values + m.first, m.count, ncclFloat32, m.peer, comm, stream));
+        ncclGroupEnd();
+        return settle();
+    }
+
+    ncclResult_t settle() const
+    {
+        cudaSetDevice(gpu);
+        return state_of(comm);
+    }
+
     float value(int index) const
     {
         cudaSetDevice(gpu);
@@ -73,6 +97,22 @@ std::vector<rank> join(const std::vector<int> &gpus)
     }
     for (const rank &self : ranks)
         state_of(self.comm);
+    return ranks;
+}
+
+constexpr bool to = true, from = false;
+
+/* Each rank's last value goes to the next rank's third. */
+std::vector<rank> join_ring(const std::vector<int> &gpus)
+{
+    const auto ranks = join(gpus);
+    const int size = ranks.size();
+    for (int r = 0; r < size; r++)
+        ranks[r].exchange({{to, (r + 1) % size, 3}, {from, (r + size - 1) % size, 2}});
+    for (const rank &self : ranks)
+        assert_success(self.settle());
+    for (int r = 0; r < size; r++)
+        cr_expect_eq(ranks[r].value(2), 40 + (r + size - 1) % size);
     return ranks;
 }
 
@@ -150,6 +190,48 @@ Test(standin_nccl, a_failed_collective_hangs_each_rank_until_its_own_abort)
         assert_success(ncclCommAbort(self.comm));
         cr_expect(!stays_busy(self.stream));
     }
+}
+
+Test(standin_nccl, a_send_waits_for_its_receive_but_not_for_the_rest_of_its_batch)
+{
+    const auto ranks = join_ring({0, 1, 2});
+    assert_success(ranks[2].exchange({{to, 0, 1}}));
+    cr_expect(stays_busy(ranks[2].stream));
+    assert_success(ranks[0].exchange({{to, 1, 0}, {from, 2, 1}}));
+    cr_expect_eq(ranks[2].value(1), 22);
+    cr_expect(stays_busy(ranks[0].stream));
+    assert_success(ranks[1].exchange({{from, 0, 0}}));
+    cr_expect_eq(ranks[1].value(0), 10);
+    cr_expect_eq(ranks[0].value(1), 22);
+}
+
+Test(standin_nccl, a_first_batch_is_not_queued_until_all_its_peers_have_come)
+{
+    const auto ranks = join({0, 1, 2});
+    cr_expect_eq(ranks[0].exchange({{to, 1, 0}, {from, 2, 1}}), ncclInProgress);
+    assert_success(ranks[1].exchange({{from, 0, 0}}));
+    cr_expect_eq(ranks[0].settle(), ncclInProgress);
+    cr_expect(stays_busy(ranks[1].stream));
+    assert_success(ranks[2].exchange({{to, 0, 1}}));
+    assert_success(ranks[0].settle());
+    cr_expect_eq(ranks[1].value(0), 10);
+}
+
+Test(standin_nccl, undefined_messages_are_fatal)
+{
+    expect_death("overlaps", [] { join({0, 1})[0].exchange({{to, 1, 0, 2}, {from, 1, 1}}); });
+    expect_death("not within", [] { join({0, 1})[0].exchange({{to, 1, 3, 2}}); });
+    expect_death("do not match", [] {
+        const auto ranks = join_ring({0, 1});
+        ranks[0].exchange({{to, 1, 0, 2}});
+        ranks[1].exchange({{from, 0, 0}});
+        ranks[1].value(0);
+    });
+    expect_death("connect during a capture", [] {
+        const rank last = join({0, 1})[1];
+        cudaStreamBeginCapture(last.stream, cudaStreamCaptureModeThreadLocal);
+        last.exchange({{to, 0, 0}});
+    });
 }
 
 Test(standin_nccl, undefined_behaviour_is_fatal)

@@ -16,17 +16,6 @@ struct collective {
     char *receive;
 };
 
-size_t piece_bytes(const signature &s)
-{
-    switch (s.type) {
-    case ncclFloat16:
-    case ncclBfloat16: return 2 * s.count;
-    case ncclFloat32: return 4 * s.count;
-    case ncclFloat64: return 8 * s.count;
-    default: die("NCCL type %d is not modelled", s.type);
-    }
-}
-
 size_t send_bytes(const seat &own, const signature &s)
 {
     return piece_bytes(s) * (s.kind == collective_kind::reduce_scatter ? own.n_ranks : 1);
@@ -134,6 +123,8 @@ ncclResult_t post(const char *function, ncclComm_t comm, cudaStream_t stream, nc
         return ncclUnhandledCudaError;
     if (op != ncclSum || comm->own->gpu != current_gpu())
         die("only sums, posted from the communicator's GPU, are modelled");
+    if (is_grouping())
+        die("collectives within ncclGroupStart are not modelled");
     if (what.count == 0)
         return ncclSuccess;
     what.captured = stream->capturing != nullptr;
@@ -148,6 +139,18 @@ ncclResult_t post(const char *function, ncclComm_t comm, cudaStream_t stream, nc
 }
 
 } // namespace
+
+size_t piece_bytes(const signature &s)
+{
+    switch (s.type) {
+    case ncclFloat16:
+    case ncclBfloat16: return 2 * s.count;
+    case ncclFloat32: return 4 * s.count;
+    case ncclFloat64: return 8 * s.count;
+    default: die("NCCL type %d is not modelled", s.type);
+    }
+}
+
 } // namespace standin
 
 using namespace standin;

@@ -1,4 +1,4 @@
-/* A communicator, as communicators.cc and collectives.cc share it. */
+/* A communicator, as communicators.cc, collectives.cc and messages.cc share it. */
 #pragma once
 
 #include <atomic>
@@ -10,9 +10,9 @@ namespace standin
 {
 
 constexpr int max_splits = 64;
-constexpr size_t max_message_bytes = size_t{1} << 28;
+constexpr size_t max_message_bytes = size_t{1} << 28, max_parcel_bytes = size_t{1} << 25;
 
-enum class collective_kind { all_gather, reduce_scatter, all_reduce };
+enum class collective_kind { all_gather, reduce_scatter, all_reduce, point_to_point };
 
 struct signature {
     collective_kind kind;
@@ -34,12 +34,22 @@ struct member {
     signature posted;
 };
 
+/* From one member to another. Each pair of fields has the receiver's first. */
+struct channel {
+    std::atomic<bool> connected[2];
+    std::atomic<int64_t> n_reached[2];
+    std::atomic<int64_t> n_sent;
+    signature sent;
+};
+
 /* Where a communicator's members meet, in memory that processes share. Most is never touched. */
 struct alignas(4096) room {
     std::atomic<int> n_spare_rooms; /* Of the first room alone. */
     std::atomic<int64_t> awaited;   /* The latest collective that some member has reached. */
     member members[max_gpus];
+    channel channels[max_gpus][max_gpus]; /* By sender, then receiver; and so are parcels. */
     alignas(64) char messages[max_gpus][max_message_bytes];
+    char parcels[max_gpus][max_gpus][max_parcel_bytes];
 };
 
 /* Queued work keeps this alive, after the communicator has gone. */
@@ -47,12 +57,17 @@ struct seat {
     std::shared_ptr<room> in;
     int rank = 0, n_ranks = 0, gpu = 0;
     int64_t n_queued = 0;
+    int64_t n_parcels_queued[max_gpus][2] = {}; /* By peer; receives, then sends. */
+    bool is_in_batch = false;
     std::atomic<bool> aborted = false;
     std::atomic<ncclResult_t> error = ncclSuccess;
 };
 
 /* Returns ncclInProgress until it is done. */
 using task = std::function<ncclResult_t()>;
+
+size_t piece_bytes(const signature &s);
+bool is_grouping(); /* Between ncclGroupStart and ncclGroupEnd. */
 
 ncclResult_t check_usable(ncclComm_t comm, const char *function);
 

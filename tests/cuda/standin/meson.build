@@ -5,7 +5,7 @@ has_nccl = cpp.has_header('nccl.h', include_directories: cuda_includes)
 standin_dep = declare_dependency(
   link_with: shared_library('cuda-standin',
     'capture.cc', 'cublaslt.cc', 'devices.cc', 'engine.cc', 'fibers.cc', 'launch.cc', 'memory.cc',
-    'streams.cc', has_nccl ? ['collectives.cc', 'communicators.cc'] : [],
+    'streams.cc', has_nccl ? ['collectives.cc', 'communicators.cc', 'messages.cc'] : [],
     cpp_args: speed_args,
     include_directories: cuda_includes, dependencies: threads),
   include_directories: cuda_includes,

@@ -14,7 +14,8 @@
  *                   main one cannot go on (default); side-first: side streams run as soon as they
  *                   may. A thread's oldest stream counts as its main one.
  *   STANDIN_FAIL    NAME:N fails the Nth call of that function; kernel:N makes the Nth kernel
- *                   fault as it runs, and collective:N does so to the Nth collective
+ *                   fault as it runs, and collective:N does so to the Nth collective or
+ *                   batch of messages
  *   STANDIN_REPORT  a file that gets the counts below at exit, as JSON */
 #pragma once
 
