@@ -57,7 +57,17 @@ GPT2_124M = {
 CASES = {
     "llama-3m": Case(llama(256, 704, 4, 4), batch=8, length=256, updates=14),
     "gpt2-124m": Case(GPT2_124M, batch=1, length=1024, updates=4),
+    "splits": Case(llama(256, 704, 4, 4), batch=16, length=256, updates=6),
     "fsdp-memory": Case(llama(512, 1408, 16, 8), batch=MEMORY_RANKS, length=16, updates=3),
+}
+
+
+SPLITS: dict[str, Settings] = {
+    "dp=2": {},
+    "tp=2": {"model.tensor_model_parallel_size": 2},
+    "tp=2 sp": {"model.tensor_model_parallel_size": 2, "model.sequence_parallel": True},
+    "pp=2": {"model.pipeline_model_parallel_size": 2},
+    "cp=2": {"model.context_parallel_size": 2},
 }
 
 
@@ -125,6 +135,24 @@ def compare_memory(settings: Settings) -> None:
     print(f"  FSDP's memory over DDP's: {fsdp.peak_bytes / ddp.peak_bytes:.2f}")
 
 
+def compare_splits(settings: Settings, repeats: int) -> None:
+    """Two ranks of one thread, with a sequence in each microbatch."""
+    settings = settings | {"train.micro_batch_size": 1}
+    runs: dict[str, list[Run]] = {name: [] for name in SPLITS}
+    order = list(SPLITS)
+    for _ in range(repeats):
+        for name in order:
+            runs[name].append(launch.ptrain(settings | SPLITS[name], "--ranks", 2, "--threads", 1))
+        order.reverse()
+    require_same_losses([run for name in runs for run in runs[name]], runs["dp=2"])
+    speeds = {
+        name: [tokens_per_second(settings, run.curves) for run in runs[name]] for name in runs
+    }
+    for name in runs:
+        ratios = [a / b for a, b in zip(speeds[name], speeds["dp=2"], strict=True)]
+        print(f"  {name:8} {spread(speeds[name], ',.0f')} tokens/s, {spread(ratios, '.2f')} of dp")
+
+
 def describe_machine(threads: int, repeats: int) -> None:
     named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     ours = subprocess.check_output([launch.PTRAIN, "--version"], text=True).splitlines()[0]
@@ -154,6 +182,8 @@ def main() -> None:
             settings = prepare(case, Path(scratch))
             if name == "fsdp-memory":
                 compare_memory(settings)
+            elif name == "splits":
+                compare_splits(settings, arguments.repeats)
             else:
                 compare_speed(settings, arguments.threads, arguments.repeats)
 

@@ -4,6 +4,7 @@
 
 #include "base/count.h"
 #include "check/difference.h"
+#include "check/echo.h"
 #include "check/outputs.h"
 #include "train/trainer.h"
 
@@ -113,7 +114,7 @@ static pt_status cross_wire(pt_trainer *trainer, pt_error *err)
 {
     (void)err;
     const pt_executor *executor = &trainer->executor;
-    const pt_unit_buffers *buffers = &executor->plan->unit_buffers[0];
+    const pt_unit_buffers *buffers = &executor->stage->unit_buffers[0];
     pt_matrix gradients = pt_executor_piece(executor, 0, (pt_piece){buffers->gradients, 0});
     pt_matrix wire = pt_executor_piece(executor, 0, (pt_piece){buffers->master, 0});
     wire.dtype = executor->plan->config->precision.wire;
@@ -122,15 +123,16 @@ static pt_status cross_wire(pt_trainer *trainer, pt_error *err)
     return PT_OK;
 }
 
-static pt_status compare_run(pair *p, pt_arena *arena, const pt_inputs *inputs, pt_error *err)
+static pt_status compare_run(pair *p, pt_arena *arena, const pt_inputs *inputs, int rank,
+                             pt_error *err)
 {
-    pt_comm alone = {.world_size = 1};
+    pt_comm *alone = pt_echo_comm(arena, rank, inputs->plan->config->world_size);
     pt_device *cpu = p->cpu.device, *tested = p->tested.device;
     PT_TRY(tested->api->alloc(tested, PT_STAGING_MEMORY, p->bytes, &p->mirror, err));
     PT_TRY(tested->api->new_event(tested, &p->copied, err));
     PT_TRY(cpu->api->new_event(cpu, &p->cpu_done, err));
-    PT_TRY(pt_trainer_open(&p->cpu.trainer, arena, inputs, cpu, &alone, err));
-    PT_TRY(pt_trainer_open(&p->tested.trainer, arena, inputs, tested, &alone, err));
+    PT_TRY(pt_trainer_open(&p->cpu.trainer, arena, inputs, cpu, alone, err));
+    PT_TRY(pt_trainer_open(&p->tested.trainer, arena, inputs, tested, alone, err));
     PT_TRY(compare_held_ops(p, err));
     for (int i = 0; i < N_UPDATES; i++) {
         PT_TRY(compare_stage(p, pt_trainer_queue, err));
@@ -141,8 +143,8 @@ static pt_status compare_run(pair *p, pt_arena *arena, const pt_inputs *inputs, 
     return finish(&p->tested, p->copied, err);
 }
 
-/* One rank on mock data, with numbers at which every term of an op shows in its result and
- * none magnifies rounding. */
+/* One stage on mock data, split at most in two along an axis, with numbers at which every term of
+ * an op shows in its result and none magnifies rounding. */
 static pt_config trial_of(const pt_config *config)
 {
     pt_config trial = {
@@ -152,16 +154,21 @@ static pt_config trial_of(const pt_config *config)
         .ddp = {.num_distributed_optimizer_instances = 1, .bucket_size = INT32_MAX},
         .dataset = {.mock = true,
                     .seq_length = config->dataset.seq_length,
-                    .eod_id = -1,
+                    .eod_mask_loss = true,
+                    .eod_id = 3,
                     .split = {0.5, 0.5}},
         .train = {.micro_batch_size = MICRO_BATCH,
                   .global_batch_size = N_MICROBATCHES * MICRO_BATCH},
         .validation = {.eval_iters = 1, .eval_micro_batch_size = 1, .eval_global_batch_size = 1},
         .precision = config->precision,
-        .world_size = 1,
     };
     trial.model.softmax_scale = 1 / sqrt((double)trial.model.kv_channels);
     trial.model.layernorm_epsilon = 0.1;
+    trial.model.tensor_model_parallel_size = pt_min(config->model.tensor_model_parallel_size, 2);
+    trial.model.context_parallel_size = pt_min(config->model.context_parallel_size, 2);
+    trial.world_size =
+        (int)(trial.model.tensor_model_parallel_size * trial.model.context_parallel_size);
+    trial.model.pipeline_model_parallel_size = trial.model.virtual_pipeline_model_parallel_size = 1;
     trial.model.cuda_graph_impl = PT_NO_GRAPHS;
     trial.model.graphed_modules = 0;
     trial.optimizer.optimizer_cuda_graph = false;
@@ -178,29 +185,39 @@ static void enliven(const pt_model *model)
         t->init_std = t->rows == 1 ? 0.25f : 1 / sqrtf((float)t->cols);
 }
 
-pt_status pt_lockstep_compare(pt_device *device, pt_cpu_options reference, const pt_config *config,
-                              pt_op_counts *compared, pt_error *err)
+static pt_status compare_rank(pt_device *device, pt_cpu_options reference, const pt_config *trial,
+                              int rank, pt_op_counts *compared, pt_error *err)
 {
     pt_device *cpu = NULL;
     PT_TRY(pt_cpu_open(&cpu, reference, err));
     pt_arena arena = {0};
-    pt_config trial = trial_of(config);
-    const pt_plan *plan = pt_plan_build(&arena, &trial);
+    const pt_plan *plan = pt_plan_build(&arena, trial);
     enliven(&plan->model);
 
-    pair p = {.bytes = pt_plan_bytes(plan), .compared = compared};
+    pair p = {.bytes = pt_stage_bytes(plan->stages), .compared = compared};
     hold_ops(&p.cpu, &arena, cpu);
     hold_ops(&p.tested, &arena, device);
     pt_inputs inputs;
     pt_status status = pt_inputs_open(&inputs, plan, err);
     if (status == PT_OK)
-        status = compare_run(&p, &arena, &inputs, err);
+        status = compare_run(&p, &arena, &inputs, rank, err);
     device->api = p.tested.real;
     cpu->api = p.cpu.real;
     cpu->api->close(cpu);
     pt_inputs_close(&inputs);
     pt_arena_free(&arena);
     return status;
+}
+
+/* The first rank adds biases and positions, and the last one's words and heads start further on. */
+pt_status pt_lockstep_compare(pt_device *device, pt_cpu_options reference, const pt_config *config,
+                              pt_op_counts *compared, pt_error *err)
+{
+    pt_config trial = trial_of(config);
+    PT_TRY(compare_rank(device, reference, &trial, 0, compared, err));
+    return trial.world_size == 1
+               ? PT_OK
+               : compare_rank(device, reference, &trial, trial.world_size - 1, compared, err);
 }
 
 /* Kernels choose their paths by whether sizes are multiples of up to 16. */
@@ -226,12 +243,17 @@ pt_config pt_lockstep_shrink(const pt_config *config)
     model->num_layers = pattern ? (int64_t)strlen(model->hybrid_layer_pattern) : 1;
     /* No row is so short that all of it could cancel, and leave rounding to look large. */
     model->hidden_size = shrunk(model->hidden_size + 16, 272); /* For two warps to share. */
-    model->ffn_hidden_size = shrunk(model->ffn_hidden_size + 16, 48);
-    model->vocab_size = shrunk(model->vocab_size + 16, 48);
+    int64_t tp = model->tensor_model_parallel_size, cp = model->context_parallel_size;
+    model->tensor_model_parallel_size = pt_min(tp, 2);
+    model->context_parallel_size = pt_min(cp, 2);
+    model->ffn_hidden_size = shrunk(model->ffn_hidden_size / tp + 16, 48) * pt_min(tp, 2);
+    model->vocab_size = shrunk(pt_ceil_div(model->vocab_size, tp) + 16, 48) * pt_min(tp, 2);
     model->padding_token %= model->vocab_size;
     model->num_query_groups = model->num_query_groups < model->num_attention_heads ? 1 : 2;
     model->num_attention_heads = 2;
-    small.dataset.seq_length = shrunk(small.dataset.seq_length, 80); /* Over one tile. */
+    /* Over one tile, in pieces that the tensor and context ranks can share out. */
+    small.dataset.seq_length =
+        pt_round_up(shrunk(small.dataset.seq_length, 80), tp * cp > 1 ? 4 : 1);
     model->max_position_embeddings = small.dataset.seq_length;
     return small;
 }

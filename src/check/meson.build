@@ -1,6 +1,6 @@
 check_dep = declare_dependency(
   link_with: static_library('check',
-    'collectives.c', 'difference.c', 'lockstep.c', 'models.c', 'moves.c', 'outputs.c',
+    'collectives.c', 'difference.c', 'echo.c', 'lockstep.c', 'models.c', 'moves.c', 'outputs.c',
     dependencies: train_dep),
   dependencies: train_dep,
 )

@@ -37,16 +37,21 @@ static const built_in models[] = {
      "normalization: RMSNorm, activation_func: squared_relu, " SIZES(8200, 4, 1, 1, 2, 5, 2),
      "{decoupled_weight_decay: false}", true},
     {"a large vocabulary", "activation_func: relu, " SIZES(8, 8, 1, 1, 8, 9001, 3), "{}", false},
+    {"a split model",
+     "tensor_model_parallel_size: 2, sequence_parallel: true, context_parallel_size: 2, "
+     "calculate_per_token_loss: true, " SIZES(16, 16, 2, 1, 16, 75, 36),
+     "{}", false},
     {"one token", "activation_func: quick_gelu, " SIZES(16, 16, 2, 2, 8, 16, 1), "{}", false},
 };
 
+/* A `world_size` of 0 is the smallest that fits. */
 static const pt_config *load(pt_arena *arena, const built_in *model, pt_dtype dtype, int world_size)
 {
     const char *settings[] = {
         pt_arena_printf(arena, "model={num_layers: 1, %s}", model->model),
         pt_arena_printf(arena, "optimizer=%s", model->optimizer),
         pt_arena_printf(arena, "train={train_iters: 8, micro_batch_size: 1, global_batch_size: %d}",
-                        2 * world_size),
+                        2 * (int)pt_max(world_size, 1)),
         "optimizer.lr=0.01",
         "dataset.mock=true",
         "ddp={use_megatron_fsdp: true, megatron_fsdp_version: 2}",
@@ -68,7 +73,7 @@ static pt_status compare_model(pt_device *device, pt_cpu_options reference, cons
                                pt_dtype dtype, pt_op_counts *compared, pt_error *err)
 {
     pt_arena arena = {0};
-    const pt_config *config = load(&arena, model, dtype, 1);
+    const pt_config *config = load(&arena, model, dtype, 0);
     pt_status status = pt_lockstep_compare(device, reference, config, compared, err);
     if (status != PT_OK)
         pt_error_context(err, "%s in %s", model->name, pt_dtype_name(dtype));

@@ -18,13 +18,13 @@ typedef struct {
     pt_devices devices;
 } session;
 
-static pt_status check_memory(const pt_plan *plan, int n_ranks, int64_t available_bytes,
+static pt_status check_memory(const pt_stage *stage, int n_ranks, int64_t available_bytes,
                               const char *where, pt_error *err)
 {
-    double rank_bytes = (double)pt_plan_bytes(plan), available = (double)available_bytes;
+    double rank_bytes = (double)pt_stage_bytes(stage), available = (double)available_bytes;
     if (rank_bytes * n_ranks <= available)
         return PT_OK;
-    bool mostly_activations = 2 * plan->pool_bytes[PT_ACTIVATIONS] > pt_plan_bytes(plan);
+    bool mostly_activations = 2 * stage->pool_bytes[PT_ACTIVATIONS] > pt_stage_bytes(stage);
     return pt_fail(
         err, PT_ERR_INPUT,
         "not enough memory: the run needs %s on %s (%d x %s a rank), and %s is available. "
@@ -32,8 +32,8 @@ static pt_status check_memory(const pt_plan *plan, int n_ranks, int64_t availabl
         pt_text_bytes(rank_bytes * n_ranks).text, where, n_ranks, pt_text_bytes(rank_bytes).text,
         pt_text_bytes(available).text,
         mostly_activations
-            ? "Most is activations: lower train.micro_batch_size or the sequence length."
-            : "Most is the model's state: shard it with FSDP over more nodes or GPUs, or shrink "
+            ? "Most is activations: lower train.micro_batch_size, recompute, or split the context."
+            : "Most is the model's state: shard it with FSDP over more nodes or GPUs, or split "
               "the model.");
 }
 
@@ -44,7 +44,8 @@ static pt_status check_gpu_memory(const session *s, pt_arena *arena, pt_error *e
     for (int i = 0; i < n_ranks; i++) {
         pt_seat seat = s->devices.seats[s->job->first_rank + i];
         const pt_gpu *gpu = &s->devices.gpus[seat.gpu];
-        PT_TRY(check_memory(s->inputs.plan, seat.n_sharing, gpu->total_bytes,
+        PT_TRY(check_memory(pt_plan_stage_of(s->inputs.plan, s->job->first_rank + i),
+                            seat.n_sharing, gpu->total_bytes,
                             pt_arena_printf(arena, "GPU %d (%s)", seat.gpu, gpu->name), err));
     }
     return PT_OK;
@@ -72,7 +73,8 @@ static pt_status prepare(session *s, pt_arena *arena, const pt_args *args, pt_er
     const pt_plan *plan = pt_plan_build(arena, config);
     /* The kernel would grant the memory, and kill the run once it was used. */
     if (!s->devices.on_gpu)
-        PT_TRY(check_memory(plan, s->job->node_ranks, pt_host_available_bytes(), "this node", err));
+        PT_TRY(check_memory(pt_plan_fullest(plan), s->job->node_ranks, pt_host_available_bytes(),
+                            "this node", err));
     return pt_inputs_open(&s->inputs, plan, err);
 }
 

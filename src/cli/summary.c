@@ -37,24 +37,53 @@ static void print_mesh(const pt_plan *plan)
                                              [PT_OPTIM_GRADS_PARAMS] = "optim_grads_params"};
     const pt_ddp_config *ddp = &plan->config->ddp;
     const int *size = plan->mesh.size;
+    pt_arena arena = {0};
+    const char *splits = "", *data = "dp";
+    if (size[PT_TP] > 1)
+        splits = pt_arena_printf(&arena, "tp %d%s x ", size[PT_TP],
+                                 plan->config->model.sequence_parallel ? " (with sequence)" : "");
+    if (size[PT_PP] > 1)
+        splits = pt_arena_printf(&arena, "%spp %d x ", splits, size[PT_PP]);
+    if (size[PT_CP] > 1)
+        data = pt_arena_printf(&arena, "cp %d x dp", size[PT_CP]);
     if (size[PT_OUTER] == 1)
-        pt_summary_line("mesh", "dp %d (%s), %s", size[PT_INNER], strategies[ddp->inner],
-                        scheme_of(ddp));
+        pt_summary_line("mesh", "%s%s %d (%s), %s", splits, data, size[PT_DP],
+                        strategies[ddp->inner], scheme_of(ddp));
     else
-        pt_summary_line("mesh", "dp %d = %d instances (%s) x %d (%s), %s",
-                        pt_mesh_size(&plan->mesh, PT_DATA_AXES), size[PT_OUTER],
-                        strategies[ddp->outer], size[PT_INNER], strategies[ddp->inner],
-                        scheme_of(ddp));
+        pt_summary_line("mesh", "%s%s %d = %d instances (%s) x %d (%s), %s", splits, data,
+                        size[PT_DP], size[PT_OUTER], strategies[ddp->outer], size[PT_INNER],
+                        strategies[ddp->inner], scheme_of(ddp));
+    pt_arena_free(&arena);
+}
+
+static void print_pipeline(const pt_plan *plan)
+{
+    pt_arena arena = {0};
+    int n_stages = plan->mesh.size[PT_PP];
+    const char *layers = "";
+    for (int stage = 0; stage < n_stages; stage++)
+        for (int chunk = stage; chunk < plan->n_chunks; chunk += n_stages)
+            layers = pt_arena_printf(&arena, "%s%s%" PRId64, layers,
+                                     chunk > stage ? "+"
+                                     : stage       ? " | "
+                                                   : "",
+                                     plan->config->model.chunk_layers[chunk]);
+    pt_summary_line("pipeline", "%s, layers %s, bubble %.1f%%",
+                    plan->n_chunks > n_stages ? "interleaved" : "1F1B", layers, 100 * plan->bubble);
+    pt_arena_free(&arena);
 }
 
 static void print_memory(const pt_plan *plan)
 {
-    char pools[256];
+    const pt_stage *stage = pt_plan_fullest(plan);
+    char pools[256], who[32] = "";
     for (int pool = 0, at = 0; pool < PT_POOL_COUNT; pool++)
         at += snprintf(pools + at, sizeof pools - at, "%s%s %s", pool ? ", " : "",
-                       pt_pool_names[pool], pt_text_bytes((double)plan->pool_bytes[pool]).text);
-    pt_summary_line("memory", "%s a rank: %s", pt_text_bytes((double)pt_plan_bytes(plan)).text,
-                    pools);
+                       pt_pool_names[pool], pt_text_bytes((double)stage->pool_bytes[pool]).text);
+    if (plan->mesh.size[PT_PP] > 1)
+        snprintf(who, sizeof who, " of stage %d", stage->index);
+    pt_summary_line("memory", "%s a rank%s: %s", pt_text_bytes((double)pt_stage_bytes(stage)).text,
+                    who, pools);
 }
 
 void pt_summary_print(const pt_plan *plan)
@@ -71,6 +100,8 @@ void pt_summary_print(const pt_plan *plan)
     if (!config->validation.skip_train)
         pt_summary_line("batch", "%" PRId64 " x %" PRId64 " tokens, as %d x %" PRId64 " a rank",
                         config->train.global_batch_size, config->dataset.seq_length,
-                        plan->update.n_microbatches, plan->update.micro_batch_size);
+                        plan->stages->update.n_microbatches, plan->stages->update.micro_batch_size);
+    if (plan->n_chunks > 1)
+        print_pipeline(plan);
     print_memory(plan);
 }

@@ -1,9 +1,33 @@
 #include "layout/mesh.h"
 
+#include "base/count.h"
+
+static void set_axis(pt_mesh *mesh, pt_axis axis, int size, int stride)
+{
+    mesh->size[axis] = size;
+    mesh->stride[axis] = stride;
+}
+
 pt_mesh pt_mesh_of(const pt_config *config)
 {
+    const pt_model_config *model = &config->model;
+    int tp = (int)model->tensor_model_parallel_size, cp = (int)model->context_parallel_size;
+    int pp = (int)model->pipeline_model_parallel_size, stage = config->world_size / pp;
     int instances = (int)config->ddp.num_distributed_optimizer_instances;
-    return (pt_mesh){{[PT_INNER] = config->world_size / instances, [PT_OUTER] = instances}};
+    bool shares_heads = tp % model->num_query_groups == 0;
+    bool shares_embedding = pp > 1 && model->share_embeddings_and_output_weights;
+
+    pt_mesh mesh = {.dp_varies_slowest = config->dist.use_tp_pp_dp_mapping};
+    set_axis(&mesh, PT_TP, tp, 1);
+    set_axis(&mesh, PT_CP, cp, tp);
+    set_axis(&mesh, PT_DP, stage / (tp * cp), tp * cp);
+    set_axis(&mesh, PT_PP, pp, stage);
+    set_axis(&mesh, PT_INNER, stage / (tp * instances), tp);
+    set_axis(&mesh, PT_OUTER, instances, stage / instances);
+    set_axis(&mesh, PT_KV, shares_heads ? tp / (int)model->num_query_groups : 1, 1);
+    /* The stages between are first in groups of their own. */
+    set_axis(&mesh, PT_ENDS, shares_embedding ? 2 : 1, stage * (int)pt_max(pp - 1, 1));
+    return mesh;
 }
 
 int pt_mesh_size(const pt_mesh *mesh, pt_axes axes)
@@ -15,30 +39,40 @@ int pt_mesh_size(const pt_mesh *mesh, pt_axes axes)
     return size;
 }
 
-int pt_mesh_index(const pt_mesh *mesh, int rank, pt_axes axes)
+static int number_by_stage(const pt_mesh *mesh, int rank)
 {
-    int index = 0, stride = 1;
-    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
-        if (axes & PT_AXIS(axis)) {
-            index += rank % mesh->size[axis] * stride;
-            stride *= mesh->size[axis];
-        }
-        rank /= mesh->size[axis];
-    }
-    return index;
+    if (!mesh->dp_varies_slowest)
+        return rank;
+    int replica = mesh->stride[PT_DP], pp = mesh->size[PT_PP];
+    return rank % replica + rank / replica / pp * replica +
+           rank / replica % pp * mesh->stride[PT_PP];
+}
+
+int pt_mesh_index(const pt_mesh *mesh, int rank, pt_axis axis)
+{
+    return number_by_stage(mesh, rank) / mesh->stride[axis] % mesh->size[axis];
 }
 
 int pt_mesh_group(const pt_mesh *mesh, int rank, pt_axes axes)
 {
-    return pt_mesh_index(mesh, rank, ~axes);
+    int first = number_by_stage(mesh, rank);
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
+        if (axes & PT_AXIS(axis))
+            first -= pt_mesh_index(mesh, rank, axis) * mesh->stride[axis];
+    return first;
 }
 
-const char *pt_mesh_group_name(pt_axes axes)
+const char *pt_mesh_axis_name(pt_axis axis)
 {
-    static const char *const names[PT_AXIS_SETS] = {
-        [PT_AXIS(PT_INNER)] = "intra_dp_cp",
-        [PT_AXIS(PT_OUTER)] = "inter_instance",
-        [PT_DATA_AXES] = "dp_cp",
+    static const char *const names[PT_AXIS_COUNT] = {
+        [PT_INNER] = "intra_dp_cp",
+        [PT_OUTER] = "inter_instance",
+        [PT_TP] = "tp",
+        [PT_CP] = "cp",
+        [PT_DP] = "dp",
+        [PT_PP] = "pp",
+        [PT_KV] = "kv",
+        [PT_ENDS] = "embd",
     };
-    return names[axes];
+    return names[axis];
 }

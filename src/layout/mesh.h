@@ -3,16 +3,29 @@
 
 #include "config/config.h"
 
-/* The data axis is PT_OUTER instances of PT_INNER consecutive ranks. The first varies fastest. */
-typedef enum { PT_INNER, PT_OUTER, PT_AXIS_COUNT } pt_axis;
+/* A stage of the pipeline is tp x cp x dp ranks, the first varying fastest. Its cp x dp ranks are
+ * also PT_OUTER instances of PT_INNER ranks, over which weights shard. */
+typedef enum {
+    PT_INNER,
+    PT_OUTER,
+    PT_TP,
+    PT_CP,
+    PT_DP,
+    PT_PP,
+    PT_KV,   /* The tensor ranks that serve one key/value head. */
+    PT_ENDS, /* The first and last stage, if they share the embedding. */
+    PT_AXIS_COUNT,
+} pt_axis;
 
-/* A set of axes. The ranks that differ only along them form a group. */
+/* A set of axes that do not overlap. The ranks that differ only along them form a group. */
 typedef unsigned pt_axes;
 #define PT_AXIS(axis) (1u << (axis))
-enum { PT_DATA_AXES = PT_AXIS(PT_INNER) | PT_AXIS(PT_OUTER), PT_AXIS_SETS = 1 << PT_AXIS_COUNT };
+enum { PT_DATA_AXES = PT_AXIS(PT_INNER) | PT_AXIS(PT_OUTER) };
 
 typedef struct {
     int size[PT_AXIS_COUNT];
+    int stride[PT_AXIS_COUNT]; /* With ranks numbered stage by stage. */
+    bool dp_varies_slowest;    /* They are numbered that way unless this is set. */
 } pt_mesh;
 
 pt_mesh pt_mesh_of(const pt_config *config);
@@ -20,11 +33,18 @@ pt_mesh pt_mesh_of(const pt_config *config);
 /* Ranks in a group. */
 int pt_mesh_size(const pt_mesh *mesh, pt_axes axes);
 
-/* A rank's place in its group. */
-int pt_mesh_index(const pt_mesh *mesh, int rank, pt_axes axes);
+/* A rank's place in its group, whose members are in rank order. */
+int pt_mesh_index(const pt_mesh *mesh, int rank, pt_axis axis);
 
-/* Which of the groups holds the rank, from 0. */
+/* A number below the world's size that the ranks of a group share, and no others. */
 int pt_mesh_group(const pt_mesh *mesh, int rank, pt_axes axes);
 
-/* Megatron's name for the groups of a set that is not empty. */
-const char *pt_mesh_group_name(pt_axes axes);
+/* Megatron's name for the groups along an axis, where it has one. */
+const char *pt_mesh_axis_name(pt_axis axis);
+
+/* A sequence is cut into two pieces for each context rank. Each takes an early piece (`half` 0) and
+ * a late one, so that all have as much causal attention to do. */
+static inline int pt_mesh_context_piece(const pt_mesh *mesh, int index, int half)
+{
+    return half ? 2 * mesh->size[PT_CP] - 1 - index : index;
+}

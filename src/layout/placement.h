@@ -1,34 +1,45 @@
 /* Which elements of a unit each rank holds. */
 #pragma once
 
-#include "layout/mesh.h"
 #include "layout/tensor.h"
 
-/* Tensors and shards start at multiples of this many elements, which suits any vector width. */
-enum { PT_UNIT_ALIGNMENT = 64 };
-
-/* Consecutive tensors in one flat buffer, which is gathered and reduced as a whole. */
+/* Of the axes over which a gradient is summed, those over which each thing is sharded. Along the
+ * others, weights and optimizer state are replicated and gradients are partial sums. An axis of one
+ * rank is in none. */
 typedef struct {
-    const char *name;
-    int first_tensor, n_tensors;
-    int64_t count; /* With zeros between and after, so that it splits evenly over every axis. */
-} pt_unit;
-
-/* The axes over which each is sharded. Along the other axes, weights and optimizer state are
- * replicated and gradients are partial sums. An axis of one rank is in none. */
-typedef struct {
-    pt_axes weights, gradients, optimizer;
+    pt_axes data, weights, gradients, optimizer;
 } pt_placement;
 
 pt_placement pt_placement_of(const pt_ddp_config *ddp, const pt_mesh *mesh);
 
-typedef struct {
-    int64_t first, count;
-} pt_range;
+/* Tensors and shards start at multiples of this many elements, which suits any vector width. */
+enum { PT_UNIT_ALIGNMENT = 64 };
 
-/* A rank's share of `whole`. The inner axis splits first, so the outer one splits an inner shard.
- */
+/* Where a rank's part of a tensor lies. Zeros pad a part that is smaller than others. */
+typedef struct {
+    const pt_tensor *tensor;
+    int unit;
+    int64_t offset;
+} pt_slot;
+
+/* Elements of a unit that have the same copies. */
+typedef struct {
+    pt_range range;
+    pt_axes copies;
+} pt_stretch;
+
+/* The parts of consecutive tensors in one flat buffer, which is gathered and reduced as a whole. */
+typedef struct {
+    const char *name;
+    pt_placement placement;
+    const pt_slot *slots;
+    pt_stretch *stretches;
+    int n_slots, n_stretches;
+    int64_t count; /* With zeros between and after, so that it splits evenly over every axis. */
+} pt_unit;
+
+/* A rank's share of `whole`. An inner axis splits first, so an outer one splits an inner shard. */
 pt_range pt_shard_of(const pt_mesh *mesh, int rank, pt_range whole, pt_axes sharded);
 
-/* The part of a tensor that lies in a shard of its unit, in the unit's elements. May be empty. */
-pt_range pt_shard_overlap(pt_range shard, const pt_tensor *tensor);
+/* What a shard of a unit holds of one tensor, in the unit's elements. May be empty. */
+pt_range pt_shard_overlap(const pt_mesh *mesh, int rank, pt_range shard, const pt_slot *slot);

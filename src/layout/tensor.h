@@ -1,10 +1,13 @@
-/* A row of the tensor table: all that is known of one logical tensor. Initialising, loading,
- * reduction, the norm and the update read this and nothing else. */
+/* A row of the tensor table: all that is known of one logical tensor, and which part of it a rank
+ * holds. Initialising, loading, reduction, the norm and the update read this and nothing else. */
 #pragma once
 
-#include <stdint.h>
+#include "layout/mesh.h"
 
 enum { PT_MAX_SEGMENTS = 3 };
+
+/* What the tensor ranks share out, segment by segment. */
+typedef enum { PT_UNCUT, PT_CUT_ROWS, PT_CUT_COLUMNS } pt_cut;
 
 typedef struct {
     const char *name;   /* Megatron's; docs/architecture.md lists them. */
@@ -15,14 +18,45 @@ typedef struct {
     int n_segments;
     int64_t segments[PT_MAX_SEGMENTS];
 
+    /* Besides the data axes, those along which ranks hold the same elements of a segment. Each
+     * copy's gradient is a term of a sum that the step takes. */
+    pt_cut cut;
+    pt_axes copies[PT_MAX_SEGMENTS];
+
     float init_mean, init_std;
     float decay_mult;
-
-    int unit;       /* Which flat buffer holds it, */
-    int64_t offset; /* and from which element. */
 } pt_tensor;
 
 static inline int64_t pt_tensor_count(const pt_tensor *tensor)
 {
     return tensor->rows * tensor->cols;
 }
+
+typedef struct {
+    int64_t first, count;
+} pt_range;
+
+/* May be empty. */
+pt_range pt_range_overlap(pt_range a, pt_range b);
+
+/* One of `n_parts` runs of `count` things. They differ by at most one, and the longer come first.
+ */
+pt_range pt_range_share(int64_t count, int n_parts, int index);
+
+/* What a rank holds of a tensor: its share of each segment, packed as a smaller tensor. None holds
+ * more than rank 0. */
+typedef struct {
+    int64_t rows, cols;
+    int64_t segments[PT_MAX_SEGMENTS];
+} pt_part;
+
+pt_part pt_tensor_part(const pt_tensor *tensor, const pt_mesh *mesh, int rank);
+
+/* Consecutive elements of a part, which in the logical tensor are `rows` runs of `cols` elements,
+ * `pitch` apart, from the flat element `first`. */
+typedef struct {
+    int64_t first, rows, cols, pitch;
+} pt_box;
+
+/* The longest box with which a range of the rank's part begins. The range is not empty. */
+pt_box pt_tensor_box(const pt_tensor *tensor, const pt_mesh *mesh, int rank, pt_range range);

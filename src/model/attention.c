@@ -1,5 +1,6 @@
 /* The self-attention sublayer, with grouped queries, q/k norms and rotary positions. */
 #include "model/blocks.h"
+#include "model/context.h"
 #include "model/layers.h"
 #include "model/rope.h"
 
@@ -10,9 +11,13 @@ static void declare(pt_declaration *d)
     const pt_model_config *config = &d->config->model;
     int64_t hidden = config->hidden_size, head = config->kv_channels;
     int64_t q = config->num_attention_heads * head, kv = config->num_query_groups * head;
-    pt_linear_shape qkv = {hidden, {q, kv, kv}, config->init_method_std, config->qkv_bias};
-    pt_linear_shape proj = {
-        q, {hidden}, pt_declare_residual_std(config), config->attention_output_bias};
+    pt_linear_shape qkv = {hidden,           {q, kv, kv}, config->init_method_std,
+                           config->qkv_bias, PT_CUT_ROWS, {0, PT_AXIS(PT_KV), PT_AXIS(PT_KV)}};
+    pt_linear_shape proj = {q,
+                            {hidden},
+                            pt_declare_residual_std(config),
+                            config->attention_output_bias,
+                            .cut = PT_CUT_COLUMNS};
 
     d->params[NORM] = pt_declare_norm(d, "input_layernorm", hidden, false);
     d->params[QKV] = pt_declare_linear(d, "self_attention.linear_qkv", qkv);
@@ -47,17 +52,20 @@ static saved_state lay_out(pt_frame *frame)
     const pt_model_config *config = &frame->config->model;
     saved_state s = {.norm = pt_norm_of_input(frame, &frame->params[NORM])};
     s.projected = split_heads(frame, pt_frame_save(frame, frame->params[QKV].weight.rows));
+    int64_t n_heads = s.projected.q.cols / config->kv_channels;
     s.core = (pt_attention_op){
         .q = s.projected.q,
         .k = s.projected.k,
         .v = s.projected.v,
-        .seq_length = frame->config->dataset.seq_length,
         .head_width = config->kv_channels,
+        .value_width = config->kv_channels,
+        .first_head = pt_groups_index(frame->groups, PT_TP) * n_heads,
         .scale = (float)config->softmax_scale,
         .mask = pt_frame_mask(frame, "attention_dropout", config->attention_dropout),
     };
-    s.core.out = pt_frame_save(frame, s.core.q.cols);
-    s.core.log_sum_exp = pt_frame_save_floats(frame, config->num_attention_heads);
+    pt_region *region = pt_frame_region(frame, PT_CORE_ATTENTION_MODULE);
+    s.core.out = pt_frame_take(frame, region, frame->n_tokens, s.core.q.cols);
+    s.core.log_sum_exp = pt_region_floats(region, frame->n_tokens * n_heads);
     if (config->qk_layernorm) {
         s.core.q = pt_frame_save(frame, s.core.q.cols);
         s.core.k = pt_frame_save(frame, s.core.k.cols);
@@ -76,19 +84,21 @@ static void forward(pt_frame *frame)
         pt_norm_forward(frame, &s.k_norm);
     }
     pt_rope_apply(frame, s.core.q, s.core.k, false);
-    pt_frame_launch(frame, (pt_op){PT_OP_ATTENTION, .attention = s.core});
+    pt_context_attend(frame, PT_OP_ATTENTION, s.core);
     pt_sublayer_leave(frame, &frame->params[PROJ], s.core.out);
 }
 
 static void backward(pt_frame *frame)
 {
     saved_state s = lay_out(frame);
+    if (pt_frame_recomputes(frame, PT_CORE_ATTENTION_MODULE))
+        pt_context_attend(frame, PT_OP_ATTENTION, s.core);
     s.core.dout = pt_sublayer_leave_backward(frame, &frame->params[PROJ], s.core.out);
     heads d = split_heads(frame, pt_frame_scratch(frame, s.projected.all.cols));
     s.core.dq = d.q;
     s.core.dk = d.k;
     s.core.dv = d.v;
-    pt_frame_launch(frame, (pt_op){PT_OP_ATTENTION_BACKWARD, .attention = s.core});
+    pt_context_attend(frame, PT_OP_ATTENTION_BACKWARD, s.core);
     pt_rope_apply(frame, d.q, d.k, true);
     if (frame->config->model.qk_layernorm) {
         pt_norm_backward(frame, &s.q_norm, d.q, d.q);

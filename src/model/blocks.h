@@ -14,6 +14,7 @@ struct pt_declaration {
     pt_model *model;
     pt_param_rows *params; /* The block's, to fill. */
     const char *prefix;    /* Of its tensors' names. */
+    int layer;
 };
 
 typedef struct {
@@ -21,6 +22,8 @@ typedef struct {
     int64_t outputs[PT_MAX_SEGMENTS]; /* Of each fused part; the rest are 0. */
     double init_std;
     bool bias;
+    pt_cut cut;                      /* Of the weight. */
+    pt_axes copies[PT_MAX_SEGMENTS]; /* Of a weight that is cut. */
 } pt_linear_shape;
 
 pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape);

@@ -2,45 +2,53 @@
 
 #include "base/count.h"
 
-pt_frame pt_frame_of(const pt_config *config, const pt_block *block, int64_t n_sequences,
-                     bool training)
+pt_frame pt_frame_of(const pt_config *config, const pt_groups *groups, const pt_block *block,
+                     int64_t n_sequences, bool training)
 {
-    int64_t n_tokens = n_sequences * config->dataset.seq_length;
+    const int *size = groups->mesh->size;
+    int64_t n_tokens = n_sequences * config->dataset.seq_length / size[PT_CP];
+    int64_t n_rows = config->model.sequence_parallel ? n_tokens / size[PT_TP] : n_tokens;
     pt_matrix residual =
-        pt_matrix_of(NULL, config->precision.weights, n_tokens, config->model.hidden_size);
+        pt_matrix_of(NULL, config->precision.weights, n_rows, config->model.hidden_size);
     return (pt_frame){
         .config = config,
         .block = block,
+        .groups = groups,
         .training = training,
         .n_tokens = n_tokens,
         .input = residual,
         .output = residual,
         .gradient = residual,
-        .loss_weight = (float)(1 / ((double)config->train.global_batch_size *
-                                    (double)config->dataset.seq_length)),
     };
 }
 
-static pt_matrix view_of(const pt_tensor *tensors, int row, void *unit, pt_dtype dtype)
+static pt_matrix view_of(const pt_groups *groups, const pt_slot *slots, int row, void *unit,
+                         pt_dtype dtype)
 {
     if (row == PT_NO_TENSOR)
         return (pt_matrix){0};
-    const pt_tensor *tensor = &tensors[row];
-    void *data = pt_offset(unit, tensor->offset * pt_dtype_bytes(dtype));
-    return pt_matrix_of(data, dtype, tensor->rows, tensor->cols);
+    pt_part part = pt_tensor_part(slots[row].tensor, groups->mesh, groups->rank);
+    void *data = pt_offset(unit, slots[row].offset * pt_dtype_bytes(dtype));
+    return pt_matrix_of(data, dtype, part.rows, part.cols);
 }
 
-void pt_frame_bind(pt_frame *frame, int param, const pt_tensor *tensors, pt_unit_memory memory)
+void pt_frame_bind(pt_frame *frame, int param, const pt_slot *slots, pt_unit_memory memory)
 {
     pt_param_rows rows = frame->block->params[param];
     pt_dtype weights = frame->config->precision.weights;
     pt_dtype gradients = frame->config->precision.gradients;
     frame->params[param] = (pt_param){
-        .weight = view_of(tensors, rows.weight, memory.weights, weights),
-        .bias = view_of(tensors, rows.bias, memory.weights, weights),
-        .dweight = view_of(tensors, rows.weight, memory.gradients, gradients),
-        .dbias = view_of(tensors, rows.bias, memory.gradients, gradients),
+        .weight = view_of(frame->groups, slots, rows.weight, memory.weights, weights),
+        .bias = view_of(frame->groups, slots, rows.bias, memory.weights, weights),
+        .dweight = view_of(frame->groups, slots, rows.weight, memory.gradients, gradients),
+        .dbias = view_of(frame->groups, slots, rows.bias, memory.gradients, gradients),
     };
+}
+
+pt_range pt_frame_vocabulary(const pt_frame *frame)
+{
+    return pt_range_share(frame->config->model.vocab_size, frame->groups->mesh->size[PT_TP],
+                          pt_groups_index(frame->groups, PT_TP));
 }
 
 void *pt_region_take(pt_region *region, int64_t bytes)
@@ -51,26 +59,36 @@ void *pt_region_take(pt_region *region, int64_t bytes)
     return data;
 }
 
-static pt_matrix take_activations(const pt_frame *frame, pt_region *region, int64_t cols)
+float *pt_region_floats(pt_region *region, int64_t count)
+{
+    return pt_region_take(region, count * pt_dtype_bytes(PT_F32));
+}
+
+bool pt_frame_recomputes(const pt_frame *frame, pt_module module)
+{
+    return frame->config->model.recomputed_modules & module;
+}
+
+pt_region *pt_frame_region(pt_frame *frame, pt_module module)
+{
+    return pt_frame_recomputes(frame, module) ? &frame->scratch : &frame->saved;
+}
+
+pt_matrix pt_frame_take(const pt_frame *frame, pt_region *region, int64_t rows, int64_t cols)
 {
     pt_dtype dtype = frame->config->precision.weights;
-    void *data = pt_region_take(region, frame->n_tokens * cols * pt_dtype_bytes(dtype));
-    return pt_matrix_of(data, dtype, frame->n_tokens, cols);
+    void *data = pt_region_take(region, rows * cols * pt_dtype_bytes(dtype));
+    return pt_matrix_of(data, dtype, rows, cols);
 }
 
 pt_matrix pt_frame_save(pt_frame *frame, int64_t cols)
 {
-    return take_activations(frame, &frame->saved, cols);
+    return pt_frame_take(frame, &frame->saved, frame->n_tokens, cols);
 }
 
 pt_matrix pt_frame_scratch(pt_frame *frame, int64_t cols)
 {
-    return take_activations(frame, &frame->scratch, cols);
-}
-
-float *pt_frame_save_floats(pt_frame *frame, int64_t per_token)
-{
-    return pt_region_take(&frame->saved, frame->n_tokens * per_token * pt_dtype_bytes(PT_F32));
+    return pt_frame_take(frame, &frame->scratch, frame->n_tokens, cols);
 }
 
 pt_mask pt_frame_mask(const pt_frame *frame, const char *site, double rate)
@@ -78,7 +96,19 @@ pt_mask pt_frame_mask(const pt_frame *frame, const char *site, double rate)
     if (!frame->training || rate == 0)
         return (pt_mask){0};
     uint64_t block_key = pt_random_named((uint64_t)frame->config->rng.seed, frame->block->name);
-    return (pt_mask){(float)rate, pt_random_named(block_key, site), frame->samples};
+    return (pt_mask){(float)rate, pt_random_named(block_key, site), frame->places};
+}
+
+pt_mask pt_mask_from_row(pt_mask mask, int64_t first)
+{
+    if (mask.rate > 0)
+        mask.places = pt_offset(mask.places, first * (int64_t)sizeof *mask.places);
+    return mask;
+}
+
+void pt_frame_redistribute(const pt_frame *frame, pt_axis axis, pt_matrix to, pt_matrix from)
+{
+    pt_groups_redistribute(frame->groups, axis, frame->stream, to, from, frame->block->name);
 }
 
 void pt_frame_launch(pt_frame *frame, pt_op op)

@@ -3,11 +3,13 @@
 #pragma once
 
 #include "device/device.h"
+#include "layout/placement.h"
 #include "model/model.h"
+#include "parallel/groups.h"
 
 enum { PT_BUFFER_ALIGNMENT = 256 };
 
-/* A layer's whole tensors. Gradients are present in the backward pass alone. */
+/* The rank's part of a layer's tensors. Gradients are present in the backward pass alone. */
 typedef struct {
     pt_matrix weight, bias, dweight, dbias;
 } pt_param;
@@ -21,47 +23,62 @@ typedef struct {
 struct pt_frame {
     const pt_config *config;
     const pt_block *block;
+    const pt_groups *groups;
     pt_stream *stream;
     pt_param params[PT_BLOCK_MAX_PARAMS];
     bool training;
-    int64_t n_tokens;
+    int64_t n_tokens; /* This context rank's. */
 
     /* The residual stream. `input` lasts until the backward pass, which turns `gradient` in place
-     * from the output's into the input's. */
+     * from the output's into the input's. `output` is absent if nothing would read it. */
     pt_matrix input, output, gradient;
     pt_region saved; /* From forward to backward, which takes the same pieces in the same order. */
     pt_region scratch; /* For this pass. */
 
-    const int32_t *tokens, *labels;
-    const int64_t *samples;
+    /* For each token: itself, its target or -1, and its place in its sequence and in the run. */
+    const int32_t *tokens, *labels, *positions;
+    const int64_t *places;
+
     const float *rope_table;
-    double *loss_sum;
-    float loss_weight; /* A token's share of the update's objective. */
+    const float *loss_weight; /* A target's share of the update's objective. */
+    pt_loss_sums *loss_sums;
 };
 
 /* A frame with shapes and no memory yet. */
-pt_frame pt_frame_of(const pt_config *config, const pt_block *block, int64_t n_sequences,
-                     bool training);
+pt_frame pt_frame_of(const pt_config *config, const pt_groups *groups, const pt_block *block,
+                     int64_t n_sequences, bool training);
 
 /* Where a unit's elements start, as seen by one pass. `gradients` is unused going forward. */
 typedef struct {
     void *weights, *gradients;
 } pt_unit_memory;
 
-/* Sets one of `params` from its rows of the table. */
-void pt_frame_bind(pt_frame *frame, int param, const pt_tensor *tensors, pt_unit_memory memory);
+/* Sets one of `params`. `slots` has one for each row of the tensor table. */
+void pt_frame_bind(pt_frame *frame, int param, const pt_slot *slots, pt_unit_memory memory);
+
+/* The words whose embeddings and logits this rank holds. */
+pt_range pt_frame_vocabulary(const pt_frame *frame);
 
 void *pt_region_take(pt_region *region, int64_t bytes);
+float *pt_region_floats(pt_region *region, int64_t count);
 
-/* Activations, a row a token. */
+/* Whether the backward pass must find a module's results again, and so where they belong. */
+bool pt_frame_recomputes(const pt_frame *frame, pt_module module);
+pt_region *pt_frame_region(pt_frame *frame, pt_module module);
+
+/* Activations. The last two have a row for each token. */
+pt_matrix pt_frame_take(const pt_frame *frame, pt_region *region, int64_t rows, int64_t cols);
 pt_matrix pt_frame_save(pt_frame *frame, int64_t cols);
 pt_matrix pt_frame_scratch(pt_frame *frame, int64_t cols);
 
-/* `per_token` fp32 values for each token. */
-float *pt_frame_save_floats(pt_frame *frame, int64_t per_token);
-
 /* The mask at a named place in this block. It keeps everything in evaluation. */
 pt_mask pt_frame_mask(const pt_frame *frame, const char *site, double rate);
+
+/* The same mask for a matrix that starts at a later token. */
+pt_mask pt_mask_from_row(pt_mask mask, int64_t first);
+
+/* pt_groups_redistribute, on the frame's stream. */
+void pt_frame_redistribute(const pt_frame *frame, pt_axis axis, pt_matrix to, pt_matrix from);
 
 /* Queues an op, with its workspace. */
 void pt_frame_launch(pt_frame *frame, pt_op op);

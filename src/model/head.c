@@ -5,6 +5,7 @@
 #include "base/count.h"
 #include "model/blocks.h"
 #include "model/layers.h"
+#include "model/residual.h"
 
 enum { NORM, OUTPUT };
 
@@ -18,7 +19,8 @@ static void declare(pt_declaration *d)
     const pt_model_config *config = &d->config->model;
     pt_linear_shape output = {.inputs = config->hidden_size,
                               .outputs = {config->vocab_size},
-                              .init_std = config->init_method_std};
+                              .init_std = config->init_method_std,
+                              .cut = PT_CUT_ROWS};
     d->params[NORM] = pt_declare_norm(d, "decoder.final_layernorm", config->hidden_size, false);
     if (config->share_embeddings_and_output_weights)
         d->params[OUTPUT].weight = PT_WORD_EMBEDDING_ROW;
@@ -29,12 +31,41 @@ static void declare(pt_declaration *d)
 static pt_matrix take_logits(pt_frame *frame)
 {
     pt_matrix weight = frame->params[OUTPUT].weight;
+    /* Tensor ranks must agree on the chunks, although their rows may differ by one. */
+    int64_t most_rows =
+        pt_ceil_div(frame->config->model.vocab_size, frame->groups->mesh->size[PT_TP]);
     int64_t share = pt_min(pt_ceil_div(frame->n_tokens, CHUNKS), MANY_TOKENS);
-    int64_t most_tokens = pt_max(pt_max(FEW_TOKENS, share), SMALL_CHUNK_LOGITS / weight.rows);
+    int64_t most_tokens = pt_max(pt_max(FEW_TOKENS, share), SMALL_CHUNK_LOGITS / most_rows);
     int64_t rows = pt_ceil_div(frame->n_tokens, pt_ceil_div(frame->n_tokens, most_tokens));
     int64_t stride = pt_round_up(weight.rows, LOGITS_ALIGNMENT);
     void *data = pt_region_take(&frame->scratch, rows * stride * pt_dtype_bytes(weight.dtype));
     return (pt_matrix){data, weight.dtype, rows, weight.rows, stride};
+}
+
+/* Of the tokens from `first`. A softmax that is split needs two numbers a token from each part. */
+static void cross_entropy(pt_frame *frame, pt_matrix logits, int64_t first, bool backward)
+{
+    pt_cross_entropy_op loss = {
+        .logits = logits,
+        .labels = pt_offset(frame->labels, first * (int64_t)sizeof *frame->labels),
+        .sums = frame->loss_sums,
+        .weight = frame->loss_weight,
+        .backward = backward,
+        .first_class = pt_frame_vocabulary(frame).first,
+    };
+    int tp = frame->groups->mesh->size[PT_TP];
+    int64_t used = frame->scratch.used;
+    if (tp > 1) {
+        pt_matrix all = pt_matrix_of(pt_region_floats(&frame->scratch, 2 * logits.rows * tp),
+                                     PT_F32, tp, 2 * logits.rows);
+        pt_matrix own = pt_matrix_rows(all, pt_groups_index(frame->groups, PT_TP), 1);
+        pt_frame_launch(frame, (pt_op){PT_OP_LOGIT_STATS, .logit_stats = {logits, own.data}});
+        pt_frame_redistribute(frame, PT_TP, all, own);
+        loss.stats = all.data;
+        loss.n_parts = tp;
+    }
+    pt_frame_launch(frame, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = loss});
+    frame->scratch.used = used;
 }
 
 /* With `backward`, leaves the gradient of the norm's result in frame->gradient. */
@@ -43,21 +74,21 @@ static pt_norm find_loss(pt_frame *frame, bool backward)
     const pt_param *output = &frame->params[OUTPUT];
     pt_norm norm = pt_norm_of_input(frame, &frame->params[NORM]);
     pt_norm_forward(frame, &norm);
+    pt_matrix normed = pt_residual_spread(frame, norm.y);
+    pt_matrix dnormed = backward ? pt_residual_term(frame, frame->gradient) : (pt_matrix){0};
 
     pt_matrix chunk = take_logits(frame);
     for (int64_t first = 0; first < frame->n_tokens; first += chunk.rows) {
         int64_t count = pt_min(chunk.rows, frame->n_tokens - first);
-        pt_matrix x = pt_matrix_rows(norm.y, first, count),
+        pt_matrix x = pt_matrix_rows(normed, first, count),
                   logits = pt_matrix_rows(chunk, 0, count);
-        const int32_t *labels = pt_offset(frame->labels, first * (int64_t)sizeof *labels);
-        pt_cross_entropy_op loss = {logits, labels, frame->loss_sum, frame->loss_weight, backward};
-
         pt_linear_forward(frame, output, logits, x);
-        pt_frame_launch(frame, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = loss});
+        cross_entropy(frame, logits, first, backward);
         if (backward)
-            pt_linear_backward(frame, output, pt_matrix_rows(frame->gradient, first, count), x,
-                               logits);
+            pt_linear_backward(frame, output, pt_matrix_rows(dnormed, first, count), x, logits);
     }
+    if (backward)
+        pt_residual_sum(frame, frame->gradient, dnormed);
     return norm;
 }
 
@@ -69,7 +100,7 @@ static void forward(pt_frame *frame)
 static void backward(pt_frame *frame)
 {
     pt_norm norm = find_loss(frame, true);
-    pt_norm_backward(frame, &norm, frame->gradient, frame->gradient);
+    pt_norm_of_input_backward(frame, &norm, frame->gradient, false);
 }
 
 const pt_block_type pt_head_block = {.declare = declare, .forward = forward, .backward = backward};

@@ -1,5 +1,7 @@
 #include "model/layers.h"
 
+#include "model/residual.h"
+
 static void linear(pt_frame *frame, const pt_param *param, pt_matrix y, pt_matrix x,
                    pt_matrix addend)
 {
@@ -25,12 +27,15 @@ void pt_linear_backward(pt_frame *frame, const pt_param *param, pt_matrix dx, pt
 
 pt_norm pt_norm_of(pt_frame *frame, const pt_param *param, pt_matrix y, pt_matrix x)
 {
-    return (pt_norm){param, y, x, pt_frame_save_floats(frame, 2 * (x.cols / param->weight.cols))};
+    int64_t n_runs = x.rows * (x.cols / param->weight.cols);
+    return (pt_norm){param, y, x, pt_region_floats(&frame->saved, 2 * n_runs)};
 }
 
 pt_norm pt_norm_of_input(pt_frame *frame, const pt_param *param)
 {
-    return pt_norm_of(frame, param, pt_frame_save(frame, frame->input.cols), frame->input);
+    pt_matrix x = frame->input;
+    pt_matrix y = pt_frame_take(frame, pt_frame_region(frame, PT_NORM_MODULE), x.rows, x.cols);
+    return pt_norm_of(frame, param, y, x);
 }
 
 static pt_op norm_op(const pt_frame *frame, pt_op_kind kind, const pt_norm *norm)
@@ -71,25 +76,39 @@ void pt_norm_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dx, pt_mat
     norm_backward(frame, norm, dx, dy, false);
 }
 
-void pt_dropout_apply(pt_frame *frame, pt_mask mask, pt_matrix y, pt_matrix x, pt_matrix addend)
+void pt_norm_of_input_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dy, bool add)
 {
-    pt_dropout_op dropout = {y, x, addend, frame->config->dataset.seq_length, mask};
-    pt_frame_launch(frame, (pt_op){PT_OP_DROPOUT, .dropout = dropout});
+    /* Ranks that hold the same tokens find the same gradient, which may enter the sum once. */
+    pt_param param = *norm->param;
+    if (frame->groups->mesh->size[PT_TP] > 1 && dy.rows == frame->n_tokens) {
+        void *ignored_gain = pt_region_floats(&frame->scratch, dy.cols);
+        void *ignored_bias = pt_region_floats(&frame->scratch, dy.cols);
+        if (!pt_residual_leads(frame)) {
+            param.dweight.data = ignored_gain;
+            param.dbias.data = param.dbias.rows ? ignored_bias : NULL;
+        }
+    }
+    norm_backward(frame, &(pt_norm){&param, norm->y, norm->x, norm->stats}, frame->gradient, dy,
+                  add);
 }
 
 void pt_sublayer_enter(pt_frame *frame, const pt_norm *norm, const pt_param *first, pt_matrix y)
 {
     pt_norm_forward(frame, norm);
-    pt_linear_forward(frame, first, y, norm->y);
+    pt_linear_forward(frame, first, y, pt_residual_spread(frame, norm->y));
 }
 
 void pt_sublayer_enter_backward(pt_frame *frame, const pt_norm *norm, const pt_param *first,
                                 pt_matrix dy)
 {
-    pt_matrix dnormed = pt_frame_scratch(frame, norm->y.cols);
-    pt_linear_backward(frame, first, dnormed, norm->y, dy);
+    if (pt_frame_recomputes(frame, PT_NORM_MODULE))
+        pt_norm_forward(frame, norm);
+    pt_matrix dnormed = pt_frame_take(frame, &frame->scratch, norm->y.rows, norm->y.cols);
+    pt_matrix term = pt_residual_term(frame, dnormed);
+    pt_linear_backward(frame, first, term, pt_residual_spread(frame, norm->y), dy);
+    pt_residual_sum(frame, dnormed, term);
     /* Added, because the gradient of the residual connection is already there. */
-    norm_backward(frame, norm, frame->gradient, dnormed, true);
+    pt_norm_of_input_backward(frame, norm, dnormed, true);
 }
 
 static pt_mask hidden_mask(const pt_frame *frame)
@@ -97,26 +116,39 @@ static pt_mask hidden_mask(const pt_frame *frame)
     return pt_frame_mask(frame, "hidden_dropout", frame->config->model.hidden_dropout);
 }
 
+static pt_param with_bias_once(const pt_frame *frame, const pt_param *last)
+{
+    return pt_residual_leads(frame) ? *last
+                                    : (pt_param){.weight = last->weight, .dweight = last->dweight};
+}
+
 void pt_sublayer_leave(pt_frame *frame, const pt_param *last, pt_matrix x)
 {
+    if (!frame->output.rows)
+        return;
     pt_mask mask = hidden_mask(frame);
-    if (mask.rate == 0) {
+    if (mask.rate == 0 && frame->groups->mesh->size[PT_TP] == 1) {
         linear(frame, last, frame->output, x, frame->input);
         return;
     }
-    pt_linear_forward(frame, last, frame->output, x);
-    pt_dropout_apply(frame, mask, frame->output, frame->output, frame->input);
+    pt_param own = with_bias_once(frame, last);
+    pt_matrix term = pt_residual_term(frame, frame->output);
+    pt_linear_forward(frame, &own, term, x);
+    pt_residual_sum(frame, frame->output, term);
+    pt_residual_drop(frame, mask, frame->output, frame->output, frame->input);
 }
 
 pt_matrix pt_sublayer_leave_backward(pt_frame *frame, const pt_param *last, pt_matrix x)
 {
     pt_mask mask = hidden_mask(frame);
-    pt_matrix dy = frame->gradient;
+    pt_matrix dx = pt_frame_scratch(frame, x.cols), dy = frame->gradient;
+    int64_t used = frame->scratch.used;
     if (mask.rate > 0) {
-        dy = pt_frame_scratch(frame, dy.cols);
-        pt_dropout_apply(frame, mask, dy, frame->gradient, (pt_matrix){0});
+        dy = pt_frame_take(frame, &frame->scratch, dy.rows, dy.cols);
+        pt_residual_drop(frame, mask, dy, frame->gradient, (pt_matrix){0});
     }
-    pt_matrix dx = pt_frame_scratch(frame, x.cols);
-    pt_linear_backward(frame, last, dx, x, dy);
+    pt_param own = with_bias_once(frame, last);
+    pt_linear_backward(frame, &own, dx, x, pt_residual_spread(frame, dy));
+    frame->scratch.used = used;
     return dx;
 }

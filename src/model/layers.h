@@ -16,7 +16,7 @@ typedef struct {
 
 pt_norm pt_norm_of(pt_frame *frame, const pt_param *param, pt_matrix y, pt_matrix x);
 
-/* The norm of the block's input, with its result saved. */
+/* The norm of the block's input, with memory for its result. */
 pt_norm pt_norm_of_input(pt_frame *frame, const pt_param *param);
 
 void pt_norm_forward(pt_frame *frame, const pt_norm *norm);
@@ -24,11 +24,12 @@ void pt_norm_forward(pt_frame *frame, const pt_norm *norm);
 /* dx may be dy itself. */
 void pt_norm_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dx, pt_matrix dy);
 
-/* y = dropout(x) + addend, with `addend` optional. y may be x. It is its own backward pass. */
-void pt_dropout_apply(pt_frame *frame, pt_mask mask, pt_matrix y, pt_matrix x, pt_matrix addend);
+/* Writes or adds to frame->gradient, which dy may be. */
+void pt_norm_of_input_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dy, bool add);
 
 /* A sublayer is output = input + dropout(last(f(first(norm(input))))), for linear layers `first`
- * and `last`. These are the parts on either side of f. */
+ * and `last`, which tensor ranks split by outputs and by inputs. These are the parts on either
+ * side of f. */
 void pt_sublayer_enter(pt_frame *frame, const pt_norm *norm, const pt_param *first, pt_matrix y);
 void pt_sublayer_enter_backward(pt_frame *frame, const pt_norm *norm, const pt_param *first,
                                 pt_matrix dy);

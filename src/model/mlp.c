@@ -11,8 +11,10 @@ static void declare(pt_declaration *d)
     pt_linear_shape fc1 = {hidden,
                            {ffn, config->gated_linear_unit ? ffn : 0},
                            config->init_method_std,
-                           config->mlp_bias};
-    pt_linear_shape fc2 = {ffn, {hidden}, pt_declare_residual_std(config), config->mlp_bias};
+                           config->mlp_bias,
+                           .cut = PT_CUT_ROWS};
+    pt_linear_shape fc2 = {
+        ffn, {hidden}, pt_declare_residual_std(config), config->mlp_bias, .cut = PT_CUT_COLUMNS};
     d->params[NORM] = pt_declare_norm(d, "pre_mlp_layernorm", hidden, false);
     d->params[FC1] = pt_declare_linear(d, "mlp.linear_fc1", fc1);
     d->params[FC2] = pt_declare_linear(d, "mlp.linear_fc2", fc2);

@@ -5,15 +5,19 @@
 static int add_tensor(pt_declaration *d, const char *layer, const char *role, pt_tensor tensor)
 {
     tensor.name = pt_arena_printf(d->arena, "%s%s.%s", d->prefix, layer, role);
+    for (int i = 0; i < tensor.n_segments && tensor.cut == PT_UNCUT; i++)
+        tensor.copies[i] = PT_AXIS(PT_TP);
     *PT_PUSH(d->arena, d->model->tensors, d->model->n_tensors) = tensor;
     return d->model->n_tensors - 1;
 }
 
 pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape)
 {
-    pt_tensor weight = {.cols = shape.inputs, .init_std = (float)shape.init_std, .decay_mult = 1};
-    pt_tensor bias = {.rows = 1};
+    pt_tensor weight = {
+        .cols = shape.inputs, .cut = shape.cut, .init_std = (float)shape.init_std, .decay_mult = 1};
+    pt_tensor bias = {.rows = 1, .cut = shape.cut == PT_CUT_ROWS ? PT_CUT_COLUMNS : PT_UNCUT};
     for (int i = 0; i < PT_MAX_SEGMENTS && shape.outputs[i]; i++) {
+        weight.copies[i] = bias.copies[i] = shape.copies[i];
         weight.segments[weight.n_segments++] = shape.outputs[i] * shape.inputs;
         weight.rows += shape.outputs[i];
         bias.segments[bias.n_segments++] = shape.outputs[i];
@@ -46,6 +50,7 @@ static void add_block(pt_declaration *d, const pt_block_type *type, const char *
 {
     pt_block *block = PT_PUSH(d->arena, d->model->blocks, d->model->n_blocks);
     block->type = type;
+    block->layer = d->layer;
     block->name = pt_arena_printf(d->arena, "%s%s", prefix, name);
     for (int i = 0; i < PT_BLOCK_MAX_PARAMS; i++)
         block->params[i] = (pt_param_rows){PT_NO_TENSOR, PT_NO_TENSOR};
@@ -57,15 +62,15 @@ static void add_block(pt_declaration *d, const pt_block_type *type, const char *
 pt_model pt_model_build(pt_arena *arena, const pt_config *config)
 {
     pt_model model = {0};
-    pt_declaration d = {.arena = arena, .config = config, .model = &model};
+    pt_declaration d = {.arena = arena, .config = config, .model = &model, .layer = -1};
     const char *pattern = config->model.hybrid_layer_pattern;
 
     add_block(&d, &pt_embedding_block, "", "embedding");
-    for (int layer = 0; layer < config->model.num_layers; layer++) {
-        const char *prefix = pt_arena_printf(arena, "decoder.layers.%d.", layer);
-        if (!pattern || pattern[layer] == '*')
+    for (d.layer = 0; d.layer < config->model.num_layers; d.layer++) {
+        const char *prefix = pt_arena_printf(arena, "decoder.layers.%d.", d.layer);
+        if (!pattern || pattern[d.layer] == '*')
             add_block(&d, &pt_attention_block, prefix, "self_attention");
-        if (!pattern || pattern[layer] == '-')
+        if (!pattern || pattern[d.layer] == '-')
             add_block(&d, &pt_mlp_block, prefix, "mlp");
     }
     add_block(&d, &pt_head_block, "", "output_layer");

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     const pt_block_type *type;
     const char *name;
+    int layer; /* -1 for the first block, and the number of layers for the last. */
     pt_param_rows params[PT_BLOCK_MAX_PARAMS]; /* Indexed by the type's own enum. */
 } pt_block;
 
@@ -37,7 +38,6 @@ typedef struct {
     int n_blocks, n_tensors;
 } pt_model;
 
-/* The tensors are not yet placed in units. */
 pt_model pt_model_build(pt_arena *arena, const pt_config *config);
 
 int64_t pt_model_parameters(const pt_model *model);

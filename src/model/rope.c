@@ -40,7 +40,7 @@ void pt_rope_apply(pt_frame *frame, pt_matrix q, pt_matrix k, bool inverse)
     pt_rope_op rope = {
         .x = q,
         .table = frame->rope_table,
-        .seq_length = frame->config->dataset.seq_length,
+        .positions = frame->positions,
         .head_width = config->kv_channels,
         .n_pairs = pt_rope_width(config) / 2,
         .interleaved = config->rotary_interleaved,

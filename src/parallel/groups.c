@@ -6,29 +6,45 @@
 
 pt_status pt_groups_open(pt_groups *groups, pt_comm *comm, const pt_mesh *mesh, pt_error *err)
 {
-    *groups = (pt_groups){0};
-    for (pt_axes axes = 1; axes < PT_AXIS_SETS; axes++) {
-        if (pt_mesh_size(mesh, axes) > 1)
-            PT_TRY(comm->api->split(comm, pt_mesh_group_name(axes),
-                                    pt_mesh_group(mesh, comm->rank, axes), &groups->over[axes],
-                                    err));
+    *groups = (pt_groups){.mesh = mesh, .rank = comm->rank};
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
+        /* Samples are dealt out along dp, but nothing travels along it alone. */
+        if (mesh->size[axis] > 1 && axis != PT_DP)
+            PT_TRY(comm->api->split(comm, pt_mesh_axis_name(axis),
+                                    pt_mesh_group(mesh, comm->rank, PT_AXIS(axis)),
+                                    &groups->along[axis], err));
     }
-    return PT_OK;
+    return comm->world_size > 1 ? comm->api->split(comm, "totals", 0, &groups->world, err) : PT_OK;
 }
 
-void pt_groups_redistribute(const pt_groups *groups, pt_axes axes, pt_stream *stream, pt_matrix to,
-                            pt_matrix from, const char *subject)
+static void redistribute(pt_group *group, pt_stream *stream, pt_matrix to, pt_matrix from,
+                         const char *subject)
 {
-    assert(groups->over[axes] && to.dtype == from.dtype);
+    int64_t to_count = to.rows * to.cols, from_count = from.rows * from.cols;
+    assert(group && to.dtype == from.dtype);
+    assert((to.rows == 1 || to.stride == to.cols) && (from.rows == 1 || from.stride == from.cols));
     pt_collective collective = {
-        .kind = to.cols > from.cols   ? PT_ALL_GATHER
-                : to.cols < from.cols ? PT_REDUCE_SCATTER
-                                      : PT_ALL_REDUCE,
+        .kind = to_count > from_count   ? PT_ALL_GATHER
+                : to_count < from_count ? PT_REDUCE_SCATTER
+                                        : PT_ALL_REDUCE,
         .dtype = to.dtype,
-        .count = pt_min(to.cols, from.cols),
+        .count = pt_min(to_count, from_count),
         .send = from.data,
         .receive = to.data,
         .subject = subject,
     };
-    pt_comm_post(groups->over[axes], stream, &collective);
+    pt_comm_post(group, stream, &collective);
+}
+
+void pt_groups_redistribute(const pt_groups *groups, pt_axis axis, pt_stream *stream, pt_matrix to,
+                            pt_matrix from, const char *subject)
+{
+    if (!groups->rehearsing)
+        redistribute(groups->along[axis], stream, to, from, subject);
+}
+
+void pt_groups_sum_over_world(const pt_groups *groups, pt_stream *stream, pt_matrix values,
+                              const char *subject)
+{
+    redistribute(groups->world, stream, values, values, subject);
 }

@@ -4,16 +4,27 @@
 #include "comm/comm.h"
 #include "layout/mesh.h"
 
-/* By set of axes; NULL where the group is the rank alone. */
 typedef struct {
-    pt_group *over[PT_AXIS_SETS];
+    const pt_mesh *mesh;
+    int rank;
+    bool rehearsing;                        /* Nothing is moved, so none of these is needed. */
+    pt_group *along[PT_AXIS_COUNT], *world; /* NULL where the group is the rank alone. */
 } pt_groups;
 
-/* Collective over the world. The job owns the groups. */
+/* Collective over the world. The job owns the groups, and `mesh` outlives them. */
 pt_status pt_groups_open(pt_groups *groups, pt_comm *comm, const pt_mesh *mesh, pt_error *err);
 
-/* Queues the move from one row to another, either of which may lie inside the other. A longer `to`
- * gathers the ranks' shards. Otherwise `from` is a partial sum, and `to` gets the rank's shard of
- * the total, or all of it. Collective over the group. */
-void pt_groups_redistribute(const pt_groups *groups, pt_axes axes, pt_stream *stream, pt_matrix to,
+static inline int pt_groups_index(const pt_groups *groups, pt_axis axis)
+{
+    return pt_mesh_index(groups->mesh, groups->rank, axis);
+}
+
+/* Queues the move from one dense matrix to another, either of which may lie inside the other. A
+ * larger `to` gathers the ranks' shards. Otherwise `from` is a partial sum, and `to` gets the
+ * rank's shard of the total, or all of it. Collective over the group. */
+void pt_groups_redistribute(const pt_groups *groups, pt_axis axis, pt_stream *stream, pt_matrix to,
                             pt_matrix from, const char *subject);
+
+/* Sums in place over every rank. */
+void pt_groups_sum_over_world(const pt_groups *groups, pt_stream *stream, pt_matrix values,
+                              const char *subject);

@@ -15,21 +15,29 @@ static int first_set(int number, int otherwise)
     return number < 0 ? otherwise : number;
 }
 
-/* Where several of Megatron's groups are this one, the first to set an option decides it. Megatron
- * reduces between instances with the options of inter_ep_dp. */
-static pt_group_options options_of(const pt_config *config, pt_axes axes)
+/* Megatron's groups that are these ranks. It reduces between instances with the options of
+ * inter_ep_dp, and gathers shared key/value heads within tp. */
+static const char *const *names_of(const pt_config *config, pt_axis axis)
 {
-    static const char *const inner[] = {"intra_dp_cp", NULL},
-                             *const outer[] = {"inter_ep_dp", NULL},
-                             *const all[] = {"dp_cp", "dp", NULL},
-                             *const only_instance[] = {"dp_cp", "intra_dp_cp", "dp", NULL};
-    const char *const *names = axes == PT_DATA_AXES        ? all
-                               : axes == PT_AXIS(PT_OUTER) ? outer
-                               : config->ddp.num_distributed_optimizer_instances > 1
-                                   ? inner
-                                   : only_instance;
-    pt_group_options out = {pt_mesh_group_name(axes), -1, -1, .cga_cluster_size = -1};
-    for (; *names; names++) {
+    static const char *const only_instance[] = {"dp_cp", "intra_dp_cp", "dp", NULL};
+    static const char *const names[PT_AXIS_COUNT][2] = {
+        [PT_INNER] = {"intra_dp_cp"},
+        [PT_OUTER] = {"inter_ep_dp"},
+        [PT_TP] = {"tp"},
+        [PT_CP] = {"cp"},
+        [PT_PP] = {"pp"},
+        [PT_KV] = {"tp"},
+        [PT_ENDS] = {"embd"},
+    };
+    bool alone = config->ddp.num_distributed_optimizer_instances == 1;
+    return axis == PT_INNER && alone ? only_instance : names[axis];
+}
+
+/* The first of those groups to set an option decides it. */
+static pt_group_options options_of(const pt_config *config, pt_axis axis)
+{
+    pt_group_options out = {pt_mesh_axis_name(axis), -1, -1, .cga_cluster_size = -1};
+    for (const char *const *names = names_of(config, axis); *names; names++) {
         const pt_group_options *given = named(config, *names);
         if (!given)
             continue;
@@ -46,16 +54,16 @@ static pt_group_options options_of(const pt_config *config, pt_axes axes)
 
 void pt_tuning_apply(pt_nccl_setup *setup, pt_arena *arena, const pt_config *config)
 {
-    pt_axes in_switch =
-        PT_AXIS(config->dist.sharp_enabled_group == PT_SHARP_DP_REPLICA ? PT_OUTER : PT_INNER);
+    pt_axis in_switch =
+        config->dist.sharp_enabled_group == PT_SHARP_DP_REPLICA ? PT_OUTER : PT_INNER;
     pt_nccl_options *all = NULL;
     setup->n_options = 0;
-    for (pt_axes axes = 1; axes < PT_AXIS_SETS; axes++) {
-        pt_group_options given = options_of(config, axes);
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
+        pt_group_options given = options_of(config, axis);
         *PT_PUSH(arena, all, setup->n_options) =
             (pt_nccl_options){given.name,     given.min_ctas,
                               given.max_ctas, given.cga_cluster_size,
-                              given.net_name, .sharp = config->dist.use_sharp && axes == in_switch};
+                              given.net_name, .sharp = config->dist.use_sharp && axis == in_switch};
     }
     setup->options = all;
 }
@@ -63,8 +71,8 @@ void pt_tuning_apply(pt_nccl_setup *setup, pt_arena *arena, const pt_config *con
 bool pt_tuning_is_urgent(const pt_config *config)
 {
     pt_mesh mesh = pt_mesh_of(config);
-    for (pt_axes axes = 1; axes < PT_AXIS_SETS; axes++)
-        if (pt_mesh_size(&mesh, axes) > 1 && options_of(config, axes).is_high_priority_stream)
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
+        if (mesh.size[axis] > 1 && options_of(config, axis).is_high_priority_stream)
             return true;
     return false;
 }

@@ -9,12 +9,14 @@ int pt_action_buffers(const pt_action *action, int buffers[PT_ACTION_MAX_BUFFERS
             buffers[named++] = pass->weights[i];
             buffers[named++] = pass->gradients[i];
         }
-        /* Longest-lived first, so that memory is taken and returned like a stack. */
         buffers[named++] = pass->input;
         buffers[named++] = pass->gradient;
         buffers[named++] = pass->saved;
         buffers[named++] = pass->output;
         buffers[named++] = pass->scratch;
+    } else if (action->kind == PT_EXCHANGE) {
+        for (int i = 0; i < action->exchange.n_messages; i++)
+            buffers[named++] = action->exchange.messages[i].buffer;
     } else {
         buffers[named++] = action->move.from.buffer;
         if (action->move.to.buffer != action->move.from.buffer)

@@ -3,11 +3,12 @@
 
 #include <stdbool.h>
 
+#include "comm/comm.h"
 #include "layout/mesh.h"
 
 typedef enum { PT_WEIGHTS, PT_GRADIENTS, PT_OPTIMIZER, PT_ACTIVATIONS, PT_POOL_COUNT } pt_pool;
 
-/* Buffers are named by their place in the plan's table, where the first stands for none. */
+/* Buffers are named by their place in their stage's table, where the first stands for none. */
 enum { PT_NO_BUFFER = 0 };
 
 typedef struct {
@@ -31,19 +32,22 @@ typedef enum {
     PT_FORWARD,
     PT_BACKWARD,
 
-    /* These use `move`. */
-    PT_GATHER,  /* Weights, along `axis`. */
-    PT_REDUCE,  /* Gradients, along `axis`: scattered if `to` is sharded over it. */
-    PT_ZERO,    /* to = 0 */
-    PT_COPY,    /* to = from */
-    PT_ADD,     /* to += from */
-    PT_RELEASE, /* Ends the life of `from`, once the side lane is done with it. */
-    PT_NORM,    /* Adds the rank's share of the squares of `from` to the totals. */
-    PT_UPDATE,  /* From the gradient `from` to the weights `to`. */
+    PT_EXCHANGE, /* Uses `exchange`. */
 
-    /* These use neither. */
+    /* These use `move`. */
+    PT_GATHER,     /* Weights, along `axis`. */
+    PT_REDUCE,     /* Gradients, along `axis`: scattered if `to` is sharded over it. */
+    PT_ZERO,       /* to = 0 */
+    PT_COPY,       /* to = from */
+    PT_ADD,        /* to += from */
+    PT_RELEASE,    /* Ends the life of `from`, once every lane is done with it. */
+    PT_SUM_COPIES, /* In `from`, over the tensor ranks or stages that hold the same elements. */
+    PT_NORM,       /* Adds the rank's share of the squares of `from` to the totals. */
+    PT_UPDATE,     /* From the gradient `from` to the weights `to`. */
+
+    /* These use none. */
     PT_CLEAR_TOTALS,
-    PT_JOIN, /* Ends the microbatches, with the side lane idle. The step follows. */
+    PT_JOIN, /* Ends the microbatches, with the other lanes idle. The step follows. */
     PT_SUM_TOTALS,
     PT_DECIDE,
 } pt_action_kind;
@@ -53,6 +57,7 @@ enum { PT_BLOCK_MAX_UNITS = 2, PT_ACTION_MAX_BUFFERS = 5 + 2 * PT_BLOCK_MAX_UNIT
 
 typedef struct {
     int block, microbatch;
+    bool repeats; /* A forward pass that only restores what the first one did not keep. */
     int input, output, gradient, saved, scratch;
     int weights[PT_BLOCK_MAX_UNITS], gradients[PT_BLOCK_MAX_UNITS]; /* Whole units. */
 } pt_pass_action;
@@ -63,33 +68,47 @@ typedef struct {
     pt_piece to, from;
 } pt_move_action;
 
-/* Blocks run on the main lane. Overlapped moves run on the side lane, each after all the main
- * lane's earlier actions. */
-typedef enum { PT_MAIN_LANE, PT_SIDE_LANE } pt_lane;
+typedef struct {
+    int stage;
+    bool sends;
+    int microbatch, buffer;
+} pt_planned_message;
+
+/* The residual stream, or its gradient, on its way to and from neighbouring stages. */
+typedef struct {
+    int64_t count;
+    int n_messages;
+    pt_planned_message messages[PT_EXCHANGE_MAX_MESSAGES];
+} pt_exchange_action;
+
+/* Blocks run on the main lane, overlapped moves on the data lane, and exchanges on the pipe lane.
+ * An action on either of those follows all the main lane's earlier ones. */
+typedef enum { PT_MAIN_LANE, PT_DATA_LANE, PT_PIPE_LANE, PT_LANE_COUNT } pt_lane;
 
 typedef struct {
     pt_action_kind kind;
     pt_lane lane;
-    /* The n-th action that `awaits` starts after the n-th that `signals` has ended. */
-    bool signals, awaits;
+    /* The n-th action that awaits a lane starts after that lane's n-th to signal has ended. */
+    bool signals, awaits[PT_LANE_COUNT];
     union {
         pt_pass_action pass;
         pt_move_action move;
+        pt_exchange_action exchange;
     };
 } pt_action;
 
-/* Actions that are captured as one graph. The first may await a signal, which it does outside the
+/* Actions that are captured as one graph. The first may await signals, which it does outside the
  * graph. Either no other signals or awaits, or none is outstanding at either end. */
 typedef struct {
     int first, end;
 } pt_span;
 
-/* The same for every rank of the data axis. */
+/* The same for every rank of a stage. */
 typedef struct {
     pt_action *actions;
     int n_actions;
-    int n_events;    /* The most signals that are given and not yet awaited. */
-    pt_span *graphs; /* In order, and apart. */
+    int n_events[PT_LANE_COUNT]; /* The most signals that are given and not yet awaited. */
+    pt_span *graphs;             /* In order, and apart. */
     int n_graphs;
     bool training;
     int n_microbatches;
@@ -103,5 +122,5 @@ static inline bool pt_action_is_pass(const pt_action *action)
 }
 
 /* Writes the buffers that an action reads or writes, and returns their number. Transient buffers
- * are all there; so is every persistent one that the side lane can touch. */
+ * are all there; so is every persistent one that another lane than the main one can touch. */
 int pt_action_buffers(const pt_action *action, int buffers[PT_ACTION_MAX_BUFFERS]);

@@ -1,5 +1,5 @@
 /* Which actions are captured. A graph changes how actions are queued, and never the list. */
-#include "plan/stages.h"
+#include "plan/phases.h"
 
 static bool has_own_graph(const pt_plan *plan, const pt_action *action)
 {
@@ -7,9 +7,10 @@ static bool has_own_graph(const pt_plan *plan, const pt_action *action)
                                          plan->config->model.graphed_modules);
 }
 
-void pt_plan_graphs(pt_arena *arena, pt_plan *plan)
+void pt_plan_graphs(pt_arena *arena, pt_stage *stage)
 {
-    pt_action_list *list = &plan->update;
+    const pt_plan *plan = stage->plan;
+    pt_action_list *list = &stage->update;
     for (int i = 0; i < list->n_actions; i++) {
         if (has_own_graph(plan, &list->actions[i]))
             *PT_PUSH(arena, list->graphs, list->n_graphs) = (pt_span){i, i + 1};

@@ -1,49 +1,62 @@
 /* Learns what a block needs by running its code against a device that only counts. */
-#include "plan/stages.h"
+#include "plan/phases.h"
 
 typedef struct {
     pt_stream stream;
+    bool backward;
     double flops;
 } counter;
 
-static double flops_of(const pt_op *op)
+static double flops_of(const pt_op *op, bool backward)
 {
     if (op->kind == PT_OP_MATMUL) {
         const pt_matmul_op *m = &op->matmul;
         int64_t depth = m->transpose_a ? m->a.rows : m->a.cols;
         return 2 * (double)m->out.rows * (double)m->out.cols * (double)depth;
     }
-    if (op->kind == PT_OP_ATTENTION || op->kind == PT_OP_ATTENTION_BACKWARD) {
+    /* Attention that is recomputed does not count. */
+    if (op->kind == (backward ? PT_OP_ATTENTION_BACKWARD : PT_OP_ATTENTION)) {
         const pt_attention_op *a = &op->attention;
-        double products = op->kind == PT_OP_ATTENTION ? 2 : 4;
-        return products * (double)a->q.rows * (double)a->q.cols * (double)a->seq_length;
+        double pairs = (double)a->q.rows * ((double)a->n_keys - (double)a->n_queries / 2);
+        return (backward ? 4 : 2) * pairs * (double)(a->q.cols + a->out.cols);
     }
     return 0;
 }
 
 static void count(pt_stream *stream, const pt_op *op)
 {
-    ((counter *)stream)->flops += flops_of(op);
+    counter *counted = (counter *)stream;
+    counted->flops += flops_of(op, counted->backward);
 }
 
-pt_pass_cost pt_plan_measure(const pt_plan *plan, const pt_action_list *list, int block,
-                             pt_action_kind kind)
+/* No rank has larger parts than the first, or attends to more keys. */
+static pt_groups rehearsal_of(const pt_plan *plan)
+{
+    return (pt_groups){&plan->mesh, .rank = 0, .rehearsing = true};
+}
+
+pt_pass_cost pt_plan_measure(const pt_stage *stage, const pt_action_list *list, int block,
+                             bool backward)
 {
     static const pt_device_api api = {.launch = count};
+    const pt_plan *plan = stage->plan;
     pt_device device = {.api = &api};
-    counter counted = {.stream = {&device}};
+    counter counted = {.stream = {&device}, .backward = backward};
 
-    pt_frame frame = pt_frame_of(plan->config, &plan->model.blocks[block], list->micro_batch_size,
-                                 list->training);
+    pt_groups groups = rehearsal_of(plan);
+    pt_frame frame = pt_frame_of(plan->config, &groups, &plan->model.blocks[block],
+                                 list->micro_batch_size, list->training);
     frame.stream = &counted.stream;
     for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++)
-        pt_frame_bind(&frame, param, plan->model.tensors, (pt_unit_memory){0});
-    (kind == PT_FORWARD ? frame.block->type->forward : frame.block->type->backward)(&frame);
+        pt_frame_bind(&frame, param, stage->slots, (pt_unit_memory){0});
+    (backward ? frame.block->type->backward : frame.block->type->forward)(&frame);
+    return (pt_pass_cost){frame.saved.peak, frame.scratch.peak, counted.flops};
+}
 
-    return (pt_pass_cost){
-        .residual_bytes = frame.input.rows * frame.input.cols * pt_dtype_bytes(frame.input.dtype),
-        .saved_bytes = frame.saved.peak,
-        .scratch_bytes = frame.scratch.peak,
-        .flops = counted.flops,
-    };
+int64_t pt_plan_residual_count(const pt_plan *plan, const pt_action_list *list)
+{
+    pt_groups groups = rehearsal_of(plan);
+    pt_matrix residual =
+        pt_frame_of(plan->config, &groups, NULL, list->micro_batch_size, false).input;
+    return residual.rows * residual.cols;
 }

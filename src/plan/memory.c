@@ -3,20 +3,20 @@
 #include <assert.h>
 
 #include "base/count.h"
-#include "plan/stages.h"
+#include "plan/phases.h"
 
-int pt_plan_add_buffer(pt_arena *arena, pt_plan *plan, pt_buffer buffer)
+int pt_plan_add_buffer(pt_arena *arena, pt_stage *stage, pt_buffer buffer)
 {
     buffer.bytes = pt_round_up(buffer.bytes, PT_BUFFER_ALIGNMENT);
-    *PT_PUSH(arena, plan->buffers, plan->n_buffers) = buffer;
-    return plan->n_buffers - 1;
+    *PT_PUSH(arena, stage->buffers, stage->n_buffers) = buffer;
+    return stage->n_buffers - 1;
 }
 
-int pt_plan_add_unit_buffer(pt_arena *arena, pt_plan *plan, int unit, pt_buffer buffer)
+int pt_plan_add_unit_buffer(pt_arena *arena, pt_stage *stage, int unit, pt_buffer buffer)
 {
-    int64_t count = plan->units[unit].count / pt_mesh_size(&plan->mesh, buffer.sharded);
+    int64_t count = stage->units[unit].count / pt_mesh_size(&stage->plan->mesh, buffer.sharded);
     buffer.bytes = count * pt_dtype_bytes(buffer.dtype);
-    return pt_plan_add_buffer(arena, plan, buffer);
+    return pt_plan_add_buffer(arena, stage, buffer);
 }
 
 /* Free ranges of bytes, ascending and apart. The last has no end, so something always fits. */
@@ -65,45 +65,57 @@ static void give_back(free_list *list, pt_range range)
         merge_with_next(list, at - 1);
 }
 
-/* How many actions name each buffer. */
-static int *count_uses(pt_arena *arena, const pt_plan *plan, const pt_action_list *list)
+/* The last action to name each buffer. */
+static int *find_last_uses(pt_arena *arena, const pt_stage *stage, const pt_action_list *list)
 {
-    int *uses = PT_NEW(arena, int, plan->n_buffers);
+    int *uses = PT_NEW(arena, int, stage->n_buffers);
     for (int i = 0; i < list->n_actions; i++) {
         int named[PT_ACTION_MAX_BUFFERS], n_named = pt_action_buffers(&list->actions[i], named);
         for (int b = 0; b < n_named; b++)
-            uses[named[b]]++;
+            uses[named[b]] = i;
     }
     return uses;
 }
 
-static void place_transients(pt_plan *plan, const pt_action_list *list, const int64_t *floors)
+/* Longest-lived first, so that memory is taken and returned like a stack. */
+static void sort_by_life(int *buffers, int count, const int *last_use)
+{
+    for (int i = 1; i < count; i++) {
+        int buffer = buffers[i], at = i;
+        for (; at > 0 && last_use[buffers[at - 1]] < last_use[buffer]; at--)
+            buffers[at] = buffers[at - 1];
+        buffers[at] = buffer;
+    }
+}
+
+static void place_transients(pt_stage *stage, const pt_action_list *list, const int64_t *floors)
 {
     pt_arena temporary = {0};
-    int *uses_left = count_uses(&temporary, plan, list);
-    bool *placed = PT_NEW(&temporary, bool, plan->n_buffers);
+    const int *last_use = find_last_uses(&temporary, stage, list);
+    bool *placed = PT_NEW(&temporary, bool, stage->n_buffers);
     free_list pools[PT_POOL_COUNT];
     for (pt_pool pool = 0; pool < PT_POOL_COUNT; pool++) {
-        pools[pool] = (free_list){PT_NEW(&temporary, pt_range, plan->n_buffers + 1), 1};
+        pools[pool] = (free_list){PT_NEW(&temporary, pt_range, stage->n_buffers + 1), 1};
         pools[pool].holes[0] = (pt_range){floors[pool], INT64_MAX - floors[pool]};
     }
 
     for (int i = 0; i < list->n_actions; i++) {
         int named[PT_ACTION_MAX_BUFFERS], n_named = pt_action_buffers(&list->actions[i], named);
+        sort_by_life(named, n_named, last_use);
         for (int b = 0; b < n_named; b++) {
-            pt_buffer *buffer = &plan->buffers[named[b]];
+            pt_buffer *buffer = &stage->buffers[named[b]];
             if (buffer->persistent || placed[named[b]])
                 continue;
             placed[named[b]] = true;
             buffer->offset = take(&pools[buffer->pool], buffer->bytes);
-            int64_t *pool_bytes = &plan->pool_bytes[buffer->pool];
+            int64_t *pool_bytes = &stage->pool_bytes[buffer->pool];
             *pool_bytes = pt_max(*pool_bytes, buffer->offset + buffer->bytes);
         }
         for (int b = 0; b < n_named; b++) {
-            const pt_buffer *buffer = &plan->buffers[named[b]];
-            if (buffer->persistent || --uses_left[named[b]])
+            const pt_buffer *buffer = &stage->buffers[named[b]];
+            if (buffer->persistent || last_use[named[b]] != i)
                 continue;
-            /* Both lanes follow the main one, so from here either may reuse the memory. */
+            /* All lanes follow the main one, so from here any may reuse the memory. */
             assert(list->actions[i].lane == PT_MAIN_LANE);
             give_back(&pools[buffer->pool], (pt_range){buffer->offset, buffer->bytes});
         }
@@ -111,17 +123,17 @@ static void place_transients(pt_plan *plan, const pt_action_list *list, const in
     pt_arena_free(&temporary);
 }
 
-void pt_plan_place_buffers(pt_plan *plan)
+void pt_plan_place_buffers(pt_stage *stage)
 {
     int64_t floors[PT_POOL_COUNT] = {0};
-    for (int i = 0; i < plan->n_buffers; i++) {
-        pt_buffer *buffer = &plan->buffers[i];
+    for (int i = 0; i < stage->n_buffers; i++) {
+        pt_buffer *buffer = &stage->buffers[i];
         if (buffer->persistent) {
             buffer->offset = floors[buffer->pool];
             floors[buffer->pool] += buffer->bytes;
         }
     }
-    memcpy(plan->pool_bytes, floors, sizeof floors);
-    place_transients(plan, &plan->update, floors);
-    place_transients(plan, &plan->evaluation, floors);
+    memcpy(stage->pool_bytes, floors, sizeof floors);
+    place_transients(stage, &stage->update, floors);
+    place_transients(stage, &stage->evaluation, floors);
 }

@@ -1,51 +1,59 @@
-/* Derives the waits between the two lanes from the buffers that actions name. The side lane always
- * follows the main one, so only the other direction is in question. */
+/* Derives the waits between lanes from the buffers that actions name. The other lanes always follow
+ * the main one and share no buffer, so only the main lane's waits are in question. */
 #include <assert.h>
 
 #include "base/count.h"
-#include "plan/stages.h"
+#include "plan/phases.h"
 
-/* A collective does, so that all ranks start theirs in one order. */
-static bool follows_whole_side_lane(pt_action_kind kind)
+/* A collective on the main lane does, so that the ranks of a group start theirs in one order. */
+static bool follows_whole_lane(pt_action_kind kind, pt_lane lane)
 {
-    return kind == PT_GATHER || kind == PT_REDUCE || kind == PT_JOIN;
+    return kind == PT_JOIN || (lane == PT_DATA_LANE && (kind == PT_GATHER || kind == PT_REDUCE));
 }
 
-static int count_events(const pt_action_list *list)
+static int count_events(const pt_action_list *list, pt_lane lane)
 {
     int outstanding = 0, most = 0;
-    for (int i = 0; i < list->n_actions; i++) {
-        outstanding += list->actions[i].signals - list->actions[i].awaits;
+    for (const pt_action *action = list->actions; action < list->actions + list->n_actions;
+         action++) {
+        outstanding += (action->lane == lane && action->signals) - action->awaits[lane];
         most = (int)pt_max(most, outstanding);
     }
     return most;
 }
 
-void pt_plan_order(const pt_plan *plan, pt_action_list *list)
+static void order_lane(const pt_stage *stage, pt_action_list *list, pt_lane lane)
 {
-    /* Indices of actions. The first is never on the side lane, so 0 means none. */
+    /* Indices of actions. The first is on the main lane, so 0 means none. */
     pt_arena temporary = {0};
-    int *side_touch = PT_NEW(&temporary, int, plan->n_buffers);
-    int last_side = 0, awaited = 0;
+    int *touch = PT_NEW(&temporary, int, stage->n_buffers);
+    int last = 0, awaited = 0;
 
     for (int i = 0; i < list->n_actions; i++) {
         pt_action *action = &list->actions[i];
         int buffers[PT_ACTION_MAX_BUFFERS], n_buffers = pt_action_buffers(action, buffers);
-        if (action->lane == PT_SIDE_LANE) {
-            last_side = i;
+        if (action->lane == lane) {
+            last = i;
             for (int b = 0; b < n_buffers; b++)
-                side_touch[buffers[b]] = i;
-            continue;
+                touch[buffers[b]] = i;
         }
-        int needed = follows_whole_side_lane(action->kind) ? last_side : 0;
+        if (action->lane != PT_MAIN_LANE)
+            continue;
+        int needed = follows_whole_lane(action->kind, lane) ? last : 0;
         for (int b = 0; b < n_buffers; b++)
-            needed = (int)pt_max(needed, side_touch[buffers[b]]);
+            needed = (int)pt_max(needed, touch[buffers[b]]);
         if (needed > awaited) {
-            action->awaits = list->actions[needed].signals = true;
+            action->awaits[lane] = list->actions[needed].signals = true;
             awaited = needed;
         }
     }
-    assert(awaited == last_side);
-    list->n_events = count_events(list);
+    assert(awaited == last);
+    list->n_events[lane] = count_events(list, lane);
     pt_arena_free(&temporary);
+}
+
+void pt_plan_order(const pt_stage *stage, pt_action_list *list)
+{
+    for (pt_lane lane = PT_MAIN_LANE + 1; lane < PT_LANE_COUNT; lane++)
+        order_lane(stage, list, lane);
 }

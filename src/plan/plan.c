@@ -1,6 +1,6 @@
 #include "base/count.h"
 #include "model/rope.h"
-#include "plan/stages.h"
+#include "plan/phases.h"
 
 bool pt_plan_evaluates(const pt_config *config, pt_split split)
 {
@@ -9,35 +9,77 @@ bool pt_plan_evaluates(const pt_config *config, pt_split split)
 
 pt_feed_layout pt_plan_feed(const pt_plan *plan, const pt_action_list *list)
 {
-    int64_t n_sequences = list->n_microbatches * list->micro_batch_size;
-    int64_t token_bytes = n_sequences * plan->config->dataset.seq_length * (int64_t)sizeof(int32_t);
-    pt_feed_layout layout = {.samples = sizeof(pt_rate_window)};
-    layout.tokens = layout.samples + n_sequences * (int64_t)sizeof(int64_t);
-    layout.labels = layout.tokens + token_bytes;
-    layout.end = layout.labels + token_bytes;
+    pt_feed_layout layout = {
+        .n_tokens =
+            list->micro_batch_size * plan->config->dataset.seq_length / plan->mesh.size[PT_CP],
+        .places = sizeof(pt_rate_window),
+    };
+    int64_t count = list->n_microbatches * layout.n_tokens;
+    layout.tokens = layout.places + count * (int64_t)sizeof(int64_t);
+    layout.labels = layout.tokens + count * (int64_t)sizeof(int32_t);
+    layout.positions = layout.labels + count * (int64_t)sizeof(int32_t);
+    layout.weights = layout.positions + count * (int64_t)sizeof(int32_t);
+    layout.end = layout.weights + list->n_microbatches * (int64_t)sizeof(float);
     return layout;
 }
 
-static pt_action_list build_list(pt_arena *arena, pt_plan *plan, bool training, int64_t micro_batch,
-                                 int64_t global_batch)
+/* The embedding goes with the first chunk, and the head with the last. */
+static void cut_into_chunks(pt_arena *arena, pt_plan *plan)
 {
-    pt_action_list list = {
-        .training = training,
-        .micro_batch_size = micro_batch,
-        .n_microbatches =
-            (int)(global_batch / micro_batch / pt_mesh_size(&plan->mesh, PT_DATA_AXES)),
-    };
-    pt_arena temporary = {0};
-    pt_plan_weave(arena, plan, &list, pt_plan_schedule(&temporary, plan, &list));
-    pt_plan_order(plan, &list);
-    pt_arena_free(&temporary);
-    return list;
+    const pt_model_config *config = &plan->config->model;
+    plan->n_chunks = plan->mesh.size[PT_PP] * (int)config->virtual_pipeline_model_parallel_size;
+    plan->chunk_starts = PT_NEW(arena, int, plan->n_chunks + 1);
+    int64_t n_layers = 0;
+    for (int chunk = 1, block = 0; chunk < plan->n_chunks; chunk++) {
+        n_layers += config->chunk_layers[chunk - 1];
+        while (plan->model.blocks[block].layer < n_layers)
+            block++;
+        plan->chunk_starts[chunk] = block;
+    }
+    plan->chunk_starts[plan->n_chunks] = plan->model.n_blocks;
 }
 
-static int add_fixture(pt_arena *arena, pt_plan *plan, int64_t bytes)
+static void build_lists(pt_arena *arena, pt_plan *plan, bool training, int64_t micro_batch,
+                        int64_t global_batch)
+{
+    pt_action_list blank = {
+        .training = training,
+        .micro_batch_size = micro_batch,
+        .n_microbatches = (int)(global_batch / micro_batch / plan->mesh.size[PT_DP]),
+    };
+    pt_arena shared = {0};
+    pt_timetable timetable = pt_plan_timetable(&shared, plan, &blank);
+    if (training)
+        plan->bubble = timetable.bubble;
+    for (int i = 0; i < plan->mesh.size[PT_PP]; i++) {
+        pt_stage *stage = &plan->stages[i];
+        pt_action_list *list = training ? &stage->update : &stage->evaluation;
+        pt_arena temporary = {0};
+        *list = blank;
+        pt_plan_weave(arena, stage, list, pt_plan_schedule(&temporary, stage, &timetable));
+        pt_plan_order(stage, list);
+        pt_arena_free(&temporary);
+    }
+    pt_arena_free(&shared);
+}
+
+static int add_fixture(pt_arena *arena, pt_stage *stage, int64_t bytes)
 {
     pt_buffer buffer = {.pool = PT_ACTIVATIONS, .persistent = true, .bytes = bytes};
-    return pt_plan_add_buffer(arena, plan, buffer);
+    return pt_plan_add_buffer(arena, stage, buffer);
+}
+
+static void finish_stage(pt_arena *arena, pt_stage *stage)
+{
+    const pt_plan *plan = stage->plan;
+    pt_plan_graphs(arena, stage);
+    int64_t feed_bytes =
+        pt_max(pt_plan_feed(plan, &stage->update).end, pt_plan_feed(plan, &stage->evaluation).end);
+    int64_t rope_floats = plan->config->dataset.seq_length * pt_rope_width(&plan->config->model);
+    stage->step_state = add_fixture(arena, stage, sizeof(pt_step_state));
+    stage->feed = add_fixture(arena, stage, feed_bytes);
+    stage->rope_table = add_fixture(arena, stage, rope_floats * pt_dtype_bytes(PT_F32));
+    pt_plan_place_buffers(stage);
 }
 
 const pt_plan *pt_plan_build(pt_arena *arena, const pt_config *config)
@@ -45,33 +87,47 @@ const pt_plan *pt_plan_build(pt_arena *arena, const pt_config *config)
     pt_plan *plan = PT_NEW(arena, pt_plan, 1);
     plan->config = config;
     plan->mesh = pt_mesh_of(config);
-    plan->placement = pt_placement_of(&config->ddp, &plan->mesh);
     plan->model = pt_model_build(arena, config);
-    add_fixture(arena, plan, 0); /* PT_NO_BUFFER */
-    pt_plan_units(arena, plan);
+    cut_into_chunks(arena, plan);
 
+    int n_stages = plan->mesh.size[PT_PP];
+    plan->stages = PT_NEW(arena, pt_stage, n_stages);
+    for (int i = 0; i < n_stages; i++) {
+        plan->stages[i] = (pt_stage){plan, .index = i};
+        add_fixture(arena, &plan->stages[i], 0); /* PT_NO_BUFFER */
+        pt_plan_units(arena, &plan->stages[i]);
+    }
     if (!config->validation.skip_train)
-        plan->update = build_list(arena, plan, true, config->train.micro_batch_size,
-                                  config->train.global_batch_size);
+        build_lists(arena, plan, true, config->train.micro_batch_size,
+                    config->train.global_batch_size);
     if (pt_plan_evaluates(config, PT_VALID) || pt_plan_evaluates(config, PT_TEST))
-        plan->evaluation = build_list(arena, plan, false, config->validation.eval_micro_batch_size,
-                                      config->validation.eval_global_batch_size);
-    pt_plan_graphs(arena, plan);
-
-    int64_t feed_bytes =
-        pt_max(pt_plan_feed(plan, &plan->update).end, pt_plan_feed(plan, &plan->evaluation).end);
-    int64_t rope_floats = config->dataset.seq_length * pt_rope_width(&config->model);
-    plan->step_state = add_fixture(arena, plan, sizeof(pt_step_state));
-    plan->feed = add_fixture(arena, plan, feed_bytes);
-    plan->rope_table = add_fixture(arena, plan, rope_floats * pt_dtype_bytes(PT_F32));
-    pt_plan_place_buffers(plan);
+        build_lists(arena, plan, false, config->validation.eval_micro_batch_size,
+                    config->validation.eval_global_batch_size);
+    for (int i = 0; i < n_stages; i++) {
+        finish_stage(arena, &plan->stages[i]);
+        plan->flops += plan->stages[i].update.flops / n_stages;
+    }
     return plan;
 }
 
-int64_t pt_plan_bytes(const pt_plan *plan)
+const pt_stage *pt_plan_stage_of(const pt_plan *plan, int rank)
+{
+    return &plan->stages[pt_mesh_index(&plan->mesh, rank, PT_PP)];
+}
+
+const pt_stage *pt_plan_fullest(const pt_plan *plan)
+{
+    const pt_stage *fullest = plan->stages;
+    for (int i = 1; i < plan->mesh.size[PT_PP]; i++)
+        if (pt_stage_bytes(&plan->stages[i]) > pt_stage_bytes(fullest))
+            fullest = &plan->stages[i];
+    return fullest;
+}
+
+int64_t pt_stage_bytes(const pt_stage *stage)
 {
     int64_t bytes = 0;
     for (pt_pool pool = 0; pool < PT_POOL_COUNT; pool++)
-        bytes += plan->pool_bytes[pool];
+        bytes += stage->pool_bytes[pool];
     return bytes;
 }

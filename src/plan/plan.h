@@ -2,7 +2,6 @@
  * configuration. `ptrain plan` prints it and `ptrain run` follows it. */
 #pragma once
 
-#include "layout/placement.h"
 #include "model/frame.h"
 #include "plan/action.h"
 
@@ -18,20 +17,17 @@ typedef struct {
     int of_param[PT_BLOCK_MAX_PARAMS]; /* An index into `units`. */
 } pt_block_units;
 
-/* Byte offsets of what the host sends for a list: the rates first, then these for each sequence. */
-typedef struct {
-    int64_t samples, tokens, labels, end;
-} pt_feed_layout;
+typedef struct pt_plan pt_plan;
 
+/* What every rank of one pipeline stage holds and does. */
 typedef struct {
-    const pt_config *config;
-    pt_mesh mesh;
-    pt_placement placement;
-    pt_model model;
+    const pt_plan *plan;
+    int index;
 
+    pt_slot *slots;              /* By row of the tensor table. Blank for other stages' tensors, */
+    pt_block_units *block_units; /* and for their blocks. */
     pt_unit *units;
     pt_unit_buffers *unit_buffers;
-    pt_block_units *block_units;
     int n_units;
 
     pt_buffer *buffers;
@@ -41,14 +37,39 @@ typedef struct {
 
     pt_action_list update;     /* Empty under skip_train. */
     pt_action_list evaluation; /* One batch. Empty if the run evaluates nothing. */
-} pt_plan;
+} pt_stage;
+
+struct pt_plan {
+    const pt_config *config;
+    pt_mesh mesh;
+    pt_model model;
+
+    /* Chunk c is the blocks from chunk_starts[c] to before chunk_starts[c + 1]. Stages take the
+     * chunks in turn. */
+    int *chunk_starts;
+    int n_chunks;
+    pt_stage *stages;
+
+    double bubble; /* A stage's idle time over its busy time, if all chunks take equally long. */
+    double flops;  /* Of the mean rank's update. */
+};
 
 /* The result lives in `arena`, and `config` outlives it. */
 const pt_plan *pt_plan_build(pt_arena *arena, const pt_config *config);
 
+const pt_stage *pt_plan_stage_of(const pt_plan *plan, int rank);
+const pt_stage *pt_plan_fullest(const pt_plan *plan);
+
 /* A rank's device memory. */
-int64_t pt_plan_bytes(const pt_plan *plan);
+int64_t pt_stage_bytes(const pt_stage *stage);
 
 bool pt_plan_evaluates(const pt_config *config, pt_split split);
+
+/* Byte offsets of what the host sends for a list. The rates come first; `weights` has a value for
+ * each microbatch, and the rest one for each of its `n_tokens`. */
+typedef struct {
+    int64_t n_tokens;
+    int64_t places, tokens, labels, positions, weights, end;
+} pt_feed_layout;
 
 pt_feed_layout pt_plan_feed(const pt_plan *plan, const pt_action_list *list);

@@ -3,11 +3,6 @@
 #include "base/count.h"
 #include "train/actions.h"
 
-static int count_events(const pt_plan *plan)
-{
-    return (int)pt_max(plan->update.n_events, plan->evaluation.n_events);
-}
-
 /* A stream that hands its ops to the device's prepare(), and runs none. */
 typedef struct {
     pt_stream stream;
@@ -24,56 +19,68 @@ static void prepare_op(pt_stream *stream, const pt_op *op)
 }
 
 /* Every microbatch launches the first one's ops. */
-static pt_status prepare_passes(const pt_executor *executor, const pt_action_list *list,
-                                pt_error *err)
+static pt_status prepare_passes(pt_executor executor, const pt_action_list *list, pt_error *err)
 {
     static const pt_device_api api = {.launch = prepare_op};
-    preparer p = {{&(pt_device){.api = &api}}, executor->device, PT_OK, err};
+    preparer p = {{&(pt_device){.api = &api}}, executor.device, PT_OK, err};
+    executor.groups.rehearsing = true;
     for (int i = 0; i < list->n_actions; i++)
         if (pt_action_is_pass(&list->actions[i]) && list->actions[i].pass.microbatch == 0)
-            pt_action_queue(executor, list, &list->actions[i], &p.stream);
+            pt_action_queue(&executor, list, &list->actions[i], &p.stream);
     return p.status;
+}
+
+static pt_status open_lane(pt_executor *executor, pt_arena *arena, pt_lane index, pt_error *err)
+{
+    const pt_stage *stage = executor->stage;
+    pt_device *device = executor->device;
+    pt_lane_state *lane = &executor->lanes[index];
+    int n_events = (int)pt_max(stage->update.n_events[index], stage->evaluation.n_events[index]);
+    if (!n_events)
+        return PT_OK;
+    PT_TRY(device->api->new_stream(device, &lane->stream, err));
+    PT_TRY(device->api->new_event(device, &lane->fork, err));
+    lane->signals = PT_NEW(arena, pt_event *, n_events);
+    for (int i = 0; i < n_events; i++)
+        PT_TRY(device->api->new_event(device, &lane->signals[i], err));
+    return PT_OK;
 }
 
 pt_status pt_executor_open(pt_executor *executor, pt_arena *arena, const pt_plan *plan,
                            pt_device *device, pt_comm *comm, pt_error *err)
 {
-    const pt_device_api *api = device->api;
-    *executor = (pt_executor){.plan = plan, .device = device, .rank = comm->rank};
+    const pt_stage *stage = pt_plan_stage_of(plan, comm->rank);
+    *executor = (pt_executor){.plan = plan, .stage = stage, .device = device, .rank = comm->rank};
     PT_TRY(pt_groups_open(&executor->groups, comm, &plan->mesh, err));
 
     /* First, because a device may need memory for a while to try its libraries out. */
-    PT_TRY(prepare_passes(executor, &plan->update, err));
-    PT_TRY(prepare_passes(executor, &plan->evaluation, err));
+    PT_TRY(prepare_passes(*executor, &stage->update, err));
+    PT_TRY(prepare_passes(*executor, &stage->evaluation, err));
 
     void *memory = NULL;
-    PT_TRY(api->alloc(device, PT_DEVICE_MEMORY, pt_plan_bytes(plan), &memory, err));
+    PT_TRY(device->api->alloc(device, PT_DEVICE_MEMORY, pt_stage_bytes(stage), &memory, err));
     for (pt_pool pool = 0; pool < PT_POOL_COUNT; pool++) {
         executor->pools[pool] = memory;
-        memory = pt_offset(memory, plan->pool_bytes[pool]);
+        memory = pt_offset(memory, stage->pool_bytes[pool]);
     }
-    executor->graphs = PT_NEW(arena, pt_graph *, plan->update.n_graphs);
+    executor->graphs = PT_NEW(arena, pt_graph *, stage->update.n_graphs);
 
-    if (!count_events(plan))
-        return PT_OK;
-    PT_TRY(api->new_stream(device, &executor->side, err));
-    PT_TRY(api->new_event(device, &executor->fork, err));
-    executor->signals = PT_NEW(arena, pt_event *, count_events(plan));
-    for (int i = 0; i < count_events(plan); i++)
-        PT_TRY(api->new_event(device, &executor->signals[i], err));
+    executor->lanes[PT_MAIN_LANE].stream = device->main;
+    for (pt_lane lane = PT_MAIN_LANE + 1; lane < PT_LANE_COUNT; lane++)
+        PT_TRY(open_lane(executor, arena, lane, err));
     return PT_OK;
 }
 
 void *pt_executor_buffer(const pt_executor *executor, int buffer)
 {
-    const pt_buffer *planned = &executor->plan->buffers[buffer];
+    const pt_buffer *planned = &executor->stage->buffers[buffer];
     return buffer == PT_NO_BUFFER ? NULL
                                   : pt_offset(executor->pools[planned->pool], planned->offset);
 }
 
 pt_range pt_executor_shard(const pt_executor *executor, int unit, pt_axes sharded)
 {
-    pt_range whole = {0, executor->plan->units[unit].count};
+    pt_range whole = {0, executor->stage->units[unit].count};
     return pt_shard_of(&executor->plan->mesh, executor->rank, whole, sharded);
 }
 
@@ -81,7 +88,7 @@ pt_matrix pt_executor_piece(const pt_executor *executor, int unit, pt_piece piec
 {
     if (piece.buffer == PT_NO_BUFFER)
         return (pt_matrix){0};
-    const pt_buffer *buffer = &executor->plan->buffers[piece.buffer];
+    const pt_buffer *buffer = &executor->stage->buffers[piece.buffer];
     pt_range held = pt_executor_shard(executor, unit, buffer->sharded);
     pt_range wanted = pt_executor_shard(executor, unit, piece.sharded);
     pt_matrix row =
@@ -93,8 +100,13 @@ pt_matrix pt_executor_piece(const pt_executor *executor, int unit, pt_piece piec
 typedef struct {
     const pt_executor *executor;
     const pt_action_list *list;
-    int at, n_signalled, n_awaited;
+    int at, n_signalled[PT_LANE_COUNT], n_awaited[PT_LANE_COUNT];
 } cursor;
+
+static pt_event *signal_of(const cursor *c, pt_lane lane, int number)
+{
+    return c->executor->lanes[lane].signals[number % c->list->n_events[lane]];
+}
 
 /* Makes the stream of the action at the cursor wait for what that action must follow. */
 static void queue_waits(cursor *c)
@@ -102,23 +114,25 @@ static void queue_waits(cursor *c)
     const pt_executor *executor = c->executor;
     const pt_device_api *api = executor->device->api;
     const pt_action *action = &c->list->actions[c->at];
-    if (action->lane == PT_SIDE_LANE && action[-1].lane == PT_MAIN_LANE) {
-        api->record(executor->device->main, executor->fork);
-        api->wait(executor->side, executor->fork);
+    const pt_lane_state *own = &executor->lanes[action->lane];
+    if (action->lane != PT_MAIN_LANE && action[-1].lane != action->lane) {
+        api->record(executor->device->main, own->fork);
+        api->wait(own->stream, own->fork);
     }
-    if (action->awaits)
-        api->wait(executor->device->main, executor->signals[c->n_awaited++ % c->list->n_events]);
+    for (pt_lane lane = 0; lane < PT_LANE_COUNT; lane++)
+        if (action->awaits[lane])
+            api->wait(own->stream, signal_of(c, lane, c->n_awaited[lane]++));
 }
 
 static void queue_action(cursor *c)
 {
     const pt_executor *executor = c->executor;
     const pt_action *action = &c->list->actions[c->at++];
-    pt_stream *stream = action->lane == PT_SIDE_LANE ? executor->side : executor->device->main;
+    pt_stream *stream = executor->lanes[action->lane].stream;
     pt_action_queue(executor, c->list, action, stream);
     if (action->signals)
         stream->device->api->record(stream,
-                                    executor->signals[c->n_signalled++ % c->list->n_events]);
+                                    signal_of(c, action->lane, c->n_signalled[action->lane]++));
 }
 
 static void queue_until(cursor *c, int end)

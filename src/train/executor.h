@@ -5,13 +5,18 @@
 #include "plan/plan.h"
 
 typedef struct {
+    pt_stream *stream; /* NULL for a lane that no list uses. */
+    pt_event *fork, **signals;
+} pt_lane_state;
+
+typedef struct {
     const pt_plan *plan;
+    const pt_stage *stage;
     pt_device *device;
     int rank;
     pt_groups groups;
     void *pools[PT_POOL_COUNT];
-    pt_stream *side;
-    pt_event *fork, **signals;
+    pt_lane_state lanes[PT_LANE_COUNT];
     pt_graph **graphs; /* For the update's spans; NULL until captured. */
     int64_t n_updates;
 } pt_executor;

@@ -26,7 +26,7 @@ static pt_status upload_rope_table(const uploader *u, pt_error *err)
 {
     const pt_plan *plan = u->executor->plan;
     int64_t width = pt_rope_width(&plan->config->model), length = plan->config->dataset.seq_length;
-    float *table = pt_executor_buffer(u->executor, plan->rope_table);
+    float *table = pt_executor_buffer(u->executor, u->executor->stage->rope_table);
     for (int64_t first = 0; width && first < length; first += u->capacity / width) {
         int64_t count = pt_min(u->capacity / width, length - first);
         pt_rope_fill(&plan->config->model, first, count, u->staging);
@@ -35,49 +35,73 @@ static pt_status upload_rope_table(const uploader *u, pt_error *err)
     return PT_OK;
 }
 
-/* Both fill the row `out` with a tensor's elements from `first`. */
-static pt_status import(const uploader *u, const pt_hf_weights *imported, int tensor, int64_t first,
-                        pt_matrix out, pt_error *err)
+/* Reads rows of a box with the gaps between them, which costs less than a read for each row. */
+static pt_status import(const uploader *u, const pt_hf_weights *imported, int tensor, pt_box box,
+                        float *out, pt_error *err)
 {
-    for (int64_t done = 0; done < out.cols; done += u->capacity) {
-        int64_t count = pt_min(u->capacity, out.cols - done);
-        PT_TRY(pt_hf_weights_read(imported, tensor, first + done, count, u->staging, err));
-        PT_TRY(upload(u, (float *)out.data + done, count, err));
+    int64_t most_rows = pt_max(u->capacity / box.pitch, 1);
+    for (int64_t row = 0; row < box.rows; row += most_rows) {
+        for (int64_t col = 0; col < box.cols; col += u->capacity) {
+            int64_t rows = pt_min(most_rows, box.rows - row);
+            int64_t cols = pt_min(u->capacity, box.cols - col);
+            PT_TRY(pt_hf_weights_read(imported, tensor, box.first + row * box.pitch + col,
+                                      (rows - 1) * box.pitch + cols, u->staging, err));
+            for (int64_t i = 1; i < rows; i++)
+                memmove(u->staging + i * cols, u->staging + i * box.pitch, cols * sizeof *out);
+            PT_TRY(upload(u, out + row * box.cols + col, rows * cols, err));
+        }
     }
     return PT_OK;
 }
 
-static void draw(const pt_executor *executor, const pt_tensor *tensor, int64_t first, pt_matrix out)
+static void draw(const pt_executor *executor, const pt_tensor *tensor, pt_box box, float *out)
 {
     uint64_t key = pt_random_named((uint64_t)executor->plan->config->rng.seed, tensor->name);
-    pt_fill_op fill = {out, tensor->init_mean, tensor->init_std, key, first};
+    pt_fill_op fill = {pt_matrix_of(out, PT_F32, box.rows, box.cols),
+                       tensor->init_mean,
+                       tensor->init_std,
+                       key,
+                       box.first,
+                       box.pitch};
     pt_launch(executor->device->main, &(pt_op){PT_OP_FILL, .fill = fill});
 }
 
-static pt_status fill_unit(const uploader *u, const pt_hf_weights *imported, int unit,
+/* Fills `out` with a range of the rank's part of a tensor. */
+static pt_status fill_part(const uploader *u, const pt_hf_weights *imported,
+                           const pt_tensor *tensor, pt_range range, float *out, pt_error *err)
+{
+    const pt_plan *plan = u->executor->plan;
+    while (range.count) {
+        pt_box box = pt_tensor_box(tensor, &plan->mesh, u->executor->rank, range);
+        if (imported)
+            PT_TRY(import(u, imported, (int)(tensor - plan->model.tensors), box, out, err));
+        else
+            draw(u->executor, tensor, box, out);
+        int64_t count = box.rows * box.cols;
+        range = (pt_range){range.first + count, range.count - count};
+        out += count;
+    }
+    return PT_OK;
+}
+
+static pt_status fill_unit(const uploader *u, const pt_hf_weights *imported, int index,
                            pt_error *err)
 {
     const pt_executor *executor = u->executor;
-    const pt_plan *plan = executor->plan;
-    const pt_unit_buffers *buffers = &plan->unit_buffers[unit];
-    pt_axes owned = plan->placement.optimizer;
-    pt_range shard = pt_executor_shard(executor, unit, owned);
-    pt_matrix master = pt_executor_piece(executor, unit, (pt_piece){buffers->master, owned});
+    const pt_unit *unit = &executor->stage->units[index];
+    const pt_unit_buffers *buffers = &executor->stage->unit_buffers[index];
+    pt_axes owned = unit->placement.optimizer;
+    pt_range shard = pt_executor_shard(executor, index, owned);
+    pt_matrix master = pt_executor_piece(executor, index, (pt_piece){buffers->master, owned});
 
-    for (int i = 0; i < plan->units[unit].n_tensors; i++) {
-        int row = plan->units[unit].first_tensor + i;
-        const pt_tensor *tensor = &plan->model.tensors[row];
-        pt_range part = pt_shard_overlap(shard, tensor);
-        if (!part.count)
-            continue;
-        pt_matrix out = pt_matrix_cols(master, part.first - shard.first, part.count);
-        if (imported)
-            PT_TRY(import(u, imported, row, part.first - tensor->offset, out, err));
-        else
-            draw(executor, tensor, part.first - tensor->offset, out);
+    for (const pt_slot *slot = unit->slots; slot < unit->slots + unit->n_slots; slot++) {
+        pt_range held = pt_shard_overlap(&executor->plan->mesh, executor->rank, shard, slot);
+        PT_TRY(fill_part(u, imported, slot->tensor,
+                         (pt_range){held.first - slot->offset, held.count},
+                         pt_matrix_cols(master, held.first - shard.first, 0).data, err));
     }
     if (buffers->master != buffers->weights) {
-        pt_matrix weights = pt_executor_piece(executor, unit, (pt_piece){buffers->weights, owned});
+        pt_matrix weights = pt_executor_piece(executor, index, (pt_piece){buffers->weights, owned});
         pt_launch(executor->device->main, &(pt_op){PT_OP_COPY, .copy = {weights, master, false}});
     }
     return PT_OK;
@@ -96,7 +120,7 @@ pt_status pt_initialise(const pt_executor *executor, const pt_hf_weights *import
     PT_TRY(device->api->new_event(device, &u.done, err));
 
     PT_TRY(upload_rope_table(&u, err));
-    for (int unit = 0; unit < executor->plan->n_units; unit++)
+    for (int unit = 0; unit < executor->stage->n_units; unit++)
         PT_TRY(fill_unit(&u, imported, unit, err));
     return PT_OK;
 }

@@ -22,7 +22,7 @@ static void print_line(const pt_log_interval *interval, const pt_plan *plan,
            result->iteration * config->train.global_batch_size);
     printf(" elapsed time per iteration (ms): %.1f |", 1e3 * seconds);
     if (config->logger.log_throughput)
-        printf(" throughput per GPU (TFLOP/s/GPU): %.1f |", plan->update.flops / seconds / 1e12);
+        printf(" throughput per GPU (TFLOP/s/GPU): %.1f |", plan->flops / seconds / 1e12);
     printf(" learning rate: %.6E |", pt_schedule_rates(config, result->state.updates_done).lr);
     printf(" global batch size: %5" PRId64 " |", config->train.global_batch_size);
     printf(" lm loss: %.6E |", n_losses ? interval->loss / (double)n_losses : NAN);

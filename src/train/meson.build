@@ -1,7 +1,8 @@
 train_needs = [checkpoint_dep, config_dep, data_dep, optim_dep, parallel_dep, plan_dep]
 train_dep = declare_dependency(
   link_with: static_library('train',
-    'actions.c', 'executor.c', 'initialise.c', 'inputs.c', 'log.c', 'loop.c', 'metrics.c', 'trainer.c',
+    'actions.c', 'executor.c', 'feed.c', 'initialise.c', 'inputs.c', 'log.c', 'loop.c', 'metrics.c',
+    'step.c', 'trainer.c',
     dependencies: train_needs),
   dependencies: train_needs,
 )

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "optim/schedule.h"
+#include "train/feed.h"
 #include "train/initialise.h"
 
 pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs *inputs,
@@ -13,7 +14,8 @@ pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs 
                             .sample = PT_NEW(arena, int32_t, plan->config->dataset.seq_length + 1)};
     PT_TRY(pt_executor_open(&trainer->executor, arena, plan, device, comm, err));
 
-    int64_t feed_bytes = plan->buffers[plan->feed].bytes;
+    const pt_stage *stage = trainer->executor.stage;
+    int64_t feed_bytes = stage->buffers[stage->feed].bytes;
     for (int i = 0; i < PT_STEPS_IN_FLIGHT; i++) {
         pt_trainer_slot *slot = &trainer->slots[i];
         PT_TRY(device->api->alloc(device, PT_STAGING_MEMORY,
@@ -22,29 +24,6 @@ pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs 
         PT_TRY(device->api->new_event(device, &slot->done, err));
     }
     return pt_initialise(&trainer->executor, inputs->imported, err);
-}
-
-/* Each microbatch of a global batch takes the next run of samples, and deals it out to the ranks.
- */
-static pt_status read_batch(pt_trainer *trainer, const pt_action_list *list, pt_split split,
-                            int64_t batch, void *feed, pt_error *err)
-{
-    const pt_plan *plan = trainer->inputs->plan;
-    pt_feed_layout layout = pt_plan_feed(plan, list);
-    int64_t *samples = pt_offset(feed, layout.samples);
-    int32_t *tokens = pt_offset(feed, layout.tokens), *labels = pt_offset(feed, layout.labels);
-    int64_t length = plan->config->dataset.seq_length, micro = list->micro_batch_size;
-    int n_ranks = pt_mesh_size(&plan->mesh, PT_DATA_AXES);
-    int rank = pt_mesh_index(&plan->mesh, trainer->executor.rank, PT_DATA_AXES);
-
-    for (int64_t i = 0; i < list->n_microbatches * micro; i++) {
-        int64_t microbatch = batch * list->n_microbatches + i / micro;
-        samples[i] = (microbatch * n_ranks + rank) * micro + i % micro;
-        PT_TRY(pt_dataset_read(trainer->inputs->dataset, split, samples[i], trainer->sample, err));
-        memcpy(tokens + i * length, trainer->sample, length * sizeof *tokens);
-        memcpy(labels + i * length, trainer->sample + 1, length * sizeof *labels);
-    }
-    return PT_OK;
 }
 
 static pt_trainer_slot slot_of(const pt_trainer *trainer, int64_t batch)
@@ -59,11 +38,12 @@ static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt
     const pt_plan *plan = executor->plan;
     pt_stream *main = executor->device->main;
     pt_trainer_slot slot = slot_of(trainer, batch);
-    PT_TRY(read_batch(trainer, list, split, batch, slot.feed, err));
+    PT_TRY(pt_feed_read(trainer->inputs, executor->rank, list, split, batch, trainer->sample,
+                        slot.feed, err));
 
-    pt_transfer_op in = {pt_executor_buffer(executor, plan->feed), slot.feed,
+    pt_transfer_op in = {pt_executor_buffer(executor, executor->stage->feed), slot.feed,
                          pt_plan_feed(plan, list).end};
-    pt_transfer_op out = {slot.outcome, pt_executor_buffer(executor, plan->step_state),
+    pt_transfer_op out = {slot.outcome, pt_executor_buffer(executor, executor->stage->step_state),
                           sizeof *slot.outcome};
     pt_launch(main, &(pt_op){PT_OP_TRANSFER, .transfer = in});
     PT_TRY(pt_executor_run(executor, list, err));
@@ -89,7 +69,8 @@ pt_status pt_trainer_queue(pt_trainer *trainer, pt_error *err)
     window->first_update = trainer->updates_done;
     for (int i = 0; i < PT_STEPS_IN_FLIGHT; i++)
         window->rates[i] = pt_schedule_rates(plan->config, trainer->updates_done + i);
-    return queue_batch(trainer, &plan->update, PT_TRAIN, trainer->n_queued++, err);
+    return queue_batch(trainer, &trainer->executor.stage->update, PT_TRAIN, trainer->n_queued++,
+                       err);
 }
 
 bool pt_trainer_should_collect(const pt_trainer *trainer)
@@ -100,13 +81,16 @@ bool pt_trainer_should_collect(const pt_trainer *trainer)
            (in_flight && device->api->reached(device, slot_of(trainer, trainer->n_collected).done));
 }
 
+static double mean_of(pt_loss_sums loss)
+{
+    return loss.sum / fmax(loss.n_targets, 1);
+}
+
 pt_status pt_trainer_collect(pt_trainer *trainer, pt_update_result *result, pt_error *err)
 {
-    const pt_config *config = trainer->inputs->plan->config;
     PT_TRY(await_batch(trainer, trainer->n_collected, &result->state, err));
     result->iteration = ++trainer->n_collected;
-    result->loss = result->state.totals.loss /
-                   (double)(config->train.global_batch_size * config->dataset.seq_length);
+    result->loss = mean_of(result->state.totals.loss);
     trainer->updates_done = result->state.updates_done;
     return PT_OK;
 }
@@ -116,16 +100,15 @@ pt_status pt_trainer_evaluate(pt_trainer *trainer, pt_split split, double *loss,
     assert(trainer->n_queued == trainer->n_collected);
     const pt_plan *plan = trainer->inputs->plan;
     int64_t n_batches = plan->config->validation.eval_iters;
-    double sum = 0;
+    pt_loss_sums all = {0};
     for (int64_t batch = 0, queued = 0; batch < n_batches; batch++) {
         for (; queued < n_batches && queued < batch + PT_STEPS_IN_FLIGHT; queued++)
-            PT_TRY(queue_batch(trainer, &plan->evaluation, split, queued, err));
+            PT_TRY(queue_batch(trainer, &trainer->executor.stage->evaluation, split, queued, err));
         pt_step_state outcome;
         PT_TRY(await_batch(trainer, batch, &outcome, err));
-        sum += outcome.totals.loss;
+        all.sum += outcome.totals.loss.sum;
+        all.n_targets += outcome.totals.loss.n_targets;
     }
-    int64_t batch_tokens =
-        plan->config->validation.eval_global_batch_size * plan->config->dataset.seq_length;
-    *loss = sum / ((double)n_batches * (double)batch_tokens);
+    *loss = mean_of(all);
     return PT_OK;
 }

@@ -43,6 +43,8 @@ static pt_device *open_with(void (*fault)(pt_op *op))
     return device;
 }
 
+static const float no_number = NAN;
+
 #define FAULT(name, of_kind, change)                                                               \
     static void name(pt_op *op)                                                                    \
     {                                                                                              \
@@ -55,8 +57,9 @@ FAULT(copy_overwrites, PT_OP_COPY, op->copy.add = false)
 FAULT(no_bias, PT_OP_MATMUL, op->matmul.bias = (pt_matrix){0})
 FAULT(no_accumulation, PT_OP_MATMUL, op->matmul.addend.rows *= !op->matmul.transpose_a)
 FAULT(row_left_out, PT_OP_COLUMN_SUM, op->column_sum.x.rows--)
-FAULT(no_positions, PT_OP_EMBED, op->embed.positions = (pt_matrix){0})
-FAULT(token_left_out, PT_OP_EMBED_BACKWARD, op->embed.tokens++)
+FAULT(no_positions, PT_OP_EMBED, op->embed.add = false)
+FAULT(token_left_out, PT_OP_EMBED_BACKWARD, op->embed.ids++)
+FAULT(words_from_zero, PT_OP_EMBED, op->embed.first_id = 0)
 FAULT(other_epsilon, PT_OP_NORM, op->norm.epsilon += 1e-4f)
 FAULT(no_residual, PT_OP_NORM_BACKWARD, op->norm.add_to_dx = false)
 FAULT(never_inverse, PT_OP_ROPE, op->rope.inverse = false)
@@ -65,7 +68,10 @@ FAULT(other_mask, PT_OP_ATTENTION_BACKWARD, op->attention.mask.key++)
 FAULT(tanh_for_erf, PT_OP_ACTIVATION, op->activation.function = PT_GELU_TANH)
 FAULT(relu_slope, PT_OP_ACTIVATION_BACKWARD, op->activation.function = PT_RELU)
 FAULT(other_rate, PT_OP_DROPOUT, op->dropout.mask.rate += 0.01f)
-FAULT(not_a_number, PT_OP_CROSS_ENTROPY, op->cross_entropy.weight = NAN)
+FAULT(heads_from_zero, PT_OP_ATTENTION, op->attention.first_head = 0)
+FAULT(class_left_out, PT_OP_LOGIT_STATS, op->logit_stats.logits.cols--)
+FAULT(part_left_out, PT_OP_CROSS_ENTROPY, op->cross_entropy.n_parts /= 2)
+FAULT(not_a_number, PT_OP_CROSS_ENTROPY, op->cross_entropy.weight = &no_number)
 FAULT(half_the_squares, PT_OP_SUM_SQUARES, op->sum_squares.x.cols /= 2)
 FAULT(no_clipping, PT_OP_DECIDE, op->decide.clip_norm = 0)
 FAULT(no_decay, PT_OP_UPDATE, op->update.decay_mult = 0)
@@ -84,7 +90,11 @@ static const struct {
     {no_accumulation, "", "op matmul is wrong"},
     {row_left_out, GPT2_LIKE, "op column_sum is wrong: sum[0, "},
     {no_positions, GPT2_LIKE, "op embed is wrong: x[0, "},
-    {token_left_out, "", "op embed_backward is wrong: words["},
+    {token_left_out, "", "op embed_backward is wrong: table["},
+    {words_from_zero, TP(2) SPLITTABLE, "op embed is wrong: x["},
+    {heads_from_zero, TP(2) SPLITTABLE DROPOUT, "op attention is wrong: out["},
+    {class_left_out, TP(2) SPLITTABLE, "op logit_stats is wrong"},
+    {part_left_out, TP(2) SPLITTABLE, "op cross_entropy is wrong"},
     {other_epsilon, "", "op norm is wrong"},
     {no_residual, "", "op norm_backward is wrong: dx["},
     {never_inverse, WITH_ROPE, "op rope is wrong: x[1, "},
@@ -126,10 +136,13 @@ Test(quick_check, passes_other_rounding_whatever_the_settings)
     static const char *const settings[] = {
         HFSDP ITERATION_GRAPH STEP_GRAPH,
         BLOCK_GRAPHS GPT2_LIKE DROPOUT,
+        SPLITTABLE TP(2) SP CP(2) GPT2_LIKE DROPOUT,
+        SPLITTABLE TP(2) PP(2) VPP(2) RECOMPUTE(uniform, 2) "model.num_query_groups=1",
         "validation.skip_train=true dataset.split=8,1,1",
         "model.hybrid_layer_pattern=-- model.num_layers=2",
         "model.hybrid_layer_pattern=*-*- model.num_layers=4",
-        GPT2_LIKE "model.hidden_size=2 model.ffn_hidden_size=1 model.seq_length=1 model.kv_channels=2",
+        GPT2_LIKE
+        "model.hidden_size=2 model.ffn_hidden_size=1 model.seq_length=1 model.kv_channels=2",
         GPT2_LIKE "model.qk_layernorm=true model.kv_channels=2",
         "model.hidden_size=4096 model.kv_channels=128 model.seq_length=4096",
         "model.seq_length=1 model.softmax_scale=50 model.init_method_std=0",
@@ -157,7 +170,7 @@ Test(quick_check, costs_the_same_for_a_large_model)
                        "model.seq_length=8192"));
     cr_expect_eq(small.model.kv_channels, 128);
     cr_expect_eq(small.model.vocab_size % 16, 1);
-    cr_expect_lt(pt_plan_bytes(pt_plan_build(test_arena(), &small)), 8 << 20);
+    cr_expect_lt(pt_stage_bytes(pt_plan_build(test_arena(), &small)->stages), 8 << 20);
     cr_expect_lt(small.dataset.seq_length, 100);
 }
 

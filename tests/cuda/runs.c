@@ -112,6 +112,12 @@ Test(oracles, hfsdp_over_nccl_as_graphs)
                   "model.cuda_graph_warmup_steps=1 train.micro_batch_size=3");
 }
 
+Test(oracles, every_split_at_once_over_nccl)
+{
+    expect_oracle("gpt2", 2, 8, 8, "",
+                  TP(2) SP CP(2) PP(2) VPP(2) FSDP2 "train.micro_batch_size=6");
+}
+
 /* Between them, the two orders show a missing wait in either direction. The CPU's run has no
  * side stream, and so needs none. */
 static void expect_layouts_match_the_cpu(const char *order)
@@ -121,6 +127,7 @@ static void expect_layouts_match_the_cpu(const char *order)
         {2, DISTOPT BUCKETS},
         {4, HSDP},
         {4, HFSDP},
+        {4, SPLITTABLE PP(2) VPP(2) FSDP2 GPT2_LIKE "train.train_iters=2"},
     };
     for (int i = 0; i < PT_LENGTH(overlapped); i++) {
         int ranks = overlapped[i].ranks;
@@ -144,6 +151,18 @@ Test(runs, dropout_drops_what_the_cpu_drops)
 {
     const char *settings = TINY GPT2_LIKE DROPOUT "train.micro_batch_size=4";
     expect_same(on_gpus(1, 1, "", settings), on_cpu(1, settings), 1e-5, "dropout");
+}
+
+Test(runs, a_split_model_follows_one_cpu_rank_also_on_a_shared_gpu)
+{
+    const char *model = TINY SPLITTABLE DROPOUT
+        "train.micro_batch_size=4 train.train_iters=2 "
+        "dataset.eod_id=32 dataset.eod_mask_loss=true model.num_query_groups=1 ";
+    curve want = on_cpu(1, model);
+    const char *shared = text_of("%s" TP(2) PP(2) RECOMPUTE(uniform, 1), model);
+    expect_same(on_gpus(1, 4, "", shared), want, 1e-5, shared);
+    const char *context = text_of("%s" CP(3) SELECTIVE("core_attn"), model);
+    expect_same(on_gpus(3, 3, SIDE_FIRST, context), want, 1e-5, context);
 }
 
 Test(runs, bf16_follows_the_cpu)
@@ -185,6 +204,11 @@ Test(runs, replay_equals_eager_on_one_gpu)
 Test(runs, replay_equals_eager_over_nccl)
 {
     expect_replay_equals_eager(4, 4, "", HFSDP);
+}
+
+Test(runs, replay_equals_eager_on_a_split_model)
+{
+    expect_replay_equals_eager(4, 4, "", TP(2) PP(2) "train.micro_batch_size=4");
 }
 
 Test(runs, replay_equals_eager_on_a_shared_gpu)

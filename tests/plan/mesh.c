@@ -12,46 +12,59 @@ static int field(const json_t *object, const char *key)
 
 static int expect_groups(const pt_mesh *mesh, pt_axes axes, const json_t *groups)
 {
-    uint64_t seen = 0;
+    bool *seen = PT_NEW(test_arena(), bool, mesh->size[PT_PP] * mesh->stride[PT_PP]);
     size_t group, index;
     const json_t *ranks, *rank;
     json_array_foreach (groups, group, ranks) {
         cr_expect_eq(pt_mesh_size(mesh, axes), (int)json_array_size(ranks));
         int ours = pt_mesh_group(mesh, (int)json_integer_value(json_array_get(ranks, 0)), axes);
-        cr_expect(ours < 64 && !(seen >> ours & 1));
-        seen |= (uint64_t)1 << ours;
+        cr_expect_not(seen[ours]);
+        seen[ours] = true;
         json_array_foreach (ranks, index, rank) {
             cr_expect_eq(pt_mesh_group(mesh, (int)json_integer_value(rank), axes), ours);
-            cr_expect_eq(pt_mesh_index(mesh, (int)json_integer_value(rank), axes), (int)index);
+            for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
+                if (axes == PT_AXIS(axis))
+                    cr_expect_eq(pt_mesh_index(mesh, (int)json_integer_value(rank), axis),
+                                 (int)index);
         }
     }
     return groups != NULL;
 }
 
-Test(mesh, data_groups_are_megatrons)
+Test(mesh, each_axis_has_megatrons_groups_in_megatrons_order)
 {
     json_t *oracle = json_load_file(ORACLES "/mesh.json", 0, NULL), *c;
     size_t i;
-    int compared[PT_AXIS_SETS] = {0};
+    int compared[PT_AXIS_COUNT] = {0};
     json_array_foreach (json_object_get(oracle, "cases"), i, c) {
-        if (field(c, "dp") != field(c, "world"))
-            continue;
-        pt_config config = {.world_size = field(c, "world"),
-                            .ddp.num_distributed_optimizer_instances = field(c, "instances")};
+        const char *order = json_string_value(json_object_get(c, "order"));
+        pt_config config = {
+            .model = {.tensor_model_parallel_size = field(c, "tp"),
+                      .context_parallel_size = field(c, "cp"),
+                      .pipeline_model_parallel_size = field(c, "pp"),
+                      .num_query_groups = 1,
+                      .share_embeddings_and_output_weights = true},
+            .ddp.num_distributed_optimizer_instances = field(c, "instances"),
+            .dist.use_tp_pp_dp_mapping = strstr(order, "pp-dp") != NULL,
+            .world_size = field(c, "world"),
+        };
         pt_mesh mesh = pt_mesh_of(&config);
-        for (pt_axes axes = 1; axes < PT_AXIS_SETS; axes++)
-            compared[axes] += expect_groups(
-                &mesh, axes,
-                json_object_get(json_object_get(c, "groups"), pt_mesh_group_name(axes)));
+        const json_t *groups = json_object_get(c, "groups");
+        for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
+            const char *name = axis == PT_ENDS ? "embedding"
+                               : axis == PT_KV ? "tp"
+                                               : pt_mesh_axis_name(axis);
+            compared[axis] += expect_groups(&mesh, PT_AXIS(axis), json_object_get(groups, name));
+        }
     }
-    for (pt_axes axes = 1; axes < PT_AXIS_SETS; axes++)
-        cr_expect_gt(compared[axes], 0);
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
+        cr_expect_gt(compared[axis], 0);
     json_decref(oracle);
 }
 
 Test(mesh, the_outer_axis_splits_the_inner_shard)
 {
-    pt_mesh mesh = {{[PT_INNER] = 3, [PT_OUTER] = 2}};
+    pt_mesh mesh = pt_mesh_of(tiny_config(6, HFSDP));
     const int64_t firsts[] = {0, 20, 40, 10, 30, 50};
     for (int rank = 0; rank < 6; rank++) {
         pt_range shard = pt_shard_of(&mesh, rank, (pt_range){0, 60}, PT_DATA_AXES);

@@ -1,4 +1,5 @@
 /* The plan's figures against closed forms. */
+#include "base/count.h"
 #include "plan/plan.h"
 #include "support/files.h"
 #include "support/settings.h"
@@ -18,7 +19,7 @@ Test(sizes, gpt2_has_its_published_parameters_and_megatrons_flops)
     const pt_plan *plan = plan_of(4, GPT2_124M);
     cr_expect_eq(pt_model_parameters(&plan->model), 124439808);
     double h = 768, layer = 2 * h * (h + h) + 1024 * h + 2 * h * 3072;
-    cr_expect_eq(plan->update.flops, 6 * (12 * layer + h * 50257) * (24 * 1024) / 4);
+    cr_expect_eq(plan->flops, 6 * (12 * layer + h * 50257) * (24 * 1024) / 4);
 }
 
 static void expect_bytes_a_parameter(const char *settings, double weights, double gradients,
@@ -32,7 +33,7 @@ static void expect_bytes_a_parameter(const char *settings, double weights, doubl
     const double wanted[] = {
         [PT_WEIGHTS] = weights, [PT_GRADIENTS] = gradients, [PT_OPTIMIZER] = optimizer};
     for (pt_pool pool = 0; pool <= PT_OPTIMIZER; pool++) {
-        double got = (double)plan->pool_bytes[pool] / count;
+        double got = (double)pt_plan_fullest(plan)->pool_bytes[pool] / count;
         cr_expect(got >= wanted[pool] && got < 1.06 * wanted[pool], "%s: %g in pool %d", settings,
                   got, pool);
     }
@@ -52,9 +53,68 @@ Test(sizes, each_strategy_shards_what_it_names)
     expect_bytes_a_parameter(HFSDP, 1, 1, 1);
 }
 
+Test(sizes, weights_and_state_fall_with_every_split_and_shard)
+{
+    expect_bytes_a_parameter(TP(2) "model.num_attention_heads=8", 2, 2, 4);
+    expect_bytes_a_parameter(PP(4), 1, 1, 2);
+    expect_bytes_a_parameter(TP(2) PP(2) VPP(2) DISTOPT, 1, 1, 1);
+    expect_bytes_a_parameter(CP(4) FSDP2 "model.seq_length=16", 0.5, 0.5, 1);
+    expect_bytes_a_parameter(TP(2) PP(2) FSDP2, 0.5, 0.5, 1);
+}
+
+Test(sizes, no_split_or_recomputation_changes_the_count_of_flops)
+{
+    const char *model = GPT2_124M "model.vocab_size=50304 ";
+    const char *const settings[] = {TP(4), CP(4), PP(4) VPP(3), RECOMPUTE(uniform, 2),
+                                    SELECTIVE("core_attn,mlp")};
+    for (int i = 0; i < PT_LENGTH(settings); i++)
+        cr_expect_eq(plan_of(4, text_of("%s %s", model, settings[i]))->flops,
+                     plan_of(4, model)->flops, "%s", settings[i]);
+}
+
+/* In residual streams of a whole microbatch. */
+static double saved_a_layer(int ranks, const char *settings)
+{
+    double bytes[2];
+    for (int i = 0; i < 2; i++)
+        bytes[i] =
+            (double)pt_plan_fullest(
+                plan_of(ranks, text_of(GPT2_124M "%s model.vocab_size=256 model.num_layers=%d",
+                                       settings, 48 * (i + 1))))
+                ->pool_bytes[PT_ACTIVATIONS];
+    return (bytes[1] - bytes[0]) / 48 / (1024 * 768 * 4);
+}
+
+Test(sizes, splitting_and_recomputing_save_the_activations_that_they_should)
+{
+    /* Two inputs, two norms, q, k, v, attention's result, and four each side of the activation. */
+    static const struct {
+        int ranks;
+        const char *settings;
+        double streams;
+    } cases[] = {
+        {1, "", 16},
+        {4, TP(4), 4 + 12 / 4.0},
+        {4, TP(4) SP, 16 / 4.0},
+        {4, CP(4), 16 / 4.0},
+        {4, PP(4), 16},
+        {1, SELECTIVE("core_attn"), 15},
+        {1, SELECTIVE("layernorm"), 14},
+        {1, SELECTIVE("mlp"), 7},
+        {1, RECOMPUTE(uniform, 1), 1},
+        {1, RECOMPUTE(uniform, 4), 0.25},
+        {1, RECOMPUTE(block, 72), (16 + 1) / 2.0},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        double got = saved_a_layer(cases[i].ranks, cases[i].settings);
+        cr_expect_lt(fabs(got / cases[i].streams - 1), 0.05, "%s: %g", cases[i].settings, got);
+    }
+}
+
 static double activations(const char *settings)
 {
-    return (double)plan_of(1, text_of(GPT2_124M "%s", settings))->pool_bytes[PT_ACTIVATIONS];
+    return (double)plan_of(1, text_of(GPT2_124M "%s", settings))
+        ->stages->pool_bytes[PT_ACTIVATIONS];
 }
 
 Test(sizes, activations_grow_with_the_length_and_not_with_the_microbatches)
@@ -73,5 +133,7 @@ Test(sizes, the_logits_of_a_microbatch_never_exist_at_once)
 Test(sizes, evaluating_alone_takes_no_gradients_or_state)
 {
     const pt_plan *plan = plan_of(1, "validation.skip_train=true dataset.split=0,1");
-    cr_expect_eq(plan->pool_bytes[PT_GRADIENTS] + plan->pool_bytes[PT_OPTIMIZER], 0);
+    cr_expect_eq(pt_plan_fullest(plan)->pool_bytes[PT_GRADIENTS] +
+                     pt_plan_fullest(plan)->pool_bytes[PT_OPTIMIZER],
+                 0);
 }

@@ -27,6 +27,18 @@ const layout layouts[] = {
 };
 const int n_layouts = PT_LENGTH(layouts);
 
+const layout splits[] = {
+    {2, TP(2)},
+    {6, TP(6) SP},
+    {3, CP(3)},
+    {3, PP(3) RECOMPUTE(uniform, 2)},
+    {4, PP(2) VPP(2) DISTOPT BUCKETS "ddp.align_param_gather=true"},
+    {4, TP(2) CP(2) FSDP2 SELECTIVE("core_attn,layernorm,mlp")},
+    {8, PP(2) HSDP RECOMPUTE(block, 1) "dist.use_tp_pp_dp_mapping=true"},
+    {16, TP(2) SP CP(2) PP(2) VPP(2) HFSDP},
+};
+const int n_splits = PT_LENGTH(splits);
+
 const pt_config *load_config(const char *file, int ranks, const char *settings)
 {
     const char **words = NULL;

@@ -15,6 +15,16 @@
 #define OUTER_OPTIM " ddp.outer_dp_sharding_strategy=optim "
 #define HSDP FSDP2 INSTANCES(2)
 #define HFSDP HSDP OUTER_OPTIM
+#define TP(n) " model.tensor_model_parallel_size=" #n " "
+#define CP(n) " model.context_parallel_size=" #n " "
+#define PP(n) " model.pipeline_model_parallel_size=" #n " "
+#define VPP(n) " model.virtual_pipeline_model_parallel_size=" #n " "
+#define SP " model.sequence_parallel=true "
+#define RECOMPUTE(method, n)                                                                       \
+    " model.recompute_granularity=full model.recompute_method=" #method                            \
+    " model.recompute_num_layers=" #n " "
+#define SELECTIVE(modules)                                                                         \
+    " model.recompute_granularity=selective model.recompute_modules=[" modules "] "
 #define BUCKETS " ddp.bucket_size=4000 "
 #define OVERLAP " ddp.overlap_grad_reduce=true ddp.overlap_param_gather=true "
 #define NO_OVERLAP " ddp.overlap_grad_reduce=false ddp.overlap_param_gather=false "
@@ -37,6 +47,11 @@ typedef struct {
 /* Every way to shard, over one axis and over two, with the overlap settings left open. */
 extern const layout layouts[];
 extern const int n_layouts;
+
+/* Each way to split the model, alone and with the others. They need these sizes. */
+#define SPLITTABLE " model.num_layers=4 model.ffn_hidden_size=42 model.seq_length=12 "
+extern const layout splits[];
+extern const int n_splits;
 
 /* `settings` are KEY=VALUE words between spaces. The test fails if the result is refused. */
 const pt_config *load_config(const char *file, int ranks, const char *settings);

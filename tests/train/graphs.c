@@ -4,25 +4,37 @@
 
 #define MODEL GPT2_LIKE BF16 DROPOUT "train.train_iters=5 scheduler.lr_warmup_iters=3 "
 
-Test(graphs, replay_equals_eager_on_every_layout)
+static void expect_replay_equals_eager(int ranks, const char *settings)
 {
     static const char *const captures[] = {
         OVERLAP ITERATION_GRAPH STEP_GRAPH "model.cuda_graph_warmup_steps=1",
         OVERLAP BLOCK_GRAPHS "model.cuda_graph_warmup_steps=0",
         NO_OVERLAP ITERATION_GRAPH,
     };
-    for (int i = 0; i < n_layouts; i++) {
-        const char *settings = text_of(MODEL "%s", layouts[i].settings);
-        run want = train_tiny(layouts[i].ranks, settings);
-        for (int c = 0; c < PT_LENGTH(captures); c++) {
-            run got = train_tiny(layouts[i].ranks, text_of("%s %s", settings, captures[c]));
-            double off = curve_distance(&got, &want);
-            for (int t = 0; t < want.plan->model.n_tensors; t++)
-                off += distance(got.final[t], want.final[t],
-                                pt_tensor_count(&want.plan->model.tensors[t]));
-            cr_expect_eq(off, 0, "%s %s", layouts[i].settings, captures[c]);
-        }
+    run want = train_tiny(ranks, settings);
+    for (int c = 0; c < PT_LENGTH(captures); c++) {
+        run got = train_tiny(ranks, text_of("%s %s", settings, captures[c]));
+        double off = curve_distance(&got, &want);
+        for (int t = 0; t < want.plan->model.n_tensors; t++)
+            off += distance(got.final[t], want.final[t],
+                            pt_tensor_count(&want.plan->model.tensors[t]));
+        cr_expect_eq(off, 0, "%s %s", settings, captures[c]);
     }
+}
+
+Test(graphs, replay_equals_eager_on_every_layout)
+{
+    for (int i = 0; i < n_layouts; i++)
+        expect_replay_equals_eager(layouts[i].ranks, text_of(MODEL "%s", layouts[i].settings));
+}
+
+Test(graphs, replay_equals_eager_on_every_split)
+{
+    for (int i = 0; i < n_splits; i++)
+        expect_replay_equals_eager(
+            splits[i].ranks, text_of(MODEL SPLITTABLE "train.global_batch_size=8 dataset.eod_id=32 "
+                                                      "dataset.eod_mask_loss=true %s",
+                                     splits[i].settings));
 }
 
 /* How many graphs exist after each of three updates. */
@@ -33,7 +45,7 @@ static pt_status count_graphs(pt_trainer *trainer, void *context, pt_error *err)
         pt_update_result result;
         PT_TRY(pt_trainer_queue(trainer, err));
         PT_TRY(pt_trainer_collect(trainer, &result, err));
-        for (int g = 0; g < trainer->inputs->plan->update.n_graphs; g++)
+        for (int g = 0; g < trainer->executor.stage->update.n_graphs; g++)
             counts[i] += trainer->executor.graphs[g] != NULL;
     }
     return PT_OK;

@@ -50,20 +50,31 @@ static float **blank_tensors(const pt_model *model)
     return values;
 }
 
+static void copy_own_shard(const pt_executor *executor, const pt_slot *slot, int buffer,
+                           float *values)
+{
+    const pt_mesh *mesh = &executor->plan->mesh;
+    pt_piece piece = {buffer, executor->stage->units[slot->unit].placement.optimizer};
+    pt_matrix row = pt_executor_piece(executor, slot->unit, piece);
+    pt_range shard = pt_executor_shard(executor, slot->unit, piece.sharded);
+    pt_range held = pt_shard_overlap(mesh, executor->rank, shard, slot);
+    for (int64_t at = held.first, end = held.first + held.count; at < end;) {
+        pt_box box = pt_tensor_box(slot->tensor, mesh, executor->rank,
+                                   (pt_range){at - slot->offset, end - at});
+        for (int64_t i = 0; i < box.rows * box.cols; i++)
+            values[box.first + i / box.cols * box.pitch + i % box.cols] =
+                (float)pt_dtype_load(row.dtype, row.data, at++ - shard.first);
+    }
+}
+
 static void copy_own_shards(const pt_executor *executor, bool gradients, float **values)
 {
-    const pt_plan *plan = executor->plan;
-    for (int t = 0; t < plan->model.n_tensors; t++) {
-        const pt_tensor *tensor = &plan->model.tensors[t];
-        const pt_unit_buffers *buffers = &plan->unit_buffers[tensor->unit];
-        pt_piece piece = {gradients ? buffers->gradients : buffers->master,
-                          plan->placement.optimizer};
-        pt_matrix row = pt_executor_piece(executor, tensor->unit, piece);
-        pt_range shard = pt_executor_shard(executor, tensor->unit, piece.sharded);
-        pt_range part = pt_shard_overlap(shard, tensor);
-        for (int64_t i = part.first; i < part.first + part.count; i++)
-            values[t][i - tensor->offset] =
-                (float)pt_dtype_load(row.dtype, row.data, i - shard.first);
+    for (int t = 0; t < executor->plan->model.n_tensors; t++) {
+        const pt_slot *slot = &executor->stage->slots[t];
+        if (!slot->tensor)
+            continue;
+        const pt_unit_buffers *buffers = &executor->stage->unit_buffers[slot->unit];
+        copy_own_shard(executor, slot, gradients ? buffers->gradients : buffers->master, values[t]);
     }
 }
 
@@ -154,4 +165,19 @@ double curve_distance(const run *got, const run *want)
         worst = worse(worst, fabs(a->state.grad_norm / b->state.grad_norm - 1));
     }
     return worst;
+}
+
+void expect_same_training(const run *got, const run *want, const char *what)
+{
+    /* Only the order of fp32 sums differs. */
+    cr_expect_leq(gradient_distance(got, want), 1e-5, "%s", what);
+    cr_expect_leq(curve_distance(got, want), 1e-5, "%s", what);
+    for (int t = 0; t < want->plan->model.n_tensors; t++) {
+        const pt_tensor *tensor = &want->plan->model.tensors[t];
+        int64_t count = pt_tensor_count(tensor);
+        double moved = distance(want->final[t], want->initial[t], count);
+        if (!(distance(got->initial[t], want->initial[t], count) == 0 &&
+              distance(got->final[t], want->final[t], count) < 1e-4 * moved))
+            cr_expect_fail("%s: %s starts or ends elsewhere", what, tensor->name);
+    }
 }

@@ -29,3 +29,6 @@ double gradient_distance(const run *got, const run *want);
 
 /* The largest relative difference over all losses and gradient norms. */
 double curve_distance(const run *got, const run *want);
+
+/* Gradients first, since Adam hides a wrong scale, then the curve and the weights. */
+void expect_same_training(const run *got, const run *want, const char *what);

@@ -1,24 +1,8 @@
-/* Every layout against one rank with one microbatch: gradients first, since Adam hides a wrong
- * scale, then weights. */
+/* Every way to shard, against one rank with one microbatch. */
 #include "base/count.h"
 #include "train/harness.h"
 
 #define WHOLE_BATCH " train.micro_batch_size=24 "
-
-static void expect_same_training(const run *got, const run *want, const char *what)
-{
-    /* Only the order of fp32 sums differs. */
-    cr_expect_leq(gradient_distance(got, want), 1e-5, "%s", what);
-    cr_expect_leq(curve_distance(got, want), 1e-5, "%s", what);
-    for (int t = 0; t < want->plan->model.n_tensors; t++) {
-        const pt_tensor *tensor = &want->plan->model.tensors[t];
-        int64_t count = pt_tensor_count(tensor);
-        double moved = distance(want->final[t], want->initial[t], count);
-        if (!(distance(got->initial[t], want->initial[t], count) == 0 &&
-              distance(got->final[t], want->final[t], count) < 1e-4 * moved))
-            cr_expect_fail("%s: %s starts or ends elsewhere", what, tensor->name);
-    }
-}
 
 static void expect_every_layout_matches(const char *model)
 {

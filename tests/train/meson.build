@@ -1,4 +1,5 @@
 suites += {'train': [
-  files('graphs.c', 'harness.c', 'layouts.c', 'model.c', 'oracles.c', 'schedule.c'),
+  files('graphs.c', 'harness.c', 'layouts.c', 'losses.c', 'model.c', 'oracles.c', 'random_layouts.c',
+    'schedule.c', 'splits.c'),
   [train_dep, settings_dep],
 ]}

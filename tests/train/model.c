@@ -25,12 +25,13 @@ static pt_status measure_slope(pt_trainer *trainer, pt_arena *arena, int t, slop
                                pt_error *err)
 {
     const pt_plan *plan = trainer->inputs->plan;
-    const pt_tensor *tensor = &plan->model.tensors[t];
-    const pt_unit_buffers *buffers = &plan->unit_buffers[tensor->unit];
+    const pt_slot *slot = &plan->stages->slots[t];
+    const pt_tensor *tensor = slot->tensor;
+    const pt_unit_buffers *buffers = &plan->stages->unit_buffers[slot->unit];
     float *weights =
-        (float *)pt_executor_buffer(&trainer->executor, buffers->weights) + tensor->offset;
+        (float *)pt_executor_buffer(&trainer->executor, buffers->weights) + slot->offset;
     float *gradient =
-        (float *)pt_executor_buffer(&trainer->executor, buffers->gradients) + tensor->offset;
+        (float *)pt_executor_buffer(&trainer->executor, buffers->gradients) + slot->offset;
     int64_t count = pt_tensor_count(tensor);
     double losses[2];
 
@@ -128,8 +129,10 @@ Test(model, no_two_places_share_a_dropout_mask)
 {
     const pt_config *config = tiny_config(1, "");
     pt_model model = pt_model_build(test_arena(), config);
-    pt_frame a = pt_frame_of(config, &model.blocks[1], 1, true);
-    pt_frame b = pt_frame_of(config, &model.blocks[3], 1, true);
+    pt_mesh mesh = pt_mesh_of(config);
+    pt_groups alone = {.mesh = &mesh};
+    pt_frame a = pt_frame_of(config, &alone, &model.blocks[1], 1, true);
+    pt_frame b = pt_frame_of(config, &alone, &model.blocks[3], 1, true);
     cr_expect_neq(pt_frame_mask(&a, "x", 0.5).key, pt_frame_mask(&a, "y", 0.5).key);
     cr_expect_neq(pt_frame_mask(&a, "x", 0.5).key, pt_frame_mask(&b, "x", 0.5).key);
 }

@@ -42,8 +42,9 @@ static pt_status skip_the_third(pt_trainer *trainer, void *context, pt_error *er
 {
     pt_update_result *results = context;
     const pt_plan *plan = trainer->inputs->plan;
-    float *last_weight = pt_executor_buffer(&trainer->executor, plan->unit_buffers[0].weights);
-    last_weight += plan->model.tensors[plan->model.n_tensors - 1].offset;
+    float *last_weight =
+        pt_executor_buffer(&trainer->executor, plan->stages->unit_buffers[0].weights);
+    last_weight += plan->stages->slots[plan->model.n_tensors - 1].offset;
     for (int i = 0; i < 6; i++) {
         float sound = *last_weight;
         if (i == 2)

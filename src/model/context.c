@@ -1,0 +1,136 @@
+/* Each rank gathers all keys and values, and attends to them with its own two pieces of queries.
+ * Only the rank's own are saved, so the backward pass gathers them again. */
+#include "model/context.h"
+
+/* A row is a token's key and then its value, or their gradients. */
+typedef struct {
+    pt_frame *frame;
+    int64_t length, piece; /* Tokens in a sequence, and in a piece of one. */
+    pt_matrix by_rank;     /* As collectives carry them. */
+    pt_matrix own;         /* This rank's rows of those. */
+    pt_matrix in_order;    /* Whole sequences. */
+} key_table;
+
+static void copy(pt_frame *frame, pt_matrix to, pt_matrix from, bool add)
+{
+    pt_frame_launch(frame, (pt_op){PT_OP_COPY, .copy = {to, from, add}});
+}
+
+/* The piece that starts at row `first`, of every sequence, with a row for each sequence. */
+static pt_matrix pieces(const key_table *t, pt_matrix x, int64_t first, int64_t rows_a_sequence)
+{
+    return (pt_matrix){pt_matrix_rows(x, first, 0).data, x.dtype, x.rows / t->length,
+                       t->piece * x.cols, rows_a_sequence * x.cols};
+}
+
+static void reorder(const key_table *t, pt_matrix in_order, bool into_order)
+{
+    const pt_mesh *mesh = t->frame->groups->mesh;
+    for (int rank = 0; rank < mesh->size[PT_CP]; rank++) {
+        for (int half = 0; half < 2; half++) {
+            pt_matrix sent =
+                pieces(t, t->by_rank, rank * t->own.rows + half * t->piece, 2 * t->piece);
+            pt_matrix placed =
+                pieces(t, in_order, pt_mesh_context_piece(mesh, rank, half) * t->piece, t->length);
+            copy(t->frame, into_order ? placed : sent, into_order ? sent : placed, false);
+        }
+    }
+}
+
+static pt_matrix keys_of(pt_matrix both, const pt_attention_op *op)
+{
+    return pt_matrix_cols(both, 0, op->k.cols);
+}
+
+static pt_matrix values_of(pt_matrix both, const pt_attention_op *op)
+{
+    return pt_matrix_cols(both, op->k.cols, op->v.cols);
+}
+
+static key_table gather_keys(pt_frame *frame, const pt_attention_op *op)
+{
+    int cp = frame->groups->mesh->size[PT_CP];
+    int64_t width = op->k.cols + op->v.cols, n_own = frame->n_tokens;
+    key_table t = {.frame = frame, .length = frame->config->dataset.seq_length};
+    t.piece = t.length / cp / 2;
+    t.by_rank = pt_frame_take(frame, &frame->scratch, cp * n_own, width);
+    t.in_order = pt_frame_take(frame, &frame->scratch, cp * n_own, width);
+    t.own = pt_matrix_rows(t.by_rank, pt_groups_index(frame->groups, PT_CP) * n_own, n_own);
+
+    copy(frame, keys_of(t.own, op), op->k, false);
+    copy(frame, values_of(t.own, op), op->v, false);
+    pt_frame_redistribute(frame, PT_CP, t.by_rank, t.own);
+    reorder(&t, t.in_order, true);
+    return t;
+}
+
+/* The op for one piece of queries, which sees the keys up to its own last. */
+static pt_attention_op op_of_piece(const key_table *t, pt_attention_op op, int64_t sequence,
+                                   int half)
+{
+    const pt_groups *groups = t->frame->groups;
+    int64_t first = (2 * sequence + half) * t->piece, n_heads = op.q.cols / op.head_width;
+    op.n_queries = t->piece;
+    op.n_keys =
+        (pt_mesh_context_piece(groups->mesh, pt_groups_index(groups, PT_CP), half) + 1) * t->piece;
+    pt_matrix seen = pt_matrix_rows(t->in_order, sequence * t->length, op.n_keys);
+    op.v = values_of(seen, &op);
+    op.k = keys_of(seen, &op);
+    op.q = pt_matrix_rows(op.q, first, t->piece);
+    op.out = pt_matrix_rows(op.out, first, t->piece);
+    op.log_sum_exp = pt_offset(op.log_sum_exp, first * n_heads * (int64_t)sizeof(float));
+    op.mask = pt_mask_from_row(op.mask, first);
+    if (op.dout.rows) {
+        op.dout = pt_matrix_rows(op.dout, first, t->piece);
+        op.dq = pt_matrix_rows(op.dq, first, t->piece);
+    }
+    return op;
+}
+
+static void forward(const key_table *t, const pt_attention_op *op)
+{
+    for (int64_t sequence = 0; sequence < t->in_order.rows / t->length; sequence++)
+        for (int half = 0; half < 2; half++)
+            pt_frame_launch(t->frame, (pt_op){PT_OP_ATTENTION,
+                                              .attention = op_of_piece(t, *op, sequence, half)});
+}
+
+/* Returns the rows of `into` that it wrote. */
+static pt_matrix backward_piece(pt_frame *frame, pt_attention_op op, pt_matrix into)
+{
+    pt_matrix written = pt_matrix_rows(into, 0, op.n_keys);
+    op.dk = keys_of(written, &op);
+    op.dv = values_of(written, &op);
+    pt_frame_launch(frame, (pt_op){PT_OP_ATTENTION_BACKWARD, .attention = op});
+    return written;
+}
+
+static void backward(const key_table *t, const pt_attention_op *op)
+{
+    pt_frame *frame = t->frame;
+    pt_matrix gradients = pt_frame_take(frame, &frame->scratch, t->in_order.rows, t->in_order.cols);
+    pt_frame_launch(frame, (pt_op){PT_OP_FILL, .fill = {.out = gradients}});
+    for (int64_t sequence = 0; sequence < gradients.rows / t->length; sequence++) {
+        pt_matrix sum = pt_matrix_rows(gradients, sequence * t->length, t->length);
+        backward_piece(frame, op_of_piece(t, *op, sequence, 1), sum);
+        pt_matrix early = backward_piece(frame, op_of_piece(t, *op, sequence, 0), t->by_rank);
+        copy(frame, pt_matrix_rows(sum, 0, early.rows), early, true);
+    }
+    reorder(t, gradients, false);
+    pt_frame_redistribute(frame, PT_CP, t->own, t->by_rank);
+    copy(frame, op->dk, keys_of(t->own, op), false);
+    copy(frame, op->dv, values_of(t->own, op), false);
+}
+
+void pt_context_attend(pt_frame *frame, pt_op_kind kind, pt_attention_op op)
+{
+    if (frame->groups->mesh->size[PT_CP] == 1) {
+        op.n_queries = op.n_keys = frame->config->dataset.seq_length;
+        pt_frame_launch(frame, (pt_op){kind, .attention = op});
+        return;
+    }
+    int64_t used = frame->scratch.used;
+    key_table table = gather_keys(frame, &op);
+    (kind == PT_OP_ATTENTION ? forward : backward)(&table, &op);
+    frame->scratch.used = used;
+}

@@ -1,0 +1,34 @@
+#include "model/residual.h"
+
+pt_matrix pt_residual_spread(pt_frame *frame, pt_matrix x)
+{
+    if (x.rows == frame->n_tokens)
+        return x;
+    pt_matrix all = pt_frame_scratch(frame, x.cols);
+    pt_frame_redistribute(frame, PT_TP, all, x);
+    return all;
+}
+
+pt_matrix pt_residual_term(pt_frame *frame, pt_matrix sum)
+{
+    return sum.rows == frame->n_tokens ? sum : pt_frame_scratch(frame, sum.cols);
+}
+
+void pt_residual_sum(pt_frame *frame, pt_matrix sum, pt_matrix term)
+{
+    if (frame->groups->mesh->size[PT_TP] > 1)
+        pt_frame_redistribute(frame, PT_TP, sum, term);
+}
+
+bool pt_residual_leads(const pt_frame *frame)
+{
+    return pt_groups_index(frame->groups, PT_TP) == 0;
+}
+
+void pt_residual_drop(pt_frame *frame, pt_mask mask, pt_matrix y, pt_matrix x, pt_matrix addend)
+{
+    if (x.rows < frame->n_tokens)
+        mask = pt_mask_from_row(mask, pt_groups_index(frame->groups, PT_TP) * x.rows);
+    pt_dropout_op dropout = {.y = y, .x = x, .addend = addend, .mask = mask};
+    pt_frame_launch(frame, (pt_op){PT_OP_DROPOUT, .dropout = dropout});
+}

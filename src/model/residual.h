@@ -1,0 +1,22 @@
+/* Between the residual stream and the layers that tensor ranks split.
+ *
+ * Those layers see all the frame's tokens, and give each rank a term of a sum. The stream is the
+ * same on every tensor rank, or under sequence parallelism holds only a run of the tokens. All of
+ * these are collective over the tensor ranks. */
+#pragma once
+
+#include "model/frame.h"
+
+/* Every token's row of `x`, which is shaped like the stream: itself, or a gathered copy. */
+pt_matrix pt_residual_spread(pt_frame *frame, pt_matrix x);
+
+/* Where to put the rank's term of `sum`, which is shaped like the stream: itself, or scratch. */
+pt_matrix pt_residual_term(pt_frame *frame, pt_matrix sum);
+void pt_residual_sum(pt_frame *frame, pt_matrix sum, pt_matrix term);
+
+/* Whether this rank's term takes what the sum must hold only once, such as a bias. */
+bool pt_residual_leads(const pt_frame *frame);
+
+/* y = dropout(x) + addend, shaped like the stream, with `addend` optional. y may be x. It is its
+ * own backward pass. */
+void pt_residual_drop(pt_frame *frame, pt_mask mask, pt_matrix y, pt_matrix x, pt_matrix addend);

@@ -1,0 +1,85 @@
+/* When a gradient is reduced follows from two things alone: its placement, and how many of its
+ * unit's backward passes remain. The overlap setting chooses a lane, and nothing else. */
+#include "plan/weaver.h"
+
+int pt_weave_open_gradients(pt_weaver *w, int unit)
+{
+    pt_unit_state *state = &w->units[unit];
+    if (state->gradients == PT_NO_BUFFER) {
+        pt_dtype dtype = w->config->precision.gradients;
+        state->gradients = w->stage->units[unit].placement.gradients
+                               ? pt_weave_unit_buffer(w, unit, PT_GRADIENTS, dtype, 0)
+                               : w->stage->unit_buffers[unit].gradients;
+        pt_weave_move(w, PT_ZERO, PT_MAIN_LANE,
+                      (pt_move_action){unit, .to = {state->gradients, 0}});
+    }
+    return state->gradients;
+}
+
+/* Reusing the memory at once would make the next pass wait for the reduction. */
+static void release_after_next_pass(pt_weaver *w, int buffer)
+{
+    if (w->reduce_lane == PT_DATA_LANE)
+        w->in_flight[w->n_in_flight++] = buffer;
+}
+
+void pt_weave_release_in_flight(pt_weaver *w)
+{
+    for (int i = 0; i < w->n_in_flight; i++)
+        pt_weave_release(w, w->in_flight[i]);
+    w->n_in_flight = 0;
+}
+
+/* Sums `from` along an axis in the wire's type, and leaves the result in `to` by `store`. */
+static void reduce(pt_weaver *w, pt_move_action move, pt_action_kind store)
+{
+    pt_dtype wire = w->config->precision.wire;
+    pt_piece sent = move.from;
+    if (wire != w->config->precision.gradients) {
+        sent.buffer = pt_weave_unit_buffer(w, move.unit, PT_GRADIENTS, wire, sent.sharded);
+        pt_weave_move(w, PT_COPY, w->reduce_lane, (pt_move_action){move.unit, 0, sent, move.from});
+        release_after_next_pass(w, sent.buffer);
+    }
+    pt_piece sum = {sent.buffer, move.to.sharded};
+    pt_weave_move(w, PT_REDUCE, w->reduce_lane, (pt_move_action){move.unit, move.axis, sum, sent});
+    if (sum.buffer != move.to.buffer)
+        pt_weave_move(w, store, w->reduce_lane, (pt_move_action){move.unit, 0, move.to, sum});
+}
+
+/* Only an inner axis can shard gradients. It reduces every microbatch, into the rank's shard. */
+static void reduce_sharded_axis(pt_weaver *w, int unit, pt_axis axis, bool first_microbatch)
+{
+    pt_piece whole = {w->units[unit].gradients, 0};
+    pt_piece shard = {w->stage->unit_buffers[unit].gradients, PT_AXIS(axis)};
+    reduce(w, (pt_move_action){unit, axis, shard, whole}, first_microbatch ? PT_COPY : PT_ADD);
+    release_after_next_pass(w, whole.buffer);
+    w->units[unit].gradients = PT_NO_BUFFER;
+}
+
+/* no_sync: along these axes the sum stays partial until every microbatch is in it. */
+static void reduce_partial_axes(pt_weaver *w, int unit)
+{
+    pt_placement placement = w->stage->units[unit].placement;
+    pt_piece partial = {w->stage->unit_buffers[unit].gradients, placement.gradients};
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
+        if (placement.data & ~placement.gradients & PT_AXIS(axis)) {
+            pt_piece sum = {partial.buffer,
+                            partial.sharded | (placement.optimizer & PT_AXIS(axis))};
+            reduce(w, (pt_move_action){unit, axis, sum, partial}, PT_COPY);
+            partial = sum;
+        }
+    }
+}
+
+void pt_weave_finish_backward(pt_weaver *w, int unit)
+{
+    pt_unit_state *state = &w->units[unit];
+    if (++state->backwards_done % state->backwards_a_microbatch)
+        return;
+    int microbatches_done = state->backwards_done / state->backwards_a_microbatch;
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
+        if (w->stage->units[unit].placement.gradients & PT_AXIS(axis))
+            reduce_sharded_axis(w, unit, axis, microbatches_done == 1);
+    if (microbatches_done == w->list->n_microbatches)
+        reduce_partial_axes(w, unit);
+}

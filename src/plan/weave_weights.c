@@ -1,0 +1,108 @@
+/* Gathers weights before the passes that read them. The overlap setting chooses a lane and how
+ * early they are fetched, and nothing else. */
+#include "plan/weaver.h"
+
+/* Undoes `axes` of the sharding of `from`, last split first, into the buffer `to`. */
+static void gather(pt_weaver *w, int unit, int to, pt_piece from, pt_axes axes)
+{
+    for (int axis = PT_AXIS_COUNT - 1; axis >= 0; axis--) {
+        if (axes & PT_AXIS(axis)) {
+            pt_piece wider = {to, from.sharded & ~PT_AXIS(axis)};
+            pt_weave_move(w, PT_GATHER, w->gather_lane, (pt_move_action){unit, axis, wider, from});
+            from = wider;
+        }
+    }
+}
+
+void pt_weave_publish(pt_weaver *w, const pt_block_units *used)
+{
+    for (int i = 0; i < used->count; i++) {
+        int unit = used->units[i], home = w->stage->unit_buffers[unit].weights;
+        pt_placement placement = w->stage->units[unit].placement;
+        if (!w->units[unit].published)
+            gather(w, unit, home, (pt_piece){home, placement.optimizer},
+                   placement.optimizer & ~placement.weights);
+        w->units[unit].published = true;
+    }
+}
+
+static void fetch_weights(pt_weaver *w, const pt_block_units *used)
+{
+    pt_weave_publish(w, used);
+    for (int i = 0; i < used->count; i++) {
+        int unit = used->units[i], home = w->stage->unit_buffers[unit].weights;
+        pt_axes sharded = w->stage->units[unit].placement.weights;
+        pt_unit_state *state = &w->units[unit];
+        if (!sharded) {
+            state->weights = home;
+        } else if (state->weights == PT_NO_BUFFER) {
+            state->weights =
+                pt_weave_unit_buffer(w, unit, PT_WEIGHTS, w->config->precision.weights, 0);
+            gather(w, unit, state->weights, (pt_piece){home, sharded}, sharded);
+        }
+    }
+}
+
+/* NULL for a step that reads no weights. */
+static const pt_block_units *units_read(const pt_weaver *w, int at)
+{
+    const pt_step *step = &w->schedule.steps[at];
+    if (step->kind != PT_PASS_STEP ||
+        (step->backward &&
+         w->stage->plan->model.blocks[step->block].type->backward_ignores_weights))
+        return NULL;
+    return &w->stage->block_units[step->block];
+}
+
+static bool has_unit(const pt_block_units *used, int unit)
+{
+    for (int i = 0; i < used->count; i++)
+        if (used->units[i] == unit)
+            return true;
+    return false;
+}
+
+static bool same_units(const pt_block_units *a, const pt_block_units *b)
+{
+    bool same = a->count == b->count;
+    for (int i = 0; i < a->count; i++)
+        same &= has_unit(b, a->units[i]);
+    return same;
+}
+
+/* The first other set of units that is read after step `at`, or its own at the end. */
+static const pt_block_units *next_units(const pt_weaver *w, int at, const pt_block_units *now)
+{
+    for (int i = at + 1; i < w->schedule.count; i++) {
+        const pt_block_units *later = units_read(w, i);
+        if (later && !same_units(now, later))
+            return later;
+    }
+    return now;
+}
+
+/* Keeps whole the weights of this pass and at most those needed next. */
+static void move_on(pt_weaver *w, int at, const pt_block_units *now)
+{
+    const pt_block_units *next = next_units(w, at, now);
+    for (int i = 0; i < w->in_use->count; i++) {
+        int unit = w->in_use->units[i];
+        if (!has_unit(now, unit) && !has_unit(next, unit))
+            w->units[unit].weights = PT_NO_BUFFER;
+    }
+    w->in_use = now;
+    fetch_weights(w, now);
+    if (w->gather_lane == PT_DATA_LANE)
+        fetch_weights(w, next);
+}
+
+void pt_weave_weights(pt_weaver *w, int at, pt_pass_action *pass)
+{
+    const pt_block_units *now = units_read(w, at);
+    if (!now)
+        return;
+    if (!same_units(now, w->in_use))
+        move_on(w, at, now);
+    for (int i = 0; i < now->count; i++)
+        pass->weights[i] = w->units[now->units[i]].weights;
+}

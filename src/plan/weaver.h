@@ -1,0 +1,66 @@
+/* What weave.c shares with the parts of it that move weights and gradients. */
+#pragma once
+
+#include "plan/phases.h"
+
+typedef struct {
+    bool published; /* The last update has reached the ranks that replicate these weights. */
+    int weights;    /* The buffer that holds them whole, if any does. */
+    int gradients;  /* The buffer that backward passes add to, if one is open. */
+    int backwards_a_microbatch, backwards_done;
+} pt_unit_state;
+
+typedef struct {
+    pt_arena *arena;
+    pt_stage *stage;
+    const pt_config *config;
+    pt_action_list *list;
+    pt_schedule schedule;
+    pt_lane gather_lane, reduce_lane;
+
+    pt_unit_state *units;
+    const pt_block_units *in_use;
+
+    /* The data lane's buffers since the last pass: each unit's gradient, and its wire copies. */
+    int in_flight[PT_BLOCK_MAX_UNITS * (1 + PT_AXIS_COUNT)];
+    int n_in_flight;
+} pt_weaver;
+
+static inline void pt_weave_action(pt_weaver *w, pt_action action)
+{
+    *PT_PUSH(w->arena, w->list->actions, w->list->n_actions) = action;
+}
+
+static inline void pt_weave_move(pt_weaver *w, pt_action_kind kind, pt_lane lane,
+                                 pt_move_action move)
+{
+    pt_weave_action(w, (pt_action){kind, lane, .move = move});
+}
+
+static inline void pt_weave_release(pt_weaver *w, int buffer)
+{
+    pt_weave_move(w, PT_RELEASE, PT_MAIN_LANE, (pt_move_action){.from = {buffer, 0}});
+}
+
+/* A transient one. */
+static inline int pt_weave_unit_buffer(pt_weaver *w, int unit, pt_pool pool, pt_dtype dtype,
+                                       pt_axes sharded)
+{
+    pt_buffer buffer = {.pool = pool, .dtype = dtype, .sharded = sharded};
+    return pt_plan_add_unit_buffer(w->arena, w->stage, unit, buffer);
+}
+
+/* weave_weights.c */
+
+/* Gathers the last update to the ranks that keep these weights, if that is still to do. */
+void pt_weave_publish(pt_weaver *w, const pt_block_units *used);
+
+/* Gives the pass that is step `at` the weights that it reads. */
+void pt_weave_weights(pt_weaver *w, int at, pt_pass_action *pass);
+
+/* weave_gradients.c */
+
+/* Returns the buffer that a backward pass adds to. */
+int pt_weave_open_gradients(pt_weaver *w, int unit);
+void pt_weave_finish_backward(pt_weaver *w, int unit);
+void pt_weave_release_in_flight(pt_weaver *w);

@@ -1,0 +1,129 @@
+/* Layouts and awkward models drawn from a seed, each against one rank. PTRAIN_TEST_DRAWS asks for
+ * more of them. */
+#include <stdlib.h>
+
+#include "base/count.h"
+#include "train/harness.h"
+
+enum { MOST_RANKS = 16, N_DRAWS = 120 };
+
+typedef struct {
+    uint64_t key, n_drawn;
+    int tp, cp, pp, vpp, dp;
+    bool sequence_parallel;
+} dice;
+
+static int roll(dice *d, int least, int most)
+{
+    return least + (int)(pt_random_at(d->key, d->n_drawn++) % (uint64_t)(most - least + 1));
+}
+
+static const char *maybe(dice *d, const char *settings)
+{
+    return roll(d, 0, 1) ? settings : "";
+}
+
+static int divisor_of(dice *d, int number)
+{
+    for (;;) {
+        int divisor = roll(d, 1, number);
+        if (number % divisor == 0)
+            return divisor;
+    }
+}
+
+/* One at a time, since C leaves the order of a call's arguments open. */
+static void add(const char **settings, const char *more)
+{
+    *settings = text_of("%s %s", *settings, more);
+}
+
+static void set(const char **settings, const char *key, int value)
+{
+    add(settings, text_of("%s=%d", key, value));
+}
+
+static void draw_mesh(dice *d)
+{
+    static const int sizes[] = {1, 1, 1, 2, 2, 2, 3, 3, 4, 5, 6, 8};
+    int *const axes[] = {&d->tp, &d->cp, &d->pp, &d->dp};
+    for (int world = 1; world == 1 || world > MOST_RANKS; world = d->tp * d->cp * d->pp * d->dp)
+        for (int i = 0; i < PT_LENGTH(axes); i++)
+            *axes[i] = sizes[roll(d, 0, PT_LENGTH(sizes) - 1)];
+    d->vpp = d->pp > 1 && d->pp < 5 ? roll(d, 1, 3) : 1;
+    d->sequence_parallel = d->tp > 1 && roll(d, 0, 1);
+}
+
+static const char *draw_model(dice *d)
+{
+    const char *s = "train.train_iters=2 model.init_method_std=0.1";
+    int groups = roll(d, 0, 1) ? divisor_of(d, d->tp) : d->tp * roll(d, 1, 2);
+    int grain = (d->cp > 1 ? 2 * d->cp : 1) * (d->sequence_parallel ? d->tp : 1);
+    int micro = roll(d, 1, 3);
+    set(&s, "model.num_layers", d->pp * d->vpp + roll(d, 0, 2));
+    set(&s, "model.hidden_size", roll(d, 9, 35));
+    set(&s, "model.ffn_hidden_size", d->tp * roll(d, 2, 13));
+    set(&s, "model.num_query_groups", groups);
+    set(&s, "model.num_attention_heads", (int)pt_max(groups, d->tp) * roll(d, 1, 2));
+    set(&s, "model.kv_channels", 2 * roll(d, 2, 5));
+    set(&s, "model.vocab_size", roll(d, 256, 271));
+    set(&s, "model.seq_length", (int)pt_round_up(roll(d, 5, 23), grain));
+    set(&s, "train.micro_batch_size", micro);
+    set(&s, "train.global_batch_size", micro * d->dp * roll(d, 1, d->pp + 3));
+    add(&s,
+        roll(d, 0, 1) ? GPT2_LIKE : maybe(d, "model.qk_layernorm=true model.add_qkv_bias=true"));
+    add(&s, maybe(d, "model.share_embeddings_and_output_weights=true"));
+    add(&s, maybe(d, DROPOUT));
+    add(&s, maybe(d, "dataset.eod_mask_loss=true dataset.eod_id=32"));
+    add(&s, maybe(d, "model.calculate_per_token_loss=true"));
+    return s;
+}
+
+static const char *draw_layout(dice *d)
+{
+    static const char *const shardings[] = {
+        "", BUCKETS, DISTOPT, DISTOPT BUCKETS, FSDP1(optim_grads), FSDP2, FSDP2};
+    static const char *const recomputations[] = {"",
+                                                 "",
+                                                 RECOMPUTE(uniform, 1),
+                                                 RECOMPUTE(uniform, 2),
+                                                 RECOMPUTE(block, 1),
+                                                 SELECTIVE("core_attn"),
+                                                 SELECTIVE("layernorm,mlp")};
+    static const char *const graphs[] = {"", "", ITERATION_GRAPH STEP_GRAPH, BLOCK_GRAPHS};
+
+    const char *s = shardings[roll(d, 0, PT_LENGTH(shardings) - 1)];
+    int instances = divisor_of(d, d->dp * d->cp);
+    if (instances > 1 && strstr(s, "fsdp"))
+        add(&s, maybe(d, OUTER_OPTIM));
+    set(&s, "ddp.num_distributed_optimizer_instances", instances);
+    set(&s, "model.tensor_model_parallel_size", d->tp);
+    set(&s, "model.context_parallel_size", d->cp);
+    set(&s, "model.pipeline_model_parallel_size", d->pp);
+    if (d->vpp > 1) {
+        set(&s, "model.virtual_pipeline_model_parallel_size", d->vpp);
+        set(&s, "model.microbatch_group_size_per_vp_stage", d->pp + roll(d, 0, 1));
+    }
+    add(&s, d->sequence_parallel ? SP : "");
+    add(&s, maybe(d, "dist.use_tp_pp_dp_mapping=true"));
+    add(&s, roll(d, 0, 1) ? OVERLAP : NO_OVERLAP);
+    add(&s, maybe(d, "ddp.align_param_gather=true"));
+    add(&s, recomputations[roll(d, 0, PT_LENGTH(recomputations) - 1)]);
+    add(&s, graphs[roll(d, 0, PT_LENGTH(graphs) - 1)]);
+    set(&s, "model.cuda_graph_warmup_steps", roll(d, 0, 1));
+    return s;
+}
+
+Test(random_layouts, every_gradient_is_that_of_one_rank_and_replicas_are_identical)
+{
+    const char *asked = getenv("PTRAIN_TEST_DRAWS");
+    for (long draw = 0; draw < (asked ? strtol(asked, NULL, 10) : N_DRAWS); draw++) {
+        dice d = {.key = pt_random_at(1234, (uint64_t)draw)};
+        draw_mesh(&d);
+        const char *model = draw_model(&d);
+        const char *settings = text_of("%s %s", model, draw_layout(&d));
+        int ranks = d.tp * d.cp * d.pp * d.dp;
+        run want = train_tiny(1, model), got = train_tiny(ranks, settings);
+        expect_same_training(&got, &want, text_of("draw %ld, %d ranks: %s", draw, ranks, settings));
+    }
+}
