@@ -14,6 +14,8 @@ pt_status pt_groups_open(pt_groups *groups, pt_comm *comm, const pt_mesh *mesh, 
                                     pt_mesh_group(mesh, comm->rank, PT_AXIS(axis)),
                                     &groups->along[axis], err));
     }
+    if (groups->along[PT_PP])
+        PT_TRY(pt_comm_connect(groups->along[PT_PP], PT_NEIGHBOURS, err));
     return comm->world_size > 1 ? comm->api->split(comm, "totals", 0, &groups->world, err) : PT_OK;
 }
 

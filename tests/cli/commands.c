@@ -94,6 +94,17 @@ Test(commands, plan_prints_sizes_and_groups)
     expect_contains(expect_exit(0, PLAN HSDP "--world-size 6").out, "2 instances");
 }
 
+Test(commands, plan_prints_each_stage_and_the_bubble)
+{
+    const char *line = PLAN PP(2) VPP(2) "model.num_layers=5 train.global_batch_size=4";
+    expect_contains(expect_exit(0, line).out, "bubble 12.5%");
+    const char *json = expect_exit(0, text_of("%s --json", line)).out;
+    cr_expect_eq(json_field(json, "bubble"), 1 / 8.0);
+    cr_expect_eq(json_field(json, "bytes_per_rank.total"),
+                 fmax(json_field(json, "stages.0.bytes_per_rank.total"),
+                      json_field(json, "stages.1.bytes_per_rank.total")));
+}
+
 Test(commands, the_shipped_configurations_are_valid)
 {
     expect_exit(0, "cd " SOURCE_ROOT " && for file in configs/*.yaml; do " PTRAIN
@@ -114,6 +125,9 @@ Test(commands, mpirun_gives_the_bits_of_threads)
 {
     expect_same_losses(RUN HFSDP BF16 DROPOUT "--ranks 4", MPI " 4 " RUN HFSDP BF16 DROPOUT);
     expect_same_losses(RUN "--ranks 3", MPI " 3 " RUN);
+    const char *split = RUN SPLITTABLE GPT2_LIKE DROPOUT TP(2) SP CP(2) PP(2) VPP(2) FSDP2
+        "train.micro_batch_size=8";
+    expect_same_losses(text_of("%s --ranks 8", split), text_of(MPI " 8 %s", split));
 }
 
 Test(commands, the_number_of_threads_changes_no_bit)
