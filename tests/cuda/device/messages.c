@@ -98,6 +98,7 @@ static pt_status pass_a_baton(gpu *g, pt_comm *comm)
     } else {
         pt_comm_exchange(ring, g->main, &(pt_exchange){PT_F32, 1, 1, {in}, "a baton"});
         add_cell(g->main, one, held);
+        PT_TRY(finish(g, g->main)); /* A host cannot run far ahead of its stream. */
         pt_comm_exchange(ring, g->main, &(pt_exchange){PT_F32, 1, 1, {out}, "a baton"});
     }
     PT_TRY(finish(g, g->main));
