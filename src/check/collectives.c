@@ -81,7 +81,7 @@ static pt_status try_one(bench *b, pt_stream *stream, const trial *t, bool in_pl
 
     pt_launch(stream, &(pt_op){PT_OP_TRANSFER, .transfer = {send, b->host, n_sent * size}});
     pt_comm_post(b->world, stream,
-                 &(pt_collective){t->kind, t->dtype, COUNT, send, receive, "known numbers"});
+                 &(pt_collective){t->kind, t->dtype, COUNT, send, receive, "known numbers", NULL});
     pt_launch(stream, &(pt_op){PT_OP_TRANSFER, .transfer = result});
     pt_launch(stream, &call);
     stream->device->api->record(stream, b->done);
@@ -124,5 +124,5 @@ pt_status pt_check_collectives(pt_device *device, pt_comm *comm, pt_error *err)
         PT_TRY(try_all(&b, streams[i], false, err));
         PT_TRY(try_all(&b, streams[i], true, err));
     }
-    return PT_OK;
+    return pt_check_moves(b.world, streams[1], err);
 }

@@ -62,14 +62,14 @@ static int32_t *tokens_below(trial *t, int64_t count, int64_t bound)
     return tokens;
 }
 
-static pt_mask some_mask(trial *t, int64_t n_sequences)
+static pt_mask some_mask(trial *t, int64_t rows)
 {
     if (trial_below(t, 3) == 0)
         return (pt_mask){0};
-    int64_t *samples = trial_bytes(t, n_sequences * 8);
-    for (int64_t i = 0; i < n_sequences; i++)
-        samples[i] = trial_below(t, INT64_MAX);
-    return (pt_mask){trial_flip(t) ? 0.1f : 0.7f, t->seed, samples};
+    int64_t *places = trial_bytes(t, rows * 8);
+    for (int64_t i = 0; i < rows; i++)
+        places[i] = trial_below(t, INT64_MAX);
+    return (pt_mask){trial_flip(t) ? 0.1f : 0.7f, t->seed, places};
 }
 
 static int64_t flat_size(trial *t)
@@ -109,9 +109,12 @@ static void host_call(trial *t)
 
 static void fill(trial *t)
 {
-    pt_fill_op op = {output(t, 1, flat_size(t)), .mean = 0.3f, .key = t->seed};
+    int64_t rows = SIZE(t, 1, 1, 7, 300), cols = rows == 1 ? flat_size(t) : row_width(t);
+    pt_fill_op op = {output(t, rows, cols), .key = t->seed};
+    op.mean = trial_flip(t) ? 0.3f : 0;
     op.std = trial_flip(t) ? 0.5f : 0;
     op.first = trial_below(t, INT64_C(1) << 40);
+    op.pitch = cols + trial_below(t, INT64_C(1) << 33);
     launch(t, (pt_op){PT_OP_FILL, .fill = op});
 }
 
@@ -151,17 +154,21 @@ static void column_sum(trial *t)
 
 static void embed(trial *t)
 {
-    int64_t length = SIZE(t, 1, 9, 70), rows = length * SIZE(t, 1, 3), cols = row_width(t);
-    pt_embed_op op = {.words = input(t, SIZE(t, 1, 5, 90), cols), .seq_length = length};
-    op.positions = optional(t, length + trial_below(t, 3), cols);
-    op.tokens = tokens_below(t, rows, op.words.rows);
-    op.x = output(t, rows, cols);
+    int64_t rows = SIZE(t, 1, 9, 70, 210), cols = row_width(t);
+    pt_embed_op op = {.table = input(t, SIZE(t, 1, 5, 90), cols), .frozen_id = -1};
+    /* As many ids lie after the table as before it. */
+    op.first_id = trial_flip(t) ? 1 + op.table.rows / 4 : 0;
+    op.ids = tokens_below(t, rows, op.table.rows + 2 * op.first_id);
+    /* A frozen row's gradient is not its finite difference. */
+    if (!t->tiny && trial_below(t, 3) == 0)
+        op.frozen_id = op.ids[0];
+    op.add = trial_flip(t);
+    op.x = (op.add ? in_place : output)(t, rows, cols);
     launch(t, (pt_op){PT_OP_EMBED, .embed = op});
 
     differentiates(t, op.x, input(t, rows, cols));
     op.x = t->dresult;
-    op.words = weight_gradient(t, op.words);
-    op.positions = weight_gradient(t, op.positions);
+    op.table = weight_gradient(t, op.table);
     launch(t, (pt_op){PT_OP_EMBED_BACKWARD, .embed = op});
 }
 
@@ -192,12 +199,13 @@ static void norm(trial *t)
 
 static void rope(trial *t)
 {
-    pt_rope_op op = {.seq_length = SIZE(t, 1, 7, 130)};
-    op.n_pairs = SIZE(t, 1, 5, 8, 16, 21, 64);
+    int64_t length = SIZE(t, 1, 7, 130);
+    pt_rope_op op = {.n_pairs = SIZE(t, 1, 5, 8, 16, 21, 64)};
     op.head_width = 2 * op.n_pairs + SIZE(t, 0, 0, 3, 16);
     op.interleaved = trial_flip(t);
-    op.table = trial_input(t, PT_F32, 1, op.seq_length * 2 * op.n_pairs).data;
-    int64_t rows = op.seq_length * SIZE(t, 1, 3), cols = op.head_width * SIZE(t, 1, 3);
+    op.table = trial_input(t, PT_F32, 1, length * 2 * op.n_pairs).data;
+    int64_t rows = length * SIZE(t, 1, 3), cols = op.head_width * SIZE(t, 1, 3);
+    op.positions = tokens_below(t, rows, length);
     pt_matrix x = in_place(t, rows, cols), dx = in_place(t, rows, cols);
     op.x = x;
     launch(t, (pt_op){PT_OP_ROPE, .rope = op});
@@ -208,44 +216,67 @@ static void rope(trial *t)
     launch(t, (pt_op){PT_OP_ROPE, .rope = op});
 }
 
-static void attention_of(trial *t, int64_t length, int64_t width)
+/* `op` has its lengths and widths. */
+static void attention_of(trial *t, pt_attention_op op)
 {
-    int64_t n_sequences = 1 + trial_flip(t), rows = n_sequences * length;
-    int64_t kv_cols = width * (1 + trial_flip(t)), cols = kv_cols * (1 + trial_below(t, 3));
-    pt_attention_op op = {.seq_length = length, .head_width = width, .scale = 3 / sqrtf(width)};
-    op.mask = some_mask(t, n_sequences);
+    int64_t n_sequences = 1 + trial_flip(t);
+    int64_t rows = n_sequences * op.n_queries, kv_rows = n_sequences * op.n_keys;
+    int64_t n_kv_heads = 1 + trial_flip(t), n_heads = n_kv_heads * (1 + trial_below(t, 3));
+    op.scale = 3 / sqrtf(op.head_width);
+    op.first_head = trial_below(t, 5);
+    op.mask = some_mask(t, rows);
     /* The gradient of a score is the difference of two sums over the width. */
-    t->tolerance *= fmax(1, sqrt(width / 16.0));
-    op.q = input(t, rows, cols);
+    t->tolerance *= fmax(1, sqrt(pt_max(op.head_width, op.value_width) / 16.0));
+    op.q = input(t, rows, n_heads * op.head_width);
     pt_dtype dtype = op.q.dtype;
-    op.k = trial_input(t, dtype, rows, kv_cols);
-    op.v = trial_input(t, dtype, rows, kv_cols);
-    op.out = trial_output(t, dtype, rows, cols);
-    op.log_sum_exp = trial_output(t, PT_F32, 1, rows * cols / width).data;
+    op.k = trial_input(t, dtype, kv_rows, n_kv_heads * op.head_width);
+    op.v = trial_input(t, dtype, kv_rows, n_kv_heads * op.value_width);
+    op.out = trial_output(t, dtype, rows, n_heads * op.value_width);
+    op.log_sum_exp = trial_output(t, PT_F32, 1, rows * n_heads).data;
     launch(t, (pt_op){PT_OP_ATTENTION, .attention = op});
 
-    op.dout = trial_input(t, dtype, rows, cols);
+    op.dout = trial_input(t, dtype, rows, op.out.cols);
     differentiates(t, op.out, op.dout);
-    op.dq = gradient(t, op.q, trial_output(t, dtype, rows, cols), false);
-    op.dk = gradient(t, op.k, trial_output(t, dtype, rows, kv_cols), false);
-    op.dv = gradient(t, op.v, trial_output(t, dtype, rows, kv_cols), false);
+    op.dq = gradient(t, op.q, trial_output(t, dtype, rows, op.q.cols), false);
+    op.dk = gradient(t, op.k, trial_output(t, dtype, kv_rows, op.k.cols), false);
+    op.dv = gradient(t, op.v, trial_output(t, dtype, kv_rows, op.v.cols), false);
     launch(t, (pt_op){PT_OP_ATTENTION_BACKWARD, .attention = op});
+}
+
+static int64_t head_width(trial *t)
+{
+    return SIZE(t, 1, 5, 16, 24, 64, 83);
 }
 
 static void attention(trial *t)
 {
-    int64_t length, width;
+    pt_attention_op op = {0};
     do {
-        length = SIZE(t, 1, 2, 17, 40, 64, 65, 150, 330);
-        width = SIZE(t, 1, 5, 16, 24, 64, 83);
-    } while (length * length * width > 600000);
-    attention_of(t, length, width);
+        op.n_queries = SIZE(t, 1, 2, 17, 40, 64, 65, 150, 330);
+        op.n_keys = op.n_queries + (trial_flip(t) ? SIZE(t, 1, 23, 63, 64, 100, 257) : 0);
+        op.head_width = head_width(t);
+        op.value_width = trial_flip(t) ? head_width(t) : op.head_width;
+    } while (op.n_queries * op.n_keys * pt_max(op.head_width, op.value_width) > 600000);
+    attention_of(t, op);
 }
 
 /* Heads so wide that a block of them must shrink to fit a thread's scratch. */
 static void wide_attention(trial *t)
 {
-    attention_of(t, t->tiny ? 3 : 19, SIZE(t, 5500, 8192));
+    int64_t length = t->tiny ? 3 : 19, width = SIZE(t, 5500, 8192);
+    attention_of(
+        t, (pt_attention_op){
+               .n_queries = length, .n_keys = length, .head_width = width, .value_width = width});
+}
+
+/* Here the values alone make it shrink. */
+static void wide_values(trial *t)
+{
+    int64_t width = SIZE(t, 5500);
+    attention_of(t, (pt_attention_op){.n_queries = t->tiny ? 2 : 20,
+                                      .n_keys = t->tiny ? 3 : 37,
+                                      .head_width = 3,
+                                      .value_width = width});
 }
 
 static void activation(trial *t)
@@ -268,7 +299,7 @@ static void activation(trial *t)
 static void dropout(trial *t)
 {
     int64_t length = SIZE(t, 1, 7, 70), rows = length * SIZE(t, 1, 3), cols = row_width(t);
-    pt_dropout_op op = {.seq_length = length, .mask = some_mask(t, rows / length)};
+    pt_dropout_op op = {.mask = some_mask(t, rows)};
     pt_matrix x = op.x = input(t, rows, cols);
     op.addend = optional(t, rows, cols);
     op.y = trial_flip(t) ? trial_changes(t, x) : output(t, rows, cols);
@@ -281,18 +312,70 @@ static void dropout(trial *t)
     launch(t, (pt_op){PT_OP_DROPOUT, .dropout = op});
 }
 
+static pt_matrix some_logits(trial *t, int64_t rows, int64_t cols)
+{
+    return rescaled(input(t, rows, cols), 4, t->tiny ? 0 : -200);
+}
+
+static void logit_stats(trial *t)
+{
+    int64_t cols = SIZE(t, 0, 1, 3, 16, 257, 1000, 50257),
+            rows = cols > 1000 ? 3 : SIZE(t, 1, 7, 70);
+    pt_logit_stats_op op = {some_logits(t, rows, cols), trial_bytes(t, rows * 8)};
+    for (int col = 0; col < 2; col++)
+        trial_changes(t, pt_matrix_cols(pt_matrix_of(op.stats, PT_F32, rows, 2), col, 1));
+    launch(t, (pt_op){PT_OP_LOGIT_STATS, .logit_stats = op});
+}
+
+/* Masks row 1 and every fourth after it. The count is no rounded output, so it must be exact. */
+static pt_cross_entropy_op loss_of(trial *t, pt_matrix logits, int64_t n_classes)
+{
+    int32_t *labels = tokens_below(t, logits.rows, n_classes);
+    for (int64_t row = 1; row < logits.rows; row += 4)
+        labels[row] = -1;
+    pt_matrix sums = trial_input(t, PT_F64, 1, 2);
+    put(sums, 0, 1, 5);
+    trial_changes(t, pt_matrix_cols(sums, 0, 1));
+    return (pt_cross_entropy_op){trial_changes(t, logits), labels, .sums = sums.data};
+}
+
+static void make_backward(trial *t, pt_cross_entropy_op *op)
+{
+    op->weight = rescaled(trial_input(t, PT_F32, 1, 1), 0, 0.375).data;
+    op->backward = true;
+}
+
 static void cross_entropy(trial *t)
 {
     int64_t cols = SIZE(t, 1, 3, 16, 257, 1000, 50257), rows = cols > 1000 ? 3 : SIZE(t, 1, 7, 70);
-    pt_matrix loss = trial_changes(t, trial_input(t, PT_F64, 1, 1));
-    pt_cross_entropy_op op = {.loss_sum = loss.data, .weight = 0.375f};
-    op.logits = rescaled(in_place(t, rows, cols), 4, t->tiny ? 0 : -200);
-    op.labels = tokens_below(t, rows, cols);
+    pt_cross_entropy_op op = loss_of(t, some_logits(t, rows, cols), cols);
     launch(t, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = op});
 
-    differentiates(t, loss, rescaled(input(t, 1, 1), 0, op.weight));
+    make_backward(t, &op);
+    differentiates(t, pt_matrix_of(op.sums, PT_F64, 1, 1), rescaled(input(t, 1, 1), 0, *op.weight));
     gradient(t, op.logits, op.logits, false);
-    op.backward = true;
+    launch(t, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = op});
+}
+
+/* One of several equal parts of a vocabulary. */
+static void split_cross_entropy(trial *t)
+{
+    int64_t cols = SIZE(t, 1, 3, 16, 257, 1000, 9001), rows = cols > 1000 ? 3 : SIZE(t, 1, 7, 70);
+    int n_parts = (int)SIZE(t, 1, 2, 5);
+    pt_matrix whole = some_logits(t, rows, n_parts * cols);
+    float *stats = trial_bytes(t, n_parts * rows * 8);
+    for (int part = 0; part < n_parts; part++) {
+        pt_logit_stats_op of_part = {pt_matrix_cols(whole, part * cols, cols),
+                                     stats + 2 * rows * part};
+        reference_run(&(pt_op){PT_OP_LOGIT_STATS, .logit_stats = of_part});
+    }
+    int64_t first_class = cols * trial_below(t, n_parts);
+    pt_cross_entropy_op op = loss_of(t, pt_matrix_cols(whole, first_class, cols), whole.cols);
+    op.first_class = first_class;
+    op.stats = stats;
+    op.n_parts = n_parts;
+    if (trial_below(t, 4))
+        make_backward(t, &op);
     launch(t, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = op});
 }
 
@@ -308,10 +391,11 @@ static void decide(trial *t)
 {
     pt_step_state *state = trial_bytes(t, sizeof *state);
     pt_rate_window *window = trial_bytes(t, sizeof *window);
-    state->totals = (pt_totals){trial_flip(t) ? 2 : NAN, 9};
+    state->totals = (pt_totals){{trial_flip(t) ? 2 : NAN, 48}, 9};
     state->updates_done = 5 + trial_flip(t);
     *window = (pt_rate_window){5, {{1, 2, 3, 4}, {5, 6, 7, 8}}};
-    launch(t, (pt_op){PT_OP_DECIDE, .decide = {state, window, trial_below(t, 5)}});
+    double planned_targets = trial_flip(t) ? 64 : 0;
+    launch(t, (pt_op){PT_OP_DECIDE, .decide = {state, window, trial_below(t, 5), planned_targets}});
 }
 
 static void update(trial *t)
@@ -337,18 +421,21 @@ static void update(trial *t)
 const op_case op_cases[] = {
     {"transfer", transfer, 6},
     {"host call", host_call, 3},
-    {"fill", fill, 18},
+    {"fill", fill, 36},
     {"copy", copy, 30},
     {"matmul", matmul, 240},
     {"column sum", column_sum, 18},
-    {"embed", embed, 24},
+    {"embed", embed, 36},
     {"norm", norm, 48},
     {"rope", rope, 36},
-    {"attention", attention, 48},
+    {"attention", attention, 60},
     {"wide attention", wide_attention, 1},
+    {"wide values", wide_values, 1},
     {"activation", activation, 72},
     {"dropout", dropout, 30},
+    {"logit stats", logit_stats, 24},
     {"cross-entropy", cross_entropy, 30},
+    {"split cross-entropy", split_cross_entropy, 30},
     {"sum of squares", sum_squares, 24},
     {"decide", decide, 9},
     {"update", update, 48},

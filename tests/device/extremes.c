@@ -56,9 +56,9 @@ static void check_exponentials(pt_device *device)
     for (int i = 1; i <= N; i++)
         logits[i] = -30 - i / 64.0f;
     logits[0] = 0;
-    double loss = 0;
-    run_on(device, (pt_op){PT_OP_CROSS_ENTROPY,
-                           .cross_entropy = {ROW(logits), &(int32_t){0}, &loss, 1, true}});
+    pt_loss_sums loss = {0};
+    run_on(device, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = {ROW(logits), &(int32_t){0}, &loss,
+                                                                  &(float){1}, .backward = true}});
     for (int i = 1; i <= N; i++) {
         double want = exp(-30 - i / 64.0);
         if (!(fabs(logits[i] - want) <= want * 0x1p-23 + 0x1p-126))
@@ -79,10 +79,11 @@ static void check_losses(pt_device *device)
     for (int i = 0; i < 3 * 37; i++) {
         float logits[37] = {0};
         logits[i / 3] = poisons[i % 3];
-        double loss = 0;
-        run_on(device, (pt_op){PT_OP_CROSS_ENTROPY,
-                               .cross_entropy = {ROW(logits), &(int32_t){5}, &loss, 1, i % 2}});
-        cr_assert(!isfinite(loss), "%g in column %d was lost", poisons[i % 3], i / 3);
+        pt_loss_sums loss = {0};
+        run_on(device,
+               (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = {ROW(logits), &(int32_t){5}, &loss,
+                                                              &(float){1}, .backward = i % 2}});
+        cr_assert(!isfinite(loss.sum), "%g in column %d was lost", poisons[i % 3], i / 3);
     }
 }
 
@@ -146,8 +147,12 @@ static void check_large_scores(pt_device *device)
         q[i] = i % 2 ? 1000 : -1000;
         k[i] = v[i] = (float)(i + 1);
     }
-    pt_attention_op op = {
-        .log_sum_exp = log_sum_exp, .seq_length = LENGTH, .head_width = 1, .scale = 1};
+    pt_attention_op op = {.log_sum_exp = log_sum_exp,
+                          .n_queries = LENGTH,
+                          .n_keys = LENGTH,
+                          .head_width = 1,
+                          .value_width = 1,
+                          .scale = 1};
     op.q = pt_matrix_of(q, PT_F32, LENGTH, 1);
     op.k = pt_matrix_of(k, PT_F32, LENGTH, 1);
     op.v = pt_matrix_of(v, PT_F32, LENGTH, 1);
@@ -175,7 +180,8 @@ Test(extremes, attention_memory_grows_in_proportion_to_the_sequence)
     for (int i = 0; i < 2; i++) {
         pt_matrix x = pt_matrix_of(NULL, PT_F32, 4096 << i, 256);
         pt_op op = {PT_OP_ATTENTION_BACKWARD,
-                    .attention = {x, x, x, x, .seq_length = x.rows, .head_width = 64}};
+                    .attention = {x, x, x, x, .n_queries = x.rows, .n_keys = x.rows,
+                                  .head_width = 64, .value_width = 64}};
         bytes[i] = pt_op_workspace_bytes(&op);
     }
     cr_expect_leq(bytes[0], 3 * 4096 * 256 * 4);

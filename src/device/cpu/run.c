@@ -4,19 +4,23 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/count.h"
+
 static void transfer_bytes(const void *job, pt_task task)
 {
     const pt_transfer_op *op = job;
     memcpy(pt_offset(op->to, task.first), pt_offset(op->from, task.first), task.end - task.first);
 }
 
-/* Compiled once, so that every instruction set starts from the same weights. */
-static void draw_elements(const void *job, pt_task task)
+static pt_status check_head_widths(const pt_attention_op *op, pt_error *err)
 {
-    const pt_fill_op *op = job;
-    for (int64_t i = task.first; i < task.end; i++)
-        pt_dtype_store(op->out.dtype, op->out.data, i,
-                       op->mean + op->std * pt_random_normal(op->key, op->first + i));
+    int64_t width = pt_max(op->head_width, op->value_width);
+    if (width <= PT_WIDEST_HEAD)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_RUN,
+                   "attention heads are %" PRId64 " wide, but the CPU takes at most %d; use "
+                   "more and narrower heads",
+                   width, PT_WIDEST_HEAD);
 }
 
 pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err)
@@ -27,7 +31,8 @@ pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err)
         return PT_OK;
     case PT_OP_HOST_CALL: return op->host_call.function(op->host_call.args, err);
     case PT_OP_DECIDE:
-        pt_step_decide(op->decide.state, op->decide.window, op->decide.clip_norm);
+        pt_step_decide(op->decide.state, op->decide.window, op->decide.clip_norm,
+                       op->decide.planned_targets);
         return PT_OK;
     case PT_OP_MATMUL:
         assert(op->matmul.a.rows > 0 && op->matmul.a.cols > 0 && op->matmul.out.cols > 0);
@@ -35,16 +40,10 @@ pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err)
     case PT_OP_FILL:
         if (op->fill.std == 0)
             break;
-        pt_pool_run(runner->pool, draw_elements, &op->fill, op->fill.out.cols, 4096);
+        pt_kernel_draw(runner, op);
         return PT_OK;
     case PT_OP_ATTENTION:
-    case PT_OP_ATTENTION_BACKWARD:
-        if (op->attention.head_width <= PT_WIDEST_HEAD)
-            break;
-        return pt_fail(err, PT_ERR_RUN,
-                       "attention heads are %" PRId64 " wide, but the CPU takes at most %d; use "
-                       "more and narrower heads",
-                       op->attention.head_width, PT_WIDEST_HEAD);
+    case PT_OP_ATTENTION_BACKWARD: PT_TRY(check_head_widths(&op->attention, err)); break;
     default: break;
     }
     runner->kernels->of_kind[op->kind](runner, op);
