@@ -10,7 +10,17 @@
 
 typedef enum { PT_LAYER_NORM, PT_RMS_NORM } pt_normalization;
 typedef enum { PT_LEARNED_POSITIONS, PT_ROPE, PT_NO_POSITIONS } pt_position_type;
-typedef enum { PT_NOT_IMPORTED, PT_GPT2, PT_LLAMA, PT_MISTRAL, PT_QWEN2, PT_QWEN3 } pt_family;
+typedef enum {
+    PT_NOT_IMPORTED,
+    PT_GPT2,
+    PT_LLAMA,
+    PT_MISTRAL,
+    PT_QWEN2,
+    PT_QWEN3,
+    PT_MIXTRAL,
+    PT_QWEN3_MOE,
+    PT_DEEPSEEK_V3
+} pt_family;
 
 /* The middle two both capture single blocks. */
 typedef enum { PT_NO_GRAPHS, PT_LOCAL_GRAPHS, PT_ENGINE_GRAPHS, PT_ITERATION_GRAPH } pt_graph_impl;
@@ -24,11 +34,44 @@ typedef enum {
     PT_MLP_MODULE = 2,
     PT_CORE_ATTENTION_MODULE = 4,
     PT_NORM_MODULE = 8,
+    PT_MOE_MODULE = 16,
 } pt_module;
 
 /* How full recomputation cuts a chunk's layers: into runs of recompute_num_layers, or that many
  * single layers and a rest that is kept. */
 typedef enum { PT_NO_RECOMPUTE, PT_UNIFORM_RECOMPUTE, PT_BLOCK_RECOMPUTE } pt_recompute_method;
+
+/* Multi-latent attention. Its latents have norms under qk_layernorm. */
+typedef struct {
+    int64_t q_lora_rank; /* 0 leaves queries uncompressed. */
+    int64_t kv_lora_rank, qk_head_dim, qk_pos_emb_head_dim, v_head_dim;
+    double norm_epsilon;
+} pt_latent_config;
+
+/* A `factor` of 0 is no YaRN. Its share of the softmax scale is already in softmax_scale. */
+typedef struct {
+    double factor, beta_fast, beta_slow;
+    int64_t original_context;
+    bool rounds_range; /* The ends of the blended band are whole numbers. */
+    double amplitude;  /* Multiplies every cosine and sine. */
+} pt_yarn_config;
+
+typedef struct {
+    int64_t n_experts;                           /* 0 if no layer has experts. */
+    int64_t ffn_hidden_size, shared_hidden_size; /* The second is 0 without shared experts. */
+    pt_routing routing;
+    bool has_expert_bias;
+    double bias_update_rate;
+    double aux_coeff, seq_aux_coeff, z_coeff; /* 0 for a loss that is not in use. */
+    double capacity_factor;                   /* 0 is dropless. */
+    bool pads_to_capacity, keeps_heaviest;
+} pt_moe_config;
+
+/* The sublayers of one layer, either of which may be missing. */
+typedef struct {
+    enum { PT_NO_ATTENTION, PT_PLAIN_ATTENTION, PT_LATENT_ATTENTION } attention;
+    enum { PT_NO_MLP, PT_DENSE_MLP, PT_EXPERT_MLP } mlp;
+} pt_layer;
 
 typedef struct {
     int64_t num_layers, hidden_size, ffn_hidden_size, vocab_size;
@@ -54,24 +97,30 @@ typedef struct {
     bool rope_scaling;
     double rope_scaling_factor, low_freq_factor, high_freq_factor;
     int64_t old_context_len;
+    pt_yarn_config yarn;
+
+    pt_latent_config latent;
+    pt_moe_config moe;
 
     pt_backend attention_backend;
     pt_graph_impl cuda_graph_impl;
     int64_t cuda_graph_warmup_steps;
 
     int64_t tensor_model_parallel_size, context_parallel_size, pipeline_model_parallel_size;
-    int64_t virtual_pipeline_model_parallel_size; /* 1 when unset. */
-    int64_t microbatch_group_size_per_vp_stage;   /* At least the number of stages. */
-    bool sequence_parallel;                       /* Only with more than one tensor rank. */
+    int64_t virtual_pipeline_model_parallel_size;                    /* 1 when unset. */
+    int64_t expert_model_parallel_size, expert_tensor_parallel_size; /* 1 without experts. */
+    int64_t microbatch_group_size_per_vp_stage; /* At least the number of stages. */
+    bool sequence_parallel;                     /* Only with more than one tensor rank. */
     bool calculate_per_token_loss;
     pt_recompute_method recompute_method; /* None unless recompute_granularity is full. */
     int64_t recompute_num_layers;
 
     /* Derived. */
+    const pt_layer *layers;
     const int64_t *chunk_layers; /* How many each chunk holds. Chunk c is on stage c mod pp. */
     int64_t recomputed_modules;  /* None unless recompute_granularity is selective. */
-    int64_t graphed_modules; /* The kinds of block that get graphs of their own. */
-    int64_t padding_token;   /* If there is one, its embedding gets no gradient as an input. */
+    int64_t graphed_modules;     /* The kinds of block that get graphs of their own. */
+    int64_t padding_token;       /* If there is one, its embedding gets no gradient as an input. */
     bool has_padding_token;
     pt_family family;
     bool qkv_bias, attention_output_bias, mlp_bias;

@@ -13,7 +13,9 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "device/expert_ops.h"
 #include "device/matrix.h"
+#include "device/routing_ops.h"
 #include "device/step_state.h"
 
 typedef enum {
@@ -33,11 +35,22 @@ typedef enum {
     PT_OP_ACTIVATION,
     PT_OP_ACTIVATION_BACKWARD,
     PT_OP_DROPOUT,
+    PT_OP_LATENT_KEYS,
+    PT_OP_LATENT_KEYS_BACKWARD,
+    PT_OP_ROUTE,
+    PT_OP_ROUTE_BACKWARD,
+    PT_OP_SORT,
+    PT_OP_DISPATCH,
+    PT_OP_COMBINE,
+    PT_OP_WEIGH,
+    PT_OP_REGROUP,
+    PT_OP_GROUPED,
     PT_OP_LOGIT_STATS,
     PT_OP_CROSS_ENTROPY,
     PT_OP_SUM_SQUARES,
     PT_OP_DECIDE,
     PT_OP_UPDATE,
+    PT_OP_BALANCE,
     PT_OP_KIND_COUNT,
 } pt_op_kind;
 
@@ -292,11 +305,18 @@ typedef struct {
         pt_attention_op attention;
         pt_activation_op activation;
         pt_dropout_op dropout;
+        pt_latent_keys_op latent_keys;
+        pt_route_op route;
+        pt_sort_op sort;
+        pt_dispatch_op dispatch; /* Also for combine and weigh. */
+        pt_regroup_op regroup;
+        pt_grouped_op grouped;
         pt_logit_stats_op logit_stats;
         pt_cross_entropy_op cross_entropy;
         pt_sum_squares_op sum_squares;
         pt_decide_op decide;
         pt_update_op update;
+        pt_balance_op balance;
     };
 } pt_op;
 

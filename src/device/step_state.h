@@ -27,10 +27,15 @@ typedef struct {
     double sum, n_targets;
 } pt_loss_sums;
 
+typedef struct {
+    double aux, seq_aux, z;
+} pt_router_sums;
+
 /* Sums over a step's work, which are then summed over ranks. */
 typedef struct {
     pt_loss_sums loss;
     double grad_squares;
+    pt_router_sums router;
 } pt_totals;
 
 typedef struct {
