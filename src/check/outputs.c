@@ -63,6 +63,26 @@ static pt_outputs cross_entropy(const pt_cross_entropy_op *op)
                         FP32};
 }
 
+/* Choices, demand and load are exact. */
+static pt_outputs route(const pt_route_op *op)
+{
+    pt_matrix weights = pt_matrix_of(op->weights, PT_F32, op->logits.rows, op->routing.top_k);
+    return (pt_outputs){{{"weights", .values = weights}}, FP32};
+}
+
+static pt_outputs route_backward(const pt_route_op *op)
+{
+    pt_matrix dweights =
+        pt_matrix_of((void *)op->dweights, PT_F32, op->logits.rows, op->routing.top_k);
+    pt_matrix none = {0};
+    return (pt_outputs){
+        {{"dlogits", .values = op->dlogits, .terms = dweights},
+         {"aux", .values = op->aux_unit != 0 ? one(&op->sums->aux, PT_F64) : none},
+         {"seq_aux", .values = op->seq_aux_unit != 0 ? one(&op->sums->seq_aux, PT_F64) : none},
+         {"z", .values = op->z_unit != 0 ? one(&op->sums->z, PT_F64) : none}},
+        FP32};
+}
+
 static pt_outputs decide(pt_step_state *state)
 {
     return (pt_outputs){{{"grad_norm", .values = one(&state->grad_norm, PT_F64)},
@@ -106,6 +126,10 @@ pt_outputs pt_outputs_of(const pt_op *op)
         return (pt_outputs){{{"sum", .values = one(op->sum_squares.sum, PT_F64)}}, FP32};
     case PT_OP_DECIDE: return decide(op->decide.state);
     case PT_OP_UPDATE: return update(&op->update);
+    case PT_OP_ROUTE: return route(&op->route);
+    case PT_OP_ROUTE_BACKWARD: return route_backward(&op->route);
+    case PT_OP_BALANCE: return (pt_outputs){{{"bias", .values = op->balance.bias}}, 0};
+    case PT_OP_SORT: /* All that it writes is exact. */
     case PT_OP_TRANSFER:
     case PT_OP_HOST_CALL:
     case PT_OP_KIND_COUNT: break;
@@ -134,6 +158,10 @@ const char *pt_outputs_op_name(pt_op_kind kind)
         [PT_OP_DROPOUT] = "dropout",
         [PT_OP_LOGIT_STATS] = "logit_stats",
         [PT_OP_CROSS_ENTROPY] = "cross_entropy",
+        [PT_OP_ROUTE] = "route",
+        [PT_OP_ROUTE_BACKWARD] = "route_backward",
+        [PT_OP_SORT] = "sort",
+        [PT_OP_BALANCE] = "balance",
         [PT_OP_SUM_SQUARES] = "sum_squares",
         [PT_OP_DECIDE] = "decide",
         [PT_OP_UPDATE] = "update",

@@ -11,6 +11,7 @@ kernel_sources = files(
   'cpu/kernels/activation.c', 'cpu/kernels/attention.c', 'cpu/kernels/block.c',
   'cpu/kernels/elementwise.c', 'cpu/kernels/embed.c', 'cpu/kernels/loss.c', 'cpu/kernels/norm.c',
   'cpu/kernels/product.c', 'cpu/kernels/table.c', 'cpu/kernels/update.c',
+  'cpu/kernels/route.c', 'cpu/kernels/sort.c',
 )
 
 # Only the header: cpu/blas.c loads the library when it is needed.
@@ -34,6 +35,7 @@ endforeach
 stamp = meson.project_version()
 foreach header : ['../base/dtype.h', '../base/error.h', '../base/random.h', '../comm/comm.h',
                   '../comm/nccl.h', 'cuda/plugin.h', 'device.h', 'matrix.h', 'op.h',
+                  'expert_ops.h', 'routing_math.h', 'routing_ops.h', 'routing_workspace.h',
                   'step_state.h', 'workspace.h']
   fs.read(header) # Unlike hashing it, this makes an edit reconfigure.
   stamp += '-' + fs.hash(header, 'sha256').substring(0, 6)

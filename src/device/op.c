@@ -1,5 +1,6 @@
 #include "device/op.h"
 
+#include "device/routing_workspace.h"
 #include "device/workspace.h"
 
 static int64_t attention_gradient_floats(const pt_attention_op *op)
@@ -22,6 +23,9 @@ int64_t pt_op_workspace_bytes(const pt_op *op)
         return pt_max(pt_workspace_partial_rows(op->norm.x), pt_workspace_norm_blocks(op->norm.x)) *
                2 * op->norm.gain.cols * f32;
     case PT_OP_ATTENTION_BACKWARD: return attention_gradient_floats(&op->attention) * f32;
+    case PT_OP_ROUTE: return pt_workspace_route_bytes(&op->route);
+    case PT_OP_ROUTE_BACKWARD: return pt_workspace_route_backward(&op->route, NULL).bytes;
+    case PT_OP_SORT: return pt_workspace_sort(&op->sort, NULL).bytes;
     case PT_OP_CROSS_ENTROPY: return op->cross_entropy.logits.rows * f64;
     default: return 0;
     }

@@ -14,8 +14,9 @@ typedef enum { PT_SOFTMAX_OF_CHOSEN, PT_SOFTMAX, PT_SIGMOID, PT_SQRT_SOFTPLUS } 
  * (logit + bias under PT_SOFTMAX_OF_CHOSEN), best first, the lower number winning a tie. With
  * `n_groups` above 1, experts form that many runs, each ranked by the sum of its `group_best`
  * largest such values, and only the best `top_groups` runs are eligible. A weight is s·scale, first
- * divided by the chosen scores' sum + 1e-20 if `normalised`. Choices are distinct and valid even if
- * logits are not finite; the weights then are not finite. */
+ * divided by the chosen scores' sum + 1e-20 if `normalised`. Values are ranked in fp32, or by their
+ * logits if there is no bias and one group. A row with a logit that is not finite chooses the first
+ * `top_k` experts, and its weights, gradient and penalties are NaN. */
 typedef struct {
     pt_score_function function;
     int top_k, n_groups, top_groups, group_best;
@@ -28,7 +29,7 @@ typedef struct {
     int64_t first_row, rows_a_sequence, n_sequences;
 } pt_row_sequences;
 
-/* Balancing uses p, the scores of all experts scaled to a sum of 1 (the full softmax for either
+/* Balancing uses p, the scores of all experts over their sum + 1e-20 (the full softmax for either
  * softmax), and `demand`: for each sequence and expert, how many tokens have the expert among their
  * top_k by p alone. Forward overwrites all of `demand` with its own rows' share; the caller then
  * sums it over the ranks that share the sequences. With c the sequence's demand and C its sum over

@@ -2,6 +2,7 @@
  * and tasks. Each random draw is a statement or a declarator of its own, so their order is fixed.
  */
 #include "device/reference.h"
+#include "device/routing_cases.h"
 #include "device/trial.h"
 
 static pt_matrix input(trial *t, int64_t rows, int64_t cols)
@@ -436,6 +437,10 @@ const op_case op_cases[] = {
     {"logit stats", logit_stats, 24},
     {"cross-entropy", cross_entropy, 30},
     {"split cross-entropy", split_cross_entropy, 30},
+    {"route", route_case, 240},
+    {"route backward", route_backward_case, 180},
+    {"sort", sort_case, 150},
+    {"balance", balance_case, 18},
     {"sum of squares", sum_squares, 24},
     {"decide", decide, 9},
     {"update", update, 48},

@@ -1,11 +1,13 @@
 trials_dep = declare_dependency(
   link_with: static_library('trials',
     'cases.c', 'judge.c', 'reference.c', 'reference_attention.c', 'trial.c',
+    'reference_routing.c', 'routing_cases.c',
     dependencies: [support_dep, device_dep]),
   dependencies: device_dep,
 )
 
 suites += {'device': [
-  files('attention_parts.c', 'extremes.c', 'graphs.c', 'masks.c', 'ops.c', 'splits.c', 'streams.c'),
+  files('attention_parts.c', 'extremes.c', 'graphs.c', 'masks.c', 'ops.c', 'routing.c',
+    'splits.c', 'streams.c'),
   [trials_dep],
 ]}

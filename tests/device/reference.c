@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/count.h"
+#include "device/reference_routing.h"
 
 static struct {
     const uint16_t *memory;
@@ -345,6 +346,10 @@ void reference_run(const pt_op *op)
                        op->decide.planned_targets);
         break;
     case PT_OP_UPDATE: update(&op->update); break;
+    case PT_OP_ROUTE: reference_route(&op->route); break;
+    case PT_OP_ROUTE_BACKWARD: reference_route_backward(&op->route); break;
+    case PT_OP_SORT: reference_sort(&op->sort); break;
+    case PT_OP_BALANCE: reference_balance(&op->balance); break;
     case PT_OP_KIND_COUNT: abort();
     }
 }

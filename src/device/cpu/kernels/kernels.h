@@ -16,6 +16,7 @@ pt_kernel KERNEL(norm), KERNEL(norm_backward), KERNEL(column_sum);
 pt_kernel KERNEL(attention), KERNEL(attention_backward);
 pt_kernel KERNEL(activation), KERNEL(activation_backward);
 pt_kernel KERNEL(logit_stats), KERNEL(cross_entropy);
+pt_kernel KERNEL(route), KERNEL(route_backward), KERNEL(sort), KERNEL(balance);
 pt_kernel KERNEL(sum_squares), KERNEL(update);
 
 INLINE pt_matrix block_of(pt_matrix m, int64_t row, int64_t col, int64_t rows, int64_t cols)
