@@ -43,8 +43,9 @@ static __global__ void rotate(pt_rope_op op, int64_t packs_per_row, int64_t pack
     PT_EACH_ROW (row, op.x.rows) {
         span angles = {(void *)(op.table + 2 * op.n_pairs * op.positions[row]), op.n_pairs, false};
         PT_EACH_COL (index, packs_per_row, 1) {
-            span head = part_of(row_of<Fast>(op.x, row), index / packs_per_head * op.head_width,
-                                op.head_width);
+            span head =
+                part_of(row_of<Fast>(op.x, row),
+                        index / packs_per_head * op.head_width + op.first_col, 2 * op.n_pairs);
             turn_pack<Fast>(op, head, angles, index % packs_per_head * pack_size);
         }
     }
@@ -55,7 +56,7 @@ cudaError_t rope(const queue &q, const pt_op &op)
     const pt_rope_op &r = op.rope;
     int64_t packs_per_head = pt_ceil_div(r.n_pairs, pack_size);
     int64_t packs_per_row = r.x.cols / r.head_width * packs_per_head;
-    bool fast = is_fast(r.x) && r.head_width % pack_size == 0 && r.n_pairs % pack_size == 0;
+    bool fast = is_fast(r.x) && (r.head_width | r.n_pairs | r.first_col) % pack_size == 0;
     return launch_over(q, fast ? rotate<true> : rotate<false>, {r.x.rows, packs_per_row, 1}, r,
                        packs_per_row, packs_per_head);
 }

@@ -47,6 +47,41 @@ static pt_outputs attention_backward(const pt_attention_op *op)
                         library_tolerance(op->q)};
 }
 
+static pt_outputs latent_keys(const pt_latent_keys_op *op)
+{
+    return (pt_outputs){{{"k", .values = op->k}, {"v", .values = op->v}}, 0};
+}
+
+static pt_outputs latent_keys_backward(const pt_latent_keys_op *op)
+{
+    return (pt_outputs){
+        {{"expanded", .values = op->expanded}, {"shared", .values = op->shared, .terms = op->k}},
+        FP32};
+}
+
+static pt_outputs weigh(const pt_dispatch_op *op)
+{
+    pt_matrix weights = pt_matrix_of(op->weights, PT_F32, op->tokens.rows, op->top_k);
+    return (pt_outputs){{{"weights", .values = weights}}, FP32};
+}
+
+static pt_outputs regroup(const pt_regroup_op *op)
+{
+    return op->back ? (pt_outputs){{{"by_source", .values = op->by_source}}, 0}
+                    : (pt_outputs){{{"by_expert", .values = op->by_expert}}, 0};
+}
+
+static pt_outputs grouped(const pt_grouped_op *op)
+{
+    if (op->product == PT_GROUPED_FORWARD)
+        return (pt_outputs){{{"y", .values = op->y}}, library_tolerance(op->y)};
+    if (op->product == PT_GROUPED_TO_INPUT)
+        return (pt_outputs){{{"x", .values = op->x}}, library_tolerance(op->x)};
+    return (pt_outputs){
+        {{"weight", .values = op->weight}, {"bias", .values = op->bias, .terms = op->y}},
+        library_tolerance(op->weight)};
+}
+
 static pt_outputs logit_stats(const pt_logit_stats_op *op)
 {
     pt_matrix stats = pt_matrix_of(op->stats, PT_F32, op->logits.rows, 2);
@@ -120,6 +155,13 @@ pt_outputs pt_outputs_of(const pt_op *op)
     case PT_OP_ACTIVATION_BACKWARD:
         return (pt_outputs){{{"dx", .values = op->activation.dx}}, FP32};
     case PT_OP_DROPOUT: return (pt_outputs){{{"y", .values = op->dropout.y}}, FP32};
+    case PT_OP_LATENT_KEYS: return latent_keys(&op->latent_keys);
+    case PT_OP_LATENT_KEYS_BACKWARD: return latent_keys_backward(&op->latent_keys);
+    case PT_OP_DISPATCH: return (pt_outputs){{{"sorted", .values = op->dispatch.sorted}}, FP32};
+    case PT_OP_COMBINE: return (pt_outputs){{{"tokens", .values = op->dispatch.tokens}}, FP32};
+    case PT_OP_WEIGH: return weigh(&op->dispatch);
+    case PT_OP_REGROUP: return regroup(&op->regroup);
+    case PT_OP_GROUPED: return grouped(&op->grouped);
     case PT_OP_LOGIT_STATS: return logit_stats(&op->logit_stats);
     case PT_OP_CROSS_ENTROPY: return cross_entropy(&op->cross_entropy);
     case PT_OP_SUM_SQUARES:
@@ -156,6 +198,13 @@ const char *pt_outputs_op_name(pt_op_kind kind)
         [PT_OP_ACTIVATION] = "activation",
         [PT_OP_ACTIVATION_BACKWARD] = "activation_backward",
         [PT_OP_DROPOUT] = "dropout",
+        [PT_OP_LATENT_KEYS] = "latent_keys",
+        [PT_OP_LATENT_KEYS_BACKWARD] = "latent_keys_backward",
+        [PT_OP_DISPATCH] = "dispatch",
+        [PT_OP_COMBINE] = "combine",
+        [PT_OP_WEIGH] = "weigh",
+        [PT_OP_REGROUP] = "regroup",
+        [PT_OP_GROUPED] = "grouped",
         [PT_OP_LOGIT_STATS] = "logit_stats",
         [PT_OP_CROSS_ENTROPY] = "cross_entropy",
         [PT_OP_ROUTE] = "route",

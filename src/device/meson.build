@@ -9,6 +9,7 @@ endif
 
 kernel_sources = files(
   'cpu/kernels/activation.c', 'cpu/kernels/attention.c', 'cpu/kernels/block.c',
+  'cpu/kernels/dispatch.c', 'cpu/kernels/grouped.c', 'cpu/kernels/latent.c',
   'cpu/kernels/elementwise.c', 'cpu/kernels/embed.c', 'cpu/kernels/loss.c', 'cpu/kernels/norm.c',
   'cpu/kernels/product.c', 'cpu/kernels/table.c', 'cpu/kernels/update.c',
   'cpu/kernels/route.c', 'cpu/kernels/sort.c',

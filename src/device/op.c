@@ -1,5 +1,6 @@
 #include "device/op.h"
 
+#include "device/expert_parts.h"
 #include "device/routing_workspace.h"
 #include "device/workspace.h"
 
@@ -8,6 +9,12 @@ static int64_t attention_gradient_floats(const pt_attention_op *op)
     int64_t n_heads = op->q.cols / op->head_width, n_kv_heads = op->k.cols / op->head_width;
     return op->q.rows / op->n_queries *
            (n_heads * pt_workspace_query_floats(op) + n_kv_heads * pt_workspace_key_floats(op));
+}
+
+/* A GPU sums one group's columns at a time, and one group may have every row. */
+static int64_t bias_gradient_floats(const pt_grouped_op *op)
+{
+    return pt_grouped_sums_bias(op) ? pt_workspace_partial_rows(op->y) * op->y.cols : 0;
 }
 
 int64_t pt_op_workspace_bytes(const pt_op *op)
@@ -26,6 +33,9 @@ int64_t pt_op_workspace_bytes(const pt_op *op)
     case PT_OP_ROUTE: return pt_workspace_route_bytes(&op->route);
     case PT_OP_ROUTE_BACKWARD: return pt_workspace_route_backward(&op->route, NULL).bytes;
     case PT_OP_SORT: return pt_workspace_sort(&op->sort, NULL).bytes;
+    case PT_OP_REGROUP:
+        return op->regroup.n_sources * op->regroup.n_experts * (int64_t)sizeof(pt_run_start);
+    case PT_OP_GROUPED: return bias_gradient_floats(&op->grouped) * f32;
     case PT_OP_CROSS_ENTROPY: return op->cross_entropy.logits.rows * f64;
     default: return 0;
     }

@@ -130,8 +130,8 @@ typedef struct {
     bool add_to_dx;
 } pt_norm_op;
 
-/* Rotates the first 2·n_pairs columns of each head of x in place. The backward pass is the inverse
- * rotation. */
+/* Rotates 2·n_pairs columns of each head of x in place, from its column `first_col` on. The
+ * backward pass is the inverse rotation. */
 typedef struct {
     pt_matrix x;
     const float *table;       /* For each position, n_pairs cosines and then n_pairs sines. */
@@ -139,6 +139,7 @@ typedef struct {
     int64_t head_width, n_pairs;
     bool interleaved; /* Pairs column 2i with 2i+1; otherwise i with i+n_pairs. */
     bool inverse;
+    int64_t first_col;
 } pt_rope_op;
 
 /* Which elements dropout keeps. It depends on the token, so not on the rank or microbatch. */

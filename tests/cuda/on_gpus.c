@@ -19,8 +19,11 @@ static pt_op relocated(const trial *t, pt_op op, char *memory)
     for (int i = 0; i < PT_LENGTH(words); i++)
         if (words[i] - (uintptr_t)t->memory < (uintptr_t)t->bytes)
             words[i] += (uintptr_t)memory - (uintptr_t)t->memory;
-    memcpy(&op, words, sizeof op);
-    return op;
+    pt_op moved;
+    memcpy(&moved, words, sizeof moved);
+    if (op.kind == PT_OP_GROUPED)
+        moved.grouped.ends = op.grouped.ends; /* The host reads these. */
+    return moved;
 }
 
 static void transfer(pt_device *device, void *to, const void *from, int64_t bytes)

@@ -1,59 +1,9 @@
 /* How to make a trial of each op. The sizes fall on, before and after the edges of vectors, tiles
  * and tasks. Each random draw is a statement or a declarator of its own, so their order is fixed.
  */
-#include "device/reference.h"
+#include "device/case_parts.h"
+#include "device/expert_cases.h"
 #include "device/routing_cases.h"
-#include "device/trial.h"
-
-static pt_matrix input(trial *t, int64_t rows, int64_t cols)
-{
-    return trial_input(t, trial_type(t), rows, cols);
-}
-
-static pt_matrix output(trial *t, int64_t rows, int64_t cols)
-{
-    return trial_output(t, trial_type(t), rows, cols);
-}
-
-static pt_matrix in_place(trial *t, int64_t rows, int64_t cols)
-{
-    return trial_changes(t, input(t, rows, cols));
-}
-
-static pt_matrix optional(trial *t, int64_t rows, int64_t cols)
-{
-    return trial_flip(t) ? input(t, rows, cols) : (pt_matrix){0};
-}
-
-static pt_matrix rescaled(pt_matrix m, double factor, double shift)
-{
-    for (int64_t row = 0; row < m.rows; row++)
-        for (int64_t col = 0; col < m.cols; col++)
-            put(m, row, col, get(m, row, col) * factor + shift);
-    return m;
-}
-
-static void launch(trial *t, pt_op op)
-{
-    t->ops[t->n_ops++] = op;
-}
-
-static void differentiates(trial *t, pt_matrix result, pt_matrix dresult)
-{
-    t->result = result;
-    t->dresult = dresult;
-}
-
-static pt_matrix gradient(trial *t, pt_matrix of, pt_matrix m, bool added)
-{
-    t->gradients[t->n_gradients++] = (trial_gradient){of, m, added};
-    return m;
-}
-
-static pt_matrix weight_gradient(trial *t, pt_matrix weight)
-{
-    return weight.rows ? gradient(t, weight, in_place(t, weight.rows, weight.cols), true) : weight;
-}
 
 static int32_t *tokens_below(trial *t, int64_t count, int64_t bound)
 {
@@ -203,6 +153,7 @@ static void rope(trial *t)
     int64_t length = SIZE(t, 1, 7, 130);
     pt_rope_op op = {.n_pairs = SIZE(t, 1, 5, 8, 16, 21, 64)};
     op.head_width = 2 * op.n_pairs + SIZE(t, 0, 0, 3, 16);
+    op.first_col = (op.head_width - 2 * op.n_pairs) * trial_below(t, 3) / 2;
     op.interleaved = trial_flip(t);
     op.table = trial_input(t, PT_F32, 1, length * 2 * op.n_pairs).data;
     int64_t rows = length * SIZE(t, 1, 3), cols = op.head_width * SIZE(t, 1, 3);
@@ -434,6 +385,13 @@ const op_case op_cases[] = {
     {"wide values", wide_values, 1},
     {"activation", activation, 72},
     {"dropout", dropout, 30},
+    {"latent keys", latent_keys_case, 24},
+    {"dispatch", dispatch_case, 30},
+    {"combine", combine_case, 30},
+    {"weigh", weigh_case, 24},
+    {"regroup", regroup_case, 36},
+    {"grouped", grouped_case, 120},
+    {"large grouped", large_grouped_case, 24},
     {"logit stats", logit_stats, 24},
     {"cross-entropy", cross_entropy, 30},
     {"split cross-entropy", split_cross_entropy, 30},

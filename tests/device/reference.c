@@ -154,7 +154,7 @@ static void norm_backward(const pt_norm_op *op)
 static void rope(const pt_rope_op *op)
 {
     for (int64_t t = 0; t < op->x.rows; t++)
-        for (int64_t head = 0; head < op->x.cols; head += op->head_width)
+        for (int64_t head = op->first_col; head < op->x.cols; head += op->head_width)
             for (int64_t i = 0; i < op->n_pairs; i++) {
                 const float *angles = op->table + 2 * op->n_pairs * op->positions[t];
                 double cosine = angles[i], sine = angles[op->n_pairs + i] * (op->inverse ? -1 : 1);
@@ -338,6 +338,13 @@ void reference_run(const pt_op *op)
     case PT_OP_ACTIVATION: activation(&op->activation, false); break;
     case PT_OP_ACTIVATION_BACKWARD: activation(&op->activation, true); break;
     case PT_OP_DROPOUT: dropout(&op->dropout); break;
+    case PT_OP_LATENT_KEYS: reference_latent_keys(&op->latent_keys, false); break;
+    case PT_OP_LATENT_KEYS_BACKWARD: reference_latent_keys(&op->latent_keys, true); break;
+    case PT_OP_DISPATCH: reference_dispatch(&op->dispatch); break;
+    case PT_OP_COMBINE: reference_combine(&op->dispatch); break;
+    case PT_OP_WEIGH: reference_weigh(&op->dispatch); break;
+    case PT_OP_REGROUP: reference_regroup(&op->regroup); break;
+    case PT_OP_GROUPED: reference_grouped(&op->grouped); break;
     case PT_OP_LOGIT_STATS: logit_stats(&op->logit_stats); break;
     case PT_OP_CROSS_ENTROPY: cross_entropy(&op->cross_entropy); break;
     case PT_OP_SUM_SQUARES: sum_squares(&op->sum_squares); break;

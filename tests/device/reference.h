@@ -17,6 +17,13 @@ double reference_mask_factor(const pt_mask *mask, int64_t row, int64_t head, int
 void reference_attention(const pt_attention_op *op);
 void reference_attention_backward(const pt_attention_op *op);
 
+void reference_latent_keys(const pt_latent_keys_op *op, bool backward);
+void reference_dispatch(const pt_dispatch_op *op);
+void reference_combine(const pt_dispatch_op *op);
+void reference_weigh(const pt_dispatch_op *op);
+void reference_regroup(const pt_regroup_op *op);
+void reference_grouped(const pt_grouped_op *op);
+
 void reference_run(const pt_op *op);
 
 /* Also notes what each bf16 result was before rounding. `unrounded` has an item for every two bytes

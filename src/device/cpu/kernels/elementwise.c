@@ -72,7 +72,7 @@ INLINE void rotate(vec *first, vec *second, vec cosine, vec sine)
 INLINE void rotate_heads(const pt_rope_op *op, int64_t row, int64_t pair, vec cosine, vec sine)
 {
     int64_t n_pairs = op->n_pairs;
-    for (int64_t head = 0; head < op->x.cols; head += op->head_width) {
+    for (int64_t head = op->first_col; head < op->x.cols; head += op->head_width) {
         if (op->interleaved) {
             span x = span_of(op->x, row, head, 2 * n_pairs);
             vec low = load(x, 2 * pair), high = load(x, 2 * pair + LANES);

@@ -10,7 +10,9 @@
 #define KERNEL(name) SUFFIX_NAME(name, PT_KERNEL_SUFFIX)
 
 pt_kernel KERNEL(fill_constant), KERNEL(copy), KERNEL(rope), KERNEL(dropout);
-pt_kernel KERNEL(matmul);
+pt_kernel KERNEL(matmul), KERNEL(grouped);
+pt_kernel KERNEL(dispatch), KERNEL(combine), KERNEL(weigh), KERNEL(regroup);
+pt_kernel KERNEL(latent_keys), KERNEL(latent_keys_backward);
 pt_kernel KERNEL(embed), KERNEL(embed_backward);
 pt_kernel KERNEL(norm), KERNEL(norm_backward), KERNEL(column_sum);
 pt_kernel KERNEL(attention), KERNEL(attention_backward);
@@ -27,6 +29,17 @@ INLINE pt_matrix block_of(pt_matrix m, int64_t row, int64_t col, int64_t rows, i
 /* These fill all of `to`, on the calling thread. Its columns past the source's are zeros. */
 void KERNEL(copy_block)(pt_matrix to, pt_matrix from);
 void KERNEL(transpose_block)(pt_matrix to, pt_matrix from);
+
+/* A thread must have a million multiplications to be worth waking. */
+INLINE int64_t threads_worth_waking(const pt_runner *runner, int64_t multiplications)
+{
+    return pt_min(pt_pool_threads(runner->pool), 1 + multiplications / 1000000);
+}
+
+/* One of `n_shares` parts of a matrix multiplication, on the calling thread and in a task's
+ * scratch. The result does not depend on their number. */
+void KERNEL(matmul_share)(const pt_runner *runner, const pt_matmul_op *op, int64_t share,
+                          int64_t n_shares, float *scratch);
 
 /* A product takes a strip of rows and a panel of columns at a time. */
 enum { STRIP_ROWS = 6, PANEL_COLS = PANEL_VECTORS * LANES };

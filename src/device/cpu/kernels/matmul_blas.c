@@ -54,3 +54,10 @@ void KERNEL(matmul)(const pt_runner *runner, const pt_op *op)
     blas_job job = {{&op->matmul, TILE_ROWS, TILE_COLS}, runner->sgemm};
     pt_pool_run(runner->pool, multiply_tiles, &job, count_tiles(job.tiles), 1);
 }
+
+void KERNEL(matmul_share)(const pt_runner *runner, const pt_matmul_op *op, int64_t share,
+                          int64_t n_shares, float *scratch)
+{
+    blas_job job = {{op, TILE_ROWS, TILE_COLS}, runner->sgemm};
+    multiply_tiles(&job, share_of(job.tiles, share, n_shares, scratch));
+}

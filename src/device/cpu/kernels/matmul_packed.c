@@ -149,9 +149,15 @@ void KERNEL(matmul)(const pt_runner *runner, const pt_op *op)
 {
     const pt_matmul_op *matmul = &op->matmul;
     int64_t elements = matmul->out.rows * matmul->out.cols;
-    /* A thread must have a million multiplications to be worth waking. */
-    int64_t threads =
-        pt_min(pt_pool_threads(runner->pool), 1 + elements * depth_of(matmul) / 1000000);
+    int64_t threads = threads_worth_waking(runner, elements * depth_of(matmul));
     tiling tiles = choose_tiling(matmul, (int)threads);
     pt_pool_run(runner->pool, multiply_tiles, &tiles, count_tiles(tiles), 1);
+}
+
+void KERNEL(matmul_share)(const pt_runner *runner, const pt_matmul_op *op, int64_t share,
+                          int64_t n_shares, float *scratch)
+{
+    (void)runner;
+    tiling tiles = choose_tiling(op, (int)n_shares);
+    multiply_tiles(&tiles, share_of(tiles, share, n_shares, scratch));
 }

@@ -62,6 +62,12 @@ static inline int64_t count_tiles(tiling tiles)
            pt_ceil_div(tiles.op->out.cols, tiles.tile_cols);
 }
 
+static inline pt_task share_of(tiling tiles, int64_t share, int64_t n_shares, float *scratch)
+{
+    int64_t count = count_tiles(tiles);
+    return (pt_task){count * share / n_shares, count * (share + 1) / n_shares, scratch};
+}
+
 static inline pt_matmul_op tile_at(tiling tiles, int64_t index)
 {
     int64_t n_down = pt_ceil_div(tiles.op->out.rows, tiles.tile_rows);
