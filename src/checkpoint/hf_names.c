@@ -1,11 +1,12 @@
 #include "checkpoint/hf_names.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/count.h"
 #include "base/file.h"
 
-/* Mistral and Qwen name their tensors as Llama does. */
+/* The other families name their tensors as Llama does. An expert's follow "mlp.experts.N.". */
 typedef struct {
     const char *ours;
     enum { VECTOR, MATRIX, LINEAR /* Which GPT-2 stores as inputs by outputs. */ } weight;
@@ -33,6 +34,32 @@ static const module layer_modules[] = {
     {"pre_mlp_layernorm", VECTOR, "ln_2", {"post_attention_layernorm"}},
     {"mlp.linear_fc1", LINEAR, "mlp.c_fc", {"mlp.gate_proj", "mlp.up_proj"}},
     {"mlp.linear_fc2", LINEAR, "mlp.c_proj", {"mlp.down_proj"}},
+    {"mlp.router", MATRIX, NULL, {"mlp.gate"}},
+    {"mlp.experts.linear_fc1", LINEAR, NULL, {"gate_proj", "up_proj"}},
+    {"mlp.experts.linear_fc2", LINEAR, NULL, {"down_proj"}},
+    {0},
+};
+
+/* These two come before the rows above. */
+static const module mixtral_modules[] = {
+    {"mlp.experts.linear_fc1", LINEAR, NULL, {"w1", "w3"}},
+    {"mlp.experts.linear_fc2", LINEAR, NULL, {"w2"}},
+    {0},
+};
+
+static const module deepseek_modules[] = {
+    {"self_attention.linear_q_proj", LINEAR, NULL, {"self_attn.q_proj"}},
+    {"self_attention.linear_q_down_proj", LINEAR, NULL, {"self_attn.q_a_proj"}},
+    {"self_attention.q_layernorm", VECTOR, NULL, {"self_attn.q_a_layernorm"}},
+    {"self_attention.linear_q_up_proj", LINEAR, NULL, {"self_attn.q_b_proj"}},
+    {"self_attention.linear_kv_down_proj", LINEAR, NULL, {"self_attn.kv_a_proj_with_mqa"}},
+    {"self_attention.kv_layernorm", VECTOR, NULL, {"self_attn.kv_a_layernorm"}},
+    {"self_attention.linear_kv_up_proj", LINEAR, NULL, {"self_attn.kv_b_proj"}},
+    {"mlp.shared_experts.linear_fc1",
+     LINEAR,
+     NULL,
+     {"mlp.shared_experts.gate_proj", "mlp.shared_experts.up_proj"}},
+    {"mlp.shared_experts.linear_fc2", LINEAR, NULL, {"mlp.shared_experts.down_proj"}},
     {0},
 };
 
@@ -65,8 +92,16 @@ static const module *find_module(const module *rows, const char *name)
     return NULL;
 }
 
+static const module *find_layer_module(pt_family family, const char *name)
+{
+    const module *row = family == PT_MIXTRAL       ? find_module(mixtral_modules, name)
+                        : family == PT_DEEPSEEK_V3 ? find_module(deepseek_modules, name)
+                                                   : NULL;
+    return row ? row : find_module(layer_modules, name);
+}
+
 int pt_hf_names_parts(pt_hf_part parts[PT_MAX_SEGMENTS], pt_arena *arena, pt_family family,
-                      const pt_tensor *tensor)
+                      const pt_tensor *tensor, int64_t expert)
 {
     bool gpt2 = family == PT_GPT2;
     const char *layer = after(tensor->name, "decoder.layers."), *prefix = "";
@@ -74,20 +109,26 @@ int pt_hf_names_parts(pt_hf_part parts[PT_MAX_SEGMENTS], pt_arena *arena, pt_fam
     if (layer) {
         char *dot;
         prefix = pt_arena_printf(arena, "%s.%ld.", gpt2 ? "h" : "layers", strtol(layer, &dot, 10));
-        row = find_module(layer_modules, dot + 1);
+        row = find_layer_module(family, dot + 1);
     }
     if (!row)
         return 0;
+    if (tensor->n_experts)
+        prefix = pt_arena_printf(arena, "%smlp.experts.%" PRId64 ".", prefix, expert);
 
     const char *suffix = strrchr(tensor->name, '.');
+    bool is_vector = row->weight == VECTOR || strcmp(suffix, ".weight") != 0;
+    if (strcmp(suffix, ".expert_bias") == 0)
+        suffix = ".e_score_correction_bias";
     int n_parts = gpt2 ? 1 : tensor->n_segments;
     for (int i = 0; i < n_parts; i++) {
         const char *theirs = gpt2 ? row->gpt2 : row->llama[i];
         if (!theirs)
             return 0;
         const char *name = pt_arena_printf(arena, "%s%s%s", prefix, theirs, suffix);
-        int64_t count = n_parts == 1 ? pt_tensor_count(tensor) : tensor->segments[i];
-        if (row->weight == VECTOR || strcmp(suffix, ".bias") == 0)
+        int64_t count = n_parts == 1 ? pt_tensor_count(tensor) / pt_max(tensor->n_experts, 1)
+                                     : tensor->segments[i];
+        if (is_vector)
             parts[i] = (pt_hf_part){name, 1, {count}, false, count};
         else if (row->weight == LINEAR && gpt2)
             parts[i] = (pt_hf_part){name, 2, {tensor->cols, tensor->rows}, true, count};
@@ -95,6 +136,20 @@ int pt_hf_names_parts(pt_hf_part parts[PT_MAX_SEGMENTS], pt_arena *arena, pt_fam
             parts[i] = (pt_hf_part){name, 2, {count / tensor->cols, tensor->cols}, false, count};
     }
     return n_parts;
+}
+
+pt_hf_part pt_hf_names_fused_experts(pt_arena *arena, const pt_tensor *tensor)
+{
+    const char *layer = after(tensor->name, "decoder.layers.");
+    if (!layer || !tensor->n_experts || !pt_file_has_suffix(layer, ".weight"))
+        return (pt_hf_part){0};
+    const char *name = pt_arena_printf(arena, "layers.%ld.mlp.experts.%s", strtol(layer, NULL, 10),
+                                       strstr(layer, "linear_fc1") ? "gate_up_proj" : "down_proj");
+    return (pt_hf_part){
+        .name = name,
+        .n_dims = 3,
+        .shape = {tensor->n_experts, tensor->rows / tensor->n_experts, tensor->cols},
+        .count = pt_tensor_count(tensor)};
 }
 
 static bool starts_with_wrapper(const char *name)
@@ -112,7 +167,9 @@ const char *pt_hf_names_bare(pt_arena *arena, const char *name)
     while (*name) {
         size_t length = strcspn(name, ".");
         length += name[length] == '.';
-        if (!starts_with_wrapper(name))
+        if (after(name, "block_sparse_moe."))
+            end = stpcpy(end, "mlp.");
+        else if (!starts_with_wrapper(name))
             end = mempcpy(end, name, length);
         name += length;
     }
@@ -125,6 +182,12 @@ bool pt_hf_names_is_stale(const char *name)
         if (pt_file_has_suffix(name, stale_suffixes[i]))
             return true;
     return false;
+}
+
+int64_t pt_hf_names_layer(const char *name)
+{
+    const char *number = after(name, "layers.");
+    return number ? strtol(number, NULL, 10) : -1;
 }
 
 const char *pt_hf_names_embedding(pt_arena *arena, pt_family family)

@@ -9,21 +9,28 @@
 typedef struct {
     const char *name; /* Bare, as pt_hf_names_bare() gives it. */
     int n_dims;
-    int64_t shape[2]; /* As stored. */
+    int64_t shape[3]; /* As stored. */
     bool transposed;
     int64_t count;
 } pt_hf_part;
 
-/* Writes the parts of `tensor` in order and returns how many: 0 if the family has no such tensor.
- */
+/* Writes the parts of `tensor` in order, or of one expert if it has them, and returns how many: 0
+ * if the family has no such tensor. */
 int pt_hf_names_parts(pt_hf_part parts[PT_MAX_SEGMENTS], pt_arena *arena, pt_family family,
-                      const pt_tensor *tensor);
+                      const pt_tensor *tensor, int64_t expert);
 
-/* A stored name without "model.", "transformer." and what PyTorch's wrappers add. */
+/* The one tensor in which transformers 5 can store all experts. No name if it has none. */
+pt_hf_part pt_hf_names_fused_experts(pt_arena *arena, const pt_tensor *tensor);
+
+/* A stored name without "model.", "transformer." and what PyTorch's wrappers add, and with
+ * Mixtral's "block_sparse_moe." as transformers 5 spells it. */
 const char *pt_hf_names_bare(pt_arena *arena, const char *name);
 
 /* Whether a bare name is a constant that older versions of transformers saved among the weights. */
 bool pt_hf_names_is_stale(const char *name);
+
+/* The layer that a bare name of any family but GPT-2 belongs to, or -1. */
+int64_t pt_hf_names_layer(const char *name);
 
 #define PT_HF_HEAD "lm_head.weight"
 

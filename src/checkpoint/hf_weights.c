@@ -10,11 +10,13 @@
 #include "checkpoint/hf_folder.h"
 #include "checkpoint/hf_names.h"
 
-/* Where a tensor's elements lie. */
+/* Where a tensor's elements lie: in runs of the same parts, one for each expert that is stored by
+ * itself, and otherwise just one. */
 typedef struct {
     int n_parts;
     pt_hf_part parts[PT_MAX_SEGMENTS];
-    const pt_stored_tensor *stored[PT_MAX_SEGMENTS];
+    int64_t n_runs, run_count;
+    const pt_stored_tensor **stored;   /* [run][part] */
     const pt_stored_tensor *tied_head; /* A second copy, which must be equal; or NULL. */
 } origin;
 
@@ -47,14 +49,21 @@ static int by_bare_name(const void *left, const void *right)
     return strcmp(((const entry *)left)->bare_name, ((const entry *)right)->bare_name);
 }
 
-static pt_status list_entries(matching *m, const char *folder, pt_error *err)
+static bool is_left_out(const pt_model_config *model, const char *name)
+{
+    int64_t beyond = pt_hf_names_layer(name) - model->num_layers;
+    return pt_hf_names_is_stale(name) || (beyond >= 0 && beyond < model->n_unused_layers);
+}
+
+static pt_status list_entries(matching *m, const pt_model_config *model, const char *folder,
+                              pt_error *err)
 {
     pt_stored_tensors list = {0};
     PT_TRY(pt_hf_folder_list(&list, m->arena, folder, err));
     m->entries = PT_NEW(m->arena, entry, (size_t)list.count);
     for (int64_t i = 0; i < list.count; i++) {
         const char *name = pt_hf_names_bare(m->arena, list.tensors[i].name);
-        if (!pt_hf_names_is_stale(name))
+        if (!is_left_out(model, name))
             m->entries[m->n_entries++] = (entry){name, &list.tensors[i], false};
     }
     qsort(m->entries, (size_t)m->n_entries, sizeof(entry), by_bare_name);
@@ -88,11 +97,16 @@ static const char *shape_text(pt_arena *arena, int64_t n_dims, const int64_t *sh
     return pt_arena_printf(arena, "[%s%s]", text, n_dims > MAX_SHOWN ? ", ..." : "");
 }
 
+static entry *find(const matching *m, const char *name)
+{
+    return bsearch(&(entry){.bare_name = name}, m->entries, (size_t)m->n_entries, sizeof(entry),
+                   by_bare_name);
+}
+
 /* Takes the tensor stored as `name`, if there is one, and notes whether it can serve as `part`. */
 static const pt_stored_tensor *take(matching *m, const char *name, const pt_hf_part *part)
 {
-    entry *found = bsearch(&(entry){.bare_name = name}, m->entries, (size_t)m->n_entries,
-                           sizeof(entry), by_bare_name);
+    entry *found = find(m, name);
     if (!found)
         return NULL;
     found->used = true;
@@ -108,28 +122,41 @@ static const pt_stored_tensor *take(matching *m, const char *name, const pt_hf_p
     return stored;
 }
 
+static const pt_stored_tensor *match_part(matching *m, origin *out, const pt_model_config *model,
+                                          const pt_hf_part *part)
+{
+    const pt_stored_tensor *stored = take(m, part->name, part);
+    if (model->share_embeddings_and_output_weights &&
+        strcmp(part->name, pt_hf_names_embedding(m->arena, model->family)) == 0) {
+        /* Savers keep either name of a tied pair, or both. */
+        const pt_stored_tensor *head = take(m, PT_HF_HEAD, part);
+        if (stored)
+            out->tied_head = head;
+        else
+            stored = head;
+    }
+    if (!stored)
+        note(m, MISSING, "tensor \"%s\" of shape %s is missing", part->name,
+             shape_text(m->arena, part->n_dims, part->shape));
+    return stored;
+}
+
 static void match_tensor(matching *m, origin *out, const pt_model_config *model,
                          const pt_tensor *tensor)
 {
-    out->n_parts = pt_hf_names_parts(out->parts, m->arena, model->family, tensor);
+    out->parts[0] = pt_hf_names_fused_experts(m->arena, tensor);
+    bool fused = out->parts[0].name && find(m, out->parts[0].name);
+    out->n_runs = fused ? 1 : pt_max(tensor->n_experts, 1);
+    out->run_count = pt_tensor_count(tensor) / out->n_runs;
+    out->stored = PT_NEW(m->arena, const pt_stored_tensor *, (size_t)out->n_runs *PT_MAX_SEGMENTS);
+    for (int64_t run = 0; run < out->n_runs; run++) {
+        out->n_parts =
+            fused ? 1 : pt_hf_names_parts(out->parts, m->arena, model->family, tensor, run);
+        for (int i = 0; i < out->n_parts; i++)
+            out->stored[run * out->n_parts + i] = match_part(m, out, model, &out->parts[i]);
+    }
     if (out->n_parts == 0)
         note(m, MISSING, "this family of models has nothing to fill \"%s\"", tensor->name);
-    for (int i = 0; i < out->n_parts; i++) {
-        const pt_hf_part *part = &out->parts[i];
-        out->stored[i] = take(m, part->name, part);
-        if (model->share_embeddings_and_output_weights &&
-            strcmp(part->name, pt_hf_names_embedding(m->arena, model->family)) == 0) {
-            /* Savers keep either name of a tied pair, or both. */
-            const pt_stored_tensor *head = take(m, PT_HF_HEAD, part);
-            if (out->stored[i])
-                out->tied_head = head;
-            else
-                out->stored[i] = head;
-        }
-        if (!out->stored[i])
-            note(m, MISSING, "tensor \"%s\" of shape %s is missing", part->name,
-                 shape_text(m->arena, part->n_dims, part->shape));
-    }
 }
 
 static pt_status report_faults(const matching *m, const char *folder, pt_error *err)
@@ -156,13 +183,14 @@ static pt_status match_all(pt_hf_weights *weights, const pt_config *config,
 {
     const char *folder = config->checkpoint.pretrained_checkpoint;
     matching m = {.arena = &weights->arena};
-    PT_TRY(list_entries(&m, folder, err));
+    PT_TRY(list_entries(&m, &config->model, folder, err));
     weights->origins = PT_NEW(m.arena, origin, (size_t)n_tensors);
     for (int i = 0; i < n_tensors; i++)
         match_tensor(&m, &weights->origins[i], &config->model, &tensors[i]);
     for (int64_t i = 0; i < m.n_entries; i++) {
         const pt_stored_tensor *stored = m.entries[i].stored;
-        if (!m.entries[i].used)
+        /* transformers stores empty matrices for a model with no shared expert. */
+        if (!m.entries[i].used && stored->bytes > 0)
             note(&m, EXTRA, "tensor \"%s\" of shape %s is extra: the model has no place for it",
                  stored->name, shape_text(m.arena, stored->n_dims, stored->shape));
     }
@@ -218,15 +246,16 @@ pt_status pt_hf_weights_read(const pt_hf_weights *weights, int tensor, int64_t f
                              float *values, pt_error *err)
 {
     const origin *from = &weights->origins[tensor];
-    int64_t start = 0;
-    for (int i = 0; i < from->n_parts; start += from->parts[i++].count) {
+    assert(first >= 0 && first + count <= from->n_runs * from->run_count);
+    int64_t run = first / from->run_count, start = run * from->run_count;
+    for (int64_t i = run * from->n_parts; start < first + count; i++) {
+        const pt_hf_part *part = &from->parts[i % from->n_parts];
         int64_t begin = pt_max(first, start);
-        int64_t n = pt_min(first + count, start + from->parts[i].count) - begin;
+        int64_t n = pt_min(first + count, start + part->count) - begin;
         if (n > 0)
-            PT_TRY(
-                (from->parts[i].transposed ? pt_safetensors_read_transposed : pt_safetensors_read)(
-                    from->stored[i], begin - start, n, values + (begin - first), err));
+            PT_TRY((part->transposed ? pt_safetensors_read_transposed : pt_safetensors_read)(
+                from->stored[i], begin - start, n, values + (begin - first), err));
+        start += part->count;
     }
-    assert(first >= 0 && first + count <= start);
     return from->tied_head ? check_tied_head(from, first, count, values, err) : PT_OK;
 }

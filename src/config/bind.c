@@ -135,7 +135,6 @@ static void bind_unsupported(pt_settings *s, const pt_known_key *key, const pt_n
 {
     /* What these would have changed cannot be judged without them. */
     static const char *const effects[][2] = {
-        {"model.expert_model_parallel_size", "edp"},
         {"dataset.blend", "dataset.data_path"},
         {"dataset.blend_per_split", "dataset"},
         {"model.transformer", "model"},

@@ -118,10 +118,11 @@ typedef struct {
     /* Derived. */
     const pt_layer *layers;
     const int64_t *chunk_layers; /* How many each chunk holds. Chunk c is on stage c mod pp. */
-    int64_t recomputed_modules;  /* None unless recompute_granularity is selective. */
+    int64_t recomputed_modules;  /* None under full recomputation. */
     int64_t graphed_modules;     /* The kinds of block that get graphs of their own. */
     int64_t padding_token;       /* If there is one, its embedding gets no gradient as an input. */
     bool has_padding_token;
+    int64_t n_unused_layers; /* An imported model's prediction layers, stored after the others. */
     pt_family family;
     bool qkv_bias, attention_output_bias, mlp_bias;
 } pt_model_config;

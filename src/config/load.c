@@ -49,6 +49,29 @@ static const char *fill_in(pt_settings *s, const pt_rule *rule, const char *temp
     return text;
 }
 
+/* Gives the finding its severity. False if it is a warning that the user silenced. */
+static bool grade(const pt_config_request *request, const pt_rule *rule, pt_finding *finding)
+{
+    assert(rule);
+    bool refused = rule->kind == PT_REFUSE ||
+                   (rule->kind == PT_UPSTREAM_LIMIT && request->megatron) ||
+                   (rule->kind == PT_REFUSE_TO_RUN && request->will_run);
+    bool ignored = false;
+    for (int k = 0; k < request->n_ignored_rules; k++)
+        ignored |= strcmp(request->ignored_rules[k], rule->id) == 0;
+    finding->severity = refused || request->strict ? PT_ERROR : PT_WARNING;
+    return refused || !ignored;
+}
+
+static void grade_stages(const pt_config_request *request, pt_findings *findings)
+{
+    int kept = 0;
+    for (int i = 0; i < findings->count; i++)
+        if (grade(request, find_rule(findings->items[i].rule), &findings->items[i]))
+            findings->items[kept++] = findings->items[i];
+    findings->count = kept;
+}
+
 static void walk_rules(pt_settings *s)
 {
     pt_value *skipped = pt_settings_at(s, "skipped_rules");
@@ -63,41 +86,28 @@ static void walk_rules(pt_settings *s)
         } else if (broken && !s->read_doubt) {
             pt_settings_report(s, rule->id, rule->keys, NULL, fill_in(s, rule, rule->message),
                                fill_in(s, rule, rule->fix));
+            if (!grade(s->request, rule, &s->findings->items[s->findings->count - 1]))
+                s->findings->count--;
         }
     }
-}
-
-/* Gives each finding its severity, and drops the warnings that the user silenced. */
-static void grade(const pt_config_request *request, pt_findings *findings)
-{
-    int kept = 0;
-    for (int i = 0; i < findings->count; i++) {
-        pt_finding finding = findings->items[i];
-        const pt_rule *rule = find_rule(finding.rule);
-        assert(rule);
-        bool refused = rule->kind == PT_REFUSE ||
-                       (rule->kind == PT_UPSTREAM_LIMIT && request->megatron) ||
-                       (rule->kind == PT_REFUSE_TO_RUN && request->will_run);
-        bool ignored = false;
-        for (int k = 0; k < request->n_ignored_rules; k++)
-            ignored |= strcmp(request->ignored_rules[k], rule->id) == 0;
-        finding.severity = refused || request->strict ? PT_ERROR : PT_WARNING;
-        if (refused || !ignored)
-            findings->items[kept++] = finding;
-    }
-    findings->count = kept;
 }
 
 static void store(const pt_key *key, const pt_value *value, void *field)
 {
     _Static_assert(sizeof(pt_curve) == sizeof(int), "choices are stored as int");
-    switch (key->type) {
-    case PT_FLAG: *(bool *)field = value->number != 0; break;
-    case PT_WHOLE: *(int64_t *)field = (int64_t)value->number; break;
-    case PT_REAL: *(double *)field = value->number; break;
-    case PT_CHOICE: *(int *)field = (int)value->number; break;
-    default: *(const char **)field = value->text;
-    }
+    bool is_whole = key->type == PT_WHOLE || key->type == PT_CHOICE;
+    if (key->type == PT_FLAG)
+        *(bool *)field = value->number != 0;
+    else if (is_whole && key->bytes == sizeof(int))
+        *(int *)field = (int)value->number;
+    else if (is_whole)
+        *(int64_t *)field = (int64_t)value->number;
+    else if (key->type == PT_REAL && key->bytes == sizeof(float))
+        *(float *)field = (float)value->number;
+    else if (key->type == PT_REAL)
+        *(double *)field = value->number;
+    else
+        *(const char **)field = value->text;
 }
 
 static const pt_config *typed_config(pt_settings *s)
@@ -110,6 +120,7 @@ static const pt_config *typed_config(pt_settings *s)
     for (int i = 0; i < PT_SPLIT_COUNT; i++)
         config->dataset.split[i] =
             weights[i] / (weights[PT_TRAIN] + weights[PT_VALID] + weights[PT_TEST]);
+    config->model.layers = s->layers;
     config->model.chunk_layers = pt_pipeline_split(s);
     config->cluster = s->cluster;
     config->world_size = (int)GET("world_size");
@@ -126,11 +137,11 @@ const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *reques
     bool whole = pt_settings_merge(&s);
     pt_settings_bind(&s);
     pt_settings_read_cluster(&s);
-    if (whole) {
+    if (whole)
         pt_settings_resolve(&s);
+    grade_stages(request, findings);
+    if (whole)
         walk_rules(&s);
-    }
-    grade(request, findings);
     return pt_findings_count(findings, PT_ERROR) || s.model_unseen ? NULL : typed_config(&s);
 }
 
@@ -143,10 +154,7 @@ uint64_t pt_config_fingerprint(const pt_config *config)
         const void *field = (const char *)config + key->offset;
         uint64_t bits = 0;
         if (key->type != PT_TEXT && key->type != PT_NAMES && key->type != PT_SOURCE)
-            memcpy(&bits, field,
-                   key->type == PT_FLAG     ? sizeof(bool)
-                   : key->type == PT_CHOICE ? sizeof(int)
-                                            : sizeof bits);
+            memcpy(&bits, field, key->bytes);
         else if (*(const char *const *)field)
             bits = pt_random_named(0, *(const char *const *)field);
         hash = pt_random_at(hash, bits);
@@ -158,6 +166,8 @@ uint64_t pt_config_fingerprint(const pt_config *config)
         hash = pt_random_at(pt_random_at(hash, group->min_ctas), group->max_ctas);
     }
     const pt_model_config *model = &config->model;
+    for (int64_t i = 0; i < model->num_layers; i++)
+        hash = pt_random_at(pt_random_at(hash, model->layers[i].attention), model->layers[i].mlp);
     for (int64_t c = 0;
          c < model->pipeline_model_parallel_size * model->virtual_pipeline_model_parallel_size; c++)
         hash = pt_random_at(hash, model->chunk_layers[c]);

@@ -203,6 +203,14 @@ static void forget_lines(pt_node *node)
         forget_lines(&node->items[i]);
 }
 
+/* YAML would take the layer pattern *-*- for an alias, - for a list, | for a block of text, and
+ * [0]+[1]*2 for a list that goes on after its end. */
+static bool is_verbatim(const char *text)
+{
+    bool is_expression = strpbrk(text, "*+") && !text[strspn(text, "0123456789[](),*+ ")];
+    return *text == '*' || (*text && !text[strspn(text, "-*|+E")]) || is_expression;
+}
+
 static bool merge_override(pt_settings *s, const char *override)
 {
     const char *start = override + pt_min((int64_t)strspn(override, "+"), 2);
@@ -211,11 +219,8 @@ static bool merge_override(pt_settings *s, const char *override)
         return refuse_source(s, command_line, FORMAT("%s sets no key", override),
                              "Write it as section.key=value.");
     const char *key = FORMAT("%.*s", (int)(equals - start), start), *text = equals + 1;
-    /* YAML would take the layer pattern *-*- for an alias, - for a list, and | for a block of text.
-     */
-    bool is_pattern = *text == '*' || (*text && !text[strspn(text, "-*|")]);
     pt_tree tree = {.root = {.kind = PT_SCALAR, .text = text, .file = command_line}};
-    if (!is_pattern)
+    if (!is_verbatim(text))
         tree = pt_tree_parse(s->arena, command_line, text, strlen(text));
     forget_lines(&tree.root);
     for (int i = 0; i < tree.n_faults; i++)

@@ -9,12 +9,13 @@
 #include "config/pipeline.h"
 #include "config/rules.h"
 
-enum { MAX_CHOICES = 24, MAX_TRIALS = 256, MAX_WORLD_STEPS = 32 };
+enum { MAX_CHOICES = 24, MAX_EP_CHOICES = 8, MAX_TRIALS = 256, MAX_WORLD_STEPS = 32 };
 
-enum { TP, CP, PP, VPP, GROUP, ETP, INSTANCES, FIRST, LAST, BATCH, EVAL_BATCH, N_SIZES };
+enum { TP, CP, PP, EP, VPP, GROUP, ETP, INSTANCES, FIRST, LAST, BATCH, EVAL_BATCH, N_SIZES };
 static const char *const keys[N_SIZES] = {TP_KEY,
                                           CP_KEY,
                                           PP_KEY,
+                                          EP_KEY,
                                           VPP_KEY,
                                           GROUP_KEY,
                                           ETP_KEY,
@@ -36,7 +37,8 @@ typedef struct {
     sizes written;
     double world; /* 0 where it follows the sizes. */
     double layers, counted_layers, written_chunks, least_instances, micro_batch, eval_micro_batch;
-    bool rounds_batch;
+    double n_experts, expert_width; /* 0 in a dense model. */
+    bool has_experts, rounds_batch;
 } givens;
 
 static double gcd(double a, double b)
@@ -49,14 +51,24 @@ static double lcm(double a, double b)
     return a / gcd(a, b) * b;
 }
 
-double pt_smallest_world(double tp, double cp, double pp, double etp, double instances)
+static double etp_of(const double *of)
 {
-    return lcm(tp * lcm(cp, instances), etp) * pp;
+    return of[ETP] == UNSET ? pt_default_etp(of[TP], of[EP]) : of[ETP];
 }
 
-static double smallest_world(const double *of)
+static double smallest_world(const double *of, bool has_experts)
 {
-    return pt_smallest_world(of[TP], of[CP], of[PP], fmax(of[ETP], 1), of[INSTANCES]);
+    double expert_ranks = etp_of(of) * of[EP] * (has_experts ? of[INSTANCES] : 1);
+    return lcm(of[TP] * lcm(of[CP], of[INSTANCES]), expert_ranks) * of[PP];
+}
+
+/* A model that cannot be seen leaves no doubt: only ep could say that it has experts. */
+double pt_smallest_world(pt_settings *s)
+{
+    double of[N_SIZES] = {
+        [TP] = GET(TP_KEY), [CP] = GET(CP_KEY),   [PP] = GET(PP_KEY),
+        [EP] = GET(EP_KEY), [ETP] = GET(ETP_KEY), [INSTANCES] = GET(INSTANCES_KEY)};
+    return smallest_world(of, of[EP] > 1 || pt_settings_at(s, "has_experts")->number != 0);
 }
 
 static bool works(const pt_settings *settings, const sizes *z, double world)
@@ -151,25 +163,43 @@ static void fit_batches(const givens *g, double *of, double dp)
         of[EVAL_BATCH] = nearest_multiple(eval_batch, g->eval_micro_batch * dp);
 }
 
-/* Changes the other keys as far as the three axes require. False if no change can suit them. */
+static void fit_etp(const givens *g, double *of)
+{
+    double ranks = g->world / (of[EP] * of[PP]);
+    if (g->has_experts && pt_divides(of[INSTANCES], ranks))
+        ranks /= of[INSTANCES];
+    else if (g->has_experts && pt_divides(g->least_instances, ranks))
+        ranks /= g->least_instances;
+    double multiple = gcd(ranks, g->expert_width), etp = etp_of(of);
+    if (pt_divides(etp, multiple))
+        return;
+    of[ETP] = UNSET;
+    if (g->has_experts)
+        nearest_divisors(multiple, 1, etp, &of[ETP], 1);
+}
+
+/* Changes the other keys as far as the four axes require. False if no change can suit them. */
 static bool fit(const givens *g, double *of)
 {
     double model_ranks = of[TP] * of[CP] * of[PP];
-    double world = g->world > 0 ? g->world : smallest_world(of);
+    if (!pt_divides(model_ranks, g->world) || !pt_divides(of[EP] * of[PP], g->world))
+        return false;
+    fit_etp(g, of);
+    double world = g->world > 0 ? g->world : smallest_world(of, g->has_experts);
     if (world > PT_MAX_WORLD && g->world == 0) {
-        of[ETP] = UNSET;
+        of[ETP] = g->has_experts ? 1 : UNSET;
         of[INSTANCES] = g->least_instances;
-        world = smallest_world(of);
+        world = smallest_world(of, g->has_experts);
     }
-    if (world > PT_MAX_WORLD || !pt_divides(model_ranks, world))
+    if (world > PT_MAX_WORLD)
         return false;
     double dp = world / model_ranks;
-    if (of[ETP] != UNSET && !pt_divides(of[ETP] * of[PP], world))
-        of[ETP] = UNSET;
+    double edp = world / (etp_of(of) * of[EP] * of[PP]);
+    double replicas = g->has_experts ? gcd(dp * of[CP], edp) : dp * of[CP];
     fit_pipeline(g, of);
     fit_batches(g, of, dp);
-    return pt_divides(of[INSTANCES], dp * of[CP]) ||
-           nearest_divisors(dp * of[CP], g->least_instances, of[INSTANCES], &of[INSTANCES], 1);
+    return pt_divides(of[INSTANCES], replicas) ||
+           nearest_divisors(replicas, g->least_instances, of[INSTANCES], &of[INSTANCES], 1);
 }
 
 /* Another batch changes what is trained, and an axis that was not asked for surprises more. */
@@ -179,7 +209,7 @@ static double cost(const double *written, const double *of)
     for (int i = 0; i < N_SIZES; i++) {
         if (of[i] == written[i])
             continue;
-        bool is_axis = i <= PP;
+        bool is_axis = i <= EP;
         sum += 1 + distance(of[i], written[i]) * (is_axis ? 1 : 0.5);
         sum += 3 * (i >= BATCH) + 8 * (is_axis && written[i] == 1);
     }
@@ -189,7 +219,7 @@ static double cost(const double *written, const double *of)
 static int by_cost(const void *left, const void *right)
 {
     const sizes *a = left, *b = right;
-    for (int i = -1; i <= PP; i++) {
+    for (int i = -1; i <= EP; i++) {
         double difference = i < 0 ? a->cost - b->cost : a->of[i] - b->of[i];
         if (difference != 0)
             return difference < 0 ? -1 : 1;
@@ -211,6 +241,10 @@ static givens read_givens(const pt_settings *settings)
                 .least_instances = 1 + needs_instances,
                 .micro_batch = GET("train.micro_batch_size"),
                 .eval_micro_batch = GET("validation.eval_micro_batch_size"),
+                .n_experts = GET("model.moe.n_experts"),
+                .expert_width = GET("model.moe.ffn_hidden_size"),
+                .has_experts = ON("has_experts") ||
+                               (pt_settings_at(s, "has_experts")->in_doubt && GET(EP_KEY) > 1),
                 .rounds_batch = ON("train.decrease_batch_size_if_needed")};
     s = &before;
     for (int i = 0; i < N_SIZES; i++)
@@ -224,7 +258,10 @@ static double axis_multiple(pt_settings *s, const givens *g, int axis)
     double count = g->written_chunks;
     if (axis == TP)
         count = gcd(GET("has_attention") * GET("model.num_attention_heads"),
-                    GET("has_mlp") * GET("model.ffn_hidden_size"));
+                    gcd(GET("has_mlp") * GET("model.ffn_hidden_size"),
+                        GET("model.moe.shared_hidden_size")));
+    else if (axis == EP)
+        count = g->has_experts ? g->n_experts : 1;
     else if (axis == CP)
         count = GET("dataset.seq_length");
     else if (count == 0 && g->world == 0)
@@ -239,7 +276,8 @@ static int axis_choices(pt_settings *s, const givens *g, int axis, double *out)
     double target = axis == PP ? fmin(written, g->counted_layers) : written;
     out[0] = written;
     out[1] = 1;
-    return 2 + nearest_divisors(axis_multiple(s, g, axis), 2, target, out + 2, MAX_CHOICES - 2);
+    return 2 + nearest_divisors(axis_multiple(s, g, axis), 2, target, out + 2,
+                                (axis == EP ? MAX_EP_CHOICES : MAX_CHOICES) - 2);
 }
 
 static const char *changes(pt_settings *s, const givens *g, const sizes *z)
@@ -255,15 +293,15 @@ static const char *changes(pt_settings *s, const givens *g, const sizes *z)
 /* As overrides, each after a space; or NULL. */
 static const char *nearest_changes(pt_settings *s, const givens *g)
 {
-    double choices[PP + 1][MAX_CHOICES];
-    int n[PP + 1], n_found = 0;
-    for (int axis = TP; axis <= PP; axis++)
+    double choices[EP + 1][MAX_CHOICES];
+    int n[EP + 1], n_meshes = 1, n_found = 0;
+    for (int axis = TP; axis <= EP; n_meshes *= n[axis++])
         n[axis] = axis_choices(s, g, axis, choices[axis]);
-    sizes *found = PT_NEW(s->arena, sizes, (size_t)n[TP] * n[CP] * n[PP]);
-    for (int i = 0; i < n[TP] * n[CP] * n[PP]; i++) {
+    sizes *found = PT_NEW(s->arena, sizes, n_meshes);
+    for (int i = 0; i < n_meshes; i++) {
         sizes *z = &found[n_found];
         *z = g->written;
-        for (int axis = TP, rest = i; axis <= PP; rest /= n[axis++])
+        for (int axis = TP, rest = i; axis <= EP; rest /= n[axis++])
             z->of[axis] = choices[axis][rest % n[axis]];
         if (fit(g, z->of)) {
             z->cost = cost(g->written.of, z->of);
@@ -275,7 +313,7 @@ static const char *nearest_changes(pt_settings *s, const givens *g)
     for (int i = 0, n_tried = 0; i < n_found; i++) {
         const double *of = found[i].of;
         bool repeated = i > 0 && by_cost(&found[i - 1], &found[i]) == 0;
-        if (!repeated && (n_tried++ < MAX_TRIALS || of[TP] * of[CP] * of[PP] == 1) &&
+        if (!repeated && (n_tried++ < MAX_TRIALS || of[TP] * of[CP] * of[PP] * of[EP] == 1) &&
             works(s, &found[i], g->world))
             return changes(s, g, &found[i]);
     }
@@ -285,7 +323,7 @@ static const char *nearest_changes(pt_settings *s, const givens *g)
 /* The first world below (-1) or above (1) the given one on which nothing need change; or 0. */
 static int nearest_world(pt_settings *s, const givens *g, int direction)
 {
-    double unit = smallest_world(g->written.of);
+    double unit = smallest_world(g->written.of, g->has_experts);
     double start = direction < 0 ? ceil(g->world / unit) : floor(g->world / unit);
     for (int step = 1; g->world > 0 && step <= MAX_WORLD_STEPS; step++) {
         double world = (start + direction * step) * unit;

@@ -32,7 +32,7 @@ static pt_chunks cut_pattern(pt_settings *s)
         pattern->in_doubt = s->read_doubt = true;
         pt_settings_report(s, "pattern", PATTERN_KEY, NULL,
                            FORMAT("the pattern %s has no layers", pattern->written->text),
-                           "Write * for attention and - for an MLP between the bars.");
+                           "Write a symbol for each layer, such as * or -, between the bars.");
     }
     return chunks;
 }

@@ -3,67 +3,17 @@
 #include <string.h>
 
 #include "base/count.h"
+#include "config/formulas.h"
+#include "config/layers.h"
 #include "config/mesh_sizes.h"
 #include "config/pipeline.h"
 #include "config/scalar.h"
-#include "config/settings.h"
-
-/* Warns if that changes what the user wrote. A NULL `cause` makes the same setting plainer. */
-static void replace(pt_settings *s, const char *key, pt_value fresh, const char *cause)
-{
-    pt_value *value = pt_settings_at(s, key);
-    const char *before = pt_settings_show(s, key, value), *after = pt_settings_show(s, key, &fresh);
-    if (cause && value->written && !value->in_doubt && !fresh.in_doubt &&
-        strcmp(before, after) != 0)
-        pt_settings_report(
-            s, "overwritten", pt_schema_find(cause) ? FORMAT("%s %s", key, cause) : key, NULL,
-            FORMAT("%s is written as %s, but %s makes it %s", key, before, cause, after),
-            FORMAT("Remove %s, or make the two agree.", key));
-    if (!fresh.written)
-        fresh.written = value->written;
-    *value = fresh;
-}
-
-static void assign(pt_settings *s, const char *key, double number, const char *cause)
-{
-    replace(s, key, (pt_value){.set = true, .in_doubt = s->read_doubt, .number = number}, cause);
-}
-
-static void assign_default(pt_settings *s, const char *key, double number)
-{
-    const pt_value *value = pt_settings_at(s, key);
-    if (!value->set && !value->in_doubt)
-        assign(s, key, number, NULL);
-}
-
-/* Each result is in doubt if its formula read a value that is. */
-#define OVERWRITE(key, formula, cause) (s->read_doubt = false, assign(s, key, formula, cause))
-#define DERIVE(key, formula) OVERWRITE(key, formula, NULL)
-#define DEFAULT(key, formula) (s->read_doubt = false, assign_default(s, key, formula))
-
-static void copy(pt_settings *s, const char *key, const char *winner)
-{
-    const pt_value *value = pt_settings_at(s, winner);
-    if (value->set || value->in_doubt)
-        replace(s, key, *value, winner);
-}
 
 static void copy_if_on(pt_settings *s, const char *key, const char *other)
 {
     const pt_value *value = pt_settings_at(s, other);
     if (value->number != 0 || value->in_doubt)
-        copy(s, key, other);
-}
-
-static void require(pt_settings *s, const char *key)
-{
-    pt_value *value = pt_settings_at(s, key);
-    if (value->set || value->in_doubt)
-        return;
-    value->in_doubt = true;
-    pt_settings_report(s, "missing-key", key, pt_settings_leaf(s, key),
-                       FORMAT("%s is not set", key),
-                       FORMAT("Set %s. %s", key, pt_schema_find(key)->help));
+        pt_assign_copy(s, key, other);
 }
 
 static void settle_copies(pt_settings *s)
@@ -76,22 +26,22 @@ static void settle_copies(pt_settings *s)
     };
     for (int i = 0; i < PT_LENGTH(renamed); i++) {
         int winner = pt_settings_at(s, renamed[i][0])->written ? 0 : 1;
-        copy(s, renamed[i][!winner], renamed[i][winner]);
+        pt_assign_copy(s, renamed[i][!winner], renamed[i][winner]);
     }
-    copy(s, "validation.eval_iters", "train.eval_iters");
-    copy(s, "validation.eval_interval", "train.eval_interval");
-    copy(s, "validation.skip_train", "train.skip_train");
+    pt_assign_copy(s, "validation.eval_iters", "train.eval_iters");
+    pt_assign_copy(s, "validation.eval_interval", "train.eval_interval");
+    pt_assign_copy(s, "validation.skip_train", "train.skip_train");
     copy_if_on(s, "ddp.use_megatron_fsdp", "ddp.use_custom_fsdp");
     copy_if_on(s, "ddp.use_megatron_fsdp", "dist.use_megatron_fsdp");
     copy_if_on(s, "dist.use_megatron_fsdp", "ddp.use_megatron_fsdp");
     copy_if_on(s, "ddp.use_distributed_optimizer", "optimizer.use_distributed_optimizer");
     copy_if_on(s, "optimizer.use_distributed_optimizer", "ddp.use_distributed_optimizer");
     if (pt_settings_has_section(s, "mixed_precision")) {
-        copy(s, "model.bf16", "mixed_precision.bf16");
-        copy(s, "optimizer.bf16", "mixed_precision.bf16");
-        copy(s, "ddp.grad_reduce_in_fp32", "mixed_precision.grad_reduce_in_fp32");
-        copy(s, "model.params_dtype", "mixed_precision.params_dtype");
-        copy(s, "model.pipeline_dtype", "mixed_precision.pipeline_dtype");
+        pt_assign_copy(s, "model.bf16", "mixed_precision.bf16");
+        pt_assign_copy(s, "optimizer.bf16", "mixed_precision.bf16");
+        pt_assign_copy(s, "ddp.grad_reduce_in_fp32", "mixed_precision.grad_reduce_in_fp32");
+        pt_assign_copy(s, "model.params_dtype", "mixed_precision.params_dtype");
+        pt_assign_copy(s, "model.pipeline_dtype", "mixed_precision.pipeline_dtype");
     }
 }
 
@@ -99,12 +49,6 @@ static double pattern_length(pt_settings *s)
 {
     const char *pattern = pt_settings_read(s, "model.hybrid_layer_pattern")->text;
     return pattern ? (double)strlen(pattern) : 0;
-}
-
-static bool has_sublayer(pt_settings *s, char symbol)
-{
-    const char *pattern = pt_settings_read(s, "model.hybrid_layer_pattern")->text;
-    return !pattern || strchr(pattern, symbol);
 }
 
 static double round_up(double count, double multiple)
@@ -123,6 +67,10 @@ static void resolve_model(pt_settings *s)
            GET("model.activation_func") == PT_GELU && ON("model.bias_activation_fusion")
                ? PT_GELU_TANH
                : GET("model.activation_func"));
+    /* The one key whose null is not its default. */
+    const pt_node *rank = pt_settings_leaf(s, "model.q_lora_rank");
+    if (rank && rank->kind == PT_NULL)
+        *pt_settings_at(s, "model.q_lora_rank") = (pt_value){.written = rank, .set = true};
     pt_settings_import(s);
     pt_pipeline_read(s);
     if (may_be_set(s, "model.hybrid_layer_pattern"))
@@ -130,29 +78,22 @@ static void resolve_model(pt_settings *s)
     if (may_be_set(s, "tokenizer.vocab_size"))
         DEFAULT("model.vocab_size",
                 round_up(GET("tokenizer.vocab_size"), GET("model.make_vocab_size_divisible_by")));
-    require(s, "model.num_layers");
-    require(s, "model.hidden_size");
-    require(s, "model.num_attention_heads");
-    require(s, "model.vocab_size");
+    pt_require(s, "model.num_layers");
+    pt_require(s, "model.hidden_size");
+    pt_require(s, "model.num_attention_heads");
+    pt_require(s, "model.vocab_size");
 
     DEFAULT("model.ffn_hidden_size", 4 * GET("model.hidden_size"));
-    DEFAULT("model.num_query_groups", GET("model.num_attention_heads"));
-    DEFAULT("model.kv_channels", GET("model.hidden_size") / GET("model.num_attention_heads"));
-    DEFAULT("model.softmax_scale", 1 / sqrt(GET("model.kv_channels")));
+    pt_layers_read(s);
+    pt_settings_resolve_attention(s);
+    pt_settings_resolve_experts(s);
     DEFAULT("model.embedding_dropout", GET("model.hidden_dropout"));
     DEFAULT("model.embedding_init_method_std", GET("model.init_method_std"));
-    DEFAULT("model.qkv_bias", ON("model.add_bias_linear") || ON("model.add_qkv_bias"));
-    DEFAULT("model.attention_output_bias", GET("model.add_bias_linear"));
     DEFAULT("model.mlp_bias", GET("model.add_bias_linear"));
     DEFAULT("model.seq_length", GET_OR("dataset.seq_length",
                                        fmin(1024, GET_OR("model.max_position_embeddings", 1024))));
     DEFAULT("dataset.seq_length", GET("model.seq_length"));
     DEFAULT("model.max_position_embeddings", GET("model.seq_length"));
-    DERIVE("rotary_width", floor(GET("model.kv_channels") * GET("model.rotary_percent")));
-    DERIVE("sublayers", GET("model.num_layers") *
-                            (pt_settings_at(s, "model.hybrid_layer_pattern")->set ? 1 : 2));
-    DERIVE("has_attention", has_sublayer(s, '*'));
-    DERIVE("has_mlp", has_sublayer(s, '-'));
 }
 
 /* As torch.nn.Embedding reads it: a negative id counts from the end. */
@@ -176,9 +117,10 @@ static double graph_impl(pt_settings *s)
 static double graphed_modules(pt_settings *s)
 {
     double impl = GET("model.cuda_graph_impl");
-    int scope = (int)GET("model.cuda_graph_modules"), all = PT_ATTENTION_MODULE | PT_MLP_MODULE;
+    int scope = (int)GET("model.cuda_graph_modules");
     if (impl == PT_NO_GRAPHS || impl == PT_ITERATION_GRAPH)
         return 0;
+    int all = PT_ATTENTION_MODULE | PT_MLP_MODULE | (ON("has_experts") ? PT_MOE_MODULE : 0);
     return !scope || (scope & PT_WHOLE_LAYER_SCOPE) ? all : scope & all;
 }
 
@@ -197,9 +139,13 @@ static double if_full(pt_settings *s, const char *key, double otherwise)
 
 static double recomputed_modules(pt_settings *s)
 {
-    if (GET("model.recompute_granularity") != PT_SELECTIVE_RECOMPUTE)
-        return 0;
-    return (int)GET("model.recompute_modules") & ~PT_ABSENT_MODULES;
+    double granularity = GET("model.recompute_granularity");
+    int modules = granularity == PT_SELECTIVE_RECOMPUTE ? (int)GET("model.recompute_modules") : 0;
+    if (ON("model.moe_layer_recompute") && granularity != PT_FULL_RECOMPUTE)
+        modules |= PT_MOE_MODULE;
+    if ((modules & PT_MOE_MODULE) && !ON("has_experts"))
+        modules &= ~PT_MOE_MODULE;
+    return modules & ~(PT_EXPERT_ACTIVATION_PART | PT_UNSUPPORTED_PARTS);
 }
 
 /* The recompute rules report what is filled in or dropped here. */
@@ -228,11 +174,11 @@ static void resolve_overlap(pt_settings *s)
         if (GET(PP_KEY) > 1 && GET(VPP_KEY) > 1)
             DEFAULT("comm_overlap.align_param_gather", true);
     }
-    copy(s, "ddp.overlap_grad_reduce", "comm_overlap.overlap_grad_reduce");
-    copy(s, "ddp.overlap_param_gather", "comm_overlap.overlap_param_gather");
-    copy(s, "optimizer.overlap_param_gather", "comm_overlap.overlap_param_gather");
-    copy(s, "ddp.align_param_gather", "comm_overlap.align_param_gather");
-    copy(s, "ddp.bucket_size", "comm_overlap.bucket_size");
+    pt_assign_copy(s, "ddp.overlap_grad_reduce", "comm_overlap.overlap_grad_reduce");
+    pt_assign_copy(s, "ddp.overlap_param_gather", "comm_overlap.overlap_param_gather");
+    pt_assign_copy(s, "optimizer.overlap_param_gather", "comm_overlap.overlap_param_gather");
+    pt_assign_copy(s, "ddp.align_param_gather", "comm_overlap.align_param_gather");
+    pt_assign_copy(s, "ddp.bucket_size", "comm_overlap.bucket_size");
     copy_if_on(s, "ddp.overlap_param_gather", "optimizer.overlap_param_gather");
     copy_if_on(s, "optimizer.overlap_param_gather", "ddp.overlap_param_gather");
     DEFAULT("ddp.overlap_grad_reduce", GET("ddp.use_megatron_fsdp"));
@@ -275,8 +221,8 @@ static double fitted_batch(pt_settings *s)
 
 static void resolve_batches(pt_settings *s)
 {
-    require(s, "train.micro_batch_size");
-    require(s, "train.global_batch_size");
+    pt_require(s, "train.micro_batch_size");
+    pt_require(s, "train.global_batch_size");
     DERIVE("samples_at_once", GET("train.micro_batch_size") * GET("dp"));
     OVERWRITE("train.global_batch_size", fitted_batch(s), "train.decrease_batch_size_if_needed");
     DEFAULT("validation.eval_micro_batch_size", GET("train.micro_batch_size"));
@@ -306,17 +252,17 @@ static double data_ranks(pt_settings *s)
 
 static void resolve_axes(pt_settings *s)
 {
-    DEFAULT(ETP_KEY, GET(TP_KEY));
+    DEFAULT(ETP_KEY, pt_default_etp(GET(TP_KEY), GET(EP_KEY)));
+    DERIVE("expert_slices", ON("has_experts") ? GET(ETP_KEY) : 1);
     DERIVE("model_ranks", GET(TP_KEY) * GET(CP_KEY) * GET(PP_KEY));
-    DERIVE("expert_ranks", GET(ETP_KEY) * GET(PP_KEY));
-    DEFAULT("world_size", s->request->world_size
-                              ? s->request->world_size
-                              : pt_smallest_world(GET(TP_KEY), GET(CP_KEY), GET(PP_KEY),
-                                                  GET(ETP_KEY), GET(INSTANCES_KEY)));
+    DERIVE("expert_ranks", GET(ETP_KEY) * GET(EP_KEY) * GET(PP_KEY));
+    DEFAULT("world_size", s->request->world_size ? s->request->world_size : pt_smallest_world(s));
     DERIVE("dp", data_ranks(s));
     DERIVE("dp_cp", GET("dp") * GET(CP_KEY));
-    DEFAULT("edp", quotient(s, GET("dp_cp") * GET(TP_KEY), GET(ETP_KEY)));
-    DERIVE("model.sequence_parallel", ON("model.sequence_parallel") && GET(TP_KEY) > 1);
+    DERIVE("edp", quotient(s, GET("dp_cp") * GET(TP_KEY), GET(ETP_KEY) * GET(EP_KEY)));
+    /* Without it, every tensor rank would route the same tokens. */
+    DERIVE("model.sequence_parallel",
+           GET(TP_KEY) > 1 && (ON("model.sequence_parallel") || ON("has_experts")));
     DERIVE("context_pieces", GET(CP_KEY) > 1 ? 2 * GET(CP_KEY) : 1);
     DERIVE("sequence_pieces", ON("model.sequence_parallel") ? GET(TP_KEY) * GET(CP_KEY) : 1);
 }
@@ -354,13 +300,13 @@ static void resolve_schedule(pt_settings *s)
     const pt_value *skip_train = pt_settings_at(s, "validation.skip_train");
     if (skip_train->number != 0 || skip_train->in_doubt)
         DEFAULT("optimizer.lr", fmax(GET("optimizer.min_lr"), GET("scheduler.lr_warmup_init")));
-    require(s, "optimizer.lr");
+    pt_require(s, "optimizer.lr");
     DERIVE("optimizer.clip_grad",
            isinf(GET("optimizer.clip_grad")) ? 0 : fmax(GET("optimizer.clip_grad"), 0));
 
     if (WRITTEN("scheduler.start_weight_decay") && WRITTEN("scheduler.end_weight_decay") &&
         GET("optimizer.weight_decay") != GET("scheduler.start_weight_decay"))
-        copy(s, "optimizer.weight_decay", "scheduler.end_weight_decay");
+        pt_assign_copy(s, "optimizer.weight_decay", "scheduler.end_weight_decay");
     DEFAULT("scheduler.start_weight_decay", GET("optimizer.weight_decay"));
     DEFAULT("scheduler.end_weight_decay", GET("optimizer.weight_decay"));
 
@@ -369,7 +315,7 @@ static void resolve_schedule(pt_settings *s)
                   GET("scheduler.max_steps") * GET("train.global_batch_size"),
                   "scheduler.max_steps");
     else if (WRITTEN("scheduler.lr_decay_iters"))
-        copy(s, "scheduler.lr_decay_iters", "scheduler.max_steps");
+        pt_assign_copy(s, "scheduler.lr_decay_iters", "scheduler.max_steps");
     OVERWRITE("scheduler.wd_incr_steps",
               length(s, "scheduler.max_steps", "train.train_samples",
                      fmax(1, GET("train.train_iters") * GET("train.global_batch_size"))),

@@ -3,11 +3,13 @@
 
 #include <math.h>
 
+#include "config/layers.h"
 #include "config/mesh_sizes.h"
 #include "config/pipeline.h"
 #include "config/rules.h"
 
 #define SAYS(key) pt_settings_turned_on(s, key)
+#define CHANGED(keys) pt_settings_changed(s, keys)
 #define FSDP ON("ddp.use_megatron_fsdp")
 #define FSDP_V(version) (FSDP && GET("ddp.megatron_fsdp_version") == (version))
 #define TRAINS (!ON("validation.skip_train"))
@@ -16,6 +18,11 @@
 #define CP GET(CP_KEY)
 #define PP GET(PP_KEY)
 #define VPP GET(VPP_KEY)
+#define EP GET(EP_KEY)
+#define ETP GET(ETP_KEY)
+#define LATENT ON("has_latents")
+#define MOE ON("has_experts")
+#define PATTERN (pt_settings_read(s, PATTERN_KEY)->text)
 #define INSTANCES GET(INSTANCES_KEY)
 
 #define WHEN(name, condition)                                                                      \

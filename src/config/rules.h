@@ -10,7 +10,8 @@ typedef enum {
     PT_REFUSE_TO_RUN,  /* An input that `validate` can do without. */
 } pt_rule_kind;
 
-/* Rows that share an id share their kind. In `message` and `fix`, {key} is the key's value,
+/* A finding of an earlier stage takes the kind of its id's first row. In `message` and `fix`, {key}
+ * is the key's value,
  * {*} lists those of `keys` that the user turned on, and {nearest} offers sizes that work. */
 typedef struct {
     const char *id;
@@ -20,8 +21,8 @@ typedef struct {
 } pt_rule;
 
 /* The table's parts, each ending in a row without an id. */
-extern const pt_rule pt_model_rules[], pt_mesh_rules[], pt_pipeline_rules[], pt_sharding_rules[],
-    pt_graph_rules[], pt_run_rules[];
+extern const pt_rule pt_model_rules[], pt_latent_rules[], pt_expert_rules[], pt_mesh_rules[],
+    pt_pipeline_rules[], pt_sharding_rules[], pt_graph_rules[], pt_run_rules[];
 
 /* Walks all parts, from NULL to NULL. */
 const pt_rule *pt_rule_after(const pt_rule *rule);

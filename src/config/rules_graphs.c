@@ -5,7 +5,13 @@
 #define RECOMPUTES(granularity) (GET("model.recompute_granularity") == (granularity))
 #define HOLDS(key, bits) (((int)GET(key) & (bits)) != 0)
 #define SCOPE(bits) HOLDS("model.cuda_graph_modules", bits)
-#define BLOCK_SCOPES (PT_ATTENTION_MODULE | PT_MLP_MODULE | PT_ABSENT_SCOPES)
+#define BLOCK_SCOPES (~(PT_WHOLE_LAYER_SCOPE | PT_ITERATION_SCOPE))
+#define MOE_PART_SCOPES (PT_ROUTER_SCOPE | PT_PREPROCESS_SCOPE)
+#define PART(bits) HOLDS("model.recompute_modules", bits)
+#define CAPACITY_KEYS "model.moe_expert_capacity_factor model.moe_pad_expert_input_to_capacity"
+#define PAD_FIX                                                                                    \
+    "Set model.moe_expert_capacity_factor (1 is an even share) and "                               \
+    "model.moe_pad_expert_input_to_capacity=true, which drops tokens. To stay dropless, set "
 
 static bool recomputed_in_graph(pt_settings *s, int part, int block)
 {
@@ -17,15 +23,18 @@ static bool dropout_recomputed_in_graph(pt_settings *s)
 {
     return (recomputed_in_graph(s, PT_CORE_ATTENTION_MODULE, PT_ATTENTION_MODULE) &&
             ON("model.attention_dropout")) ||
-           (recomputed_in_graph(s, PT_MLP_MODULE, PT_MLP_MODULE) && ON("model.hidden_dropout"));
+           ((recomputed_in_graph(s, PT_MLP_MODULE, PT_MLP_MODULE) ||
+             recomputed_in_graph(s, PT_MOE_MODULE, PT_MOE_MODULE)) &&
+            ON("model.hidden_dropout"));
 }
 
 static bool recomputed_part_absent(pt_settings *s)
 {
     return RECOMPUTES(PT_SELECTIVE_RECOMPUTE) &&
-           (!ON("model.recompute_modules") || HOLDS("model.recompute_modules", PT_ABSENT_MODULES) ||
-            (HOLDS("model.recompute_modules", PT_MLP_MODULE) && !ON("has_mlp")) ||
-            (HOLDS("model.recompute_modules", PT_CORE_ATTENTION_MODULE) && !ON("has_attention")));
+           (!ON("model.recompute_modules") ||
+            (PART(PT_MOE_MODULE | PT_EXPERT_ACTIVATION_PART) && !MOE) ||
+            (PART(PT_MLP_MODULE) && !ON("has_mlp")) ||
+            (PART(PT_CORE_ATTENTION_MODULE) && !ON("has_attention")));
 }
 
 /* clang-format off */
@@ -36,7 +45,15 @@ WHEN(local_graphs, GRAPHS(PT_LOCAL_GRAPHS))
 WHEN(scope_contradicts, GRAPHS(PT_ITERATION_GRAPH) ? SCOPE(BLOCK_SCOPES)
                                                    : !GRAPHS(PT_NO_GRAPHS) && SCOPE(PT_ITERATION_SCOPE))
 WHEN(scope_unused, GRAPHS(PT_NO_GRAPHS) && SCOPE(BLOCK_SCOPES | PT_ITERATION_SCOPE))
-WHEN(scope_absent, !GRAPHS(PT_NO_GRAPHS) && !scope_contradicts(s) && SCOPE(PT_ABSENT_SCOPES))
+WHEN(scope_counts, !GRAPHS(PT_NO_GRAPHS) && !scope_contradicts(s))
+WHEN(scope_absent, scope_counts(s) &&
+     (SCOPE(PT_MAMBA_SCOPE) || (SCOPE(PT_MOE_MODULE | MOE_PART_SCOPES) && !MOE)))
+WHEN(moe_scopes_clash, scope_counts(s) && !scope_absent(s) &&
+     (SCOPE(PT_ROUTER_SCOPE) ? SCOPE(PT_MOE_MODULE) : SCOPE(PT_PREPROCESS_SCOPE)))
+WHEN(moe_part_scope, scope_counts(s) && SCOPE(MOE_PART_SCOPES) && !scope_absent(s) && !moe_scopes_clash(s))
+WHEN(host_sizes_dispatch, MOE && !ON("model.moe.pads_to_capacity"))
+WHEN(dispatch_in_iteration, GRAPHS(PT_ITERATION_GRAPH) && host_sizes_dispatch(s))
+WHEN(dispatch_in_block, HOLDS("model.graphed_modules", PT_MOE_MODULE) && host_sizes_dispatch(s))
 WHEN(no_rng_tracker, !GRAPHS(PT_NO_GRAPHS) && !ON("model.use_te_rng_tracker") && !ON("rng.te_rng_tracker"))
 WHEN(loss_check_captured, GRAPHS(PT_ITERATION_GRAPH) && ON("rerun_state_machine.check_for_nan_in_loss"))
 WHEN(grad_check_captured, GRAPHS(PT_ITERATION_GRAPH) && ON("ddp.check_for_nan_in_grad") && !FSDP_V(2))
@@ -47,12 +64,14 @@ WHEN(layers_recomputed_in_graphs, RECOMPUTES(PT_FULL_RECOMPUTE) &&
 
 WHEN(full_unspecified, RECOMPUTES(PT_FULL_RECOMPUTE) &&
      !(WRITTEN("model.recompute_method") && WRITTEN("model.recompute_num_layers")))
+WHEN(experts_recomputed_twice, RECOMPUTES(PT_FULL_RECOMPUTE) && ON("model.moe_layer_recompute") && MOE)
+WHEN(part_unsupported, RECOMPUTES(PT_SELECTIVE_RECOMPUTE) && PART(PT_UNSUPPORTED_PARTS))
 WHEN(selective_counted, RECOMPUTES(PT_SELECTIVE_RECOMPUTE) && WRITTEN("model.recompute_num_layers"))
 WHEN(method_unused, !RECOMPUTES(PT_FULL_RECOMPUTE) && !selective_counted(s) &&
      (WRITTEN("model.recompute_method") || WRITTEN("model.recompute_num_layers")))
 /* Saved files carry the default list. */
 WHEN(modules_unused, !RECOMPUTES(PT_SELECTIVE_RECOMPUTE) &&
-     HOLDS("model.recompute_modules", ~PT_CORE_ATTENTION_MODULE))
+     PART(~PT_CORE_ATTENTION_MODULE))
 
 const pt_rule pt_graph_rules[] = {
     {"graph-legacy", PT_WARN, graph_flags,
@@ -73,7 +92,7 @@ const pt_rule pt_graph_rules[] = {
     {"graph-scope", PT_REFUSE, scope_contradicts,
      "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
      "the scope {model.cuda_graph_modules} contradicts model.cuda_graph_impl={model.cuda_graph_impl}",
-     "Use full_iteration with no scope, or transformer_engine with attn or mlp."},
+     "Use full_iteration with no scope, or transformer_engine with attn, mlp or moe."},
     {"graph-off", PT_WARN, scope_unused,
      "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
      "graphs are off, so the scope {model.cuda_graph_modules} has no effect",
@@ -81,7 +100,24 @@ const pt_rule pt_graph_rules[] = {
     {"graph-moe-scope", PT_UPSTREAM_LIMIT, scope_absent,
      "model.cuda_graph_modules model.cuda_graph_scope",
      "the scope {model.cuda_graph_modules} names layers that this model does not have",
-     "Name only attn and mlp."},
+     "Name only attn, mlp and, with experts, moe."},
+    {"graph-moe-scope", PT_UPSTREAM_LIMIT, moe_scopes_clash,
+     "model.cuda_graph_modules model.cuda_graph_scope",
+     "Megatron refuses {model.cuda_graph_modules}: moe_router excludes moe, and moe_preprocess needs "
+     "moe_router",
+     "Remove moe_router and moe_preprocess, which get no graph of their own in ptrain."},
+    {"graph-moe-part", PT_WARN, moe_part_scope, "model.cuda_graph_modules model.cuda_graph_scope",
+     "of {model.cuda_graph_modules}, moe_router and moe_preprocess get no graph of their own",
+     "Remove them, or capture the whole of an expert layer with moe."},
+    {"graph-moe", PT_REFUSE, dispatch_in_iteration, "model.cuda_graph_impl " CAPACITY_KEYS,
+     "the host sizes the experts' dispatch unless it is padded, so a full_iteration graph cannot "
+     "capture it",
+     PAD_FIX "model.cuda_graph_impl=transformer_engine and model.cuda_graph_modules=[attn,mlp]."},
+    {"graph-moe", PT_REFUSE, dispatch_in_block,
+     "model.cuda_graph_impl model.cuda_graph_modules model.cuda_graph_scope " CAPACITY_KEYS,
+     "the host sizes the experts' dispatch unless it is padded, so the scope "
+     "{model.cuda_graph_modules} of model.cuda_graph_impl={model.cuda_graph_impl} cannot capture it",
+     PAD_FIX "model.cuda_graph_modules=[attn,mlp]."},
     {"graph-rng", PT_UPSTREAM_LIMIT, no_rng_tracker,
      "model.cuda_graph_impl rng.te_rng_tracker model.use_te_rng_tracker",
      "Megatron's {model.cuda_graph_impl} graphs need its RNG tracker, which ptrain's do not",
@@ -120,6 +156,15 @@ const pt_rule pt_graph_rules[] = {
      "model.recompute_num_layers model.recompute_granularity",
      "selective recomputation covers every layer, and Megatron refuses a number of them",
      "Remove model.recompute_num_layers, or set model.recompute_granularity=full."},
+    {"recompute", PT_UPSTREAM_LIMIT, experts_recomputed_twice,
+     "model.moe_layer_recompute model.recompute_granularity",
+     "full recomputation covers the experts, and Megatron refuses model.moe_layer_recompute with it",
+     "Remove model.moe_layer_recompute."},
+    {"recompute-modules", PT_REFUSE, part_unsupported,
+     "model.recompute_modules model.recompute_granularity",
+     "of {model.recompute_modules}, ptrain cannot recompute shared_experts or mla_up_proj alone",
+     "Name moe, which covers the shared experts, or core_attn, layernorm or mlp; or set "
+     "model.recompute_granularity=full."},
     {"recompute-unused", PT_WARN, method_unused,
      "model.recompute_method model.recompute_num_layers model.recompute_granularity",
      "a method or a number of layers has no effect without full recomputation: {*}",
@@ -132,7 +177,8 @@ const pt_rule pt_graph_rules[] = {
      "model.recompute_modules model.recompute_granularity",
      "the list {model.recompute_modules} to recompute is empty, or names a part that this model "
      "does not have",
-     "Name core_attn, layernorm or mlp in model.recompute_modules, as far as the model has them."},
+     "Name core_attn, layernorm, mlp or moe in model.recompute_modules, as far as the model has "
+     "them."},
     {0},
 };
 /* clang-format on */

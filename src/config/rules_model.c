@@ -4,12 +4,30 @@
 #include "config/rule_terms.h"
 
 #define ROPE (GET("model.position_embedding_type") == PT_ROPE)
-#define PATTERN (pt_settings_read(s, "model.hybrid_layer_pattern")->text)
+
+static double head_width(pt_settings *s)
+{
+    return fmax(GET("model.kv_channels"), GET("model.latent.v_head_dim"));
+}
 
 static double qkv_width(pt_settings *s)
 {
-    return (GET("model.num_attention_heads") + 2 * GET("model.num_query_groups")) *
-           GET("model.kv_channels");
+    return (GET("model.num_attention_heads") + 2 * GET("model.num_query_groups")) * head_width(s);
+}
+
+static double latent_width(pt_settings *s)
+{
+    return GET("model.latent.q_lora_rank") + GET("model.latent.kv_lora_rank") +
+           GET("model.latent.qk_pos_emb_head_dim");
+}
+
+/* The experts of a layer are stacked in one matrix. */
+static double experts_width(pt_settings *s)
+{
+    double gated = 1 + GET("model.gated_linear_unit");
+    return gated * GET("model.moe.shared_hidden_size") +
+           GET("model.moe.n_experts") *
+               fmax(gated * GET("model.moe.ffn_hidden_size"), GET("model.hidden_size"));
 }
 
 static double fc1_width(pt_settings *s)
@@ -28,6 +46,11 @@ static bool too_wide(pt_settings *s)
     return fmax(fmax(qkv_width(s), fc1_width(s)), GET("model.vocab_size")) > INT32_MAX;
 }
 
+static bool parts_too_wide(pt_settings *s)
+{
+    return !too_wide(s) && fmax(latent_width(s), experts_width(s)) > INT32_MAX;
+}
+
 static bool too_long(pt_settings *s)
 {
     return fmax(microbatch_tokens(s), GET("model.num_attention_heads") * SEQUENCE) > INT32_MAX;
@@ -36,10 +59,11 @@ static bool too_long(pt_settings *s)
 /* A bound on parameters and activations that leaves room for their bytes, copies and sums. */
 static bool too_many_elements(pt_settings *s)
 {
-    double hidden = GET("model.hidden_size");
-    double columns = GET("sublayers") * (qkv_width(s) + fc1_width(s) + hidden) +
+    double hidden = fmax(GET("model.hidden_size"), latent_width(s));
+    double columns = GET("sublayers") * (qkv_width(s) + fc1_width(s) + experts_width(s) + hidden) +
                      GET("model.vocab_size") + GET("model.max_position_embeddings");
-    return !too_wide(s) && !too_long(s) && columns * (hidden + microbatch_tokens(s)) > 0x1p52;
+    return !too_wide(s) && !parts_too_wide(s) && !too_long(s) &&
+           columns * (hidden + microbatch_tokens(s)) > 0x1p52;
 }
 
 static bool too_many_tokens(pt_settings *s)
@@ -58,16 +82,19 @@ static bool window_cuts(pt_settings *s)
 
 static bool rope_keys_unused(pt_settings *s)
 {
-    return !ROPE && (GET("model.rotary_base") != 10000 || GET("model.rotary_percent") != 1 ||
-                     GET("model.seq_len_interpolation_factor") != 1 || ON("model.rope_scaling") ||
-                     ON("model.rotary_interleaved"));
+    return !ROPE && !LATENT &&
+           (GET("model.rotary_base") != 10000 || GET("model.rotary_percent") != 1 ||
+            GET("model.seq_len_interpolation_factor") != 1 || ON("model.rope_scaling") ||
+            ON("model.rotary_interleaved"));
 }
 
 /* clang-format off */
 WHEN(groups_uneven, !pt_divides(GET("model.num_query_groups"), GET("model.num_attention_heads")))
 WHEN(head_width_uneven, !pt_divides(1, GET("model.kv_channels")))
-WHEN(head_too_wide, GET("model.kv_channels") > PT_WIDEST_HEAD && !too_wide(s) && !too_many_elements(s))
-WHEN(rotary_width_odd, ROPE && !head_width_uneven(s) &&
+WHEN(head_too_wide, head_width(s) > PT_WIDEST_HEAD && !too_wide(s) && !too_many_elements(s))
+WHEN(plain_head_too_wide, head_too_wide(s) && !LATENT)
+WHEN(latent_head_too_wide, head_too_wide(s) && LATENT)
+WHEN(rotary_width_odd, ROPE && !LATENT && !head_width_uneven(s) &&
      (GET("rotary_width") == 0 || !pt_divides(2, GET("rotary_width"))))
 WHEN(bands_reversed, ON("model.rope_scaling") &&
      GET("model.low_freq_factor") >= GET("model.high_freq_factor"))
@@ -75,9 +102,10 @@ WHEN(rope_factor_unused, ROPE && !ON("model.rope_scaling") && GET("model.rope_sc
 WHEN(rope_bands_unused, ROPE && !ON("model.rope_scaling") && !rope_factor_unused(s) &&
      (GET("model.low_freq_factor") != 1 || GET("model.high_freq_factor") != 4 ||
       GET("model.old_context_len") != 8192))
-WHEN(pattern_unknown, PATTERN && PATTERN[strspn(PATTERN, "*-")])
+WHEN(pattern_unknown, PATTERN && PATTERN[strspn(PATTERN, "*+-E")])
 WHEN(pattern_miscounts, PATTERN && !pattern_unknown(s) && !ON("model.family") &&
      (double)strlen(PATTERN) != GET("model.num_layers"))
+WHEN(prediction_left_out, ON("model.n_unused_layers"))
 WHEN(pattern_imported, PATTERN && ON("model.family"))
 WHEN(fusion_imported, ON("model.bias_activation_fusion") && GET("model.activation_func") == PT_GELU &&
      !WRITTEN("model.activation_func"))
@@ -100,6 +128,10 @@ const pt_rule pt_model_rules[] = {
      "model.bias_activation_fusion checkpoint.pretrained_checkpoint",
      "model.bias_activation_fusion selects the tanh GELU, but the imported model uses erf",
      "Set model.bias_activation_fusion=false."},
+    {"imported-mtp", PT_WARN, prediction_left_out, "checkpoint.pretrained_checkpoint",
+     "the imported model's multi-token prediction layers ({model.n_unused_layers}) are left out",
+     "To silence this, set num_nextn_predict_layers to 0 in a config.json whose weights lack them, "
+     "or pass --ignore imported-mtp."},
     {"heads", PT_REFUSE, groups_uneven, "model.num_query_groups model.num_attention_heads",
      "{model.num_attention_heads} attention heads do not split into {model.num_query_groups} groups",
      "Set model.num_query_groups to a divisor of {model.num_attention_heads}."},
@@ -107,9 +139,14 @@ const pt_rule pt_model_rules[] = {
      "model.num_attention_heads model.hidden_size model.kv_channels",
      "a hidden size of {model.hidden_size} does not split over {model.num_attention_heads} heads",
      "Set model.num_attention_heads to a divisor of {model.hidden_size}, or set model.kv_channels."},
-    {"head-width", PT_REFUSE, head_too_wide,
+    {"head-width", PT_REFUSE, plain_head_too_wide,
      "model.kv_channels model.num_attention_heads model.hidden_size",
      "a head of {model.kv_channels} channels is wider than the 8192 that attention takes",
+     "Use more and narrower heads."},
+    {"head-width", PT_REFUSE, latent_head_too_wide,
+     "model.qk_head_dim model.qk_pos_emb_head_dim model.v_head_dim",
+     "a head's key of {model.kv_channels} channels, or its value of {model.v_head_dim}, is wider "
+     "than the 8192 that attention takes",
      "Use more and narrower heads."},
     {"rotary-width", PT_REFUSE, rotary_width_odd,
      "model.rotary_percent model.kv_channels model.hidden_size model.num_attention_heads",
@@ -132,8 +169,11 @@ const pt_rule pt_model_rules[] = {
      "Llama-3's bands have no effect while scaling is off: {*}",
      "Set model.rope_scaling=true and model.rope_scaling_factor, or remove them."},
     {"pattern", PT_REFUSE, pattern_unknown, "model.hybrid_layer_pattern",
-     "the pattern {model.hybrid_layer_pattern} holds a symbol that ptrain does not support",
-     "Use only * for attention, - for an MLP, and | between chunks of a pipeline."},
+     "the pattern {model.hybrid_layer_pattern} holds a symbol that is unknown, or is one that "
+     "ptrain does not support: Mamba (M), gated delta net (G), sparse attention (D) or multi-token "
+     "prediction (/)",
+     "Use only * for attention, + for latent attention, - for an MLP, E for experts, and | between "
+     "chunks of a pipeline."},
     {"pattern", PT_REFUSE, pattern_miscounts, "model.hybrid_layer_pattern model.num_layers",
      "the pattern {model.hybrid_layer_pattern} does not have {model.num_layers} layers",
      "Write one symbol a layer, or set model.num_layers=null to count them."},
@@ -171,6 +211,11 @@ const pt_rule pt_model_rules[] = {
      "a matrix has 2^31 rows or more, with {model.num_attention_heads} heads of "
      "{model.kv_channels}, an MLP of {model.ffn_hidden_size} and {model.vocab_size} tokens",
      "Make the model narrower."},
+    {"sizes", PT_REFUSE, parts_too_wide,
+     EXPERTS_KEY " model.moe_ffn_hidden_size model.moe_shared_expert_intermediate_size "
+     "model.q_lora_rank model.kv_lora_rank model.hidden_size",
+     "a layer's experts together, or its latents, have 2^31 rows or more: {*}",
+     "Make them fewer or narrower."},
     {"sizes", PT_REFUSE, too_long,
      "dataset.seq_length model.seq_length train.micro_batch_size "
      "validation.eval_micro_batch_size model.num_attention_heads",

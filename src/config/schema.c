@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/count.h"
-#include "config/config.h"
 
 typedef const char *const names[PT_MAX_CHOICES];
 
@@ -12,13 +11,24 @@ static names norms = {[PT_LAYER_NORM] = "LayerNorm", [PT_RMS_NORM] = "RMSNorm"};
 static names activations = {
     [PT_GELU] = "gelu", [PT_GELU_TANH] = "fast_gelu", [PT_QUICK_GELU] = "quick_gelu",
     [PT_SILU] = "silu", [PT_RELU] = "relu",           [PT_SQUARED_RELU] = "squared_relu"};
-static names positions = {
-    [PT_LEARNED_POSITIONS] = "learned_absolute", [PT_ROPE] = "rope", [PT_NO_POSITIONS] = "none"};
-static names families = {[PT_GPT2] = "gpt2",
-                         [PT_LLAMA] = "llama",
-                         [PT_MISTRAL] = "mistral",
-                         [PT_QWEN2] = "qwen2",
-                         [PT_QWEN3] = "qwen3"};
+static names positions = {[PT_LEARNED_POSITIONS] = "learned_absolute",
+                          [PT_ROPE] = "rope",
+                          [PT_NO_POSITIONS] = "none",
+                          [PT_YARN_POSITIONS] = "yarn"};
+static names rope_types = {[false] = "rope", [true] = "yarn"};
+static names scores = {
+    [PT_SOFTMAX] = "softmax", [PT_SIGMOID] = "sigmoid", [PT_SQRT_SOFTPLUS] = "sqrtsoftplus"};
+static names balancing = {[PT_AUX_LOSS] = "aux_loss",
+                          [PT_SEQ_AUX_LOSS] = "seq_aux_loss",
+                          [PT_NO_BALANCING] = "none",
+                          "global_aux_loss",
+                          "sinkhorn",
+                          "quantile_balancing"};
+static names drop_policies = {[false] = "position", [true] = "probs"};
+static names families = {[PT_GPT2] = "gpt2",           [PT_LLAMA] = "llama",
+                         [PT_MISTRAL] = "mistral",     [PT_QWEN2] = "qwen2",
+                         [PT_QWEN3] = "qwen3",         [PT_MIXTRAL] = "mixtral",
+                         [PT_QWEN3_MOE] = "qwen3_moe", [PT_DEEPSEEK_V3] = "deepseek_v3"};
 static names dtypes = {[PT_F32] = "fp32", [PT_BF16] = "bf16"};
 static names optimizers = {[PT_ADAM] = "adam", [PT_SGD] = "sgd"};
 static names decays = {[PT_CONSTANT] = "constant",
@@ -56,8 +66,9 @@ static names carriers = {[PT_NCCL_BACKEND] = "nccl", [PT_UCC_BACKEND] = "ucc"};
 static names sent_dtypes = {[PT_F32] = "fp32", [PT_BF16] = "bf16", [PT_MAX_CHOICES - 1] = "fp16"};
 
 /* clang-format off */
-#define FIELD(key) #key, offsetof(pt_config, key)
-#define RAW(key) #key, PT_NO_FIELD
+#define STORED(key, field) #key, offsetof(pt_config, field), sizeof(((pt_config *)0)->field)
+#define FIELD(key) STORED(key, key)
+#define RAW(key) #key, PT_NO_FIELD, 0
 
 #define FLAG PT_FLAG, NULL, NULL
 #define TEXT PT_TEXT, NULL, NULL
@@ -69,10 +80,15 @@ static names sent_dtypes = {[PT_F32] = "fp32", [PT_BF16] = "bf16", [PT_MAX_CHOIC
 /* Whole numbers are held as doubles, which are exact up to here. */
 #define COUNT WHOLE("[0, 9e15]")
 #define LENGTH WHOLE("[1, 9e15]")
-#define LAYERS WHOLE("[0, 2147483647]")
+#define SIZE_OR_0 WHOLE("[0, 2147483647]")
 #define POSITIVE REAL("(0, inf)")
 #define AMOUNT REAL("[0, inf)")
 #define BELOW_ONE REAL("[0, 1)")
+/* Small enough that its products stay finite in fp32. */
+#define FACTOR REAL("[0, 1e9]")
+#define EXPERTS WHOLE("[0, 4096]")
+#define CHOSEN WHOLE("[1, 64]")
+_Static_assert(PT_MOST_EXPERTS == 4096 && PT_MOST_CHOICES == 64, "the ranges above");
 
 const pt_key pt_schema[] = {
     {FIELD(model.num_layers), SIZE, NULL, "Layers; with a pattern, its length."},
@@ -85,7 +101,7 @@ const pt_key pt_schema[] = {
     {RAW(model.make_vocab_size_divisible_by), SIZE, "128", "Pads tokenizer.vocab_size."},
     {RAW(model.seq_length), SIZE, NULL, "Longest sequence."},
     {FIELD(model.max_position_embeddings), SIZE, NULL, "Rows of a learned position table."},
-    {FIELD(model.hybrid_layer_pattern), TEXT, NULL, "A sublayer a layer: * attention, - MLP."},
+    {FIELD(model.hybrid_layer_pattern), TEXT, NULL, "A sublayer a layer: *, +, - or E."},
     {RAW(model.hybrid_override_pattern), TEXT, NULL, "Older name of hybrid_layer_pattern."},
     {FIELD(model.is_hybrid_model), FLAG, "false", "Output weights start √2 times larger."},
     {FIELD(model.share_embeddings_and_output_weights), FLAG, "true", "Ties the output matrix."},
@@ -116,6 +132,47 @@ const pt_key pt_schema[] = {
     {FIELD(model.low_freq_factor), POSITIVE, "1", "Where Llama-3's blended band starts."},
     {FIELD(model.high_freq_factor), POSITIVE, "4", "Where Llama-3's blended band ends."},
     {FIELD(model.old_context_len), SIZE, "8192", "Context before Llama-3 scaling."},
+    {RAW(model.yarn_rotary_scaling_factor), POSITIVE, NULL, "By how much YaRN stretches positions."},
+    {RAW(model.yarn_original_max_position_embeddings), SIZE, "4096", "Context before YaRN."},
+    {RAW(model.yarn_beta_fast), POSITIVE, "32", "Turns in that context above which none is slowed."},
+    {RAW(model.yarn_beta_slow), POSITIVE, "1", "Turns in that context below which all are slowed."},
+    {RAW(model.yarn_mscale), FACTOR, "1", "Raises the amplitude of the rotation."},
+    {RAW(model.yarn_mscale_all_dim), FACTOR, "0", "Lowers the amplitude of the rotation."},
+    {RAW(model.yarn_correction_range_round_to_int), FLAG, "true", "Rounds the blended band's ends."},
+
+    {RAW(model.multi_latent_attention), FLAG, "false", "Attention through compressed latents."},
+    {RAW(model.q_lora_rank), SIZE_OR_0, "512", "Width of the queries' latent; null is none."},
+    {RAW(model.kv_lora_rank), SIZE, "512", "Width of the keys' and values' latent."},
+    {RAW(model.qk_head_dim), SIZE, "128", "Unrotated width of a latent head's query and key."},
+    {RAW(model.qk_pos_emb_head_dim), SIZE, "64", "Rotated width of a latent head's query and key."},
+    {RAW(model.v_head_dim), SIZE, "128", "Width of a latent head's value."},
+    {RAW(model.rope_type), ONE_OF(rope_types), "yarn", "The rotation of latent attention."},
+    {RAW(model.rotary_scaling_factor), POSITIVE, "40", "By how much its YaRN stretches positions."},
+    {RAW(model.original_max_position_embeddings), SIZE, "4096", "Context before its YaRN."},
+    {RAW(model.beta_fast), POSITIVE, "32", "As yarn_beta_fast, for latent attention."},
+    {RAW(model.beta_slow), POSITIVE, "1", "As yarn_beta_slow, for latent attention."},
+    {RAW(model.mscale), FACTOR, "1", "As yarn_mscale, for latent attention."},
+    {RAW(model.mscale_all_dim), FACTOR, "0", "Lowers the amplitude, and raises the softmax scale."},
+
+    {RAW(model.num_moe_experts), EXPERTS, NULL, "Experts in a layer that has them."},
+    {RAW(model.moe_layer_freq), PT_TREE, NULL, NULL, "1", "Every Nth layer, or a 0 or 1 for each."},
+    {RAW(model.moe_ffn_hidden_size), SIZE, NULL, "Width of an expert."},
+    {RAW(model.moe_shared_expert_intermediate_size), SIZE_OR_0, NULL, "Width of the shared experts."},
+    {RAW(model.moe_router_topk), CHOSEN, "2", "Experts that a token chooses."},
+    {RAW(model.moe_router_score_function), ONE_OF(scores), "softmax", "From logits to scores."},
+    {RAW(model.moe_router_pre_softmax), FLAG, "false", "The softmax spans all experts."},
+    {RAW(model.moe_router_topk_scaling_factor), REAL("[1e-9, 1e9]"), "1", "Multiplies the weights."},
+    {RAW(model.moe_router_num_groups), EXPERTS, NULL, "Groups of neighbouring experts."},
+    {RAW(model.moe_router_group_topk), EXPERTS, NULL, "Groups from which a token may choose."},
+    {RAW(model.moe_router_enable_expert_bias), FLAG, "false", "A bias that evens out the choices."},
+    {RAW(model.moe_router_bias_update_rate), FACTOR, "1e-3", "Its step in each update."},
+    {RAW(model.moe_router_load_balancing_type), ANY_OF(balancing), "aux_loss", "Balancing losses."},
+    {RAW(model.moe_aux_loss_coeff), PT_NUMBERS, "[0, 1e9]", NULL, "0", "One for each such loss."},
+    {RAW(model.moe_z_loss_coeff), FACTOR, "0", "Strength of the loss on large router logits."},
+    {RAW(model.moe_expert_capacity_factor), REAL("(0, 1e9]"), NULL, "An expert's limit, in fair shares."},
+    {RAW(model.moe_pad_expert_input_to_capacity), FLAG, "false", "Gives dispatch fixed shapes."},
+    {RAW(model.moe_token_drop_policy), ONE_OF(drop_policies), "probs", "Which tokens are kept."},
+
     {FIELD(model.attention_backend), ONE_OF(backends), "auto", "unfused and local leave out cuDNN."},
     {FIELD(model.cuda_graph_impl), ONE_OF(graphs), "none", "Captures all microbatches, or blocks."},
     {RAW(model.cuda_graph_modules), ANY_OF(scopes), "full", "The blocks that are captured."},
@@ -130,12 +187,13 @@ const pt_key pt_schema[] = {
     {FIELD(model.tensor_model_parallel_size), SIZE, "1", "Ranks that share each matrix."},
     {FIELD(model.sequence_parallel), FLAG, "false", "Tensor ranks also share the norms' tokens."},
     {FIELD(model.context_parallel_size), SIZE, "1", "Ranks that share each sequence."},
+    {FIELD(model.expert_model_parallel_size), SIZE, "1", "Ranks that share out the experts."},
     {RAW(model.expert_tensor_parallel_size), SIZE, NULL, "Ranks that share an expert's matrix."},
     {FIELD(model.pipeline_model_parallel_size), SIZE, "1", "Stages of the pipeline."},
     {FIELD(model.virtual_pipeline_model_parallel_size), SIZE, NULL, "Chunks of layers on a stage."},
     {FIELD(model.microbatch_group_size_per_vp_stage), SIZE, NULL, "Microbatches in a chunk's turn."},
-    {RAW(model.num_layers_in_first_pipeline_stage), LAYERS, NULL, "Layers on the first stage."},
-    {RAW(model.num_layers_in_last_pipeline_stage), LAYERS, NULL, "Layers on the last stage."},
+    {RAW(model.num_layers_in_first_pipeline_stage), SIZE_OR_0, NULL, "Layers on the first stage."},
+    {RAW(model.num_layers_in_last_pipeline_stage), SIZE_OR_0, NULL, "Layers on the last stage."},
     {RAW(model.account_for_embedding_in_pipeline_split), FLAG, "false", "It counts as a layer."},
     {RAW(model.account_for_loss_in_pipeline_split), FLAG, "false", "It counts as a layer."},
     {RAW(model.pipeline_model_parallel_layout), PT_TREE, NULL, NULL, NULL, "Chunks, as in Et*3|t*4L."},
@@ -145,6 +203,7 @@ const pt_key pt_schema[] = {
     {FIELD(model.recompute_method), ONE_OF(methods), NULL, "All layers in runs, or the first few."},
     {FIELD(model.recompute_num_layers), SIZE, NULL, "The length of a run, or how many."},
     {RAW(model.recompute_modules), ANY_OF(modules), "core_attn", "The parts that are recomputed."},
+    {RAW(model.moe_layer_recompute), FLAG, "false", "Older form of recompute_modules=[moe]."},
     {FIELD(model.calculate_per_token_loss), FLAG, "false", "One mean over an update's targets."},
 
     {RAW(mixed_precision.bf16), FLAG, "false", "Replaces model.bf16 and optimizer.bf16."},
@@ -261,6 +320,38 @@ const pt_key pt_schema[] = {
     {FIELD(model.qkv_bias), FLAG, NULL, NULL},
     {FIELD(model.attention_output_bias), FLAG, NULL, NULL},
     {FIELD(model.mlp_bias), FLAG, NULL, NULL},
+    {FIELD(model.n_unused_layers), SIZE_OR_0, NULL, NULL},
+    {FIELD(model.yarn.factor), AMOUNT, NULL, NULL},
+    {FIELD(model.yarn.beta_fast), AMOUNT, NULL, NULL},
+    {FIELD(model.yarn.beta_slow), AMOUNT, NULL, NULL},
+    {FIELD(model.yarn.original_context), COUNT, NULL, NULL},
+    {FIELD(model.yarn.rounds_range), FLAG, NULL, NULL},
+    {FIELD(model.yarn.amplitude), AMOUNT, NULL, NULL},
+    {FIELD(model.latent.q_lora_rank), COUNT, NULL, NULL},
+    {FIELD(model.latent.kv_lora_rank), COUNT, NULL, NULL},
+    {FIELD(model.latent.qk_head_dim), COUNT, NULL, NULL},
+    {FIELD(model.latent.qk_pos_emb_head_dim), COUNT, NULL, NULL},
+    {FIELD(model.latent.v_head_dim), COUNT, NULL, NULL},
+    {FIELD(model.latent.norm_epsilon), AMOUNT, NULL, NULL},
+    {FIELD(model.moe.n_experts), COUNT, NULL, NULL},
+    {FIELD(model.moe.ffn_hidden_size), COUNT, NULL, NULL},
+    {FIELD(model.moe.shared_hidden_size), COUNT, NULL, NULL},
+    {FIELD(model.moe.routing.function), COUNT, NULL, NULL},
+    {FIELD(model.moe.routing.top_k), COUNT, NULL, NULL},
+    {FIELD(model.moe.routing.n_groups), COUNT, NULL, NULL},
+    {FIELD(model.moe.routing.top_groups), COUNT, NULL, NULL},
+    {FIELD(model.moe.routing.group_best), COUNT, NULL, NULL},
+    {FIELD(model.moe.routing.normalised), FLAG, NULL, NULL},
+    {FIELD(model.moe.routing.scale), AMOUNT, NULL, NULL},
+    {FIELD(model.moe.has_expert_bias), FLAG, NULL, NULL},
+    {FIELD(model.moe.bias_update_rate), AMOUNT, NULL, NULL},
+    {FIELD(model.moe.aux_coeff), AMOUNT, NULL, NULL},
+    {FIELD(model.moe.seq_aux_coeff), AMOUNT, NULL, NULL},
+    {FIELD(model.moe.z_coeff), AMOUNT, NULL, NULL},
+    {FIELD(model.moe.capacity_factor), AMOUNT, NULL, NULL},
+    {FIELD(model.moe.pads_to_capacity), FLAG, NULL, NULL},
+    {FIELD(model.moe.keeps_heaviest), FLAG, NULL, NULL},
+    {STORED(expert_slices, model.expert_tensor_parallel_size), COUNT, NULL, NULL},
     {FIELD(ddp.inner), ONE_OF(inner), NULL, NULL},
     {FIELD(ddp.outer), ONE_OF(outer), NULL, NULL},
     {FIELD(precision.weights), ONE_OF(dtypes), NULL, NULL},
@@ -282,7 +373,10 @@ const pt_key pt_schema[] = {
     {RAW(end_layers), COUNT, NULL, NULL},
     {RAW(train_microbatches), COUNT, NULL, NULL},
     {RAW(has_attention), FLAG, NULL, NULL},
+    {RAW(has_latents), FLAG, NULL, NULL},
     {RAW(has_mlp), FLAG, NULL, NULL},
+    {RAW(has_experts), FLAG, NULL, NULL},
+    {RAW(eligible_experts), AMOUNT, NULL, NULL},
     {RAW(samples_at_once), LENGTH, NULL, NULL},
     {RAW(microbatches), COUNT, NULL, NULL},
     {RAW(sublayers), COUNT, NULL, NULL},
@@ -290,6 +384,9 @@ const pt_key pt_schema[] = {
     {RAW(wanted_warmup), AMOUNT, NULL, NULL},
     {RAW(skipped_rules), TEXT, NULL, NULL},
     {RAW(imported.sliding_window), LENGTH, NULL, NULL},
+    {RAW(imported.yarn_amplitude), POSITIVE, NULL, NULL},
+    {RAW(imported.latent_epsilon), POSITIVE, NULL, NULL},
+    {RAW(imported.normalised), FLAG, NULL, NULL},
     {RAW(imported.eos_token_id), WHOLE("[-9e15, 9e15]"), NULL, NULL},
     {RAW(imported.pad_token_id), WHOLE("[-9e15, 9e15]"), NULL, NULL},
 };

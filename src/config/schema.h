@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "base/arena.h"
+#include "config/config.h"
 
 typedef enum {
     PT_FLAG,
@@ -19,12 +20,13 @@ typedef enum {
     PT_SOURCE,  /* A path, or a blend of one. */
 } pt_key_type;
 
-enum { PT_MAX_NUMBERS = 3, PT_MAX_CHOICES = 8, PT_NO_FIELD = -1 };
+enum { PT_MAX_NUMBERS = 3, PT_MAX_CHOICES = 9, PT_NO_FIELD = -1 };
 
 /* An honoured key, or, without `help`, a derived value that nobody can write. */
 typedef struct {
     const char *name;
     ptrdiff_t offset; /* In pt_config, or PT_NO_FIELD if it only shapes other values. */
+    size_t bytes;     /* Of the field. */
     pt_key_type type;
     const char *range;          /* An interval such as "[0, 1)". */
     const char *const *choices; /* PT_MAX_CHOICES names, indexed by the enum; some are NULL. */
@@ -36,14 +38,22 @@ extern const pt_key pt_schema[];
 extern const int pt_schema_count;
 
 /* The bits of model.cuda_graph_modules besides those of pt_module. */
-enum { PT_WHOLE_LAYER_SCOPE = 1 << 2, PT_ITERATION_SCOPE = 1 << 3, PT_ABSENT_SCOPES = 0xf << 4 };
+enum {
+    PT_WHOLE_LAYER_SCOPE = 1 << 2,
+    PT_ITERATION_SCOPE = 1 << 3,
+    PT_ROUTER_SCOPE = 1 << 5,
+    PT_PREPROCESS_SCOPE = 1 << 6,
+    PT_MAMBA_SCOPE = 1 << 7,
+};
 
-/* The bits of model.recompute_modules that name parts of expert and MLA layers. */
-enum { PT_ABSENT_MODULES = 0xf << 4 };
+/* The same of model.recompute_modules. */
+enum { PT_EXPERT_ACTIVATION_PART = 1 << 5, PT_UNSUPPORTED_PARTS = 3 << 6 };
 
 /* Choices that no field holds. */
 enum { PT_FULL_RECOMPUTE = 1, PT_SELECTIVE_RECOMPUTE };
 enum { PT_NCCL_BACKEND, PT_UCC_BACKEND };
+enum { PT_YARN_POSITIONS = PT_NO_POSITIONS + 1 };
+enum { PT_AUX_LOSS, PT_SEQ_AUX_LOSS, PT_NO_BALANCING };
 
 /* NULL if there is no such row. */
 const pt_key *pt_schema_find(const char *name);

@@ -61,6 +61,8 @@ static const char *parse_choices(pt_arena *arena, const pt_key *key, const pt_no
         if (offer)
             return pt_arena_printf(arena, "a list, each %s", offer);
         bits |= 1u << (int)value->number;
+        if (value->n_choices++ < PT_MAX_NUMBERS)
+            value->numbers[value->n_choices - 1] = value->number;
     }
     value->number = bits;
     return NULL;
@@ -192,6 +194,20 @@ bool pt_settings_turned_on(const pt_settings *s, const char *key)
     if (!leaf || leaf->kind != PT_SCALAR)
         return leaf && leaf->count > 0;
     return *leaf->text && !pt_scalar_same(leaf->text, "0");
+}
+
+bool pt_settings_changed(pt_settings *s, const char *keys)
+{
+    bool changed = false;
+    for (char *rest = FORMAT("%s", keys); rest;) {
+        const pt_key *row = pt_schema_find(strsep(&rest, " "));
+        const pt_node *written = pt_settings_at(s, row->name)->written;
+        if (!written || written->kind == PT_NULL || !IS_SET(row->name))
+            continue;
+        changed |= written->kind != PT_SCALAR ||
+                   !pt_scalar_same(written->text, row->fallback ? row->fallback : "0");
+    }
+    return changed;
 }
 
 void pt_settings_report(pt_settings *s, const char *rule, const char *keys, const pt_node *at,

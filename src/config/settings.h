@@ -12,7 +12,8 @@ typedef struct {
     const pt_node *written; /* NULL unless the user gave it. */
     bool set, in_doubt;
     double number; /* Also a flag, a choice's index, or how many `numbers` there are. */
-    double numbers[PT_MAX_NUMBERS];
+    double numbers[PT_MAX_NUMBERS]; /* Also the first few of a list of choices, */
+    int n_choices;                  /* and how many that list has. */
     const char *text;
 } pt_value;
 
@@ -23,6 +24,8 @@ typedef struct {
     pt_node *leaves; /* The merged files and overrides, with dotted keys. */
     int n_leaves;
     pt_cluster_config cluster;
+    const pt_layer *layers;
+    const char *imported_experts;  /* A 0 or a 1 for each layer of an imported model; or NULL. */
     const int64_t *written_chunks; /* The layers of each, from a layout or a pattern; or NULL. */
     const pt_value *before_mesh;   /* The values from which other sizes can be tried. */
     const char *nearest;           /* Those that were found, once a finding has needed them. */
@@ -39,6 +42,10 @@ void pt_settings_resolve(pt_settings *s);
 
 /* The part of resolving that reads checkpoint.pretrained_checkpoint. */
 void pt_settings_import(pt_settings *s);
+
+/* The parts that follow from the kinds of layer. */
+void pt_settings_resolve_attention(pt_settings *s);
+void pt_settings_resolve_experts(pt_settings *s);
 
 /* The part of resolving that depends on the sizes of the mesh. */
 void pt_settings_resolve_mesh(pt_settings *s);
@@ -65,6 +72,9 @@ bool pt_settings_has_section(const pt_settings *s, const char *section);
 
 /* Whether it is written as anything but null, false, 0 or empty. */
 bool pt_settings_turned_on(const pt_settings *s, const char *key);
+
+/* Whether any of `keys`, separated by spaces, is written as something other than its default. */
+bool pt_settings_changed(pt_settings *s, const char *keys);
 
 /* Whether `key` is `outer` or nested in it. */
 bool pt_key_within(const char *key, const char *outer);

@@ -23,6 +23,9 @@ typedef struct {
     pt_cut cut;
     pt_axes copies[PT_MAX_SEGMENTS];
 
+    /* Above 0, the tensor is that many experts' one after another, and `segments` describe one. */
+    int64_t n_experts;
+
     float init_mean, init_std;
     float decay_mult;
 } pt_tensor;

@@ -44,6 +44,22 @@
 #define FULL "model.recompute_granularity=full "
 #define UNIFORM "model.recompute_method=uniform model.recompute_num_layers=1 "
 #define SELECTIVE "model.recompute_granularity=selective "
+#define EP "model.expert_model_parallel_size="
+#define MOE "model.num_moe_experts=4 model.add_bias_linear=false "
+#define TOP_K "model.moe_router_topk="
+#define GROUPS(all, top)                                                                           \
+    "model.moe_router_num_groups=" #all " model.moe_router_group_topk=" #top " "
+#define BIAS "model.moe_router_enable_expert_bias=true "
+#define SIGMOID "model.moe_router_score_function=sigmoid "
+#define LOSSES "model.moe_router_load_balancing_type="
+#define CAPACITY "model.moe_expert_capacity_factor=1 "
+#define PAD "model.moe_pad_expert_input_to_capacity=true "
+#define SHARED "model.moe_shared_expert_intermediate_size="
+#define LATENT_SIZES                                                                               \
+    "model.q_lora_rank=6 model.kv_lora_rank=5 model.qk_head_dim=3 model.qk_pos_emb_head_dim=4 "    \
+    "model.v_head_dim=5 "
+#define MLA "model.multi_latent_attention=true " LATENT_SIZES
+#define YARN "model.position_embedding_type=yarn model.yarn_rotary_scaling_factor=4 "
 #define SKIP "validation.skip_train=true validation.eval_iters=1 "
 
 /* clang-format off */
@@ -51,7 +67,9 @@ const rule_case rule_cases[] = {
     {"yaml", 1, "dataset.split=[1,0", "dataset.split=[1,0]"},
     {"interpolation", 1, "rng.seed=${rng.sead}", "rng.seed=${model.hidden_size}"},
     {"unknown-key", 1, "optimizer.clip_gard=1", "optimizer.clip_grad=1"},
-    {"unsupported", 1, "model.num_moe_experts=4", "model.num_moe_experts=null"},
+    {"unsupported", 1, "model.mtp_num_layers=1", "model.mtp_num_layers=null"},
+    {"unsupported", 1, MOE "model.moe_router_dtype=fp64",
+     MOE "model.moe_router_dtype=fp32 model.moe_token_dispatcher_type=flex"},
     {"unsupported", 1, "mixed_precision=fp16_mixed", "mixed_precision=bf16-mixed"},
     {"bad-value", 1, "model.hidden_dropout=1", "model.hidden_dropout=0.99"},
     {"missing-key", 1, "model.vocab_size=null", "model.vocab_size=null tokenizer.vocab_size=50"},
@@ -132,6 +150,58 @@ const rule_case rule_cases[] = {
     {"pipeline-backend", 2, PP "2 model.pipeline_model_parallel_comm_backend=ucc",
      PP "2 model.pipeline_model_parallel_comm_backend=nccl"},
     {"sizes", 1, DISTOPT "ddp.num_distributed_optimizer_instances=2e9", DISTOPT},
+
+    {"imported-mtp", 1, IMPORT "oracles/deepseek-v3/model", IMPORT "oracles/qwen3-moe/model"},
+    {"pattern", 1, "model.hybrid_layer_pattern=*+", LATENT_SIZES MOE "model.hybrid_layer_pattern=+E"},
+    {"pattern", 1, MOE "model.hybrid_layer_pattern=*E model.moe_layer_freq=2", MOE "model.moe_layer_freq=2"},
+    {"missing-key", 1, "model.hybrid_layer_pattern=*E model.num_moe_experts=null", MOE "model.hybrid_layer_pattern=E-"},
+    {"mla", 1, MLA "model.rotary_percent=0.5", MLA "model.rotary_base=100"},
+    {"mla", 1, MLA "model.position_embedding_type=yarn model.rope_type=rope", MLA ROPE "model.rope_type=rope"},
+    {"rotary-width", 1, MLA "model.qk_pos_emb_head_dim=3", MLA "model.num_attention_heads=3"},
+    {"head-width", 1, MLA "model.v_head_dim=8193", MLA "model.v_head_dim=33"},
+    {"mla-unused", 1, "model.q_lora_rank=8", MLA "model.q_lora_rank=null"},
+    {"yarn", 1, YARN "model.seq_len_interpolation_factor=2", YARN},
+    {"yarn", 1, MLA "model.beta_slow=33", MLA "model.beta_slow=32"},
+    {"yarn", 1, YARN "model.rotary_base=1", YARN "model.rotary_base=2"},
+    {"rope-unused", 1, ROPE "model.yarn_beta_fast=8", YARN "model.yarn_beta_fast=8"},
+    {"rope-unused", 1, YARN "model.mscale=2", MLA "model.mscale=2"},
+
+    {"moe-layers", 1, MOE "model.moe_layer_freq=[0,1,1]", MOE "model.moe_layer_freq=[0]+[1]*1"},
+    {"moe-topk", 1, MOE TOP_K "5", MOE TOP_K "4"},
+    {"moe-top1", 1, MOE TOP_K "1", MOE TOP_K "1 model.moe_router_pre_softmax=true"},
+    {"moe-groups", 1, MOE GROUPS(null, 1), MOE GROUPS(1, 1)},
+    {"moe-groups", 1, MOE GROUPS(3, 2), MOE GROUPS(4, 2)},
+    {"moe-groups", 1, MOE GROUPS(4, 1), MOE GROUPS(4, 1) SIGMOID TOP_K "1"},
+    {"moe-pad", 1, MOE PAD, MOE PAD CAPACITY},
+    {"moe-balancing", 1, MOE LOSSES "sinkhorn", MOE LOSSES "none"},
+    {"moe-balancing", 1, MOE LOSSES "[aux_loss,seq_aux_loss] model.moe_aux_loss_coeff=0.1",
+     MOE LOSSES "[aux_loss,seq_aux_loss] model.moe_aux_loss_coeff=[0.1,0.2] model.moe_z_loss_coeff=0.1"},
+    {"moe-bias", 1, MOE BIAS, MOE BIAS "model.moe_router_score_function=sqrtsoftplus"},
+    {"moe-unused", 1, TOP_K "3", TOP_K "2 model.moe_layer_freq=1 model.moe_aux_loss_coeff=0.0"},
+    {"moe-unused", 1, MOE GROUPS(2, null), MOE GROUPS(2, 1)},
+    {"moe-unused", 1, MOE "model.moe_router_bias_update_rate=0.1", MOE BIAS SIGMOID "model.moe_router_bias_update_rate=0.1"},
+    {"moe-unused", 1, MOE LOSSES "none model.moe_aux_loss_coeff=0.1", MOE "model.moe_aux_loss_coeff=0.1"},
+    {"moe-unused", 1, MOE "model.moe_token_drop_policy=position", MOE CAPACITY "model.moe_token_drop_policy=position"},
+    {"sizes", 1, MOE "model.moe_ffn_hidden_size=536870912", MOE "model.moe_ffn_hidden_size=33"},
+    {"sizes", 1, MOE "model.seq_length=16777216", MOE "model.seq_length=17"},
+    {"sizes", 1, MOE PAD "model.moe_expert_capacity_factor=2e8", MOE PAD "model.moe_expert_capacity_factor=5"},
+    {"experts", 2, EP "2", MOE EP "2"},
+    {"experts", 4, MOE EP "4 model.num_moe_experts=6", MOE EP "4"},
+    {"world-divisible-expert", 2, MOE EP "4", MOE EP "2 " CP "2"},
+    {"instances-divide-edp", 4, MOE DISTOPT TWO_INSTANCES EP "4", MOE DISTOPT TWO_INSTANCES EP "2"},
+    {"widths", 2, MOE ETP "2 model.moe_ffn_hidden_size=7", MOE SP TP "2 " EP "2 model.moe_ffn_hidden_size=7"},
+    {"widths", 2, MOE SP TP "2 " SHARED "7", MOE ETP "2 " SHARED "7"},
+    {"sp-seq", 4, MOE TP "4 model.seq_length=6", MOE ETP "4 model.seq_length=6"},
+    {"moe-tp", 2, MOE TP "2", MOE SP TP "2"},
+    {"moe-tp", 2, MOE ETP "2 model.add_bias_linear=true", MOE EP "2 model.add_bias_linear=true"},
+    {"graph-moe", 1, MOE ITERATION CAPACITY, MOE ITERATION CAPACITY PAD},
+    {"graph-moe", 1, MOE BLOCKS, MOE BLOCKS "model.moe_layer_freq=2 model.cuda_graph_modules=[attn,mlp]"},
+    {"graph-moe-scope", 1, MOE BLOCKS "model.cuda_graph_modules=[attn,moe_preprocess]", MOE BLOCKS CAPACITY PAD},
+    {"graph-moe-part", 1, MOE BLOCKS "model.cuda_graph_modules=[attn,moe_router]",
+     MOE BLOCKS CAPACITY PAD "model.cuda_graph_modules=moe"},
+    {"recompute-modules", 1, MLA SELECTIVE "model.recompute_modules=mla_up_proj",
+     MLA MOE SELECTIVE "model.recompute_modules=[core_attn,layernorm,moe,moe_act]"},
+    {"recompute", 1, MOE FULL UNIFORM "model.moe_layer_recompute=true", MOE "model.moe_layer_recompute=true"},
 
     {"recompute", 1, FULL, FULL UNIFORM},
     {"recompute", 1, SELECTIVE "model.recompute_num_layers=1", SELECTIVE},

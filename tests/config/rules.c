@@ -56,7 +56,9 @@ Test(rules, every_row_has_a_case_and_is_graded_by_its_kind)
             loaded plain = load_case(c, c->refused, false, false);
             loaded megatron = load_case(c, c->refused, true, false);
             cr_assert(plain.findings.count && megatron.findings.count, "%s", c->refused);
-            covered |= came_from(plain.findings.items, rule);
+            if (!came_from(plain.findings.items, rule))
+                continue;
+            covered = true;
             cr_expect_eq(plain.findings.items->severity == PT_WARNING,
                          rule->kind == PT_WARN || rule->kind == PT_UPSTREAM_LIMIT, "%s", rule->id);
             cr_expect_eq(megatron.findings.items->severity == PT_WARNING, rule->kind == PT_WARN,

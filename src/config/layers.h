@@ -1,0 +1,22 @@
+/* The sublayers of each layer. */
+#pragma once
+
+#include "config/settings.h"
+
+#define EXPERTS_KEY "model.num_moe_experts"
+#define FREQUENCY_KEY "model.moe_layer_freq"
+#define LATENT_KEY "model.multi_latent_attention"
+
+/* The `actions` rule refuses a deeper model, so no more layers than these are ever listed. */
+enum { PT_MAX_LAYERS = 1 << 21 };
+
+/* Fills s->layers, and derives which kinds of sublayer the model has. */
+void pt_layers_read(pt_settings *s);
+
+typedef struct {
+    const char *has_experts; /* A 0 or a 1 for each layer that it lists. */
+    const char *fault;       /* Or NULL. It completes "model.moe_layer_freq ...". */
+} pt_layer_list;
+
+/* Any of Megatron's forms: N for every Nth of `n_layers`, a list, or a sum such as [0]+[1]*3. */
+pt_layer_list pt_layers_parse_frequency(pt_arena *arena, const pt_node *frequency, int n_layers);
