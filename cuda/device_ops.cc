@@ -50,6 +50,10 @@ void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
     case PT_OP_DROPOUT: return run(dropout, "launching dropout");
     case PT_OP_LOGIT_STATS: return run(logit_stats, "launching logit stats");
     case PT_OP_CROSS_ENTROPY: return run(cross_entropy, "launching cross-entropy");
+    case PT_OP_ROUTE: return run(route, "launching routing");
+    case PT_OP_ROUTE_BACKWARD: return run(route_backward, "launching routing's gradient");
+    case PT_OP_SORT: return run(sort, "launching a sort by expert");
+    case PT_OP_BALANCE: return run(balance, "launching the experts' balancing");
     case PT_OP_DECIDE: return run(decide, "launching the step's decision");
     case PT_OP_UPDATE: return run(update, "launching an update");
     case PT_OP_SUM_SQUARES:

@@ -12,6 +12,8 @@ cuda_kernel_sources = files(
   'kernels/matmul.cu',
   'kernels/norm.cu',
   'kernels/rope.cu',
+  'kernels/route.cu',
+  'kernels/sort.cu',
   'kernels/sums.cu',
   'kernels/update.cu',
   'nccl_progress.cu',

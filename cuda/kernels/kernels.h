@@ -20,6 +20,10 @@ cudaError_t activation_backward(const queue &q, const pt_op &op);
 cudaError_t dropout(const queue &q, const pt_op &op);
 cudaError_t logit_stats(const queue &q, const pt_op &op);
 cudaError_t cross_entropy(const queue &q, const pt_op &op);
+cudaError_t route(const queue &q, const pt_op &op);
+cudaError_t route_backward(const queue &q, const pt_op &op);
+cudaError_t sort(const queue &q, const pt_op &op);
+cudaError_t balance(const queue &q, const pt_op &op);
 cudaError_t decide(const queue &q, const pt_op &op);
 cudaError_t update(const queue &q, const pt_op &op);
 

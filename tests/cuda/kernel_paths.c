@@ -117,6 +117,13 @@ Test(kernel_paths, a_nan_reaches_all_that_depends_on_it_and_nothing_else)
         check_poison("norm", seed, (shape){3, 24, 2}, 23, NAN);
 }
 
+Test(kernel_paths, routing_covers_more_tokens_than_a_block_sums_and_a_warp_scans)
+{
+    CHECK_SHAPES("route", 4, {8, 1100});
+    CHECK_SHAPES("route backward", 4, {8, 1100});
+    CHECK_SHAPES("sort", 12, {3, 4100});
+}
+
 Test(kernel_paths, any_logit_that_is_not_finite_reaches_the_loss)
 {
     const double poisons[] = {NAN, INFINITY, -INFINITY};
