@@ -44,6 +44,13 @@ void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
     case PT_OP_NORM: return run(norm, "launching a norm");
     case PT_OP_NORM_BACKWARD: return run(norm_backward, "launching a norm's gradient");
     case PT_OP_ROPE: return run(rope, "launching RoPE");
+    case PT_OP_LATENT_KEYS: return run(latent_keys, "launching latent keys");
+    case PT_OP_LATENT_KEYS_BACKWARD:
+        return run(latent_keys_backward, "launching latent keys' gradient");
+    case PT_OP_DISPATCH: return run(dispatch_tokens, "launching a dispatch");
+    case PT_OP_COMBINE: return run(combine, "launching a combine");
+    case PT_OP_WEIGH: return run(weigh, "launching a combine's gradient");
+    case PT_OP_REGROUP: return run(regroup, "launching a regroup");
     case PT_OP_ACTIVATION: return run(activation, "launching an activation");
     case PT_OP_ACTIVATION_BACKWARD:
         return run(activation_backward, "launching an activation's gradient");
@@ -67,6 +74,10 @@ void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
         else
             check(d, tiled_matmul(q, op.matmul), "launching a matrix product");
         return;
+    case PT_OP_GROUPED:
+        assert(&stream == d.main);
+        return check_library(d, d.products->launch_grouped(q, op, &err), err,
+                             "launching a grouped product");
     case PT_OP_ATTENTION:
     case PT_OP_ATTENTION_BACKWARD:
         assert(&stream == d.main);
@@ -111,6 +122,8 @@ pt_status prepare(pt_device *device, const pt_op *op, pt_error *err) noexcept
     assert(!d.segment);
     if (op->kind == PT_OP_MATMUL)
         return d.products->prepare(op->matmul, err);
+    if (op->kind == PT_OP_GROUPED)
+        return d.products->prepare_grouped(op->grouped, err);
     if (op->kind != PT_OP_ATTENTION && op->kind != PT_OP_ATTENTION_BACKWARD)
         return PT_OK;
     /* Attention waits for the GPU without watchers, so nothing that can hang may be pending. */

@@ -80,15 +80,15 @@ pt_error description_of(const pt_matmul_op &op)
     return text;
 }
 
-pt_status launched(cudaError_t result, pt_error *err)
+} // namespace
+
+pt_status matmul::launched(cudaError_t result, pt_error *err)
 {
     if (result != cudaSuccess)
         return pt_fail(err, PT_ERR_RUN, "CUDA failed: %s (error %d)", cudaGetErrorString(result),
                        result);
     return PT_OK;
 }
-
-} // namespace
 
 matmul::matmul(void *memory, bool quiet)
     : library{nullptr, memory}, sums(pt_offset(memory, cublas::workspace_bytes)), may_warn(!quiet)
@@ -163,7 +163,12 @@ pt_status matmul::multiply_split_sum(const queue *q, const pt_matmul_op &op, pt_
 pt_status matmul::multiply_whole(const queue *q, const pt_matmul_op &op, pt_error *err)
 {
     const matmul_plan &plan = plans.try_emplace(matmul_plan::key_of(op), library, op).first->second;
-    cublasStatus_t status = q ? plan.launch(library, *q, op) : plan.status();
+    return settle(q, op, q ? plan.launch(library, *q, op) : plan.status(), err);
+}
+
+pt_status matmul::settle(const queue *q, const pt_matmul_op &op, cublasStatus_t status,
+                         pt_error *err)
+{
     if (status == CUBLAS_STATUS_SUCCESS)
         return PT_OK;
     if (status != CUBLAS_STATUS_NOT_SUPPORTED)

@@ -23,16 +23,28 @@ class matmul
     pt_status prepare(pt_matmul_op op, pt_error *err);
     pt_status launch(const queue &q, const pt_matmul_op &op, pt_error *err);
 
+    pt_status prepare_grouped(pt_grouped_op op, pt_error *err);
+    pt_status launch_grouped(const queue &q, const pt_op &op, pt_error *err);
+
   private:
+    static pt_status launched(cudaError_t result, pt_error *err);
+
     /* Without a queue, these only choose algorithms. */
     pt_status multiply(const queue *q, const pt_matmul_op &op, pt_error *err);
     pt_status multiply_split_sum(const queue *q, const pt_matmul_op &op, pt_error *err);
     pt_status multiply_whole(const queue *q, const pt_matmul_op &op, pt_error *err);
+    /* Takes cuBLASLt's answer to the op, and runs our kernel if that was a refusal. */
+    pt_status settle(const queue *q, const pt_matmul_op &op, cublasStatus_t status, pt_error *err);
+
+    /* These take an op of one group. A batch is that group and equal ones after it. */
+    matmul_plan &bucket_plan(const pt_grouped_op &one, int64_t n_batches);
+    cublasStatus_t multiply_groups(const queue &q, const pt_grouped_op &first, int64_t n_batches);
 
     cublas library;
     void *sums; /* In fp32, for a product that is made in two parts and rounded once. */
     bool may_warn;
     std::map<matmul_plan::key, matmul_plan> plans;
+    std::map<std::pair<matmul_plan::key, int64_t>, matmul_plan> bucket_plans;
 };
 
 } // namespace pt

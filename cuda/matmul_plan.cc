@@ -65,6 +65,21 @@ cublasStatus_t set(cublasLtMatmulPreference_t to, cublasLtMatmulPreferenceAttrib
     return cublasLtMatmulPreferenceSetAttribute(to, name, &value, sizeof value);
 }
 
+template <typename T>
+cublasStatus_t set(cublasLtMatrixLayout_t to, cublasLtMatrixLayoutAttribute_t name, T value)
+{
+    return cublasLtMatrixLayoutSetAttribute(to, name, &value, sizeof value);
+}
+
+cublasStatus_t stack(cublasLtMatrixLayout_t layout, const pt_matrix &m, int64_t n_batches)
+{
+    CUBLAS_TRY(set<uint64_t>(layout, CUBLASLT_MATRIX_LAYOUT_COLS, m.rows));
+    if (n_batches == 1)
+        return CUBLAS_STATUS_SUCCESS;
+    CUBLAS_TRY(set(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(n_batches)));
+    return set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, m.rows * m.stride);
+}
+
 } // namespace
 
 matmul_plan::key matmul_plan::key_of(const pt_matmul_op &op)
@@ -79,7 +94,8 @@ matmul_plan::key matmul_plan::key_of(const pt_matmul_op &op)
     return facts;
 }
 
-matmul_plan::matmul_plan(const cublas &library, const pt_matmul_op &op)
+matmul_plan::matmul_plan(const cublas &library, const pt_matmul_op &op, int64_t batches)
+    : n_batches(batches)
 {
     chosen = has_listed_types(op) ? describe(library, op) : CUBLAS_STATUS_NOT_SUPPORTED;
     if (chosen == CUBLAS_STATUS_SUCCESS)
@@ -116,7 +132,27 @@ cublasStatus_t matmul_plan::describe(const cublas &library, const pt_matmul_op &
     CUBLAS_TRY(lay_out(&a, op.a));
     CUBLAS_TRY(lay_out(&b, op.b));
     CUBLAS_TRY(lay_out(&addend, addend_of(op)));
-    return lay_out(&out, op.out);
+    CUBLAS_TRY(lay_out(&out, op.out));
+    return set_rows(op);
+}
+
+cublasStatus_t matmul_plan::set_rows(const pt_matmul_op &op)
+{
+    CUBLAS_TRY(stack(a, op.a, n_batches));
+    CUBLAS_TRY(stack(b, op.b, n_batches));
+    CUBLAS_TRY(stack(addend, addend_of(op), n_batches));
+    return stack(out, op.out, n_batches);
+}
+
+cublasStatus_t matmul_plan::resize(const cublas &library, const pt_matmul_op &op)
+{
+    CUBLAS_TRY(chosen);
+    CUBLAS_TRY(set_rows(op));
+    cublasLtMatmulHeuristicResult_t fit = {};
+    cublasStatus_t status =
+        cublasLtMatmulAlgoCheck(library.handle, operation, b, a, addend, out, &choice.algo, &fit);
+    bool suits = status == CUBLAS_STATUS_SUCCESS && fit.workspaceSize <= cublas::workspace_bytes;
+    return suits ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 cublasStatus_t matmul_plan::choose(const cublas &library, const pt_matmul_op &op)

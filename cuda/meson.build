@@ -6,8 +6,10 @@ cuda_found = false
 cuda_kernel_sources = files(
   'kernels/activation.cu',
   'kernels/attention.cu',
+  'kernels/dispatch.cu',
   'kernels/elementwise.cu',
   'kernels/embed.cu',
+  'kernels/latent.cu',
   'kernels/loss.cu',
   'kernels/matmul.cu',
   'kernels/norm.cu',
@@ -25,6 +27,7 @@ cuda_host_sources = cuda_attention_sources + files(
   'device_waits.cc',
   'graph.cc',
   'matmul.cc',
+  'matmul_grouped.cc',
   'matmul_plan.cc',
   'nccl.cc',
   'nccl_library.cc',

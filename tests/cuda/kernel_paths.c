@@ -81,6 +81,24 @@ Test(kernel_paths, rope_turns_whole_and_partial_heads)
     CHECK_SHAPES("rope", 8, {5, 32, 0, 2, 9}, {3, 8, 16, 3, 2}, {3, 12, 8, 1, 2}, {2, 16, 4, 1, 2});
 }
 
+Test(kernel_paths, tokens_reach_experts_and_return_in_whole_packs)
+{
+    /* Tokens, columns, choices, slices. */
+    CHECK_SHAPES("dispatch", 8, {9, 1032, 2, 1}, {70, 8, 3, 2});
+    CHECK_SHAPES("combine", 8, {9, 1032, 2, 1}, {70, 8, 3, 2});
+    CHECK_SHAPES("weigh", 4, {9, 1032, 2, 1}, {90, 8, 3, 2}, {9, 24, 5, 1});
+    /* Sources, experts, mean rows of a run, columns. */
+    CHECK_SHAPES("regroup", 8, {2, 3, 2, 2056}, {9, 61, 2, 8});
+    /* Groups, their mean rows, inputs, outputs. */
+    CHECK_SHAPES("grouped", 24, {3, 41, 16, 24});
+}
+
+Test(kernel_paths, latent_keys_take_parts_of_any_widths)
+{
+    /* Rows, heads, then the widths of a key's start, its shared end, and a value. */
+    CHECK_SHAPES("latent keys", 4, {3, 9, 32, 16, 24}, {9, 2, 8, 24, 16}, {3, 2, 12, 8, 20});
+}
+
 Test(kernel_paths, activations_and_dropout_cross_blocks)
 {
     /* Rows, width; then sequence length, sequences, columns. */

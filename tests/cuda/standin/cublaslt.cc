@@ -1,5 +1,5 @@
-/* cuBLASLt's matrix product, for fp32 and bf16 with an optional bias. Its one algorithm takes every
- * liberty that the caller's preference grants. */
+/* cuBLASLt's matrix product, for fp32 and bf16 with an optional bias or batch. Its one algorithm
+ * takes every liberty that the caller's preference grants. */
 #include <algorithm>
 #include <cstring>
 #include <cublasLt.h>
@@ -25,6 +25,8 @@ enum { A, B, C, D, n_matrices };
 struct layout {
     int32_t type, order;
     int64_t rows, cols, ld;
+    int32_t n_batches = 1;
+    int64_t batch_offset = 0;
 };
 
 struct description {
@@ -44,6 +46,7 @@ struct preference {
 struct algorithm {
     preference granted;
     uint64_t bias_alignment, problem_hash;
+    int64_t cols, depth;
 };
 
 struct problem {
@@ -80,7 +83,7 @@ size_t size_of(int type)
 
 size_t bytes_of(const layout &m)
 {
-    return ((m.cols - 1) * m.ld + m.rows) * size_of(m.type);
+    return ((m.n_batches - 1) * m.batch_offset + (m.cols - 1) * m.ld + m.rows) * size_of(m.type);
 }
 
 /* A transpose is the same memory in the other order. */
@@ -104,6 +107,7 @@ cublasStatus_t check_shapes(const problem &p)
         REQUIRE(m.rows > 0 && m.cols > 0, invalid);
         REQUIRE(std::max({m.rows, m.cols, m.ld}) <= INT32_MAX, unsupported);
         REQUIRE(m.ld >= m.rows || (i == C && m.ld == 0), invalid);
+        REQUIRE(m.n_batches > 0 && m.n_batches == p.of[D].n_batches, invalid);
     }
     const layout a = operand(p, A), b = operand(p, B), &c = p.of[C], &d = p.of[D];
     REQUIRE(a.rows == d.rows && b.cols == d.cols && a.cols == b.rows, invalid);
@@ -129,18 +133,31 @@ cublasStatus_t check_types(const problem &p)
     return ok;
 }
 
-/* An algorithm need not suit another problem than the one that it was chosen for. */
+/* Of all but D's columns and the depth. */
 uint64_t hash_of(const problem &p)
 {
-    return std::hash<std::string_view>()({reinterpret_cast<const char *>(p.of), sizeof p.of}) +
-           p.how.transposes[A] + 3 * p.how.transposes[B] + 9 * p.how.epilogue;
+    std::vector<int64_t> facts = {p.how.transposes[A], p.how.transposes[B], p.how.epilogue,
+                                  p.of[D].rows};
+    for (const layout &m : p.of)
+        facts.insert(facts.end(), {m.type, m.ld, m.n_batches});
+    return std::hash<std::string_view>()(
+        {reinterpret_cast<const char *>(facts.data()), facts.size() * sizeof facts[0]});
+}
+
+/* An algorithm need not suit another problem than the one that it was chosen for. This one suits
+ * smaller ones, but halves a sum if it was chosen for a multiple of 64 terms. */
+bool suits(const algorithm &algo, const problem &p)
+{
+    const int64_t depth = operand(p, A).cols;
+    return algo.problem_hash == hash_of(p) && p.of[D].cols <= algo.cols && depth <= algo.depth &&
+           (algo.depth % 64 != 0 || depth % 2 == 0);
 }
 
 algorithm choose(const problem &p, preference granted)
 {
     const uintptr_t bias = reinterpret_cast<uintptr_t>(p.how.bias) | 16;
     granted.workspace_bytes = std::min<uint64_t>(granted.workspace_bytes, 4096);
-    return {granted, bias & -bias, hash_of(p)};
+    return {granted, bias & -bias, hash_of(p), p.of[D].cols, operand(p, A).cols};
 }
 
 struct buffer {
@@ -258,6 +275,17 @@ void multiply(const product &x)
     }
 }
 
+void multiply_batch(product x)
+{
+    for (int batch = 0; batch < x.p.of[D].n_batches; batch++) {
+        multiply(x);
+        for (int i = 0; i < n_matrices; i++)
+            if (x.data[i])
+                x.data[i] = static_cast<const char *>(x.data[i]) +
+                            x.p.of[i].batch_offset * size_of(x.p.of[i].type);
+    }
+}
+
 cublasStatus_t read_problem(cublasLtHandle_t handle, cublasLtMatmulDesc_t how,
                             std::initializer_list<cublasLtMatrixLayout_t> layouts, problem &p)
 {
@@ -310,6 +338,22 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *matLayout, cud
 {
     *matLayout = new cublasLtMatrixLayoutOpaque_t;
     return write(*matLayout, layout{type, CUBLASLT_ORDER_COL, int64_t(rows), int64_t(cols), ld});
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t matLayout,
+                                                cublasLtMatrixLayoutAttribute_t attr,
+                                                const void *buf, size_t sizeInBytes)
+{
+    auto m = read<layout>(matLayout);
+    switch (attr) {
+    case CUBLASLT_MATRIX_LAYOUT_COLS: TRY(set(m.cols, buf, sizeInBytes)); break;
+    case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: TRY(set(m.n_batches, buf, sizeInBytes)); break;
+    case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET:
+        TRY(set(m.batch_offset, buf, sizeInBytes));
+        break;
+    default: die("layout attribute %d is not modelled", attr);
+    }
+    return write(matLayout, m);
 }
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout)
@@ -385,12 +429,31 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     problem p = {};
     TRY(read_problem(lightHandle, operationDesc, {Adesc, Bdesc, Cdesc, Ddesc}, p));
     REQUIRE(preference && requestedAlgoCount > 0, invalid);
+    const std::lock_guard held(big_lock());
+    counts().heuristics++;
     if (is_set_to_fail(__func__))
         return unsupported;
     const algorithm algo = choose(p, read<standin::preference>(preference));
     heuristicResultsArray[0] = {{}, algo.granted.workspace_bytes, ok, 1};
     *returnAlgoCount = 1;
     return write(&heuristicResultsArray[0].algo, algo);
+}
+
+cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t lightHandle,
+                                       cublasLtMatmulDesc_t operationDesc,
+                                       cublasLtMatrixLayout_t Adesc, cublasLtMatrixLayout_t Bdesc,
+                                       cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
+                                       const cublasLtMatmulAlgo_t *algo,
+                                       cublasLtMatmulHeuristicResult_t *result)
+{
+    problem p = {};
+    TRY(read_problem(lightHandle, operationDesc, {Adesc, Bdesc, Cdesc, Ddesc}, p));
+    REQUIRE(algo && result, invalid);
+    if (!suits(read<algorithm>(algo), p))
+        return unsupported; /* An answer, and no mistake of the caller's. */
+    result->workspaceSize = read<algorithm>(algo).granted.workspace_bytes;
+    result->state = ok;
+    return ok;
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
@@ -407,11 +470,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     product x = {{}, {}, read<float>(alpha), read<float>(beta), {A, B, C, D}, workspace};
     TRY(read_problem(lightHandle, computeDesc, {Adesc, Bdesc, Cdesc ? Cdesc : Ddesc, Ddesc}, x.p));
     x.algo = algo ? read<algorithm>(algo) : choose(x.p, {});
-    REQUIRE(x.algo.problem_hash == hash_of(x.p), unsupported);
+    REQUIRE(suits(x.algo, x.p), unsupported);
     REQUIRE(workspaceSizeInBytes >= x.algo.granted.workspace_bytes, invalid);
     if (workspaceSizeInBytes)
         check_buffer("the workspace", {workspace, workspaceSizeInBytes}, 256);
     TRY(check_memory(x));
     counts().products++;
-    return enqueue_run(stream, [x] { multiply(x); }) ? CUBLAS_STATUS_EXECUTION_FAILED : ok;
+    return enqueue_run(stream, [x] { multiply_batch(x); }) ? CUBLAS_STATUS_EXECUTION_FAILED : ok;
 }
