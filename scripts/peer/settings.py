@@ -44,6 +44,12 @@ NO_RANDOMNESS: Settings = {
     "model.attention_dropout": 0.0,
 }
 
+# transformers has no bias update, and a balancing loss of another form than Megatron's.
+NO_BALANCING: Settings = {
+    "model.moe_aux_loss_coeff": 0.0,
+    "model.moe_router_bias_update_rate": 0.0,
+}
+
 
 def read(path: Path) -> Settings:
     if path.suffix == ".json":
@@ -59,7 +65,7 @@ def load(path: Path) -> Settings:
     """Reads a file and fills in defaults. Paths in it start at the file's folder."""
     written = read(path)
     for key, value in written.items():
-        if key not in DEFAULTS and (key, value) not in NO_RANDOMNESS.items():
+        if key not in DEFAULTS and (key, value) not in (NO_RANDOMNESS | NO_BALANCING).items():
             raise SystemExit(f"{path}: the PyTorch trainer does not follow {key}={value}")
     settings = DEFAULTS | written
     for key in ("checkpoint.pretrained_checkpoint", "dataset.data_path"):

@@ -21,8 +21,14 @@ def load_model(folder: Path, dtype: torch.dtype) -> torch.nn.Module:
     config = transformers.AutoConfig.from_pretrained(folder, use_cache=False)
     if getattr(config, "activation_function", None) == "gelu_new":
         config.activation_function = "gelu_pytorch_tanh"  # The same function, in one kernel.
+    # The grouped product that transformers prefers for experts has no float64.
+    experts = "eager" if dtype is torch.float64 else None
     return transformers.AutoModelForCausalLM.from_pretrained(
-        folder, config=config, dtype=dtype, attn_implementation="sdpa"
+        folder,
+        config=config,
+        dtype=dtype,
+        attn_implementation="sdpa",
+        experts_implementation=experts,
     ).eval()
 
 

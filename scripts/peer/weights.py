@@ -20,7 +20,8 @@ def draw(folder: Path, shard_size: str) -> None:
     config = transformers.AutoConfig.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_config(config)
     generator = torch.Generator().manual_seed(0)
-    for name, parameter in model.named_parameters():
+    expert_biases = [item for item in model.named_buffers() if item[0].endswith("correction_bias")]
+    for name, parameter in [*model.named_parameters(), *expert_biases]:
         is_vector = parameter.ndim == 1
         mean = 1.0 if is_vector and name.endswith("weight") else 0.0
         std = VECTOR_STD if is_vector else config.initializer_range

@@ -75,7 +75,8 @@ void pt_import_fix(pt_importer *im, const char *key, const char *name, const cha
                                   pt_settings_show(s, key, value), im->place.file,
                                   pt_settings_show(s, key, &imported), name),
                            FORMAT("Remove %s: the imported model supplies it.", key));
-    imported.written = value->written;
+    else
+        imported.written = value->written;
     *value = imported;
 }
 

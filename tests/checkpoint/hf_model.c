@@ -74,26 +74,106 @@ static void add_gpt2(hf_model *model, const pt_model_config *c)
     MODULE("decoder.final_layernorm", 0, true, {"ln_f", h});
 }
 
+#define L(name) text_of("layers.%d." name, layer)
+
+static void add_attention(hf_model *model, const pt_model_config *c, int layer)
+{
+    int64_t h = c->hidden_size, d = c->kv_channels;
+    int64_t q = c->num_attention_heads * d, kv = c->num_query_groups * d;
+    MODULE(OURS("self_attention.linear_qkv"), h, c->qkv_bias, {L("self_attn.q_proj"), q},
+           {L("self_attn.k_proj"), kv}, {L("self_attn.v_proj"), kv});
+    if (c->qk_layernorm) {
+        MODULE(OURS("self_attention.q_layernorm"), 0, false, {L("self_attn.q_norm"), d});
+        MODULE(OURS("self_attention.k_layernorm"), 0, false, {L("self_attn.k_norm"), d});
+    }
+    MODULE(OURS("self_attention.linear_proj"), q, c->attention_output_bias,
+           {L("self_attn.o_proj"), h});
+}
+
+static void add_latent_attention(hf_model *model, const pt_model_config *c, int layer)
+{
+#define PART(ours, inputs, theirs, outputs)                                                        \
+    MODULE(OURS("self_attention." ours), inputs, false, {L("self_attn." theirs), outputs})
+    const pt_latent_config *l = &c->latent;
+    int64_t h = c->hidden_size, heads = c->num_attention_heads;
+    int64_t q = heads * (l->qk_head_dim + l->qk_pos_emb_head_dim);
+    if (l->q_lora_rank) {
+        PART("linear_q_down_proj", h, "q_a_proj", l->q_lora_rank);
+        PART("q_layernorm", 0, "q_a_layernorm", l->q_lora_rank);
+        PART("linear_q_up_proj", l->q_lora_rank, "q_b_proj", q);
+    } else {
+        PART("linear_q_proj", h, "q_proj", q);
+    }
+    PART("linear_kv_down_proj", h, "kv_a_proj_with_mqa", l->kv_lora_rank + l->qk_pos_emb_head_dim);
+    PART("kv_layernorm", 0, "kv_a_layernorm", l->kv_lora_rank);
+    PART("linear_kv_up_proj", l->kv_lora_rank, "kv_b_proj",
+         heads * (l->qk_head_dim + l->v_head_dim));
+    PART("linear_proj", heads * l->v_head_dim, "o_proj", h);
+}
+
+static void add_mlp(hf_model *model, const char *ours, const char *theirs, int64_t width)
+{
+    int64_t h = model->config.model.hidden_size;
+    bool bias = model->config.model.mlp_bias;
+    MODULE(text_of("%s.linear_fc1", ours), h, bias, {text_of("%s.gate_proj", theirs), width},
+           {text_of("%s.up_proj", theirs), width});
+    MODULE(text_of("%s.linear_fc2", ours), width, bias, {text_of("%s.down_proj", theirs), h});
+}
+
+/* `names` are those of one expert's segments, each of `rows` by `cols`. */
+static void add_stack(hf_model *model, const char *ours, const char *theirs,
+                      const char *const *names, int n_names, int64_t rows, int64_t cols)
+{
+    int64_t n_experts = model->config.model.moe.n_experts;
+    *PT_PUSH(test_arena(), model->ours, model->n_ours) =
+        (pt_tensor){.name = ours,
+                    .rows = n_experts * n_names * rows,
+                    .cols = cols,
+                    .n_segments = n_names,
+                    .segments = {rows * cols, (n_names - 1) * rows * cols},
+                    .n_experts = n_experts};
+    for (int i = 0; i < n_experts * n_names; i++)
+        *PT_PUSH(test_arena(), model->theirs, model->n_theirs) = (hf_tensor){
+            .name = text_of("%s.experts.%d.%s.weight", theirs, i / n_names, names[i % n_names]),
+            .rows = rows,
+            .cols = cols,
+            .tensor = model->n_ours - 1,
+            .first = i * rows * cols};
+}
+
+static void add_experts(hf_model *model, const pt_model_config *c, int layer)
+{
+    static const char *const names[][3] = {{"gate_proj", "up_proj", "down_proj"},
+                                           {"w1", "w3", "w2"}};
+    bool mixtral = c->family == PT_MIXTRAL;
+    const char *block = mixtral ? L("block_sparse_moe") : L("mlp");
+    int64_t h = c->hidden_size, f = c->moe.ffn_hidden_size;
+    MODULE(OURS("mlp.router"), h, false, {text_of("%s.gate", block), c->moe.n_experts});
+    if (c->moe.has_expert_bias) {
+        add_tensor(model, OURS("mlp.router"), "expert_bias", 0,
+                   (segment[]){{"", c->moe.n_experts}, {0}}, false);
+        model->theirs[model->n_theirs - 1].name = L("mlp.gate.e_score_correction_bias");
+    }
+    add_stack(model, OURS("mlp.experts.linear_fc1.weight"), block, names[mixtral], 2, f, h);
+    add_stack(model, OURS("mlp.experts.linear_fc2.weight"), block, names[mixtral] + 2, 1, h, f);
+    if (c->moe.shared_hidden_size)
+        add_mlp(model, OURS("mlp.shared_experts"), L("mlp.shared_experts"),
+                c->moe.shared_hidden_size);
+}
+
+/* Without a list of layers, all are alike. */
 static void add_llama(hf_model *model, const pt_model_config *c)
 {
-#define L(name) text_of("layers.%d." name, layer)
-    int64_t h = c->hidden_size, f = c->ffn_hidden_size, d = c->kv_channels;
-    int64_t q = c->num_attention_heads * d, kv = c->num_query_groups * d;
+    int64_t h = c->hidden_size;
     MODULE("embedding.word_embeddings", h, false, {"embed_tokens", c->vocab_size});
     for (int layer = 0; layer < c->num_layers; layer++) {
         MODULE(OURS("input_layernorm"), 0, false, {L("input_layernorm"), h});
-        MODULE(OURS("self_attention.linear_qkv"), h, c->qkv_bias, {L("self_attn.q_proj"), q},
-               {L("self_attn.k_proj"), kv}, {L("self_attn.v_proj"), kv});
-        if (c->qk_layernorm) {
-            MODULE(OURS("self_attention.q_layernorm"), 0, false, {L("self_attn.q_norm"), d});
-            MODULE(OURS("self_attention.k_layernorm"), 0, false, {L("self_attn.k_norm"), d});
-        }
-        MODULE(OURS("self_attention.linear_proj"), q, c->attention_output_bias,
-               {L("self_attn.o_proj"), h});
+        (c->family == PT_DEEPSEEK_V3 ? add_latent_attention : add_attention)(model, c, layer);
         MODULE(OURS("pre_mlp_layernorm"), 0, false, {L("post_attention_layernorm"), h});
-        MODULE(OURS("mlp.linear_fc1"), h, c->mlp_bias, {L("mlp.gate_proj"), f},
-               {L("mlp.up_proj"), f});
-        MODULE(OURS("mlp.linear_fc2"), f, c->mlp_bias, {L("mlp.down_proj"), h});
+        if (c->layers ? c->layers[layer].mlp == PT_EXPERT_MLP : c->moe.n_experts > 0)
+            add_experts(model, c, layer);
+        else
+            add_mlp(model, OURS("mlp"), L("mlp"), c->ffn_hidden_size);
     }
     MODULE("decoder.final_layernorm", 0, false, {"norm", h});
 }
@@ -115,6 +195,30 @@ hf_model *hf_model_new(pt_model_config config, const char *dtype)
             theirs->values[i] = 1 + (float)(pt_random_at(t, i) % 128) / 128;
     }
     return model;
+}
+
+void hf_model_fuse_experts(hf_model *model)
+{
+    int kept = 0;
+    for (int t = 0; t < model->n_theirs; t++) {
+        hf_tensor part = model->theirs[t];
+        const pt_tensor *ours = &model->ours[part.tensor];
+        if (!ours->n_experts || part.first == 0)
+            model->theirs[kept++] = part;
+        if (!ours->n_experts)
+            continue;
+        hf_tensor *whole = &model->theirs[kept - 1];
+        if (part.first == 0) {
+            whole->name = text_of("layers.%ld.mlp.experts.%s",
+                                  strtol(part.name + strlen("layers."), NULL, 10),
+                                  ours->n_segments == 2 ? "gate_up_proj" : "down_proj");
+            whole->rows = ours->rows;
+            whole->n_fused = ours->n_experts;
+            whole->values = PT_NEW(test_arena(), float, (size_t)count_of(whole));
+        }
+        memcpy(whole->values + part.first, part.values, (size_t)count_of(&part) * sizeof(float));
+    }
+    model->n_theirs = kept;
 }
 
 hf_tensor *hf_model_tensor(hf_model *model, const char *name)
@@ -170,7 +274,10 @@ void hf_model_write(const hf_model *model, const char *file, const char *prefix,
         const hf_tensor *tensor = &model->theirs[t];
         json_int_t begin = at - data, rows = tensor->rows, cols = tensor->cols;
         at = encode(at, tensor);
-        json_t *shape = rows ? json_pack("[II]", rows, cols) : json_pack("[I]", cols);
+        json_int_t n_fused = tensor->n_fused;
+        json_t *shape = n_fused ? json_pack("[III]", n_fused, rows / n_fused, cols)
+                        : rows  ? json_pack("[II]", rows, cols)
+                                : json_pack("[I]", cols);
         json_object_set_new(header, text_of("%s%s", prefix, tensor->name),
                             json_pack("{s:s, s:o, s:[II]}", "dtype", tensor->dtype, "shape", shape,
                                       "data_offsets", begin, (json_int_t)(at - data)));

@@ -13,6 +13,7 @@ typedef struct {
     int tensor;    /* Which of ours it fills, or -1, */
     int64_t first; /* and from which element. */
     bool transposed;
+    int64_t n_fused; /* Above 0, `rows` are stored as that many matrices. */
 } hf_tensor;
 
 typedef struct {
@@ -25,6 +26,9 @@ typedef struct {
 
 /* Random values that every dtype holds exactly, for a folder "model" that is not yet written. */
 hf_model *hf_model_new(pt_model_config config, const char *dtype);
+
+/* Stores each layer's experts in two tensors, as transformers 5 can. */
+void hf_model_fuse_experts(hf_model *model);
 
 /* The tensor of that name; a new vector of zeros if there is none. */
 hf_tensor *hf_model_tensor(hf_model *model, const char *name);

@@ -3,10 +3,12 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/count.h"
 #include "checkpoint/hf_model.h"
+#include "config/load.h"
 
 static const pt_model_config gpt2 = {
     .family = PT_GPT2,
@@ -31,6 +33,19 @@ static const pt_model_config llama = {
     .qkv_bias = true,
     .attention_output_bias = true,
     .mlp_bias = true,
+};
+
+static const pt_model_config deepseek = {
+    .family = PT_DEEPSEEK_V3,
+    .num_layers = 2,
+    .hidden_size = 6,
+    .vocab_size = 11,
+    .num_attention_heads = 2,
+    .latent = {7, 5, 3, 2, 4},
+    .moe = {.n_experts = 12,
+            .ffn_hidden_size = 5,
+            .shared_hidden_size = 3,
+            .has_expert_bias = true},
 };
 
 static hf_model *written(hf_model *model, const char *prefix)
@@ -132,58 +147,67 @@ static void load_values(hf_model *model, const char *path)
     json_decref(header);
 }
 
-static int64_t size_in(const json_t *config, const char *key, const char *other_key, int64_t unset)
-{
-    const json_t *value = json_object_get(config, json_object_get(config, key) ? key : other_key);
-    return json_is_integer(value) ? json_integer_value(value) : unset;
-}
-
-static pt_model_config architecture(const char *folder, pt_family family)
-{
-    json_t *json = json_load_file(text_of("%s/config.json", folder), 0, NULL);
-    int64_t hidden = size_in(json, "hidden_size", "n_embd", 0);
-    int64_t heads = size_in(json, "num_attention_heads", "n_head", 1);
-    bool attention_bias = json_is_true(json_object_get(json, "attention_bias"));
-    pt_model_config config = {
-        .family = family,
-        .num_layers = size_in(json, "num_hidden_layers", "n_layer", 0),
-        .hidden_size = hidden,
-        .ffn_hidden_size = size_in(json, "intermediate_size", "n_inner", 4 * hidden),
-        .vocab_size = size_in(json, "vocab_size", "", 0),
-        .num_attention_heads = heads,
-        .num_query_groups = size_in(json, "num_key_value_heads", "", heads),
-        .kv_channels = size_in(json, "head_dim", "", hidden / heads),
-        .max_position_embeddings = size_in(json, "n_positions", "", 0),
-        .share_embeddings_and_output_weights =
-            json_is_true(json_object_get(json, "tie_word_embeddings")),
-        .qk_layernorm = family == PT_QWEN3,
-        .qkv_bias = attention_bias || family == PT_QWEN2,
-        .attention_output_bias = attention_bias,
-        .mlp_bias = json_is_true(json_object_get(json, "mlp_bias")),
-    };
-    json_decref(json);
-    return config;
-}
-
 Test(hf_weights, every_family_is_read_as_transformers_saved_it)
 {
-    static const struct {
-        const char *name;
-        pt_family family;
-    } oracles[] = {{"gpt2", PT_GPT2},    {"gpt2-untied", PT_GPT2}, {"llama", PT_LLAMA},
-                   {"llama3", PT_LLAMA}, {"mistral", PT_MISTRAL},  {"qwen2", PT_QWEN2},
-                   {"qwen3", PT_QWEN3}};
-    for (int i = 0; i < PT_LENGTH(oracles); i++) {
-        const char *folder = text_of(SOURCE_ROOT "/tests/oracles/train/%s/model", oracles[i].name);
-        hf_model *model = hf_model_new(architecture(folder, oracles[i].family), "F32");
-        model->config.checkpoint.pretrained_checkpoint = folder;
+    glob_t folders;
+    cr_assert_eq(glob(SOURCE_ROOT "/tests/oracles/train/*/", 0, NULL, &folders), 0);
+    for (size_t i = 0; i < folders.gl_pathc; i++) {
+        cr_assert_eq(chdir(folders.gl_pathv[i]), 0);
+        pt_config_request request = {.files = (const char *[]){"config.yaml"}, .n_files = 1};
+        const pt_config *config = pt_config_load(test_arena(), &request, &(pt_findings){0});
+        cr_assert(config, "%s", folders.gl_pathv[i]);
+        hf_model *model = hf_model_new(config->model, "F32");
+        model->config.checkpoint = config->checkpoint;
         glob_t files;
-        cr_assert_eq(glob(text_of("%s/*.safetensors", folder), 0, NULL, &files), 0);
+        cr_assert_eq(glob("model/*.safetensors", 0, NULL, &files), 0);
         for (size_t f = 0; f < files.gl_pathc; f++)
             load_values(model, files.gl_pathv[f]);
         globfree(&files);
         expect_imported(model, 5003);
     }
+    globfree(&folders);
+}
+
+Test(hf_weights, experts_are_read_one_by_one_or_fused)
+{
+    hf_model *model = written(hf_model_new(deepseek, "BF16"), "model.");
+    expect_imported(model, 13);
+    expect_imported(model, 131);
+    hf_model_fuse_experts(model);
+    expect_imported(written(model, "model."), 131);
+    hf_model_tensor(model, "layers.1.mlp.experts.down_proj")->n_fused = 6;
+    expect_contains(refusal(written(model, "")), "[6, 12, 5], but the model needs [12, 6, 5]");
+
+    model = hf_model_new(deepseek, "F32");
+    hf_model_drop(model, "layers.1.mlp.experts.10.up_proj.weight");
+    expect_contains(refusal(written(model, "")),
+                    "experts.10.up_proj.weight\" of shape [5, 6] is missing\n");
+}
+
+Test(hf_weights, only_the_declared_prediction_layers_are_left_out)
+{
+    hf_model *model = hf_model_new(deepseek, "F32");
+    hf_model_tensor(model, "layers.2.eh_proj.weight");
+    expect_contains(refusal(written(model, "")), "layers.2.eh_proj.weight\" of shape [4] is extra");
+    model->config.model.n_unused_layers = 1;
+    hf_model_tensor(model, "layers.1.mlp.unused.weight")->cols = 0;
+    expect_imported(written(model, ""), 1000);
+    hf_model_tensor(model, "layers.3.eh_proj.weight");
+    expect_contains(refusal(written(model, "")), "layers.3.eh_proj.weight\" of shape [4] is extra");
+}
+
+/* Matching them pair by pair would take a billion comparisons. */
+Test(hf_weights, as_many_tensors_as_deepseek_v3_has_open_at_once)
+{
+    pt_model_config large = deepseek;
+    large.num_layers = 60;
+    large.moe.n_experts = 256;
+    large.hidden_size = large.moe.ffn_hidden_size = 1;
+    hf_model *model = written(hf_model_new(large, "BF16"), "model.");
+    clock_t start = clock();
+    pt_hf_weights_close(open_weights(model));
+    cr_expect_gt(model->n_theirs, 46000);
+    cr_expect_lt((double)(clock() - start) / CLOCKS_PER_SEC, 5);
 }
 
 static int64_t bytes_read_so_far(void)

@@ -1,4 +1,6 @@
 /* The architecture that a Hugging Face config.json supplies. */
+#include <math.h>
+
 #include "base/count.h"
 #include "config/loading.h"
 
@@ -29,6 +31,9 @@ Test(imported, absent_fields_take_each_familys_defaults)
         {"mistral", PT_MISTRAL, 14336, 8, 128, 32000, 2},
         {"qwen2", PT_QWEN2, 22016, 32, 128, 151936, -1},
         {"qwen3", PT_QWEN3, 22016, 32, 128, 151936, -1},
+        {"mixtral", PT_MIXTRAL, 14336, 8, 128, 32000, 2},
+        {"qwen3_moe", PT_QWEN3_MOE, 6144, 4, 64, 151936, -1},
+        {"deepseek_v3", PT_DEEPSEEK_V3, 18432, 128, 192, 129280, 1},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         const pt_config *c = accepted(import(cases[i].type, "", ""));
@@ -40,10 +45,10 @@ Test(imported, absent_fields_take_each_familys_defaults)
         cr_expect(m->share_embeddings_and_output_weights == gpt2 && m->gated_linear_unit != gpt2);
         cr_expect(m->mlp_bias == gpt2 && m->attention_output_bias == gpt2);
         cr_expect_eq(m->qkv_bias, gpt2 || m->family == PT_QWEN2);
-        cr_expect_eq(m->qk_layernorm, m->family == PT_QWEN3);
+        cr_expect_eq(m->qk_layernorm, m->family >= PT_QWEN3 && m->family != PT_MIXTRAL);
         cr_expect_eq(m->activation_func, gpt2 ? PT_GELU_TANH : PT_SILU);
         cr_expect_eq(m->normalization, gpt2 ? PT_LAYER_NORM : PT_RMS_NORM);
-        cr_expect_eq(m->layernorm_epsilon, gpt2 ? 1e-5 : 1e-6);
+        cr_expect_eq(m->layernorm_epsilon, gpt2 || m->family == PT_MIXTRAL ? 1e-5 : 1e-6);
         cr_expect_eq(m->hidden_dropout + m->attention_dropout + m->embedding_dropout,
                      gpt2 ? 0.1 + 0.1 + 0.1 : 0);
     }
@@ -90,6 +95,96 @@ Test(imported, rope_reads_the_same_from_transformers_4_and_5)
     cr_expect(m->seq_len_interpolation_factor == 4 && !m->rope_scaling && m->rotary_base == 1e4);
 }
 
+Test(imported, experts_are_routed_as_each_family_routes_them)
+{
+    const pt_model_config *m = model_of("mixtral", ", 'num_hidden_layers': 2");
+    expect_routing(m, (pt_routing){PT_SOFTMAX_OF_CHOSEN, 2, 1, 1, 2, true, 1});
+    cr_expect(m->moe.n_experts == 8 && m->moe.ffn_hidden_size == 14336 && m->rotary_base == 1e6);
+    cr_expect(m->moe.aux_coeff == 1e-3 && !m->moe.has_expert_bias);
+    cr_expect_str_eq(layers_of(m), "*E *E");
+
+    m = model_of("qwen3_moe", ", 'num_hidden_layers': 6, 'decoder_sparse_step': 2, "
+                              "'mlp_only_layers': [3, 9], 'num_local_experts': 16");
+    expect_routing(m, (pt_routing){PT_SOFTMAX, 8, 1, 1, 8, false, 1});
+    cr_expect(m->moe.n_experts == 16 && m->moe.ffn_hidden_size == 768);
+    cr_expect_str_eq(layers_of(m), "*- *E *- *- *- *E");
+    cr_expect_eq(model_of("qwen3_moe", ", 'num_experts': 0")->moe.n_experts, 0);
+    expect_findings(import("qwen3_moe", ", 'norm_topk_prob': true, 'num_experts_per_tok': 1", ""),
+                    "moe-top1", "norm_topk_prob");
+
+    m = model_of("deepseek_v3", ", 'num_hidden_layers': 4, 'n_shared_experts': 2");
+    expect_routing(m, (pt_routing){PT_SIGMOID, 8, 8, 4, 2, true, 2.5f});
+    cr_expect(m->moe.n_experts == 256 && m->moe.shared_hidden_size == 4096);
+    cr_expect(m->moe.aux_coeff == 0 && m->moe.seq_aux_coeff == 1e-4);
+    cr_expect(m->moe.has_expert_bias && m->moe.bias_update_rate == 1e-3);
+    cr_expect_str_eq(layers_of(m), "+- +- +- +E");
+    expect_routing(
+        model_of("deepseek_v3", ", 'norm_topk_prob': false, 'n_group': 1, 'topk_group': 1"),
+        (pt_routing){PT_SIGMOID, 8, 1, 1, 8, false, 2.5f});
+}
+
+Test(imported, latents_keep_transformers_epsilon_and_pairs)
+{
+    const pt_model_config *m = model_of("deepseek_v3", ", 'rms_norm_eps': 1e-3");
+    cr_expect(m->latent.q_lora_rank == 1536 && m->latent.norm_epsilon == 1e-6);
+    cr_expect(m->rotary_interleaved && m->yarn.factor == 0 && m->softmax_scale == 1 / sqrt(192));
+    m = model_of("deepseek_v3", ", 'q_lora_rank': null, 'rope_interleave': false, "
+                                "'num_nextn_predict_layers': 2");
+    cr_expect(m->latent.q_lora_rank == 0 && !m->rotary_interleaved && m->n_unused_layers == 2);
+}
+
+Test(imported, yarn_takes_its_amplitude_as_transformers_does)
+{
+    double plain = 1 + 0.1 * log(4), doubled = 1 + 0.2 * log(4);
+    const struct {
+        const char *fields;
+        pt_yarn_config want;
+        double latent_scale;
+    } cases[] = {
+        {"'factor': 4, 'beta_fast': 0, 'mscale': 2", {4, 32, 1, 64, true, plain}, 1},
+        {"'factor': null, 'truncate': false, 'original_max_position_embeddings': 16",
+         {4, 32, 1, 16, false, plain},
+         1},
+        {"'factor': 4, 'mscale_all_dim': 2, 'beta_slow': 2",
+         {4, 32, 2, 64, true, plain},
+         doubled * doubled},
+        {"'factor': 4, 'mscale': 2, 'mscale_all_dim': 1",
+         {4, 32, 1, 64, true, doubled / plain},
+         plain * plain},
+        {"'factor': 4, 'attention_factor': 3", {4, 32, 1, 64, true, 3}, 1},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const char *fields =
+            text_of(", 'max_position_embeddings': 64, 'rope_scaling': {'type': 'yarn', %s}",
+                    cases[i].fields);
+        const pt_model_config *llama = model_of("llama", fields),
+                              *latent = model_of("deepseek_v3", fields);
+        expect_yarn(llama, cases[i].want);
+        expect_yarn(latent, cases[i].want);
+        cr_expect(llama->position_embedding_type == PT_ROPE &&
+                  llama->softmax_scale == 1 / sqrt(128));
+        cr_expect_float_eq(latent->softmax_scale, cases[i].latent_scale / sqrt(192), 1e-15);
+    }
+}
+
+Test(imported, megatrons_keys_for_experts_and_latents_are_checked_too)
+{
+    static const char *const keys[][2] = {
+        {"moe_layer_freq=[0]*3+[1]*58", "moe_layer_freq=1"},
+        {"q_lora_rank=1536", "q_lora_rank=null"},
+        {"rotary_interleaved=false", "multi_latent_attention=false"},
+        {"moe_router_pre_softmax=true", "moe_router_topk=9"},
+        {"moe_aux_loss_coeff=0", "moe_router_enable_expert_bias=false"},
+        {"rope_type=rope", "rope_type=yarn"},
+    };
+    for (int i = 0; i < PT_LENGTH(keys); i++) {
+        expect_findings(import("deepseek_v3", "", text_of("model.%s", keys[i][0])), "", "");
+        expect_findings(import("deepseek_v3", "", text_of("model.%s", keys[i][1])), "architecture",
+                        "the imported model supplies it");
+    }
+    expect_findings(import("llama", "", "model.num_moe_experts=4"), "architecture", "makes it 0");
+}
+
 Test(imported, a_window_counts_only_where_it_is_in_use)
 {
     const char *on = ", 'sliding_window': 16, 'use_sliding_window': true";
@@ -97,6 +192,8 @@ Test(imported, a_window_counts_only_where_it_is_in_use)
     expect_findings(import("mistral", on, "model.seq_length=17"), "window", "of 16");
     expect_findings(import("mistral", ", 'sliding_window': null", "model.seq_length=8192"), "", "");
     expect_findings(import("qwen2", on, ""), "window", "");
+    expect_findings(import("qwen3_moe", on, ""), "window", "");
+    expect_findings(import("mixtral", ", 'sliding_window': 16", ""), "window", "");
     expect_findings(import("qwen2", ", 'sliding_window': 16", ""), "", "");
     expect_findings(import("qwen2", text_of("%s, 'max_window_layers': 32", on), ""), "", "");
     expect_findings(import("qwen3", text_of("%s, 'layer_types': ['full_attention']", on), ""), "",

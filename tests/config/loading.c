@@ -49,3 +49,35 @@ void expect_findings(loaded result, const char *rules, const char *printed_part)
               printed_part, result.printed);
     expect_contains(result.printed, printed_part);
 }
+
+const char *layers_of(const pt_model_config *model)
+{
+    static const char *const attention[] = {"", "*", "+"}, *const mlp[] = {"", "-", "E"};
+    const char *text = "";
+    for (int64_t i = 0; i < model->num_layers; i++)
+        text = text_of("%s %s%s", text, attention[model->layers[i].attention],
+                       mlp[model->layers[i].mlp]);
+    return text + 1;
+}
+
+static const char *routing_text(pt_routing r)
+{
+    return text_of("{%d %d %d %d %d %d %g}", r.function, r.top_k, r.n_groups, r.top_groups,
+                   r.group_best, r.normalised, r.scale);
+}
+
+void expect_routing(const pt_model_config *model, pt_routing want)
+{
+    expect_contains(routing_text(model->moe.routing), routing_text(want));
+}
+
+static const char *yarn_text(pt_yarn_config y)
+{
+    return text_of("{%g %g %g %d %d %.12f}", y.factor, y.beta_fast, y.beta_slow,
+                   (int)y.original_context, y.rounds_range, y.amplitude);
+}
+
+void expect_yarn(const pt_model_config *model, pt_yarn_config want)
+{
+    expect_contains(yarn_text(model->yarn), yarn_text(want));
+}

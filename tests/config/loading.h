@@ -21,3 +21,8 @@ const pt_config *accepted(loaded result);
 #define config_of(overrides) accepted(load(overrides))
 
 void expect_findings(loaded result, const char *rules, const char *printed_part);
+
+/* Each layer's symbols of a pattern, with a space between layers. */
+const char *layers_of(const pt_model_config *model);
+void expect_routing(const pt_model_config *model, pt_routing want);
+void expect_yarn(const pt_model_config *model, pt_yarn_config want);

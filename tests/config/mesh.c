@@ -11,6 +11,8 @@
 #define PP "model.pipeline_model_parallel_size="
 #define VPP "model.virtual_pipeline_model_parallel_size="
 #define ETP "model.expert_tensor_parallel_size="
+#define EP "model.expert_model_parallel_size="
+#define MOE "model.num_moe_experts=24 model.add_bias_linear=false model.sequence_parallel=true "
 #define GROUP "model.microbatch_group_size_per_vp_stage="
 #define INSTANCES "ddp.use_distributed_optimizer=true ddp.num_distributed_optimizer_instances="
 #define INTERLEAVED PP "2 " VPP "2 model.num_layers=4 "
@@ -27,6 +29,18 @@ Test(mesh, the_smallest_world_has_room_for_every_axis)
     cr_expect_eq(config_of(TP "2 " CP "2 " INSTANCES "2")->world_size, 4);
     cr_expect_eq(config_of(CP "2 " PP "2 " INSTANCES "4")->world_size, 8);
     cr_expect_eq(config_of(TP "2 " ETP "4")->world_size, 4);
+    cr_expect_eq(config_of(MOE EP "2 " INSTANCES "2")->world_size, 4);
+    cr_expect_eq(config_of(MOE TP "2 " EP "4 " ETP "2 " PP "2")->world_size, 16);
+}
+
+Test(mesh, etp_follows_tp_until_experts_are_shared_out)
+{
+    const pt_model_config *m = &config_of("model.num_moe_experts=2 " TP "2")->model;
+    cr_expect(m->expert_tensor_parallel_size == 2 && m->sequence_parallel);
+    m = &config_of(MOE TP "2 " EP "2")->model;
+    cr_expect(m->expert_tensor_parallel_size == 1 && m->expert_model_parallel_size == 2);
+    m = &config_of(TP "2 " ETP "2")->model;
+    cr_expect(m->expert_tensor_parallel_size == 1 && !m->sequence_parallel);
 }
 
 Test(mesh, batches_buckets_and_overlaps_follow_the_data_axis_alone)
@@ -77,7 +91,7 @@ static int size_of(const json_t *mesh, const char *name)
     return (int)json_integer_value(json_object_get(mesh, name));
 }
 
-Test(mesh, dense_meshes_get_megatrons_verdicts)
+Test(mesh, meshes_get_megatrons_verdicts)
 {
     json_t *oracle = json_load_file(SOURCE_ROOT "/tests/oracles/mesh.json", 0, NULL);
     json_t *meshes = json_object_get(oracle, "cases");
@@ -85,20 +99,24 @@ Test(mesh, dense_meshes_get_megatrons_verdicts)
     int n_refused = 0;
     for (size_t i = 0; i < json_array_size(meshes); i++) {
         const json_t *m = json_array_get(meshes, i);
-        if (size_of(m, "ep") > 1)
-            continue;
+        const char *experts =
+            size_of(m, "ep") == 1
+                ? ""
+                : text_of(MOE EP "%d model.sequence_parallel=%d model.num_attention_heads=8 "
+                                 "model.seq_length=16 train.global_batch_size=48",
+                          size_of(m, "ep"), size_of(m, "tp") > 1);
         const char *rule = json_string_value(json_object_get(m, "rule"));
         bool dp_last = strstr(json_string_value(json_object_get(m, "order")), "pp-dp");
         expect_findings(
             load_on(size_of(m, "world"),
                     text_of(TP "%d " CP "%d " PP "%d " ETP "%d " INSTANCES "%d model.num_layers=12 "
-                               "dist.use_tp_pp_dp_mapping=%d",
+                               "dist.use_tp_pp_dp_mapping=%d %s",
                             size_of(m, "tp"), size_of(m, "cp"), size_of(m, "pp"), size_of(m, "etp"),
-                            size_of(m, "instances"), dp_last)),
+                            size_of(m, "instances"), dp_last, experts)),
             rule ? rule : "", "");
         n_refused += rule != NULL;
     }
-    cr_expect_eq(n_refused, 3);
+    cr_expect_eq(n_refused, (int)json_array_size(json_object_get(oracle, "rejected")));
     json_decref(oracle);
 }
 
@@ -117,6 +135,12 @@ Test(mesh, a_refusal_shows_the_arithmetic_and_the_least_change)
         {0, TP "3", "heads", "work: " TP "4.\n"},
         {0, PP "2 " VPP "4 model.num_layers=7", "empty-chunks", ": " VPP "3.\n"},
         {8, TP "2 " INSTANCES "3", "instances-divide-dp", "instances=4.\n"},
+        {4, MOE TP "2 " EP "3", "world-divisible-expert",
+         "etp × ep × pp = 1 × 3 × 1 = 3 does not divide a world of 4 [world-divisible-expert]\n    "
+         "fix: The nearest sizes that work on a world of 4: " EP "4.\n"},
+        {0, MOE TP "2 " EP "5 train.global_batch_size=20", "experts", "work: " EP "4.\n"},
+        {4, MOE TP "2 " ETP "4 model.moe_ffn_hidden_size=6", "widths", ": " ETP "2.\n"},
+        {0, EP "2147483647", "experts", ": " EP "1.\n"},
         {0, TP "2147483647", "heads", ": " TP "4.\n"},
         {0, CP "2147483647", "cp-seq", ": " CP "4.\n"},
         {0, PP "2147483647 " VPP "2147483647", "empty-chunks", ": " PP "2 " VPP "null.\n"},
@@ -148,6 +172,9 @@ static const char *draw_settings(uint64_t *state)
         {PP, "1;1;2;3;4;7;1e9"},
         {VPP, "null;null;null;2;3"},
         {ETP, "null;null;null;1;3"},
+        {EP, "1;1;1;2;3;4;5;2e9"},
+        {"model.num_moe_experts=", "null;null;4;6 model.moe_ffn_hidden_size=9;12 "
+                                   "model.moe_shared_expert_intermediate_size=6"},
         {GROUP, "null;null;1;3"},
         {INSTANCES, "1;1;2;3;2e9"},
         {"model.sequence_parallel=", "false;true"},
@@ -175,7 +202,7 @@ Test(mesh, every_offer_is_accepted_when_it_is_taken)
 {
     uint64_t state = 1;
     int n_offers = 0, n_worlds = 0;
-    for (int i = 0; i < 120; i++) {
+    for (int i = 0; i < 200; i++) {
         int world_size = (int)strtol(pick(&state, "0;0;1;4;6;7;12;16;720720"), NULL, 10);
         const char *overrides = draw_settings(&state);
         loaded result = load_on(world_size, overrides);
@@ -192,7 +219,7 @@ Test(mesh, every_offer_is_accepted_when_it_is_taken)
         for (; worlds && (worlds = strpbrk(worlds, "123456789")); n_worlds++)
             accepted(load_on((int)strtol(worlds, &worlds, 10), overrides));
     }
-    cr_expect(n_offers > 100 && n_worlds > 0, "%d and %d", n_offers, n_worlds);
+    cr_expect(n_offers > 180 && n_worlds > 0, "%d and %d", n_offers, n_worlds);
 }
 
 Test(mesh, is_judged_even_if_the_model_cannot_be_seen)
@@ -201,4 +228,6 @@ Test(mesh, is_judged_even_if_the_model_cannot_be_seen)
                     "world-divisible unseen-path", "heads, groups");
     expect_findings(load_on(3, "model=null checkpoint.pretrained_checkpoint=nowhere"),
                     "batch unseen-path", "batch_size=3.");
+    expect_findings(load_on(4, "model=null checkpoint.pretrained_checkpoint=nowhere " EP "3"),
+                    "world-divisible-expert unseen-path", ": " EP "4.");
 }

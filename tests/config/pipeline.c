@@ -53,7 +53,7 @@ Test(pipeline, each_way_to_split_gives_its_chunks)
         cr_expect(strcmp(got, cases[i][1]) == 0, "%s gives %s", cases[i][0], got);
     }
     const pt_model_config *m = &config_of(PP "2 model.hybrid_layer_pattern=*|-")->model;
-    cr_expect_str_eq(m->hybrid_layer_pattern, "*-");
+    cr_expect_str_eq(layers_of(m), "* -");
     const char *folded = "model:\n  pipeline_model_parallel_layout: >\r\n    E t |\r\n    t L\r\n";
     cr_expect_str_eq(chunks_of(accepted(load_yaml(folded, PP "2"))), "1 1");
 }

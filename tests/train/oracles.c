@@ -17,9 +17,12 @@ static void expect_gradient_norms(const run *got, json_t *norms, const char *wha
     double *ours = NULL, *theirs = NULL;
     int n_ours = 0, n_theirs = 0;
     const pt_model *model = &got->plan->model;
-    bool stored_fused = got->plan->config->model.family == PT_GPT2;
+    bool is_gpt2 = got->plan->config->model.family == PT_GPT2;
     for (int t = 0; t < model->n_tensors; t++) {
         const pt_tensor *tensor = &model->tensors[t];
+        if (strstr(tensor->name, "expert_bias"))
+            continue; /* It has no gradient. */
+        bool stored_fused = is_gpt2 || tensor->n_experts;
         const float *part = got->gradients[t];
         for (int s = 0; s < (stored_fused ? 1 : tensor->n_segments); s++) {
             int64_t count = stored_fused ? pt_tensor_count(tensor) : tensor->segments[s];
