@@ -54,9 +54,20 @@ GPT2_124M = {
     "vocab_size": 50257,
 }
 
+QWEN3_MOE = llama(256, 704, 4, 4) | {
+    "model_type": "qwen3_moe",
+    "head_dim": 64,
+    "num_key_value_heads": 2,
+    "num_experts": 32,
+    "num_experts_per_tok": 4,
+    "moe_intermediate_size": 128,
+    "norm_topk_prob": True,
+}
+
 CASES = {
     "llama-3m": Case(llama(256, 704, 4, 4), batch=8, length=256, updates=14),
     "gpt2-124m": Case(GPT2_124M, batch=1, length=1024, updates=4),
+    "qwen3-moe": Case(QWEN3_MOE, batch=8, length=256, updates=10),
     "splits": Case(llama(256, 704, 4, 4), batch=16, length=256, updates=6),
     "fsdp-memory": Case(llama(512, 1408, 16, 8), batch=MEMORY_RANKS, length=16, updates=3),
 }

@@ -1,5 +1,7 @@
 #include "check/echo.h"
 
+#include "base/count.h"
+
 enum { GROUP_SIZE = 2 };
 
 typedef struct {
@@ -14,22 +16,42 @@ static pt_status split(pt_comm *comm, const char *name, int colour, pt_group **o
     return PT_OK;
 }
 
+static void copy(pt_stream *stream, const pt_collective *c, int64_t first, int64_t count)
+{
+    pt_matrix from = pt_matrix_of((void *)c->send, c->dtype, 1, count), to = from;
+    to.data = pt_offset(c->receive, first * pt_dtype_bytes(c->dtype));
+    if (count && to.data != from.data)
+        pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {to, from, false}});
+}
+
+/* Where more comes than went, the rest is zeros. */
+static void all_to_all(pt_stream *stream, const pt_collective *c, int index)
+{
+    int64_t sent = 0, received = 0;
+    for (int peer = 0; peer < GROUP_SIZE; peer++) {
+        sent += pt_all_to_all_count(c, GROUP_SIZE, index, peer);
+        received += pt_all_to_all_count(c, GROUP_SIZE, peer, index);
+    }
+    if (received > sent)
+        pt_launch(stream, &(pt_op){PT_OP_FILL, .fill = {.out = pt_matrix_of(c->receive, c->dtype, 1,
+                                                                            received)}});
+    copy(stream, c, 0, pt_min(sent, received));
+}
+
 static void post(pt_group *group, pt_stream *stream, const pt_collective *c)
 {
-    (void)group;
-    pt_matrix from = pt_matrix_of((void *)c->send, c->dtype, 1, c->count);
-    pt_matrix slots = pt_matrix_of(c->receive, c->dtype, GROUP_SIZE, c->count);
-    for (int i = 0; i < (c->kind == PT_ALL_GATHER ? GROUP_SIZE : 1); i++) {
-        pt_matrix to = pt_matrix_rows(slots, i, 1);
-        if (to.data != from.data)
-            pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {to, from, false}});
+    if (c->kind == PT_ALL_TO_ALL) {
+        all_to_all(stream, c, group->index);
+        return;
     }
+    for (int i = 0; i < (c->kind == PT_ALL_GATHER ? GROUP_SIZE : 1); i++)
+        copy(stream, c, i * c->count, c->count);
 }
 
 pt_comm *pt_echo_comm(pt_arena *arena, int rank, int world_size)
 {
     static const pt_comm_api api = {.split = split, .post = post};
     echo *self = PT_NEW(arena, echo, 1);
-    *self = (echo){{&api, rank, world_size}, {&self->comm, "echo", 0, GROUP_SIZE}};
+    *self = (echo){{&api, rank, world_size}, {&self->comm, "echo", rank % GROUP_SIZE, GROUP_SIZE}};
     return &self->comm;
 }

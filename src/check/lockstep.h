@@ -14,7 +14,3 @@ typedef struct {
  * it takes stays with `device`, so open one for the purpose. */
 pt_status pt_lockstep_compare(pt_device *device, pt_cpu_options reference, const pt_config *config,
                               pt_op_counts *compared, pt_error *err);
-
-/* A configuration that launches the same kinds of op with the same options, in moments. Its head
- * width is the same, and its other sizes are as well or as badly aligned. */
-pt_config pt_lockstep_shrink(const pt_config *config);

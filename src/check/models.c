@@ -4,6 +4,7 @@
 #include "base/count.h"
 #include "check/checks.h"
 #include "check/outputs.h"
+#include "check/trial.h"
 #include "config/load.h"
 #include "train/trainer.h"
 
@@ -41,6 +42,20 @@ static const built_in models[] = {
      "tensor_model_parallel_size: 2, sequence_parallel: true, context_parallel_size: 2, "
      "calculate_per_token_loss: true, " SIZES(16, 16, 2, 1, 16, 75, 36),
      "{}", false},
+    {"a DeepSeek",
+     "multi_latent_attention: true, qk_layernorm: true, q_lora_rank: 24, kv_lora_rank: 16, "
+     "qk_head_dim: 16, qk_pos_emb_head_dim: 8, v_head_dim: 16, gated_linear_unit: true, "
+     "add_bias_linear: false, position_embedding_type: rope, num_moe_experts: 8, "
+     "expert_model_parallel_size: 2, "
+     "moe_shared_expert_intermediate_size: 16, moe_router_score_function: sigmoid, "
+     "moe_router_num_groups: 2, moe_router_group_topk: 1, moe_router_enable_expert_bias: true, "
+     "moe_router_load_balancing_type: seq_aux_loss, moe_aux_loss_coeff: 0.1, " NO_DROPOUT SIZES(
+         32, 16, 2, 2, 16, 32, 20),
+     "{}", false},
+    {"padded experts",
+     "num_moe_experts: 3, moe_expert_capacity_factor: 0.9, moe_pad_expert_input_to_capacity: true, "
+     "moe_aux_loss_coeff: 0.1, moe_z_loss_coeff: 0.1, " NO_DROPOUT SIZES(19, 13, 1, 1, 8, 16, 11),
+     "{}", true},
     {"one token", "activation_func: quick_gelu, " SIZES(16, 16, 2, 2, 8, 16, 1), "{}", false},
 };
 
@@ -119,7 +134,7 @@ static pt_status train(pt_device *device, pt_comm *comm, pt_arena *arena, const 
 
 pt_status pt_check_graphs(pt_device *device, pt_comm *comm, pt_arena *arena, pt_error *err)
 {
-    pt_config eager = pt_lockstep_shrink(load(arena, models, PT_BF16, comm->world_size));
+    pt_config eager = pt_trial_shrink(arena, load(arena, models, PT_BF16, comm->world_size));
     pt_config captured = eager;
     captured.model.cuda_graph_impl = PT_ITERATION_GRAPH;
     captured.model.cuda_graph_warmup_steps = 1;

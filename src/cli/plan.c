@@ -55,6 +55,12 @@ static json_t *groups_of(pt_arena *arena, const pt_plan *plan)
         {"intra_dp_cp", INNER},
         {"inter_instance", PT_AXIS(PT_OUTER)},
         {"intra_instance", TP | INNER | PP},
+        {"ep", PT_AXIS(PT_EP)},
+        {"etp", PT_AXIS(PT_ETP)},
+        {"edp", PT_EXPERT_DATA_AXES},
+        {"etp_ep", PT_AXIS(PT_EXPERTS)},
+        {"etp_ep_pp", PT_AXIS(PT_EXPERTS) | PP},
+        {"intra_edp", PT_AXIS(PT_EXPERT_INNER)},
     };
     json_t *groups = json_object();
     for (int i = 0; i < PT_LENGTH(sets); i++)

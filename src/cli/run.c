@@ -4,6 +4,7 @@
 #include "base/count.h"
 #include "base/text.h"
 #include "check/lockstep.h"
+#include "check/trial.h"
 #include "cli/commands.h"
 #include "cli/devices.h"
 #include "cli/host.h"
@@ -131,12 +132,14 @@ static pt_status check_gpu(const session *s, int rank, pt_error *err)
     pt_cuda_options options = {s->devices.seats[rank].gpu, .without_cudnn = true, .quiet = true};
     pt_device *device = NULL;
     PT_TRY(s->devices.cuda->open(&device, options, err));
-    pt_config small = pt_lockstep_shrink(s->inputs.plan->config);
+    pt_arena arena = {0};
+    pt_config small = pt_trial_shrink(&arena, s->inputs.plan->config);
     pt_status status = pt_lockstep_compare(device, (pt_cpu_options){.threads = 1}, &small,
                                            &(pt_op_counts){0}, err);
     if (status != PT_OK)
         pt_error_context(err, "comparing %s with the CPU before training", device->description);
     device->api->close(device);
+    pt_arena_free(&arena);
     return status;
 }
 

@@ -90,6 +90,12 @@ void pt_summary_print(const pt_plan *plan)
 {
     const pt_config *config = plan->config;
     print_mesh(plan);
+    if (config->model.moe.n_experts)
+        pt_summary_line("experts", "%d of %" PRId64 " a token, %s; etp %d x ep %d x edp %d",
+                        config->model.moe.routing.top_k, config->model.moe.n_experts,
+                        config->model.moe.capacity_factor > 0 ? "with a capacity" : "dropless",
+                        plan->mesh.size[PT_ETP], plan->mesh.size[PT_EP],
+                        pt_mesh_size(&plan->mesh, PT_EXPERT_DATA_AXES));
     pt_summary_line("model", "%s parameters in %" PRId64 " layers",
                     pt_text_count(pt_model_parameters(&plan->model)).text,
                     config->model.num_layers);

@@ -27,6 +27,21 @@ pt_mesh pt_mesh_of(const pt_config *config)
     set_axis(&mesh, PT_KV, shares_heads ? tp / (int)model->num_query_groups : 1, 1);
     /* The stages between are first in groups of their own. */
     set_axis(&mesh, PT_ENDS, shares_embedding ? 2 : 1, stage * (int)pt_max(pp - 1, 1));
+
+    /* Without experts, their mesh is the dense one. */
+    int etp = model->moe.n_experts ? (int)model->expert_tensor_parallel_size : tp;
+    int ep = model->moe.n_experts ? (int)model->expert_model_parallel_size : 1;
+    set_axis(&mesh, PT_ETP, etp, 1);
+    set_axis(&mesh, PT_EP, ep, etp);
+    set_axis(&mesh, PT_EXPERTS, etp * ep, 1);
+    set_axis(&mesh, PT_EXPERT_INNER, stage / (etp * ep * instances), etp * ep);
+    set_axis(&mesh, PT_EXPERT_OUTER, instances, stage / instances);
+
+    pt_axes idle = PT_AXIS(PT_DP) | PT_AXIS(PT_EP) | (model->mlp_bias ? 0 : PT_AXIS(PT_ETP));
+    if (!model->moe.n_experts)
+        idle |= PT_AXIS(PT_ETP) | PT_AXIS(PT_EXPERTS) | PT_EXPERT_DATA_AXES;
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
+        mesh.busy |= mesh.size[axis] > 1 ? PT_AXIS(axis) & ~idle : 0;
     return mesh;
 }
 
@@ -67,6 +82,11 @@ const char *pt_mesh_axis_name(pt_axis axis)
     static const char *const names[PT_AXIS_COUNT] = {
         [PT_INNER] = "intra_dp_cp",
         [PT_OUTER] = "inter_instance",
+        [PT_EXPERT_INNER] = "intra_edp",
+        [PT_EXPERT_OUTER] = "inter_edp",
+        [PT_ETP] = "etp",
+        [PT_EP] = "ep",
+        [PT_EXPERTS] = "etp_ep",
         [PT_TP] = "tp",
         [PT_CP] = "cp",
         [PT_DP] = "dp",

@@ -4,28 +4,38 @@
 #include "config/config.h"
 
 /* A stage of the pipeline is tp x cp x dp ranks, the first varying fastest. Its cp x dp ranks are
- * also PT_OUTER instances of PT_INNER ranks, over which weights shard. */
+ * also PT_OUTER instances of PT_INNER ranks, over which weights shard. For experts the same stage
+ * is etp x ep x edp ranks, and edp is as many instances. */
 typedef enum {
     PT_INNER,
     PT_OUTER,
+    PT_EXPERT_INNER,
+    PT_EXPERT_OUTER,
     PT_TP,
     PT_CP,
     PT_DP,
     PT_PP,
-    PT_KV,   /* The tensor ranks that serve one key/value head. */
-    PT_ENDS, /* The first and last stage, if they share the embedding. */
+    PT_ETP,
+    PT_EP,
+    PT_EXPERTS, /* Those two as one: the ranks that hold all experts between them. */
+    PT_KV,      /* The tensor ranks that serve one key/value head. */
+    PT_ENDS,    /* The first and last stage, if they share the embedding. */
     PT_AXIS_COUNT,
 } pt_axis;
 
 /* A set of axes that do not overlap. The ranks that differ only along them form a group. */
 typedef unsigned pt_axes;
 #define PT_AXIS(axis) (1u << (axis))
-enum { PT_DATA_AXES = PT_AXIS(PT_INNER) | PT_AXIS(PT_OUTER) };
+enum {
+    PT_DATA_AXES = PT_AXIS(PT_INNER) | PT_AXIS(PT_OUTER),
+    PT_EXPERT_DATA_AXES = PT_AXIS(PT_EXPERT_INNER) | PT_AXIS(PT_EXPERT_OUTER)
+};
 
 typedef struct {
     int size[PT_AXIS_COUNT];
     int stride[PT_AXIS_COUNT]; /* With ranks numbered stage by stage. */
     bool dp_varies_slowest;    /* They are numbered that way unless this is set. */
+    pt_axes busy;              /* Those of several ranks along which anything travels. */
 } pt_mesh;
 
 pt_mesh pt_mesh_of(const pt_config *config);

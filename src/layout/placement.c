@@ -10,11 +10,14 @@ static void place_along(pt_placement *placement, const pt_mesh *mesh, pt_axis ax
     placement->weights |= strategy >= PT_OPTIM_GRADS_PARAMS ? along : 0;
 }
 
-pt_placement pt_placement_of(const pt_ddp_config *ddp, const pt_mesh *mesh)
+/* Balancing compares all of a router's loads, so its bias is never sharded. */
+pt_placement pt_placement_of(const pt_tensor *tensor, const pt_ddp_config *ddp, const pt_mesh *mesh)
 {
     pt_placement placement = {0};
-    place_along(&placement, mesh, PT_INNER, ddp->inner);
-    place_along(&placement, mesh, PT_OUTER, ddp->outer);
+    place_along(&placement, mesh, tensor->n_experts ? PT_EXPERT_INNER : PT_INNER,
+                tensor->balances ? PT_NO_SHARD : ddp->inner);
+    place_along(&placement, mesh, tensor->n_experts ? PT_EXPERT_OUTER : PT_OUTER,
+                tensor->balances ? PT_NO_SHARD : ddp->outer);
     return placement;
 }
 

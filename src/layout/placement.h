@@ -10,7 +10,8 @@ typedef struct {
     pt_axes data, weights, gradients, optimizer;
 } pt_placement;
 
-pt_placement pt_placement_of(const pt_ddp_config *ddp, const pt_mesh *mesh);
+pt_placement pt_placement_of(const pt_tensor *tensor, const pt_ddp_config *ddp,
+                             const pt_mesh *mesh);
 
 /* Tensors and shards start at multiples of this many elements, which suits any vector width. */
 enum { PT_UNIT_ALIGNMENT = 64 };
@@ -32,6 +33,8 @@ typedef struct {
 typedef struct {
     const char *name;
     pt_placement placement;
+    pt_precision precision;
+    bool balances; /* As its tensors do. */
     const pt_slot *slots;
     pt_stretch *stretches;
     int n_slots, n_stretches;

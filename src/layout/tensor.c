@@ -14,21 +14,29 @@ pt_range pt_range_share(int64_t count, int n_parts, int index)
     return (pt_range){index * least + pt_min(index, n_longer), least + (index < n_longer)};
 }
 
-/* Either cut takes the same ranges from each of some lines: the rows, or the tensor as one line. */
+/* Either cut takes the same ranges from each of some lines: the rows, or each matrix as one line.
+ */
 typedef struct {
-    int64_t n_lines, line_length, held_length;
+    int64_t first_line, n_lines, line_length, held_length;
     pt_range held[PT_MAX_SEGMENTS];
 } lines;
 
 static lines lines_of(const pt_tensor *tensor, const pt_mesh *mesh, int rank)
 {
-    lines l = {.n_lines = tensor->cut == PT_CUT_COLUMNS ? tensor->rows : 1};
+    int64_t n_matrices = pt_max(tensor->n_experts, 1);
+    int64_t lines_a_matrix = tensor->cut == PT_CUT_COLUMNS ? tensor->rows / n_matrices : 1;
+    lines l = {.n_lines = lines_a_matrix};
+    if (tensor->n_experts) {
+        l.n_lines *= n_matrices / mesh->size[PT_EP];
+        l.first_line = pt_mesh_index(mesh, rank, PT_EP) * l.n_lines;
+    }
+    pt_axis axis = pt_tensor_cutting_axis(tensor);
     int64_t grain = tensor->cut == PT_CUT_ROWS ? tensor->cols : 1;
     for (int i = 0; i < tensor->n_segments; i++) {
-        int64_t length = tensor->segments[i] / l.n_lines;
-        int sharers = pt_mesh_size(mesh, tensor->copies[i] & (PT_AXIS(PT_TP) | PT_AXIS(PT_KV)));
-        pt_range share = pt_range_share(length / grain, mesh->size[PT_TP] / sharers,
-                                        pt_mesh_index(mesh, rank, PT_TP) / sharers);
+        int64_t length = tensor->segments[i] / lines_a_matrix;
+        int sharers = pt_mesh_size(mesh, tensor->copies[i] & (PT_AXIS(axis) | PT_AXIS(PT_KV)));
+        pt_range share = pt_range_share(length / grain, mesh->size[axis] / sharers,
+                                        pt_mesh_index(mesh, rank, axis) / sharers);
         l.held[i] = (pt_range){l.line_length + share.first * grain, share.count * grain};
         l.line_length += length;
         l.held_length += l.held[i].count;
@@ -49,7 +57,7 @@ pt_part pt_tensor_part(const pt_tensor *tensor, const pt_mesh *mesh, int rank)
 pt_box pt_tensor_box(const pt_tensor *tensor, const pt_mesh *mesh, int rank, pt_range range)
 {
     lines l = lines_of(tensor, mesh, rank);
-    int64_t line = range.first / l.held_length, into = range.first % l.held_length;
+    int64_t line = l.first_line + range.first / l.held_length, into = range.first % l.held_length;
     const pt_range *held = l.held;
     for (; into >= held->count; held++)
         into -= held->count;

@@ -13,6 +13,10 @@ typedef struct {
     const char *name;   /* Megatron's; docs/architecture.md lists them. */
     int64_t rows, cols; /* A linear layer's outputs by inputs; a vector has one row. */
 
+    /* Unless 0, the rows are those of so many experts in turn, which expert ranks share out. The
+     * rest of the row then describes one expert. */
+    int64_t n_experts;
+
     /* The lengths, in flat elements, of the parts that are fused one after another: all of q, of k
      * and of v, or gate and up. An unfused tensor has one. */
     int n_segments;
@@ -25,11 +29,23 @@ typedef struct {
 
     float init_mean, init_std;
     float decay_mult;
+    bool balances; /* A router's bias. In place of a gradient it has each expert's load. */
 } pt_tensor;
 
 static inline int64_t pt_tensor_count(const pt_tensor *tensor)
 {
     return tensor->rows * tensor->cols;
+}
+
+static inline pt_axis pt_tensor_cutting_axis(const pt_tensor *tensor)
+{
+    return tensor->n_experts ? PT_ETP : PT_TP;
+}
+
+/* Loads are counts, and a bias moves in steps too small for 16 bits. */
+static inline pt_precision pt_tensor_precision(const pt_tensor *tensor, const pt_config *config)
+{
+    return tensor->balances ? (pt_precision){PT_F32, PT_F32, PT_F32} : config->precision;
 }
 
 typedef struct {

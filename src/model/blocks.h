@@ -3,7 +3,8 @@
 
 #include "model/model.h"
 
-extern const pt_block_type pt_embedding_block, pt_attention_block, pt_mlp_block, pt_head_block;
+extern const pt_block_type pt_embedding_block, pt_attention_block, pt_latent_attention_block,
+    pt_mlp_block, pt_moe_block, pt_head_block;
 
 /* The word embedding is declared first, so a tied head knows where to find it. */
 enum { PT_WORD_EMBEDDING_ROW = 0 };
@@ -24,10 +25,12 @@ typedef struct {
     bool bias;
     pt_cut cut;                      /* Of the weight. */
     pt_axes copies[PT_MAX_SEGMENTS]; /* Of a weight that is cut. */
+    int64_t n_experts;               /* Stacks that many layers, unless 0. */
 } pt_linear_shape;
 
 pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape);
 pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width, bool decays);
+pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_t n_experts);
 
 /* The initial deviation of a layer that adds to the residual stream. */
 double pt_declare_residual_std(const pt_model_config *config);

@@ -122,7 +122,7 @@ static void backward(const key_table *t, const pt_attention_op *op)
     copy(frame, op->dv, values_of(t->own, op), false);
 }
 
-void pt_context_attend(pt_frame *frame, pt_op_kind kind, pt_attention_op op)
+static void attend(pt_frame *frame, pt_op_kind kind, pt_attention_op op)
 {
     if (frame->groups->mesh->size[PT_CP] == 1) {
         op.n_queries = op.n_keys = frame->config->dataset.seq_length;
@@ -133,4 +133,37 @@ void pt_context_attend(pt_frame *frame, pt_op_kind kind, pt_attention_op op)
     key_table table = gather_keys(frame, &op);
     (kind == PT_OP_ATTENTION ? forward : backward)(&table, &op);
     frame->scratch.used = used;
+}
+
+pt_attention_op pt_context_attention_of(pt_frame *frame, int64_t n_heads, int64_t head_width,
+                                        int64_t value_width)
+{
+    const pt_model_config *config = &frame->config->model;
+    pt_region *region = pt_frame_region(frame, PT_CORE_ATTENTION_MODULE);
+    pt_attention_op op = {
+        .out = pt_frame_take(frame, region, frame->n_tokens, n_heads * value_width),
+        .head_width = head_width,
+        .value_width = value_width,
+        .first_head = pt_groups_index(frame->groups, PT_TP) * n_heads,
+        .scale = (float)config->softmax_scale,
+        .mask = pt_frame_mask(frame, "attention_dropout", config->attention_dropout),
+    };
+    op.log_sum_exp = pt_region_floats(region, frame->n_tokens * n_heads);
+    return op;
+}
+
+void pt_context_attend(pt_frame *frame, pt_attention_op op)
+{
+    attend(frame, PT_OP_ATTENTION, op);
+}
+
+void pt_context_restore(pt_frame *frame, pt_attention_op op)
+{
+    if (pt_frame_recomputes(frame, PT_CORE_ATTENTION_MODULE))
+        attend(frame, PT_OP_ATTENTION, op);
+}
+
+void pt_context_attend_backward(pt_frame *frame, pt_attention_op op)
+{
+    attend(frame, PT_OP_ATTENTION_BACKWARD, op);
 }

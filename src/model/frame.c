@@ -35,8 +35,10 @@ static pt_matrix view_of(const pt_groups *groups, const pt_slot *slots, int row,
 void pt_frame_bind(pt_frame *frame, int param, const pt_slot *slots, pt_unit_memory memory)
 {
     pt_param_rows rows = frame->block->params[param];
-    pt_dtype weights = frame->config->precision.weights;
-    pt_dtype gradients = frame->config->precision.gradients;
+    if (rows.weight == PT_NO_TENSOR)
+        return;
+    pt_precision precision = pt_tensor_precision(slots[rows.weight].tensor, frame->config);
+    pt_dtype weights = precision.weights, gradients = precision.gradients;
     frame->params[param] = (pt_param){
         .weight = view_of(frame->groups, slots, rows.weight, memory.weights, weights),
         .bias = view_of(frame->groups, slots, rows.bias, memory.weights, weights),

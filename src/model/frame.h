@@ -20,6 +20,14 @@ typedef struct {
     int64_t used, peak;
 } pt_region;
 
+/* Host memory in which a dropless expert layer plans its moves, among n ranks of L experts each. */
+typedef struct {
+    pt_event *counted;
+    float *counts;                 /* Staging memory: [n][n·L]. */
+    int64_t *shares, *shares_back; /* [n][n] */
+    int64_t *loads, *ends;         /* [n], [L] */
+} pt_host_counts;
+
 struct pt_frame {
     const pt_config *config;
     const pt_block *block;
@@ -41,7 +49,8 @@ struct pt_frame {
 
     const float *rope_table;
     const float *loss_weight; /* A target's share of the update's objective. */
-    pt_loss_sums *loss_sums;
+    pt_totals *totals;
+    const pt_host_counts *host;
 };
 
 /* A frame with shapes and no memory yet. */

@@ -2,10 +2,12 @@
  *
  * Logits exist for one chunk of tokens at a time. So that they need not be computed twice, training
  * takes the loss and its gradient together, in the backward pass. */
+#include <stddef.h>
+
 #include "base/count.h"
 #include "model/blocks.h"
-#include "model/layers.h"
 #include "model/residual.h"
+#include "model/sublayer.h"
 
 enum { NORM, OUTPUT };
 
@@ -48,7 +50,7 @@ static void cross_entropy(pt_frame *frame, pt_matrix logits, int64_t first, bool
     pt_cross_entropy_op loss = {
         .logits = logits,
         .labels = pt_offset(frame->labels, first * (int64_t)sizeof *frame->labels),
-        .sums = frame->loss_sums,
+        .sums = pt_offset(frame->totals, offsetof(pt_totals, loss)),
         .weight = frame->loss_weight,
         .backward = backward,
         .first_class = pt_frame_vocabulary(frame).first,

@@ -6,7 +6,7 @@ static int add_tensor(pt_declaration *d, const char *layer, const char *role, pt
 {
     tensor.name = pt_arena_printf(d->arena, "%s%s.%s", d->prefix, layer, role);
     for (int i = 0; i < tensor.n_segments && tensor.cut == PT_UNCUT; i++)
-        tensor.copies[i] = PT_AXIS(PT_TP);
+        tensor.copies[i] = PT_AXIS(pt_tensor_cutting_axis(&tensor));
     *PT_PUSH(d->arena, d->model->tensors, d->model->n_tensors) = tensor;
     return d->model->n_tensors - 1;
 }
@@ -23,6 +23,11 @@ pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_s
         bias.segments[bias.n_segments++] = shape.outputs[i];
         bias.cols += shape.outputs[i];
     }
+    weight.n_experts = bias.n_experts = shape.n_experts;
+    if (shape.n_experts) {
+        weight.rows *= shape.n_experts;
+        bias.rows *= shape.n_experts;
+    }
     int weight_row = add_tensor(d, name, "weight", weight);
     return (pt_param_rows){weight_row,
                            shape.bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
@@ -37,6 +42,13 @@ pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width
     int gain_row = add_tensor(d, name, "weight", gain);
     bool has_bias = config->normalization == PT_LAYER_NORM;
     return (pt_param_rows){gain_row, has_bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
+}
+
+pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_t n_experts)
+{
+    pt_tensor bias = {
+        .rows = 1, .cols = n_experts, .n_segments = 1, .segments = {n_experts}, .balances = true};
+    return (pt_param_rows){add_tensor(d, name, "expert_bias", bias), PT_NO_TENSOR};
 }
 
 double pt_declare_residual_std(const pt_model_config *config)
@@ -63,15 +75,19 @@ pt_model pt_model_build(pt_arena *arena, const pt_config *config)
 {
     pt_model model = {0};
     pt_declaration d = {.arena = arena, .config = config, .model = &model, .layer = -1};
-    const char *pattern = config->model.hybrid_layer_pattern;
 
     add_block(&d, &pt_embedding_block, "", "embedding");
     for (d.layer = 0; d.layer < config->model.num_layers; d.layer++) {
         const char *prefix = pt_arena_printf(arena, "decoder.layers.%d.", d.layer);
-        if (!pattern || pattern[d.layer] == '*')
-            add_block(&d, &pt_attention_block, prefix, "self_attention");
-        if (!pattern || pattern[d.layer] == '-')
-            add_block(&d, &pt_mlp_block, prefix, "mlp");
+        pt_layer layer = config->model.layers[d.layer];
+        if (layer.attention != PT_NO_ATTENTION)
+            add_block(&d,
+                      layer.attention == PT_LATENT_ATTENTION ? &pt_latent_attention_block
+                                                             : &pt_attention_block,
+                      prefix, "self_attention");
+        if (layer.mlp != PT_NO_MLP)
+            add_block(&d, layer.mlp == PT_EXPERT_MLP ? &pt_moe_block : &pt_mlp_block, prefix,
+                      "mlp");
     }
     add_block(&d, &pt_head_block, "", "output_layer");
     return model;
@@ -81,6 +97,6 @@ int64_t pt_model_parameters(const pt_model *model)
 {
     int64_t count = 0;
     for (int i = 0; i < model->n_tensors; i++)
-        count += pt_tensor_count(&model->tensors[i]);
+        count += model->tensors[i].balances ? 0 : pt_tensor_count(&model->tensors[i]);
     return count;
 }

@@ -5,7 +5,7 @@
 #include "config/config.h"
 #include "layout/tensor.h"
 
-enum { PT_BLOCK_MAX_PARAMS = 5, PT_NO_TENSOR = -1 };
+enum { PT_BLOCK_MAX_PARAMS = 8, PT_NO_TENSOR = -1 };
 
 /* A layer's rows of the tensor table. */
 typedef struct {
@@ -40,4 +40,5 @@ typedef struct {
 
 pt_model pt_model_build(pt_arena *arena, const pt_config *config);
 
+/* Those that gradients train. */
 int64_t pt_model_parameters(const pt_model *model);

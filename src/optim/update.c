@@ -5,10 +5,16 @@ static pt_matrix part_of(pt_matrix row, pt_range part)
     return row.rows ? pt_matrix_cols(row, part.first, part.count) : row;
 }
 
-void pt_update_tensor(pt_stream *stream, const pt_optimizer_config *config,
-                      const pt_step_state *state, const pt_tensor *tensor,
-                      const pt_optimizer_shard *shard, pt_range part)
+void pt_update_tensor(pt_stream *stream, const pt_config *whole, const pt_step_state *state,
+                      const pt_tensor *tensor, const pt_optimizer_shard *shard, pt_range part)
 {
+    if (tensor->balances) {
+        pt_balance_op balance = {part_of(shard->master, part), part_of(shard->grad, part),
+                                 (float)whole->model.moe.bias_update_rate, state};
+        pt_launch(stream, &(pt_op){PT_OP_BALANCE, .balance = balance});
+        return;
+    }
+    const pt_optimizer_config *config = &whole->optimizer;
     pt_update_op update = {
         .master = part_of(shard->master, part),
         .weight = part_of(shard->weight, part),

@@ -12,6 +12,5 @@ typedef struct {
 } pt_optimizer_shard;
 
 /* Updates the columns `part` of the shard, which all belong to `tensor`. */
-void pt_update_tensor(pt_stream *stream, const pt_optimizer_config *config,
-                      const pt_step_state *state, const pt_tensor *tensor,
-                      const pt_optimizer_shard *shard, pt_range part);
+void pt_update_tensor(pt_stream *stream, const pt_config *config, const pt_step_state *state,
+                      const pt_tensor *tensor, const pt_optimizer_shard *shard, pt_range part);

@@ -8,14 +8,15 @@ pt_status pt_groups_open(pt_groups *groups, pt_comm *comm, const pt_mesh *mesh, 
 {
     *groups = (pt_groups){.mesh = mesh, .rank = comm->rank};
     for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
-        /* Samples are dealt out along dp, but nothing travels along it alone. */
-        if (mesh->size[axis] > 1 && axis != PT_DP)
+        if (mesh->busy & PT_AXIS(axis))
             PT_TRY(comm->api->split(comm, pt_mesh_axis_name(axis),
                                     pt_mesh_group(mesh, comm->rank, PT_AXIS(axis)),
                                     &groups->along[axis], err));
     }
     if (groups->along[PT_PP])
         PT_TRY(pt_comm_connect(groups->along[PT_PP], PT_NEIGHBOURS, err));
+    if (groups->along[PT_EXPERTS])
+        PT_TRY(pt_comm_connect(groups->along[PT_EXPERTS], PT_ALL_MEMBERS, err));
     return comm->world_size > 1 ? comm->api->split(comm, "totals", 0, &groups->world, err) : PT_OK;
 }
 

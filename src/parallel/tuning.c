@@ -19,18 +19,26 @@ static int first_set(int number, int otherwise)
  * inter_ep_dp, and gathers shared key/value heads within tp. */
 static const char *const *names_of(const pt_config *config, pt_axis axis)
 {
-    static const char *const only_instance[] = {"dp_cp", "intra_dp_cp", "dp", NULL};
-    static const char *const names[PT_AXIS_COUNT][2] = {
+    static const char *const only_instance[][4] = {
+        [PT_INNER] = {"dp_cp", "intra_dp_cp", "dp"},
+        [PT_EXPERT_INNER] = {"ep_dp", "intra_ep_dp"},
+    };
+    static const char *const names[PT_AXIS_COUNT][3] = {
         [PT_INNER] = {"intra_dp_cp"},
         [PT_OUTER] = {"inter_ep_dp"},
+        [PT_EXPERT_INNER] = {"intra_ep_dp"},
+        [PT_EXPERT_OUTER] = {"inter_ep_dp"},
         [PT_TP] = {"tp"},
         [PT_CP] = {"cp"},
         [PT_PP] = {"pp"},
+        [PT_ETP] = {"ep_tp"},
+        [PT_EXPERTS] = {"ep", "tp_ep_mp"},
         [PT_KV] = {"tp"},
         [PT_ENDS] = {"embd"},
     };
     bool alone = config->ddp.num_distributed_optimizer_instances == 1;
-    return axis == PT_INNER && alone ? only_instance : names[axis];
+    return alone && (axis == PT_INNER || axis == PT_EXPERT_INNER) ? only_instance[axis]
+                                                                  : names[axis];
 }
 
 /* The first of those groups to set an option decides it. */
@@ -72,7 +80,7 @@ bool pt_tuning_is_urgent(const pt_config *config)
 {
     pt_mesh mesh = pt_mesh_of(config);
     for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
-        if (mesh.size[axis] > 1 && options_of(config, axis).is_high_priority_stream)
+        if ((mesh.busy & PT_AXIS(axis)) && options_of(config, axis).is_high_priority_stream)
             return true;
     return false;
 }

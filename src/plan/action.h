@@ -52,8 +52,9 @@ typedef enum {
     PT_DECIDE,
 } pt_action_kind;
 
-/* A block's own unit, and that of a tensor which it shares. */
-enum { PT_BLOCK_MAX_UNITS = 2, PT_ACTION_MAX_BUFFERS = 5 + 2 * PT_BLOCK_MAX_UNITS };
+/* A block's own unit; and that of a tensor which it shares, or its experts' and its router's bias.
+ */
+enum { PT_BLOCK_MAX_UNITS = 3, PT_ACTION_MAX_BUFFERS = 5 + 2 * PT_BLOCK_MAX_UNITS };
 
 typedef struct {
     int block, microbatch;

@@ -4,17 +4,22 @@
 typedef struct {
     pt_stream stream;
     bool backward;
+    int64_t n_routed; /* The rows that experts get if their loads are even. */
     double flops;
 } counter;
 
-static double flops_of(const pt_op *op, bool backward)
+static double flops_of(const counter *counted, const pt_op *op)
 {
+    bool backward = counted->backward;
     if (op->kind == PT_OP_MATMUL) {
         const pt_matmul_op *m = &op->matmul;
         int64_t depth = m->transpose_a ? m->a.rows : m->a.cols;
         return 2 * (double)m->out.rows * (double)m->out.cols * (double)depth;
     }
-    /* Attention that is recomputed does not count. */
+    /* What a backward pass recomputes does not count. */
+    if (op->kind == PT_OP_GROUPED && backward != (op->grouped.product == PT_GROUPED_FORWARD))
+        return 2 * (double)counted->n_routed * (double)op->grouped.x.cols *
+               (double)op->grouped.y.cols;
     if (op->kind == (backward ? PT_OP_ATTENTION_BACKWARD : PT_OP_ATTENTION)) {
         const pt_attention_op *a = &op->attention;
         double pairs = (double)a->q.rows * ((double)a->n_keys - (double)a->n_queries / 2);
@@ -26,7 +31,9 @@ static double flops_of(const pt_op *op, bool backward)
 static void count(pt_stream *stream, const pt_op *op)
 {
     counter *counted = (counter *)stream;
-    counted->flops += flops_of(op, counted->backward);
+    if (op->kind == PT_OP_DISPATCH)
+        counted->n_routed = op->dispatch.tokens.rows * op->dispatch.top_k * op->dispatch.n_slices;
+    counted->flops += flops_of(counted, op);
 }
 
 /* No rank has larger parts than the first, or attends to more keys. */

@@ -30,13 +30,18 @@ static bool is_tied(const pt_tensor *tensor)
     return tensor->copies[0] & PT_AXIS(PT_ENDS);
 }
 
+static bool are_placed_alike(const pt_tensor *a, const pt_tensor *b)
+{
+    return !is_tied(a) && !is_tied(b) && a->n_experts == b->n_experts && a->balances == b->balances;
+}
+
 static bool starts_unit(const pt_stage *stage, const user *of_tensor, int row)
 {
     if (row == 0 || !of_tensor[row - 1].exists)
         return true;
     const pt_tensor *tensor = &stage->plan->model.tensors[row];
     user before = of_tensor[row - 1], now = of_tensor[row];
-    if (is_tied(tensor - 1) || is_tied(tensor) || before.chunk != now.chunk)
+    if (!are_placed_alike(tensor - 1, tensor) || before.chunk != now.chunk)
         return true;
     const pt_ddp_config *ddp = &stage->plan->config->ddp;
     bool full =
@@ -74,7 +79,9 @@ static void group_tensors(pt_arena *arena, pt_stage *stage, const user *of_tenso
         if (starts_unit(stage, of_tensor, row))
             *PT_PUSH(arena, stage->units, stage->n_units) = (pt_unit){
                 .name = pt_arena_printf(arena, "the unit from %s", tensor->name),
-                .placement = pt_placement_of(&plan->config->ddp, &plan->mesh),
+                .placement = pt_placement_of(tensor, &plan->config->ddp, &plan->mesh),
+                .precision = pt_tensor_precision(tensor, plan->config),
+                .balances = tensor->balances,
                 .slots = &stage->slots[row],
             };
         pt_unit *unit = &stage->units[stage->n_units - 1];
@@ -110,9 +117,9 @@ static pt_unit_buffers add_unit_buffers(pt_arena *arena, pt_stage *stage, int un
 {
     const pt_config *config = stage->plan->config;
     const pt_placement *placement = &stage->units[unit].placement;
-    pt_buffer weights = {PT_WEIGHTS, true, .dtype = config->precision.weights,
+    pt_buffer weights = {PT_WEIGHTS, true, .dtype = stage->units[unit].precision.weights,
                          .sharded = placement->weights};
-    pt_buffer gradients = {PT_GRADIENTS, true, .dtype = config->precision.gradients,
+    pt_buffer gradients = {PT_GRADIENTS, true, .dtype = stage->units[unit].precision.gradients,
                            .sharded = placement->gradients};
     pt_buffer state = {PT_OPTIMIZER, true, .dtype = PT_F32, .sharded = placement->optimizer};
 
@@ -122,6 +129,8 @@ static pt_unit_buffers add_unit_buffers(pt_arena *arena, pt_stage *stage, int un
     if (config->validation.skip_train)
         return buffers;
     buffers.gradients = pt_plan_add_unit_buffer(arena, stage, unit, gradients);
+    if (stage->units[unit].balances)
+        return buffers;
     buffers.m = pt_plan_add_unit_buffer(arena, stage, unit, state);
     if (config->optimizer.optimizer == PT_ADAM)
         buffers.v = pt_plan_add_unit_buffer(arena, stage, unit, state);

@@ -121,7 +121,8 @@ static void emit_for_each_unit(pt_weaver *w, pt_action_kind kind)
         const pt_unit_buffers *buffers = &w->stage->unit_buffers[unit];
         pt_axes owned = w->stage->units[unit].placement.optimizer;
         pt_move_action move = {unit, 0, {buffers->weights, owned}, {buffers->gradients, owned}};
-        pt_weave_move(w, kind, PT_MAIN_LANE, move);
+        if (kind != PT_NORM || !w->stage->units[unit].balances)
+            pt_weave_move(w, kind, PT_MAIN_LANE, move);
     }
 }
 

@@ -6,7 +6,7 @@ int pt_weave_open_gradients(pt_weaver *w, int unit)
 {
     pt_unit_state *state = &w->units[unit];
     if (state->gradients == PT_NO_BUFFER) {
-        pt_dtype dtype = w->config->precision.gradients;
+        pt_dtype dtype = w->stage->units[unit].precision.gradients;
         state->gradients = w->stage->units[unit].placement.gradients
                                ? pt_weave_unit_buffer(w, unit, PT_GRADIENTS, dtype, 0)
                                : w->stage->unit_buffers[unit].gradients;
@@ -33,10 +33,11 @@ void pt_weave_release_in_flight(pt_weaver *w)
 /* Sums `from` along an axis in the wire's type, and leaves the result in `to` by `store`. */
 static void reduce(pt_weaver *w, pt_move_action move, pt_action_kind store)
 {
-    pt_dtype wire = w->config->precision.wire;
+    pt_precision precision = w->stage->units[move.unit].precision;
     pt_piece sent = move.from;
-    if (wire != w->config->precision.gradients) {
-        sent.buffer = pt_weave_unit_buffer(w, move.unit, PT_GRADIENTS, wire, sent.sharded);
+    if (precision.wire != precision.gradients) {
+        sent.buffer =
+            pt_weave_unit_buffer(w, move.unit, PT_GRADIENTS, precision.wire, sent.sharded);
         pt_weave_move(w, PT_COPY, w->reduce_lane, (pt_move_action){move.unit, 0, sent, move.from});
         release_after_next_pass(w, sent.buffer);
     }

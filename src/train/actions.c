@@ -36,8 +36,9 @@ static void run_pass(const pt_executor *executor, pt_stream *stream, const pt_ac
     frame.saved.base = pt_executor_buffer(executor, pass->saved);
     frame.scratch.base = pt_executor_buffer(executor, pass->scratch);
     frame.rope_table = pt_executor_buffer(executor, stage->rope_table);
-    frame.loss_sums = pt_offset(pt_executor_buffer(executor, stage->step_state),
-                                offsetof(pt_step_state, totals.loss));
+    frame.host = &executor->host;
+    frame.totals =
+        pt_offset(pt_executor_buffer(executor, stage->step_state), offsetof(pt_step_state, totals));
     bind_microbatch(executor, list, pass->microbatch, &frame);
     for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++) {
         int at = stage->block_units[pass->block].of_param[param];

@@ -46,6 +46,25 @@ static pt_status open_lane(pt_executor *executor, pt_arena *arena, pt_lane index
     return PT_OK;
 }
 
+static pt_status open_host_counts(pt_executor *executor, pt_arena *arena, pt_error *err)
+{
+    const pt_mesh *mesh = &executor->plan->mesh;
+    int64_t n = mesh->size[PT_EXPERTS];
+    int64_t n_local = executor->plan->config->model.moe.n_experts / mesh->size[PT_EP];
+    if (!n_local)
+        return PT_OK;
+    pt_device *device = executor->device;
+    void *counts = NULL;
+    PT_TRY(device->api->alloc(device, PT_STAGING_MEMORY, n * n * n_local * (int64_t)sizeof(float),
+                              &counts, err));
+    executor->host = (pt_host_counts){.counts = counts,
+                                      .shares = PT_NEW(arena, int64_t, n * n),
+                                      .shares_back = PT_NEW(arena, int64_t, n * n),
+                                      .loads = PT_NEW(arena, int64_t, n),
+                                      .ends = PT_NEW(arena, int64_t, n_local)};
+    return device->api->new_event(device, &executor->host.counted, err);
+}
+
 pt_status pt_executor_open(pt_executor *executor, pt_arena *arena, const pt_plan *plan,
                            pt_device *device, pt_comm *comm, pt_error *err)
 {
@@ -68,7 +87,7 @@ pt_status pt_executor_open(pt_executor *executor, pt_arena *arena, const pt_plan
     executor->lanes[PT_MAIN_LANE].stream = device->main;
     for (pt_lane lane = PT_MAIN_LANE + 1; lane < PT_LANE_COUNT; lane++)
         PT_TRY(open_lane(executor, arena, lane, err));
-    return PT_OK;
+    return open_host_counts(executor, arena, err);
 }
 
 void *pt_executor_buffer(const pt_executor *executor, int buffer)

@@ -17,6 +17,7 @@ typedef struct {
     pt_groups groups;
     void *pools[PT_POOL_COUNT];
     pt_lane_state lanes[PT_LANE_COUNT];
+    pt_host_counts host;
     pt_graph **graphs; /* For the update's spans; NULL until captured. */
     int64_t n_updates;
 } pt_executor;

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "optim/schedule.h"
+#include "train/router_losses.h"
 
 static void print_line(const pt_log_interval *interval, const pt_plan *plan,
                        const pt_update_result *result)
@@ -26,6 +27,10 @@ static void print_line(const pt_log_interval *interval, const pt_plan *plan,
     printf(" learning rate: %.6E |", pt_schedule_rates(config, result->state.updates_done).lr);
     printf(" global batch size: %5" PRId64 " |", config->train.global_batch_size);
     printf(" lm loss: %.6E |", n_losses ? interval->loss / (double)n_losses : NAN);
+    pt_router_losses router = pt_router_losses_of(&config->model, interval->router);
+    for (int i = 0; i < router.count; i++)
+        printf(" %s: %.6E |", router.names[i],
+               n_losses ? router.values[i] / (double)n_losses : NAN);
     printf(" loss scale: 1.0 | grad norm: %.3f |", result->state.grad_norm);
     printf(" number of skipped iterations: %3" PRId64 " |", interval->n_skipped);
     printf(" number of nan iterations: %3" PRId64 " |\n", interval->n_nan);
@@ -38,7 +43,12 @@ void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_upda
     interval->n_updates++;
     interval->n_skipped += result->state.skipped;
     interval->n_nan += !isfinite(result->loss);
-    interval->loss += isfinite(result->loss) ? result->loss : 0;
+    if (isfinite(result->loss)) {
+        interval->loss += result->loss;
+        interval->router.aux += result->state.totals.router.aux;
+        interval->router.seq_aux += result->state.totals.router.seq_aux;
+        interval->router.z += result->state.totals.router.z;
+    }
     interval->seconds += seconds;
 
     int64_t every = plan->config->logger.log_interval;

@@ -7,6 +7,7 @@
 typedef struct {
     int64_t n_updates, n_skipped, n_nan;
     double loss, seconds;
+    pt_router_sums router;
 } pt_log_interval;
 
 /* Prints every logger.log_interval updates, and for the run's `last`. */

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "train/router_losses.h"
 
 #define LINE_START "{\"iteration\": "
 
@@ -80,10 +81,15 @@ pt_status pt_metrics_update(pt_metrics *metrics, const pt_update_result *result,
     fprintf(metrics->file,
             LINE_START "%" PRId64 ", \"loss\": %s, \"grad_norm\": %s, \"lr\": %s, "
                        "\"loss_scale\": 1.0, \"skipped\": %s, \"consumed_samples\": %" PRId64 ", "
-                       "\"step_ms\": %s, \"tokens_per_sec\": %s}\n",
+                       "\"step_ms\": %s, \"tokens_per_sec\": %s",
             result->iteration, number(result->loss).text, number(result->state.grad_norm).text,
             number(result->state.rates.lr).text, result->state.skipped ? "true" : "false",
             result->iteration * batch, number(1e3 * seconds).text, number(tokens / seconds).text);
+    pt_router_losses router =
+        pt_router_losses_of(&metrics->config->model, result->state.totals.router);
+    for (int i = 0; i < router.count; i++)
+        fprintf(metrics->file, ", \"%s\": %s", router.names[i], number(router.values[i]).text);
+    fputs("}\n", metrics->file);
     return flush(metrics, err);
 }
 

@@ -95,7 +95,7 @@ void pt_step_update(const pt_executor *executor, pt_stream *stream, const pt_mov
     for (const pt_slot *slot = unit->slots; slot < unit->slots + unit->n_slots; slot++) {
         pt_range part = pt_shard_overlap(executor->groups.mesh, executor->rank, held, slot);
         if (part.count)
-            pt_update_tensor(stream, &executor->plan->config->optimizer, step_state(executor),
-                             slot->tensor, &shard, (pt_range){part.first - held.first, part.count});
+            pt_update_tensor(stream, executor->plan->config, step_state(executor), slot->tensor,
+                             &shard, (pt_range){part.first - held.first, part.count});
     }
 }

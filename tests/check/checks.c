@@ -2,6 +2,7 @@
 #include "check/checks.h"
 
 #include "base/count.h"
+#include "check/trial.h"
 #include "comm/job.h"
 #include "plan/plan.h"
 #include "support/files.h"
@@ -72,6 +73,14 @@ FAULT(heads_from_zero, PT_OP_ATTENTION, op->attention.first_head = 0)
 FAULT(class_left_out, PT_OP_LOGIT_STATS, op->logit_stats.logits.cols--)
 FAULT(part_left_out, PT_OP_CROSS_ENTROPY, op->cross_entropy.n_parts /= 2)
 FAULT(not_a_number, PT_OP_CROSS_ENTROPY, op->cross_entropy.weight = &no_number)
+FAULT(rotates_the_start, PT_OP_ROPE, op->rope.first_col = 0)
+FAULT(bias_ignored, PT_OP_ROUTE, op->route.bias = (pt_matrix){0})
+FAULT(no_z_loss, PT_OP_ROUTE_BACKWARD, op->route.z_coeff = 0)
+FAULT(keeps_earliest, PT_OP_SORT, op->sort.keeps_heaviest = false)
+FAULT(unweighted, PT_OP_COMBINE, op->dispatch.weighted = false)
+FAULT(even_groups, PT_OP_GROUPED,
+      op->grouped.ends = op->grouped.x.rows % op->grouped.n_groups ? op->grouped.ends : NULL)
+FAULT(bias_stays, PT_OP_BALANCE, op->balance.rate = 0)
 FAULT(half_the_squares, PT_OP_SUM_SQUARES, op->sum_squares.x.cols /= 2)
 FAULT(no_clipping, PT_OP_DECIDE, op->decide.clip_norm = 0)
 FAULT(no_decay, PT_OP_UPDATE, op->update.decay_mult = 0)
@@ -104,6 +113,13 @@ static const struct {
     {relu_slope, "", "op activation_backward is wrong: dx["},
     {other_rate, DROPOUT, "op dropout is wrong: y["},
     {not_a_number, "", "op cross_entropy is wrong: logits[0, 0]"},
+    {rotates_the_start, LATENT, "op rope is wrong"},
+    {bias_ignored, DEEPSEEK_LIKE, "op route is wrong"},
+    {no_z_loss, EXPERTS ROUTER_LOSSES, "op route_backward is wrong"},
+    {keeps_earliest, EXPERTS PADDED(0.5), "op sort is wrong"},
+    {unweighted, EXPERTS EP(2), "op combine is wrong"},
+    {even_groups, EXPERTS SPLITTABLE, "op grouped is wrong"},
+    {bias_stays, DEEPSEEK_LIKE, "op balance is wrong"},
     {half_the_squares, "", "op sum_squares is wrong: sum[0, 0]"},
     {no_clipping, "", "op decide is wrong: clip_factor"},
     {no_decay, "", "op update is wrong: master[0, "},
@@ -114,7 +130,7 @@ static const struct {
 static pt_status check_quickly(void (*fault)(pt_op *op), const char *settings, pt_error *err)
 {
     pt_device *device = open_with(fault);
-    pt_config small = pt_lockstep_shrink(tiny_config(4, settings));
+    pt_config small = pt_trial_shrink(test_arena(), tiny_config(4, settings));
     pt_status status = pt_lockstep_compare(device, one_thread, &small, &(pt_op_counts){0}, err);
     device->api->close(device);
     return status;
@@ -136,6 +152,8 @@ Test(quick_check, passes_other_rounding_whatever_the_settings)
     static const char *const settings[] = {
         HFSDP ITERATION_GRAPH STEP_GRAPH,
         BLOCK_GRAPHS GPT2_LIKE DROPOUT,
+        SPLITTABLE DEEPSEEK_LIKE ROUTER_LOSSES TP(2) SP EP(4),
+        GPT2_LIKE EXPERTS ETP(2) PADDED(1),
         SPLITTABLE TP(2) SP CP(2) GPT2_LIKE DROPOUT,
         SPLITTABLE TP(2) PP(2) VPP(2) RECOMPUTE(uniform, 2) "model.num_query_groups=1",
         "validation.skip_train=true dataset.split=8,1,1",
@@ -153,7 +171,7 @@ Test(quick_check, passes_other_rounding_whatever_the_settings)
     pt_cpu_options baseline = {.threads = 1, .isa = PT_ISA_BASELINE};
     for (int i = 0; i < 2 * PT_LENGTH(settings); i++) {
         const char *all = text_of("%s %s", settings[i / 2], i % 2 ? BF16 : "");
-        pt_config small = pt_lockstep_shrink(tiny_config(4, all));
+        pt_config small = pt_trial_shrink(test_arena(), tiny_config(4, all));
         pt_device *device = open_with(no_fault);
         pt_error err = {{0}};
         cr_expect_eq(pt_lockstep_compare(device, baseline, &small, &(pt_op_counts){0}, &err), PT_OK,
@@ -164,7 +182,8 @@ Test(quick_check, passes_other_rounding_whatever_the_settings)
 
 Test(quick_check, costs_the_same_for_a_large_model)
 {
-    pt_config small = pt_lockstep_shrink(
+    pt_config small = pt_trial_shrink(
+        test_arena(),
         tiny_config(1, "model.hidden_size=8192 model.ffn_hidden_size=28672 model.num_layers=80 "
                        "model.num_attention_heads=64 model.kv_channels=128 model.vocab_size=128257 "
                        "model.seq_length=8192"));

@@ -94,6 +94,52 @@ Test(commands, plan_prints_sizes_and_groups)
     expect_contains(expect_exit(0, PLAN HSDP "--world-size 6").out, "2 instances");
 }
 
+static int size_in(const json_t *mesh, const char *axis)
+{
+    return (int)json_integer_value(json_object_get(mesh, axis));
+}
+
+Test(commands, plan_prints_all_of_megatrons_groups)
+{
+    json_t *oracle = json_load_file(ORACLES "/mesh.json", 0, NULL), *c, *want;
+    size_t i;
+    cr_assert_gt(json_array_size(json_object_get(oracle, "cases")), 0);
+    json_array_foreach (json_object_get(oracle, "cases"), i, c) {
+        bool dp_last = strstr(json_string_value(json_object_get(c, "order")), "pp-dp");
+        const char *line =
+            text_of(PLAN DISTOPT
+                    "--json --groups --world-size %d model.tensor_model_parallel_size=%d "
+                    "model.context_parallel_size=%d model.pipeline_model_parallel_size=%d "
+                    "model.expert_model_parallel_size=%d model.expert_tensor_parallel_size=%d "
+                    "ddp.num_distributed_optimizer_instances=%d dist.use_tp_pp_dp_mapping=%s "
+                    "train.global_batch_size=%d model.num_layers=24 model.num_attention_heads=48 "
+                    "model.ffn_hidden_size=48 model.seq_length=384 model.num_moe_experts=192",
+                    size_in(c, "world"), size_in(c, "tp"), size_in(c, "cp"), size_in(c, "pp"),
+                    size_in(c, "ep"), size_in(c, "etp"), size_in(c, "instances"),
+                    dp_last ? "true" : "false", size_in(c, "dp"));
+        json_t *plan = json_loads(expect_exit(0, line).out, 0, NULL);
+        const char *name;
+        json_object_foreach (json_object_get(c, "groups"), name, want)
+            cr_expect(json_equal(json_object_get(json_object_get(plan, "groups"), name), want),
+                      "%s: %s", name, line);
+        json_decref(plan);
+    }
+    json_decref(oracle);
+}
+
+Test(commands, the_log_and_the_metrics_name_each_router_loss_in_use)
+{
+    const char *out = expect_exit(0, RUN EXPERTS ROUTER_LOSSES
+                                  "model.init_method_std=0 optimizer.lr=0 optimizer.min_lr=0")
+                          .out;
+    /* With logits of 0, the balancing losses are 1 and the z loss is ln² of the experts. */
+    expect_contains(out, "| load_balancing_loss: 1.000000E+00 | seq_load_balancing_loss: "
+                         "1.000000E+00 | z_loss: 6.17476");
+    cr_expect_float_eq(metric("z_loss").values[0], pow(log(12), 2), 1e-5);
+    cr_expect_float_eq(metric("seq_load_balancing_loss").values[2], 1, 1e-6);
+    cr_expect_null(strstr(expect_exit(0, RUN EXPERTS).out, "_loss"));
+}
+
 Test(commands, plan_prints_each_stage_and_the_bubble)
 {
     const char *line = PLAN PP(2) VPP(2) "model.num_layers=5 train.global_batch_size=4";
@@ -125,6 +171,8 @@ Test(commands, mpirun_gives_the_bits_of_threads)
 {
     expect_same_losses(RUN HFSDP BF16 DROPOUT "--ranks 4", MPI " 4 " RUN HFSDP BF16 DROPOUT);
     expect_same_losses(RUN "--ranks 3", MPI " 3 " RUN);
+    expect_same_losses(RUN DEEPSEEK_LIKE EP(2) ETP(2) "--ranks 4",
+                       MPI " 4 " RUN DEEPSEEK_LIKE EP(2) ETP(2));
     const char *split = RUN SPLITTABLE GPT2_LIKE DROPOUT TP(2) SP CP(2) PP(2) VPP(2) FSDP2
         "train.micro_batch_size=8";
     expect_same_losses(text_of("%s --ranks 8", split), text_of(MPI " 8 %s", split));

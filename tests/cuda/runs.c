@@ -118,6 +118,11 @@ Test(oracles, every_split_at_once_over_nccl)
                   TP(2) SP CP(2) PP(2) VPP(2) FSDP2 "train.micro_batch_size=6");
 }
 
+Test(oracles, deepseek_with_its_experts_over_nccl)
+{
+    expect_oracle("deepseek-v3", 2, 4, 4, "", EP(2) FSDP2 "train.micro_batch_size=6");
+}
+
 /* Between them, the two orders show a missing wait in either direction. The CPU's run has no
  * side stream, and so needs none. */
 static void expect_layouts_match_the_cpu(const char *order)
@@ -165,6 +170,18 @@ Test(runs, a_split_model_follows_one_cpu_rank_also_on_a_shared_gpu)
     expect_same(on_gpus(3, 3, SIDE_FIRST, context), want, 1e-5, context);
 }
 
+Test(runs, experts_that_overflow_follow_one_cpu_rank_on_a_shared_gpu)
+{
+    const char *model = text_of(
+        TINY EXPERTS ROUTER_LOSSES GPT2_LIKE
+        "train.train_iters=2 model.num_layers=1 "
+        "model.init_method_std=0.02 model.moe_router_topk=1 model.moe_router_pre_softmax=true "
+        "model.position_embedding_type=none dataset.data_path=%s ",
+        write_text("few.txt", "aaaaabaaaaaaaacaaaaaaaaaabaaaaaaaaaaaaaaabaaaaaaa"));
+    expect_same(on_gpus(1, 4, "", text_of("%s" EP(2) ETP(2), model)), on_cpu(1, model), 1e-5,
+                model);
+}
+
 Test(runs, bf16_follows_the_cpu)
 {
     static const char *const models[] = {TINY BF16 FSDP2, TINY BF16 ALIGNED GPT2_LIKE DROPOUT};
@@ -209,6 +226,12 @@ Test(runs, replay_equals_eager_over_nccl)
 Test(runs, replay_equals_eager_on_a_split_model)
 {
     expect_replay_equals_eager(4, 4, "", TP(2) PP(2) "train.micro_batch_size=4");
+}
+
+Test(runs, replay_equals_eager_with_padded_experts)
+{
+    expect_replay_equals_eager(
+        2, 2, "", EXPERTS PADDED(1) EP(2) "model.num_layers=1 train.micro_batch_size=4");
 }
 
 Test(runs, replay_equals_eager_on_a_shared_gpu)

@@ -108,6 +108,11 @@ Test(lists, no_layout_races_or_shares_live_memory)
     for (int v = 0; v < PT_LENGTH(variants); v++) {
         for (int i = 0; i < n_layouts; i++)
             expect_sound(layouts[i], variants[v]);
+        for (int i = 0; i < n_expert_splits; i++)
+            expect_sound(expert_splits[i],
+                         text_of(SPLITTABLE EXPERTS "train.global_batch_size=8 "
+                                                    "model.moe_router_enable_expert_bias=true %s",
+                                 variants[v]));
         for (int i = 0; i < n_splits; i++)
             expect_sound(splits[i],
                          text_of(SPLITTABLE "train.global_batch_size=12 %s", variants[v]));

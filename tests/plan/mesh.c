@@ -42,6 +42,9 @@ Test(mesh, each_axis_has_megatrons_groups_in_megatrons_order)
             .model = {.tensor_model_parallel_size = field(c, "tp"),
                       .context_parallel_size = field(c, "cp"),
                       .pipeline_model_parallel_size = field(c, "pp"),
+                      .expert_model_parallel_size = field(c, "ep"),
+                      .expert_tensor_parallel_size = field(c, "etp"),
+                      .moe.n_experts = field(c, "ep"),
                       .num_query_groups = 1,
                       .share_embeddings_and_output_weights = true},
             .ddp.num_distributed_optimizer_instances = field(c, "instances"),
@@ -51,9 +54,10 @@ Test(mesh, each_axis_has_megatrons_groups_in_megatrons_order)
         pt_mesh mesh = pt_mesh_of(&config);
         const json_t *groups = json_object_get(c, "groups");
         for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
-            const char *name = axis == PT_ENDS ? "embedding"
-                               : axis == PT_KV ? "tp"
-                                               : pt_mesh_axis_name(axis);
+            const char *name = axis == PT_ENDS           ? "embedding"
+                               : axis == PT_KV           ? "tp"
+                               : axis == PT_EXPERT_OUTER ? "inter_instance"
+                                                         : pt_mesh_axis_name(axis);
             compared[axis] += expect_groups(&mesh, PT_AXIS(axis), json_object_get(groups, name));
         }
     }

@@ -111,6 +111,30 @@ Test(sizes, splitting_and_recomputing_save_the_activations_that_they_should)
     }
 }
 
+#define MANY_EXPERTS                                                                               \
+    GPT2_124M "model.vocab_size=256 model.num_moe_experts=64 model.moe_router_topk=2 "             \
+              "train.global_batch_size=32 "
+
+Test(sizes, dropless_memory_does_not_grow_with_the_expert_ranks)
+{
+    double alone = (double)plan_of(32, MANY_EXPERTS)->stages->pool_bytes[PT_ACTIVATIONS];
+    double spread = (double)plan_of(32, MANY_EXPERTS EP(32))->stages->pool_bytes[PT_ACTIVATIONS];
+    cr_expect_lt(spread, 1.5 * alone);
+}
+
+Test(sizes, experts_count_the_flops_of_their_choices_and_shard_over_their_own_axis)
+{
+    double h = 768, layer = 2 * h * (h + h) + 1024 * h + 2 * (2 * h * 3072) + 64 * h;
+    const pt_plan *plan = plan_of(32, MANY_EXPERTS EP(4) ETP(2) DISTOPT);
+    cr_expect_eq(plan->flops, 6 * (12 * layer + h * 256) * 1024);
+
+    double experts = 12 * 64 * (2 * h * 3072 + 3072 + h);
+    double dense = (double)pt_model_parameters(&plan->model) - experts;
+    const int64_t *bytes = plan->stages->pool_bytes;
+    cr_expect_float_eq((double)bytes[PT_WEIGHTS] / (4 * (dense + experts / 8)), 1, 1e-3);
+    cr_expect_float_eq((double)bytes[PT_OPTIMIZER] / (8 * (dense + experts) / 32), 1, 1e-3);
+}
+
 static double activations(const char *settings)
 {
     return (double)plan_of(1, text_of(GPT2_124M "%s", settings))

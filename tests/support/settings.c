@@ -39,6 +39,20 @@ const layout splits[] = {
 };
 const int n_splits = PT_LENGTH(splits);
 
+const layout expert_splits[] = {
+    {2, DISTOPT},
+    {4, EP(4)},
+    {2, ETP(2)},
+    {2, TP(2) SP ETP(1) FSDP2},
+    {4, EP(2) FSDP2 SELECTIVE("moe,core_attn,layernorm")},
+    {8, EP(2) HFSDP},
+    {6, CP(3) EP(2) ETP(3) RECOMPUTE(uniform, 2)},
+    {12, CP(3) EP(12)},
+    {8, PP(2) EP(2) DISTOPT BUCKETS "dist.use_tp_pp_dp_mapping=true"},
+    {16, TP(2) SP CP(2) PP(2) VPP(2) EP(2) ETP(2) HSDP},
+};
+const int n_expert_splits = PT_LENGTH(expert_splits);
+
 const pt_config *load_config(const char *file, int ranks, const char *settings)
 {
     const char **words = NULL;

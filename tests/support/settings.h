@@ -19,6 +19,8 @@
 #define CP(n) " model.context_parallel_size=" #n " "
 #define PP(n) " model.pipeline_model_parallel_size=" #n " "
 #define VPP(n) " model.virtual_pipeline_model_parallel_size=" #n " "
+#define EP(n) " model.expert_model_parallel_size=" #n " "
+#define ETP(n) " model.expert_tensor_parallel_size=" #n " "
 #define SP " model.sequence_parallel=true "
 #define RECOMPUTE(method, n)                                                                       \
     " model.recompute_granularity=full model.recompute_method=" #method                            \
@@ -38,6 +40,21 @@
     " model.normalization=LayerNorm model.activation_func=gelu model.gated_linear_unit=false "     \
     "model.position_embedding_type=learned_absolute model.add_bias_linear=true "                   \
     "model.share_embeddings_and_output_weights=true "
+#define EXPERTS " model.num_moe_experts=12 model.moe_ffn_hidden_size=18 "
+#define ROUTER_LOSSES                                                                              \
+    " model.moe_router_load_balancing_type=[aux_loss,seq_aux_loss] "                               \
+    "model.moe_aux_loss_coeff=[0.3,0.2] model.moe_z_loss_coeff=0.1 "
+#define PADDED(factor)                                                                             \
+    " model.moe_expert_capacity_factor=" #factor " model.moe_pad_expert_input_to_capacity=true "
+#define LATENT                                                                                     \
+    " model.multi_latent_attention=true model.q_lora_rank=13 model.kv_lora_rank=11 "               \
+    "model.qk_head_dim=5 model.qk_pos_emb_head_dim=4 model.v_head_dim=7 "
+#define DEEPSEEK_LIKE                                                                              \
+    LATENT EXPERTS                                                                                 \
+        "model.qk_layernorm=true model.moe_shared_expert_intermediate_size=6 "                     \
+        "model.moe_router_topk=4 model.moe_router_num_groups=3 model.moe_router_group_topk=2 "     \
+        "model.moe_router_score_function=sigmoid model.moe_router_topk_scaling_factor=2.5 "        \
+        "model.moe_router_enable_expert_bias=true model.moe_router_bias_update_rate=0.03 "
 
 typedef struct {
     int ranks;
@@ -52,6 +69,10 @@ extern const int n_layouts;
 #define SPLITTABLE " model.num_layers=4 model.ffn_hidden_size=42 model.seq_length=12 "
 extern const layout splits[];
 extern const int n_splits;
+
+/* The same with EXPERTS. */
+extern const layout expert_splits[];
+extern const int n_expert_splits;
 
 /* `settings` are KEY=VALUE words between spaces. The test fails if the result is refused. */
 const pt_config *load_config(const char *file, int ranks, const char *settings);

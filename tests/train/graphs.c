@@ -37,6 +37,16 @@ Test(graphs, replay_equals_eager_on_every_split)
                                      splits[i].settings));
 }
 
+Test(graphs, replay_equals_eager_with_padded_experts)
+{
+    for (int i = 1; i < n_expert_splits; i += 2)
+        expect_replay_equals_eager(
+            expert_splits[i].ranks,
+            text_of(BF16 DROPOUT SPLITTABLE DEEPSEEK_LIKE ROUTER_LOSSES PADDED(
+                        0.9) "train.train_iters=5 train.global_batch_size=8 %s",
+                    expert_splits[i].settings));
+}
+
 /* How many graphs exist after each of three updates. */
 static pt_status count_graphs(pt_trainer *trainer, void *context, pt_error *err)
 {

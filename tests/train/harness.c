@@ -1,7 +1,8 @@
 #include "train/harness.h"
 
 #include "comm/job.h"
-#include "device/cpu/cpu.h"
+
+pt_isa harness_isa = PT_ISA_BEST;
 
 typedef struct {
     pt_inputs inputs;
@@ -13,7 +14,7 @@ static pt_status rank_main(pt_comm *comm, void *argument, pt_error *err)
 {
     job_context *job = argument;
     pt_device *device = NULL;
-    PT_TRY(pt_cpu_open(&device, (pt_cpu_options){.threads = 1}, err));
+    PT_TRY(pt_cpu_open(&device, (pt_cpu_options){.threads = 1, .isa = harness_isa}, err));
     pt_arena arena = {0};
     pt_trainer trainer;
     pt_status status = pt_trainer_open(&trainer, &arena, &job->inputs, device, comm, err);
@@ -162,6 +163,11 @@ double curve_distance(const run *got, const run *want)
     for (int64_t i = 0; i < want->plan->config->train.train_iters; i++) {
         const pt_update_result *a = &got->updates[i], *b = &want->updates[i];
         worst = worse(worst, fabs(a->loss / b->loss - 1));
+        pt_router_sums x = a->state.totals.router, y = b->state.totals.router;
+        const double router[][2] = {{x.aux, y.aux}, {x.seq_aux, y.seq_aux}, {x.z, y.z}};
+        for (int r = 0; r < 3; r++)
+            if (router[r][0] != router[r][1])
+                worst = worse(worst, fabs(router[r][0] / router[r][1] - 1));
         worst = worse(worst, fabs(a->state.grad_norm / b->state.grad_norm - 1));
     }
     return worst;

@@ -1,6 +1,7 @@
 /* Trains on ranks in this process, and puts their shards together into logical tensors. */
 #pragma once
 
+#include "device/cpu/cpu.h"
 #include "support/files.h"
 #include "support/settings.h"
 #include "train/trainer.h"
@@ -12,6 +13,9 @@ typedef struct {
      * weights before and after training. Replicas have been checked to be identical. */
     float **gradients, **initial, **final;
 } run;
+
+/* For the trainers that are opened from then on. */
+extern pt_isa harness_isa;
 
 run train(const pt_config *config);
 run train_tiny(int ranks, const char *settings);

@@ -5,11 +5,12 @@
 #include "base/count.h"
 #include "train/harness.h"
 
-enum { MOST_RANKS = 16, N_DRAWS = 120 };
+enum { MOST_RANKS = 16, N_DRAWS = 150 };
 
 typedef struct {
     uint64_t key, n_drawn;
-    int tp, cp, pp, vpp, dp;
+    int tp, cp, pp, vpp, dp, instances;
+    int ep, etp; /* 0 for a dense model. */
     bool sequence_parallel;
 } dice;
 
@@ -51,7 +52,27 @@ static void draw_mesh(dice *d)
         for (int i = 0; i < PT_LENGTH(axes); i++)
             *axes[i] = sizes[roll(d, 0, PT_LENGTH(sizes) - 1)];
     d->vpp = d->pp > 1 && d->pp < 5 ? roll(d, 1, 3) : 1;
-    d->sequence_parallel = d->tp > 1 && roll(d, 0, 1);
+    d->instances = divisor_of(d, d->dp * d->cp);
+    if (roll(d, 0, 2) == 0) {
+        int instance = d->tp * d->cp * d->dp / d->instances;
+        d->etp = roll(d, 0, 1) ? divisor_of(d, instance) : 1;
+        d->ep = divisor_of(d, instance / d->etp);
+    }
+    d->sequence_parallel = d->tp > 1 && (d->ep || roll(d, 0, 1));
+}
+
+static const char *draw_experts(dice *d)
+{
+    const char *s = maybe(d, ROUTER_LOSSES);
+    set(&s, "model.num_moe_experts", d->ep * roll(d, d->ep > 2 ? 1 : 3, 4));
+    set(&s, "model.moe_ffn_hidden_size", d->etp * roll(d, 2, 9));
+    set(&s, "model.moe_router_topk", roll(d, 2, 3));
+    set(&s, "model.moe_layer_freq", roll(d, 1, 3));
+    if (roll(d, 0, 1))
+        set(&s, "model.moe_shared_expert_intermediate_size", d->tp * roll(d, 2, 5));
+    add(&s, roll(d, 0, 1) ? maybe(d, "model.moe_router_pre_softmax=true")
+                          : "model.moe_router_score_function=sigmoid");
+    return s;
 }
 
 static const char *draw_model(dice *d)
@@ -73,6 +94,10 @@ static const char *draw_model(dice *d)
     add(&s,
         roll(d, 0, 1) ? GPT2_LIKE : maybe(d, "model.qk_layernorm=true model.add_qkv_bias=true"));
     add(&s, maybe(d, "model.share_embeddings_and_output_weights=true"));
+    if (!strstr(s, "LayerNorm"))
+        add(&s, maybe(d, LATENT "model.add_qkv_bias=false"));
+    if (d->ep)
+        add(&s, draw_experts(d));
     add(&s, maybe(d, DROPOUT));
     add(&s, maybe(d, "dataset.eod_mask_loss=true dataset.eod_id=32"));
     add(&s, maybe(d, "model.calculate_per_token_loss=true"));
@@ -93,10 +118,9 @@ static const char *draw_layout(dice *d)
     static const char *const graphs[] = {"", "", ITERATION_GRAPH STEP_GRAPH, BLOCK_GRAPHS};
 
     const char *s = shardings[roll(d, 0, PT_LENGTH(shardings) - 1)];
-    int instances = divisor_of(d, d->dp * d->cp);
-    if (instances > 1 && strstr(s, "fsdp"))
+    if (d->instances > 1 && strstr(s, "fsdp"))
         add(&s, maybe(d, OUTER_OPTIM));
-    set(&s, "ddp.num_distributed_optimizer_instances", instances);
+    set(&s, "ddp.num_distributed_optimizer_instances", d->instances);
     set(&s, "model.tensor_model_parallel_size", d->tp);
     set(&s, "model.context_parallel_size", d->cp);
     set(&s, "model.pipeline_model_parallel_size", d->pp);
@@ -104,18 +128,26 @@ static const char *draw_layout(dice *d)
         set(&s, "model.virtual_pipeline_model_parallel_size", d->vpp);
         set(&s, "model.microbatch_group_size_per_vp_stage", d->pp + roll(d, 0, 1));
     }
+    if (d->ep) {
+        set(&s, "model.expert_model_parallel_size", d->ep);
+        set(&s, "model.expert_tensor_parallel_size", d->etp);
+    }
     add(&s, d->sequence_parallel ? SP : "");
     add(&s, maybe(d, "dist.use_tp_pp_dp_mapping=true"));
     add(&s, roll(d, 0, 1) ? OVERLAP : NO_OVERLAP);
     add(&s, maybe(d, "ddp.align_param_gather=true"));
     add(&s, recomputations[roll(d, 0, PT_LENGTH(recomputations) - 1)]);
-    add(&s, graphs[roll(d, 0, PT_LENGTH(graphs) - 1)]);
+    const char *graph = graphs[roll(d, 0, PT_LENGTH(graphs) - 1)];
+    add(&s, graph);
+    add(&s, d->ep && graph[0] ? PADDED(100) : ""); /* Which drops nothing. */
     set(&s, "model.cuda_graph_warmup_steps", roll(d, 0, 1));
     return s;
 }
 
 Test(random_layouts, every_gradient_is_that_of_one_rank_and_replicas_are_identical)
 {
+    /* Rounding can turn a router's near tie, so as many machines as possible should round alike. */
+    harness_isa = pt_cpu_supports(PT_ISA_AVX2) ? PT_ISA_AVX2 : PT_ISA_BEST;
     const char *asked = getenv("PTRAIN_TEST_DRAWS");
     for (long draw = 0; draw < (asked ? strtol(asked, NULL, 10) : N_DRAWS); draw++) {
         dice d = {.key = pt_random_at(1234, (uint64_t)draw)};

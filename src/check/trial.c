@@ -1,0 +1,120 @@
+#include "check/trial.h"
+
+#include "base/count.h"
+
+/* The second microbatch finds gradients that are not zero. */
+enum { N_MICROBATCHES = 2, MICRO_BATCH = 2 };
+
+/* Leaves two ranks in each group that has several. */
+static void halve_splits(pt_model_config *model)
+{
+    model->tensor_model_parallel_size = pt_min(model->tensor_model_parallel_size, 2);
+    model->context_parallel_size = pt_min(model->context_parallel_size, 2);
+    model->expert_tensor_parallel_size = pt_min(model->expert_tensor_parallel_size, 2);
+    model->expert_model_parallel_size =
+        pt_min(model->expert_model_parallel_size, 2 / model->expert_tensor_parallel_size);
+}
+
+pt_config pt_trial_of(const pt_config *config)
+{
+    pt_config trial = {
+        .model = config->model,
+        .optimizer = config->optimizer,
+        .scheduler = {.start_weight_decay = 0.5, .end_weight_decay = 0.5},
+        .ddp = {.num_distributed_optimizer_instances = 1, .bucket_size = INT32_MAX},
+        .dataset = {.mock = true,
+                    .seq_length = config->dataset.seq_length,
+                    .eod_mask_loss = true,
+                    .eod_id = 3,
+                    .split = {0.5, 0.5}},
+        .train = {.micro_batch_size = MICRO_BATCH,
+                  .global_batch_size = N_MICROBATCHES * MICRO_BATCH},
+        .validation = {.eval_iters = 1, .eval_micro_batch_size = 1, .eval_global_batch_size = 1},
+        .precision = config->precision,
+    };
+    const pt_latent_config *latent = &config->model.latent;
+    int64_t head_width =
+        pt_max(config->model.kv_channels, latent->qk_head_dim + latent->qk_pos_emb_head_dim);
+    trial.model.softmax_scale = 1 / sqrt((double)head_width);
+    trial.model.layernorm_epsilon = trial.model.latent.norm_epsilon = 0.1;
+    halve_splits(&trial.model);
+    int64_t replica = trial.model.tensor_model_parallel_size * trial.model.context_parallel_size;
+    trial.world_size = (int)pt_max(replica, trial.model.expert_model_parallel_size *
+                                                trial.model.expert_tensor_parallel_size);
+    trial.train.global_batch_size *= trial.world_size / replica;
+    trial.validation.eval_global_batch_size *= trial.world_size / replica;
+    trial.model.pipeline_model_parallel_size = trial.model.virtual_pipeline_model_parallel_size = 1;
+    trial.model.cuda_graph_impl = PT_NO_GRAPHS;
+    trial.model.graphed_modules = 0;
+    trial.optimizer.optimizer_cuda_graph = false;
+    trial.optimizer.lr = 0.02;
+    trial.optimizer.adam_eps = 1e-3;
+    trial.optimizer.clip_grad = config->optimizer.clip_grad > 0 ? 0.5 : 0;
+    return trial;
+}
+
+/* Kernels choose their paths by whether sizes are multiples of up to 16. */
+static int64_t shrunk(int64_t size, int64_t enough)
+{
+    return pt_min(size, enough + size % 16);
+}
+
+/* Of a width that ranks share, or 0. No row is so short that all of it could cancel, and leave
+ * rounding to look large. */
+static int64_t shrunk_width(int64_t width, int64_t n_ranks)
+{
+    return width ? shrunk(pt_ceil_div(width, n_ranks) + 16, 48) * pt_min(n_ranks, 2) : 0;
+}
+
+/* Each kind of sublayer that the model has, once. */
+static void shrink_layers(pt_arena *arena, pt_model_config *model)
+{
+    bool has_attention[PT_LATENT_ATTENTION + 1] = {true}, has_mlp[PT_EXPERT_MLP + 1] = {true};
+    pt_layer *layers = NULL;
+    int count = 0;
+    for (const pt_layer *layer = model->layers; layer < model->layers + model->num_layers;
+         layer++) {
+        if (!has_attention[layer->attention])
+            *PT_PUSH(arena, layers, count) = (pt_layer){.attention = layer->attention};
+        if (!has_mlp[layer->mlp])
+            *PT_PUSH(arena, layers, count) = (pt_layer){.mlp = layer->mlp};
+        has_attention[layer->attention] = has_mlp[layer->mlp] = true;
+    }
+    model->layers = layers;
+    model->num_layers = count;
+}
+
+static void shrink_experts(pt_moe_config *moe, int64_t tp, int64_t etp)
+{
+    moe->ffn_hidden_size = shrunk_width(moe->ffn_hidden_size, etp);
+    moe->shared_hidden_size = shrunk_width(moe->shared_hidden_size, tp);
+    moe->n_experts = 8;
+    pt_routing *routing = &moe->routing;
+    routing->top_k = routing->group_best = (int)pt_min(routing->top_k, 2);
+    routing->n_groups = (int)pt_min(routing->n_groups, 2);
+    routing->top_groups = 1;
+}
+
+pt_config pt_trial_shrink(pt_arena *arena, const pt_config *config)
+{
+    pt_config small = *config;
+    pt_model_config *model = &small.model;
+    int64_t tp = model->tensor_model_parallel_size, cp = model->context_parallel_size;
+    shrink_layers(arena, model);
+    if (model->moe.n_experts)
+        shrink_experts(&model->moe, tp, model->expert_tensor_parallel_size);
+    halve_splits(model);
+    model->hidden_size = shrunk(model->hidden_size + 16, 272); /* For two warps to share. */
+    model->ffn_hidden_size = shrunk_width(model->ffn_hidden_size, tp);
+    model->vocab_size = shrunk_width(model->vocab_size, tp);
+    model->latent.q_lora_rank = shrunk_width(model->latent.q_lora_rank, 1);
+    model->latent.kv_lora_rank = shrunk_width(model->latent.kv_lora_rank, 1);
+    model->padding_token %= model->vocab_size;
+    model->num_query_groups = model->num_query_groups < model->num_attention_heads ? 1 : 2;
+    model->num_attention_heads = 2;
+    /* Over one tile, in pieces that the tensor and context ranks can share out. */
+    small.dataset.seq_length =
+        pt_round_up(shrunk(small.dataset.seq_length, 80), tp * cp > 1 ? 4 : 1);
+    model->max_position_embeddings = small.dataset.seq_length;
+    return small;
+}

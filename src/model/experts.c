@@ -1,0 +1,167 @@
+#include "model/experts.h"
+
+#include "base/count.h"
+#include "model/waves.h"
+
+static pt_sort_op sort_of(const pt_frame *frame, const pt_route_op *route)
+{
+    const pt_moe_config *moe = &frame->config->model.moe;
+    const int *size = frame->groups->mesh->size;
+    pt_sort_op sort = {
+        .choices = route->choices,
+        .weights = route->weights,
+        .n_tokens = route->logits.rows,
+        .top_k = moe->routing.top_k,
+        .n_experts = moe->n_experts,
+        .n_local = moe->n_experts / size[PT_EP],
+        .n_slices = size[PT_ETP],
+        .keeps_heaviest = moe->keeps_heaviest,
+        .padded = moe->pads_to_capacity,
+    };
+    double even_share = (double)(sort.n_tokens * sort.top_k) / (double)sort.n_experts;
+    sort.capacity = (int64_t)fmin(ceil(even_share * moe->capacity_factor), (double)sort.n_tokens);
+    return sort;
+}
+
+static int32_t *save_indices(pt_frame *frame, int64_t count)
+{
+    return pt_region_take(&frame->saved, count * (int64_t)sizeof(int32_t));
+}
+
+pt_experts pt_experts_of(pt_frame *frame, const pt_route_op *route, const pt_param *fc1,
+                         const pt_param *fc2)
+{
+    pt_experts e = {*fc1, *fc2, sort_of(frame, route), .weights = route->weights};
+    if (pt_groups_index(frame->groups, PT_ETP) != 0)
+        e.fc2.bias = e.fc2.dbias = (pt_matrix){0};
+
+    int64_t n_ranks = frame->groups->mesh->size[PT_EXPERTS], n_targets = n_ranks * e.sort.n_local;
+    e.counts = pt_matrix_of(pt_region_floats(&frame->saved, n_ranks * n_targets), PT_F32, n_ranks,
+                            n_targets);
+    e.sort.counts = pt_matrix_rows(e.counts, pt_groups_index(frame->groups, PT_EXPERTS), 1).data;
+    e.sort.rows = save_indices(frame, e.sort.n_tokens * e.sort.top_k * e.sort.n_slices);
+    e.sort.origins = save_indices(frame, pt_sort_n_rows(&e.sort));
+
+    int64_t room = pt_wave_room(frame, &e.sort), width = fc1->weight.cols;
+    e.inputs = pt_frame_take(frame, &frame->saved, room, width);
+    e.hidden = pt_frame_take(frame, &frame->saved, room, fc1->weight.rows / e.sort.n_local);
+    e.results = pt_frame_take(frame, &frame->saved, pt_sort_n_rows(&e.sort), width);
+    return e;
+}
+
+static pt_dispatch_op between(const pt_experts *e, pt_matrix tokens, pt_matrix sorted,
+                              bool weighted)
+{
+    return (pt_dispatch_op){.tokens = tokens,
+                            .sorted = sorted,
+                            .rows = e->sort.rows,
+                            .origins = e->sort.origins,
+                            .top_k = e->sort.top_k,
+                            .n_slices = e->sort.n_slices,
+                            .weights = e->weights,
+                            .weighted = weighted};
+}
+
+static void dispatch(pt_frame *frame, pt_dispatch_op op)
+{
+    pt_frame_launch(frame, (pt_op){PT_OP_DISPATCH, .dispatch = op});
+}
+
+static void combine(pt_frame *frame, pt_dispatch_op op, bool add)
+{
+    op.addend = add ? op.tokens : (pt_matrix){0};
+    pt_frame_launch(frame, (pt_op){PT_OP_COMBINE, .dispatch = op});
+}
+
+static pt_matrix filled(const pt_wave *wave, pt_matrix x)
+{
+    return pt_matrix_rows(x, 0, wave->n_rows);
+}
+
+static void multiply(const pt_wave *wave, pt_grouped_product product, const pt_param *param,
+                     pt_matrix y, pt_matrix x)
+{
+    bool to_weight = product == PT_GROUPED_TO_WEIGHT;
+    pt_grouped_op op = {filled(wave, y),
+                        filled(wave, x),
+                        to_weight ? param->dweight : param->weight,
+                        to_weight ? param->dbias : param->bias,
+                        wave->ends,
+                        wave->sort->n_local,
+                        product};
+    if (wave->n_rows)
+        pt_frame_launch(wave->frame, (pt_op){PT_OP_GROUPED, .grouped = op});
+}
+
+/* Backward, `y` holds its gradient, and `x` is replaced by its own. */
+static void activate(const pt_wave *wave, pt_op_kind kind, pt_matrix y, pt_matrix x)
+{
+    const pt_model_config *config = &wave->frame->config->model;
+    pt_activation_op op = {filled(wave, y),           filled(wave, x), config->activation_func,
+                           config->gated_linear_unit, filled(wave, y), filled(wave, x)};
+    if (wave->n_rows)
+        pt_frame_launch(wave->frame, (pt_op){kind, .activation = op});
+}
+
+static pt_matrix take_activated(pt_frame *frame, const pt_experts *e)
+{
+    return pt_frame_take(frame, &frame->scratch, e->hidden.rows, e->fc2.weight.cols);
+}
+
+static void send_and_expand(const pt_wave *wave, const pt_experts *e, pt_matrix sorted)
+{
+    pt_wave_send(wave, e->inputs, sorted);
+    multiply(wave, PT_GROUPED_FORWARD, &e->fc1, e->hidden, e->inputs);
+}
+
+void pt_experts_forward(pt_frame *frame, const pt_experts *e, pt_matrix y, pt_matrix x, bool add)
+{
+    pt_frame_launch(frame, (pt_op){PT_OP_SORT, .sort = e->sort});
+    if (e->counts.rows > 1 && !e->sort.padded)
+        pt_frame_redistribute(frame, PT_EXPERTS, e->counts,
+                              pt_matrix_of(e->sort.counts, PT_F32, 1, e->counts.cols));
+
+    pt_wave wave = pt_wave_before_first(frame, &e->sort, e->counts);
+    pt_matrix sorted = pt_wave_sorted(&wave, e->inputs), activated = take_activated(frame, e);
+    pt_matrix outputs = pt_wave_by_expert(&wave, e->results);
+    dispatch(frame, between(e, x, sorted, false));
+    while (pt_wave_next(&wave)) {
+        send_and_expand(&wave, e, sorted);
+        activate(&wave, PT_OP_ACTIVATION, activated, e->hidden);
+        multiply(&wave, PT_GROUPED_FORWARD, &e->fc2, outputs, activated);
+        pt_wave_return(&wave, e->results, outputs);
+    }
+    if (y.rows)
+        combine(frame, between(e, y, e->results, true), add);
+}
+
+void pt_experts_backward(pt_frame *frame, const pt_experts *e, pt_matrix dx, float *dweights,
+                         pt_matrix x, pt_matrix dy, bool add)
+{
+    pt_dispatch_op weigh = between(e, dy, e->results, true);
+    weigh.weights = dweights;
+    pt_frame_launch(frame, (pt_op){PT_OP_WEIGH, .dispatch = weigh});
+
+    /* The results have served. Their memory takes each gradient that goes out or comes back. */
+    pt_wave wave = pt_wave_before_first(frame, &e->sort, e->counts);
+    pt_matrix gradients = pt_wave_by_expert(&wave, e->results),
+              activated = take_activated(frame, e);
+    pt_matrix sorted = pt_wave_sorted(&wave, e->inputs);
+    dispatch(frame, between(e, dy, e->results, true));
+    while (pt_wave_next(&wave)) {
+        if (!wave.is_only) {
+            if (wave.senders.first == 0)
+                dispatch(frame, between(e, x, sorted, false));
+            send_and_expand(&wave, e, sorted);
+        }
+        pt_wave_send(&wave, gradients, e->results);
+        activate(&wave, PT_OP_ACTIVATION, activated, e->hidden);
+        multiply(&wave, PT_GROUPED_TO_WEIGHT, &e->fc2, gradients, activated);
+        multiply(&wave, PT_GROUPED_TO_INPUT, &e->fc2, gradients, activated);
+        activate(&wave, PT_OP_ACTIVATION_BACKWARD, activated, e->hidden);
+        multiply(&wave, PT_GROUPED_TO_WEIGHT, &e->fc1, e->hidden, e->inputs);
+        multiply(&wave, PT_GROUPED_TO_INPUT, &e->fc1, e->hidden, gradients);
+        pt_wave_return(&wave, e->results, gradients);
+    }
+    combine(frame, between(e, dx, e->results, false), add);
+}

@@ -1,0 +1,36 @@
+#include "model/feed_forward.h"
+
+void pt_feed_forward_declare(pt_declaration *d, pt_param_rows *params, const char *name,
+                             int64_t width, int64_t n_experts)
+{
+    const pt_model_config *config = &d->config->model;
+    pt_linear_shape fc1 = {config->hidden_size,
+                           {width, config->gated_linear_unit ? width : 0},
+                           config->init_method_std,
+                           config->mlp_bias,
+                           PT_CUT_ROWS,
+                           .n_experts = n_experts};
+    pt_linear_shape fc2 = {
+        width,          {config->hidden_size}, pt_declare_residual_std(config), config->mlp_bias,
+        PT_CUT_COLUMNS, .n_experts = n_experts};
+    params[0] = pt_declare_linear(d, pt_arena_printf(d->arena, "%s.linear_fc1", name), fc1);
+    params[1] = pt_declare_linear(d, pt_arena_printf(d->arena, "%s.linear_fc2", name), fc2);
+}
+
+pt_activation_op pt_feed_forward_activation(pt_frame *frame, const pt_param *layers)
+{
+    pt_activation_op activation = {.function = frame->config->model.activation_func,
+                                   .gated = frame->config->model.gated_linear_unit};
+    activation.x = pt_frame_save(frame, layers[0].weight.rows);
+    activation.y = pt_frame_save(frame, layers[1].weight.cols);
+    return activation;
+}
+
+pt_matrix pt_feed_forward_activate_backward(pt_frame *frame, pt_activation_op activation,
+                                            pt_matrix dy)
+{
+    activation.dy = dy;
+    activation.dx = activation.x;
+    pt_frame_launch(frame, (pt_op){PT_OP_ACTIVATION_BACKWARD, .activation = activation});
+    return activation.dx;
+}

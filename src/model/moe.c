@@ -1,0 +1,141 @@
+/* The mixture-of-experts sublayer: a router, the routed experts, and a shared one. Each tensor rank
+ * routes its own run of the tokens. */
+#include <stddef.h>
+
+#include "model/experts.h"
+#include "model/feed_forward.h"
+#include "model/sublayer.h"
+
+enum { NORM, ROUTER, SHARED_FC1, SHARED_FC2, EXPERT_BIAS, FC1, FC2 };
+
+static void declare(pt_declaration *d)
+{
+    const pt_model_config *config = &d->config->model;
+    const pt_moe_config *moe = &config->moe;
+    pt_linear_shape router = {
+        config->hidden_size, {moe->n_experts}, config->init_method_std, .cut = PT_UNCUT};
+    d->params[NORM] = pt_declare_norm(d, "pre_mlp_layernorm", config->hidden_size, false);
+    d->params[ROUTER] = pt_declare_linear(d, "mlp.router", router);
+    if (moe->shared_hidden_size)
+        pt_feed_forward_declare(d, &d->params[SHARED_FC1], "mlp.shared_experts",
+                                moe->shared_hidden_size, 0);
+    if (moe->has_expert_bias)
+        d->params[EXPERT_BIAS] = pt_declare_expert_bias(d, "mlp.router", moe->n_experts);
+    pt_feed_forward_declare(d, &d->params[FC1], "mlp.experts", moe->ffn_hidden_size,
+                            moe->n_experts);
+}
+
+static pt_matrix save_floats(pt_frame *frame, int64_t rows, int64_t cols)
+{
+    return pt_matrix_of(pt_region_floats(&frame->saved, rows * cols), PT_F32, rows, cols);
+}
+
+/* Each penalty is defined on a whole microbatch, and the objective takes their mean. */
+static void set_penalties(const pt_frame *frame, pt_route_op *route)
+{
+    const pt_moe_config *moe = &frame->config->model.moe;
+    double length = (double)frame->config->dataset.seq_length;
+    double n_sequences = (double)route->sequences.n_sequences;
+    double per_token = 1 / ((double)frame->config->train.global_batch_size * length);
+    double per_choice = per_token * (double)moe->n_experts / moe->routing.top_k;
+    route->aux_unit = moe->aux_coeff != 0 ? per_choice / (n_sequences * length) : 0;
+    route->seq_aux_unit = moe->seq_aux_coeff != 0 ? per_choice / length : 0;
+    route->z_unit = moe->z_coeff != 0 ? per_token : 0;
+    route->aux_coeff = (float)moe->aux_coeff;
+    route->seq_aux_coeff = (float)moe->seq_aux_coeff;
+    route->z_coeff = (float)moe->z_coeff;
+}
+
+static pt_route_op route_of(pt_frame *frame)
+{
+    const pt_moe_config *moe = &frame->config->model.moe;
+    int64_t n_rows = frame->input.rows, n_choices = n_rows * moe->routing.top_k;
+    int64_t length = frame->config->dataset.seq_length / frame->groups->mesh->size[PT_CP];
+    pt_route_op route = {
+        .logits = save_floats(frame, n_rows, moe->n_experts),
+        .bias = frame->params[EXPERT_BIAS].weight,
+        .load = frame->params[EXPERT_BIAS].dweight,
+        .routing = moe->routing,
+        .sequences = {pt_groups_index(frame->groups, PT_TP) * n_rows, length,
+                      frame->n_tokens / length},
+        .sums = pt_offset(frame->totals, offsetof(pt_totals, router)),
+    };
+    route.choices = pt_region_take(&frame->saved, n_choices * (int64_t)sizeof *route.choices);
+    route.weights = pt_region_floats(&frame->saved, n_choices);
+    if (frame->training)
+        set_penalties(frame, &route);
+    if (route.aux_unit > 0 || route.seq_aux_unit > 0)
+        route.demand = save_floats(frame, route.sequences.n_sequences, moe->n_experts);
+    return route;
+}
+
+typedef struct {
+    pt_norm norm;
+    pt_route_op route;
+    pt_experts experts;
+    bool has_shared;
+    pt_activation_op shared;
+} saved_state;
+
+static saved_state lay_out(pt_frame *frame)
+{
+    saved_state s = {.norm = pt_norm_of_input(frame, &frame->params[NORM])};
+    s.route = route_of(frame);
+    s.experts = pt_experts_of(frame, &s.route, &frame->params[FC1], &frame->params[FC2]);
+    s.has_shared = frame->params[SHARED_FC1].weight.rows;
+    if (s.has_shared)
+        s.shared = pt_feed_forward_activation(frame, &frame->params[SHARED_FC1]);
+    return s;
+}
+
+static void forward(pt_frame *frame)
+{
+    saved_state s = lay_out(frame);
+    pt_norm_forward(frame, &s.norm);
+    pt_linear_forward(frame, &frame->params[ROUTER], s.route.logits, s.norm.y);
+    pt_frame_launch(frame, (pt_op){PT_OP_ROUTE, .route = s.route});
+    if (s.has_shared) {
+        pt_fan_out(frame, &frame->params[SHARED_FC1], s.shared.x, s.norm.y);
+        pt_frame_launch(frame, (pt_op){PT_OP_ACTIVATION, .activation = s.shared});
+        if (frame->output.rows)
+            pt_fan_in(frame, &frame->params[SHARED_FC2], frame->output, s.shared.y);
+    }
+    pt_experts_forward(frame, &s.experts, frame->output, s.norm.y, s.has_shared);
+    if (frame->output.rows)
+        pt_sublayer_finish(frame);
+}
+
+/* Losses and loads are counted here, as only this pass is never repeated. */
+static void route_backward(pt_frame *frame, pt_route_op route, pt_matrix dx, pt_matrix x)
+{
+    const pt_axis sharing_sequences[] = {PT_TP, PT_CP};
+    for (int i = 0; route.demand.rows && i < 2; i++)
+        if (frame->groups->mesh->size[sharing_sequences[i]] > 1)
+            pt_frame_redistribute(frame, sharing_sequences[i], route.demand, route.demand);
+    route.dlogits = pt_frame_take(frame, &frame->scratch, x.rows, route.logits.cols);
+    pt_frame_launch(frame, (pt_op){PT_OP_ROUTE_BACKWARD, .route = route});
+    pt_linear_backward_adding(frame, &frame->params[ROUTER], dx, x, route.dlogits);
+}
+
+static void backward(pt_frame *frame)
+{
+    saved_state s = lay_out(frame);
+    pt_matrix dnormed = pt_sublayer_restore_norm(frame, &s.norm);
+    pt_matrix dy = pt_sublayer_finish_backward(frame);
+    float *dweights = pt_region_floats(&frame->scratch, dy.rows * s.route.routing.top_k);
+    if (s.has_shared) {
+        int64_t used = frame->scratch.used;
+        pt_matrix d = pt_frame_scratch(frame, s.shared.y.cols);
+        pt_fan_in_backward(frame, &frame->params[SHARED_FC2], d, s.shared.y, dy);
+        pt_fan_out_backward(frame, &frame->params[SHARED_FC1], dnormed, s.norm.y,
+                            pt_feed_forward_activate_backward(frame, s.shared, d));
+        frame->scratch.used = used;
+    }
+    pt_experts_backward(frame, &s.experts, dnormed, dweights, s.norm.y, dy, s.has_shared);
+    s.route.dweights = dweights;
+    route_backward(frame, s.route, dnormed, s.norm.y);
+    pt_norm_of_input_backward(frame, &s.norm, dnormed, true);
+}
+
+const pt_block_type pt_moe_block = {
+    .declare = declare, .forward = forward, .backward = backward, .module = PT_MOE_MODULE};
