@@ -11,6 +11,11 @@ add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wvla', '-Wstrict-prototypes
 add_project_arguments('-Wshadow', '-Wvla', '-Wformat=2', '-Wno-format-nonliteral',
   '-Wno-missing-field-initializers', language: 'cpp')
 
+# Line numbers alone. Tracking variables through the kernels takes a third of the build's time.
+if get_option('buildtype') == 'debugoptimized'
+  add_project_arguments('-g1', language: ['c', 'cpp'])
+endif
+
 fs = import('fs')
 libm = cc.find_library('m')
 threads = dependency('threads')

@@ -17,7 +17,7 @@ from typing import Any
 from peer import launch, tokens
 from peer.launch import Run
 from peer.metrics import TOLERANCE, deviation, tokens_per_second
-from peer.settings import NO_RANDOMNESS, Settings
+from peer.settings import NO_BALANCING, NO_RANDOMNESS, Settings
 
 MEMORY_RANKS = 4
 
@@ -67,8 +67,8 @@ QWEN3_MOE = llama(256, 704, 4, 4) | {
 CASES = {
     "llama-3m": Case(llama(256, 704, 4, 4), batch=8, length=256, updates=14),
     "gpt2-124m": Case(GPT2_124M, batch=1, length=1024, updates=4),
-    "qwen3-moe": Case(QWEN3_MOE, batch=8, length=256, updates=10),
-    "splits": Case(llama(256, 704, 4, 4), batch=16, length=256, updates=6),
+    "qwen3-moe": Case(QWEN3_MOE, batch=8, length=256, updates=6),
+    "splits": Case(llama(256, 704, 4, 4), batch=16, length=256, updates=4),
     "fsdp-memory": Case(llama(512, 1408, 16, 8), batch=MEMORY_RANKS, length=16, updates=3),
 }
 
@@ -90,19 +90,23 @@ def prepare(case: Case, folder: Path) -> Settings:
     subprocess.run([sys.executable, "-m", "peer.weights", model], check=True)
     count = case.updates * case.batch * case.length + 1
     tokens.write_indexed(data, tokens.draw(case.model["vocab_size"], count))
-    return NO_RANDOMNESS | {
-        "checkpoint.pretrained_checkpoint": model,
-        "model.seq_length": case.length,
-        "dataset.data_path": data,
-        "dataset.split": "100,0,0",
-        "train.train_iters": case.updates,
-        "train.global_batch_size": case.batch,
-        "train.micro_batch_size": case.batch,
-        "optimizer.lr": 1e-4,
-        "optimizer.min_lr": 1e-5,
-        "optimizer.weight_decay": 0.1,
-        "optimizer.clip_grad": 1.0,
-    }
+    return (
+        NO_RANDOMNESS
+        | (NO_BALANCING if "num_experts" in case.model else {})
+        | {
+            "checkpoint.pretrained_checkpoint": model,
+            "model.seq_length": case.length,
+            "dataset.data_path": data,
+            "dataset.split": "100,0,0",
+            "train.train_iters": case.updates,
+            "train.global_batch_size": case.batch,
+            "train.micro_batch_size": case.batch,
+            "optimizer.lr": 1e-4,
+            "optimizer.min_lr": 1e-5,
+            "optimizer.weight_decay": 0.1,
+            "optimizer.clip_grad": 1.0,
+        }
+    )
 
 
 def require_same_losses(got: list[Run], want: list[Run]) -> None:

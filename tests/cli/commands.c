@@ -99,6 +99,17 @@ static int size_in(const json_t *mesh, const char *axis)
     return (int)json_integer_value(json_object_get(mesh, axis));
 }
 
+/* As sets of sets. */
+static bool same_ranks(const json_t *got, const json_t *want)
+{
+    size_t i, j, n_found = 0;
+    const json_t *ours, *theirs;
+    json_array_foreach (want, i, theirs)
+        json_array_foreach (got, j, ours)
+            n_found += json_is_array(ours) ? same_ranks(ours, theirs) : json_equal(ours, theirs);
+    return n_found == json_array_size(want) && n_found == json_array_size(got);
+}
+
 Test(commands, plan_prints_all_of_megatrons_groups)
 {
     json_t *oracle = json_load_file(ORACLES "/mesh.json", 0, NULL), *c, *want;
@@ -120,7 +131,7 @@ Test(commands, plan_prints_all_of_megatrons_groups)
         json_t *plan = json_loads(expect_exit(0, line).out, 0, NULL);
         const char *name;
         json_object_foreach (json_object_get(c, "groups"), name, want)
-            cr_expect(json_equal(json_object_get(json_object_get(plan, "groups"), name), want),
+            cr_expect(same_ranks(json_object_get(json_object_get(plan, "groups"), name), want),
                       "%s: %s", name, line);
         json_decref(plan);
     }

@@ -178,7 +178,7 @@ TEST_ON_ALL(a_frozen_peer_is_named_with_the_collective_that_waits_for_it)
     outcome job = run(how, 2, "STANDIN_GPUS=2 SPY_FROZEN=1", SHARDED IMPATIENT);
     expect_failure(job, 3,
                    "timed out after 1.5 s in the all-reduce of the loss and the gradient "
-                   "norm (2 fp64) in group \"dp_cp\"");
+                   "norm (6 fp64) in group \"totals\"");
     expect_contains(job.err, "ptrain: rank 0");
     expect_contains(job.err, host());
     expect_contains(job.err, "; there is no answer from rank 1");
@@ -224,7 +224,7 @@ Test(ranks, each_call_that_fails_is_named)
         {"ncclGetUniqueId", "NCCL could not listen"},
         {"ncclCommSplit", "NCCL failed in the start in group \"intra_dp_cp\""},
         {"ncclAllReduce", "NCCL failed in the all-reduce of"},
-        {"ncclCommFinalize", "NCCL failed in the closing in group \"dp_cp\""}};
+        {"ncclCommFinalize", "NCCL failed in the closing in group \"totals\""}};
     for (int i = 0; i < 4; i++)
         expect_failure(run(RANKS, 2, text_of("STANDIN_GPUS=2 STANDIN_FAIL=%s:1", cases[i][0]), ""),
                        3, cases[i][1]);
@@ -265,7 +265,6 @@ Test(ranks, with_one_instance_the_options_of_dp_cp_reach_the_gradients)
     outcome job = run(RANKS, 2, "", OPTIONS "dist.use_sharp=true env_vars.STANDIN_GPUS=2");
     expect_trained(job, "over nccl");
     expect_contains(job.err, " intra_dp_cp has CTAs 2 to 16, cluster 0, net Socket, SHARP 1\n");
-    expect_contains(job.err, " dp_cp has CTAs 2 to 16, cluster 0, net Socket, SHARP -1\n");
     cr_expect(!strstr(job.err, "warning"), "%s", job.err);
 }
 
@@ -280,22 +279,25 @@ Test(ranks, threads_load_their_kernels_before_any_collective_unless_told_otherwi
 Test(ranks, with_several_instances_each_group_has_its_own_options)
 {
     write_text("options.yaml",
-               "{dp_cp: {max_ctas: 1}, intra_dp_cp: {max_ctas: 2}, inter_ep_dp: {net_name: IB}}");
+               "{dp_cp: {max_ctas: 1}, intra_dp_cp: {max_ctas: 2}, inter_ep_dp: {net_name: IB}, "
+               "ep: {max_ctas: 3}, pp: {max_ctas: 4}}");
     outcome job =
-        run(RANKS, 4, "STANDIN_GPUS=4",
-            OPTIONS SHARDED INSTANCES(2) "dist.use_sharp=true dist.sharp_enabled_group=dp_replica");
+        run(RANKS, 8, "STANDIN_GPUS=8",
+            OPTIONS SHARDED INSTANCES(2) EXPERTS EP(2)
+                PP(2) "model.num_layers=2 dist.use_sharp=true dist.sharp_enabled_group=dp_replica");
     expect_trained(job, "over nccl");
-    expect_contains(job.err, " dp_cp has CTAs -1 to 1, cluster -1, net any, SHARP -1\n");
+    expect_contains(job.err, " etp_ep has CTAs -1 to 3,");
+    expect_contains(job.err, " pp has CTAs -1 to 4,");
     expect_contains(job.err, " intra_dp_cp has CTAs -1 to 2, cluster -1, net any, SHARP -1\n");
     expect_contains(job.err, " inter_instance has CTAs -1 to -1, cluster -1, net IB, SHARP 1\n");
 }
 
 Test(ranks, a_lone_min_ctas_gets_the_maximum_that_nccl_demands)
 {
-    write_text("options.yaml", "{dp_cp: {min_ctas: 4}, intra_dp_cp: {min_ctas: 40}}");
+    write_text("options.yaml", "{inter_ep_dp: {min_ctas: 4}, intra_dp_cp: {min_ctas: 40}}");
     outcome job = run(RANKS, 4, "STANDIN_GPUS=4", OPTIONS SHARDED INSTANCES(2));
     expect_trained(job, "over nccl");
-    expect_contains(job.err, " dp_cp has CTAs 4 to 32,");
+    expect_contains(job.err, " inter_instance has CTAs 4 to 32,");
     expect_contains(job.err, " intra_dp_cp has CTAs 40 to 40,");
 }
 

@@ -343,7 +343,7 @@ static void decide(trial *t)
 {
     pt_step_state *state = trial_bytes(t, sizeof *state);
     pt_rate_window *window = trial_bytes(t, sizeof *window);
-    state->totals = (pt_totals){{trial_flip(t) ? 2 : NAN, 48}, 9};
+    state->totals = (pt_totals){{trial_flip(t) ? 2 : NAN, 48}, .grad_squares = 9};
     state->updates_done = 5 + trial_flip(t);
     *window = (pt_rate_window){5, {{1, 2, 3, 4}, {5, 6, 7, 8}}};
     double planned_targets = trial_flip(t) ? 64 : 0;
