@@ -46,7 +46,7 @@ typedef enum { PT_GROUPED_FORWARD, PT_GROUPED_TO_INPUT, PT_GROUPED_TO_WEIGHT } p
  * `ends` is HOST memory, which launch() reads before it returns, so an op that has it is never
  * captured: the row at which each run ends, the last being x.rows. Runs may be empty, but not all.
  * If it is NULL they are equally long. x and y share a type, and but for the last product so does
- * `weight`. */
+ * `weight`. Only the main stream runs it. */
 typedef struct {
     pt_matrix y, x, weight, bias;
     const int64_t *ends;

@@ -117,8 +117,9 @@ static void regroup_rows(const void *job, pt_task task)
     const pt_regroup_op *op = &whole->regroup;
     size_t bytes = op->by_source.cols * pt_dtype_bytes(op->by_source.dtype);
     for (int64_t row = task.first; row < task.end; row++) {
+        int64_t moved = pt_regroup_row(op, whole->workspace, row);
         void *by_source = row_of(op->by_source, row).data;
-        void *by_expert = row_of(op->by_expert, pt_regroup_row(op, whole->workspace, row)).data;
+        void *by_expert = row_of(op->by_expert, moved).data;
         memcpy(op->back ? by_source : by_expert, op->back ? by_expert : by_source, bytes);
     }
 }

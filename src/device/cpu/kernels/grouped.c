@@ -36,7 +36,7 @@ static int64_t group_of_task(const grouped_job *job, int64_t task)
 static int64_t count_shares(const grouped_job *job, int64_t rows)
 {
     int64_t nearest = (rows + job->share_rows / 2) / job->share_rows;
-    return rows ? pt_max(1, pt_min(nearest, job->threads)) : 0;
+    return pt_max(1, pt_min(nearest, job->threads));
 }
 
 static void add_to_bias(const pt_grouped_op *one, int64_t share, int64_t n_shares)
@@ -58,7 +58,7 @@ static void multiply_shares(const void *arg, pt_task task)
         int64_t group = group_of_task(job, i), share = i - first_task(job, group);
         pt_grouped_op one = pt_grouped_one(job->op, group);
         int64_t n_shares = count_shares(job, one.x.rows);
-        if (share >= n_shares)
+        if (one.x.rows == 0 || share >= n_shares)
             continue;
         pt_matmul_op product = pt_grouped_matmul(&one);
         KERNEL(matmul_share)(job->runner, &product, share, n_shares, task.scratch);
