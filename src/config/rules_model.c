@@ -130,8 +130,8 @@ const pt_rule pt_model_rules[] = {
      "Set model.bias_activation_fusion=false."},
     {"imported-mtp", PT_WARN, prediction_left_out, "checkpoint.pretrained_checkpoint",
      "the imported model's multi-token prediction layers ({model.n_unused_layers}) are left out",
-     "To silence this, set num_nextn_predict_layers to 0 in a config.json whose weights lack them, "
-     "or pass --ignore imported-mtp."},
+     "The rest trains without them. If the weights lack them too, set num_nextn_predict_layers to 0 "
+     "in config.json."},
     {"heads", PT_REFUSE, groups_uneven, "model.num_query_groups model.num_attention_heads",
      "{model.num_attention_heads} attention heads do not split into {model.num_query_groups} groups",
      "Set model.num_query_groups to a divisor of {model.num_attention_heads}."},

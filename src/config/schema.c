@@ -1,6 +1,8 @@
 /* The table of honoured keys and derived values. */
 #include "config/schema.h"
 
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/count.h"
@@ -394,10 +396,27 @@ const pt_key pt_schema[] = {
 
 const int pt_schema_count = PT_LENGTH(pt_schema);
 
-const pt_key *pt_schema_find(const char *name)
+/* Every formula and rule finds its keys by name, thousands of times in a load. */
+static const pt_key *sorted[PT_LENGTH(pt_schema)];
+
+static int by_name(const void *left, const void *right)
+{
+    return strcmp((*(const pt_key *const *)left)->name, (*(const pt_key *const *)right)->name);
+}
+
+static void sort_keys(void)
 {
     for (int i = 0; i < pt_schema_count; i++)
-        if (strcmp(pt_schema[i].name, name) == 0)
-            return &pt_schema[i];
-    return NULL;
+        sorted[i] = &pt_schema[i];
+    qsort(sorted, PT_LENGTH(sorted), sizeof(const pt_key *), by_name);
+}
+
+const pt_key *pt_schema_find(const char *name)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, sort_keys);
+    const pt_key *wanted = &(pt_key){.name = name};
+    const pt_key **found =
+        bsearch(&wanted, sorted, PT_LENGTH(sorted), sizeof(const pt_key *), by_name);
+    return found ? *found : NULL;
 }
