@@ -76,8 +76,7 @@ typedef struct {
 typedef struct {
     int64_t num_layers, hidden_size, ffn_hidden_size, vocab_size;
     int64_t num_attention_heads, num_query_groups, kv_channels;
-    int64_t max_position_embeddings;  /* Rows of a learned position table. */
-    const char *hybrid_layer_pattern; /* One sublayer a layer; NULL is attention and MLP in each. */
+    int64_t max_position_embeddings; /* Rows of a learned position table. */
     bool is_hybrid_model;
     bool share_embeddings_and_output_weights;
 

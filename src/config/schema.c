@@ -103,7 +103,7 @@ const pt_key pt_schema[] = {
     {RAW(model.make_vocab_size_divisible_by), SIZE, "128", "Pads tokenizer.vocab_size."},
     {RAW(model.seq_length), SIZE, NULL, "Longest sequence."},
     {FIELD(model.max_position_embeddings), SIZE, NULL, "Rows of a learned position table."},
-    {FIELD(model.hybrid_layer_pattern), TEXT, NULL, "A sublayer a layer: *, +, - or E."},
+    {RAW(model.hybrid_layer_pattern), TEXT, NULL, "A sublayer a layer: *, +, - or E."},
     {RAW(model.hybrid_override_pattern), TEXT, NULL, "Older name of hybrid_layer_pattern."},
     {FIELD(model.is_hybrid_model), FLAG, "false", "Output weights start √2 times larger."},
     {FIELD(model.share_embeddings_and_output_weights), FLAG, "true", "Ties the output matrix."},
