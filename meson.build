@@ -11,7 +11,7 @@ add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wvla', '-Wstrict-prototypes
 add_project_arguments('-Wshadow', '-Wvla', '-Wformat=2', '-Wno-format-nonliteral',
   '-Wno-missing-field-initializers', language: 'cpp')
 
-# Line numbers alone. Tracking variables through the kernels takes a third of the build's time.
+# Line numbers alone: tracking variables through inlined kernels slows the build.
 if get_option('buildtype') == 'debugoptimized'
   add_project_arguments('-g1', language: ['c', 'cpp'])
 endif

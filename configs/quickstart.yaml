@@ -33,12 +33,12 @@ dataset:
 
 # Each rank accumulates two microbatches an update.
 train:
-  train_iters: 300
+  train_iters: 150
   global_batch_size: 16
   micro_batch_size: 2
 
 validation:
-  eval_interval: 100
+  eval_interval: 50
   eval_iters: 4
 
 optimizer:
