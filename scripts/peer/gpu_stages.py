@@ -37,7 +37,20 @@ HFSDP = FSDP2 | {
     "ddp.num_distributed_optimizer_instances": 2,
     "ddp.outer_dp_sharding_strategy": "optim",
 }
-LAYOUTS: dict[int, Settings] = {1: {}, 2: FSDP2, 4: HFSDP}  # By the number of ranks.
+SPLIT = FSDP2 | {
+    "model.tensor_model_parallel_size": 2,
+    "model.sequence_parallel": True,
+    "model.context_parallel_size": 2,
+    "model.pipeline_model_parallel_size": 2,
+}
+# By the number of ranks.
+LAYOUTS: dict[int, Settings] = {
+    1: {},
+    2: FSDP2,
+    4: HFSDP,
+    8: SPLIT,
+    16: SPLIT | {"model.expert_model_parallel_size": 4},
+}
 
 GRAPHS: dict[str, Settings] = {
     "the whole iteration": {
@@ -147,7 +160,9 @@ def oracles(options: Options) -> Outcome:
         return max(deviation(got[key], want[key]) for key in CURVES if key in want)
 
     folders = sorted(path.parent for path in ORACLES.glob("*/expected.json"))
-    cases = list(product(folders[-1:] if options.tiny else folders, LAYOUTS))
+    cases = list(product(folders[-1:] if options.tiny else folders, (1, 2, 4)))
+    if not options.tiny:
+        cases += [(ORACLES / "gpt2", 8), (ORACLES / "deepseek-v3", 16)]
     errors = []
     with ThreadPoolExecutor(RUNS_AT_ONCE) as pool:
         for (folder, ranks), error in zip(cases, pool.map(error_of, cases), strict=True):
