@@ -14,7 +14,7 @@ enum { N_UPDATES = 2 };
 
 typedef struct pair pair;
 
-/* A device's own functions, but for launch(). */
+/* A device's own functions, but for launch() and sync(). */
 typedef struct {
     pt_device_api api;
     const pt_device_api *real;
@@ -92,6 +92,16 @@ static void run_beside(pt_stream *stream, const pt_op *op)
     p->status = compare_op(p, op, &p->difference);
     if (p->status != PT_OK)
         pt_error_context(&p->difference, "op %s is wrong", pt_outputs_op_name(op->kind));
+}
+
+/* After a difference no op runs, so the host must not trust what it reads. */
+static pt_status sync_beside(pt_device *device, pt_event *event, pt_error *err)
+{
+    const side *s = (const side *)device->api;
+    if (s->pair->status == PT_OK)
+        return s->real->sync(device, event, err);
+    *err = s->pair->difference;
+    return s->pair->status;
 }
 
 static void take_over(side *s, pair *p, pt_device *device,
@@ -185,6 +195,7 @@ static pt_status compare_rank(pt_device *device, pt_cpu_options reference, const
     p.before = pt_arena_alloc(&arena, (size_t)p.bytes, 1);
     take_over(&p.cpu, &p, cpu, run_ahead);
     take_over(&p.tested, &p, device, run_beside);
+    p.tested.api.sync = sync_beside;
     pt_status status = pt_inputs_open(&p.inputs, plan, err);
     if (status == PT_OK)
         status = compare_run(&p, err);

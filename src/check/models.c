@@ -19,8 +19,7 @@ typedef struct {
     bool narrow_gradients; /* In bf16 they accumulate in bf16. */
 } built_in;
 
-/* Between them they take every option of every op, and sizes on both sides of the kernels' tiles.
- */
+/* They launch every op, with most options, at sizes on both sides of the kernels' tiles. */
 static const built_in models[] = {
     {"a GPT-2", NO_DROPOUT "activation_func: fast_gelu, " SIZES(64, 128, 1, 1, 64, 97, 128), "{}",
      false},
@@ -56,6 +55,13 @@ static const built_in models[] = {
      "num_moe_experts: 3, moe_expert_capacity_factor: 0.9, moe_pad_expert_input_to_capacity: true, "
      "moe_aux_loss_coeff: 0.1, moe_z_loss_coeff: 0.1, " NO_DROPOUT SIZES(19, 13, 1, 1, 8, 16, 11),
      "{}", true},
+    {"many experts",
+     "num_moe_experts: 72, moe_router_topk: 8, moe_router_num_groups: 8, moe_router_group_topk: 4, "
+     "moe_router_score_function: sqrtsoftplus, moe_expert_capacity_factor: 2, add_bias_linear: "
+     "false, "
+     "moe_token_drop_policy: position, hybrid_layer_pattern: E, " NO_DROPOUT SIZES(8, 8, 1, 1, 8,
+                                                                                   16, 5),
+     "{}", false},
     {"one token", "activation_func: quick_gelu, " SIZES(16, 16, 2, 2, 8, 16, 1), "{}", false},
 };
 

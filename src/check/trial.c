@@ -88,11 +88,10 @@ static void shrink_experts(pt_moe_config *moe, int64_t tp, int64_t etp)
 {
     moe->ffn_hidden_size = shrunk_width(moe->ffn_hidden_size, etp);
     moe->shared_hidden_size = shrunk_width(moe->shared_hidden_size, tp);
-    moe->n_experts = 8;
-    pt_routing *routing = &moe->routing;
-    routing->top_k = routing->group_best = (int)pt_min(routing->top_k, 2);
-    routing->n_groups = (int)pt_min(routing->n_groups, 2);
-    routing->top_groups = 1;
+    /* The same routing, among as many experts as take a warp's lanes round more than twice. */
+    int64_t n_groups = moe->routing.n_groups;
+    int64_t enough = pt_max(pt_ceil_div(72, n_groups), moe->routing.top_k);
+    moe->n_experts = n_groups * pt_round_up(pt_min(moe->n_experts / n_groups, enough), 2);
 }
 
 pt_config pt_trial_shrink(pt_arena *arena, const pt_config *config)
@@ -104,7 +103,8 @@ pt_config pt_trial_shrink(pt_arena *arena, const pt_config *config)
     if (model->moe.n_experts)
         shrink_experts(&model->moe, tp, model->expert_tensor_parallel_size);
     halve_splits(model);
-    model->hidden_size = shrunk(model->hidden_size + 16, 272); /* For two warps to share. */
+    /* For two warps to share, unless experts would multiply it. */
+    model->hidden_size = shrunk(model->hidden_size + 16, model->moe.n_experts > 16 ? 32 : 272);
     model->ffn_hidden_size = shrunk_width(model->ffn_hidden_size, tp);
     model->vocab_size = shrunk_width(model->vocab_size, tp);
     model->latent.q_lora_rank = shrunk_width(model->latent.q_lora_rank, 1);

@@ -2,6 +2,8 @@
  * Only the rank's own are saved, so the backward pass gathers them again. */
 #include "model/context.h"
 
+#include "base/count.h"
+
 /* A row is a token's key and then its value, or their gradients. */
 typedef struct {
     pt_frame *frame;
@@ -122,6 +124,29 @@ static void backward(const key_table *t, const pt_attention_op *op)
     copy(frame, op->dv, values_of(t->own, op), false);
 }
 
+/* The op for a run of the key/value heads, and the query heads that they serve. */
+static pt_attention_op op_of_heads(pt_attention_op op, int64_t first, int64_t count)
+{
+    int64_t served = op.q.cols / op.k.cols;
+    const struct {
+        pt_matrix *values, *gradient;
+        int64_t width;
+    } operands[] = {{&op.q, &op.dq, served * op.head_width},
+                    {&op.k, &op.dk, op.head_width},
+                    {&op.v, &op.dv, op.value_width},
+                    {&op.out, &op.dout, served * op.value_width}};
+    for (int i = 0; i < PT_LENGTH(operands); i++) {
+        int64_t width = operands[i].width;
+        *operands[i].values = pt_matrix_cols(*operands[i].values, first * width, count * width);
+        if (operands[i].gradient->rows)
+            *operands[i].gradient =
+                pt_matrix_cols(*operands[i].gradient, first * width, count * width);
+    }
+    op.first_head += first * served;
+    op.log_sum_exp = pt_offset(op.log_sum_exp, first * served * op.q.rows * (int64_t)sizeof(float));
+    return op;
+}
+
 static void attend(pt_frame *frame, pt_op_kind kind, pt_attention_op op)
 {
     if (frame->groups->mesh->size[PT_CP] == 1) {
@@ -129,10 +154,17 @@ static void attend(pt_frame *frame, pt_op_kind kind, pt_attention_op op)
         pt_frame_launch(frame, (pt_op){kind, .attention = op});
         return;
     }
-    int64_t used = frame->scratch.used;
-    key_table table = gather_keys(frame, &op);
-    (kind == PT_OP_ATTENTION ? forward : backward)(&table, &op);
-    frame->scratch.used = used;
+    /* As many heads as take the memory of the rank's own keys, or else enough to fill a GPU. */
+    enum { ENOUGH_COLUMNS = 4096 };
+    int64_t used = frame->scratch.used, n_heads = op.k.cols / op.head_width;
+    int64_t at_once = pt_max(pt_ceil_div(n_heads, frame->groups->mesh->size[PT_CP]),
+                             ENOUGH_COLUMNS / (op.head_width + op.value_width));
+    for (int64_t first = 0; first < n_heads; first += at_once) {
+        pt_attention_op some = op_of_heads(op, first, pt_min(at_once, n_heads - first));
+        key_table table = gather_keys(frame, &some);
+        (kind == PT_OP_ATTENTION ? forward : backward)(&table, &some);
+        frame->scratch.used = used;
+    }
 }
 
 pt_attention_op pt_context_attention_of(pt_frame *frame, int64_t n_heads, int64_t head_width,

@@ -1,5 +1,6 @@
 #include "model/sublayer.h"
 
+#include "base/count.h"
 #include "model/residual.h"
 
 pt_norm pt_norm_of_input(pt_frame *frame, const pt_param *param)
@@ -14,11 +15,14 @@ void pt_norm_of_input_backward(pt_frame *frame, const pt_norm *norm, pt_matrix d
     /* Ranks that hold the same tokens find the same gradient, which may enter the sum once. */
     pt_param param = *norm->param;
     if (frame->groups->mesh->size[PT_TP] > 1 && dy.rows == frame->n_tokens) {
-        void *ignored_gain = pt_region_floats(&frame->scratch, dy.cols);
-        void *ignored_bias = pt_region_floats(&frame->scratch, dy.cols);
+        int64_t width = pt_round_up(dy.cols, PT_UNIT_ALIGNMENT);
+        pt_matrix ignored =
+            pt_matrix_of(pt_region_floats(&frame->scratch, 2 * width), PT_F32, 2, width);
         if (!pt_residual_leads(frame)) {
-            param.dweight.data = ignored_gain;
-            param.dbias.data = param.dbias.rows ? ignored_bias : NULL;
+            /* Stale bytes may be NaN, which a check of the device would take for a fault. */
+            pt_frame_launch(frame, (pt_op){PT_OP_FILL, .fill = {.out = ignored}});
+            param.dweight.data = ignored.data;
+            param.dbias.data = param.dbias.rows ? pt_matrix_rows(ignored, 1, 1).data : NULL;
         }
     }
     pt_norm own = *norm;

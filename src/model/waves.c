@@ -1,5 +1,7 @@
 #include "model/waves.h"
 
+#include <assert.h>
+
 #include "base/count.h"
 
 int64_t pt_wave_room(const pt_frame *frame, const pt_sort_op *sort)
@@ -64,6 +66,7 @@ static void plan_from_counts(pt_wave *wave)
     memset(host->loads, 0, n * sizeof *host->loads);
     while (wave->senders.first + wave->senders.count < wave->n_ranks && admit_sender(wave))
         continue;
+    assert(wave->senders.count > 0);
 
     int own = pt_groups_index(wave->frame->groups, PT_EXPERTS);
     wave->n_rows = 0;

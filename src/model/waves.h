@@ -22,8 +22,9 @@ typedef struct {
     const int64_t *ends; /* As a pt_grouped_op takes them. */
 } pt_wave;
 
-/* Unless rows are padded, the host waits here for the counts. The wave has yet to be stepped to. */
 pt_wave pt_wave_before_first(pt_frame *frame, const pt_sort_op *sort, pt_matrix counts);
+
+/* Unless rows are padded, the host waits here for the counts. */
 bool pt_wave_next(pt_wave *wave);
 
 /* The sorted rows that go with `by_expert`: itself where nothing travels, or scratch. */

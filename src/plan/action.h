@@ -58,7 +58,6 @@ enum { PT_BLOCK_MAX_UNITS = 3, PT_ACTION_MAX_BUFFERS = 5 + 2 * PT_BLOCK_MAX_UNIT
 
 typedef struct {
     int block, microbatch;
-    bool repeats; /* A forward pass that only restores what the first one did not keep. */
     int input, output, gradient, saved, scratch;
     int weights[PT_BLOCK_MAX_UNITS], gradients[PT_BLOCK_MAX_UNITS]; /* Whole units. */
 } pt_pass_action;
@@ -114,7 +113,6 @@ typedef struct {
     bool training;
     int n_microbatches;
     int64_t micro_batch_size;
-    double flops; /* Of the rank's matrix products, with causal attention at half. */
 } pt_action_list;
 
 static inline bool pt_action_is_pass(const pt_action *action)

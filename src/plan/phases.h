@@ -48,12 +48,14 @@ pt_schedule pt_plan_schedule(pt_arena *arena, const pt_stage *stage, const pt_ti
 /* measure.c: what one pass of a block needs, on the rank that needs most. */
 typedef struct {
     int64_t saved_bytes, scratch_bytes;
-    double flops;
 } pt_pass_cost;
 
 pt_pass_cost pt_plan_measure(const pt_stage *stage, const pt_action_list *list, int block,
                              bool backward);
 int64_t pt_plan_residual_count(const pt_plan *plan, const pt_action_list *list);
+
+/* Of the matrix products that train on one sample, with causal attention at half. */
+double pt_plan_sample_flops(const pt_plan *plan);
 
 /* weave.c: fills the list from the schedule, the moves that placements call for, and the step. */
 void pt_plan_weave(pt_arena *arena, pt_stage *stage, pt_action_list *list, pt_schedule schedule);

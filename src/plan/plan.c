@@ -103,10 +103,10 @@ const pt_plan *pt_plan_build(pt_arena *arena, const pt_config *config)
     if (pt_plan_evaluates(config, PT_VALID) || pt_plan_evaluates(config, PT_TEST))
         build_lists(arena, plan, false, config->validation.eval_micro_batch_size,
                     config->validation.eval_global_batch_size);
-    for (int i = 0; i < n_stages; i++) {
+    for (int i = 0; i < n_stages; i++)
         finish_stage(arena, &plan->stages[i]);
-        plan->flops += plan->stages[i].update.flops / n_stages;
-    }
+    plan->flops =
+        pt_plan_sample_flops(plan) * (double)config->train.global_batch_size / config->world_size;
     return plan;
 }
 

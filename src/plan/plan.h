@@ -51,7 +51,7 @@ struct pt_plan {
     pt_stage *stages;
 
     double bubble; /* A stage's idle time over its busy time, if all chunks take equally long. */
-    double flops;  /* Of the mean rank's update. */
+    double flops;  /* The model's in an update, over the ranks. */
 };
 
 /* The result lives in `arena`, and `config` outlives it. */

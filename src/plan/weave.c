@@ -43,8 +43,7 @@ static pt_pass_action bind_activations(activations *a, const pt_step *step)
     block_state *block = state_of(a, step);
     if (!step->backward || is_head)
         block->saved = new_buffer(a, cost->saved_bytes);
-    pt_pass_action action = {step->block,           step->microbatch,
-                             step->repeats,         .input = block->input,
+    pt_pass_action action = {step->block, step->microbatch, .input = block->input,
                              .saved = block->saved, .scratch = new_buffer(a, cost->scratch_bytes)};
     if (step->backward) {
         if (is_head)
@@ -53,8 +52,6 @@ static pt_pass_action bind_activations(activations *a, const pt_step *step)
     } else if (!is_head && !(step->repeats && step[1].backward)) {
         action.output = block[1].input = new_residual(a);
     }
-    if (!step->repeats)
-        a->weaver->list->flops += cost->flops;
     return action;
 }
 

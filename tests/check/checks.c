@@ -152,6 +152,11 @@ Test(quick_check, passes_other_rounding_whatever_the_settings)
     static const char *const settings[] = {
         HFSDP ITERATION_GRAPH STEP_GRAPH,
         BLOCK_GRAPHS GPT2_LIKE DROPOUT,
+        TP(2) "model.bf16=true model.hidden_size=512 model.ffn_hidden_size=128 "
+              "model.vocab_size=256 model.num_attention_heads=4 model.kv_channels=128 "
+              "model.seq_length=128",
+        DEEPSEEK_LIKE EP(4) "model.num_moe_experts=256 model.moe_router_topk=8 "
+                            "model.moe_router_num_groups=8 model.moe_router_group_topk=4",
         SPLITTABLE DEEPSEEK_LIKE ROUTER_LOSSES TP(2) SP EP(4),
         GPT2_LIKE EXPERTS ETP(2) PADDED(1),
         SPLITTABLE TP(2) SP CP(2) GPT2_LIKE DROPOUT,
@@ -178,6 +183,16 @@ Test(quick_check, passes_other_rounding_whatever_the_settings)
                      "%s: %s", all, err.message);
         device->api->close(device);
     }
+}
+
+/* Evaluation has half the rows of training, whose counts the host then still holds. */
+FAULT(wrong_in_evaluation, PT_OP_NORM, op->norm.epsilon += op->norm.x.rows == 11)
+
+Test(quick_check, ends_after_a_difference_although_the_host_reads_counts)
+{
+    pt_error err = {{0}};
+    cr_expect_eq(check_quickly(wrong_in_evaluation, EXPERTS, &err), PT_ERR_RUN);
+    expect_contains(err.message, "op norm is wrong");
 }
 
 Test(quick_check, costs_the_same_for_a_large_model)

@@ -64,7 +64,7 @@ Test(sizes, weights_and_state_fall_with_every_split_and_shard)
 
 Test(sizes, no_split_or_recomputation_changes_the_count_of_flops)
 {
-    const char *model = GPT2_124M "model.vocab_size=50304 ";
+    const char *model = GPT2_124M "model.num_query_groups=2 ";
     const char *const settings[] = {TP(4), CP(4), PP(4) VPP(3), RECOMPUTE(uniform, 2),
                                     SELECTIVE("core_attn,mlp")};
     for (int i = 0; i < PT_LENGTH(settings); i++)
@@ -109,6 +109,17 @@ Test(sizes, splitting_and_recomputing_save_the_activations_that_they_should)
         double got = saved_a_layer(cases[i].ranks, cases[i].settings);
         cr_expect_lt(fabs(got / cases[i].streams - 1), 0.05, "%s: %g", cases[i].settings, got);
     }
+}
+
+Test(sizes, context_ranks_never_hold_all_heads_of_a_whole_sequence)
+{
+    const char *model = LATENT "model.num_attention_heads=128 model.num_query_groups=128 "
+                               "model.qk_head_dim=128 model.v_head_dim=128 ";
+    double own = (double)plan_of(1, text_of("%s model.seq_length=512", model))
+                     ->stages->pool_bytes[PT_ACTIVATIONS];
+    double split = (double)plan_of(8, text_of("%s model.seq_length=4096" CP(8), model))
+                       ->stages->pool_bytes[PT_ACTIVATIONS];
+    cr_expect_lt(split, 1.6 * own);
 }
 
 #define MANY_EXPERTS                                                                               \

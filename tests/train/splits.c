@@ -26,6 +26,15 @@ Test(splits, a_tied_gpt2_with_dropout_trains_as_on_one_rank)
     expect_every_split_matches(GPT2_LIKE DROPOUT);
 }
 
+Test(splits, wide_keys_are_gathered_a_few_heads_at_a_time)
+{
+    const char *model =
+        SMALL DROPOUT "model.num_layers=1 model.num_query_groups=3 model.kv_channels=1000 "
+                      "model.init_method_std=0.05 train.micro_batch_size=2 train.train_iters=1 ";
+    run want = train_tiny(1, model), got = train_tiny(2, text_of("%s" CP(2), model));
+    expect_same_training(&got, &want, model);
+}
+
 Test(splits, stages_may_be_uneven_or_empty)
 {
     static const layout pipelines[] = {
