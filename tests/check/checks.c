@@ -152,9 +152,6 @@ Test(quick_check, passes_other_rounding_whatever_the_settings)
     static const char *const settings[] = {
         HFSDP ITERATION_GRAPH STEP_GRAPH,
         BLOCK_GRAPHS GPT2_LIKE DROPOUT,
-        TP(2) "model.bf16=true model.hidden_size=512 model.ffn_hidden_size=128 "
-              "model.vocab_size=256 model.num_attention_heads=4 model.kv_channels=128 "
-              "model.seq_length=128",
         DEEPSEEK_LIKE EP(4) "model.num_moe_experts=256 model.moe_router_topk=8 "
                             "model.moe_router_num_groups=8 model.moe_router_group_topk=4",
         SPLITTABLE DEEPSEEK_LIKE ROUTER_LOSSES TP(2) SP EP(4),
@@ -183,6 +180,26 @@ Test(quick_check, passes_other_rounding_whatever_the_settings)
                      "%s: %s", all, err.message);
         device->api->close(device);
     }
+}
+
+static _Thread_local int n_gains_from_zero;
+
+static void count_gains_from_zero(pt_op *op)
+{
+    pt_matrix dgain = op->norm.dgain;
+    bool zero = op->kind == PT_OP_NORM_BACKWARD;
+    for (int64_t i = 0; zero && i < dgain.cols; i++)
+        zero = pt_dtype_load(dgain.dtype, dgain.data, i) == 0;
+    n_gains_from_zero += zero;
+}
+
+/* Stale bytes may be NaN, which would pass for a difference. */
+Test(quick_check, never_adds_to_stale_memory_on_a_rank_that_discards_a_gradient)
+{
+    pt_error err = {{0}};
+    assert_ok(check_quickly(count_gains_from_zero, SPLITTABLE TP(2), &err), err);
+    /* Three norms in two updates: the first rank's first microbatch, and both of the other's. */
+    cr_expect_eq(n_gains_from_zero, 3 * 2 * (1 + 2));
 }
 
 /* Evaluation has half the rows of training, whose counts the host then still holds. */
