@@ -109,7 +109,7 @@ pt_config pt_trial_shrink(pt_arena *arena, const pt_config *config)
     model->vocab_size = shrunk_width(model->vocab_size, tp);
     model->latent.q_lora_rank = shrunk_width(model->latent.q_lora_rank, 1);
     model->latent.kv_lora_rank = shrunk_width(model->latent.kv_lora_rank, 1);
-    model->padding_token %= model->vocab_size;
+    model->padding_token %= pt_max(model->vocab_size, 1);
     model->num_query_groups = model->num_query_groups < model->num_attention_heads ? 1 : 2;
     model->num_attention_heads = 2;
     /* Over one tile, in pieces that the tensor and context ranks can share out. */

@@ -1,5 +1,7 @@
 #include "layout/tensor.h"
 
+#include <assert.h>
+
 #include "base/count.h"
 
 pt_range pt_range_overlap(pt_range a, pt_range b)
@@ -41,6 +43,7 @@ static lines lines_of(const pt_tensor *tensor, const pt_mesh *mesh, int rank)
         l.line_length += length;
         l.held_length += l.held[i].count;
     }
+    assert(l.held_length > 0);
     return l;
 }
 

@@ -5,16 +5,16 @@ static pt_matrix part_of(pt_matrix row, pt_range part)
     return row.rows ? pt_matrix_cols(row, part.first, part.count) : row;
 }
 
-void pt_update_tensor(pt_stream *stream, const pt_config *whole, const pt_step_state *state,
+void pt_update_tensor(pt_stream *stream, const pt_config *config, const pt_step_state *state,
                       const pt_tensor *tensor, const pt_optimizer_shard *shard, pt_range part)
 {
     if (tensor->balances) {
         pt_balance_op balance = {part_of(shard->master, part), part_of(shard->grad, part),
-                                 (float)whole->model.moe.bias_update_rate, state};
+                                 (float)config->model.moe.bias_update_rate, state};
         pt_launch(stream, &(pt_op){PT_OP_BALANCE, .balance = balance});
         return;
     }
-    const pt_optimizer_config *config = &whole->optimizer;
+    const pt_optimizer_config *optimizer = &config->optimizer;
     pt_update_op update = {
         .master = part_of(shard->master, part),
         .weight = part_of(shard->weight, part),
@@ -22,12 +22,12 @@ void pt_update_tensor(pt_stream *stream, const pt_config *whole, const pt_step_s
         .m = part_of(shard->m, part),
         .v = part_of(shard->v, part),
         .state = state,
-        .rule = config->optimizer,
-        .beta1 = config->optimizer == PT_SGD ? config->sgd_momentum : config->adam_beta1,
-        .beta2 = config->adam_beta2,
-        .epsilon = (float)config->adam_eps,
+        .rule = optimizer->optimizer,
+        .beta1 = optimizer->optimizer == PT_SGD ? optimizer->sgd_momentum : optimizer->adam_beta1,
+        .beta2 = optimizer->adam_beta2,
+        .epsilon = (float)optimizer->adam_eps,
         .decay_mult = tensor->decay_mult,
-        .decoupled_decay = config->decoupled_weight_decay,
+        .decoupled_decay = optimizer->decoupled_weight_decay,
     };
     pt_launch(stream, &(pt_op){PT_OP_UPDATE, .update = update});
 }

@@ -3,6 +3,7 @@
  * Every stage orders its work by one clock: a task by its end, and a message by the end of the task
  * that made it. So no two stages can wait for each other, even if no send is buffered and nothing
  * overlaps; and a receive is posted before the task during which its message arrives. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/count.h"
@@ -124,12 +125,13 @@ pt_schedule pt_plan_schedule(pt_arena *arena, const pt_stage *stage, const pt_ti
     agenda a = {0};
     const pt_task *own = timetable->of_stage[stage->index];
     for (const pt_task *task = own; task < own + timetable->n_tasks; task++)
-        *PT_PUSH(arena, a.events, a.count) = (event){task->end, {PT_PASS_STEP}, task};
+        *PT_PUSH(arena, a.events, a.count) = (event){task->end, {.kind = PT_PASS_STEP}, task};
     for (int other = 0; other < b.plan->mesh.size[PT_PP]; other++)
         for (int i = 0; i < timetable->n_tasks; i++)
             add_message(&b, &a, stage->index, &timetable->of_stage[other][i]);
     if (b.plan->config->ddp.align_param_gather)
         add_publications(&b, &a, stage->index, timetable);
+    assert(a.events);
     qsort(a.events, a.count, sizeof *a.events, compare_events);
 
     bool training = own[timetable->n_tasks - 1].backward;

@@ -109,7 +109,7 @@ std::vector<rank> join_ring(const std::vector<int> &gpus)
     const int size = ranks.size();
     for (int r = 0; r < size; r++)
         ranks[r].exchange({{to, (r + 1) % size, 3}, {from, (r + size - 1) % size, 2}});
-    for (const rank &self : ranks)
+    for (rank &self : ranks)
         assert_success(self.settle());
     for (int r = 0; r < size; r++)
         cr_expect_eq(ranks[r].value(2), 40 + (r + size - 1) % size);
