@@ -54,20 +54,25 @@ GPT2_124M = {
     "vocab_size": 50257,
 }
 
-QWEN3_MOE = llama(256, 704, 4, 4) | {
-    "model_type": "qwen3_moe",
-    "head_dim": 64,
-    "num_key_value_heads": 2,
-    "num_experts": 32,
-    "num_experts_per_tok": 4,
-    "moe_intermediate_size": 128,
-    "norm_topk_prob": True,
-}
+
+def qwen3_moe(experts: int, top_k: int, width: int) -> dict[str, Any]:
+    return llama(256, 704, 4, 4) | {
+        "model_type": "qwen3_moe",
+        "head_dim": 64,
+        "num_key_value_heads": 2,
+        "num_experts": experts,
+        "num_experts_per_tok": top_k,
+        "moe_intermediate_size": width,
+        "norm_topk_prob": True,
+    }
+
 
 CASES = {
     "llama-3m": Case(llama(256, 704, 4, 4), batch=8, length=256, updates=14),
     "gpt2-124m": Case(GPT2_124M, batch=1, length=1024, updates=4),
-    "qwen3-moe": Case(QWEN3_MOE, batch=8, length=256, updates=6),
+    # Qwen3-30B-A3B's routing, at an eighth of its widths.
+    "qwen3-moe": Case(qwen3_moe(128, 8, 96), batch=8, length=256, updates=6),
+    "qwen3-moe-few": Case(qwen3_moe(32, 4, 128), batch=8, length=256, updates=6),
     "splits": Case(llama(256, 704, 4, 4), batch=16, length=256, updates=4),
     "fsdp-memory": Case(llama(512, 1408, 16, 8), batch=MEMORY_RANKS, length=16, updates=3),
 }

@@ -105,11 +105,11 @@ constexpr bool to = true, from = false;
 /* Each rank's last value goes to the next rank's third. */
 std::vector<rank> join_ring(const std::vector<int> &gpus)
 {
-    const auto ranks = join(gpus);
+    auto ranks = join(gpus);
     const int size = ranks.size();
     for (int r = 0; r < size; r++)
         ranks[r].exchange({{to, (r + 1) % size, 3}, {from, (r + size - 1) % size, 2}});
-    for (rank &self : ranks)
+    for (const rank &self : ranks)
         assert_success(self.settle());
     for (int r = 0; r < size; r++)
         cr_expect_eq(ranks[r].value(2), 40 + (r + size - 1) % size);
