@@ -13,10 +13,22 @@ static int64_t most_bytes(const trial *t)
     return t->tiny ? 1 << 18 : 1 << 26;
 }
 
+/* GPU tests move each word of an op that points into this memory. Across a multiple of 2³², a small
+ * enum and the stale padding after it could look like such a word. */
+static char *allocate_within_4_gib(int64_t bytes)
+{
+    char *first = malloc(bytes);
+    if (((uintptr_t)first - 1) >> 32 == ((uintptr_t)first + bytes) >> 32)
+        return first;
+    char *second = malloc(bytes);
+    free(first);
+    return second;
+}
+
 trial trial_build(const op_case *of, uint64_t seed, type_mix types, bool tiny)
 {
     trial t = {.seed = pt_random_named(seed, of->name), .types = types, .tiny = tiny};
-    t.memory = malloc(most_bytes(&t));
+    t.memory = allocate_within_4_gib(most_bytes(&t));
     cr_assert_not_null(t.memory);
     t.tolerance = 2e-6;
     trial_bytes(&t, 0);

@@ -8,13 +8,8 @@
 
 #include "support/files.h"
 
-outcome shell(const char *format, ...)
+static outcome run_line(char *line)
 {
-    va_list args;
-    va_start(args, format);
-    char *line = pt_arena_vprintf(test_arena(), format, args);
-    va_end(args);
-
     const char *out = scratch_path(".stdout"), *err = scratch_path(".stderr");
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -36,6 +31,22 @@ outcome shell(const char *format, ...)
         .err = read_file(err, NULL),
         .peak_bytes = (int64_t)usage.ru_maxrss * 1024,
     };
+}
+
+/* When ranks die together, Open MPI 4.1's mpirun can deadlock in PMIx_server_finalize after they
+ * have ended. So a job that has reported its failure and still does not end gets a second try. */
+outcome shell(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *line = pt_arena_vprintf(test_arena(), format, args);
+    va_end(args);
+
+    outcome got = run_line(line);
+    if (got.status != 124 || !strstr(line, "mpirun") || !strstr(got.err, "ptrain: "))
+        return got;
+    cr_log_warn("mpirun did not end; trying again: %s", line);
+    return run_line(line);
 }
 
 int count_occurrences(const char *text, const char *part)
