@@ -285,6 +285,13 @@ typedef struct pt_value pt_value;
 
 typedef enum { PT_SHARP_DP, PT_SHARP_DP_REPLICA } pt_sharp_group;
 
+/* model.deterministic_mode: unset, true or false. */
+typedef enum {
+    PT_DETERMINISM_DEFAULT, /* Our own work repeats its bits, and NCCL chooses its algorithms. */
+    PT_DETERMINISM_STRICT,  /* NCCL is held to a repeatable order too. */
+    PT_DETERMINISM_OFF,     /* Faster kernels that do not repeat may be used. */
+} pt_determinism;
+
 typedef struct {
     pt_model_config model;
     pt_optimizer_config optimizer;
@@ -335,6 +342,7 @@ typedef struct {
 
     pt_precision precision; /* Derived. */
     pt_narrow_config narrow;
+    pt_determinism determinism;
     int world_size;
 
     const pt_value *values; /* For each row of the schema: what a checkpoint records. */

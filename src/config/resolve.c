@@ -376,6 +376,13 @@ static void resolve_data(pt_settings *s)
     DEFAULT("dataset.eod_id", end_of_document(s));
 }
 
+static double determinism(pt_settings *s)
+{
+    if (!IS_SET("model.deterministic_mode"))
+        return PT_DETERMINISM_DEFAULT;
+    return ON("model.deterministic_mode") ? PT_DETERMINISM_STRICT : PT_DETERMINISM_OFF;
+}
+
 void pt_settings_resolve(pt_settings *s)
 {
     settle_copies(s);
@@ -383,6 +390,7 @@ void pt_settings_resolve(pt_settings *s)
     DERIVE("model.has_padding_token", padding_token(s) >= 0);
     DERIVE("model.padding_token", fmax(padding_token(s), 0));
     resolve_graphs(s);
+    DERIVE("determinism", determinism(s));
     resolve_recomputation(s);
     s->before_mesh = memcpy(PT_NEW(s->arena, pt_value, pt_schema_count), s->values,
                             pt_schema_count * sizeof *s->values);

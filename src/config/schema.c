@@ -82,6 +82,9 @@ static names graphs = {[PT_NO_GRAPHS] = "none",
                        [PT_LOCAL_GRAPHS] = "local",
                        [PT_ENGINE_GRAPHS] = "transformer_engine",
                        [PT_ITERATION_GRAPH] = "full_iteration"};
+static names determinism = {[PT_DETERMINISM_DEFAULT] = "default",
+                            [PT_DETERMINISM_STRICT] = "strict",
+                            [PT_DETERMINISM_OFF] = "off"};
 static names sharp = {[PT_SHARP_DP] = "dp", [PT_SHARP_DP_REPLICA] = "dp_replica"};
 static names scopes = {"attn", "mlp",        "full",           "full_iteration",
                        "moe",  "moe_router", "moe_preprocess", "mamba"};
@@ -264,6 +267,9 @@ const pt_key pt_schema[] = {
      "An expert keeps its earliest tokens, or its heaviest."},
 
     {FIELD(model.attention_backend), ONE_OF(backends), "auto", "unfused and local leave out cuDNN."},
+    {RAW(model.deterministic_mode), FLAG, NULL,
+     "Unset, ptrain's own work repeats its bits. true also holds NCCL to a repeatable order, and "
+     "false allows faster GPU kernels that do not repeat."},
     {FIELD(model.cuda_graph_impl), ONE_OF(graphs), "none",
      "full_iteration is one graph for all microbatches; the other two make one for each block."},
     {RAW(model.cuda_graph_modules), ANY_OF(scopes), "full", "The blocks that are captured."},
@@ -655,6 +661,7 @@ const pt_key pt_schema[] = {
     {STORED(train.exit_signal_number, train.exit_signal), SIZE_OR_0, NULL, NULL},
     {STORED(checkpoint.pretrained_model, checkpoint.pretrained_checkpoint), TEXT, NULL, NULL},
     {FIELD(checkpoint.pretrained_run), TEXT, NULL, NULL},
+    {FIELD(determinism), ONE_OF(determinism), NULL, NULL},
     {FIELD(world_size), SIZE, NULL, NULL},
     {RAW(model_ranks), COUNT, NULL, NULL},
     {RAW(expert_ranks), COUNT, NULL, NULL},

@@ -172,3 +172,11 @@ Test(resolving, any_change_of_a_setting_changes_the_fingerprint)
             cr_expect_neq(prints[i], prints[k], "%s and %s", changes[i], changes[k]);
     }
 }
+
+Test(resolving, deterministic_mode_has_three_states)
+{
+    cr_expect_eq(config_of("")->determinism, PT_DETERMINISM_DEFAULT);
+    cr_expect_eq(config_of("model.deterministic_mode=null")->determinism, PT_DETERMINISM_DEFAULT);
+    cr_expect_eq(config_of("model.deterministic_mode=true")->determinism, PT_DETERMINISM_STRICT);
+    cr_expect_eq(config_of("model.deterministic_mode=false")->determinism, PT_DETERMINISM_OFF);
+}
