@@ -75,6 +75,11 @@ const pt_saved_array *pt_manifest_find(const pt_manifest *manifest, const char *
                    sizeof *manifest->arrays, by_name);
 }
 
+static void print_record(FILE *out, const char *name, const char *record)
+{
+    fprintf(out, "\"%s\": %s,\n", name, record ? record : "null");
+}
+
 /* As text and not as a tree, of which a large job's would take gigabytes. Our names need no
  * escapes. */
 static void print_manifest(FILE *out, const pt_manifest *m)
@@ -88,8 +93,11 @@ static void print_manifest(FILE *out, const pt_manifest *m)
         else
             fprintf(out, "%" PRId64, *(const int64_t *)field);
     }
-    fprintf(out, "},\n\"config\": %s,\n\"schedule_config\": %s,\n\"files\": [",
-            m->record ? m->record : "null", m->schedule_record ? m->schedule_record : "null");
+    fputs("},\n", out);
+    print_record(out, "config", m->record);
+    print_record(out, "schedule_config", m->schedule_record);
+    print_record(out, "data", m->data_record);
+    fputs("\"files\": [", out);
     for (const pt_saved_file *f = m->files; f != m->files + m->n_files; f++) {
         fprintf(out, "%s\n{\"name\": \"%s\", \"bytes\": %" PRId64 ", \"checksums\": \"",
                 f == m->files ? "" : ",", f->name, f->bytes);
@@ -237,6 +245,7 @@ static pt_status parse(pt_manifest *out, pt_arena *arena, json_t *root, pt_error
     PT_TRY(parse_progress(&out->progress, json_object_get(root, "progress"), err));
     out->record = pt_manifest_record(arena, json_object_get(root, "config"));
     out->schedule_record = pt_manifest_record(arena, json_object_get(root, "schedule_config"));
+    out->data_record = pt_manifest_record(arena, json_object_get(root, "data"));
     size_t index;
     const char *name;
     json_t *entry;

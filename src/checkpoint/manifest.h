@@ -10,7 +10,7 @@
 #define PT_MANIFEST "manifest.json"
 #define PT_IMPORTED_PREFIX "imported." /* Of the files that came with a Hugging Face model. */
 
-enum { PT_FORMAT_VERSION = 1, PT_CHECKED_BLOCK_BYTES = 1 << 20 };
+enum { PT_FORMAT_VERSION = 2, PT_CHECKED_BLOCK_BYTES = 1 << 20 };
 
 /* All of a run's state that is no array. */
 typedef struct {
@@ -46,6 +46,7 @@ typedef struct {
     pt_progress progress;
     /* JSON, of pt_record_of(). The second is an earlier run's, if its schedule is in force. */
     const char *record, *schedule_record;
+    const char *data_record; /* JSON, of where each source is. NULL in format 1. */
     pt_saved_file *files;
     pt_saved_array *arrays; /* By name, once it has been read or sorted. */
     int64_t n_files, n_arrays;

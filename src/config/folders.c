@@ -1,4 +1,5 @@
-/* Refuses folders of checkpoints that no run could use, as far as they can be seen from here. */
+#include "config/folders.h"
+
 #include <dirent.h>
 #include <libgen.h>
 #include <string.h>
@@ -65,6 +66,7 @@ static const char *unfit_for_saving(pt_settings *s, const char *folder)
                                                                      : NULL;
 }
 
+/* Refuses folders that no run could use, as far as they can be seen from here. */
 void pt_settings_check_folders(pt_settings *s)
 {
     const char *save = pt_settings_at(s, SAVE_KEY)->text;
@@ -80,4 +82,44 @@ void pt_settings_check_folders(pt_settings *s)
         pt_settings_report(s, "ckpt-folder", SAVE_KEY, NULL,
                            FORMAT(SAVE_KEY " is %s, which is %s", save, unfit),
                            "Name the folder that is to hold a folder for each update.");
+}
+
+/* Whether the run that saved this checkpoint named the same base model. */
+static bool stands_in(pt_settings *s, const char *checkpoint, const char *base, bool *was_run)
+{
+    json_t *manifest = json_load_file(FORMAT("%s/manifest.json", checkpoint), 0, NULL);
+    const json_t *record = json_object_get(manifest, "config");
+    const char *named = json_string_value(json_object_get(record, FOLDER_KEY));
+    bool is_same = named && strcmp(named, base) == 0;
+    *was_run = json_object_get(record, "checkpoint.pretrained_run") != NULL;
+    json_decref(manifest);
+    return is_same && (*was_run || pt_import_holds(s, checkpoint, "imported.config.json"));
+}
+
+static const char *find_stand_in(pt_settings *s, const char *folder, const char *base,
+                                 bool *was_run)
+{
+    const char *found = stands_in(s, folder, base, was_run) ? folder : NULL;
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return found;
+    for (const struct dirent *entry; !found && (entry = readdir(listing));) {
+        const char *path = FORMAT("%s/%s", folder, entry->d_name);
+        if (pt_import_names_an_update(entry->d_name) && stands_in(s, path, base, was_run))
+            found = path;
+    }
+    closedir(listing);
+    return found;
+}
+
+const char *pt_settings_base_stand_in(pt_settings *s, bool *was_run)
+{
+    static const char *const keys[] = {SAVE_KEY, "checkpoint.load"};
+    const char *base = pt_settings_at(s, FOLDER_KEY)->text, *found = NULL;
+    if (pt_import_holds(s, base, "config.json") || pt_import_is_run(s, base))
+        return NULL;
+    for (int i = 0; i < PT_LENGTH(keys) && !found; i++)
+        if (pt_settings_at(s, keys[i])->text)
+            found = find_stand_in(s, pt_settings_at(s, keys[i])->text, base, was_run);
+    return found;
 }

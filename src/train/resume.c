@@ -290,6 +290,16 @@ pt_status pt_resume_lineage(const pt_listed **out, int *count, pt_arena *arena,
     return PT_OK;
 }
 
+bool pt_resume_has_checkpoints(const pt_config *config)
+{
+    pt_arena arena = {0};
+    search s = search_for(&arena, config);
+    for (s.place = OWN; s.place <= LOADED && !s.n_candidates; s.place++)
+        list_place(&s, &(pt_error){{0}});
+    pt_arena_free(&arena);
+    return s.n_candidates > 0;
+}
+
 pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor,
                     const pt_inputs *inputs, pt_error *err)
 {

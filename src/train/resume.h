@@ -27,6 +27,9 @@ typedef struct {
 pt_status pt_resume_lineage(const pt_listed **out, int *count, pt_arena *arena,
                             const pt_config *config, pt_error *err);
 
+/* Whether checkpoint.save or checkpoint.load has any, so that the base model is not needed. */
+bool pt_resume_has_checkpoints(const pt_config *config);
+
 /* Collective. `out` lives in `arena`. */
 pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor,
                     const pt_inputs *inputs, pt_error *err);
