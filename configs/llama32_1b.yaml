@@ -26,9 +26,8 @@ ddp:
   overlap_grad_reduce: true
   overlap_param_gather: true
 
-# Made-up tokens. For real ones, put data_path in the place of mock.
+# Add data_path; or mock, for made-up tokens.
 dataset:
-  mock: true
   split: "9999,1,0"
 
 # 105B tokens.

@@ -25,9 +25,8 @@ ddp:
   use_megatron_fsdp: true
   megatron_fsdp_version: 2
 
-# Made-up tokens. For real ones, put data_path in the place of mock.
+# Add data_path; or mock, for made-up tokens.
 dataset:
-  mock: true
   split: "9999,1,0"
 
 # 1T tokens.

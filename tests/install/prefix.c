@@ -17,9 +17,9 @@ static void expect_recipes_work(void)
 {
     expect_contains(expect_exit(0, INSTALLED " --version").out, "a stage" DATA_DIR "/configs\n");
     /* A path that cannot be seen would be a warning. */
-    outcome got =
-        expect_exit(0, "for file in " SOURCE_ROOT "/configs/*; do " INSTALLED
-                       " validate " STAGE DATA_DIR "/configs/${file##*/} || exit; done 2>&1");
+    outcome got = expect_exit(0, "for file in " SOURCE_ROOT "/configs/*; do " INSTALLED
+                                 " validate " STAGE DATA_DIR
+                                 "/configs/${file##*/} --ignore no-data || exit; done 2>&1");
     cr_expect_null(strstr(got.out, "data_path"), "%s", got.out);
     expect_exit(0, "ln -s " INSTALLED " link && ./link run " STAGE DATA_DIR
                    "/configs/quickstart.yaml --ranks 4 --device cpu train.exit_interval=1 "

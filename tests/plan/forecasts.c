@@ -57,9 +57,9 @@ Test(forecasts, the_cost_model_is_a_little_under_the_allocator)
         {"deepseek_v3", {1024, TP(2) SP}},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++) {
-        const pt_config *config =
-            load_config(text_of(SOURCE_ROOT "/configs/%s.yaml", cases[i].recipe),
-                        cases[i].layout.ranks, cases[i].layout.settings);
+        const pt_config *config = load_config(
+            text_of(SOURCE_ROOT "/configs/%s.yaml", cases[i].recipe), cases[i].layout.ranks,
+            text_of("dataset.mock=true %s", cases[i].layout.settings));
         const pt_plan *plan = pt_plan_abridged(test_arena(), config, 2);
         pt_model_work work = pt_plan_rehearse(test_arena(), config, &plan->model);
         pt_stage_load *loads = PT_NEW(test_arena(), pt_stage_load, plan->mesh.size[PT_PP]);
