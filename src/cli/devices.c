@@ -11,10 +11,11 @@
 /* Large enough that copies run at the speed of the bus, and small enough to pin for every group. */
 enum { STAGING_BYTES = 8 << 20 };
 
-/* Hashes of the UUIDs of the GPUs that a process sees, in its own order, and then zeros. */
-enum { MOST_GPUS = PT_JOB_DATA_BYTES / sizeof(uint64_t) };
+/* Hashes of the UUIDs of the GPUs that a process sees, in its own order. */
+enum { MOST_GPUS = PT_JOB_DATA_BYTES / sizeof(uint64_t) - 1 };
 typedef struct {
     uint64_t ids[MOST_GPUS];
+    int n_gpus, preferred;
 } gpu_view;
 
 static pt_status find_gpus(pt_devices *d, pt_arena *arena, pt_error *err)
@@ -48,6 +49,9 @@ pt_status pt_devices_choose(pt_devices *out, pt_arena *arena, pt_job *job, const
      * a collective whose peer thread needs that lock. */
     if (args->ranks > 1)
         setenv("CUDA_MODULE_LOADING", "EAGER", false);
+    /* Communicators run at once on several streams, and a graph forgets the order in which the host
+     * queued them. Ranks that start them in different orders can deadlock. */
+    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", false);
     pt_status status = out->on_gpu ? find_gpus(out, arena, err) : PT_OK;
     if (status != PT_OK)
         pt_error_context(err, args->device == PT_CUDA
@@ -64,15 +68,17 @@ static int count_takers(const uint64_t *taken, int n_ranks, uint64_t id)
     return count;
 }
 
-/* In rank order, each takes the first of the least used GPUs that it sees. That is the one of its
- * local rank where tasks see all, and its own where the launcher has bound them. */
+/* In rank order, each takes the first of the least used GPUs that it sees, counting from the one
+ * that it prefers. That is the one of its local rank where tasks see all, and its own where the
+ * launcher has bound them. */
 static pt_seat *deal_gpus(pt_arena *arena, const gpu_view *views, int world_size)
 {
     pt_seat *seats = PT_NEW(arena, pt_seat, world_size);
     uint64_t *taken = PT_NEW(arena, uint64_t, world_size);
     for (int rank = 0; rank < world_size; rank++) {
         const uint64_t *ids = views[rank].ids;
-        for (int gpu = 0, fewest = world_size; gpu < MOST_GPUS && ids[gpu] && fewest > 0; gpu++) {
+        for (int i = 0, fewest = world_size; i < views[rank].n_gpus && fewest > 0; i++) {
+            int gpu = (views[rank].preferred % views[rank].n_gpus + i) % views[rank].n_gpus;
             int takers = count_takers(taken, rank, ids[gpu]);
             if (takers < fewest) {
                 fewest = takers;
@@ -88,9 +94,14 @@ static pt_seat *deal_gpus(pt_arena *arena, const gpu_view *views, int world_size
 
 static pt_status seat_ranks(pt_devices *d, pt_arena *arena, pt_error *err)
 {
-    gpu_view own = {{0}}, *views = PT_NEW(arena, gpu_view, d->job->world_size);
-    for (int gpu = 0; gpu < pt_min(d->system.n_gpus, MOST_GPUS); gpu++)
-        own.ids[gpu] = pt_random_named(0, d->gpus[gpu].uuid) | 1;
+    gpu_view own = {.n_gpus = (int)pt_min(d->system.n_gpus, MOST_GPUS),
+                    .preferred = d->job->local_rank};
+    gpu_view *views = PT_NEW(arena, gpu_view, d->job->world_size);
+    /* To NCCL, one card under two values of this variable is two GPUs on two hosts. */
+    const char *host_id = getenv("NCCL_HOSTID");
+    uint64_t host = host_id ? pt_random_named(0, host_id) : 0;
+    for (int gpu = 0; gpu < own.n_gpus; gpu++)
+        own.ids[gpu] = pt_random_named(host, d->gpus[gpu].uuid);
     PT_TRY(pt_job_gather(d->job, PT_OK, &own, sizeof own, views, err));
     d->seats = deal_gpus(arena, views, d->job->world_size);
     return PT_OK;

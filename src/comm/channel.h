@@ -6,6 +6,8 @@
 #include "comm/launcher.h"
 #include "comm/verdict.h"
 
+#define PT_START_TIMEOUT_VARIABLE "PTRAIN_START_TIMEOUT_S"
+
 /* What a process tells all others after each step. */
 typedef struct {
     pt_verdict verdict;
@@ -23,7 +25,8 @@ typedef enum {
 
 typedef struct pt_channel pt_channel;
 
-/* Only leave() waits for a peer. Any thread may use the flags. */
+/* Only leave() waits for a peer, and under torchrun the first tell(). Any thread may use the flags.
+ */
 typedef struct {
     /* Begins a step, of which peers may be one ahead. `note` lasts as long as the channel, and the
      * caller listens for up to `limit_s`. */

@@ -17,11 +17,12 @@ typedef struct {
     pt_thread_job *threads;
 } job_state;
 
-/* Tasks that do not meet all fail alike, and leave the message to task 0. */
+/* Tasks that do not meet all fail alike, and leave the message to task 0. Under torchrun each
+ * node has a log of its own, and its first task speaks. */
 static pt_status refuse_apart(job_state *state, pt_status status, pt_error *err)
 {
     state->processes = NULL;
-    if (!state->job.leads)
+    if (state->launcher.is_torchrun ? state->job.local_rank > 0 : !state->job.leads)
         err->message[0] = '\0';
     return status;
 }
@@ -36,6 +37,7 @@ static pt_status open_job(job_state *state, int ranks, pt_error *err)
         .world_size = launched ? launcher->n_tasks : own_ranks,
         .node_ranks = launched ? launcher->node_tasks : own_ranks,
         .first_rank = launcher->task,
+        .local_rank = launcher->local_rank,
         .leads = launcher->task == 0,
         .launched = launched,
         .launcher = !launched                         ? "none"

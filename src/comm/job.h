@@ -13,6 +13,7 @@ typedef struct {
     int world_size;
     int node_ranks;       /* How many share this node, in any process. */
     int first_rank;       /* Of this process. */
+    int local_rank;       /* The GPU that the launcher suggests for it, or 0. */
     bool leads;           /* This process holds rank 0, so it prints. */
     bool launched;        /* Every rank is a process. */
     const char *launcher; /* How they meet: "PMIx" or "files"; or "none". */

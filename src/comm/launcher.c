@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/count.h"
 #include "base/random.h"
+#include "comm/waiting.h"
 
 enum { ABORT_TIMEOUT_S = 5 };
 
@@ -32,8 +33,7 @@ static const struct {
      "Let mpirun's PMIX_* variables through to ptrain"},
     {"a PMI launcher", "PMI_SIZE", "PMI_RANK", WITHOUT_PMIX,
      "Use Open MPI's mpirun, or srun --mpi=pmix"},
-    {"torchrun or its like", "WORLD_SIZE", "RANK", WITH_TASK,
-     "Use Open MPI's mpirun, or srun --mpi=pmix"},
+    {"torchrun or its like", "WORLD_SIZE", "RANK", WITH_TASK, "Set MASTER_ADDR as torchrun does"},
 };
 
 static const char *variable(const char *name)
@@ -67,10 +67,11 @@ pt_status pt_launcher_check_mpi(const pt_launcher *launcher, const char *who, pt
 {
     if (launcher->channel == PT_BY_FILES)
         return pt_fail(err, PT_ERR_INPUT,
-                       "srun started %d tasks without PMIx, where only ranks with a GPU each can "
-                       "work together, not %s. Use srun --mpi=pmix, or start one task with "
-                       "--ranks %d",
-                       launcher->n_tasks, who, launcher->n_tasks);
+                       "%s started %d tasks without PMIx, where only ranks with a GPU each can "
+                       "work together, not %s. Use %s, or start one task with --ranks %d",
+                       launcher->is_torchrun ? "torchrun or its like" : "srun", launcher->n_tasks,
+                       who, launcher->is_torchrun ? "mpirun" : "srun --mpi=pmix",
+                       launcher->n_tasks);
     if (!PT_HAVE_MPI)
         return pt_fail(err, PT_ERR_INPUT,
                        "%s need MPI under a launcher, and this build of ptrain has none. Build it "
@@ -109,6 +110,39 @@ static bool find_slurm_step(pt_launcher *out)
     return true;
 }
 
+static bool is_loopback(const char *address)
+{
+    return strcmp(address, "localhost") == 0 || strcmp(address, "::1") == 0 ||
+           strncmp(address, "127.", 4) == 0;
+}
+
+/* No two jobs can have one master at once, so its address tells them apart. torchrun's count of
+ * restarts cannot help, since each node keeps its own. */
+static bool find_torchrun(pt_launcher *out)
+{
+    int task = count_in("RANK"), n_tasks = count_in("WORLD_SIZE");
+    const char *master = variable("MASTER_ADDR");
+    if (!master || task < 0 || n_tasks < 2 || task >= n_tasks)
+        return false;
+    pt_host here = pt_host_here();
+    uint64_t hash = pt_random_named((uint64_t)count_in("MASTER_PORT"),
+                                    is_loopback(master) ? here.name : master);
+    *out = (pt_launcher){.task = task,
+                         .n_tasks = n_tasks,
+                         .node_tasks = (int)pt_max(1, count_in("LOCAL_WORLD_SIZE")),
+                         .channel = PT_BY_FILES,
+                         .is_torchrun = true,
+                         .local_rank = (int)pt_max(0, count_in("LOCAL_RANK"))};
+    snprintf(out->start_name, sizeof out->start_name, "torchrun-%08x", (unsigned)hash);
+    return true;
+}
+
+/* srun or mpirun often starts one torchrun a node, whose tasks inherit their variables. */
+static bool is_child_of_torchrun(void)
+{
+    return variable("TORCHELASTIC_RUN_ID");
+}
+
 /* The row of a launcher that shows several tasks, but not the number of `own`'s; or -1. */
 static int find_rival(const pt_launcher *own)
 {
@@ -126,7 +160,7 @@ static int find_rival(const pt_launcher *own)
 pt_status pt_launcher_check_rivals(const pt_launcher *launcher, pt_error *err)
 {
     int row = find_rival(launcher);
-    if (row < 0)
+    if (row < 0 || (launcher->is_torchrun && is_child_of_torchrun()))
         return PT_OK;
     const char *size_variable = unjoinable[row].size_variable;
     return pt_fail(err, PT_ERR_INPUT,
@@ -153,6 +187,9 @@ static pt_status refuse_unjoinable(pt_launcher *out, int ranks, pt_error *err)
     if (n_tasks < 1)
         return pt_fail(err, PT_ERR_INPUT, "%s=%s is not a number of tasks. Unset it", size_variable,
                        variable(size_variable));
+    if (variable(task_variable) && count_in(task_variable) < 0)
+        return pt_fail(err, PT_ERR_INPUT, "%s=%s is not the number of a task. Unset it",
+                       task_variable, variable(task_variable));
     out->n_tasks = n_tasks;
     PT_TRY(pt_launcher_check_ranks(out, ranks, err));
     return pt_fail(err, PT_ERR_INPUT,
@@ -225,13 +262,17 @@ pt_status pt_launcher_open(pt_launcher *out, int ranks, pt_error *err)
                          .node_tasks = 1,
                          .is_mpirun = variable("OMPI_COMM_WORLD_SIZE"),
                          .is_prrte = variable("PRTE_LAUNCHED")};
+    if (is_child_of_torchrun() && find_torchrun(out))
+        return PT_OK;
     name_start(out);
     /* Without a launcher PMIx_Init does not fail cleanly, so it cannot serve as the test. */
     if (variable("PMIX_NAMESPACE"))
         PT_TRY(connect_pmix(out, err));
     else if (find_slurm_step(out))
         out->channel = PT_BY_FILES;
-    return out->channel == PT_NO_CHANNEL ? refuse_unjoinable(out, ranks, err) : PT_OK;
+    if (out->channel != PT_NO_CHANNEL || find_torchrun(out))
+        return PT_OK;
+    return refuse_unjoinable(out, ranks, err);
 }
 
 #if PT_HAVE_PMIX

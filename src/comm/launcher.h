@@ -9,8 +9,13 @@ typedef struct {
     int task, n_tasks, node_tasks;
     enum { PT_NO_CHANNEL, PT_BY_PMIX, PT_BY_FILES } channel; /* How several tasks meet. */
     bool is_mpirun, is_prrte; /* The second starts the tasks of Open MPI 5's mpirun. */
+    bool is_torchrun; /* Or any other launcher that sets RANK, WORLD_SIZE and MASTER_ADDR. */
+    int local_rank;   /* Such a launcher's LOCAL_RANK, or 0. */
     char pmix_name[256];
-    char start_name[64]; /* Of this start of the job, unlike any other's, and fit for a file. */
+
+    /* Identifies this launch, and is safe in a file name. It is unique across requeues, but under
+     * torchrun a restart has the same. */
+    char start_name[64];
 } pt_launcher;
 
 /* Sets `*out` whatever the outcome. Several tasks that cannot find each other are an error, whose

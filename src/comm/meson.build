@@ -2,9 +2,9 @@ pmix = dependency('pmix', include_type: 'system', required: get_option('pmix'))
 mpi = dependency('ompi-c', include_type: 'system',
   required: get_option('mpi').require(pmix.found(), error_message: 'MPI ranks meet through PMIx'))
 
-comm_sources = files('endpoint.c', 'file_channel.c', 'job.c', 'launcher.c', 'process_job.c',
-  'signature.c', 'staged.c', 'sum.c', 'thread_exchange.c', 'thread_job.c', 'thread_transport.c',
-  'verdict.c', 'waiting.c')
+comm_sources = files('endpoint.c', 'file_channel.c', 'job.c', 'launch_id.c', 'launcher.c',
+  'private_folder.c', 'process_job.c', 'signature.c', 'staged.c', 'sum.c', 'thread_exchange.c',
+  'thread_job.c', 'thread_transport.c', 'verdict.c', 'waiting.c')
 comm_sources += pmix.found() ? files('pmix_channel.c') : []
 comm_sources += mpi.found() ? files('mpi_channel.c', 'mpi_exchange.c', 'mpi_transport.c') : []
 

@@ -13,7 +13,6 @@
 
 /* The time-out until the configuration gives one, unless the variable sets another. */
 #define START_TIMEOUT_S 600
-#define START_TIMEOUT_VARIABLE "PTRAIN_START_TIMEOUT_S"
 
 struct pt_process_job {
     pt_endpoint endpoint; /* Its `shared` is the channel. */
@@ -64,23 +63,24 @@ pt_process_job *pt_process_job_open(pt_arena *arena, const pt_launcher *launcher
 
 pt_status pt_process_job_read_timeout(pt_process_job *job, pt_error *err)
 {
-    const char *text = getenv(START_TIMEOUT_VARIABLE);
+    const char *text = getenv(PT_START_TIMEOUT_VARIABLE);
     if (!text)
         return PT_OK;
     char *end;
     double seconds = strtod(text, &end);
     if (*end || !(seconds > 0))
         return pt_fail(err, PT_ERR_INPUT,
-                       START_TIMEOUT_VARIABLE "=%s is not a positive number of seconds", text);
+                       PT_START_TIMEOUT_VARIABLE "=%s is not a positive number of seconds", text);
     job->endpoint.timeout_s = seconds;
     return PT_OK;
 }
 
 /* Processes that cannot talk cannot choose who speaks. They take turns instead, so that the first
- * to speak may end the rest. */
+ * to speak may end the rest. Pods have a log each, and need no turns. */
 static pt_status fail_alone(pt_process_job *job, pt_status status)
 {
-    pt_clock_sleep(PT_GRACE_S * fmin(job->endpoint.comm.rank, 16));
+    if (!job->launcher->is_torchrun)
+        pt_clock_sleep(PT_GRACE_S * fmin(job->endpoint.comm.rank, 16));
     job->speaks = job->broken = true;
     job->status = status;
     return status;
@@ -120,11 +120,11 @@ static bool collect_notes(pt_process_job *job, gathering *g)
 static void advise_on_start(const pt_process_job *job, pt_error *err)
 {
     pt_error cause = *err;
-    pt_error_set(err, "%s. Check that all %d tasks run ptrain%s, or raise " START_TIMEOUT_VARIABLE,
-                 cause.message, job->launcher->n_tasks,
-                 job->launcher->channel == PT_BY_FILES
-                     ? ", have a GPU and share their working directory"
-                     : "");
+    pt_error_set(
+        err, "%s. Check that all %d tasks run ptrain%s, or raise " PT_START_TIMEOUT_VARIABLE,
+        cause.message, job->launcher->n_tasks,
+        job->launcher->channel == PT_BY_FILES ? ", have a GPU and share their working directory"
+                                              : "");
 }
 
 /* Turns this process's outcome of a step into the job's. Every process tells every other, since
@@ -141,8 +141,14 @@ pt_status pt_process_job_gather(pt_process_job *job, pt_status status, const voi
     note->host = pt_host_here();
     if (bytes)
         memcpy(note->data, own, bytes);
-    if (channel->api->tell(channel, job->n_steps++, note, endpoint->timeout_s, err) != PT_OK)
-        return fail_alone(job, PT_ERR_RUN);
+    bool has_cause = note->verdict.standing == PT_CAUSED;
+    double limit_s = has_cause && job->launcher->is_torchrun ? PT_GRACE_S : endpoint->timeout_s;
+    pt_error unreached;
+    if (channel->api->tell(channel, job->n_steps++, note, limit_s, &unreached) != PT_OK) {
+        if (!has_cause)
+            *err = unreached;
+        return fail_alone(job, has_cause ? status : PT_ERR_RUN);
+    }
 
     gathering g = {
         .tally = {.world_size = world_size,

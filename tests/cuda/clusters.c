@@ -7,10 +7,11 @@
 #include "support/process.h"
 #include "support/settings.h"
 
-typedef enum { RANKS, UNDER_MPIRUN, UNDER_SRUN } start;
+typedef enum { RANKS, UNDER_MPIRUN, UNDER_SRUN, UNDER_TORCHRUN } start;
 
 #define IMPATIENT " dist.distributed_timeout_minutes=0.025 "
 #define STEP "SLURM_JOB_ID=7 SLURM_STEP_ID=2 "
+#define MASTER "MASTER_ADDR=job-master-0 MASTER_PORT=23456 "
 #define SHARDED FSDP1(optim_grads_params)
 
 /* A script for one task. `variables` may use $task, its number. */
@@ -18,7 +19,7 @@ static const char *task_script(const char *variables, const char *settings)
 {
     return write_text(
         "task.sh",
-        text_of("task=${PMIX_RANK:-${SLURM_PROCID:-0}}\n"
+        text_of("task=${PMIX_RANK:-${RANK:-${SLURM_PROCID:-0}}}\n"
                 "exec env ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 LD_PRELOAD=" SPY
                 " %s " BUILD_ROOT "/tests/cuda/ptrain run " TINY_FILE TINY_DATA
                 "model.num_layers=1 train.global_batch_size=4 train.train_iters=2 "
@@ -26,15 +27,26 @@ static const char *task_script(const char *variables, const char *settings)
                 variables, strstr(settings, "--device") ? "" : "--device cuda", settings));
 }
 
-/* As srun -K: the first task to fail ends the others, and gives the status. */
+/* As srun -K and torchrun: the first task to fail ends the others, and gives the status. */
+static outcome start_tasks(const char *variables, const char *tasks, const char *script)
+{
+    write_text("tasks.sh", text_of("for task in %s; do %s sh %s & done\n"
+                                   "for task in %s; do wait -n || { status=$?; sleep 0.5; "
+                                   "kill -KILL $(jobs -pr) 2>/dev/null; exit $status; }; done\n",
+                                   tasks, variables, script, tasks));
+    return shell("bash tasks.sh");
+}
+
 static outcome srun(int n_tasks, const char *tasks, const char *script)
 {
-    write_text("srun.sh", text_of("for task in %s; do " STEP "SLURM_STEP_NUM_TASKS=%d "
-                                  "SLURM_PROCID=$task sh %s & done\n"
-                                  "for task in %s; do wait -n || { status=$?; sleep 0.5; "
-                                  "kill -KILL $(jobs -pr) 2>/dev/null; exit $status; }; done\n",
-                                  tasks, n_tasks, script, tasks));
-    return shell("bash srun.sh");
+    return start_tasks(text_of(STEP "SLURM_STEP_NUM_TASKS=%d SLURM_PROCID=$task", n_tasks), tasks,
+                       script);
+}
+
+static outcome torchrun(int n_tasks, const char *tasks, const char *script)
+{
+    return start_tasks(text_of(MASTER "WORLD_SIZE=%d RANK=$task LOCAL_RANK=$task", n_tasks), tasks,
+                       script);
 }
 
 static outcome run(start how, int ranks, const char *variables, const char *settings)
@@ -44,7 +56,8 @@ static outcome run(start how, int ranks, const char *variables, const char *sett
         return shell("sh %s --ranks %d", script, ranks);
     if (how == UNDER_MPIRUN)
         return shell(LAUNCH " %d sh %s", ranks, script);
-    return srun(ranks, text_of("$(seq 0 %d)", ranks - 1), script);
+    const char *tasks = text_of("$(seq 0 %d)", ranks - 1);
+    return how == UNDER_SRUN ? srun(ranks, tasks, script) : torchrun(ranks, tasks, script);
 }
 
 static int count_folders(void)
@@ -101,6 +114,10 @@ static const char *host(void)
     Test(srun, claim)                                                                              \
     {                                                                                              \
         claim(UNDER_SRUN);                                                                         \
+    }                                                                                              \
+    Test(torchrun, claim)                                                                          \
+    {                                                                                              \
+        claim(UNDER_TORCHRUN);                                                                     \
     }                                                                                              \
     static void claim(start how)
 
@@ -184,6 +201,66 @@ Test(srun, what_a_killed_start_leaves_is_private_and_never_misleads)
     outcome requeued = srun(2, "0 1", task_script("SLURM_RESTART_COUNT=1 STANDIN_GPUS=2", ""));
     cr_expect_eq(requeued.status, 0, "%s", requeued.err);
     expect_failure(srun(2, "0", task_script("", "")), 3, "an earlier run has left its files there");
+}
+
+Test(torchrun, a_rank_that_never_arrives_is_named)
+{
+    const char *script = task_script("PTRAIN_START_TIMEOUT_S=2", "train.global_batch_size=3");
+    expect_failure(torchrun(3, "0 2", script), 3,
+                   "timed out after 2 s waiting to hear from rank 1. Check that all 3");
+    expect_failure(torchrun(3, "1", script), 3, "timed out after 2 s waiting to hear from rank 0");
+}
+
+Test(torchrun, pods_that_share_no_folder_each_say_so)
+{
+    const char *script = task_script("PTRAIN_START_TIMEOUT_S=1", "");
+    outcome job = shell("for task in 0 1; do mkdir pod$task; (cd pod$task; " MASTER
+                        "WORLD_SIZE=2 RANK=$task sh %s; echo status $?) & done; wait; rmdir pod?",
+                        script);
+    cr_expect_eq(job.status, 0, "%s", job.err);
+    cr_expect_str_eq(job.out, "status 3\nstatus 3\n");
+    cr_expect_eq(count_occurrences(job.err, " working directory"), 2, "%s", job.err);
+}
+
+Test(torchrun, a_pod_that_fails_before_rank_0_arrives_gives_its_own_cause)
+{
+    expect_failure(torchrun(2, "1", task_script("STANDIN_GPUS=0", "")), 1, "CUDA needs a GPU");
+}
+
+/* Rank 2 never came to the first launch, so that one's folder has room for its note. */
+Test(torchrun, a_restart_with_the_same_variables_is_not_misled_by_a_killed_launch)
+{
+    const char *script = task_script("STANDIN_GPUS=3", "train.global_batch_size=3");
+    shell("export " MASTER "WORLD_SIZE=3; RANK=0 sh %s & first=$!; RANK=1 sh %s & "
+          "until [ -e .ptrain-*/0.1 ]; do sleep 0.05; done; kill -9 $first $!",
+          script, script);
+    outcome job = start_tasks(MASTER "WORLD_SIZE=3 RANK=$task", "2 1 0", script);
+    cr_expect_eq(job.status, 0, "%s", job.err);
+    expect_contains(job.out, "a world of 3 over nccl");
+}
+
+Test(torchrun, its_tasks_ignore_the_launcher_that_started_it)
+{
+    expect_trained(run(UNDER_TORCHRUN, 2,
+                       "STANDIN_GPUS=2 TORCHELASTIC_RUN_ID=none PMIX_NAMESPACE=outer " STEP
+                       "SLURM_STEP_NUM_TASKS=3 SLURM_PROCID=0",
+                       ""),
+                   "a world of 2 over nccl");
+}
+
+Test(torchrun, local_rank_chooses_the_gpu)
+{
+    outcome job = run(UNDER_TORCHRUN, 2, "STANDIN_GPUS=4 LOCAL_RANK=$((3 - task))", "");
+    expect_trained(job, "over nccl");
+    expect_contains(job.err, "rank 0 on GPU 3\n");
+    expect_contains(job.err, "rank 1 on GPU 2\n");
+}
+
+Test(torchrun, ranks_share_a_card_over_nccl_only_under_different_host_ids)
+{
+    expect_trained(run(UNDER_TORCHRUN, 2, "NCCL_HOSTID=rank$task", ""), "a world of 2 over nccl");
+    expect_failure(run(UNDER_TORCHRUN, 2, "NCCL_HOSTID=same", ""), 1,
+                   "share a GPU (rank 0 and 1 more). Use mpirun");
 }
 
 TEST_ON_ALL(a_frozen_peer_is_named_with_the_collective_that_waits_for_it)

@@ -85,13 +85,13 @@ ncclComm_t new_comm(const std::string &id, int gpu, bool blocking)
 
 ncclResult_t await_members(const seat &own)
 {
-    std::set<int> gpus;
+    std::set<std::pair<size_t, int>> gpus;
     for (int rank = 0; rank < own.n_ranks; rank++) {
         const member &other = own.in->members[rank];
         if (!other.joined)
             return ncclInProgress;
         REQUIRE(other.n_ranks == own.n_ranks, ncclInvalidUsage);
-        const bool no_duplicate_gpu = gpus.insert(other.physical_gpu).second;
+        const bool no_duplicate_gpu = gpus.insert({other.host, other.physical_gpu}).second;
         REQUIRE(no_duplicate_gpu, ncclInvalidUsage);
     }
     return ncclSuccess;
@@ -226,6 +226,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     REQUIRE(!self.joined, ncclInvalidUsage);
     self.n_ranks = nranks;
     self.physical_gpu = the_settings().first_gpu + current_gpu();
+    const char *host = getenv("NCCL_HOSTID");
+    self.host = std::hash<std::string>()(host ? host : "");
     self.joined = true;
 
     *comm = new_comm(id, current_gpu(), !config || config->blocking != 0);

@@ -29,6 +29,7 @@ struct split_choice {
 struct member {
     std::atomic<bool> joined;
     int n_ranks, physical_gpu;
+    size_t host; /* A hash of NCCL_HOSTID. */
     std::atomic<int> n_splits;
     split_choice splits[max_splits];
     std::atomic<int64_t> n_posted, n_finished;
