@@ -5,6 +5,7 @@ that scripts/gpu-bundle packs. It ends with status 1 if a stage fails or misses 
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -16,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from peer import gpu_precisions, gpu_stages, launch
+from peer import gpu_nccl, gpu_precisions, gpu_stages, launch
 from peer.gpu_stages import FAILED, NOT_RUN, PASSED, Options, Outcome
 
 Stage = Callable[[Options], Outcome]
@@ -24,6 +25,7 @@ Stage = Callable[[Options], Outcome]
 # With the seconds that each may take. What one leaves over passes to the next.
 STAGES: dict[str, tuple[Stage, int]] = {
     "doctor": (gpu_stages.doctor, 70),
+    "nccl": (gpu_nccl.nccl, 150),
     "oracles": (gpu_stages.oracles, 200),
     "graphs": (gpu_stages.graphs, 50),
     "precisions": (gpu_precisions.precisions, 120),
@@ -42,6 +44,16 @@ def find_nvidia_libraries() -> None:
     folders += [str(lib) for entry in sys.path for lib in sorted(Path(entry).glob("nvidia/*/lib"))]
     folders.append(str(gpu_stages.TOOLKIT / "lib64"))
     os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+
+
+def count_gpus() -> int:
+    """As the driver counts them, so CUDA_VISIBLE_DEVICES holds. Without one, doctor says why."""
+    count = ctypes.c_int(0)
+    with suppress(OSError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        driver.cuInit(0)
+        driver.cuDeviceGetCount(ctypes.byref(count))
+    return max(count.value, 1)
 
 
 def attempt(stage: Stage, options: Options, limit_s: float) -> Outcome:
@@ -84,6 +96,17 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--tiny", action="store_true", help="tiny models: a test of this script")
     parser.add_argument("--patience", type=float, default=1, help="multiplies the time limits")
+    parser.add_argument("--gpus", type=int, help="how many to use; by default, all")
+    parser.add_argument(
+        "--logs", type=Path, default="gpu-check-logs", help="a folder for the ranks' and NCCL's logs"
+    )
+    parser.add_argument(
+        "--case",
+        action="append",
+        default=[],
+        choices=gpu_nccl.CASES,
+        help="the stage nccl runs only this job; may be repeated",
+    )
     parser.add_argument(
         "--contender",
         action="append",
@@ -96,12 +119,23 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"no stage {', '.join(sorted(unknown))}; choose from {', '.join(STAGES)}")
     if not 0 < arguments.patience <= 1000:
         parser.error("--patience is above 0, and at most 1000")
+    if arguments.gpus is not None and arguments.gpus < 1:
+        parser.error("--gpus is at least 1")
     return arguments
 
 
 def main() -> None:
     arguments = parse_arguments()
-    options = Options(arguments.device, arguments.tiny, arguments.contender)
+    options = Options(
+        device=arguments.device,
+        tiny=arguments.tiny,
+        contenders=arguments.contender,
+        n_gpus=arguments.gpus or count_gpus(),
+        patience=arguments.patience,
+        logs=arguments.logs.absolute(),
+        cases=arguments.case,
+    )
+    options.logs.mkdir(parents=True, exist_ok=True)
     find_nvidia_libraries()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"checking {launch.PTRAIN}")

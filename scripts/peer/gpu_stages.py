@@ -114,6 +114,10 @@ class Options:
     device: str
     tiny: bool
     contenders: Sequence[str]  # Each has overrides for one more run of ptrain in a benchmark.
+    n_gpus: int
+    patience: float
+    logs: Path
+    cases: Sequence[str]  # Of the stage nccl; empty for all.
 
 
 @dataclass(frozen=True)

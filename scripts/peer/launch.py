@@ -15,7 +15,7 @@ from peer.metrics import Curves, curves
 from peer.settings import Settings, save
 
 ROOT = Path(__file__).resolve().parents[2]
-PTRAIN = ROOT / "build" / "ptrain"
+PTRAIN = Path(os.environ.get("PEER_PTRAIN", ROOT / "build" / "ptrain")).absolute()
 BENCH_CHECKPOINT = ROOT / "build" / "bench-checkpoint"
 BENCH_MATMUL = ROOT / "build" / "bench-matmul"
 BENCH_UPDATE = ROOT / "build" / "bench-update"
