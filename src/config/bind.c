@@ -123,6 +123,7 @@ static void bind_honoured(pt_settings *s, const pt_key *row, const pt_node *leaf
     pt_value *value = pt_settings_at(s, row->name), parsed = {.written = leaf};
     bool nested = strcmp(leaf->key, row->name) != 0;
     if (leaf->kind == PT_NULL && !nested) {
+        value->is_cleared = true;
         /* Most often a line half written, or a shell variable that was not set. */
         if (!*leaf->text)
             pt_settings_report(s, "empty-value", row->name, leaf,

@@ -276,6 +276,7 @@ typedef struct {
     const char *pretrained_checkpoint; /* A Hugging Face folder. */
     const char *pretrained_run;        /* The same key, where it names checkpoints of ours. */
     int64_t save_interval;
+    double save_interval_in_mins;     /* 0 is never. */
     int64_t most_recent_k, ckpt_step; /* -1 keeps all, and takes the newest. */
     bool async_save, finetune, save_optim, load_optim, exit_on_missing_checkpoint;
     pt_strictness dist_ckpt_strictness;

@@ -15,6 +15,7 @@ static void replace(pt_settings *s, const char *key, pt_value fresh, const char 
             FORMAT("Remove %s, or make the two agree.", key));
     if (!fresh.written)
         fresh.written = value->written;
+    fresh.is_cleared |= value->is_cleared;
     *value = fresh;
 }
 

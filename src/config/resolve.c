@@ -400,5 +400,6 @@ void pt_settings_resolve(pt_settings *s)
     pt_settings_resolve_precision(s);
     resolve_schedule(s);
     resolve_data(s);
+    DEFAULT("checkpoint.save_interval_in_mins", WRITTEN("checkpoint.save_interval") ? 0 : 30);
     DERIVE("train.exit_signal_number", pt_signal_numbers[(int)GET(SIGNAL_KEY)]);
 }

@@ -11,7 +11,8 @@
 struct pt_value {
     const pt_node *written; /* NULL unless the user gave it. */
     bool set, in_doubt;
-    double number; /* Also a flag, a choice's index, or how many `numbers` there are. */
+    bool is_cleared; /* The user wrote null. */
+    double number;   /* Also a flag, a choice's index, or how many `numbers` there are. */
     double numbers[PT_MAX_NUMBERS]; /* Also the first few of a list of choices, */
     int n_choices;                  /* and how many that list has. */
     const char *text;

@@ -274,9 +274,9 @@ Test(export, a_damaged_checkpoint_gives_way_loudly_to_the_one_before)
 Test(export, a_newer_format_is_not_passed_over)
 {
     train_tiny("checkpoint.save_interval=1");
-    expect_exit(
-        0, text_of("sed -i 's/version\": *1/version\": 2/' %s/manifest.json", update_folder(2)));
-    expect_contains(expect_exit(1, EXPORT "saved hf").err, "version 2");
+    expect_exit(0, text_of("sed -i 's/version\": *[0-9]*/version\": 99/' %s/manifest.json",
+                           update_folder(2)));
+    expect_contains(expect_exit(1, EXPORT "saved hf").err, "version 99");
     cr_expect_str_eq(listing("."), "metrics.jsonl saved ");
 }
 

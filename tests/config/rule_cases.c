@@ -107,6 +107,8 @@ const rule_case rule_cases[] = {
     {"megatron-checkpoint", 1, SAVE "megatrons", SAVE "ours"},
     {"ckpt-folder", 1, SAVE "runs/iter_0000002/", SAVE "runs/iter_2"},
     {"ckpt-folder", 1, SAVE "base.yaml", SAVE "base"},
+    {"url", 1, SAVE "s3://bucket/run", SAVE "s3/bucket"},
+    {"url", 1, "logger.tensorboard_dir=gs://logs", "logger.tensorboard_dir=logs"},
     {"blend", 1, TEXT PER_SPLIT, TEXT PER_SPLIT "dataset.data_path=null"},
     {"blend-split", 1, TEXT PER_SPLIT "dataset.data_path=null dataset.split=9,1",
      TEXT PER_SPLIT "dataset.data_path=null dataset.split=null"},

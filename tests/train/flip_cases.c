@@ -181,6 +181,7 @@ const flip_case flip_cases[] = {
     {IN_FILES, 1, "", "checkpoint.save=own logger.metrics_path=other logger.tensorboard_dir=board"},
     {IN_FILES, 1, SAVING "checkpoint.save_interval=2",
      "checkpoint.save_interval=0 checkpoint.most_recent_k=1 checkpoint.save_optim=false"},
+    {IN_FILES, 1, SAVING, "checkpoint.save_interval_in_mins=1e-12"},
     {IN_LAUNCHES, 2, SAVING BLOCK_GRAPHS,
      "checkpoint.async_save=true model.cuda_graph_warmup_steps=1 "
      "train.check_weight_hash_across_dp_replicas_interval=1"},
@@ -191,7 +192,7 @@ const flip_case flip_cases[] = {
     {IN_OUTPUT, 1, RESUMING "optimizer.lr=0.1",
      "scheduler.override_opt_param_scheduler=true scheduler.use_checkpoint_opt_param_scheduler=true"},
     {IN_OUTPUT, 1, RESUMING "model.qk_layernorm=true", "checkpoint.dist_ckpt_strictness=log_all"},
-    {IN_OUTPUT, 1, "checkpoint.load=nothing logger.log_interval=2",
+    {IN_OUTPUT, 1, SAVING "logger.log_interval=2",
      "checkpoint.exit_on_missing_checkpoint=true logger.log_interval=1 logger.log_throughput=true"},
     {IN_OUTPUT, 1, DIVERGING "rerun_state_machine.check_for_nan_in_loss=false",
      "rerun_state_machine.check_for_nan_in_loss=true ddp.check_for_nan_in_grad=true"},
@@ -199,7 +200,7 @@ const flip_case flip_cases[] = {
      "train.iterations_to_skip=[2] dataset.blend=[[" SOURCE_ROOT "/COPYING],null] "
      "dataset.blend_per_split=[" SOURCE_ROOT "/COPYING,null,null]"},
     {IN_FINDINGS, 1, "dataset.data_path=../documents.jsonl", "dataset.byte_tokens=true"},
-    {IN_SIGNALS, 1, "", "train.exit_signal_handler=false train.exit_signal=SIGUSR2"},
+    {IN_SIGNALS, 1, "", "train.exit_signal_handler=false train.exit_signal=SIGALRM"},
     {IN_NCCL, 4, FOUR_LAYERS HSDP "dist.use_sharp=true",
      "dist.use_sharp=false dist.sharp_enabled_group=dp_replica "
      "dist.high_priority_stream_groups=[intra_dp_cp] dist.nccl_communicator_config_path=../nccl.yaml"},
