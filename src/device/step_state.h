@@ -38,6 +38,8 @@ typedef struct {
     double grad_squares, n_zeros;
     pt_router_sums router;
     double n_stopping; /* Ranks whose process has been asked to stop. */
+    double n_failed;   /* Ranks that have met a fault, and have spoiled this step's loss. */
+    double n_saving;   /* Ranks whose clock asks for a checkpoint. */
 } pt_totals;
 
 typedef struct {
