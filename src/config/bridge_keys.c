@@ -92,7 +92,7 @@ static const struct {
      "pad_vocab_size padded_vocab_size rank sp_tokenizer_kwargs special_tokens "
      "tensor_model_parallel_size tiktoken_num_special_tokens tiktoken_pattern "
      "tiktoken_special_tokens tokenizer_hf_no_include_special_tokens tokenizer_hf_no_use_fast "
-     "tokenizer_model tokenizer_sentencepiece_ignore_extra_whitespaces "
+     "tokenizer_sentencepiece_ignore_extra_whitespaces "
      "tokenizer_sentencepiece_legacy trust_remote_code use_gigatoken vocab_file"},
     {PT_INERT, "checkpoint.",
      "async_ckpt_cpu_priority async_ckpt_io_priority async_ckpt_use_cpu_shm async_strategy "

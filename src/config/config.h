@@ -216,6 +216,9 @@ typedef struct {
     int64_t random_seed;
     int64_t eod_id;               /* -1 without one. */
     double split[PT_SPLIT_COUNT]; /* Weights that sum to 1. */
+    bool allow_data_change, allow_other_tokenizer, allow_eod_mismatch;
+    bool has_pad_id; /* It is written. Otherwise the data and the model are asked. */
+    int64_t pad_id;  /* -1 for none. */
 } pt_dataset_config;
 
 typedef struct {
@@ -299,6 +302,9 @@ typedef struct {
     pt_scheduler_config scheduler;
     pt_ddp_config ddp;
     pt_dataset_config dataset;
+    struct {
+        const char *tokenizer_model; /* Or NULL. */
+    } tokenizer;
     struct {
         int64_t micro_batch_size, global_batch_size;
         int64_t train_iters;            /* Also derived from train_samples. */

@@ -51,7 +51,7 @@ static bool v1_one_connection(pt_settings *s)
 /* Megatron clears average_in_collective under v1, unless symmetric registration is off. */
 static bool averages_per_token(pt_settings *s)
 {
-    return ON("model.calculate_per_token_loss") && SAYS("ddp.average_in_collective") &&
+    return SAYS("model.calculate_per_token_loss") && SAYS("ddp.average_in_collective") &&
            (!FSDP_V(1) || SAYS("ddp.disable_symmetric_registration"));
 }
 
@@ -66,7 +66,7 @@ WHEN(instances_plain, INSTANCES > 1 && !FSDP && !DISTOPT && !LAYERWISE)
 WHEN(v2_not_bf16, FSDP_V(2) && !(ON("model.bf16") && ON("optimizer.bf16")))
 WHEN(v2_mesh, FSDP_V(2) &&
      (GET("model_ranks") > 1 || WRITTEN(VPP_KEY) || VPP > 1 || ON("dist.use_tp_pp_dp_mapping")))
-WHEN(v2_loss, FSDP_V(2) && ON("model.calculate_per_token_loss"))
+WHEN(v2_loss, FSDP_V(2) && SAYS("model.calculate_per_token_loss"))
 WHEN(v2_loss_scale, FSDP_V(2) && ON("optimizer.loss_scale"))
 WHEN(v2_optimizer, FSDP_V(2) && !MUON && (LAYERWISE || ON("optimizer.optimizer_cpu_offload")))
 WHEN(v2_narrow, FSDP_V(2) && ON("narrow.recipe"))

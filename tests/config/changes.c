@@ -71,7 +71,7 @@ Test(changes, to_how_a_model_is_trained_or_run_are_free)
 {
     static const change_case cases[] = {
         {"", "model.hidden_dropout=0 model.attention_dropout=0 model.init_method_std=1", ""},
-        {"", "model.is_hybrid_model=true model.calculate_per_token_loss=true rng.seed=5", ""},
+        {"", "model.is_hybrid_model=true model.calculate_per_token_loss=false rng.seed=5", ""},
         {"", "mixed_precision=bf16_with_fp8_delayed_scaling_mixed optimizer.clip_grad=0", ""},
         {"", "model.cuda_graph_impl=transformer_engine model.cuda_graph_warmup_steps=1", ""},
         {"", "model.recompute_granularity=full ddp.use_megatron_fsdp=true", ""},

@@ -161,7 +161,7 @@ Test(resolving, any_change_of_a_setting_changes_the_fingerprint)
         "model.pipeline_model_parallel_layout=E|ttL",
         "model.recompute_granularity=full",
         "model.recompute_granularity=selective",
-        "model.calculate_per_token_loss=true",
+        "model.calculate_per_token_loss=false",
         "dist.use_tp_pp_dp_mapping=true",
         "ddp.align_param_gather=true",
         "ddp.use_distributed_optimizer=true"};

@@ -96,3 +96,13 @@ Test(lists, take_loose_spaces_and_flags_but_no_point_for_thousands)
     cr_expect_str_eq(config->model.windowed_layers, "01");
     expect_findings(load("model.window_size=[4.000,0]"), "window", "4.000");
 }
+
+Test(sources, a_saved_file_may_count_the_sequences_of_thousands)
+{
+    enum { COUNT = 10000, MOST_LINE_BYTES = 40 };
+    char *yaml = PT_NEW(test_arena(), char, (size_t)(COUNT + 1) * MOST_LINE_BYTES);
+    char *end = stpcpy(yaml, "dataset:\n  sequences_per_dataset:\n");
+    for (int i = 0; i < COUNT; i++)
+        end += snprintf(end, MOST_LINE_BYTES, "    /data/part.%d: [4, 5]\n", i);
+    expect_findings(load_yaml(yaml, ""), "", "");
+}

@@ -101,8 +101,13 @@ const flip_case flip_cases[] = {
      "model.moe_pad_expert_input_to_capacity=true model.expert_model_parallel_size=2 "
      "model.expert_tensor_parallel_size=2 model.moe_layer_recompute=true"},
     {IN_NUMBERS, 1, MASKED "dataset.eod_id=32",
-     "dataset.eod_mask_loss=false dataset.eod_id=101 model.calculate_per_token_loss=true "
+     "dataset.eod_mask_loss=false dataset.eod_id=101 model.calculate_per_token_loss=false "
+     "dataset.pad_id=101"},
+    {IN_NUMBERS, 1, MASKED "dataset.eod_id=32 model.calculate_per_token_loss=false",
      "train.micro_batch_size=2"},
+    {IN_TEST, 0, "cli/data_changes.c", "dataset.allow_data_change="},
+    {IN_TEST, 0, "cli/tokenizers.c", "dataset.allow_other_tokenizer= tokenizer.tokenizer_model="},
+    {IN_TEST, 0, "data/end_tokens.c", "dataset.allow_eod_mismatch="},
     {IN_NUMBERS, 1, "dataset.eod_id=32 model.window_size=[3,0]",
      "dataset.reset_position_ids=true dataset.reset_attention_mask=true model.window_size=[4,0] "
      "model.window_attn_skip_freq=2"},

@@ -90,18 +90,19 @@ static void expect_objective(const int n_targets[N_SAMPLES], const double weight
 /* One sample has no target, and in the others some context ranks hold none. */
 static const int unequal[N_SAMPLES] = {7, 2, 0, 3};
 
-Test(losses, by_default_each_microbatch_weighs_the_same)
+Test(losses, on_request_each_microbatch_weighs_the_same)
 {
-    expect_objective(unequal, (double[]){0.25, 0.25, 0, 0.25}, "");
-    expect_objective(unequal, (double[]){7 / 18.0, 2 / 18.0, 0, 0.5}, "train.micro_batch_size=2");
+#define MEAN_OF_MEANS "model.calculate_per_token_loss=false "
+    expect_objective(unequal, (double[]){0.25, 0.25, 0, 0.25}, MEAN_OF_MEANS);
+    expect_objective(unequal, (double[]){7 / 18.0, 2 / 18.0, 0, 0.5},
+                     MEAN_OF_MEANS "train.micro_batch_size=2");
 }
 
-Test(losses, per_token_each_target_weighs_the_same)
+Test(losses, by_default_each_target_weighs_the_same)
 {
     const double weights[] = {7 / 12.0, 2 / 12.0, 0, 3 / 12.0};
-    expect_objective(unequal, weights, "model.calculate_per_token_loss=true");
-    expect_objective(unequal, weights,
-                     "model.calculate_per_token_loss=true train.micro_batch_size=2");
+    expect_objective(unequal, weights, "");
+    expect_objective(unequal, weights, "train.micro_batch_size=2");
 }
 
 Test(losses, each_microbatch_counts_when_it_alone_has_targets)

@@ -100,7 +100,7 @@ static const char *draw_model(dice *d)
         add(&s, draw_experts(d));
     add(&s, maybe(d, DROPOUT));
     add(&s, maybe(d, "dataset.eod_mask_loss=true dataset.eod_id=32"));
-    add(&s, maybe(d, "model.calculate_per_token_loss=true"));
+    add(&s, maybe(d, "model.calculate_per_token_loss=false"));
     if (roll(d, 0, 2) == 0) {
         add(&s, EXACT_MUON);
         add(&s, maybe(d, "optimizer.muon_split_qkv=false optimizer.muon_nesterov=true"));
