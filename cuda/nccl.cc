@@ -48,9 +48,12 @@ bool judge(nccl_comm &self, const nccl_task &t, ncclResult_t state, double waite
 {
     if (self.status != PT_OK)
         return false;
-    if (self.setup.is_aborted(self.setup.job)) {
+    /* Asking may cost the shared file system a look-up, so a job that is moving never asks. */
+    const double stuck_s = 0.25;
+    const bool is_error = state != ncclSuccess && state != ncclInProgress;
+    if ((is_error || waited_s >= stuck_s) && self.setup.is_aborted(self.setup.job)) {
         give_up(self, pt_error{});
-    } else if (state != ncclSuccess && state != ncclInProgress) {
+    } else if (is_error) {
         report(self, t, "NCCL failed in",
                (std::string(": ") + nccl_describe(state).message).c_str());
     } else if (waited_s >= self.setup.timeout_s) {
@@ -120,7 +123,7 @@ void watched_comm::release()
     delete this;
 }
 
-pt_status configure(const pt_nccl_setup &setup, const char *name, ncclConfig_t *out, pt_error *err)
+ncclConfig_t configure(const pt_nccl_setup &setup, const char *name)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
@@ -137,18 +140,10 @@ pt_status configure(const pt_nccl_setup &setup, const char *name, ncclConfig_t *
     config.maxCTAs = chosen(options.max_ctas);
     config.cgaClusterSize = chosen(options.cga_cluster_size);
     config.netName = options.net_name;
-#if NCCL_VERSION_CODE >= PT_NCCL_WITH_SHARP
     config.commName = name;
     if (options.sharp)
         config.collnetEnable = 1;
-#endif
-    if (options.sharp && pt_min(NCCL_VERSION_CODE, nccl().version) < PT_NCCL_WITH_SHARP)
-        return pt_fail(err, PT_ERR_INPUT,
-                       "dist.use_sharp needs NCCL 2.27 or later; this build has the version code "
-                       "%d, and the library %d. Set NCCL_COLLNET_ENABLE=1 instead",
-                       NCCL_VERSION_CODE, nccl().version);
-    *out = config;
-    return PT_OK;
+    return config;
 }
 
 communicator &add_group(nccl_comm &self, const char *name)
@@ -163,8 +158,7 @@ pt_status split(pt_comm *comm, const char *name, int colour, pt_group **out, pt_
 {
     auto &self = *static_cast<nccl_comm *>(comm);
     PT_TRY(outcome(self, err));
-    ncclConfig_t config;
-    PT_TRY(configure(self.setup, name, &config, err));
+    ncclConfig_t config = configure(self.setup, name);
     void *marks = nullptr;
     PT_TRY(self.device->api->alloc(self.device, PT_STAGING_MEMORY, sizeof(progress), &marks, err));
     communicator &world = self.groups.front(), &group = add_group(self, name);
@@ -214,8 +208,7 @@ pt_status nccl_open(pt_comm **out, pt_device *device, const pt_nccl_setup *setup
                     pt_error *err) noexcept
 {
     static const pt_comm_api api = {split, nccl_post, nccl_exchange, nccl_connect, abort_job};
-    ncclConfig_t config;
-    PT_TRY(configure(*setup, "", &config, err));
+    ncclConfig_t config = configure(*setup, "");
     watched_comm &self = *std::make_unique<watched_comm>().release();
     static_cast<pt_comm &>(self) = {&api, setup->job->rank, setup->job->world_size};
     self.device = device;

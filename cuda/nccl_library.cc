@@ -15,7 +15,7 @@ pt_status find_functions(nccl_library &library, pt_error *err)
     void *from = RTLD_DEFAULT;
     if (!dlsym(from, "ncclGetVersion") && !(from = dlopen("libnccl.so.2", RTLD_NOW)))
         return pt_fail(err, PT_ERR_INPUT,
-                       "NCCL 2.18 or later is needed, and none was found (%s). Install it, or add "
+                       "NCCL 2.27 or later is needed, and none was found (%s). Install it, or add "
                        "its folder to LD_LIBRARY_PATH",
                        dlerror());
     const char *missing = nullptr;
@@ -29,7 +29,7 @@ pt_status find_functions(nccl_library &library, pt_error *err)
     if (missing || library.version < PT_NCCL_OLDEST)
         return pt_fail(
             err, PT_ERR_INPUT,
-            "NCCL 2.18 or later is needed, and the one found has the version code %d%s%s",
+            "NCCL 2.27 or later is needed, and the one found has the version code %d%s%s",
             library.version, missing ? " and lacks " : "", missing ? missing : "");
     return PT_OK;
 }

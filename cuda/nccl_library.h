@@ -11,9 +11,8 @@ extern "C" {
 #include <nccl.h>
 #endif
 
-/* 2.18 brought ncclCommSplit, and 2.27 a communicator's own name and choice of SHARP. */
-#define PT_NCCL_OLDEST 21800
-#define PT_NCCL_WITH_SHARP 22700
+/* Earlier versions crash or hang when non-blocking communicators are polled, as ours are. */
+#define PT_NCCL_OLDEST 22700
 #if NCCL_VERSION_CODE >= PT_NCCL_OLDEST
 #define PT_HAVE_NCCL 1
 #endif
