@@ -25,10 +25,10 @@ typedef struct {
 
 static _Thread_local bool hides_pmix;
 
-#if OMPI_MAJOR_VERSION >= 5
 /* Open MPI 5 learns its rank from PMIx_Init, but skips that call, and fails, in a process that has
  * made it already. This takes the place of libpmix's function and denies it once. PMIx counts its
- * users, so ptrain's connection stays. */
+ * users, so ptrain's connection stays. A build for Open MPI 4 needs it too, as 5's library has
+ * the same name and may be the one that is loaded. */
 __attribute__((visibility("default"))) int PMIx_Initialized(void)
 {
     int (*original)(void);
@@ -37,7 +37,6 @@ __attribute__((visibility("default"))) int PMIx_Initialized(void)
     hides_pmix = false;
     return !denies && original();
 }
-#endif
 
 static void *keep_mpi(void *argument)
 {
