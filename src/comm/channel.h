@@ -25,8 +25,8 @@ typedef enum {
 
 typedef struct pt_channel pt_channel;
 
-/* Only leave() waits for a peer, and under torchrun the first tell(). Any thread may use the flags.
- */
+/* Only leave() waits for a peer, and under torchrun the first tell(). Any thread may use the flags,
+ * and asking for PT_ABORTED never blocks. */
 typedef struct {
     /* Begins a step, of which peers may be one ahead. `note` lasts as long as the channel, and the
      * caller listens for up to `limit_s`. */

@@ -14,7 +14,6 @@
 
 #define QUESTION "question."
 #define ANSWER "answer."
-#define ASKING_PERIOD_S 0.1
 
 uint64_t pt_launch_id_draw(void)
 {
@@ -40,7 +39,7 @@ void pt_launch_id_answer(const char *folder, uint64_t id)
     closedir(listing);
 }
 
-int pt_launch_id_ask(const char *folder, double limit_s, uint64_t *id)
+int pt_launch_id_ask(const char *folder, double period_s, double limit_s, uint64_t *id)
 {
     char question[32], answer[32];
     uint64_t name = pt_launch_id_draw();
@@ -51,7 +50,7 @@ int pt_launch_id_ask(const char *folder, double limit_s, uint64_t *id)
         int code = pt_private_write(folder, question, "", 0);
         if (code != 0 && code != EEXIST && code != ENOENT && code != ESTALE)
             return code;
-        pt_clock_sleep(ASKING_PERIOD_S);
+        pt_clock_sleep(period_s);
         if (pt_private_read(folder, answer, id, sizeof *id))
             return 0;
     }

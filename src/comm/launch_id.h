@@ -13,4 +13,4 @@ uint64_t pt_launch_id_draw(void);
 void pt_launch_id_answer(const char *folder, uint64_t id);
 
 /* Returns 0, ETIMEDOUT if rank 0 did not answer, or an errno of pt_private_write. */
-int pt_launch_id_ask(const char *folder, double limit_s, uint64_t *id);
+int pt_launch_id_ask(const char *folder, double period_s, double limit_s, uint64_t *id);

@@ -25,7 +25,7 @@ typedef struct {
     const pt_note *own;
     int *steps_heard; /* For each rank. */
     pt_wait waited;
-    double late_s;
+    double late_s, limit_s;
     bool filed;
 } pmix_channel;
 
@@ -59,6 +59,7 @@ static pt_status tell(pt_channel *channel, int step, const pt_note *note, double
     self->steps_heard[channel->rank] = step + 1;
     self->waited = (pt_wait){0};
     self->late_s = note->verdict.status == PT_OK ? fmin(limit_s / 4, 30) : PT_GRACE_S / 6;
+    self->limit_s = limit_s;
     self->filed = false;
 
     pmix_key_t key;
@@ -104,7 +105,7 @@ static int hear_from_files(pmix_channel *self, pt_note *out)
             !files->api->is_raised(files, PT_ABORTED))
             return -1;
         pt_error ignored;
-        files->api->tell(files, self->step, self->own, 0, &ignored);
+        files->api->tell(files, self->step, self->own, self->limit_s, &ignored);
         if (self->own->verdict.status != PT_OK)
             files->api->raise(files, PT_ABORTED);
         self->filed = true;
