@@ -43,6 +43,14 @@ typedef struct {
     int64_t n_amaxes;
 } pt_unit;
 
+/* Whether a stretch's gradient is gathered along the axis and summed in rank order, instead of
+ * being all-reduced. Each data-parallel replica sums the same terms in a group of its own, and
+ * where NCCL chose different orders they would drift apart. Two terms have one sum in any order. */
+static inline bool pt_unit_gathers_copies(const pt_unit *unit, const pt_mesh *mesh, pt_axis axis)
+{
+    return mesh->size[axis] > 2 && (unit->placement.data & ~unit->placement.optimizer);
+}
+
 /* A rank's share of `whole`. An inner axis splits first, so an outer one splits an inner shard. */
 pt_range pt_shard_of(const pt_mesh *mesh, int rank, pt_range whole, pt_axes sharded);
 

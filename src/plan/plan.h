@@ -11,6 +11,7 @@
  * weights' type is the weights' own buffer. */
 typedef struct {
     int weights, gradients, amaxes;
+    int copies; /* Lives only in the step, for gradients that pt_unit_gathers_copies. */
 
     /* An array that is offloaded has the first `n_resident` elements of the rank's shard on the
      * device, and the rest on the host. v ends with Adam's tensors, which come first. */

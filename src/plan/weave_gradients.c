@@ -85,19 +85,36 @@ static void reduce_sharded_axis(pt_weaver *w, int unit, pt_axis axis, bool first
     w->units[unit].gradients = PT_NO_BUFFER;
 }
 
+/* Replicas that each summed the same terms between instances would do so in groups of their own,
+ * where NCCL may choose different orders, and would drift apart. So each sums a part of them. */
+static pt_axes axis_to_scatter(const pt_weaver *w, const pt_unit *unit)
+{
+    pt_placement placement = unit->placement;
+    pt_axes inner = placement.data & (PT_AXIS(PT_INNER) | PT_AXIS(PT_EXPERT_INNER));
+    bool order_matters = pt_mesh_size(&w->stage->plan->mesh, placement.data & ~inner) > 2;
+    return order_matters && !unit->balances ? inner & ~placement.optimizer : 0;
+}
+
 /* no_sync: along these axes the sum stays partial until every microbatch is in it. */
 static void reduce_partial_axes(pt_weaver *w, int unit)
 {
     pt_placement placement = w->stage->units[unit].placement;
+    pt_axes scattered = axis_to_scatter(w, &w->stage->units[unit]);
+    pt_axes sharded = scattered ? scattered : placement.optimizer;
     pt_piece partial = {w->stage->unit_buffers[unit].gradients, placement.gradients};
     for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
         if (placement.data & ~placement.gradients & PT_AXIS(axis)) {
-            pt_piece sum = {partial.buffer,
-                            partial.sharded | (placement.optimizer & PT_AXIS(axis))};
+            pt_piece sum = {partial.buffer, partial.sharded | (sharded & PT_AXIS(axis))};
             reduce(w, (pt_move_action){unit, axis, sum, partial}, PT_COPY);
             partial = sum;
         }
     }
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
+        if (scattered & PT_AXIS(axis))
+            pt_weave_move(
+                w, PT_GATHER, w->reduce_lane,
+                (pt_move_action){
+                    .unit = unit, .axis = axis, .to = {partial.buffer, 0}, .from = partial});
 }
 
 void pt_weave_finish_backward(pt_weaver *w, int unit)

@@ -19,6 +19,22 @@ static int new_scratch(pt_weaver *w, int64_t bytes)
     return pt_plan_add_buffer(w->arena, w->stage, (pt_buffer){PT_ACTIVATIONS, .bytes = bytes});
 }
 
+static void add_sum_of_copies(pt_weaver *w, int index)
+{
+    const pt_unit *unit = &w->stage->units[index];
+    const pt_mesh *mesh = &w->stage->plan->mesh;
+    int64_t n_terms = 0, n_owned = pt_stage_n_owned(w->stage, index);
+    for (const pt_stretch *s = unit->stretches; s < unit->stretches + unit->n_stretches; s++)
+        for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
+            if ((s->copies & PT_AXIS(axis)) && pt_unit_gathers_copies(unit, mesh, axis))
+                n_terms = pt_max(n_terms, mesh->size[axis] * pt_min(s->range.count, n_owned));
+    int *terms = &w->stage->unit_buffers[index].copies;
+    if (n_terms)
+        *terms = new_scratch(w, n_terms * pt_dtype_bytes(unit->precision.gradients));
+    pt_weave_move(w, PT_SUM_COPIES, PT_MAIN_LANE,
+                  (pt_move_action){.unit = index, .to = {*terms, 0}});
+}
+
 /* Each unit's resident state, and then its offloaded state in windows. */
 static pt_state_action *cut_state(pt_weaver *w, pt_arena *arena, int *count)
 {
@@ -90,7 +106,8 @@ void pt_weave_step(pt_weaver *w)
 {
     pt_weave_action(w, (pt_action){.kind = PT_JOIN});
     if (w->list->training) {
-        add_for_each_unit(w, PT_SUM_COPIES);
+        for (int unit = 0; unit < w->stage->n_units; unit++)
+            add_sum_of_copies(w, unit);
         add_for_each_unit(w, PT_NORM);
     }
     if (w->config->world_size > 1)
