@@ -5,15 +5,11 @@
 #pragma once
 
 #include "cli/args.h"
+#include "cli/seats.h"
 #include "comm/job.h"
 #include "comm/nccl.h"
 #include "device/cpu/cpu.h"
 #include "device/cuda/plugin.h"
-
-typedef struct {
-    int gpu;       /* Among those that the rank's process sees. */
-    int n_sharing; /* Ranks on that GPU, this one included. */
-} pt_seat;
 
 typedef struct {
     pt_job *job;
@@ -21,6 +17,7 @@ typedef struct {
     /* From choose. */
     bool on_gpu;        /* Even if it fails. */
     pt_cpu_options cpu; /* Also on a GPU, for checks against the CPU. */
+    int n_cores;        /* A rank's share of the node's. */
     const pt_cuda_plugin *cuda;
     pt_cuda_system system;
     pt_gpu *gpus; /* Those that this process sees. */
@@ -47,7 +44,7 @@ pt_status pt_devices_choose(pt_devices *out, pt_arena *arena, pt_job *job, const
  * is the one for pt_job_run. */
 pt_status pt_devices_connect(pt_devices *devices, pt_arena *arena, double timeout_s, pt_error *err);
 
-/* The same, with a configuration's time-out and its options for attention and for groups. */
+/* The same, with a configuration's time-out and its options for attention and for NCCL. */
 pt_status pt_devices_connect_for(pt_devices *devices, pt_arena *arena, const pt_config *config,
                                  pt_error *err);
 

@@ -1,0 +1,49 @@
+#include "cli/overheads.h"
+
+#include "base/text.h"
+#include "plan/forecast.h"
+#include "plan/phases.h"
+
+typedef struct {
+    double known;   /* Workspaces, which each rank allocates. */
+    double guessed; /* The allowances for the driver and NCCL, which may well take only half. */
+} overhead_bytes;
+
+static overhead_bytes estimate(const pt_devices *d, const pt_plan *plan)
+{
+    pt_arena temporary = {0};
+    pt_model_work work = pt_plan_rehearse(&temporary, plan->config, &plan->model);
+    int64_t parts[PT_ESTIMATE_COUNT] = {0};
+    int64_t sum = pt_plan_estimate(plan->config, &work, parts);
+    pt_arena_free(&temporary);
+    return (overhead_bytes){
+        .known = (double)(sum - parts[PT_DRIVER_MEMORY] - parts[PT_NCCL_MEMORY]),
+        .guessed = (double)(parts[PT_DRIVER_MEMORY] + (d->over_nccl ? parts[PT_NCCL_MEMORY] : 0)),
+    };
+}
+
+pt_status pt_overheads_check(const pt_devices *d, const pt_plan *plan, pt_error *err)
+{
+    overhead_bytes overhead = estimate(d, plan);
+    int first = d->job->first_rank, end = first + (d->job->launched ? 1 : d->job->world_size);
+    for (int rank = first; rank < end; rank++) {
+        const pt_stage *stage = pt_plan_stage_of(plan, rank);
+        pt_seat seat = d->seats[rank];
+        double planned = seat.n_sharing * (double)pt_stage_bytes(stage);
+        double beside = seat.n_sharing * overhead.known + overhead.guessed;
+        double total = (double)d->gpus[seat.gpu].total_bytes;
+        if (planned + beside <= total)
+            continue;
+        pt_error what;
+        pt_error_set(&what,
+                     "the run needs %s on GPU %d (%s) and about %s more for the driver, NCCL and "
+                     "workspaces, and %s is available. `ptrain plan` shows where it goes.",
+                     pt_text_bytes(planned).text, seat.gpu, d->gpus[seat.gpu].name,
+                     pt_text_bytes(beside).text, pt_text_bytes(total).text);
+        if (planned + beside - overhead.guessed / 2 > total)
+            return pt_fail(err, PT_ERR_INPUT, "not enough memory: %s", what.message);
+        if (pt_mesh_index(&plan->mesh, rank, PT_STAGE) == 0) /* One rank speaks for its stage. */
+            fprintf(stderr, "ptrain: warning: memory may run out: %s\n", what.message);
+    }
+    return PT_OK;
+}
