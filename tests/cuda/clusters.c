@@ -1,5 +1,6 @@
 /* Jobs on several GPUs: each way of starting, the choice of GPU, NCCL's keys, and failures. */
 #include <glob.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -169,6 +170,40 @@ Test(srun, each_task_takes_a_gpu_of_its_own_however_it_is_bound)
     job = run(UNDER_SRUN, 4, "STANDIN_GPUS=2 STANDIN_FIRST=$((task % 2 * 2))", "");
     expect_trained(job, "over nccl");
     expect_contains(job.err, "rank 2 on GPU 1\n");
+}
+
+Test(srun, tasks_that_cannot_see_their_neighbours_gpus_get_advice_before_nccl_fails)
+{
+    outcome job = run(UNDER_SRUN, 2, "STANDIN_CONFINED=1 STANDIN_FIRST=$task", "");
+    expect_failure(job, 3, "NCCL failed in the start");
+    cr_expect_eq(count_occurrences(job.err, "use --gpus-per-node or --gpu-bind=none"), 1);
+    job = run(UNDER_SRUN, 2, "STANDIN_CONFINED=1 STANDIN_GPUS=2", "");
+    expect_trained(job, "over nccl");
+    cr_expect(!strstr(job.err, "warning"), "%s", job.err);
+}
+
+Test(srun, tasks_with_one_core_are_warned_only_between_nodes)
+{
+    const char *pinned = text_of("taskset -c %d", sched_getcpu());
+    outcome job = run(UNDER_SRUN, 2, text_of("NCCL_HOSTID=node$task %s", pinned), "");
+    cr_expect_eq(count_occurrences(job.err, "has 1 of the 4 cores that NCCL wants"), 1, "%s",
+                 job.err);
+    job = run(UNDER_SRUN, 2, text_of("STANDIN_GPUS=2 %s", pinned), "");
+    cr_expect(job.status == 0 && !strstr(job.err, "warning"), "%s", job.err);
+}
+
+Test(srun, one_rank_reads_the_notes_for_all)
+{
+    outcome job = run(UNDER_SRUN, 4, "STANDIN_GPUS=4 SPY_NOTES=1", "");
+    expect_trained(job, "over nccl");
+    cr_expect_eq(count_occurrences(job.err, "reads the note 0."), 3, "%s", job.err);
+}
+
+Test(srun, a_file_system_that_stalls_does_not_stall_training)
+{
+    outcome job = run(UNDER_SRUN, 2, "STANDIN_GPUS=2 SPY_STALL=1 SPY_LATE_S=1", "");
+    expect_trained(job, "over nccl");
+    expect_contains(job.err, "the file system stalls");
 }
 
 Test(mpirun, tasks_must_agree_on_the_device, .disabled = !PT_HAVE_PMIX)
@@ -342,11 +377,59 @@ Test(ranks, each_call_that_fails_is_named)
 
 Test(ranks, one_gpu_needs_no_nccl_and_several_say_what_they_lack)
 {
-    expect_trained(run(RANKS, 1, "STANDIN_GPUS=2 SPY_VERSION=21705", ""), "a world of 1");
-    expect_failure(run(RANKS, 2, "STANDIN_GPUS=2 SPY_VERSION=21705", ""), 1,
-                   "2 GPUs cannot work together: NCCL 2.18 or later is needed");
-    expect_failure(run(RANKS, 2, "STANDIN_GPUS=2 SPY_VERSION=22602", "dist.use_sharp=true"), 1,
-                   "dist.use_sharp needs NCCL 2.27");
+    expect_trained(run(RANKS, 1, "STANDIN_GPUS=2 STANDIN_NCCL=22605", ""), "a world of 1");
+    expect_failure(run(RANKS, 2, "STANDIN_GPUS=2 STANDIN_NCCL=22605", ""), 1,
+                   "2 GPUs cannot work together: NCCL 2.27 or later is needed");
+    expect_trained(run(RANKS, 2, "STANDIN_GPUS=2 STANDIN_NCCL=22703", ""), "over nccl");
+}
+
+#define STRICT " model.deterministic_mode=true "
+
+static const char *numbers_with(const char *variables, const char *settings)
+{
+    return expect_trained(run(RANKS, 4, text_of("STANDIN_GPUS=4 %s", variables), settings),
+                          "over nccl");
+}
+
+Test(ranks, deterministic_mode_repeats_bits_that_would_otherwise_differ)
+{
+    cr_expect_str_neq(numbers_with("STANDIN_SEED=1", ""), numbers_with("STANDIN_SEED=2", ""));
+    const char *first = numbers_with("STANDIN_SEED=1", STRICT);
+    cr_expect_str_eq(numbers_with("STANDIN_SEED=2", STRICT), first);
+    cr_expect_str_eq(numbers_with("STANDIN_SEED=3 NCCL_ALGO=^NVLS", STRICT), first);
+}
+
+Test(ranks, deterministic_mode_refuses_algorithms_that_do_not_repeat)
+{
+    expect_failure(run(RANKS, 2, "STANDIN_GPUS=2 NCCL_ALGO=Ring,Tree", STRICT), 1,
+                   "which NCCL_ALGO=Ring,Tree does not ensure");
+    expect_failure(run(RANKS, 2, "STANDIN_GPUS=2", STRICT "env_vars.NCCL_ALGO=NVLS"), 1,
+                   "NVLS does");
+    expect_trained(run(RANKS, 2, "STANDIN_GPUS=2 NCCL_ALGO=ring,CollnetChain", STRICT),
+                   "over nccl");
+    expect_trained(run(RANKS, 2, "STANDIN_GPUS=2 NCCL_ALGO=Tree", ""), "over nccl");
+}
+
+#define COMPARED " train.check_weight_hash_across_dp_replicas_interval=1 "
+
+Test(ranks, replicas_stay_equal_though_their_groups_between_instances_sum_in_different_orders)
+{
+    const char *outer[] = {"no_shard", "optim"};
+    for (int i = 0; i < 2; i++)
+        expect_trained(run(RANKS, 6, "STANDIN_GPUS=6",
+                           text_of(FSDP1(no_shard) INSTANCES(3) COMPARED
+                                   "train.global_batch_size=6 ddp.outer_dp_sharding_strategy=%s",
+                                   outer[i])),
+                       "over nccl");
+}
+
+Test(ranks, a_graph_keeps_the_order_of_communicators_on_different_streams)
+{
+    const char *settings =
+        SPLITTABLE TP(2) SHARDED OVERLAP GRAPHED "model.num_layers=1 train.train_iters=2";
+    numbers_with("", settings);
+    expect_contains(run(RANKS, 4, "STANDIN_GPUS=4 NCCL_LAUNCH_ORDER_IMPLICIT=0", settings).err,
+                    "stand-in: a graph leaves two communicators' work in no order");
 }
 
 Test(ranks, a_job_that_was_given_a_gpu_never_falls_back)

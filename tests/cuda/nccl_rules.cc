@@ -244,6 +244,10 @@ Test(standin_nccl, undefined_behaviour_is_fatal)
             state_of(self.comm);
         }
     });
+    expect_death("before NCCL 2.27", [] {
+        setenv("STANDIN_NCCL", "22501", 1);
+        join({0});
+    });
     expect_death("has ended", [] {
         ncclComm_t comm = join({0})[0].comm;
         ncclCommDestroy(comm);

@@ -4,12 +4,18 @@
  *   SPY_FROZEN   the rank that stops for good at its second all-reduce
  *   SPY_SIGNAL   what rank 1 raises at its second all-reduce
  *   SPY_BUSY_S   after a rank's first all-reduce, its GPU seems to compute for this long
- *   SPY_VERSION  NCCL's version code */
+ *   SPY_LATE_S   rank 1 is this late for its second all-reduce
+ *   SPY_STALL    if set, a look for the file "aborted" never ends
+ *   SPY_NOTES    if set, prints each reading of another rank's note */
+#include <ctype.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <nccl.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -27,12 +33,6 @@ static double setting(const char *name, double otherwise)
 static int shown(int option)
 {
     return option == NCCL_CONFIG_UNDEF_INT ? -1 : option;
-}
-
-ncclResult_t ncclGetVersion(int *version)
-{
-    *version = (int)setting("SPY_VERSION", NCCL_VERSION_CODE);
-    return ncclSuccess;
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
@@ -67,6 +67,8 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
         pause();
     if (n_all_reduces == 2 && own_rank == 1 && getenv("SPY_SIGNAL"))
         raise((int)setting("SPY_SIGNAL", 0));
+    if (n_all_reduces == 2 && own_rank == 1)
+        pt_clock_sleep(setting("SPY_LATE_S", 0));
     return NEXT(ncclAllReduce)(sendbuff, recvbuff, count, datatype, op, comm, stream);
 }
 
@@ -85,4 +87,25 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned int fla
     if (priority < 0)
         dprintf(STDERR_FILENO, "spy: an urgent stream\n");
     return NEXT(cudaStreamCreateWithPriority)(pStream, flags, priority);
+}
+
+int faccessat(int fd, const char *file, int type, int flag)
+{
+    if (getenv("SPY_STALL") && strcmp(file, "aborted") == 0) {
+        dprintf(STDERR_FILENO, "spy: the file system stalls\n");
+        for (;;)
+            pause();
+    }
+    return NEXT(faccessat)(fd, file, type, flag);
+}
+
+int openat(int fd, const char *file, int oflag, ...)
+{
+    va_list rest;
+    va_start(rest, oflag);
+    mode_t mode = oflag & O_CREAT ? va_arg(rest, mode_t) : 0;
+    va_end(rest);
+    if (getenv("SPY_NOTES") && isdigit(file[0]))
+        dprintf(STDERR_FILENO, "spy: reads the note %s\n", file);
+    return NEXT(openat)(fd, file, oflag, mode);
 }

@@ -43,12 +43,13 @@ void check_buffers(const seat &own, const collective &c)
         die("a collective's buffers overlap, and not at the rank's own slot");
 }
 
-/* Backwards, because NCCL does not promise rank order. */
+/* Backwards round a ring, because NCCL does not promise rank order. */
 template <typename Element, typename Wide> void add_up(const seat &own, const collective &c)
 {
     const size_t first = c.what.kind == collective_kind::all_reduce ? 0 : own.rank * c.what.count;
     for (size_t i = 0; i < c.what.count; i++) {
-        const auto term = [&](int rank) {
+        const auto term = [&](int place) {
+            const int rank = (own.first_term + place) % own.n_ranks;
             return Wide(reinterpret_cast<Element *>(own.in->messages[rank])[first + i]);
         };
         Element sum = term(own.n_ranks - 1);
@@ -141,8 +142,7 @@ ncclResult_t post(const char *function, ncclComm_t comm, cudaStream_t stream, nc
     const work_maker make = [own = comm->own, c, hold = comm->held_by_graphs] {
         return work_of(own, c);
     };
-    return start(comm,
-                 [=] { return enqueue(stream, make) ? ncclUnhandledCudaError : ncclSuccess; });
+    return start(comm, [=] { return enqueue_for(*comm->own, stream, make); });
 }
 
 } // namespace

@@ -9,6 +9,8 @@
 #include <thread>
 #include <unistd.h>
 
+#include "streams.h"
+
 namespace standin
 {
 namespace
@@ -17,6 +19,32 @@ namespace
 using namespace std::chrono_literals;
 
 constexpr int max_rooms = 4096;
+
+int number_in(const char *variable, int fallback)
+{
+    const char *text = getenv(variable);
+    return text ? strtol(text, nullptr, 10) : fallback;
+}
+
+int version_code()
+{
+    return number_in("STANDIN_NCCL", NCCL_VERSION_CODE);
+}
+
+/* `first_member` is a rank of the parent. */
+int choose_first_term(int first_member, int n_ranks)
+{
+    const char *algorithm = getenv("NCCL_ALGO");
+    const bool repeats = algorithm && strcasecmp(algorithm, "Ring") == 0;
+    return first_member + first_member / n_ranks + (repeats ? 0 : number_in("STANDIN_SEED", 0));
+}
+
+bool may_reach(const member &self, const member &peer)
+{
+    const int index = peer.physical_gpu - the_settings().first_gpu;
+    return !number_in("STANDIN_CONFINED", 0) || peer.host != self.host ||
+           (index >= 0 && index < the_settings().n_gpus);
+}
 
 std::set<ncclComm_t> &alive()
 {
@@ -65,9 +93,7 @@ ncclResult_t check_config(const ncclConfig_t &c)
     REQUIRE(is_unset_or_within(c.minCTAs, 1, INT_MAX), ncclInvalidArgument);
     REQUIRE(is_unset_or_within(c.maxCTAs, 1, INT_MAX), ncclInvalidArgument);
     REQUIRE(c.minCTAs <= c.maxCTAs, ncclInvalidArgument); /* Unset counts as INT_MIN here. */
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
     REQUIRE(is_unset_or_within(c.collnetEnable, 0, 1), ncclInvalidArgument);
-#endif
     REQUIRE(!c.netName || !strcasecmp(c.netName, "IB") || !strcasecmp(c.netName, "Socket"),
             ncclInvalidUsage);
     return ncclSuccess;
@@ -93,6 +119,7 @@ ncclResult_t await_members(const seat &own)
         REQUIRE(other.n_ranks == own.n_ranks, ncclInvalidUsage);
         const bool no_duplicate_gpu = gpus.insert({other.host, other.physical_gpu}).second;
         REQUIRE(no_duplicate_gpu, ncclInvalidUsage);
+        REQUIRE(may_reach(own.in->members[own.rank], other), ncclUnhandledCudaError);
     }
     return ncclSuccess;
 }
@@ -119,6 +146,7 @@ ncclResult_t await_split(ncclComm_t parent, int nth, bool blocking, ncclComm_t *
     child->first_room = parent->first_room;
     child->own->in = in;
     child->own->n_ranks = alike.size();
+    child->own->first_term = choose_first_term(alike.begin()->second, alike.size());
     child->own->rank = std::distance(alike.begin(), alike.find({mine.key, own.rank}));
     return ncclSuccess;
 }
@@ -165,6 +193,24 @@ ncclResult_t check_usable(ncclComm_t comm, const char *function)
     return is_set_to_fail(function) ? ncclSystemError : comm->own->error.load();
 }
 
+/* Outside a graph, the host's order of launches is the same on every rank. A graph keeps only the
+ * order that its edges give, unless NCCL is told to add some. */
+ncclResult_t enqueue_for(const seat &own, cudaStream_t stream, const work_maker &make)
+{
+    capture *graph = stream->capturing.get();
+    if (graph && graph->last_communicator != &own && !number_in("NCCL_LAUNCH_ORDER_IMPLICIT", 0) &&
+        stream->past[graph->last_branch] < graph->last_count)
+        die("a graph leaves two communicators' work in no order, so ranks may deadlock");
+    if (enqueue(stream, make))
+        return ncclUnhandledCudaError;
+    if (graph) {
+        graph->last_communicator = &own;
+        graph->last_branch = stream->branch;
+        graph->last_count = stream->past[stream->branch];
+    }
+    return ncclSuccess;
+}
+
 ncclResult_t start(ncclComm_t comm, task next)
 {
     comm->pending = std::move(next);
@@ -181,7 +227,7 @@ using namespace standin;
 
 ncclResult_t ncclGetVersion(int *version)
 {
-    *version = NCCL_VERSION_CODE;
+    *version = version_code();
     return ncclSuccess;
 }
 
@@ -275,6 +321,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
     const std::lock_guard held(big_lock());
     REQUIRE(comm && asyncError, ncclInvalidArgument);
     check_alive(comm);
+    if (comm->pending && version_code() < NCCL_VERSION(2, 27, 0))
+        die("before NCCL 2.27, polling a call in progress leads to a crash or a hang");
     *asyncError = poll(comm);
     return ncclSuccess;
 }

@@ -58,6 +58,7 @@ struct alignas(4096) room {
 struct seat {
     std::shared_ptr<room> in;
     int rank = 0, n_ranks = 0, gpu = 0;
+    int first_term = 0; /* Sums start here. Like the rings of NCCL, it differs between groups. */
     int64_t n_queued = 0;
     int64_t n_parcels_queued[max_gpus][2] = {}; /* By peer; receives, then sends. */
     bool is_in_batch = false;
@@ -72,6 +73,9 @@ size_t piece_bytes(const signature &s);
 bool is_grouping(); /* Between ncclGroupStart and ncclGroupEnd. */
 
 ncclResult_t check_usable(ncclComm_t comm, const char *function);
+
+/* Queues a collective or a batch of messages. */
+ncclResult_t enqueue_for(const seat &own, cudaStream_t stream, const work_maker &make);
 
 /* A blocking communicator finishes the task now, and any other when it is polled. */
 ncclResult_t start(ncclComm_t comm, task next);

@@ -122,7 +122,7 @@ ncclResult_t launch(const batch &b)
         for (const parcel &p : b.parcels)
             if (!channel_of(*own, p).connected[!p.sends])
                 return ncclInProgress;
-        return enqueue(b.stream, make) ? ncclUnhandledCudaError : ncclSuccess;
+        return enqueue_for(*own, b.stream, make);
     });
 }
 

@@ -11,6 +11,10 @@
  *   STANDIN_BYTES   the memory of each (16 GiB)
  *   STANDIN_DRIVER  the driver's version, or 0 for none (the runtime's)
  *   STANDIN_CUBLAS  cuBLASLt's version (the header's)
+ *   STANDIN_NCCL    NCCL's version code (the header's)
+ *   STANDIN_SEED    stands for all that makes NCCL sum in another order in another run, which
+ *                   NCCL_ALGO=Ring rules out (0)
+ *   STANDIN_CONFINED  if 1, NCCL fails for a rank that does not see a peer's GPU on its host (0)
  *   STANDIN_ORDER   main-first: nothing runs until the host waits, and a side stream only when the
  *                   main one cannot go on (default); side-first: side streams run as soon as they
  *                   may. A thread's oldest stream counts as its main one.

@@ -26,6 +26,11 @@ struct capture {
     std::vector<cudaStream_t> branches;
     std::vector<step> steps;
     bool spoilt = false, ended = false;
+
+    /* The latest work of NCCL's: its communicator, and the end of it on its branch. */
+    const void *last_communicator = nullptr;
+    int last_branch = 0;
+    int64_t last_count = 0;
 };
 
 cudaError_t check_stream(cudaStream_t stream);
