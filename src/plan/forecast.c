@@ -8,6 +8,10 @@ enum { FEWEST_GROUPS = 2, MOST_ACTIONS = 250000 /* Which take about 100 MiB to b
 /* Allowances: the first two vary with the driver, the network and NCCL's version. */
 enum { MIB = 1 << 20, DRIVER_BYTES = 1536 * MIB, GROUP_BYTES = 384 * MIB };
 
+/* An all-to-all connects every pair of its group. Each peer on the node gets buffers of its own,
+ * while those across the network share some. */
+enum { PEER_BYTES = 64 * MIB, MOST_NODE_PEERS = 7 };
+
 /* As the CUDA plug-in sets them. */
 enum { CUBLAS_BYTES = 48 * MIB, MODEST_CUDNN_BYTES = 1024 * MIB };
 
@@ -22,12 +26,21 @@ static int64_t cudnn_bytes(const pt_config *config, const pt_model_work *work)
     return one * pt_max(pt_min(config->train.micro_batch_size, MODEST_CUDNN_BYTES / one), 1);
 }
 
+static int64_t nccl_bytes(const pt_config *config)
+{
+    pt_mesh mesh = pt_mesh_of(config);
+    int64_t n_groups = __builtin_popcount(mesh.busy) + (config->world_size > 1), n_peers = 0;
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
+        if (mesh.pairwise & PT_AXIS(axis))
+            n_peers += pt_min(mesh.size[axis] - 1, MOST_NODE_PEERS);
+    return n_groups * GROUP_BYTES + n_peers * PEER_BYTES;
+}
+
 int64_t pt_plan_estimate(const pt_config *config, const pt_model_work *work,
                          int64_t estimates[PT_ESTIMATE_COUNT])
 {
-    int64_t n_groups = __builtin_popcount(pt_mesh_of(config).busy) + (config->world_size > 1);
     estimates[PT_DRIVER_MEMORY] = DRIVER_BYTES;
-    estimates[PT_NCCL_MEMORY] = n_groups * GROUP_BYTES;
+    estimates[PT_NCCL_MEMORY] = nccl_bytes(config);
     estimates[PT_CUBLAS_MEMORY] = CUBLAS_BYTES;
     estimates[PT_CUDNN_MEMORY] = config->validation.skip_train ? 0 : cudnn_bytes(config, work);
     int64_t sum = 0;
