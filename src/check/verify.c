@@ -220,6 +220,8 @@ pt_status pt_verifier_run(pt_verifier *verifier, pt_equip *equip_rank, void *con
 {
     rank r = {verifier, equip_rank, .context = context};
     const pt_config *config = verifier->miniature;
+    /* Every rank decides from these whether to go on, even after a comparison that is skipped. */
+    memset(out, 0, PT_COMPARISON_COUNT * sizeof *out);
     for (pt_comparison_kind kind = 0; kind < PT_COMPARISON_COUNT; kind++) {
         int n_seeds = config->model.moe.n_experts && kind != PT_AS_WRITTEN ? MOST_SEEDS : 1;
         for (int seed = 0; seed < n_seeds && is_needed(config, kind); seed++) {

@@ -1,7 +1,11 @@
 /* ptrain verify: makes a miniature of the configuration, and has the job's ranks compare it. */
 #include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "base/count.h"
 #include "base/output.h"
 #include "cli/commands.h"
@@ -17,6 +21,9 @@ enum { FEW_RANKS = 64, RANKS_A_CORE = 4, MOST_RANKS = 4096 };
 /* Ranks wait while their neighbours train the whole batch alone. */
 static const double least_timeout_s = 600;
 
+/* After a signal, ranks have this long to stop by themselves. */
+static const double grace_s = 5;
+
 typedef struct {
     pt_job *job;
     pt_findings findings;
@@ -25,6 +32,7 @@ typedef struct {
     char folder[PT_JOB_DATA_BYTES];
     pt_verifier *verifier;
     pt_verify_report report;
+    atomic_bool ranks_have_ended;
 } session;
 
 static pt_status load(session *s, pt_arena *arena, const pt_args *args, pt_error *err)
@@ -116,6 +124,37 @@ static pt_status run_rank(pt_comm *comm, void *context, pt_error *err)
     return pt_devices_close(&own.rank, pt_verifier_run(s->verifier, equip, &own, verdicts, err));
 }
 
+/* Ranks look for a signal only between updates, which one that is stuck never reaches. There is
+ * nothing to save, so this ends the process for them. */
+static void *enforce_signals(void *context)
+{
+    session *s = context;
+    pt_wait since_signal = {0};
+    const char *cause = NULL;
+    while (!cause || pt_wait_seconds(&since_signal) < grace_s) {
+        if (s->ranks_have_ended)
+            return NULL;
+        pt_clock_sleep(0.02);
+        cause = pt_stop_cause(&s->miniature);
+    }
+    pt_output_remove(s->folder, &(pt_error){{0}});
+    fprintf(stderr, "ptrain: stopped by %s\n", cause);
+    _exit(PT_ERR_INPUT);
+}
+
+static pt_status run_ranks(session *s, pt_error *err)
+{
+    pthread_t enforcer;
+    int code = pthread_create(&enforcer, NULL, enforce_signals, s);
+    if (code != 0)
+        return pt_fail(err, PT_ERR_RUN, "could not start a thread: %s", strerror(code));
+    pt_status status =
+        pt_job_run(s->job, run_rank, s, 60 * s->miniature.dist.distributed_timeout_minutes, err);
+    s->ranks_have_ended = true;
+    pthread_join(enforcer, NULL);
+    return status;
+}
+
 static pt_status run_job(session *s, pt_arena *arena, const pt_args *args, pt_error *err)
 {
     pt_status status = load(s, arena, args, err);
@@ -148,7 +187,7 @@ static pt_status run_job(session *s, pt_arena *arena, const pt_args *args, pt_er
     PT_TRY(share_folder(s, arena, err));
     s->verifier = pt_verifier_open(&s->miniature, s->folder);
     pt_job_heed(s->job, pt_stop_got_sigterm);
-    return pt_job_run(s->job, run_rank, s, 60 * s->miniature.dist.distributed_timeout_minutes, err);
+    return run_ranks(s, err);
 }
 
 pt_status pt_command_verify(pt_arena *arena, const pt_args *args)

@@ -4,7 +4,7 @@ wrong_gpu = custom_target(output: 'wrong-gpu.stamp', command: ['touch', '@OUTPUT
 
 wrapped = []
 foreach call : ['pt_feed_read', 'pt_restore_amaxes', 'pt_restore_moments', 'pt_state_update',
-                'pt_step_add_squares', 'pt_step_sum_copies']
+                'pt_step_add_squares', 'pt_step_sum_copies', 'pt_verifier_run']
   wrapped += '-Wl,--wrap=' + call
 endforeach
 planted = custom_target(output: 'planted.stamp', command: ['touch', '@OUTPUT@'],

@@ -1,8 +1,11 @@
 /* Linked around ptrain's own objects with --wrap, this trains wrongly in the way that FAULT names.
  */
+#include <signal.h>
 #include <stdlib.h>
 
 #include "../support/wrap.h"
+#include "base/clock.h"
+#include "check/verify.h"
 #include "train/feed.h"
 #include "train/restore.h"
 #include "train/state.h"
@@ -22,6 +25,8 @@ WRAP(pt_status, pt_feed_read, const pt_inputs *inputs, int rank, const pt_action
     float *weights = pt_offset(feed, pt_plan_feed(inputs->plan, list).weights);
     for (int i = 0; is_planted("last-microbatch") && i < list->n_microbatches - 1; i++)
         weights[i] = 0;
+    if (is_planted("stuck") && rank == 1 && raise(SIGTERM) == 0)
+        pt_clock_sleep(1000);
     if (is_planted("overflow"))
         weights[0] = INFINITY;
     return PT_OK;
@@ -77,6 +82,15 @@ WRAP(pt_status, pt_restore_moments, const pt_executor *executor, pt_reader *save
     if (is_planted("unreadable"))
         return pt_fail(err, PT_ERR_RUN, "the disk is gone");
     return is_planted("lost-moments") ? PT_OK : real_pt_restore_moments(executor, saved, err);
+}
+
+/* As a stack may have left them. */
+WRAP(pt_status, pt_verifier_run, pt_verifier *verifier, pt_equip *equip, void *context,
+     pt_verdicts *out, pt_error *err)
+{
+    for (int kind = 0; is_planted("stale-verdicts") && kind < PT_COMPARISON_COUNT; kind++)
+        out[kind].first.name = "stale";
+    return real_pt_verifier_run(verifier, equip, context, out, err);
 }
 
 WRAP(pt_status, pt_restore_amaxes, const pt_executor *executor, pt_reader *saved, pt_error *err)

@@ -94,6 +94,20 @@ Test(verify, raises_no_alarm_where_rounding_is_magnified_or_the_layout_matters)
         expect_verdict(verify(PTRAIN, cases[i].settings), 0, cases[i].report);
 }
 
+Test(verify, goes_on_after_a_skipped_comparison_whatever_its_memory_held)
+{
+    expect_verdict(verify_with("stale-verdicts", CP(2) EXPERTS "model.moe_expert_capacity_factor=1 "
+                                                               "model.seq_length=12"),
+                   0, "as written ok");
+}
+
+Test(verify, ends_on_sigterm_although_a_rank_is_stuck)
+{
+    outcome got = verify_with("stuck", "--world-size 2");
+    cr_expect_eq(got.status, 1);
+    expect_contains(got.err, "stopped by SIGTERM");
+}
+
 Test(verify, needs_no_data_or_weights_and_touches_none_of_the_users_files)
 {
     shell("mkdir model && cp " ORACLES "/train/llama/model/config.json model");
