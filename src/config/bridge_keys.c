@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/count.h"
-#include "config/schema.h"
+#include "config/settings.h"
 
 /* A key is followed by its neutral values, unless null, false, 0 and empty all are. */
 static const struct {
@@ -245,4 +245,16 @@ const pt_known_key *pt_schema_known_keys(pt_arena *arena, int *count)
         }
     }
     return keys;
+}
+
+bool pt_schema_is_inert(const char *key)
+{
+    pt_arena arena = {0};
+    int count;
+    const pt_known_key *keys = pt_schema_known_keys(&arena, &count);
+    bool is_inert = false;
+    for (int i = 0; i < count; i++)
+        is_inert |= keys[i].class == PT_INERT && pt_key_within(key, keys[i].name);
+    pt_arena_free(&arena);
+    return is_inert;
 }

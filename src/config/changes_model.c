@@ -40,8 +40,21 @@ enum {
     ROTATION = 1 << 9,
     LLAMA3 = 1 << 10,
     YARN = 1 << 11,
-    WINDOW = 1 << 12, /* Counts if it cuts the sequences of either. */
+    WINDOW = 1 << 12,       /* Counts if it cuts the sequences of either. */
+    LLAMA3_BANDS = 1 << 13, /* Bands matter only under a factor other than 1. */
+    YARN_BANDS = 1 << 14,
 };
+
+/* A kind of scaling that is off stretches positions as one with a factor of 1 does. */
+static double llama3_factor(const pt_model_config *m)
+{
+    return m->rope_scaling ? m->rope_scaling_factor : 1;
+}
+
+static pt_yarn_config yarn_of(const pt_model_config *m)
+{
+    return m->yarn.factor > 0 ? m->yarn : (pt_yarn_config){.factor = 1, .amplitude = 1};
+}
 
 static unsigned parts_of(const pt_model_config *m)
 {
@@ -55,7 +68,9 @@ static unsigned parts_of(const pt_model_config *m)
            ANY_MLP * (dense || experts) +
            GROUPS * (m->moe.routing.top_groups < m->moe.routing.n_groups) +
            TABLE * (m->position_embedding_type == PT_LEARNED_POSITIONS) + ROTATION * rotates +
-           LLAMA3 * (rotates && m->rope_scaling) + YARN * (rotates && m->yarn.factor > 0);
+           LLAMA3 * (rotates && m->rope_scaling) + YARN * (rotates && m->yarn.factor > 0) +
+           LLAMA3_BANDS * (rotates && llama3_factor(m) != 1) +
+           YARN_BANDS * (rotates && yarn_of(m).factor != 1);
 }
 
 typedef struct {
@@ -91,14 +106,14 @@ static const effect effects[] = {
     {"model.seq_len_interpolation_factor", POSITIONS, ROTATION, ""},
     {"model.rope_scaling", POSITIONS, ROTATION, ""},
     {"model.rope_scaling_factor", POSITIONS, LLAMA3, ""},
-    {"model.low_freq_factor", POSITIONS, LLAMA3, ""},
-    {"model.high_freq_factor", POSITIONS, LLAMA3, ""},
-    {"model.old_context_len", POSITIONS, LLAMA3, ""},
+    {"model.low_freq_factor", POSITIONS, LLAMA3_BANDS, ""},
+    {"model.high_freq_factor", POSITIONS, LLAMA3_BANDS, ""},
+    {"model.old_context_len", POSITIONS, LLAMA3_BANDS, ""},
     {"model.yarn.factor", POSITIONS, ROTATION, FACTOR_KEYS},
-    {"model.yarn.beta_fast", POSITIONS, YARN, YARN_KEYS("beta_fast")},
-    {"model.yarn.beta_slow", POSITIONS, YARN, YARN_KEYS("beta_slow")},
-    {"model.yarn.original_context", POSITIONS, YARN, YARN_KEYS("original_max_position_embeddings")},
-    {"model.yarn.rounds_range", POSITIONS, YARN, YARN_ROUNDING_KEY},
+    {"model.yarn.beta_fast", POSITIONS, YARN_BANDS, YARN_KEYS("beta_fast")},
+    {"model.yarn.beta_slow", POSITIONS, YARN_BANDS, YARN_KEYS("beta_slow")},
+    {"model.yarn.original_context", POSITIONS, YARN_BANDS, YARN_KEYS("original_max_position_embeddings")},
+    {"model.yarn.rounds_range", POSITIONS, YARN_BANDS, YARN_ROUNDING_KEY},
     {"model.yarn.amplitude", POSITIONS, YARN, FACTOR_KEYS YARN_KEYS("mscale") YARN_KEYS("mscale_all_dim")},
     {"model.window", POSITIONS, WINDOW, WINDOW_KEY " " WINDOW_SKIP_KEY},
     {WINDOWED_FIELD, POSITIONS, WINDOW, WINDOW_KEY " " WINDOW_SKIP_KEY " model.window"},
@@ -139,7 +154,7 @@ static effect effect_of(const char *name)
     return (effect){name, ARCHITECTURE, 0, ""};
 }
 
-/* People round constants such as 128^-0.5. */
+/* People round constants such as 128^-0.5, and converters pass them through fp32. */
 static bool is_close(double a, double b)
 {
     return fabs(a - b) <= 1e-6 * b;
@@ -148,7 +163,8 @@ static bool is_close(double a, double b)
 static double scale_before_yarn(const pt_model_config *model, const json_t *record)
 {
     double mscale = json_number_value(json_object_get(record, "model.mscale_all_dim"));
-    return model->softmax_scale / pow(pt_yarn_magnitude(model->yarn.factor, mscale), 2);
+    double factor = json_number_value(json_object_get(record, "model.rotary_scaling_factor"));
+    return model->softmax_scale / pow(pt_yarn_magnitude(factor, mscale), 2);
 }
 
 /* Attention that only one of the models has is a change of tensors, whatever its window. */
@@ -162,11 +178,28 @@ static bool window_moves(const pt_model_config *a, const pt_model_config *b)
     return false;
 }
 
+/* Whether two values of a field describe one model. */
+static bool has_same_effect(const pt_comparison *c, const char *name)
+{
+    const pt_model_config *a = &c->before->model, *b = &c->now->model;
+    if (strcmp(name, "model.rope_scaling") == 0)
+        return llama3_factor(a) == llama3_factor(b);
+    if (strcmp(name, "model.yarn.factor") == 0 && (a->yarn.factor == 0 || b->yarn.factor == 0))
+        return yarn_of(a).factor == yarn_of(b).factor &&
+               yarn_of(a).amplitude == yarn_of(b).amplitude;
+    if (strcmp(name, "model.rotary_percent") == 0)
+        return floor((double)a->kv_channels * a->rotary_percent) ==
+               floor((double)b->kv_channels * b->rotary_percent);
+    return pt_schema_find(name)->type == PT_REAL &&
+           is_close(json_number_value(json_object_get(c->record_before, name)),
+                    json_number_value(json_object_get(c->record_now, name)));
+}
+
 /* For the fields whose kind depends on their values. */
 static pt_change_kind kind_of(const pt_comparison *c, const effect *e, unsigned parts)
 {
     const pt_model_config *a = &c->before->model, *b = &c->now->model;
-    if (e->needs & ~parts)
+    if ((e->needs & ~parts) || has_same_effect(c, e->name))
         return PT_FREE_CHANGE;
     if (strcmp(e->name, SHARED_FIELD) == 0 &&
         (!a->moe.shared_hidden_size || !b->moe.shared_hidden_size))
@@ -180,8 +213,6 @@ static pt_change_kind kind_of(const pt_comparison *c, const effect *e, unsigned 
         return PT_FREE_CHANGE;
     if (strcmp(e->name, "model.softmax_scale") != 0)
         return e->kind;
-    if (is_close(a->softmax_scale, b->softmax_scale))
-        return PT_FREE_CHANGE;
     bool follows_yarn = (parts & LATENT) && is_close(scale_before_yarn(a, c->record_before),
                                                      scale_before_yarn(b, c->record_now));
     return follows_yarn ? POSITIONS : ARCHITECTURE;

@@ -6,6 +6,7 @@
 
 #include "base/count.h"
 #include "base/json.h"
+#include "config/folders.h"
 #include "config/importer.h"
 #include "config/layers.h"
 #include "config/windows.h"
@@ -219,7 +220,6 @@ static void import_decoder(pt_importer *im)
     pt_import_field(im, "model.hidden_size", im->root, "hidden_size");
     pt_import_field(im, "model.num_layers", im->root, "num_hidden_layers");
     pt_import_field(im, "model.num_attention_heads", im->root, "num_attention_heads");
-    pt_import_field(im, "model.ffn_hidden_size", im->root, "intermediate_size");
     double hidden = GET("model.hidden_size"), heads = GET("model.num_attention_heads");
     if (im->family == PT_DEEPSEEK_V3) {
         import_latents(im);
@@ -241,18 +241,20 @@ static void import_decoder(pt_importer *im)
     import_window(im);
 }
 
+/* Where every layer has experts, and their width has its own key, this one describes nothing. */
+static void import_mlp_width(pt_importer *im)
+{
+    pt_settings *s = im->settings;
+    bool has_mlp = !s->imported_experts || strchr(s->imported_experts, '0') ||
+                   pt_settings_at(s, EXPERTS_KEY)->number == 0;
+    if (!has_mlp && pt_settings_at(s, "model.moe_ffn_hidden_size")->written)
+        pt_import_excuse(im, "model.ffn_hidden_size");
+    pt_import_field(im, "model.ffn_hidden_size", im->root, "intermediate_size");
+}
+
 static void import_model(pt_importer *im)
 {
-    static const char *const unimplemented[] = {"quantization_config", "add_cross_attention",
-                                                "pruned_heads", "use_bidirectional_attention"};
     pt_settings *s = im->settings;
-    for (int i = 0; i < PT_LENGTH(unimplemented); i++)
-        if (pt_import_says(im, unimplemented[i]))
-            pt_import_refuse_field(im, unimplemented[i],
-                                   pt_import_member(im->root, unimplemented[i]));
-    if (json_is_false(pt_import_member(im->root, "is_causal")))
-        pt_import_refuse_field(im, "is_causal", json_false());
-
     bool gpt2 = im->family == PT_GPT2, latent = im->family == PT_DEEPSEEK_V3;
     s->read_doubt = false;
     (gpt2 ? import_gpt2 : import_decoder)(im);
@@ -266,6 +268,8 @@ static void import_model(pt_importer *im)
     pt_import_flag(im, LATENT_KEY, "model_type", latent);
     pt_import_flag(im, "model.layernorm_zero_centered_gamma", "model_type", false);
     pt_import_experts(im);
+    if (!gpt2)
+        import_mlp_width(im);
 
     const json_t *eos = pt_import_member(im->root, "eos_token_id");
     eos = json_is_array(eos) ? json_array_get(eos, 0) : eos;
@@ -319,15 +323,20 @@ void pt_settings_import(pt_settings *s)
     const pt_value *folder = pt_settings_at(s, FOLDER_KEY);
     if (!folder->set && !folder->in_doubt)
         return;
-    bool is_run =
-        !folder->in_doubt && !s->request->config_json && pt_import_is_run(s, folder->text);
+    bool is_on_disk = !folder->in_doubt && !s->request->config_json, is_run = false;
+    const char *stand_in = is_on_disk ? pt_settings_base_stand_in(s, &is_run) : NULL;
+    if (!stand_in)
+        is_run = is_on_disk && pt_import_is_run(s, folder->text);
     *pt_settings_at(s, is_run ? "checkpoint.pretrained_run" : "checkpoint.pretrained_model") =
         *folder;
     if (is_run)
         return;
     pt_importer im = {.settings = s,
-                      .place.file = FORMAT("%s/config.json", folder->set ? folder->text : "")};
-    if (!folder->in_doubt && open_model(&im, folder->text)) {
+                      .place.file =
+                          stand_in ? FORMAT("%s/imported.config.json", stand_in)
+                                   : FORMAT("%s/config.json", folder->set ? folder->text : "")};
+    if (!folder->in_doubt && open_model(&im, stand_in ? stand_in : folder->text)) {
+        pt_import_check_extras(&im, is_on_disk && !stand_in ? folder->text : NULL);
         json_t *fallbacks = json_loads(defaults[im.family], 0, NULL);
         json_object_update_missing(im.root, fallbacks);
         json_decref(fallbacks);

@@ -45,8 +45,18 @@ static char *list_layers(pt_importer *im, double first, double period)
     return list;
 }
 
+/* For a model whose tokens choose from all experts, as they do from all of any number of groups. */
+static void excuse_open_groups(pt_importer *im)
+{
+    const pt_value *all = pt_settings_at(im->settings, GROUPS_KEY);
+    const pt_value *top = pt_settings_at(im->settings, TOP_GROUPS_KEY);
+    if (top->number == 0 || top->number == all->number)
+        pt_import_excuse(im, GROUPS_KEY " " TOP_GROUPS_KEY);
+}
+
 static void import_softmax_router(pt_importer *im, const char *name, bool normalised)
 {
+    excuse_open_groups(im);
     pt_import_fix(im, "model.moe_router_score_function", "model_type", "softmax");
     pt_import_flag(im, "model.moe_router_pre_softmax", name, !normalised);
     pt_import_flag(im, "model.moe_router_enable_expert_bias", "model_type", false);
@@ -88,6 +98,9 @@ static void import_qwen3(pt_importer *im)
 static void import_groups(pt_importer *im)
 {
     pt_settings *s = im->settings;
+    const json_t *top = pt_import_member(im->root, "topk_group");
+    if (!top || json_equal(top, pt_import_member(im->root, "n_group")))
+        excuse_open_groups(im);
     s->read_doubt = false;
     pt_import_field_or(im, GROUPS_KEY, "n_group", 0);
     pt_import_field_or(im, TOP_GROUPS_KEY, "topk_group", 0);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "config/scalar.h"
 
@@ -46,6 +47,8 @@ void pt_import_refuse(pt_importer *im, const char *message, const char *fix)
 
 const char *pt_import_text(pt_settings *s, const json_t *value)
 {
+    if (pt_json_odd_number(value))
+        return FORMAT("%s", pt_json_odd_number(value));
     if (json_is_string(value))
         return FORMAT("%s", json_string_value(value));
     if (json_is_number(value))
@@ -95,15 +98,15 @@ json_t *pt_import_member(const json_t *object, const char *name)
     return json_is_null(value) ? NULL : value;
 }
 
-static bool truthy(const json_t *value)
+bool pt_import_is_truthy(const json_t *value)
 {
     return json_is_true(value) || json_number_value(value) != 0 || json_object_size(value) ||
-           json_string_length(value);
+           json_array_size(value) || json_string_length(value);
 }
 
 bool pt_import_says(const pt_importer *im, const char *name)
 {
-    return truthy(pt_import_member(im->root, name));
+    return pt_import_is_truthy(pt_import_member(im->root, name));
 }
 
 /* Fills `value`, or reports the field and puts the key in doubt. */
@@ -138,6 +141,17 @@ void pt_import_fix(pt_importer *im, const char *key, const char *name, const cha
     else
         imported.written = value->written;
     *value = imported;
+}
+
+void pt_import_excuse(pt_importer *im, const char *keys)
+{
+    pt_settings *s = im->settings;
+    const pt_value *defaults = pt_settings_defaults(s->arena);
+    for (char *rest = FORMAT("%s", keys); rest;) {
+        ptrdiff_t row = pt_schema_find(strsep(&rest, " ")) - pt_schema;
+        if (!s->values[row].in_doubt)
+            s->values[row] = defaults[row];
+    }
 }
 
 void pt_import_field(pt_importer *im, const char *key, const json_t *object, const char *name)

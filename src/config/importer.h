@@ -21,13 +21,18 @@ bool pt_import_is_run(pt_settings *s, const char *folder);
 void pt_import_rope(pt_importer *im);
 void pt_import_experts(pt_importer *im);
 
+/* Reports what else would change transformers' result: in config.json, and in `folder` unless that
+ * is NULL. */
+void pt_import_check_extras(pt_importer *im, const char *folder);
+
 /* Within `container`, unquotes numbers and flags, and puts every other text in lower case. */
 void pt_import_respell(pt_settings *s, json_t *container);
 
 /* NULL for a null too. */
 json_t *pt_import_member(const json_t *object, const char *name);
 
-/* Whether Python would take the root's field for true. */
+/* Whether Python would take the value, or the root's field, for true. */
+bool pt_import_is_truthy(const json_t *value);
 bool pt_import_says(const pt_importer *im, const char *name);
 const char *pt_import_text(pt_settings *s, const json_t *value);
 
@@ -40,7 +45,10 @@ void pt_import_number(pt_importer *im, const char *key, const char *name, double
 void pt_import_flag(pt_importer *im, const char *key, const char *name, bool flag);
 void pt_import_field(pt_importer *im, const char *key, const json_t *object, const char *name);
 
-/* The same for a field that the others determine where it is null. */
+/* Forgets what was written for keys that describe the imported model in other words. */
+void pt_import_excuse(pt_importer *im, const char *keys);
+
+/* As pt_import_field(), for a field that the others determine where it is null. */
 void pt_import_field_or(pt_importer *im, const char *key, const char *name, double otherwise);
 
 /* A default, which a written key replaces. A null or an absent field gives 0. */

@@ -5,9 +5,12 @@
 #include "base/count.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "config/copies.h"
 #include "config/fields.h"
+#include "config/foreign_files.h"
 #include "config/python.h"
 #include "config/scalar.h"
+#include "config/words.h"
 
 #define BF16 "{bf16: true, grad_reduce_in_fp32: true"
 #define FP16 "{fp16: true, grad_reduce_in_fp32: false"
@@ -75,19 +78,22 @@ static void warn_of_flat_copy(pt_settings *s, const char *key, const pt_node *ne
             "Write it once, or make the two agree.");
 }
 
-/* Mappings merge. Anything else, and an object within a section, replaces what stood at, above or
- * below its key. */
+/* Mappings merge. Anything else replaces what stood at, above or below its key. So do an object
+ * within a section, and the value of an inert key, whose parts are no settings. */
 static bool put(pt_settings *s, const char *written_key, const pt_node *written)
 {
     const char *key = pt_python_flat_key(s, written_key);
     bool is_section = !strchr(key, '.') || strcmp(key, NESTED_MODEL_KEY) == 0;
     if (written->kind == PT_MAPPING &&
-        (is_section || (written->count && !pt_python_is_object(written))))
+        (is_section ||
+         (written->count && !pt_python_is_object(written) && !pt_schema_is_inert(key))))
         return put_items(s, key, written);
     pt_node value = pt_python_value(s->arena, key, written);
     const pt_node *node = &value;
     if (key != written_key)
         warn_of_flat_copy(s, key, node);
+    value.source = s->n_sources;
+    value.replaces = pt_settings_leaf(s, key) != NULL;
     int kept = 0;
     for (int i = 0; i < s->n_leaves; i++)
         if (!pt_key_within(s->leaves[i].key, key) && !pt_key_within(key, s->leaves[i].key))
@@ -116,8 +122,10 @@ static bool expand_recipe(pt_settings *s)
             continue;
         const char *text = recipes[i].mapping;
         pt_node mapping = pt_tree_parse(s->arena, leaf->file, text, strlen(text)).root;
-        for (int k = 0; k < mapping.count; k++)
+        for (int k = 0; k < mapping.count; k++) {
             mapping.items[k].line = leaf->line;
+            mapping.items[k].is_of_recipe = true;
+        }
         return put(s, "mixed_precision", &mapping);
     }
     const char *offer = "";
@@ -132,6 +140,39 @@ static bool expand_recipe(pt_settings *s)
     return true;
 }
 
+static void warn_of_dropped_format(pt_settings *s, const pt_node *leaf, const pt_node *name)
+{
+    bool was_on = leaf->kind == PT_SCALAR && !pt_scalar_same(leaf->text, "false");
+    if (was_on && pt_words_have("mixed_precision.fp8 mixed_precision.fp4", leaf->key) &&
+        !pt_settings_turned_on(s, leaf->key))
+        pt_settings_report(s, "overwritten", leaf->key, leaf,
+                           FORMAT("%s is written as %s, but the later name %s turns it off",
+                                  leaf->key, pt_tree_text(s->arena, leaf), name->text),
+                           "To keep it, write it beside that name or after it.");
+}
+
+/* A precision's name replaces the section as earlier files and names left it. Keys that are written
+ * beside it, in its own file or on the command line, hold wherever they stand. */
+static bool put_source(pt_settings *s, const char *key, const pt_node *node)
+{
+    pt_node *earlier = NULL;
+    int n_earlier = 0;
+    bool is_name = strcmp(key, "mixed_precision") == 0 && node->kind == PT_SCALAR;
+    for (const pt_node *leaf = s->leaves; is_name && leaf < s->leaves + s->n_leaves; leaf++)
+        if (pt_key_within(leaf->key, key) && strchr(leaf->key, '.') && !leaf->is_of_recipe)
+            *PT_PUSH(s->arena, earlier, n_earlier) = *leaf;
+    if (!put(s, key, node) || !expand_recipe(s))
+        return false;
+    bool is_refused = pt_settings_leaf(s, key) != NULL;
+    for (int i = 0; i < n_earlier && !is_refused; i++) {
+        if (earlier[i].file != node->file)
+            warn_of_dropped_format(s, &earlier[i], node);
+        else if (!put(s, earlier[i].key, &earlier[i]))
+            return false;
+    }
+    return true;
+}
+
 static bool refuse_source(pt_settings *s, const char *file, const char *message, const char *fix)
 {
     pt_settings_report(s, "yaml", "", &(pt_node){.file = file}, message, fix);
@@ -140,6 +181,7 @@ static bool refuse_source(pt_settings *s, const char *file, const char *message,
 
 static bool merge_text(pt_settings *s, const char *path, const char *text, size_t bytes)
 {
+    s->n_sources++;
     pt_tree tree = pt_tree_parse(s->arena, path, text, bytes);
     for (int i = 0; i < tree.n_faults; i++) {
         const pt_tree_fault *fault = &tree.faults[i];
@@ -153,6 +195,9 @@ static bool merge_text(pt_settings *s, const char *path, const char *text, size_
                              "Start with a section such as model:, and indent its keys.");
     if (root.kind != PT_MAPPING)
         return root.kind == PT_NULL;
+    pt_foreign_file foreign = pt_foreign_file_of(&root);
+    if (foreign.what)
+        return refuse_source(s, path, FORMAT("this is %s", foreign.what), foreign.fix);
     for (int i = 0; i < root.count; i++) {
         const pt_node *section = &root.items[i];
         /* A heading with nothing under it says nothing; only a written null unsets. */
@@ -160,7 +205,7 @@ static bool merge_text(pt_settings *s, const char *path, const char *text, size_
             continue;
         if (strncmp(section->key, PT_ANCHORS_PREFIX, strlen(PT_ANCHORS_PREFIX)) == 0)
             continue;
-        if (!put(s, section->key, section) || !expand_recipe(s))
+        if (!put_source(s, section->key, section))
             return false;
     }
     return true;
@@ -168,6 +213,9 @@ static bool merge_text(pt_settings *s, const char *path, const char *text, size_
 
 static bool merge_file(pt_settings *s, const char *path)
 {
+    pt_foreign_file foreign = pt_foreign_file_at(s, path);
+    if (foreign.what)
+        return refuse_source(s, path, FORMAT("this is %s", foreign.what), foreign.fix);
     size_t bytes;
     const char *text = pt_tree_read_file(s->arena, path, &bytes);
     if (!text)
@@ -224,7 +272,14 @@ static bool merge_override(pt_settings *s, const char *override)
         pt_settings_report(s, "yaml", key, &tree.root,
                            FORMAT("in %s, %s", override, tree.faults[i].message),
                            tree.faults[i].fix);
-    return put(s, key, &tree.root) && expand_recipe(s);
+    /* Most often a shell variable was not set, and the run would save nothing or load nothing. */
+    if (!*text && (pt_schema_find(key) || !strchr(key, '.'))) {
+        pt_settings_report(s, "empty-override", key, &tree.root, FORMAT("%s= has no value", key),
+                           "Give it a value, or write null to unset it.");
+        tree.root.kind = PT_BROKEN;
+    }
+    s->n_sources++;
+    return put_source(s, key, &tree.root);
 }
 
 bool pt_settings_merge(pt_settings *s)
@@ -245,5 +300,6 @@ bool pt_settings_merge(pt_settings *s)
         else
             pt_settings_interpolate(s, leaf);
     }
+    pt_copies_merge(s);
     return whole;
 }

@@ -213,20 +213,6 @@ static bool take_resolved(pass *p)
     return count > 0 && take(p, rows, count);
 }
 
-/* Which of a key's two names won depends on their files, so both are given the winner's words. */
-static void settle_renamed(pass *p)
-{
-    for (int i = 0; i < 2 * PT_RENAMED_COUNT; i++) {
-        const char *key = pt_renamed_keys[i / 2][i % 2];
-        pt_node *leaf = pt_settings_leaf(&p->settings, key);
-        const pt_node *winner = pt_settings_at(&p->settings, key)->written;
-        if (leaf && winner) {
-            *leaf = *winner;
-            leaf->key = key;
-        }
-    }
-}
-
 pt_status pt_config_print(pt_printed_config *out, pt_arena *arena, const pt_config_request *request,
                           pt_findings *findings, pt_error *err)
 {
@@ -236,7 +222,6 @@ pt_status pt_config_print(pt_printed_config *out, pt_arena *arena, const pt_conf
     *out = (pt_printed_config){.config = p.config};
     if (pt_findings_count(findings, PT_ERROR))
         return PT_OK;
-    settle_renamed(&p);
     /* The last pass takes nothing, and is all that printing its text again would do. */
     pt_config_request again;
     do {

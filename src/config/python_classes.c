@@ -169,7 +169,7 @@ void pt_python_read_classes(pt_settings *s)
         }
         if (class->implied)
             imply(s, class->implied);
-        if (class->expected)
+        if (class->expected && !pt_settings_turned_on(s, "checkpoint.pretrained_checkpoint"))
             warn_of_unwritten(s, leaf, class->expected);
         hybrid = class->needs_pattern ? leaf : hybrid;
     }

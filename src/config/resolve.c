@@ -12,10 +12,7 @@
 static void settle_copies(pt_settings *s)
 {
     for (int i = 0; i < PT_RENAMED_COUNT; i++) {
-        const pt_node *newer = pt_settings_at(s, pt_renamed_keys[i][0])->written;
-        const pt_node *older = pt_settings_at(s, pt_renamed_keys[i][1])->written;
-        /* An override in the older spelling is still an override. */
-        int winner = !newer || (older && older > newer && older->file != newer->file);
+        int winner = !pt_settings_at(s, pt_renamed_keys[i][0])->written;
         pt_assign_copy(s, pt_renamed_keys[i][!winner], pt_renamed_keys[i][winner]);
     }
     pt_assign_copy(s, "validation.eval_iters", "train.eval_iters");
@@ -44,20 +41,42 @@ static bool may_be_set(const pt_settings *s, const char *key)
     return pt_settings_at(s, key)->set || pt_settings_at(s, key)->in_doubt;
 }
 
+/* Any other tokenizer has its size from its files, and Bridge's recipes leave a number in
+ * tokenizer.vocab_size all the same. */
+static bool tokenizer_takes_size(pt_settings *s)
+{
+    const char *type = pt_settings_at(s, "tokenizer.tokenizer_type")->text;
+    return !type || pt_scalar_same_name(type, "NullTokenizer") ||
+           pt_scalar_same_name(type, "NullMultimodalTokenizer") ||
+           pt_scalar_same_name(type, "TikTokenizer");
+}
+
 /* In a saved file, should_pad_vocab says that vocab_size already is the tokenizer's. */
 static void resolve_vocabulary(pt_settings *s)
 {
     bool pads = ON("model.should_pad_vocab"), replaces = ON("tokenizer.use_tokenizer_vocab_size");
+    bool takes_size = tokenizer_takes_size(s);
+    if (!takes_size)
+        *pt_settings_at(s, "tokenizer.vocab_size") = (pt_value){0};
     if (may_be_set(s, "checkpoint.pretrained_model"))
         return;
-    if (replaces && !pads)
+    if (!takes_size && !may_be_set(s, "model.vocab_size")) {
+        pt_settings_at(s, "model.vocab_size")->in_doubt = true;
+        pt_settings_report(s, "missing-key", "model.vocab_size tokenizer.tokenizer_type", NULL,
+                           FORMAT("model.vocab_size is not set, and a %s has its size from its own "
+                                  "files, never from tokenizer.vocab_size",
+                                  pt_settings_at(s, "tokenizer.tokenizer_type")->text),
+                           "Set model.vocab_size to the tokenizer's size, and "
+                           "model.should_pad_vocab=true to pad it as Megatron does.");
+    }
+    if (replaces && !pads && takes_size)
         pt_require(s, "tokenizer.vocab_size");
     if (may_be_set(s, "tokenizer.vocab_size") && (replaces || !may_be_set(s, "model.vocab_size"))) {
         OVERWRITE("model.vocab_size", GET("tokenizer.vocab_size"),
                   "tokenizer.use_tokenizer_vocab_size");
         pads = true;
     }
-    if (pads && may_be_set(s, "model.vocab_size"))
+    if ((pads || replaces) && may_be_set(s, "model.vocab_size"))
         DERIVE("model.vocab_size",
                round_up(GET("model.vocab_size"), GET("model.make_vocab_size_divisible_by")));
 }

@@ -64,6 +64,13 @@ static void resolve_latents(pt_settings *s)
     DERIVE("model.rotary_interleaved", !ON("model.family") || ON("model.rotary_interleaved"));
 }
 
+/* As in Megatron, these two keys scale the scores under plain RoPE too. */
+static double latent_score_factor(pt_settings *s)
+{
+    return pow(pt_yarn_magnitude(GET("model.rotary_scaling_factor"), GET("model.mscale_all_dim")),
+               2);
+}
+
 void pt_settings_resolve_attention(pt_settings *s)
 {
     resolve_yarn(s);
@@ -71,8 +78,8 @@ void pt_settings_resolve_attention(pt_settings *s)
     DEFAULT("model.num_query_groups", GET("model.num_attention_heads"));
     DEFAULT("model.kv_channels",
             LATENT ? 0 : GET("model.hidden_size") / GET("model.num_attention_heads"));
-    DEFAULT("model.softmax_scale", (LATENT ? pow(magnitude(s, "model.mscale_all_dim"), 2) : 1) /
-                                       sqrt(GET("model.kv_channels")));
+    DEFAULT("model.softmax_scale",
+            (LATENT ? latent_score_factor(s) : 1) / sqrt(GET("model.kv_channels")));
     DERIVE("rotary_width", LATENT ? GET("model.qk_pos_emb_head_dim")
                                   : floor(GET("model.kv_channels") * GET("model.rotary_percent")));
     DEFAULT("model.qkv_bias", !LATENT && (ON("model.add_bias_linear") || ON("model.add_qkv_bias")));

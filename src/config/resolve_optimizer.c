@@ -5,12 +5,16 @@
 
 #define RULE_KEY "optimizer.optimizer"
 #define LAYERWISE_KEY "optimizer.use_layer_wise_distributed_optimizer"
+#define STEPS_KEY "optimizer.muon_num_ns_steps"
 #define SKIP_KEY "optimizer.grad_norm_skip_threshold"
 
 static void resolve_muon(pt_settings *s)
 {
     DERIVE(LAYERWISE_KEY, ON(LAYERWISE_KEY) || GET(RULE_KEY) == PT_DIST_MUON);
     DERIVE(RULE_KEY, GET(RULE_KEY) == PT_DIST_MUON ? PT_MUON : GET(RULE_KEY));
+    /* A fifth step would start aol's four coefficients again, and reverse the update. */
+    if (!WRITTEN(STEPS_KEY))
+        DERIVE(STEPS_KEY, GET("optimizer.muon_coefficient_type") == PT_AOL ? 4 : GET(STEPS_KEY));
     DEFAULT("optimizer.muon_expert_tp_mode", GET("optimizer.muon_tp_mode"));
     DERIVE("optimizer.muon.dtype",
            GET("optimizer.muon_fp32_matmul_prec") == PT_MEDIUM_PRODUCTS ? PT_BF16 : PT_F32);

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/count.h"
+#include "config/copies.h"
 #include "config/formulas.h"
 
 #define MIXED pt_settings_has_section(s, "mixed_precision")
@@ -21,21 +21,12 @@ static void settle_twins(pt_settings *s, const char *key, const char *twin)
 
 static void apply_mixed_precision(pt_settings *s)
 {
-    static const char *const copies[][2] = {
-        {"model", "bf16 fp16 params_dtype pipeline_dtype fp8 fp8_recipe fp8_margin "
-                  "fp8_amax_history_len fp8_amax_compute_algo fp8_wgrad fp8_param fp4 fp4_param "
-                  "first_last_layers_bf16 num_layers_at_start_in_bf16 num_layers_at_end_in_bf16"},
-        {"optimizer", "bf16 fp16 loss_scale initial_loss_scale min_loss_scale loss_scale_window "
-                      "hysteresis loss_scale_growth_factor loss_scale_backoff_factor "
-                      "hysteresis_refill"},
-        {"ddp", "grad_reduce_in_fp32 fp8_param_gather fp4_param_gather"},
-    };
     settle_twins(s, "mixed_precision.fp8_param_gather", "mixed_precision.fp8_param");
     settle_twins(s, "mixed_precision.fp4_param_gather", "mixed_precision.fp4_param");
-    for (int i = 0; i < PT_LENGTH(copies); i++)
-        for (char *rest = FORMAT("%s", copies[i][1]); rest;) {
+    for (int i = 0; i < PT_PRECISION_SECTION_COUNT; i++)
+        for (char *rest = FORMAT("%s", pt_precision_copies[i][1]); rest;) {
             const char *name = strsep(&rest, " ");
-            pt_assign_copy(s, FORMAT("%s.%s", copies[i][0], name),
+            pt_assign_copy(s, FORMAT("%s.%s", pt_precision_copies[i][0], name),
                            FORMAT("mixed_precision.%s", name));
         }
 }

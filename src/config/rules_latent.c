@@ -9,9 +9,9 @@
 #define LATENT_KEYS                                                                                \
     "model.q_lora_rank model.kv_lora_rank model.qk_head_dim model.qk_pos_emb_head_dim "            \
     "model.v_head_dim model.rope_type"
-#define LATENT_YARN_KEYS                                                                           \
-    "model.rotary_scaling_factor model.original_max_position_embeddings model.beta_fast "          \
-    "model.beta_slow model.mscale model.mscale_all_dim"
+#define LATENT_BAND_KEYS                                                                           \
+    "model.original_max_position_embeddings model.beta_fast model.beta_slow model.mscale"
+#define LATENT_YARN_KEYS "model.rotary_scaling_factor " LATENT_BAND_KEYS " model.mscale_all_dim"
 #define PLAIN_YARN_KEYS                                                                            \
     "model.yarn_rotary_scaling_factor model.yarn_original_max_position_embeddings "                \
     "model.yarn_beta_fast model.yarn_beta_slow model.yarn_mscale model.yarn_mscale_all_dim"
@@ -35,7 +35,9 @@ WHEN(yarn_band_reversed, GET("model.yarn.beta_fast") < GET("model.yarn.beta_slow
 WHEN(yarn_base_small, YARN && GET("model.rotary_base") <= 1)
 WHEN(plain_yarn_unused, (CHANGED(PLAIN_YARN_KEYS) && (LATENT || !YARN)) ||
      (CHANGED(YARN_ROUNDING_KEY) && !YARN))
-WHEN(latent_yarn_unused, CHANGED(LATENT_YARN_KEYS) && !(LATENT && YARN) && !attention_mixed(s))
+WHEN(scales_scores, LATENT && !ON("model.family") && ON("model.mscale_all_dim"))
+WHEN(latent_yarn_unused, CHANGED(scales_scores(s) ? LATENT_BAND_KEYS : LATENT_YARN_KEYS) &&
+     !(LATENT && YARN) && !attention_mixed(s))
 
 const pt_rule pt_latent_rules[] = {
     {"pattern", PT_REFUSE, attention_mixed, PATTERN_KEY " " LATENT_KEY,

@@ -19,9 +19,9 @@ static bool offload_unlike_megatrons(pt_settings *s)
 /* clang-format off */
 WHEN(muon_unused, !MUON &&
      (CHANGED(MUON_KEYS) || GET("optimizer.muon_expert_tp_mode") != GET("optimizer.muon_tp_mode")))
-WHEN(muon_restarts, MUON &&
-     ((GET("optimizer.muon_coefficient_type") == PT_AOL && STEPS > 4) ||
-      (GET("optimizer.muon_coefficient_type") == PT_QUINTIC && STEPS > 5 && !pt_divides(5, STEPS))))
+WHEN(muon_reverses, MUON && GET("optimizer.muon_coefficient_type") == PT_AOL && STEPS > 4)
+WHEN(muon_restarts, MUON && GET("optimizer.muon_coefficient_type") == PT_QUINTIC && STEPS > 5 &&
+     !pt_divides(5, STEPS))
 WHEN(clip_negative, SAYS("optimizer.clip_grad") && !ON("optimizer.clip_grad") &&
      *pt_settings_leaf(s, "optimizer.clip_grad")->text == '-')
 WHEN(muon_fp16, MUON && ON("model.fp16"))
@@ -57,10 +57,15 @@ const pt_rule pt_optimizer_rules[] = {
     {"muon-fsdp", PT_UPSTREAM_LIMIT, muon_fsdp, "optimizer.optimizer ddp.use_megatron_fsdp",
      "Megatron refuses Muon under FSDP",
      "For Megatron, turn FSDP off and set optimizer.optimizer=dist_muon."},
+    {"muon-reversed", PT_REFUSE, muon_reverses,
+     "optimizer.muon_num_ns_steps optimizer.muon_coefficient_type",
+     "after 4 of {optimizer.muon_num_ns_steps} steps the aol coefficients start again, as Megatron's "
+     "do, which reverses the update",
+     "Set optimizer.muon_num_ns_steps=4."},
     {"muon-steps", PT_WARN, muon_restarts, "optimizer.muon_num_ns_steps optimizer.muon_coefficient_type",
      "in {optimizer.muon_num_ns_steps} steps the {optimizer.muon_coefficient_type} coefficients start "
-     "again, as Megatron's do, which distorts the update; under aol it reverses it",
-     "Set optimizer.muon_num_ns_steps to 4 for aol, or to a multiple of 5 for quintic."},
+     "again, as Megatron's do, which distorts the update",
+     "Set optimizer.muon_num_ns_steps to a multiple of 5."},
     {"muon-unused", PT_WARN, muon_unused, MUON_KEYS " optimizer.muon_expert_tp_mode optimizer.optimizer",
      "Muon's keys have no effect on {optimizer.optimizer}",
      "Set optimizer.optimizer=muon, or remove them."},

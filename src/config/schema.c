@@ -235,7 +235,8 @@ const pt_key pt_schema[] = {
     {RAW(model.beta_slow), POSITIVE, "1", "As yarn_beta_slow, for latent attention."},
     {RAW(model.mscale), FACTOR, "1", "As yarn_mscale, for latent attention."},
     {RAW(model.mscale_all_dim), FACTOR, "0",
-     "As yarn_mscale_all_dim; m(x)² also multiplies the default softmax_scale."},
+     "As yarn_mscale_all_dim; m(x)² also multiplies the default softmax_scale, under either "
+     "rope_type."},
 
     {RAW(model.num_moe_experts), EXPERTS, NULL, "Experts in a layer that has them."},
     {RAW(model.moe_layer_freq), PT_TREE, NULL, NULL, "1",
@@ -385,7 +386,7 @@ const pt_key pt_schema[] = {
     {MUON(nesterov), FLAG, "false", "Muon looks ahead."},
     {RAW(optimizer.muon_use_nesterov), FLAG, NULL, "Older name of muon_nesterov."},
     {MUON(split_qkv), FLAG, "true", "Queries, keys and values are three matrices."},
-    {MUON(num_ns_steps), WHOLE("[1, 100]"), "5", "Newton-Schulz steps."},
+    {MUON(num_ns_steps), WHOLE("[1, 100]"), "5", "Newton-Schulz steps; under aol, 4 by default."},
     {MUON(coefficient_type), ONE_OF(coefficients), "quintic", "Their coefficients."},
     {MUON(scale_mode), ONE_OF(muon_scales), "spectral", "How a matrix's shape scales its update."},
     {MUON(extra_scale_factor), FACTOR, "1", "Also multiplies that update."},
@@ -557,7 +558,8 @@ const pt_key pt_schema[] = {
      "Accepts masks and resets although eod_id does not mark the ends of a source's documents."},
     {FIELD(tokenizer.tokenizer_model), TEXT, NULL,
      "If it is a Hugging Face folder: the model's tokenizer, which a corpus must match."},
-    {RAW(tokenizer.vocab_size), SIZE, NULL, "Tokens, before padding."},
+    {RAW(tokenizer.vocab_size), SIZE, NULL,
+     "Tokens, before padding. Only NullTokenizer and TikTokenizer read it, or no named type."},
     {RAW(tokenizer.use_tokenizer_vocab_size), FLAG, "false",
      "tokenizer.vocab_size, padded, replaces a written model.vocab_size."},
     {RAW(tokenizer.tokenizer_type), TEXT, NULL,

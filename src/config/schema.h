@@ -93,3 +93,6 @@ typedef struct {
 
 /* The keys of all classes, the honoured first. */
 const pt_known_key *pt_schema_known_keys(pt_arena *arena, int *count);
+
+/* Whether `key` is an inert key, or lies within one. */
+bool pt_schema_is_inert(const char *key);

@@ -24,6 +24,7 @@ typedef struct {
     pt_findings *findings;
     pt_node *leaves; /* The merged files and overrides, with dotted keys. */
     int n_leaves;
+    int n_sources;    /* The files and overrides so far. */
     int n_references; /* Of the form ${...}, so far. */
     pt_cluster_config cluster;
     pt_param_group *param_groups;

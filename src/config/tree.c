@@ -8,6 +8,8 @@
 #include <strings.h>
 #include <yaml.h>
 
+#include "config/schema.h"
+
 enum {
     MAX_FILE_BYTES = 1 << 20,
     MAX_DEPTH = 64,
@@ -223,6 +225,7 @@ static bool read_node(reader *r, pt_node *node, const char *path, int depth);
 static bool read_mapping(reader *r, pt_node *mapping, const char *path, int depth)
 {
     pt_node sources = {.kind = PT_LIST};
+    bool is_overlong = false;
     while (advance(r)) {
         if (r->event.type == YAML_MAPPING_END_EVENT) {
             note_repeats(r, mapping, path);
@@ -242,6 +245,10 @@ static bool read_mapping(reader *r, pt_node *mapping, const char *path, int dept
             return false;
         item.key = key.text;
         item.line = key.line;
+        /* A saved file lists every source of data under an inert key, whose value nothing reads. */
+        is_overlong = is_overlong || (mapping->count == PT_MAX_KEYS && pt_schema_is_inert(path));
+        if (is_overlong)
+            continue;
         if (strcmp(key.text, "<<") == 0)
             *PT_PUSH(r->arena, sources.items, sources.count) = item;
         else if (!check_uncut(r, mapping, &item) || !add_item(r, mapping, &item))
@@ -272,6 +279,9 @@ static bool read_node(reader *r, pt_node *node, const char *path, int depth)
     const char *tag = (const char *)r->event.data.scalar.tag;
     const char *name = (const char *)r->event.data.scalar.anchor;
     static const char standard[] = "tag:yaml.org,2002:";
+    /* yaml.dump() writes a tuple so, which is a list to us. */
+    if (tag && strcmp(tag, "tag:yaml.org,2002:python/tuple") == 0)
+        tag = NULL;
     if (tag && (strncmp(tag, standard, strlen(standard)) != 0 || strchr(tag, '/')))
         return fail(r, pt_arena_printf(r->arena, "the tag %s is not supported", tag),
                     "Write the plain value.");

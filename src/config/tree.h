@@ -30,6 +30,11 @@ typedef struct pt_node {
     int line;
     bool interpolated; /* Any `${` left in the text is literal. */
     bool anchored;     /* It has an anchor, or lies within one. */
+
+    /* Merging sets these on the leaves. */
+    int source;        /* Counts the files, and then the overrides. */
+    bool replaces;     /* An earlier source wrote the same key. */
+    bool is_of_recipe; /* The name of a precision stands for it. */
 } pt_node;
 
 typedef struct {

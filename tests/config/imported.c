@@ -3,6 +3,7 @@
 
 #include "base/count.h"
 #include "config/loading.h"
+#include "config/record.h"
 
 /* `fields` is JSON with ' for ", each after a comma. */
 static loaded import(const char *type, const char *fields, const char *overrides)
@@ -247,6 +248,11 @@ Test(imported, what_is_not_implemented_is_refused_by_name)
         {"llama", ", 'hidden_act': 'mish'", "hidden_act is mish"},
         {"llama", ", 'quantization_config': {'bits': 4}", "quantization_config"},
         {"llama", ", 'is_causal': false", "is_causal"},
+        {"llama", ", 'is_causal': null", "is_causal"},
+        {"llama", ", 'per_layer_config': {'1': {'hidden_act': 'relu'}}", "per_layer_config"},
+        {"llama", ", 'configuration_files': ['config.4.0.json']", "another file"},
+        {"llama", ", 'transformers_weights': 'tuned.safetensors'", "tuned.safetensors"},
+        {"llama", ", 'rms_norm_eps': NaN", "rms_norm_eps is nan"},
         {"llama", ", 'num_attention_heads': 0", "num_attention_heads is 0"},
         {"llama", ", 'hidden_size': [1]", "hidden_size is ["},
         {"llama", ",\n 'hidden_size': ", "config.json:2: error: not valid JSON"},
@@ -284,4 +290,64 @@ Test(imported, keys_may_repeat_the_architecture_but_not_contradict_it)
                  0);
     cr_expect_eq(accepted(import("llama", "", "model.hidden_dropout=0.2"))->model.embedding_dropout,
                  0.2);
+}
+
+Test(imported, keys_may_describe_the_same_model_in_other_words)
+{
+    static const char *const cases[][4] = {
+        {"deepseek_v3", "", "rope_type=yarn model.mscale_all_dim=1 model.rotary_scaling_factor=1",
+         "rope_type=yarn model.rotary_scaling_factor=2"},
+        {"deepseek_v3", "", "position_embedding_type=none",
+         "position_embedding_type=learned_absolute"},
+        {"deepseek_v3", ", 'n_group': 1, 'topk_group': 1",
+         "moe_router_num_groups=4 model.moe_router_group_topk=4",
+         "moe_router_num_groups=8 model.moe_router_group_topk=4"},
+        {"mixtral", "", "moe_router_num_groups=1 model.moe_router_group_topk=1",
+         "moe_router_num_groups=2 model.moe_router_group_topk=1"},
+        {"qwen3_moe", "", "ffn_hidden_size=768 model.moe_ffn_hidden_size=768", "ffn_hidden_size=9"},
+        {"llama", "", "rope_scaling=true model.rope_scaling_factor=1",
+         "rope_scaling=true model.rope_scaling_factor=2"},
+        {"llama", "", "position_embedding_type=yarn model.yarn_rotary_scaling_factor=1",
+         "position_embedding_type=yarn model.yarn_rotary_scaling_factor=2"},
+        {"llama", ", 'rope_scaling': {'type': 'yarn', 'factor': 1}", "position_embedding_type=rope",
+         "position_embedding_type=none"},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const char *const *c = cases[i];
+        loaded same = import(c[0], c[1], text_of("model.%s", c[2]));
+        expect_findings(same, "", "");
+        cr_expect_eq(pt_config_fingerprint(accepted(same)),
+                     pt_config_fingerprint(accepted(import(c[0], c[1], ""))), "%s", c[2]);
+        expect_contains(import(c[0], c[1], text_of("model.%s", c[3])).rules, "architecture");
+    }
+}
+
+Test(imported, a_resumed_model_may_be_described_in_other_words_too)
+{
+    static const char *const cases[][2] = {
+        {"model.rope_scaling=true", "model.rope_scaling=true model.rope_scaling_factor=2"},
+        {"model.position_embedding_type=yarn model.yarn_rotary_scaling_factor=1",
+         "model.position_embedding_type=yarn model.yarn_rotary_scaling_factor=2"},
+        {"model.rotary_percent=0.6", "model.rotary_percent=1"},
+        {"model.layernorm_epsilon=9.999999747e-6", "model.layernorm_epsilon=9.9e-6"},
+    };
+    const char *base = "model.position_embedding_type=rope model.rotary_percent=0.5";
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        for (int differs = 0; differs < 2; differs++) {
+            int count, n_limited = 0;
+            const pt_change *changes =
+                pt_record_changes(test_arena(), config_of(base),
+                                  config_of(text_of("%s %s", base, cases[i][differs])), &count);
+            for (int k = 0; k < count; k++)
+                n_limited += changes[k].kind != PT_FREE_CHANGE;
+            cr_expect_eq(n_limited > 0, differs, "%s", cases[i][differs]);
+        }
+    }
+}
+
+Test(imported, an_adapter_beside_the_weights_is_refused)
+{
+    expect_findings(import("llama", ", 'transformers_weights': 'model.safetensors'", ""), "", "");
+    write_text("model/adapter_config.json", "{}");
+    expect_findings(import("llama", "", ""), "imported-model", "merge_and_unload");
 }

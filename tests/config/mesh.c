@@ -55,8 +55,8 @@ Test(mesh, batches_buckets_and_overlaps_follow_the_data_axis_alone)
     cr_expect(accepted(load_on(4, OVERLAP INTERLEAVED))->ddp.align_param_gather);
     cr_expect(
         accepted(load_on(4, INTERLEAVED "ddp.align_param_gather=true"))->ddp.align_param_gather);
-    expect_findings(load_on(4, OVERLAP INTERLEAVED "ddp.align_param_gather=false"), "overwritten",
-                    "makes it true");
+    c = accepted(load_on(4, OVERLAP INTERLEAVED "ddp.align_param_gather=false"));
+    cr_expect(!c->ddp.align_param_gather);
 }
 
 Test(mesh, keys_without_effect_resolve_to_their_neutral_values)

@@ -19,7 +19,7 @@ Test(precision_keys, give_the_types_of_weights_gradients_and_the_wire)
         {V2, PT_F32, PT_F32, PT_F32},
         {"model.bf16=true", PT_BF16, PT_BF16, PT_BF16},
         {"model.bf16=true ddp.grad_reduce_in_fp32=true", PT_BF16, PT_F32, PT_F32},
-        {BF16 "ddp.grad_reduce_in_fp32=false", PT_BF16, PT_F32, PT_F32},
+        {BF16 "ddp.grad_reduce_in_fp32=false", PT_BF16, PT_BF16, PT_BF16},
         {BF16 "ddp.megatron_fsdp_main_grads_dtype=bf16", PT_BF16, PT_F32, PT_F32},
         {BF16 PAO "optimizer.main_grads_dtype=bf16", PT_BF16, PT_F32, PT_F32},
         {BF16 V2, PT_BF16, PT_F32, PT_F32},

@@ -1,5 +1,6 @@
 /* Defaults, copies between sections, and derived values. */
 #include <jansson.h>
+#include <math.h>
 
 #include "base/count.h"
 #include "config/loading.h"
@@ -32,6 +33,36 @@ Test(resolving, the_model_takes_biases_gelu_and_vocabulary_from_other_keys)
     const pt_config *c = config_of("model.vocab_size=null tokenizer.vocab_size=10000 "
                                    "tokenizer.tokenizer_type=NullTokenizer");
     cr_expect(c->model.vocab_size == 10112 && c->dataset.eod_id == 9999);
+}
+
+Test(resolving, only_a_tokenizer_that_reads_vocab_size_gives_it_to_the_model)
+{
+    const char *saved = "model.vocab_size=500 tokenizer.use_tokenizer_vocab_size=true";
+    static const struct {
+        const char *overrides;
+        int64_t rows;
+    } cases[] = {
+        {"HuggingFaceTokenizer tokenizer.vocab_size=100 model.should_pad_vocab=true", 512},
+        {"SentencePieceTokenizer tokenizer.vocab_size=9000", 512},
+        {"HuggingFaceTokenizer", 512},
+        {"GPT2BPETokenizer tokenizer.vocab_size=9000 tokenizer.use_tokenizer_vocab_size=no", 500},
+        {"TikTokenizer tokenizer.vocab_size=100", 128},
+        {"NullTokenizer tokenizer.vocab_size=100", 128},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++)
+        cr_expect_eq(config_of(text_of("%s tokenizer.tokenizer_type=%s", saved, cases[i].overrides))
+                         ->model.vocab_size,
+                     cases[i].rows, "%s", cases[i].overrides);
+}
+
+Test(resolving, mscale_all_dim_scales_latent_scores_under_plain_rope_too)
+{
+    loaded got = load("model.multi_latent_attention=true model.rope_type=rope "
+                      "model.rotary_scaling_factor=8 model.mscale_all_dim=0.5");
+    expect_findings(got, "", "");
+    const pt_model_config *m = &accepted(got)->model;
+    cr_expect_float_eq(m->softmax_scale, pow(1 + 0.05 * log(8), 2) / sqrt(192), 1e-15);
+    cr_expect_eq(m->yarn.factor, 0);
 }
 
 Test(resolving, sharding_keys_give_both_axes_and_the_overlaps)
@@ -76,15 +107,10 @@ Test(resolving, sharding_keys_give_both_axes_and_the_overlaps)
 Test(resolving, nothing_written_is_overwritten_in_silence)
 {
     static const char *const cases[][2] = {
-        {"train.eval_iters=3 validation.eval_iters=4", "validation.eval_iters is written as 4"},
-        {FSDP "dist.use_megatron_fsdp=false", "makes it true"},
-        {"comm_overlap.bucket_size=5 ddp.bucket_size=6", "makes it 5"},
         {"optimizer.weight_decay=0.1 scheduler.start_weight_decay=0.033 "
          "scheduler.end_weight_decay=0.033",
          "makes it 0.033"},
-        {"mixed_precision=bf16_mixed model.fp8=hybrid", "mixed_precision.fp8 makes it false"},
-        {"mixed_precision=fp16_mixed optimizer.loss_scale=8", "is written as 8"},
-        {"mixed_precision=fp16_mixed model.params_dtype=bf16", "model.fp16 makes it fp16"},
+        {"model.params_dtype=bf16 mixed_precision=fp16_mixed", "model.fp16 makes it fp16"},
         {"model.fp16=true ddp.check_for_nan_in_grad=true", "dynamic loss scaling makes it false"},
         {"scheduler.max_steps=9 scheduler.lr_decay_iters=5", "makes it 9"},
         {"scheduler.lr_warmup_steps=3", "makes it 0"},

@@ -97,9 +97,12 @@ const rule_case rule_cases[] = {
     {"bad-value", 1, "mixed_precision=fp8_mixed", "mixed_precision=bf16-mixed"},
     {"bad-value", 1, "model.hidden_dropout=1", "model.hidden_dropout=0.99"},
     {"missing-key", 1, "model.vocab_size=null", "model.vocab_size=null tokenizer.vocab_size=50"},
-    {"empty-value", 1, "rng.seed=", "rng.seed=null"},
-    {"overwritten", 1, "mixed_precision=bf16_mixed model.bf16=false",
-     "mixed_precision=bf16_mixed model.bf16=true"},
+    {"missing-key", 1, NAMED_TOKENIZER "model.vocab_size=null tokenizer.vocab_size=50",
+     NAMED_TOKENIZER "tokenizer.vocab_size=5000"},
+    {"empty-value", 1, "rng={seed:\t}", "rng={seed:\tnull}"},
+    {"empty-override", 1, SAVE, SAVE "null"},
+    {"overwritten", 1, "scheduler.lr_warmup_steps=3", "scheduler.lr_warmup_steps=0"},
+    {"copy-loses", 1, BF16 "model.fp8=hybrid", FP8},
 
     {"python-class", 1, "model._target_=mine.Model", "model._target_=megatron.bridge.GPTModelProvider"},
     {"class-defaults", 1, "model._target_=megatron.GPTModelConfig",
@@ -115,6 +118,7 @@ const rule_case rule_cases[] = {
     {"json-lines", 1, TEXT "dataset.data_path=rows.jsonl", TEXT "dataset.data_path=rows.jsonl dataset.byte_tokens=true"},
 
     {"imported-model", 1, IMPORT "oracles", LLAMA},
+    {"imported-code", 1, IMPORT "coded", LLAMA},
     {"architecture", 1, LLAMA "model.hidden_size=32", LLAMA "model.hidden_size=64"},
     {"architecture", 1, LLAMA "model.hybrid_layer_pattern=*-", LLAMA "model.hidden_dropout=0.1"},
     {"architecture", 1, IMPORT "erf model.bias_activation_fusion=true",
@@ -345,7 +349,8 @@ const rule_case rule_cases[] = {
     {"muon-values", 1, MUON "optimizer.muon_scale_mode=unit", MUON "optimizer.muon_scale_mode=unit_rms_norm"},
     {"loss-scale", 1, FP16 "mixed_precision.hysteresis=0", FP16 "mixed_precision.hysteresis=1"},
     {"clip-off", 1, "optimizer.clip_grad=-1", "optimizer.clip_grad=0"},
-    {"muon-steps", 1, MUON "optimizer.muon_coefficient_type=aol", MUON "optimizer.muon_coefficient_type=aol optimizer.muon_num_ns_steps=4"},
+    {"muon-reversed", 1, MUON "optimizer.muon_coefficient_type=aol optimizer.muon_num_ns_steps=5",
+     MUON "optimizer.muon_coefficient_type=aol"},
     {"muon-steps", 1, MUON "optimizer.muon_num_ns_steps=6", MUON "optimizer.muon_num_ns_steps=10"},
     {"muon-unused", 1, "optimizer.muon_nesterov=true", MUON "optimizer.muon_nesterov=true"},
     {"muon-unused", 1, "optimizer.muon_expert_tp_mode=blockwise", "optimizer.muon_expert_tp_mode=duplicated"},
@@ -455,6 +460,9 @@ const int n_rule_cases = PT_LENGTH(rule_cases);
 const char *rule_cases_prepare(void)
 {
     write_text("erf/config.json", "{\"model_type\": \"gpt2\", \"activation_function\": \"gelu\"}");
+    write_text(
+        "coded/config.json",
+        "{\"model_type\": \"gpt2\", \"auto_map\": {\"AutoModelForCausalLM\": \"my.Model\"}}");
     write_text("megatrons/latest_train_state.pt", "");
     write_text("rows.jsonl", "{\"text\": \"a row with bytes enough for some samples\"}\n");
     write_text("nccl.yaml", "dp_cp: {min_ctas: 4, max_ctas: 4}");

@@ -3,6 +3,7 @@
 
 #include "base/count.h"
 #include "config/loading.h"
+#include "config/tree.h"
 
 #define NAMED(name) "{_call_: false, _target_: " name "}"
 #define ENUM(class, rest)                                                                          \
@@ -114,10 +115,11 @@ Test(saved_files, a_later_value_wins_in_any_spelling_and_a_loser_in_one_file_is_
     loaded stale = load_model(
         "init_method: " NORMAL("std: 1") ", output_layer_init_method: " NORMAL("std: 0.5"),
         "model.init_method_std=2");
-    expect_findings(stale, "overwritten overwritten", "model.init_method_std makes it 2");
+    expect_findings(stale, "overwritten", "model.init_method_std makes it 1");
     expect_same(stale, "model.init_method_std=2");
-    expect_findings(load("dataset.mock=null dataset.blend=[[z],null] dataset.data_path=base.yaml"),
-                    "overwritten", "dataset.blend is written as z");
+    expect_findings(
+        load_yaml("dataset: {mock: null, blend: [[z], null], data_path: base.yaml}", ""),
+        "overwritten", "dataset.blend is written as z");
 }
 
 Test(saved_files, older_versions_save_other_names_and_defaults)
@@ -126,6 +128,35 @@ Test(saved_files, older_versions_save_other_names_and_defaults)
     expect_findings(older, "", "");
     expect_same(load("optimizer.optimizer=muon optimizer.muon_use_nesterov=true"),
                 "optimizer.optimizer=muon optimizer.muon_nesterov=true");
+}
+
+Test(saved_files, an_inert_key_may_hold_any_number_of_keys_and_a_tuple_is_a_list)
+{
+    const char *many = "";
+    for (int i = 0; i < PT_MAX_KEYS + 50; i++)
+        many = text_of("%sk%d: 1, ", many, i);
+    expect_findings(load_model(text_of("generation_config: {%s}", many), ""), "", "");
+    expect_same(load_model("window_size: !!python/tuple [3, 0]", ""), "model.window_size=[3,0]");
+}
+
+Test(saved_files, their_neighbours_are_named_for_what_they_are)
+{
+    static const char *const cases[][3] = {
+        {"iter_0000005/train_state.pt", "PK\3\4", "state that PyTorch saved"},
+        {"iter_0000005/metadata.json",
+         "{\"sharded_backend\": \"torch_dist\", \"common_backend\": 1}",
+         "the index of one of Megatron's checkpoints"},
+        {"config.json", "{\"model_type\": \"llama\", \"vocab_size\": 9}",
+         "Hugging Face config.json"},
+        {"args.yaml", "{num_layers: 2, micro_batch_size: 1, encoder_seq_length: 8}",
+         "Megatron-LM's"},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++)
+        expect_findings(load_with((pt_config_request){0}, write_text(cases[i][0], cases[i][1]), ""),
+                        "yaml", cases[i][2]);
+    write_text("iter_0000005/run_config.yaml", "");
+    expect_findings(load_with((pt_config_request){0}, "iter_0000005", ""), "yaml",
+                    "Name iter_0000005/run_config.yaml");
 }
 
 Test(saved_files, services_that_ptrain_lacks_share_one_warning_even_for_megatron)

@@ -1,0 +1,14 @@
+/* Recognises the files that lie beside a saved configuration, and are mistaken for one. */
+#pragma once
+
+#include "config/settings.h"
+
+typedef struct {
+    const char *what, *fix; /* NULL for a file that may be ours. */
+} pt_foreign_file;
+
+/* By its name, before it is read. */
+pt_foreign_file pt_foreign_file_at(pt_settings *s, const char *path);
+
+/* By the keys at its top. */
+pt_foreign_file pt_foreign_file_of(const pt_node *root);
