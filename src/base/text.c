@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -85,4 +86,29 @@ char *pt_text_visible(pt_arena *arena, const char *text)
         }
     }
     return shown;
+}
+
+const char *pt_text_escape(pt_arena *arena, const char *text, const char *special)
+{
+    char *escaped = PT_NEW(arena, char, 3 * strlen(text) + 1), *end = escaped;
+    for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
+        bool is_plain = *byte >= ' ' && *byte <= '~' && *byte != '%' && !strchr(special, *byte);
+        end += snprintf(end, 4, is_plain ? "%c" : "%%%02X", *byte);
+    }
+    return escaped;
+}
+
+const char *pt_text_unescape(pt_arena *arena, const char *text)
+{
+    char *plain = PT_NEW(arena, char, strlen(text) + 1);
+    for (char *to = plain; *text; to++) {
+        *to = *text++;
+        if (*to != '%')
+            continue;
+        if (!isxdigit((unsigned char)text[0]) || !isxdigit((unsigned char)text[1]))
+            return NULL;
+        *to = (char)strtol((char[]){text[0], text[1], '\0'}, NULL, 16);
+        text += 2;
+    }
+    return plain;
 }

@@ -25,3 +25,9 @@ int pt_text_character(const char *text, uint32_t *code);
 /* One line that a terminal only shows: control characters, those that reorder or break a line,
  * those that pass for a space or for nothing, and bytes that are not UTF-8 become \xNN. */
 char *pt_text_visible(pt_arena *arena, const char *text);
+
+/* Writes %XX for each byte of `special`, each % and each byte that is not printable ASCII. */
+const char *pt_text_escape(pt_arena *arena, const char *text, const char *special);
+
+/* And back; NULL if a % lacks its digits. */
+const char *pt_text_unescape(pt_arena *arena, const char *text);

@@ -1,4 +1,5 @@
-/* The files of an imported model that an export needs again: its configuration and tokenizer. */
+/* The files of an imported model that training does not outdate. Every checkpoint carries them, so
+ * that an export needs nothing else. */
 #pragma once
 
 #include "checkpoint/reader.h"
@@ -9,7 +10,14 @@ typedef struct {
     int count;
 } pt_assets;
 
-/* Both read them whole into `arena`. */
+/* These read them whole into `arena`. The first takes those of checkpoint.pretrained_checkpoint,
+ * and warns of any that it has to leave out. */
+pt_status pt_assets_of_base(pt_assets *out, pt_arena *arena, const pt_config *config,
+                            pt_error *err);
 pt_status pt_assets_of_model(pt_assets *out, pt_arena *arena, const char *folder, pt_error *err);
 pt_status pt_assets_of_checkpoint(pt_assets *out, pt_arena *arena, pt_reader *reader,
                                   pt_error *err);
+
+/* Where the checkpoint's file of that name lay within the model's folder; NULL if it is no asset.
+ */
+const char *pt_asset_path(pt_arena *arena, const char *name);

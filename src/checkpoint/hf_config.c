@@ -1,8 +1,12 @@
 #include "checkpoint/hf_config.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "base/count.h"
+#include "base/json.h"
+#include "checkpoint/hf_members.h"
+#include "config/scalar.h"
 #include "config/settings.h"
 #include "config/windows.h"
 #include "config/yarn.h"
@@ -17,14 +21,6 @@ static const char *const classes[] = {
 static const char *const activations[] = {
     [PT_GELU] = "gelu", [PT_GELU_TANH] = "gelu_new", [PT_QUICK_GELU] = "quick_gelu",
     [PT_SILU] = "silu", [PT_RELU] = "relu",          [PT_SQUARED_RELU] = "relu2",
-};
-
-/* Fields that describe the imported files, and other spellings that would win over ours. */
-static const char *const outdated[] = {
-    "_name_or_path",       "transformers_version", "auto_map",
-    "quantization_config", "hidden_size",          "num_hidden_layers",
-    "num_attention_heads", "rope_parameters",      "original_max_position_embeddings",
-    "num_experts",         "num_local_experts",    "num_mtp_layers",
 };
 
 #define SET(name, value) json_object_set_new(root, name, value)
@@ -42,7 +38,7 @@ pt_family pt_hf_config_family(const json_t *config)
 {
     const char *type = json_string_value(json_object_get(config, "model_type"));
     for (pt_family family = PT_GPT2; type && family < PT_LENGTH(classes); family++)
-        if (strcmp(type, pt_hf_config_type(family)) == 0)
+        if (strcasecmp(type, pt_hf_config_type(family)) == 0)
             return family;
     return PT_NOT_IMPORTED;
 }
@@ -51,6 +47,14 @@ pt_family pt_hf_config_family(const json_t *config)
 static double number_of(const pt_config *run, const char *key)
 {
     return run->values[pt_schema_find(key) - pt_schema].number;
+}
+
+/* As importing reads it, which takes a quoted number too. */
+static double number_in(const json_t *field)
+{
+    double number = json_number_value(field);
+    return json_is_string(field) && !pt_scalar_number(json_string_value(field), &number) ? 0
+                                                                                         : number;
 }
 
 /* A layer of a pattern is one sublayer, and one of transformers' is two. */
@@ -122,12 +126,13 @@ static json_t *rope_scaling(const pt_config *run, pt_family family)
     const pt_model_config *model = &run->model;
     if (model->yarn.factor > 0)
         return yarn_scaling(run, family);
-    if (model->rope_scaling)
+    bool is_linear = model->seq_len_interpolation_factor != 1;
+    if (model->rope_scaling && !(is_linear && model->rope_scaling_factor == 1))
         return json_pack("{ss sf sf sf sI}", "rope_type", "llama3", "factor",
                          model->rope_scaling_factor, "low_freq_factor", model->low_freq_factor,
                          "high_freq_factor", model->high_freq_factor,
                          "original_max_position_embeddings", (json_int_t)model->old_context_len);
-    if (model->seq_len_interpolation_factor != 1)
+    if (is_linear)
         return json_pack("{ss sf}", "rope_type", "linear", "factor",
                          model->seq_len_interpolation_factor);
     return json_null();
@@ -138,7 +143,7 @@ static void drop_window(json_t *root, const pt_config *run, pt_family family, bo
 {
     enum { DEFAULT_WINDOW = 4096 };
     const json_t *field = json_object_get(root, "sliding_window");
-    double window = field ? json_number_value(field) : DEFAULT_WINDOW;
+    double window = field ? number_in(field) : DEFAULT_WINDOW;
     bool stays = is_imported && window >= (double)run->dataset.seq_length;
     if (!stays && family != PT_LLAMA && family != PT_DEEPSEEK_V3)
         SET("sliding_window", json_null());
@@ -232,9 +237,10 @@ static void write_experts(json_t *root, const pt_model_config *model, pt_family 
 static void write_decoder(json_t *root, const pt_config *run, pt_family family)
 {
     const pt_model_config *model = &run->model;
-    int64_t context = (int64_t)json_number_value(json_object_get(root, "max_position_embeddings"));
-    WHOLE("max_position_embeddings",
-          pt_max(context, pt_max(model->max_position_embeddings, run->dataset.seq_length)));
+    const json_t *context = json_object_get(root, "max_position_embeddings");
+    double trained = (double)pt_max(model->max_position_embeddings, run->dataset.seq_length);
+    if (!pt_json_odd_number(context))
+        WHOLE("max_position_embeddings", (json_int_t)fmin(fmax(number_in(context), trained), 9e18));
     WHOLE("hidden_size", model->hidden_size);
     WHOLE("num_hidden_layers", count_layers(model));
     WHOLE("num_attention_heads", model->num_attention_heads);
@@ -260,17 +266,14 @@ static void write_decoder(json_t *root, const pt_config *run, pt_family family)
 }
 
 /* Left out, each would be that of the family's own tokenizer. */
-static json_t *special_tokens(const pt_config *run, const json_t *imported)
+static void write_special_tokens(json_t *root, const pt_config *run, bool has_imported)
 {
     static const char *const names[] = {"bos_token_id", "eos_token_id", "pad_token_id"};
-    json_t *root = json_object();
-    for (int i = 0; i < PT_LENGTH(names); i++) {
-        const json_t *id = json_object_get(imported, names[i]);
-        SET(names[i], id ? json_deep_copy(id) : json_null());
-    }
-    if (!imported && run->dataset.eod_id >= 0)
+    for (int i = 0; i < PT_LENGTH(names); i++)
+        if (!json_object_get(root, names[i]))
+            SET(names[i], json_null());
+    if (!has_imported && run->dataset.eod_id >= 0)
         WHOLE("eos_token_id", run->dataset.eod_id);
-    return root;
 }
 
 const char *pt_hf_config_dump(pt_arena *arena, const json_t *root)
@@ -283,18 +286,20 @@ const char *pt_hf_config_dump(pt_arena *arena, const json_t *root)
         json_t *again = json_loads(text, 0, NULL);
         bool is_exact = digits == 17 || json_equal(again, root);
         json_decref(again);
-        if (is_exact)
-            return text;
+        if (!is_exact)
+            continue;
+        pt_json_restore_numbers(text);
+        return text;
     }
 }
 
 const char *pt_hf_config_text(pt_arena *arena, const pt_config *run, pt_family family,
-                              const json_t *imported, pt_dtype dtype)
+                              const json_t *imported, bool keeps_architecture, pt_dtype dtype)
 {
     bool is_imported = pt_hf_config_family(imported) == family;
-    json_t *root = is_imported ? json_deep_copy(imported) : special_tokens(run, imported);
-    for (int i = 0; i < PT_LENGTH(outdated); i++)
-        json_object_del(root, outdated[i]);
+    json_t *root = pt_hf_members_copy(imported, is_imported);
+    if (!is_imported)
+        write_special_tokens(root, run, imported != NULL);
 
     TEXT("model_type", pt_hf_config_type(family));
     SET("architectures", json_pack("[s]", classes[family]));
@@ -307,7 +312,10 @@ const char *pt_hf_config_text(pt_arena *arena, const pt_config *run, pt_family f
     } else {
         write_decoder(root, run, family);
         write_window(root, run, family, is_imported);
+        pt_hf_members_keep_rope(json_object_get(root, "rope_scaling"), imported);
     }
+    if (keeps_architecture)
+        pt_hf_members_restore(root, arena, imported);
     const char *text = pt_hf_config_dump(arena, root);
     json_decref(root);
     return text;

@@ -7,9 +7,10 @@
 #include "config/config.h"
 
 /* The text, in `arena`. It says as much as the family can, which may not be all: hf_form.h checks.
- * `imported` is the config.json that the run started from, or NULL. */
+ * `imported` is the config.json that the run started from, or NULL. With `keeps_architecture`, its
+ * description of the model stands in place of the run's. */
 const char *pt_hf_config_text(pt_arena *arena, const pt_config *run, pt_family family,
-                              const json_t *imported, pt_dtype dtype);
+                              const json_t *imported, bool keeps_architecture, pt_dtype dtype);
 
 /* Its model_type. */
 const char *pt_hf_config_type(pt_family family);

@@ -10,7 +10,9 @@
 
 #include "base/count.h"
 #include "base/json.h"
+#include "checkpoint/assets.h"
 #include "checkpoint/hf_config.h"
+#include "checkpoint/hf_members.h"
 #include "checkpoint/hf_tensors.h"
 
 #define CONFIG "config.json"
@@ -99,9 +101,11 @@ static pt_status read_imported_config(exporter *e, json_t **out, pt_error *err)
         PT_TRY(pt_reader_read_bytes(e->reader, i, 0, file->bytes, text, err));
         json_error_t fault;
         *out = pt_json_parse(text, (size_t)file->bytes, 0, &fault);
-        return *out ? PT_OK
-                    : pt_fail(err, PT_ERR_INPUT, "\"%s/%s\", line %d: %s", e->reader->folder,
-                              file->name, fault.line, fault.text);
+        if (!*out)
+            return pt_fail(err, PT_ERR_INPUT, "\"%s/%s\", line %d: %s", e->reader->folder,
+                           file->name, fault.line, fault.text);
+        pt_hf_members_check_code(*out, &e->arena, manifest);
+        break;
     }
     return PT_OK;
 }
@@ -124,11 +128,15 @@ static pt_status copy_file(exporter *e, int64_t index, const char *name, pt_erro
 
 static pt_status copy_imported_files(exporter *e, pt_error *err)
 {
-    size_t prefix = strlen(PT_IMPORTED_PREFIX);
     for (int64_t i = 0; i < e->reader->manifest.n_files; i++) {
-        const char *name = e->reader->manifest.files[i].name;
-        if (strncmp(name, PT_IMPORTED_PREFIX, prefix) == 0 && strcmp(name + prefix, CONFIG) != 0)
-            PT_TRY(copy_file(e, i, name + prefix, err));
+        const char *name = pt_asset_path(&e->arena, e->reader->manifest.files[i].name);
+        if (!name || strcmp(name, CONFIG) == 0)
+            continue;
+        const char *folder = parent_of(&e->arena, draft_path(e, name));
+        PT_TRY(pt_output_make_folder(folder, err));
+        PT_TRY(copy_file(e, i, name, err));
+        if (strchr(name, '/'))
+            PT_TRY(pt_output_sync_folder(folder, err));
     }
     return PT_OK;
 }

@@ -4,8 +4,7 @@
 #include "base/file.h"
 #include "base/json.h"
 
-/* Judged by the name alone: in the hub's cache every file is a link that leads elsewhere. */
-static bool stays_inside(pt_arena *arena, const char *name)
+bool pt_hf_folder_contains(pt_arena *arena, const char *name)
 {
     return name[0] && name[0] != '/' && !strstr(pt_arena_printf(arena, "/%s/", name), "/../");
 }
@@ -20,7 +19,7 @@ static pt_status name_shards(json_t *shards, pt_arena *arena, const json_t *inde
     const char *tensor;
     json_object_foreach (weight_map, tensor, value) {
         const char *name = json_is_string(value) ? json_string_value(value) : "";
-        if (!stays_inside(arena, name))
+        if (!pt_hf_folder_contains(arena, name))
             return pt_fail(err, PT_ERR_INPUT,
                            "\"%s\" puts tensor \"%s\" in \"%s\", which is not the name of a file "
                            "inside the folder",

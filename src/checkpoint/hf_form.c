@@ -17,7 +17,8 @@ typedef struct {
     pt_arena *arena;
     const pt_config *run;
     pt_family family;
-    const char *obstacles; /* A line for each. */
+    bool keeps_architecture; /* As the imported config.json spells it. */
+    const char *obstacles;   /* A line for each. */
 } attempt;
 
 static const pt_value *value_of(const pt_config *config, const char *key)
@@ -96,8 +97,14 @@ static const pt_config *import_again(attempt *a, const char *config_json)
     return config;
 }
 
+/* Llama-3's scaling by a factor of 1 is plain RoPE. */
+static bool has_bands(const pt_model_config *model)
+{
+    return model->rope_scaling && model->rope_scaling_factor != 1;
+}
+
 /* Whether a value of the model, named without its section, may come back changed. */
-static bool is_excused(const attempt *a, const char *name)
+static bool is_excused(const attempt *a, const pt_model_config *exported, const char *name)
 {
     const pt_model_config *model = &a->run->model;
     const pt_routing *routing = &model->moe.routing;
@@ -116,6 +123,7 @@ static bool is_excused(const attempt *a, const char *name)
         /* hf_tensors.c folds them into the weights. */
         {true, "layernorm_zero_centered_gamma latent.norm_epsilon"},
         {!latent, "rotary_interleaved"},
+        {latent, "softmax_scale"},
         /* It writes zeros for what the run lacks. */
         {!model->qkv_bias, "qkv_bias"},
         {!model->attention_output_bias, "attention_output_bias"},
@@ -127,8 +135,10 @@ static bool is_excused(const attempt *a, const char *name)
         {model->position_embedding_type != PT_LEARNED_POSITIONS || !gpt2,
          "max_position_embeddings"},
         {gpt2, "rotary_base rotary_percent seq_len_interpolation_factor rope_scaling"},
-        {gpt2 || !model->rope_scaling,
-         "rope_scaling_factor low_freq_factor high_freq_factor old_context_len"},
+        {gpt2 || !has_bands(model), "low_freq_factor high_freq_factor old_context_len"},
+        {gpt2 || (!has_bands(model) && !has_bands(exported)), "rope_scaling rope_scaling_factor"},
+        {model->moe.capacity_factor * routing->top_k >= (double)model->moe.n_experts,
+         "moe.capacity_factor"},
         {a->family == PT_MIXTRAL, "ffn_hidden_size"},
         {routing->top_groups == routing->n_groups,
          "moe.routing.n_groups moe.routing.top_groups moe.routing.group_best"},
@@ -170,7 +180,7 @@ static void compare_values(attempt *a, const pt_config *exported)
         bool says_how_to_run =
             row->help && row->offset >= (ptrdiff_t)offsetof(pt_config, model.attention_backend);
         if (!pt_key_within(row->name, "model") || row->offset == PT_NO_FIELD || says_how_to_run ||
-            is_excused(a, row->name + strlen("model.")))
+            is_excused(a, &exported->model, row->name + strlen("model.")))
             continue;
         double trained = value_of(a->run, row->name)->number;
         /* People round constants such as 128^-0.5. */
@@ -225,7 +235,9 @@ static const char *windows(pt_arena *arena, const pt_config *config)
 static void compare_windows(attempt *a, const pt_config *exported)
 {
     const pt_model_config *model = &a->run->model;
-    if (strcmp(windows(a->arena, a->run), windows(a->arena, exported)) == 0)
+    bool is_replaced =
+        a->keeps_architecture && model->window && model->window != exported->model.window;
+    if (!is_replaced && strcmp(windows(a->arena, a->run), windows(a->arena, exported)) == 0)
         return;
     const char *skips =
         pt_window_skips_layers(model) ? ", and " WINDOW_SKIP_KEY " skips layers" : "";
@@ -239,7 +251,8 @@ static const char *try_family(pt_hf_form *out, attempt a, const json_t *imported
     check_limits(&a);
     if (*a.obstacles)
         return a.obstacles;
-    out->config_json = pt_hf_config_text(a.arena, a.run, a.family, imported, dtype);
+    out->config_json =
+        pt_hf_config_text(a.arena, a.run, a.family, imported, a.keeps_architecture, dtype);
     out->config = import_again(&a, out->config_json);
     if (!out->config)
         return *a.obstacles ? a.obstacles : "\n  its config.json could not be imported again";
@@ -252,9 +265,13 @@ static const char *try_family(pt_hf_form *out, attempt a, const json_t *imported
 pt_status pt_hf_form_find(pt_hf_form *out, pt_arena *arena, const pt_config *run,
                           const json_t *imported, pt_dtype dtype, pt_error *err)
 {
-    /* Fine-tuning can move a model out of the family that it was imported as. */
-    attempt a = {arena, run, pt_hf_config_family(imported), ""};
-    if (a.family == PT_NOT_IMPORTED || *try_family(out, a, imported, dtype)) {
+    /* Fine-tuning can change the architecture that was imported, and even its family. */
+    attempt a = {
+        .arena = arena, .run = run, .family = pt_hf_config_family(imported), .obstacles = ""};
+    attempt unchanged = a;
+    unchanged.keeps_architecture = true;
+    if (a.family == PT_NOT_IMPORTED ||
+        (*try_family(out, unchanged, imported, dtype) && *try_family(out, a, imported, dtype))) {
         a.family = nearest_family(&run->model);
         const char *obstacles = try_family(out, a, imported, dtype);
         if (*obstacles)

@@ -50,6 +50,14 @@ static void fold(const listing *l, pt_hf_source *source, const char *name, int s
         source->n_scaled_rows = strstr(name, "_kv_") ? run->latent.kv_lora_rank : source->rows;
         source->factor = sqrt(exported->latent.norm_epsilon / run->latent.norm_epsilon);
     }
+
+    /* Scores are linear in the queries, which latent attention does not normalise. */
+    bool makes_queries = strstr(name, ".linear_q_proj.") || strstr(name, ".linear_q_up_proj.");
+    double ratio = run->softmax_scale / exported->softmax_scale;
+    if (makes_queries && fabs(ratio - 1) > 1e-6) {
+        source->n_scaled_rows = source->rows;
+        source->factor = ratio;
+    }
 }
 
 static void add_parts(listing *l, const pt_tensor *tensor, const pt_saved_array *array)

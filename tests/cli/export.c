@@ -1,5 +1,6 @@
 /* ptrain export: what comes out is what was trained, or nothing comes out. */
 #include "base/count.h"
+#include "base/json.h"
 #include "checkpoint/hf_export.h"
 #include "checkpoint/hf_folder.h"
 #include "cli/ptrain.h"
@@ -108,6 +109,12 @@ Test(export, a_seeded_model_takes_the_family_that_fits)
                                        "model.moe_router_score_function=sigmoid"},
         {"deepseek_v3", LATENT "model.qk_layernorm=true model.q_lora_rank=null "
                                "model.rope_type=rope model.position_embedding_type=none"},
+        {"deepseek_v3",
+         LATENT "model.qk_layernorm=true model.rope_type=rope model.mscale_all_dim=1"},
+        {"deepseek_v3",
+         LATENT "model.qk_layernorm=true model.q_lora_rank=null model.softmax_scale=1"},
+        {"llama", "model.rope_scaling=true model.seq_len_interpolation_factor=2"},
+        {"mixtral", EXPERTS "model.moe_expert_capacity_factor=100"},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         train_tiny(cases[i][1]);
@@ -139,7 +146,7 @@ Test(export, an_architecture_without_a_form_is_refused_by_key_and_value)
         {"model.normalization=LayerNorm", "model.normalization is LayerNorm"},
         {"model.gated_linear_unit=false", "model.gated_linear_unit is false"},
         {"model.position_embedding_type=none", "model.position_embedding_type is none"},
-        {"model.rope_scaling=true model.seq_len_interpolation_factor=2",
+        {"model.rope_scaling=true model.rope_scaling_factor=2 model.seq_len_interpolation_factor=2",
          "model.seq_len_interpolation_factor is 2"},
         {"model.num_layers=3 'model.hybrid_layer_pattern=\"*--\"'",
          "model.hybrid_layer_pattern is *--"},
@@ -204,10 +211,15 @@ Test(export, a_bf16_run_gives_its_rounded_masters_and_an_fp32_router_bias)
     cr_expect_eq(n_biases, 2);
 }
 
+static void copy_model(const char *oracle)
+{
+    expect_exit(0, text_of("cp -r " ORACLES "/train/%s/model . && chmod -R u+w model", oracle));
+}
+
 Test(export, imported_files_come_along_and_config_json_follows_the_run)
 {
-    expect_exit(0, "cp -r " ORACLES "/train/deepseek-v3-yarn/model . && chmod -R u+w model && "
-                   "sed -i 's/_layers\": 0,/_layers\": 1, \"auto_map\": {}, \"note\": 7,/; "
+    copy_model("deepseek-v3-yarn");
+    expect_exit(0, "sed -i 's/_layers\": 0,/_layers\": 1, \"auto_map\": {}, \"note\": 7,/; "
                    "s/embeddings\": 256/embeddings\": 8/' model/config.json && "
                    "seq 300000 > model/tokenizer.json && echo {} > model/generation_config.json");
     train_oracle("deepseek-v3-yarn",
@@ -222,6 +234,90 @@ Test(export, imported_files_come_along_and_config_json_follows_the_run)
     cr_expect_eq(json_field(config, "num_nextn_predict_layers"), 0);
     cr_expect_eq(json_field(config, "max_position_embeddings"), 16);
     cr_expect(!strstr(config, "auto_map") && !strstr(config, "bfloat16"), "%s", config);
+}
+
+Test(export, every_file_that_training_does_not_outdate_comes_along)
+{
+    static const char *const kept[] = {"LICENSE",
+                                       ".gitattributes",
+                                       "tiktoken.model",
+                                       "tokenization_x.py",
+                                       "tokenizer.bin",
+                                       "100% \"caf\xe9\".md",
+                                       "additional_chat_templates/tools.jinja",
+                                       "original/params.json"};
+    static const char *const left[] = {"pytorch_model.bin",
+                                       "consolidated.safetensors",
+                                       "pytorch_model.bin.index.json",
+                                       ".env",
+                                       ".git/HEAD",
+                                       "original/consolidated.00.pth",
+                                       "onnx/config.json",
+                                       "onnx/model.onnx",
+                                       "trainer_state.json"};
+    copy_model("llama");
+    for (int i = 0; i < PT_LENGTH(kept); i++) {
+        write_text(text_of("model/%s", kept[i]), kept[i]);
+        write_text(text_of("want/%s", kept[i]), kept[i]);
+    }
+    for (int i = 0; i < PT_LENGTH(left); i++)
+        write_text(text_of("model/%s", left[i]), "");
+    expect_exit(0, "touch model/empty want/empty && ln -s ../want/LICENSE model/link && "
+                   "cp want/LICENSE want/link && seq 999 >model/corpus.txt");
+
+    /* The second start has them only from the first one's checkpoint. */
+    const char *settings = "checkpoint.pretrained_checkpoint=model dataset.byte_tokens=true "
+                           "dataset.data_path=model/corpus.txt logger.metrics_path=model/metrics";
+    train_oracle("llama", text_of("%s train.exit_interval=1", settings));
+    expect_exit(0, "rm model/LICENSE");
+    train_oracle("llama", settings);
+    expect_exit(0, EXPORT "saved hf && rm hf/config.json hf/model.safetensors && diff -r want hf");
+}
+
+Test(export, a_file_too_large_to_carry_is_named)
+{
+    copy_model("llama");
+    expect_exit(0, "truncate -s 300M model/video.mp4 && touch model/LICENSE");
+    outcome got = expect_exit(0, PTRAIN " run " ORACLES "/train/llama/config.yaml" TINY_DATA SAVE
+                                        "checkpoint.pretrained_checkpoint=model --device cpu");
+    expect_contains(got.err, "lack 1 of the model's files, such as \"model/video.mp4\"");
+    expect_exit(0, EXPORT "saved hf");
+    cr_expect_str_eq(listing("hf"), "LICENSE config.json model.safetensors ");
+}
+
+/* Each replaces the imported model's member of that name. */
+#define MEMBERS                                                                                    \
+    "\"hidden_act\": \"swish\", \"sliding_window\": 3, \"use_sliding_window\": false, "            \
+    "\"transformers_version\": \"4.51.0\", \"auto_map\": {\"AutoConfig\": \"code.Config\"}, "      \
+    "\"id2label\": {\"0\": \"Yes\"}, \"rope_scaling\": null, \"rope_parameters\": "                \
+    "{\"rope_type\": "                                                                             \
+    "\"yarn\", \"factor\": 4.0, \"original_max_position_embeddings\": 8, \"attn_factor\": 0.878}"
+
+Test(export, config_json_keeps_every_member_that_training_does_not_outdate)
+{
+    copy_model("qwen2");
+    char *text = read_file(scratch_path("model/config.json"), NULL);
+    *strrchr(text, '}') = '\0';
+    write_text("model/config.json", text_of("%s, " MEMBERS ", \"odd\": [NaN, -Infinity, "
+                                            "1000000000000000019884624838656, \"NaN\"]}",
+                                            text));
+    write_text("model/code.py", "");
+    train_oracle("qwen2", "checkpoint.pretrained_checkpoint=model");
+    expect_exit(0, EXPORT "saved hf");
+
+    json_error_t fault;
+    const char *before = scratch_text("model/config.json"), *after = scratch_text("hf/config.json");
+    json_t *imported = pt_json_parse(before, strlen(before), 0, &fault), *value;
+    json_t *exported = pt_json_parse(after, strlen(after), 0, &fault);
+    const char *name;
+    cr_assert_gt(json_object_size(imported), 20);
+    json_object_foreach (imported, name, value)
+        cr_expect(json_equal(value, json_object_get(exported, name)) || strstr(name, "dtype"),
+                  "%s: %s", name, after);
+    expect_contains(after,
+                    " NaN,\n    -Infinity,\n    1000000000000000019884624838656,\n    \"NaN\"");
+    json_decref(imported);
+    json_decref(exported);
 }
 
 Test(export, a_fine_tunes_rotation_and_length_replace_the_imported_ones)

@@ -1,0 +1,20 @@
+/* Finds the files of a Hugging Face folder that stay true when its weights are trained. */
+#pragma once
+
+#include "base/arena.h"
+#include "config/config.h"
+
+typedef struct {
+    const char *path; /* Within the folder. */
+    int depth;        /* Of subfolders. */
+    int64_t bytes;
+} pt_hf_extra;
+
+typedef struct {
+    pt_hf_extra *items;
+    int count;
+} pt_hf_extras;
+
+/* Those of checkpoint.pretrained_checkpoint, without the run's own data and outputs. The top
+ * folder's come first, and the smaller before the larger. */
+pt_hf_extras pt_hf_extras_list(pt_arena *arena, const pt_config *config);
