@@ -45,8 +45,16 @@ static void add_copies(pt_traffic *traffic, const pt_stage *stage, const pt_unit
 {
     double each = (double)pt_dtype_bytes(unit->precision.gradients) /
                   pt_mesh_size(&stage->plan->mesh, unit->placement.optimizer);
-    for (const pt_stretch *s = unit->stretches; s < unit->stretches + unit->n_stretches; s++)
-        add_all_reduces(traffic, stage->plan, s->copies, each * (double)s->range.count);
+    const pt_mesh *mesh = &stage->plan->mesh;
+    for (const pt_stretch *s = unit->stretches; s < unit->stretches + unit->n_stretches; s++) {
+        double bytes = each * (double)s->range.count;
+        for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
+            int size = mesh->size[axis],
+                n_received = pt_unit_gathers_copies(unit, mesh, axis) ? size : 1;
+            if (s->copies & PT_AXIS(axis))
+                traffic->bytes[axis] += pt_redistribution_bytes(size, n_received * bytes, bytes);
+        }
+    }
 }
 
 static void add_action(pt_traffic *traffic, const pt_stage *stage, const pt_model_work *work,

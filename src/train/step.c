@@ -40,6 +40,21 @@ static pt_matrix gradient_in(const pt_executor *executor, int unit, pt_range wan
                           both.count);
 }
 
+static void sum_along(const pt_executor *executor, pt_stream *stream, int index, pt_axis axis,
+                      pt_matrix own)
+{
+    const pt_unit *unit = &executor->stage->units[index];
+    const pt_groups *groups = &executor->groups;
+    if (!pt_unit_gathers_copies(unit, groups->mesh, axis)) {
+        pt_groups_redistribute(groups, axis, stream, own, own, unit->name);
+        return;
+    }
+    void *memory = pt_executor_buffer(executor, executor->stage->unit_buffers[index].copies);
+    pt_matrix terms = pt_matrix_of(memory, own.dtype, groups->mesh->size[axis], own.cols);
+    pt_groups_redistribute(groups, axis, stream, terms, own, unit->name);
+    pt_launch(stream, &(pt_op){PT_OP_SUM_ROWS, .sum_rows = {.out = own, .terms = terms}});
+}
+
 /* Ranks that hold copies of some elements hold the same shard of their units. */
 void pt_step_sum_copies(const pt_executor *executor, pt_stream *stream, int index)
 {
@@ -48,7 +63,7 @@ void pt_step_sum_copies(const pt_executor *executor, pt_stream *stream, int inde
         pt_matrix terms = gradient_in(executor, index, s->range);
         for (pt_axis axis = 0; terms.cols && axis < PT_AXIS_COUNT; axis++)
             if (pt_mesh_size(executor->groups.mesh, s->copies & PT_AXIS(axis)) > 1)
-                pt_groups_redistribute(&executor->groups, axis, stream, terms, terms, unit->name);
+                sum_along(executor, stream, index, axis, terms);
     }
 }
 
