@@ -1,4 +1,4 @@
-"""Checks ptrain on this machine's GPU and times it beside torch.compile, stage by stage.
+"""Checks ptrain on this machine's GPUs and times it beside torch.compile, stage by stage.
 
 It needs NVIDIA's driver, the CUDA toolkit and PyTorch, and either a built checkout or the folder
 that scripts/gpu-bundle packs. It ends with status 1 if a stage fails or misses the goal for speed.
@@ -6,35 +6,43 @@ that scripts/gpu-bundle packs. It ends with status 1 if a stage fails or misses 
 
 import argparse
 import ctypes
-import multiprocessing
 import os
 import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
-from peer import gpu_nccl, gpu_precisions, gpu_stages, launch
-from peer.gpu_stages import FAILED, NOT_RUN, PASSED, Options, Outcome
+from peer import gpu_nccl, gpu_precisions, gpu_report, gpu_scaling, gpu_stages, launch
+from peer.gpu_runner import Check, run_together
+from peer.gpu_stages import NOT_RUN, PASSED, Options, Outcome
 
-Stage = Callable[[Options], Outcome]
 
-# With the seconds that each may take. What one leaves over passes to the next.
-STAGES: dict[str, tuple[Stage, int]] = {
-    "doctor": (gpu_stages.doctor, 70),
-    "nccl": (gpu_nccl.nccl, 150),
-    "oracles": (gpu_stages.oracles, 200),
-    "graphs": (gpu_stages.graphs, 50),
-    "precisions": (gpu_precisions.precisions, 120),
-    "checkpoints": (gpu_stages.checkpoints, 40),
-    "update": (gpu_stages.update, 20),
-    "gpt2-124m": (partial(gpu_stages.benchmark, gpu_stages.GPT2_124M), 130),
-    "llama-1b": (partial(gpu_stages.benchmark, gpu_stages.LLAMA_1B), 150),
-    "memcheck": (gpu_stages.memcheck, 150),
-    "racecheck": (gpu_stages.racecheck, 400),
+@dataclass(frozen=True)
+class Stage:
+    check: Check
+    seconds: int  # That it may take. What one leaves over passes to the next.
+    batch: str = ""  # Neighbours that have the same one time nothing, and run side by side.
+
+
+# What has met the least hardware comes first.
+STAGES = {
+    "doctor": Stage(gpu_stages.doctor, 70),
+    "nccl": Stage(gpu_nccl.nccl, 180),
+    "scaling": Stage(gpu_scaling.scaling, 200),
+    "oracles": Stage(gpu_stages.oracles, 120, "numbers"),
+    "graphs": Stage(gpu_stages.graphs, 30, "numbers"),
+    "precisions": Stage(gpu_precisions.precisions, 120, "numbers"),
+    "checkpoints": Stage(gpu_stages.checkpoints, 40, "numbers"),
+    "update": Stage(gpu_stages.update, 20),
+    "gpt2-124m": Stage(partial(gpu_stages.benchmark, gpu_stages.GPT2_124M), 130),
+    "llama-1b": Stage(partial(gpu_stages.benchmark, gpu_stages.LLAMA_1B), 150),
+    "memcheck": Stage(gpu_stages.memcheck, 150, "sanitizers"),
+    "racecheck": Stage(gpu_stages.racecheck, 400, "sanitizers"),
 }
 
 
@@ -56,38 +64,9 @@ def count_gpus() -> int:
     return max(count.value, 1)
 
 
-def attempt(stage: Stage, options: Options, limit_s: float) -> Outcome:
-    """Runs a stage in a process group of its own, all of which has ended on return."""
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-
-    def work() -> None:
-        os.setpgid(0, 0)
-        try:
-            sender.send(stage(options))
-        except SystemExit as failure:
-            print(failure)
-            sender.send(Outcome(FAILED, last_cause(str(failure))))
-
-    child = multiprocessing.get_context("fork").Process(target=work)
-    child.start()
-    sender.close()
-    try:
-        if not receiver.poll(limit_s):
-            return Outcome(FAILED, f"stopped at its limit of {limit_s:.0f} s")
-        outcome: Outcome = receiver.recv()
-        return outcome
-    except EOFError:
-        return Outcome(FAILED, "it crashed; see above")
-    finally:
-        assert child.pid
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        child.join()
-
-
-def last_cause(message: str) -> str:
-    """A trainer's failure is its output, and then its command."""
-    return message.splitlines()[-2:][0][:120]
+def use_gpus(n_gpus: int) -> None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(n_gpus))))
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[:n_gpus])
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -98,7 +77,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--patience", type=float, default=1, help="multiplies the time limits")
     parser.add_argument("--gpus", type=int, help="how many to use; by default, all")
     parser.add_argument(
-        "--logs", type=Path, default="gpu-check-logs", help="a folder for the ranks' and NCCL's logs"
+        "--logs", type=Path, default="gpu-check-logs", help="a folder for the report and all logs"
     )
     parser.add_argument(
         "--case",
@@ -136,23 +115,30 @@ def main() -> None:
         cases=arguments.case,
     )
     options.logs.mkdir(parents=True, exist_ok=True)
+    if arguments.gpus:
+        use_gpus(arguments.gpus)
     find_nvidia_libraries()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"checking {launch.PTRAIN}")
 
-    rows, passed, deadline = [], True, time.monotonic()
+    results: dict[str, tuple[Outcome, float]] = {}
+    deadline = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="ptrain-") as tempfile.tempdir:
-        for name in arguments.stages or STAGES:
-            print(f"\n== {name}")
-            stage, share_s = STAGES[name]
-            started = time.monotonic()
-            deadline = max(deadline, started) + share_s * arguments.patience
-            outcome = attempt(stage, options, deadline - started)
-            seconds = time.monotonic() - started
-            rows.append(f"{name:10} {outcome.verdict:8} {seconds:4.0f} s  {outcome.detail}")
-            passed &= outcome.verdict in (PASSED, NOT_RUN)
-    print("", *rows, sep="\n")
-    sys.exit(0 if passed else 1)
+        for _, names in groupby(
+            arguments.stages or STAGES, lambda name: STAGES[name].batch or name
+        ):
+            checks = {name: STAGES[name].check for name in names}
+            print(f"\n== {', '.join(checks)}")
+            seconds = sum(STAGES[name].seconds for name in checks)
+            deadline = max(deadline, time.monotonic()) + seconds * options.patience
+            results |= run_together(checks, options, deadline)
+            # Written each time, so that a check that is cut short leaves one too.
+            report = gpu_report.write(options.logs, results)
+    print()
+    for name, (outcome, taken_s) in results.items():
+        print(f"{name:11} {outcome.verdict:8} {taken_s:4.0f} s  {outcome.detail}")
+    print(f"\nThe report is {report}, and the logs are beside it.")
+    sys.exit(any(outcome.verdict not in (PASSED, NOT_RUN) for outcome, _ in results.values()))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Starts jobs of one process a rank over NCCL, as torchrun would, and keeps their logs."""
 
+import itertools
 import json
 import os
 import shlex
@@ -25,6 +26,7 @@ PROCESSES_AT_ONCE = max(8, len(os.sched_getaffinity(0)))
 
 _changed = threading.Condition()
 _n_processes = 0
+_next_gpu = itertools.count()
 
 
 @contextmanager
@@ -62,7 +64,10 @@ class Job:
         return self.options.logs / f"{self.name}.{process}.log"
 
     def start(
-        self, words: Sequence[object], variables: Mapping[str, str] = {}, torchrun: bool = False
+        self,
+        words: Sequence[object],
+        variables: Mapping[str, str] | None = None,
+        torchrun: bool = False,
     ) -> "Job":
         command = [PTRAIN, "run", *words, "--device", "cuda", f"logger.metrics_path={self.metrics}"]
         command.append(f"dist.distributed_timeout_minutes={self.timeout_s / 60}")
@@ -71,7 +76,7 @@ class Job:
             "NCCL_DEBUG_SUBSYS": "INIT,ENV,NET,COLL,TUNING",
             "NCCL_DEBUG_FILE": str(self.options.logs / f"{self.name}.%p.nccl"),
             "PTRAIN_START_TIMEOUT_S": str(self.timeout_s),
-            **variables,
+            **(variables or {}),
         }
         if self.on_loopback:
             shared |= LOOPBACK
@@ -84,8 +89,11 @@ class Job:
             return self
         shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
         shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(self.n_ranks))
+        # Jobs that run side by side spread over the node. One that fills it keeps its order.
+        fills_node = self.n_ranks >= self.options.n_gpus
         for rank in range(self.n_ranks):
-            self.spawn(command, shared | dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)))
+            gpu = rank if fills_node else next(_next_gpu) % self.options.n_gpus
+            self.spawn(command, shared | {"RANK": str(rank), "LOCAL_RANK": str(gpu)})
         return self
 
     def spawn(self, command: Sequence[object], variables: dict[str, str]) -> None:

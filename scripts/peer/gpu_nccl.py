@@ -6,11 +6,22 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from peer.gpu_jobs import Job, room_for
-from peer.gpu_stages import FAILED, GRAPHS, HFSDP, NOT_RUN, ORACLES, PASSED, SPLIT, Options, Outcome
+from peer.gpu_stages import (
+    FAILED,
+    GRAPHS,
+    HFSDP,
+    NOT_RUN,
+    ORACLES,
+    PASSED,
+    REPEATABLE,
+    SPLIT,
+    Options,
+    Outcome,
+)
 from peer.launch import FSDP2
 from peer.metrics import TOLERANCE, Curves, deviation
 from peer.settings import Settings
@@ -40,7 +51,7 @@ class Case:
     variables: Mapping[str, str] = field(default_factory=dict)
 
     def words(self) -> list[object]:
-        """Each replica has one microbatch, or one for each of its stages."""
+        """A microbatch is as large as it can be, so a pipeline gets one for each stage."""
         folder = ORACLES / self.model
         replicas = self.n_ranks
         for axis in ("tensor_model", "context"):
@@ -50,6 +61,7 @@ class Case:
             "dataset.data_path": ORACLES / "text.txt",
             "train.micro_batch_size": GLOBAL_BATCH // replicas,
             "train.exit_interval": UPDATES,
+            "train.check_weight_hash_across_dp_replicas_interval": UPDATES,
         } | self.settings
         overrides = [folder / f"optimizers/{self.optimizer}.yaml"] if self.optimizer else []
         return [folder / "config.yaml", *overrides, *(f"{k}={v}" for k, v in settings.items())]
@@ -77,6 +89,15 @@ def resume(options: Options, name: str, case: Case) -> str:
         Job(options, f"{name}-{leg}", case.n_ranks).start(words).curves() for leg in (1, 2)
     )
     return case.compare({key: first[key] + second[key] for key in ("loss", "grad_norm")})
+
+
+def repeat(options: Options, name: str, case: Case) -> str:
+    first, second = (
+        Job(options, f"{name}-{run}", case.n_ranks).start(case.words()).curves() for run in (1, 2)
+    )
+    if any(first[key] != second[key] for key in ("loss", "grad_norm")):
+        raise SystemExit(f"the bits differ: norms {first['grad_norm']} and {second['grad_norm']}")
+    return f"the same bits, {case.compare(first)}"
 
 
 def kill(options: Options, name: str, case: Case) -> str:
@@ -110,9 +131,13 @@ CASES: dict[str, tuple[Check, Case]] = {
     "hfsdp": (oracle, Case("llama", 4, HFSDP)),
     "cp": (oracle, Case("llama", 2, CP)),
     "muon": (oracle, Case("llama", 2, FSDP2, optimizer="muon")),
+    "repeat": (repeat, Case("llama", 3, REPEATABLE)),
     "tree": (oracle, Case("llama", 3, {}, variables={"NCCL_ALGO": "allreduce:tree"})),
     "tp-cp-pp": (oracle, Case("gpt2", 8, SPLIT)),
 }
+
+# These take as many of a node's GPUs as the batch allows, as NVLS needs more than two.
+WIDENED = ("ddp", "graph-fsdp", "repeat")
 
 
 def nccl(options: Options) -> Outcome:
@@ -125,6 +150,9 @@ def nccl(options: Options) -> Outcome:
 
     def passes(name: str) -> bool:
         check, case = CASES[name]
+        if name in WIDENED:
+            fitting = [n for n in range(1, options.n_gpus + 1) if GLOBAL_BATCH % n == 0]
+            case = replace(case, n_ranks=max(case.n_ranks, *fitting))
         with room_for(case.n_ranks):
             started = time.monotonic()
             try:

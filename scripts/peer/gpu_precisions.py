@@ -5,7 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import product
 
-from peer.gpu_stages import FAILED, GRAPHS, ORACLES, PASSED, RUNS_AT_ONCE, Options, Outcome, train
+from peer.gpu_stages import (
+    FAILED,
+    GRAPHS,
+    ORACLES,
+    PASSED,
+    REPEATABLE,
+    RUNS_AT_ONCE,
+    Options,
+    Outcome,
+    train,
+)
 from peer.launch import FSDP2
 from peer.metrics import Curves, deviation
 from peer.settings import Settings
@@ -79,7 +89,7 @@ def compare(name: str, layout: str, options: Options) -> Outcome:
     words = f"{precision.words} {precision.neutral_words}"
 
     def curves(words: str, graphs: Settings | None = None, device: str = options.device) -> Curves:
-        settings = sharding | (graphs or {})
+        settings = sharding | REPEATABLE | (graphs or {})
         line = ["config.yaml", "train.micro_batch_size=3", *words.split(), "--ranks", ranks]
         line += ["--threads", 1]
         return train(replace(options, device=device), settings, *line, cwd=ORACLES / "llama").curves

@@ -34,6 +34,8 @@ LOSS_TOLERANCE = 0.1
 RUNS_AT_ONCE = min(4, len(os.sched_getaffinity(0)))
 
 BF16: Settings = {"mixed_precision.bf16": True, "mixed_precision.grad_reduce_in_fp32": True}
+# For runs whose bits are compared, which on several GPUs pass through NCCL.
+REPEATABLE: Settings = {"model.deterministic_mode": True}
 HFSDP = FSDP2 | {
     "ddp.num_distributed_optimizer_instances": 2,
     "ddp.outer_dp_sharding_strategy": "optim",
@@ -124,6 +126,7 @@ class Options:
 class Outcome:
     verdict: str
     detail: str
+    table: str = ""  # In Markdown, for the report.
 
 
 def shrink(model: Settings) -> Settings:
@@ -153,8 +156,8 @@ def run_doctor(options: Options, ranks: int, wrapper: Sequence[str] = ()) -> Non
 
 def doctor(options: Options) -> Outcome:
     run_doctor(options, 1)
-    run_doctor(options, 2)
-    return Outcome(PASSED, "on 1 and 2 ranks")
+    run_doctor(options, ranks := max(2, options.n_gpus))
+    return Outcome(PASSED, f"on 1 and {ranks} ranks")
 
 
 def oracles(options: Options) -> Outcome:
@@ -198,7 +201,7 @@ def graphs(options: Options) -> Outcome:
 
     def count_differences(case: tuple[str, int]) -> int:
         name, ranks = case
-        settings = TRAINING | BF16 | models[name] | evaluating | LAYOUTS[ranks]
+        settings = TRAINING | BF16 | models[name] | evaluating | REPEATABLE | LAYOUTS[ranks]
         eager, count = train(options, settings, "--ranks", ranks).curves, 0
         for scope, keys in GRAPHS.items():
             replayed = train(options, settings | keys, "--ranks", ranks).curves
@@ -237,7 +240,7 @@ def checkpoints(options: Options) -> Outcome:
                     values.extend(got.curves[key])
             return curves
 
-    leg = (options.device, 2, BF16 | FSDP2 | narrow | GRAPHS["the whole iteration"])
+    leg = (options.device, 2, BF16 | FSDP2 | narrow | REPEATABLE | GRAPHS["the whole iteration"])
     same = in_legs([leg] * 3) == in_legs([leg])
     moved = in_legs([(options.device, 4, HFSDP), ("cpu", 2, FSDP2), (options.device, 1, {})])
     want = json.loads((ORACLES / "llama/expected.json").read_text())
