@@ -1,13 +1,18 @@
-/* Attention: cuDNN's where it takes the op and has been seen to agree with ours, otherwise ours. */
+/* Attention: on tensor cores, by the first library that takes the op and has been seen to agree
+ * with our plain kernels, and otherwise by those. */
 #pragma once
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "attention_library.h"
 
 namespace pt
 {
+
+/* In the order of preference. */
+using attention_libraries = std::vector<std::unique_ptr<attention_library>>;
 
 /* One a device, made and destroyed while that is current and idle. Attention runs on the main
  * stream alone. */
@@ -15,7 +20,7 @@ class attention
 {
   public:
     explicit attention(const pt_cuda_options &options);
-    attention(const pt_cuda_options &options, std::unique_ptr<attention_library> library);
+    attention(const pt_cuda_options &options, attention_libraries libraries);
     ~attention();
 
     pt_status prepare(const queue &q, const pt_op &op, pt_error *err);

@@ -1,4 +1,4 @@
-/* Runs a plan and our tiled kernels on the same random operands, and compares all that they write.
+/* Runs a plan and our plain kernels on the same random operands, and compares all that they write.
  */
 #include "attention_trial.h"
 
@@ -24,7 +24,7 @@ pt_status checked(cudaError_t error, pt_error *err)
 {
     if (error == cudaSuccess)
         return PT_OK;
-    return pt_fail(err, PT_ERR_RUN, "comparing cuDNN's attention with our own: %s",
+    return pt_fail(err, PT_ERR_RUN, "checking attention on tensor cores: %s",
                    cudaGetErrorString(error));
 }
 
@@ -77,6 +77,8 @@ trial lay_out(pt_op op, void *base)
     if (op.kind == PT_OP_ATTENTION_BACKWARD)
         memory.place({&a.dout});
     int64_t input_bytes = memory.bytes;
+    a.mask.places = static_cast<int64_t *>(memory.take(a.q.rows * 8));
+    a.document_starts = static_cast<int32_t *>(memory.take(a.q.rows * 4));
 
     pt_op forward = op;
     forward.kind = PT_OP_ATTENTION;
@@ -92,6 +94,36 @@ trial lay_out(pt_op op, void *base)
     return t;
 }
 
+template <typename T>
+pt_status upload(const queue &q, const T *to, const std::vector<T> &from, pt_error *err)
+{
+    PT_TRY(checked(cudaMemcpyAsync(const_cast<T *>(to), from.data(), from.size() * sizeof(T),
+                                   cudaMemcpyHostToDevice, q.stream),
+                   err));
+    return checked(cudaStreamSynchronize(q.stream), err);
+}
+
+/* Documents of 2 tokens to half a sequence, so that some end within a tile and some span many. */
+pt_status draw_masks(const queue &q, const pt_attention_op &a, pt_error *err)
+{
+    std::vector<int64_t> places;
+    std::vector<int32_t> starts;
+    for (int64_t first_row = 0; first_row < a.q.rows; first_row += a.n_queries)
+        for (int64_t key = 0, start = 0, end = 0; key < a.n_keys; key++) {
+            if (key == end) {
+                uint64_t bits = pt_random_at(first_row, key);
+                start = key;
+                end += 2 + static_cast<int64_t>(bits / 4 % (a.n_keys / 2 + 1) >> bits % 4 * 2);
+            }
+            if (key < a.n_keys - a.n_queries)
+                continue;
+            places.push_back(first_row + 3 * key);
+            starts.push_back(static_cast<int32_t>(start));
+        }
+    PT_TRY(upload(q, a.mask.places, places, err));
+    return upload(q, a.document_starts, starts, err);
+}
+
 pt_status run_ours(const queue &q, const trial &t, void *base, pt_error *err)
 {
     /* Scores that deviate by 1.5 give weights that are neither even nor all on one key, so that the
@@ -103,6 +135,7 @@ pt_status run_ours(const queue &q, const trial &t, void *base, pt_error *err)
     draw.fill = {pt_matrix_of(base, a.q.dtype, 1, t.input_bytes / 2), 0,
                  gain > 0 ? static_cast<float>(sqrt(1.5 / gain)) : 1, 1, 0};
     PT_TRY(checked(fill(q, draw), err));
+    PT_TRY(draw_masks(q, a, err));
 
     pt_op forward = t.ours;
     forward.kind = PT_OP_ATTENTION;
@@ -171,7 +204,7 @@ struct judge {
         for (squares head : heads)
             all = {all.error + head.error, all.want + head.want};
         if (!(sqrt(all.error) <= whole_tolerance * sqrt(all.want))) {
-            pt_error_set(objection, "its %s DISAGREES with ours by %.3g%%, where %.3g%% is allowed",
+            pt_error_set(objection, "its %s DISAGREES with the plain kernels' by %.3g%%, where %.3g%% is allowed",
                          name, 100 * sqrt(all.error / all.want), 100 * whole_tolerance);
             return PT_OK;
         }
@@ -181,7 +214,7 @@ struct judge {
         for (int64_t i = 0; i < got.rows * n_heads; i++)
             if (!(sqrt(heads[i].error) <= head_tolerance * (sqrt(heads[i].want) + typical))) {
                 pt_error_set(objection,
-                             "its %s DISAGREES with ours in head %" PRId64 " of token %" PRId64,
+                             "its %s DISAGREES with the plain kernels' in head %" PRId64 " of token %" PRId64,
                              name, i % n_heads, i / n_heads);
                 break;
             }
@@ -196,7 +229,7 @@ struct judge {
         for (squares query : queries)
             if (!(sqrt(query.error) <= log_sum_exp_tolerance)) {
                 pt_error_set(objection,
-                             "its log-sum-exp DISAGREES with ours by %.3g, where %.3g is allowed",
+                             "its log-sum-exp DISAGREES with the plain kernels' by %.3g, where %.3g is allowed",
                              sqrt(query.error), log_sum_exp_tolerance);
                 break;
             }
@@ -236,7 +269,7 @@ std::shared_ptr<void> allocate_for_attention(int64_t bytes)
 }
 
 pt_status try_attention_plan(const queue &q, const pt_op &op, attention_plan &plan, void *workspace,
-                             pt_error *objection, pt_error *err)
+                             bool must_repeat, pt_error *objection, pt_error *err)
 {
     int64_t bytes = lay_out(op, nullptr).bytes;
     std::shared_ptr<void> memory = allocate_for_attention(bytes);
@@ -254,13 +287,14 @@ pt_status try_attention_plan(const queue &q, const pt_op &op, attention_plan &pl
     for (uint64_t &digest : digests) {
         PT_TRY(poison(q, pt_offset(memory.get(), t.their_offset), bytes - t.their_offset, err));
         PT_TRY(poison(q, workspace, plan.workspace_bytes(), err));
-        if (plan.run(q, t.theirs.attention, workspace, objection) != PT_OK) {
+        PT_TRY(poison(q, t.theirs.workspace, pt_op_workspace_bytes(&op), err));
+        if (plan.run(q, t.theirs, workspace, objection) != PT_OK) {
             cudaGetLastError();
             return checked(cudaStreamSynchronize(q.stream), err);
         }
         judge results = {q, objection, err};
         PT_TRY(results.compare_all(t));
-        if (objection->message[0])
+        if (objection->message[0] || !must_repeat)
             return PT_OK;
         digest = results.digest;
     }

@@ -1,4 +1,4 @@
-/* Checks a library's attention against our own, on random operands of the real shapes. */
+/* Checks a library's attention against our plain kernels, on random operands of the real shapes. */
 #pragma once
 
 #include "attention_library.h"
@@ -13,6 +13,6 @@ std::shared_ptr<void> allocate_for_attention(int64_t bytes);
  * does. It waits for the stream, and briefly holds a copy of the op's operands and two of its
  * results. */
 pt_status try_attention_plan(const queue &q, const pt_op &op, attention_plan &plan, void *workspace,
-                             pt_error *objection, pt_error *err);
+                             bool must_repeat, pt_error *objection, pt_error *err);
 
 } // namespace pt

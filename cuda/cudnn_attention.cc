@@ -68,6 +68,7 @@ fe::DataType_t type_of(const pt_matrix &m)
 struct describer {
     fe::graph::Graph &graph;
     const pt_attention_op &op;
+    bool repeatable;
 
     void shape(fe::graph::Tensor_attributes &t, uid id, const pt_matrix &m) const
     {
@@ -99,21 +100,23 @@ struct describer {
         return graph.tensor(t);
     }
 
-    /* The two mean the same on a square, where cuDNN puts fewer conditions on the top left. */
-    fe::DiagonalAlignment_t diagonal() const
+    /* Both alignments mean the same on a square, where cuDNN puts fewer conditions on the top left.
+     * Its left bound counts the query's own key, as our window does. */
+    template <typename Options> Options masked(Options options) const
     {
-        return op.n_queries < op.n_keys ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
-                                        : fe::DiagonalAlignment_t::TOP_LEFT;
+        options.set_attn_scale(op.scale)
+            .set_diagonal_alignment(op.n_queries < op.n_keys ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
+                                                             : fe::DiagonalAlignment_t::TOP_LEFT)
+            .set_diagonal_band_right_bound(0);
+        if (pt_attention_is_confined(&op))
+            options.set_diagonal_band_left_bound(static_cast<int>(op.window));
+        return options;
     }
 
     void forward() const
     {
-        auto options = fe::graph::SDPA_attributes()
-                           .set_name("attention")
-                           .set_generate_stats(true)
-                           .set_attn_scale(op.scale)
-                           .set_diagonal_alignment(diagonal())
-                           .set_diagonal_band_right_bound(0);
+        auto options =
+            masked(fe::graph::SDPA_attributes().set_name("attention").set_generate_stats(true));
         auto [out, stats] =
             graph.sdpa(input(Q, "q", op.q), input(K, "k", op.k), input(V, "v", op.v), options);
         shape(out->set_output(true), OUT, op.out);
@@ -122,12 +125,9 @@ struct describer {
 
     void backward() const
     {
-        auto options = fe::graph::SDPA_backward_attributes()
-                           .set_name("attention_backward")
-                           .set_attn_scale(op.scale)
-                           .set_diagonal_alignment(diagonal())
-                           .set_diagonal_band_right_bound(0)
-                           .set_deterministic_algorithm(true);
+        auto options = masked(fe::graph::SDPA_backward_attributes()
+                                  .set_name("attention_backward")
+                                  .set_deterministic_algorithm(repeatable));
         fe::graph::Tensor_attributes stats;
         shape_stats(stats.set_name("stats"));
         auto [dq, dk, dv] = graph.sdpa_backward(
@@ -145,12 +145,12 @@ struct cudnn_plan final : attention_plan {
     fe::graph::Graph graph;
     int64_t bytes = 0;
 
-    pt_status build(const pt_attention_op &op, pt_error *err)
+    pt_status build(const pt_attention_op &op, bool repeatable, pt_error *err)
     {
         graph.set_io_data_type(type_of(op.q))
             .set_intermediate_data_type(fe::DataType_t::FLOAT)
             .set_compute_data_type(fe::DataType_t::FLOAT);
-        describer operands = {graph, op};
+        describer operands = {graph, op, repeatable};
         backward ? operands.backward() : operands.forward();
         /* The heuristics' first choice, since timing candidates would make reruns differ. */
         PT_TRY(checked(graph.build(handle, {fe::HeurMode_t::A}), "does not take it", err));
@@ -162,9 +162,9 @@ struct cudnn_plan final : attention_plan {
         return bytes;
     }
 
-    pt_status run(const queue &q, const pt_attention_op &op, void *workspace,
-                  pt_error *err) override
+    pt_status run(const queue &q, const pt_op &whole, void *workspace, pt_error *err) override
     try {
+        const pt_attention_op &op = whole.attention;
         std::unordered_map<int64_t, void *> addresses = {{Q, op.q.data},
                                                          {K, op.k.data},
                                                          {V, op.v.data},
@@ -182,6 +182,11 @@ struct cudnn_plan final : attention_plan {
 
 struct cudnn final : attention_library {
     cudnnHandle_t handle = nullptr;
+    bool repeatable;
+
+    explicit cudnn(bool repeats) : repeatable(repeats)
+    {
+    }
 
     ~cudnn() override
     {
@@ -190,6 +195,11 @@ struct cudnn final : attention_library {
                 fe::detail::destroy_handle(handle);
         } catch (const std::exception &) { /* It has no cudnnDestroy. */
         }
+    }
+
+    const char *name() const override
+    {
+        return "cuDNN";
     }
 
     pt_status open(pt_error *err)
@@ -205,6 +215,8 @@ struct cudnn final : attention_library {
 
     pt_status plan(std::unique_ptr<attention_plan> *out, const pt_op &op, pt_error *err) override
     try {
+        if (op.attention.has_documents || op.attention.mask.rate > 0)
+            return pt_fail(err, PT_ERR_RUN, "it has neither our document masks nor our dropout");
         if (!handle)
             PT_TRY(open(err));
         auto made = std::make_unique<cudnn_plan>();
@@ -218,7 +230,7 @@ struct cudnn final : attention_library {
                            "cuDNN %s needs a number of keys that is a multiple of 128. Install "
                            "9.16 or later",
                            cudnn_version().c_str());
-        PT_TRY(made->build(op.attention, err));
+        PT_TRY(made->build(op.attention, repeatable, err));
         *out = std::move(made);
         return PT_OK;
     } catch (const std::exception &e) {
@@ -228,9 +240,9 @@ struct cudnn final : attention_library {
 
 } // namespace
 
-std::unique_ptr<attention_library> cudnn_library()
+std::unique_ptr<attention_library> cudnn_library(bool repeatable)
 {
-    return std::make_unique<cudnn>();
+    return std::make_unique<cudnn>(repeatable);
 }
 
 std::string cudnn_version()

@@ -5,7 +5,8 @@ cuda_found = false
 # Units group the kernels, as nvcc takes seconds over its own headers for each file. The tests
 # compile these again, against stand-ins for NVIDIA's libraries.
 cuda_units = files('units/dense.cu', 'units/experts.cu', 'units/narrow.cu')
-cuda_kernel_sources = files('kernels/attention.cu') + cuda_units
+cuda_attention_kernels = files('kernels/attention.cu', 'kernels/flash.cu')
+cuda_kernel_sources = cuda_attention_kernels + cuda_units
 cuda_attention_sources = files('attention.cc', 'attention_trial.cc')
 cuda_host_sources = cuda_attention_sources + files(
   'device.cc',
@@ -49,7 +50,8 @@ architectures = []
 known = run_command(nvcc, '--list-gpu-code', check: false).stdout().split()
 foreach sm : get_option('gpu_architectures')
   if 'sm_' + sm in known
-    nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(sm)
+    # Only code for exactly Hopper may use wgmma.
+    nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(sm == '90' ? '90a' : sm)
     architectures += sm
   else
     warning('This nvcc is too old for sm_@0@, so the CUDA plug-in holds no machine code for it'.format(sm))
@@ -97,8 +99,8 @@ nvcc_args += ['-std=c++17', '-O3', '-lineinfo', '-Xcompiler=-fPIC,-fvisibility=h
 nvcc_args += get_option('werror') ? ['-Werror=all-warnings', '-Xcompiler=-Werror'] : []
 with_nvcc = generator(nvcc, output: '@PLAINNAME@.o', depfile: '@PLAINNAME@.d', arguments: nvcc_args +
   ['@EXTRA_ARGS@', '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
-# Attention's widest kernel needs every register that a thread can have. No other file may spill.
-cuda_kernel_objects = [with_nvcc.process('kernels/attention.cu'),
+# Attention's widest kernels need every register that a thread can have. No other file may spill.
+cuda_kernel_objects = [with_nvcc.process(cuda_attention_kernels),
   with_nvcc.process(cuda_units, extra_args: '-Xptxas=--warn-on-spills')]
 
 # The tests link these same objects against the stand-ins.

@@ -5,7 +5,7 @@
 namespace pt
 {
 
-std::unique_ptr<attention_library> cudnn_library()
+std::unique_ptr<attention_library> cudnn_library(bool)
 {
     return nullptr;
 }

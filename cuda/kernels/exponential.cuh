@@ -8,17 +8,20 @@
 namespace pt
 {
 
-template <bool Fast> PT_INLINE float exponential(float x)
+/* Always the hardware's. */
+PT_INLINE float power_of_two(float x)
 {
-    if (!Fast)
-        return expf(x);
-    x *= (float)M_LOG2E;
 #ifdef __CUDA_ARCH__
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 #else
     return exp2f(x);
 #endif
+}
+
+template <bool Fast> PT_INLINE float exponential(float x)
+{
+    return Fast ? power_of_two(x * (float)M_LOG2E) : expf(x);
 }
 
 template <bool Fast> PT_INLINE float reciprocal(float x)

@@ -1,8 +1,9 @@
-"""Token files that hold one document: text as bytes, or Megatron's .bin/.idx in int32."""
+"""Token files: text as bytes, or Megatron's .bin/.idx in int32."""
 
 import random
 import struct
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 INDEX_MAGIC = b"MMIDIDX\0\0"
@@ -16,20 +17,24 @@ def draw(vocab_size: int, count: int) -> list[int]:
     return random.Random(0).choices(range(vocab_size), frequencies, k=count)
 
 
-def write_index(prefix: Path, count: int) -> None:
-    header = struct.pack("<QBQQ", INDEX_VERSION, INDEX_INT32, 1, 2)  # sequences, documents + 1
-    arrays = struct.pack("<iq2q", count, 0, 0, 1)  # lengths, offsets, document bounds
+def write_index(prefix: Path, lengths: Sequence[int]) -> None:
+    """A sequence for each document."""
+    count = len(lengths)
+    header = struct.pack("<QBQQ", INDEX_VERSION, INDEX_INT32, count, count + 1)
+    offsets = [4 * start for start in accumulate(lengths[:-1], initial=0)]
+    arrays = struct.pack(f"<{count}i{2 * count + 1}q", *lengths, *offsets, *range(count + 1))
     Path(f"{prefix}.idx").write_bytes(INDEX_MAGIC + header + arrays)
 
 
-def write_indexed(prefix: Path, tokens: Sequence[int]) -> None:
-    write_index(prefix, len(tokens))
+def write_indexed(prefix: Path, tokens: Sequence[int], end_token: int | None = None) -> None:
+    ends = [place for place, token in enumerate(tokens[:-1], 1) if token == end_token]
+    write_index(prefix, [end - start for start, end in pairwise([0, *ends, len(tokens)])])
     Path(f"{prefix}.bin").write_bytes(struct.pack(f"<{len(tokens)}i", *tokens))
 
 
 def write_blank(prefix: Path, count: int) -> None:
     """All zeros, in a file that takes no room."""
-    write_index(prefix, count)
+    write_index(prefix, [count])
     with Path(f"{prefix}.bin").open("wb") as file:
         file.truncate(4 * count)
 

@@ -165,10 +165,15 @@ PT_PORTABLE uint64_t pt_mask_row_key(const pt_mask *mask, int64_t row)
     return pt_random_at(mask->key, (uint64_t)mask->places[row]);
 }
 
+PT_PORTABLE uint32_t pt_mask_threshold(float rate)
+{
+    return (uint32_t)(rate * 0x1p32f);
+}
+
 /* Kept elements are then scaled by 1/(1-rate). */
 PT_PORTABLE bool pt_mask_keeps(float rate, uint64_t row_key, uint32_t col)
 {
-    return pt_random_narrow(row_key, col) >= (uint32_t)(rate * 0x1p32f);
+    return pt_random_narrow(row_key, col) >= pt_mask_threshold(rate);
 }
 
 /* The CPU keeps a few rows of a head in scratch, which this bounds. */
@@ -196,6 +201,14 @@ typedef struct {
     const int32_t *document_starts;
     bool has_documents;
 } pt_attention_op;
+
+/* On a GPU, other heads take plain kernels, which are many times slower. */
+PT_PORTABLE bool pt_attention_suits_tensor_cores(pt_dtype dtype, int64_t head_width,
+                                                 int64_t value_width)
+{
+    return dtype != PT_F32 && (head_width | value_width) % 8 == 0 && head_width <= 256 &&
+           value_width <= 256;
+}
 
 /* Whether some query may not see its sequence's first key. */
 PT_PORTABLE bool pt_attention_is_confined(const pt_attention_op *op)

@@ -1,5 +1,5 @@
-/* A library's attention is used only once it has been seen to agree with ours. The libraries here
- * are fakes: nothing in this file runs cuDNN. */
+/* A library's attention is used only once it has been seen to agree with the plain kernels. The
+ * libraries here are fakes: nothing in this file runs cuDNN. */
 #include <array>
 #include <criterion/criterion.h>
 #include <vector>
@@ -141,7 +141,7 @@ __global__ void attend_plainly(pt_attention_op op, bool backward, flaw fault, in
 
 struct behaviour {
     flaw fault = flaw::none;
-    int64_t workspace_bytes_a_row = 4, huge_above_rows = INT64_MAX;
+    int64_t workspace_bytes_a_row = 4;
     int n_plans = 0, n_runs = 0;
 };
 
@@ -155,13 +155,12 @@ struct fake_plan final : pt::attention_plan {
 
     int64_t workspace_bytes() const override
     {
-        int64_t rows = planned.attention.q.rows;
-        return rows > how.huge_above_rows ? int64_t{5} << 29 : rows * how.workspace_bytes_a_row;
+        return planned.attention.q.rows * how.workspace_bytes_a_row;
     }
 
-    pt_status run(const pt::queue &q, const pt_attention_op &op, void *workspace,
-                  pt_error *err) override
+    pt_status run(const pt::queue &q, const pt_op &whole, void *workspace, pt_error *err) override
     {
+        const pt_attention_op &op = whole.attention;
         if (how.fault == flaw::fails_to_run)
             return pt_fail(err, PT_ERR_RUN, "the fake broke");
         cr_assert_eq(op.q.dtype, planned.attention.q.dtype);
@@ -186,6 +185,11 @@ struct fake_library final : pt::attention_library {
     {
     }
 
+    const char *name() const override
+    {
+        return "the fake";
+    }
+
     pt_status plan(std::unique_ptr<pt::attention_plan> *out, const pt_op &op,
                    pt_error *err) override
     {
@@ -196,6 +200,16 @@ struct fake_library final : pt::attention_library {
         return PT_OK;
     }
 };
+
+/* A fake alone, or before another. */
+pt::attention_libraries fakes(behaviour &first, behaviour *second)
+{
+    pt::attention_libraries all;
+    all.push_back(std::make_unique<fake_library>(first));
+    if (second)
+        all.push_back(std::make_unique<fake_library>(*second));
+    return all;
+}
 
 constexpr pt_op_kind forward = PT_OP_ATTENTION, backward = PT_OP_ATTENTION_BACKWARD;
 
@@ -208,8 +222,8 @@ struct bench {
     pt_error err = {};
 
     explicit bench(flaw fault, pt_cuda_options options = {}, int64_t n_sequences = 2,
-                   int64_t length = 70, int64_t width = 16)
-        : how{fault}, attention(options, std::make_unique<fake_library>(how))
+                   int64_t length = 70, int64_t width = 16, behaviour *second = nullptr)
+        : how{fault}, attention(options, fakes(how, second))
     {
         cr_assert(freopen(scratch_path("stderr"), "w", stderr));
         pt_attention_op &a = op.attention;
@@ -296,7 +310,7 @@ struct bench {
     }
 };
 
-constexpr pt_cuda_options quiet = {0, false, true}, without_cudnn = {0, true, false};
+constexpr pt_cuda_options quiet = {.quiet = true}, may_not_repeat = {.may_not_repeat = true};
 
 } // namespace
 
@@ -366,7 +380,7 @@ Test(attention_choice, a_wrong_library_is_named_and_left_even_on_a_quiet_rank)
         {flaw::last_row_is_unwritten, backward, "DISAGREES"},
         {flaw::stats_in_base_2, forward, "log-sum-exp DISAGREES"},
         {flaw::one_output_is_nan, forward, "output DISAGREES"},
-        {flaw::one_output_head_is_off, forward, "output DISAGREES with ours in head 1 of token 71"},
+        {flaw::one_output_head_is_off, forward, "in head 1 of token 71"},
         {flaw::dq_is_unscaled, backward, "gradient of q DISAGREES"},
         {flaw::dk_is_of_one_query_head, backward, "gradient of k DISAGREES"},
         {flaw::dv_is_3_percent_off, backward, "gradient of v DISAGREES"},
@@ -376,7 +390,7 @@ Test(attention_choice, a_wrong_library_is_named_and_left_even_on_a_quiet_rank)
     for (auto [fault, kind, words] : cases) {
         bench b(fault, quiet);
         cr_expect_eq(b.prepare_and_launch(kind), 0, "flaw %d was used", static_cast<int>(fault));
-        expect_contains(b.warnings(), "NOT USING cuDNN");
+        expect_contains(b.warnings(), "SLOW ATTENTION, without the fake");
         expect_contains(b.warnings(), words);
     }
 }
@@ -390,68 +404,56 @@ Test(attention_choice, a_cause_that_all_ranks_share_is_given_once)
     }
 }
 
-Test(attention_choice, short_sequences_are_refused_in_silence_but_a_wrong_result_is_named)
+Test(attention_choice, the_next_library_takes_over_in_silence_unless_the_first_is_wrong)
 {
-    bench refused(flaw::takes_nothing, {}, 2, 63);
-    cr_expect_eq(refused.prepare_and_launch(forward), 0);
-    cr_expect_str_empty(refused.warnings());
-
-    bench wrong(flaw::sees_one_key_ahead, {}, 2, 63);
-    cr_expect_eq(wrong.prepare_and_launch(forward), 0);
-    expect_contains(wrong.warnings(), "DISAGREES");
+    for (flaw fault : {flaw::none, flaw::takes_nothing, flaw::sees_one_key_ahead}) {
+        behaviour second;
+        bench b(fault, {}, 2, 70, 16, &second);
+        cr_expect_eq(b.prepare_and_launch(forward), fault == flaw::none);
+        cr_expect_eq(second.n_runs, fault == flaw::none ? 0 : 3, "two trials and a launch");
+        if (fault == flaw::sees_one_key_ahead)
+            expect_contains(b.warnings(), "NOT USING the fake");
+        else
+            cr_expect_str_empty(b.warnings());
+    }
 }
 
-Test(attention_choice, a_missing_library_and_an_odd_width_are_explained)
+Test(attention_choice, bits_may_differ_between_runs_only_where_the_option_allows)
 {
-    bench b(flaw::none, {}, 2, 70, 12);
-    cr_expect_eq(b.prepare_and_launch(forward), 0);
-    expect_contains(b.warnings(), "multiples of 8, and the heads are 12 wide");
-
-    assert_ok(pt::attention({}, nullptr).prepare(b.q, b.op, &b.err), b.err);
-    expect_contains(b.warnings(), "this build has no cuDNN");
-
-    bench odd_values(flaw::none);
-    odd_values.shrink(70, 12);
-    cr_expect_eq(odd_values.prepare_and_launch(forward), 0);
-    expect_contains(odd_values.warnings(), "16 wide (12 for values)");
+    bench loose(flaw::runs_differ, may_not_repeat);
+    cr_expect_eq(loose.prepare_and_launch(backward), 1);
+    cr_expect_str_empty(loose.warnings());
+    bench wrong(flaw::dv_is_3_percent_off, may_not_repeat);
+    cr_expect_eq(wrong.prepare_and_launch(backward), 0);
 }
 
-Test(attention_choice, dropout_fp32_and_the_option_keep_to_our_kernels_in_silence)
+Test(attention_choice, heads_that_tensor_cores_cannot_take_are_offered_to_no_library)
 {
-    bench declined(flaw::none, without_cudnn);
-    cr_expect_eq(declined.prepare_and_launch(forward), 0);
-    cr_expect_str_empty(declined.warnings());
-
-    bench b(flaw::none);
-    cr_assert_eq(b.prepare_and_launch(forward), 1);
-    pt_attention_op &a = b.op.attention;
-    a.mask = {0.5f, 1, reinterpret_cast<int64_t *>(on_gpu(2 * a.q.rows))};
-    cr_expect_eq(b.prepare_and_launch(forward), 0);
-    a.mask = {};
+    bench odd(flaw::none, {}, 2, 70, 12), wide(flaw::none, {}, 1, 4, 264), fp32(flaw::none);
+    pt_attention_op &a = fp32.op.attention;
     a.q.dtype = a.k.dtype = a.v.dtype = a.out.dtype = PT_F32;
-    cr_expect_eq(b.prepare_and_launch(forward), 0);
-    cr_expect_eq(b.how.n_plans, 1);
-    cr_expect_str_empty(b.warnings());
+    for (bench *b : {&odd, &wide, &fp32}) {
+        cr_expect_eq(b->prepare_and_launch(forward), 0);
+        cr_expect_eq(b->how.n_plans, 0);
+    }
 }
 
-Test(attention_choice, a_library_never_gets_a_window_or_documents)
+Test(attention_choice, a_library_that_ignores_a_window_documents_or_dropout_is_found_out)
 {
-    bench b(flaw::none);
-    pt_attention_op &a = b.op.attention;
-    a.window = a.n_keys; /* It hides nothing. */
-    cr_assert_eq(b.prepare_and_launch(forward), 1);
-    cr_expect_str_empty(b.warnings());
-
-    a.window--;
-    cr_expect_eq(b.prepare_and_launch(forward) + b.prepare_and_launch(backward), 0);
-    a.window = 0;
-    a.has_documents = true;
-    void *starts = on_gpu(a.q.rows);
-    assert_success(cudaMemsetAsync(starts, 0, 4 * a.q.rows, b.q.stream));
-    a.document_starts = static_cast<int32_t *>(starts);
-    cr_expect_eq(b.prepare_and_launch(forward) + b.prepare_and_launch(backward), 0);
-    cr_expect_eq(b.how.n_plans, 1);
-    cr_expect_eq(count_occurrences(b.warnings(), "dataset.reset_attention_mask"), 1);
+    void (*const masks[])(pt_attention_op &) = {
+        [](pt_attention_op &a) { a.window = a.n_keys / 2; },
+        [](pt_attention_op &a) { a.has_documents = true; },
+        [](pt_attention_op &a) { a.mask.rate = 0.1f; },
+    };
+    for (auto mask : masks)
+        for (pt_op_kind kind : {forward, backward}) {
+            bench b(flaw::none);
+            b.op.attention.window = b.op.attention.n_keys; /* It hides nothing. */
+            cr_assert_eq(b.prepare_and_launch(kind), 1);
+            mask(b.op.attention);
+            b.prepare(kind);
+            expect_contains(b.warnings(), "DISAGREES");
+        }
 }
 
 Test(attention_choice, a_plan_serves_only_the_shapes_and_alignment_that_were_tried)
@@ -511,18 +513,6 @@ Test(attention_choice, a_captured_plan_keeps_its_workspace_when_a_later_one_need
     assert_success(cudaStreamSynchronize(b.q.stream));
     assert_success(cudaGraphExecDestroy(replay));
     assert_success(cudaGraphDestroy(graph));
-}
-
-Test(attention_choice, a_huge_workspace_is_avoided_by_taking_fewer_sequences_at_a_time)
-{
-    bench b(flaw::none, {}, 9, 5);
-    b.how.huge_above_rows = 15;
-    cr_expect_eq(b.prepare_and_launch(forward), 3);
-    cr_expect_eq(b.prepare_and_launch(backward), 3);
-    b.shrink(2, 8);
-    cr_expect_eq(b.prepare_and_launch(forward), 3);
-    cr_expect_eq(b.prepare_and_launch(backward), 3);
-    cr_expect_str_empty(b.warnings());
 }
 
 Test(attention_choice, a_lack_of_memory_is_a_warning)

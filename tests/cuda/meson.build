@@ -21,8 +21,9 @@ standin_rules = static_library('standin-rules', 'rules.cc', as_cpp.process('kern
   cpp_args: kernel_args, override_options: ['cpp_std=gnu++17', quick_to_compile],
   dependencies: [support_dep, kernel_dep])
 
-# The plug-in hides its classes, so this test links their objects itself.
-attention_choice = static_library('attention-choice', as_cpp.process('attention_choice.cu'),
+# The plug-in hides its classes, so these tests link their objects themselves.
+attention_choice = static_library('attention-choice',
+  as_cpp.process('attention_choice.cu', 'flash_attention.cu'),
   objects: cuda_host.extract_objects(cuda_attention_sources),
   cpp_args: kernel_args, override_options: ['cpp_std=gnu++17', quick_to_compile],
   dependencies: [support_dep, kernel_dep])

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "fibers.h"
+#include "tensor_cores.h"
 
 #undef __shared__
 #define __shared__ thread_local

@@ -12,7 +12,7 @@ constexpr size_t guard_bytes = 1024;
 namespace pt
 {
 /* What a kernel gets by `extern __shared__ T dynamic_shared[]`, declared in this namespace. */
-alignas(16) thread_local unsigned char dynamic_shared[(227 << 10) + guard_bytes];
+alignas(1024) thread_local unsigned char dynamic_shared[(227 << 10) + guard_bytes];
 } // namespace pt
 
 struct tls_index {

@@ -7,6 +7,7 @@ bookkeeping = static_library('standin-bookkeeping',
   cpp_args: speed_args, override_options: quick_to_compile, include_directories: cuda_includes)
 standin_dep = declare_dependency(
   link_with: shared_library('cuda-standin', 'cublaslt.cc', 'fibers.cc', 'launch.cc',
+    'tensor_cores.cc',
     link_whole: bookkeeping, cpp_args: speed_args,
     include_directories: cuda_includes, dependencies: threads),
   include_directories: cuda_includes,
