@@ -1,7 +1,9 @@
 #include "base/file.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -20,6 +22,35 @@ bool pt_file_exists(const char *path)
 {
     struct stat info;
     return lstat(path, &info) == 0;
+}
+
+bool pt_file_is_empty_or_missing(const char *path)
+{
+    struct stat info;
+    if (stat(path, &info) == 0)
+        return info.st_size == 0 || S_ISDIR(info.st_mode);
+    if ((errno != ENOENT && errno != ENOTDIR) || pt_file_exists(path))
+        return false;
+    pt_arena arena = {0};
+    const char *folder = dirname(pt_arena_printf(&arena, "%s", path));
+    bool is_behind_broken_link = pt_file_exists(folder) && stat(folder, &info) != 0;
+    pt_arena_free(&arena);
+    return !is_behind_broken_link;
+}
+
+bool pt_file_is_same(const char *a, const char *b)
+{
+    struct stat x, y;
+    return a && b && stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev &&
+           x.st_ino == y.st_ino;
+}
+
+bool pt_file_is_url(const char *path)
+{
+    const char *at = path;
+    while (isalnum((unsigned char)*at) || (*at && strchr("+-.", *at)))
+        at++;
+    return isalpha((unsigned char)*path) && strncmp(at, "://", 3) == 0;
 }
 
 bool pt_file_has_suffix(const char *name, const char *suffix)

@@ -15,6 +15,15 @@ void *pt_file_buffer(pt_arena *arena, int64_t bytes);
 /* True for a broken symbolic link too, so that opening it reports the cause. */
 bool pt_file_exists(const char *path);
 
+/* False too where that cannot be told, as without permission or behind a broken link. */
+bool pt_file_is_empty_or_missing(const char *path);
+
+/* Whether both paths lead to one file or folder. Either may be NULL. */
+bool pt_file_is_same(const char *a, const char *b);
+
+/* As "s3://bucket/run" is. */
+bool pt_file_is_url(const char *path);
+
 /* Whether `name` ends in `suffix`, letter case included. */
 bool pt_file_has_suffix(const char *name, const char *suffix);
 

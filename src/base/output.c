@@ -10,6 +10,7 @@
 
 #include "base/arena.h"
 #include "base/count.h"
+#include "base/file.h"
 
 enum { WRITE_BACK_BYTES = 16 << 20 };
 
@@ -64,6 +65,16 @@ pt_status pt_output_file(const char *path, const void *data, int64_t bytes, pt_e
     pt_output output;
     PT_TRY(pt_output_create(&output, path, err));
     return pt_output_close(&output, pt_output_write(&output, data, bytes, err), err);
+}
+
+pt_status pt_output_copy(const char *from, const char *to, pt_error *err)
+{
+    pt_mapping source;
+    if (pt_file_map(&source, from, err) != PT_OK)
+        return PT_ERR_RUN;
+    pt_status status = pt_output_file(to, source.data, source.bytes, err);
+    pt_file_unmap(&source);
+    return status;
 }
 
 pt_status pt_output_check_kind(const char *setting, const char *path, const char *kind,

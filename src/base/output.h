@@ -26,6 +26,9 @@ pt_status pt_output_close(pt_output *output, pt_status status, pt_error *err);
 /* All three. */
 pt_status pt_output_file(const char *path, const void *data, int64_t bytes, pt_error *err);
 
+/* Of a file that is not empty. */
+pt_status pt_output_copy(const char *from, const char *to, pt_error *err);
+
 /* Refuses, with PT_ERR_INPUT, a file that `setting` would replace unless it begins as those of its
  * `kind` do, with `start`. */
 pt_status pt_output_check_kind(const char *setting, const char *path, const char *kind,

@@ -68,12 +68,6 @@ pt_status pt_assets_of_base(pt_assets *out, pt_arena *arena, const pt_config *co
     return PT_OK;
 }
 
-pt_status pt_assets_of_model(pt_assets *out, pt_arena *arena, const char *folder, pt_error *err)
-{
-    return pt_assets_of_base(out, arena, &(pt_config){.checkpoint.pretrained_checkpoint = folder},
-                             err);
-}
-
 pt_status pt_assets_of_checkpoint(pt_assets *out, pt_arena *arena, pt_reader *reader, pt_error *err)
 {
     *out = (pt_assets){0};

@@ -14,7 +14,6 @@ typedef struct {
  * and warns of any that it has to leave out. */
 pt_status pt_assets_of_base(pt_assets *out, pt_arena *arena, const pt_config *config,
                             pt_error *err);
-pt_status pt_assets_of_model(pt_assets *out, pt_arena *arena, const char *folder, pt_error *err);
 pt_status pt_assets_of_checkpoint(pt_assets *out, pt_arena *arena, pt_reader *reader,
                                   pt_error *err);
 

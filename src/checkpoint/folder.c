@@ -7,15 +7,17 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/output.h"
-#include "checkpoint/manifest.h"
+#include "config/words.h"
 
 #define UPDATE_NAME "iter_%07" PRId64
 #define LOCK_NAME ".lock"
-#define TEMPORARY ".saving-" /* Starts the name of all that a new job may remove. */
+#define INTERIM_NAME ".interim" /* An empty file that marks a checkpoint of the clock's. */
+#define TEMPORARY ".saving-"    /* Starts the name of all that a new job may remove. */
 
 /* -1 for any other name. */
 static int64_t iteration_of(const char *name)
@@ -26,9 +28,14 @@ static int64_t iteration_of(const char *name)
     return iteration >= 0 && strcmp(again, name) == 0 ? iteration : -1;
 }
 
+int64_t pt_folder_iteration(pt_arena *arena, const char *path)
+{
+    return iteration_of(basename(pt_arena_printf(arena, "%s", path)));
+}
+
 static bool is_one_update(pt_arena *arena, const char *folder)
 {
-    return iteration_of(basename(pt_arena_printf(arena, "%s", folder))) >= 0 ||
+    return pt_folder_iteration(arena, folder) >= 0 ||
            pt_file_exists(pt_arena_printf(arena, "%s/" PT_MANIFEST, folder));
 }
 
@@ -84,6 +91,46 @@ pt_status pt_folder_list(const pt_listed **out, int *count, pt_arena *arena, con
     if (found)
         qsort(found, (size_t)*count, sizeof *found, newest_first);
     *out = found;
+    return PT_OK;
+}
+
+/* Readers share a lock on the manifest, and retention needs it alone. Returns -1 if the other side
+ * has it. Where there are no locks, both go ahead. */
+static int lock_manifest(const char *checkpoint, int kind)
+{
+    pt_arena arena = {0};
+    const char *path = pt_arena_printf(&arena, "%s/" PT_MANIFEST, checkpoint);
+    /* NFS gives an exclusive lock only to a writer. */
+    int descriptor = kind == LOCK_EX ? open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC) : -1;
+    if (descriptor < 0)
+        descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (descriptor >= 0 && flock(descriptor, kind | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        close(descriptor);
+        descriptor = -1;
+    }
+    pt_arena_free(&arena);
+    return descriptor;
+}
+
+int pt_folder_hold(const char *checkpoint)
+{
+    return lock_manifest(checkpoint, LOCK_SH);
+}
+
+/* A run deletes a checkpoint only once it has published a newer one. So one that is held, and is
+ * then still the newest, stays. */
+pt_status pt_folder_list_and_hold(const pt_listed **out, int *count, int *hold, pt_arena *arena,
+                                  const char *folder, pt_error *err)
+{
+    *hold = -1;
+    PT_TRY(pt_folder_list(out, count, arena, folder, err));
+    for (const char *held = ""; *count && strcmp(held, (*out)->path) != 0;) {
+        if (*hold >= 0)
+            close(*hold);
+        held = (*out)->path;
+        *hold = pt_folder_hold(held);
+        PT_TRY(pt_folder_list(out, count, arena, folder, err));
+    }
     return PT_OK;
 }
 
@@ -159,35 +206,115 @@ static pt_status set_aside(pt_arena *arena, const char *folder, const pt_listed 
     return PT_OK;
 }
 
-static pt_status discard(pt_arena *arena, const char *folder, const pt_listed *old, pt_error *err)
+static pt_status publish(pt_arena *arena, const char *folder, const char *draft, int64_t iteration,
+                         int64_t parent, bool is_interim, pt_error *err)
 {
+    const pt_listed *old;
+    int n_old;
+    if (is_interim)
+        PT_TRY(pt_output_file(pt_arena_printf(arena, "%s/" INTERIM_NAME, draft), "", 0, err));
+    if (pt_folder_list(&old, &n_old, arena, folder, err) != PT_OK)
+        return PT_ERR_RUN;
+    for (int i = 0; i < n_old && old[i].iteration > parent; i++)
+        PT_TRY(set_aside(arena, folder, &old[i], err));
+    PT_TRY(pt_output_rename(draft, pt_folder_path(arena, folder, iteration), err));
+    return pt_output_sync_folder(folder, err);
+}
+
+pt_status pt_folder_publish(const char *folder, const char *draft, int64_t iteration,
+                            int64_t parent, bool is_interim, pt_error *err)
+{
+    pt_arena arena = {0};
+    pt_status status = publish(&arena, folder, draft, iteration, parent, is_interim, err);
+    pt_arena_free(&arena);
+    return status;
+}
+
+/* False for a link, for another run's checkpoint, and for a folder that only has the name of one.
+ */
+static bool read_own(pt_manifest *out, pt_arena *arena, const pt_listed *old,
+                     const pt_run_identity *run)
+{
+    struct stat info;
+    const char *path = pt_arena_printf(arena, "%s/" PT_MANIFEST, old->path);
+    return lstat(old->path, &info) == 0 && S_ISDIR(info.st_mode) &&
+           pt_manifest_read(out, arena, path, &(bool){false}, &(pt_error){{0}}) == PT_OK &&
+           (out->run.id == run->id || out->run.id == run->former_id);
+}
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* A folder that also holds someone else's files keeps those, and its name. The manifest then goes
+ * last, so that the next save can finish what a kill cuts short. */
+static pt_status discard(pt_arena *arena, const char *folder, const pt_listed *old,
+                         const pt_manifest *manifest, pt_error *err)
+{
+    const char **ours = NULL, **present = NULL;
+    int n_ours = 0, n_present = 0, n_foreign = 0;
+    for (int64_t i = 0; i < manifest->n_files; i++)
+        *PT_PUSH(arena, ours, n_ours) = manifest->files[i].name;
+    *PT_PUSH(arena, ours, n_ours) = INTERIM_NAME;
+    qsort(ours, (size_t)n_ours, sizeof *ours, by_text);
+    if (list_names(&present, &n_present, arena, old->path, err) != PT_OK)
+        return PT_ERR_RUN;
+    for (int i = 0; i < n_present; i++)
+        n_foreign += !pt_words_have(". .. " PT_MANIFEST, present[i]) &&
+                     !bsearch(&present[i], ours, (size_t)n_ours, sizeof *ours, by_text);
+    if (n_foreign) {
+        *PT_PUSH(arena, ours, n_ours) = PT_MANIFEST;
+        for (int i = 0; i < n_ours; i++)
+            PT_TRY(pt_output_remove(pt_arena_printf(arena, "%s/%s", old->path, ours[i]), err));
+        return PT_OK;
+    }
     const char *to = pt_arena_printf(arena, "%s/" TEMPORARY "old-%" PRId64, folder, old->iteration);
     PT_TRY(pt_output_rename(old->path, to, err));
     PT_TRY(pt_output_sync_folder(folder, err));
     return pt_output_remove(to, err);
 }
 
-static pt_status publish(pt_arena *arena, const char *folder, const char *draft, int64_t iteration,
-                         int64_t parent, int64_t n_kept, pt_error *err)
+static pt_status discard_unless_held(pt_arena *arena, const char *folder, const pt_listed *old,
+                                     const pt_manifest *manifest, pt_error *err)
 {
-    const pt_listed *old;
-    int n_old, n_later = 0;
-    if (pt_folder_list(&old, &n_old, arena, folder, err) != PT_OK)
-        return PT_ERR_RUN;
-    for (; n_later < n_old && old[n_later].iteration > parent; n_later++)
-        PT_TRY(set_aside(arena, folder, &old[n_later], err));
-    PT_TRY(pt_output_rename(draft, pt_folder_path(arena, folder, iteration), err));
-    PT_TRY(pt_output_sync_folder(folder, err));
-    for (int i = n_old - 1; n_kept > 0 && i >= n_later + n_kept - 1; i--)
-        PT_TRY(discard(arena, folder, &old[i], err));
-    return PT_OK;
+    int lock = lock_manifest(old->path, LOCK_EX);
+    if (lock < 0)
+        return PT_OK;
+    pt_status status = discard(arena, folder, old, manifest, err);
+    close(lock);
+    return status;
 }
 
-pt_status pt_folder_publish(const char *folder, const char *draft, int64_t iteration,
-                            int64_t parent, int64_t n_kept, pt_error *err)
+static pt_status prune(pt_arena *arena, const char *folder, const pt_run_identity *run,
+                       int64_t n_kept, pt_error *err)
+{
+    enum { INTERIM_KEPT = 2 }; /* The second is there to fall back on. */
+    const pt_listed *all;
+    int count;
+    if (pt_folder_list(&all, &count, arena, folder, err) != PT_OK)
+        return PT_ERR_RUN;
+    bool keeps_all = n_kept < 0;
+    int64_t n_newer = 1;
+    pt_status status = PT_OK;
+    for (int i = 1; i < count && count > n_kept && status == PT_OK; i++) {
+        pt_arena own = {0};
+        pt_manifest manifest;
+        bool is_stale = i >= INTERIM_KEPT &&
+                        pt_file_exists(pt_arena_printf(&own, "%s/" INTERIM_NAME, all[i].path));
+        if ((is_stale || !keeps_all) && read_own(&manifest, &own, &all[i], run) &&
+            n_newer++ >= n_kept)
+            status = discard_unless_held(&own, folder, &all[i], &manifest, err);
+        pt_arena_free(&own);
+    }
+    return status;
+}
+
+pt_status pt_folder_prune(const char *folder, const pt_run_identity *run, int64_t n_kept,
+                          pt_error *err)
 {
     pt_arena arena = {0};
-    pt_status status = publish(&arena, folder, draft, iteration, parent, n_kept, err);
+    pt_status status = prune(&arena, folder, run, n_kept, err);
     pt_arena_free(&arena);
     return status;
 }

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/arena.h"
+#include "checkpoint/manifest.h"
 
 typedef struct {
     int64_t iteration;
@@ -16,6 +16,18 @@ typedef struct {
  * with an iteration of -1. */
 pt_status pt_folder_list(const pt_listed **out, int *count, pt_arena *arena, const char *folder,
                          pt_error *err);
+
+/* Keeps retention from one update's folder until the result is closed. It is -1 if the checkpoint
+ * has no manifest to open, or is being deleted. */
+int pt_folder_hold(const char *checkpoint);
+
+/* Lists the checkpoints and holds the newest, while a run may be saving. Whatever this returns,
+ * close `*hold` unless it is -1. */
+pt_status pt_folder_list_and_hold(const pt_listed **out, int *count, int *hold, pt_arena *arena,
+                                  const char *folder, pt_error *err);
+
+/* The update that the last name in a path stands for, or -1. */
+int64_t pt_folder_iteration(pt_arena *arena, const char *path);
 
 /* The folder itself for -1. */
 const char *pt_folder_path(pt_arena *arena, const char *folder, int64_t iteration);
@@ -31,7 +43,11 @@ pt_status pt_folder_claim(int *descriptor, const char *folder, pt_error *err);
 pt_status pt_folder_try(const char *folder, int rank, pt_error *err);
 
 /* Gives a durable draft its name. Checkpoints after `parent`, from which this one descends, are of
- * another history or damaged: they are renamed and kept. Then all but `n_kept` go, unless it is
- * -1. */
+ * another history or damaged: they are renamed and kept. */
 pt_status pt_folder_publish(const char *folder, const char *draft, int64_t iteration,
-                            int64_t parent, int64_t n_kept, pt_error *err);
+                            int64_t parent, bool is_interim, pt_error *err);
+
+/* Deletes the files of all but the run's newest `n_kept` checkpoints. With -1, only interim ones
+ * go, once two checkpoints are newer. One that a reader holds is left for the next call. */
+pt_status pt_folder_prune(const char *folder, const pt_run_identity *run, int64_t n_kept,
+                          pt_error *err);

@@ -30,6 +30,7 @@ static const struct {
     {"hysteresis", offsetof(pt_progress, scaler.hysteresis), SIGNED},
     {"evaluation_is_owed", offsetof(pt_progress, evaluation_is_owed), COUNT},
     {"data_tokens", offsetof(pt_progress, data_tokens), OPTIONAL_COUNT},
+    {"skipped_in_a_row", offsetof(pt_progress, skipped_in_a_row), OPTIONAL_COUNT},
 };
 _Static_assert(sizeof(pt_progress) == 8 * PT_LENGTH(fields), "every field is in the list");
 
@@ -80,6 +81,26 @@ static void print_record(FILE *out, const char *name, const char *record)
     fprintf(out, "\"%s\": %s,\n", name, record ? record : "null");
 }
 
+#define HEX(name) "\"" name "\": \"%016" PRIx64 "\", "
+
+static void print_source(FILE *out, const char *name, pt_run_source source)
+{
+    fprintf(out, "\"%s\": {" HEX("name") HEX("place") HEX("id"), name, source.name, source.place,
+            source.id);
+    fprintf(out, "\"iteration\": %" PRId64 ", \"weights_alone\": %s}", source.iteration,
+            source.is_weights_alone ? "true" : "false");
+}
+
+static void print_run(FILE *out, const pt_run_identity *run)
+{
+    fprintf(out, "\"run\": {" HEX("id") HEX("former_id") HEX("home") HEX("inode"), run->id,
+            run->former_id, run->home, run->inode);
+    print_source(out, "load", run->load);
+    fputs(", ", out);
+    print_source(out, "base", run->base);
+    fputs("},\n", out);
+}
+
 /* As text and not as a tree, of which a large job's would take gigabytes. Our names need no
  * escapes. */
 static void print_manifest(FILE *out, const pt_manifest *m)
@@ -94,6 +115,7 @@ static void print_manifest(FILE *out, const pt_manifest *m)
             fprintf(out, "%" PRId64, *(const int64_t *)field);
     }
     fputs("},\n", out);
+    print_run(out, &m->run);
     print_record(out, "config", m->record);
     print_record(out, "schedule_config", m->schedule_record);
     print_record(out, "data", m->data_record);
@@ -167,6 +189,35 @@ static pt_status parse_progress(pt_progress *out, const json_t *object, pt_error
         memcpy((char *)out + fields[i].offset, is_scale ? (void *)&real : &whole, sizeof whole);
     }
     return PT_OK;
+}
+
+static uint64_t parse_hex(const json_t *object, const char *name)
+{
+    const char *digits = json_string_value(json_object_get(object, name));
+    return digits ? strtoull(digits, NULL, 16) : 0;
+}
+
+static pt_run_source parse_source(const json_t *object)
+{
+    return (pt_run_source){
+        .name = parse_hex(object, "name"),
+        .place = parse_hex(object, "place"),
+        .id = parse_hex(object, "id"),
+        .iteration = json_integer_value(json_object_get(object, "iteration")),
+        .is_weights_alone = json_is_true(json_object_get(object, "weights_alone")),
+    };
+}
+
+static pt_run_identity parse_run(const json_t *object)
+{
+    return (pt_run_identity){
+        .id = parse_hex(object, "id"),
+        .former_id = parse_hex(object, "former_id"),
+        .home = parse_hex(object, "home"),
+        .inode = parse_hex(object, "inode"),
+        .load = parse_source(json_object_get(object, "load")),
+        .base = parse_source(json_object_get(object, "base")),
+    };
 }
 
 static pt_status parse_file(pt_saved_file *out, pt_arena *arena, json_t *entry, pt_error *err)
@@ -243,6 +294,7 @@ static pt_status parse(pt_manifest *out, pt_arena *arena, json_t *root, pt_error
     if (json_integer_value(json_object_get(root, "version")) < 1)
         return DAMAGE("it has no version");
     PT_TRY(parse_progress(&out->progress, json_object_get(root, "progress"), err));
+    out->run = parse_run(json_object_get(root, "run"));
     out->record = pt_manifest_record(arena, json_object_get(root, "config"));
     out->schedule_record = pt_manifest_record(arena, json_object_get(root, "schedule_config"));
     out->data_record = pt_manifest_record(arena, json_object_get(root, "data"));
@@ -273,7 +325,9 @@ pt_status pt_manifest_read(pt_manifest *out, pt_arena *arena, const char *path, 
 {
     *out = (pt_manifest){0};
     pt_mapping text;
-    PT_TRY(pt_file_map(&text, path, err));
+    pt_status mapped = pt_file_map(&text, path, err);
+    if (mapped != PT_OK)
+        return pt_file_is_empty_or_missing(path) ? mapped : PT_ERR_RUN;
     json_error_t fault;
     json_t *root =
         json_loadb((const char *)text.data, (size_t)text.bytes, JSON_REJECT_DUPLICATES, &fault);

@@ -1,9 +1,11 @@
 #include "checkpoint/reader.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "base/count.h"
 #include "base/text.h"
+#include "checkpoint/folder.h"
 #include "config/record.h"
 
 enum { BLOCK = PT_CHECKED_BLOCK_BYTES };
@@ -22,7 +24,7 @@ static pt_status restore(pt_reader *reader, const pt_config **out, const char *r
 
 pt_status pt_reader_open(pt_reader *out, const char *folder, pt_error *err)
 {
-    *out = (pt_reader){.open_file = -1, .cached_file = -1};
+    *out = (pt_reader){.hold = pt_folder_hold(folder), .open_file = -1, .cached_file = -1};
     out->folder = pt_arena_printf(&out->arena, "%s", folder);
     out->cache = pt_file_buffer(&out->arena, BLOCK);
     const char *path = pt_arena_printf(&out->arena, "%s/" PT_MANIFEST, folder);
@@ -43,6 +45,9 @@ static void close_file(pt_reader *reader)
 void pt_reader_close(pt_reader *reader)
 {
     close_file(reader);
+    if (reader->hold >= 0)
+        close(reader->hold);
+    reader->hold = -1;
     pt_arena_free(&reader->arena);
 }
 
@@ -53,7 +58,8 @@ static pt_status open_file(pt_reader *reader, int64_t index, pt_error *err)
     close_file(reader);
     const pt_saved_file *saved = &reader->manifest.files[index];
     snprintf(reader->path, sizeof reader->path, "%s/%s", reader->folder, saved->name);
-    PT_TRY(pt_file_open(&reader->file, reader->path, err));
+    if (pt_file_open(&reader->file, reader->path, err) != PT_OK)
+        return pt_file_is_empty_or_missing(reader->path) ? PT_ERR_INPUT : PT_ERR_RUN;
     reader->open_file = index;
     /* Only advice: to read further ahead while a block is checked. */
     posix_fadvise(reader->file.descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);

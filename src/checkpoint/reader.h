@@ -15,14 +15,16 @@ typedef struct {
     bool is_newer;             /* Opening failed because a later ptrain wrote it. */
 
     pt_arena arena;
+    int hold; /* From pt_folder_hold(). */
     pt_file file;
     char path[PATH_MAX];
     int64_t open_file, cached_file, cached_block; /* -1 for none. */
     uint8_t *cache;
 } pt_reader;
 
-/* `folder` is one update's. Close the reader whatever this returns. Here and below, PT_ERR_INPUT is
- * damage, and the message names the file. */
+/* `folder` is one update's. Close the reader whatever this returns; until then no run deletes the
+ * checkpoint. Here and below, PT_ERR_INPUT is damage, and the message names the file. A file that
+ * is there and cannot be opened or read is no damage, but PT_ERR_RUN. */
 pt_status pt_reader_open(pt_reader *out, const char *folder, pt_error *err);
 void pt_reader_close(pt_reader *reader);
 

@@ -63,6 +63,21 @@ static pt_status close_checked(checked_output *out, pt_status status, pt_error *
     return pt_output_close(&out->output, status, err);
 }
 
+/* NaN and the infinities have every bit of the exponent set. */
+static bool are_finite(const void *values, pt_dtype dtype, int64_t count)
+{
+    unsigned n_found = 0;
+    if (dtype == PT_F32) {
+        for (int64_t i = 0; i < count; i++)
+            n_found += !isfinite(((const float *)values)[i]);
+        return !n_found;
+    }
+    uint16_t exponent = dtype == PT_BF16 ? 0x7f80 : 0x7c00;
+    for (int64_t i = 0; i < count; i++)
+        n_found += (((const uint16_t *)values)[i] & exponent) == exponent;
+    return !n_found;
+}
+
 static pt_status append_entries(checked_output *out, const pt_shard *shard,
                                 const atomic_bool *cancelled, pt_error *err)
 {
@@ -74,6 +89,10 @@ static pt_status append_entries(checked_output *out, const pt_shard *shard,
                 return pt_fail(err, PT_ERR_RUN, "%s", "");
             part.count = pt_min((BLOCK - out->used) / width, end - part.first);
             shard->source(shard->context, i, part, out->block + out->used);
+            bool is_weight = !strchr(entry->array.name, ':');
+            if (is_weight && !are_finite(out->block + out->used, entry->array.dtype, part.count))
+                return pt_fail(err, PT_ERR_RUN, "the weights of %s are no longer finite",
+                               entry->array.name);
             PT_TRY(advance(out, part.count * width, err));
         }
     }

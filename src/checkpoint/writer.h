@@ -23,7 +23,8 @@ typedef struct {
     const void *context;
 } pt_shard;
 
-/* Fails without a message once `cancelled` is set. */
+/* Refuses weights that are not finite, so that they never replace a good checkpoint. Fails without
+ * a message once `cancelled` is set. */
 pt_status pt_shard_write(const char *draft, const pt_shard *shard, const atomic_bool *cancelled,
                          pt_error *err);
 

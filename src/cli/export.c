@@ -1,6 +1,7 @@
 /* ptrain export: picks a checkpoint, and writes it as a Hugging Face folder. */
 #include <inttypes.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "checkpoint/folder.h"
@@ -40,11 +41,16 @@ static pt_status export_from(pt_reader *reader, const pt_args *args, const char 
     return PT_OK;
 }
 
-static pt_status export_newest(pt_arena *arena, const pt_args *args, pt_error *err)
+static pt_status export_newest(pt_arena *arena, const pt_args *args, int *hold, pt_error *err)
 {
     const pt_listed *listed;
     int count;
-    PT_TRY(pt_folder_list(&listed, &count, arena, args->checkpoint, err));
+    if (pt_file_is_url(args->checkpoint) || pt_file_is_url(args->out_dir))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is a URL, and export takes folders. Mount the storage, or copy the "
+                       "files.",
+                       pt_file_is_url(args->out_dir) ? args->out_dir : args->checkpoint);
+    PT_TRY(pt_folder_list_and_hold(&listed, &count, hold, arena, args->checkpoint, err));
     if (count == 0)
         return pt_fail(err, PT_ERR_INPUT,
                        "there is no checkpoint in \"%s\". Name a run's checkpoint.save folder, or "
@@ -66,7 +72,10 @@ pt_status pt_command_export(pt_arena *arena, const pt_args *args)
     /* A limit on the size of files is then an error to clean up after, as a full disk is. */
     signal(SIGXFSZ, SIG_IGN);
     pt_error err;
-    pt_status status = export_newest(arena, args, &err);
+    int hold = -1;
+    pt_status status = export_newest(arena, args, &hold, &err);
+    if (hold >= 0)
+        close(hold);
     if (status != PT_OK)
         fprintf(stderr, "ptrain: %s\n", err.message);
     return status;

@@ -52,7 +52,7 @@ static const char help[] =
     "rules     Lists the rules that validate checks.\n"
     "\n"
     "Exit status: 0 done, 1 configuration or input refused or a check failed, 2 wrong command\n"
-    "line, 3 run failed, 75 stopped early and ready to continue.\n";
+    "line, 3 run failed, 75 stopped early, saved and ready to continue.\n";
 
 static const struct {
     const char *name;

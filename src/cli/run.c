@@ -271,6 +271,20 @@ static void warn_of_transport(const pt_config *config, const pt_devices *devices
               stderr);
 }
 
+/* Launchers requeue a job that ends with PT_STOPPED, so that must mean that it can continue. */
+static pt_status status_of_stop(const session *s, pt_error *err)
+{
+    const pt_config *config = s->inputs.plan->config;
+    if (config->checkpoint.save && !config->validation.skip_train)
+        return PT_STOPPED;
+    if (s->job->leads)
+        pt_error_set(err, config->validation.skip_train
+                              ? "the evaluation was stopped before its end"
+                              : "the run was stopped before its end, and nothing was saved, since "
+                                "checkpoint.save is not set");
+    return PT_ERR_RUN;
+}
+
 static pt_status run_job(session *s, pt_arena *arena, const pt_args *args, pt_error *err)
 {
     pt_status status = prepare(s, arena, args, err);
@@ -300,11 +314,13 @@ pt_status pt_command_run(pt_arena *arena, const pt_args *args)
     pt_status status = pt_job_open(&s.job, args->ranks, &err);
     if (status == PT_OK)
         status = run_job(&s, arena, args, &err);
-    if (status != PT_OK && err.message[0])
+    if (status == PT_OK && s.was_stopped)
+        status = status_of_stop(&s, &err);
+    if (status != PT_OK && status != PT_STOPPED && err.message[0])
         fprintf(stderr, "ptrain: %s\n", err.message);
     pt_job_close(s.job); /* First, since a stuck rank may still be reading the inputs. */
     pt_inputs_close(&s.inputs);
     if (s.lock >= 0)
         close(s.lock);
-    return status == PT_OK && s.was_stopped ? PT_STOPPED : status;
+    return status;
 }

@@ -124,3 +124,14 @@ json_t *pt_record_of(const pt_config *config)
     pt_arena_free(&arena);
     return record;
 }
+
+bool pt_record_is_written(const pt_config *config, const char *key)
+{
+    for (int i = 0; i < PT_RENAMED_COUNT; i++)
+        if (strcmp(key, pt_renamed_keys[i][0]) == 0 &&
+            pt_record_is_written(config, pt_renamed_keys[i][1]))
+            return true;
+    const pt_key *row = pt_schema_find(key);
+    const pt_value *value = row ? &config->values[row - pt_schema] : NULL;
+    return value && (value->written || value->is_cleared);
+}

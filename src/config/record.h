@@ -15,6 +15,9 @@ json_t *pt_record_of(const pt_config *config);
 pt_status pt_record_restore(const pt_config **out, pt_arena *arena, const json_t *record,
                             pt_error *err);
 
+/* Whether the user wrote the key, under either of its names, or wrote null for it. */
+bool pt_record_is_written(const pt_config *config, const char *key);
+
 typedef enum {
     PT_FREE_CHANGE,
     PT_RULE_CHANGE,      /* optimizer.optimizer */

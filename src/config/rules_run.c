@@ -114,7 +114,7 @@ const pt_rule pt_run_rules[] = {
      "{json_data} is JSON Lines, whose braces, keys and escapes would be trained on as text",
      "Tokenise it with ptrain-tokenize (docs/tokenising.md) and name the result, or set "
      "dataset.byte_tokens=true."},
-    {"tokenizer-unused", PT_WARN, tokenizer_unused,
+    {"tokenizer-unused", PT_REFUSE_TO_RUN, tokenizer_unused,
      "tokenizer.tokenizer_type tokenizer.tokenizer_model tokenizer.vocab_file dataset.data_path",
      "a tokenizer is named, but ptrain never runs one, and takes the bytes of text for its "
      "tokens: {*}",

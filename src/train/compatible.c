@@ -39,6 +39,29 @@ static bool is_lenient(const pt_config *config)
     return config->checkpoint.dist_ckpt_strictness >= PT_LOG_UNEXPECTED;
 }
 
+/* Fine-tuning may change how positions are encoded, but a default must not do that unasked. */
+static pt_status check_positions(pt_arena *arena, const pt_config *config, const pt_config *saved,
+                                 pt_error *err)
+{
+    list lost = {.arena = arena};
+    int count = 0;
+    const pt_change *changes = pt_record_changes(arena, saved, config, &count);
+    for (const pt_change *c = changes; c != changes + count && !config->model.family; c++) {
+        bool follows_yarn = strcmp(c->key, "model.softmax_scale") == 0;
+        if (c->kind == PT_POSITIONS_CHANGE && !follows_yarn &&
+            !pt_record_is_written(config, c->key))
+            add(&lost,
+                pt_arena_printf(arena, "%s was %s and would be %s", c->key, c->before, c->now));
+    }
+    if (!lost.count)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_INPUT,
+                   "its weights were trained with rotary or window settings that this "
+                   "configuration leaves out: %s. Write those keys, with the old values to keep "
+                   "them or with new ones",
+                   lost.text);
+}
+
 static pt_status check_settings(pt_arena *arena, const pt_config *config, const pt_reader *saved,
                                 pt_load_mode mode, pt_error *err)
 {
@@ -51,6 +74,8 @@ static pt_status check_settings(pt_arena *arena, const pt_config *config, const 
             err, PT_ERR_INPUT,
             "the architecture may not change: %s. For a new model, save to another folder",
             found.text);
+    if (mode == PT_WEIGHTS_ALONE)
+        return check_positions(arena, config, saved->config, err);
     if (mode != PT_WHOLE_RUN)
         return PT_OK;
     if (!saved->config->checkpoint.save_optim)
@@ -124,10 +149,12 @@ static pt_status check_tensors(pt_arena *arena, const pt_plan *plan, const pt_re
                        "it lacks %s. With checkpoint.dist_ckpt_strictness=log_all, those start "
                        "from seeded values",
                        lacking.text);
-    if (spare.count && strictness == PT_RAISE_ALL)
-        return pt_fail(err, PT_ERR_INPUT,
-                       "the model lacks its %s, and checkpoint.dist_ckpt_strictness is raise_all",
-                       spare.text);
+    if (spare.count && (strictness == PT_RAISE_ALL || strictness == PT_ASSUME_OK_UNEXPECTED))
+        return pt_fail(
+            err, PT_ERR_INPUT,
+            "the model lacks its %s. With checkpoint.dist_ckpt_strictness=log_all, those "
+            "are left out",
+            spare.text);
     if (lacking.count && warns && strictness != PT_IGNORE_ALL)
         fprintf(stderr, "ptrain: warning: \"%s\" lacks these, which start from seeded values: %s\n",
                 reader->folder, lacking.text);

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 /* A frame is a length, its checksum, the event, and its checksum. */
 enum { LENGTH_BYTES = 8, CHECKSUM_BYTES = 4 };
@@ -142,24 +141,25 @@ static int64_t step_of(const message *event)
     return (int64_t)step;
 }
 
-pt_status pt_event_file_cut(const char *path, int64_t iteration, int n_tags,
-                            const char *const *tags, bool *has, pt_error *err)
+pt_status pt_event_file_measure(pt_event_extent *out, const char *path, int64_t iteration,
+                                int n_tags, const char *const *tags, bool *has, pt_error *err)
 {
     FILE *file = fopen(path, "rb");
     if (!file)
         return pt_fail(err, PT_ERR_RUN, "could not open \"%s\": %s", path, strerror(errno));
     message event, other;
-    off_t kept_bytes = 0;
+    *out = (pt_event_extent){0};
     bool has_version = read_event(&other, file);
-    while (has_version && read_event(&event, file) && step_of(&event) <= iteration &&
-           read_event(&other, file)) {
-        kept_bytes = ftello(file);
+    while (has_version && read_event(&event, file) && read_event(&other, file)) {
+        out->has_later = step_of(&event) > iteration;
+        if (out->has_later)
+            break;
+        out->bytes = ftello(file);
         for (int i = 0; i < n_tags && step_of(&event) == iteration; i++)
             has[i] |= memmem(event.data, event.count, tags[i], strlen(tags[i])) != NULL;
     }
     bool is_read = !ferror(file);
     fclose(file);
-    if (is_read && (kept_bytes ? truncate(path, kept_bytes) : unlink(path)) == 0)
-        return PT_OK;
-    return pt_fail(err, PT_ERR_RUN, "could not shorten \"%s\": %s", path, strerror(errno));
+    return is_read ? PT_OK
+                   : pt_fail(err, PT_ERR_RUN, "could not read \"%s\": %s", path, strerror(errno));
 }

@@ -25,7 +25,11 @@ pt_status pt_event_file_create(pt_output *out, const char *path, pt_error *err);
 
 pt_status pt_event_file_write(pt_output *file, const pt_scalars *scalars, pt_error *err);
 
-/* Cuts off what follows an update, or is torn, and removes a file that is then left without
- * scalars. Sets `has[i]` if that update has `tags[i]`. */
-pt_status pt_event_file_cut(const char *path, int64_t iteration, int n_tags,
-                            const char *const *tags, bool *has, pt_error *err);
+typedef struct {
+    int64_t bytes;  /* Through the last whole scalars that are kept; 0 if there are none. */
+    bool has_later; /* Whole scalars follow them. */
+} pt_event_extent;
+
+/* How far a file goes through an update. Sets `has[i]` if that update has `tags[i]`. */
+pt_status pt_event_file_measure(pt_event_extent *out, const char *path, int64_t iteration,
+                                int n_tags, const char *const *tags, bool *has, pt_error *err);

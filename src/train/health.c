@@ -5,6 +5,10 @@
 /* So many overflows in a row, at a scale that cannot fall, are no accident of one batch. */
 enum { MOST_STUCK_UPDATES = 10 };
 
+/* Skipped updates leave the weights as they are, so after this many the next will fare no better.
+ */
+enum { MOST_SKIPPED_UPDATES = 25 };
+
 static pt_status check_update(const pt_config *config, const pt_update_result *result,
                               pt_error *err)
 {
@@ -28,12 +32,18 @@ static pt_status check_update(const pt_config *config, const pt_update_result *r
                             : "ddp.check_for_nan_in_grad");
 }
 
-static pt_status check_scale(const pt_config *config, int *n_stuck, const pt_update_result *result,
-                             pt_error *err)
+static bool scale_can_fall(const pt_config *config, const pt_update_result *result)
 {
     const pt_scaler_rules *rules = &config->optimizer.scaler;
-    bool can_fall = rules->window && result->state.loss_scale > rules->min_scale;
-    bool stuck = pt_plan_scales_loss(config) && result->state.overflowed && !can_fall;
+    return rules->window && result->state.loss_scale > rules->min_scale;
+}
+
+static pt_status check_scale(const pt_config *config, int64_t *n_stuck,
+                             const pt_update_result *result, pt_error *err)
+{
+    const pt_scaler_rules *rules = &config->optimizer.scaler;
+    bool stuck =
+        pt_plan_scales_loss(config) && result->state.overflowed && !scale_can_fall(config, result);
     *n_stuck = stuck ? *n_stuck + 1 : 0;
     if (*n_stuck < MOST_STUCK_UPDATES)
         return PT_OK;
@@ -60,13 +70,33 @@ static void warn_of_skip(const pt_config *config, const pt_update_result *result
                 result->iteration);
 }
 
-pt_status pt_health_check(const pt_config *config, const pt_update_result *result, int *n_stuck,
-                          pt_error *err)
+static pt_status check_streak(const pt_config *config, int64_t *n_skipped,
+                              const pt_update_result *result, pt_error *err)
+{
+    bool finds_scale =
+        result->state.overflowed && isfinite(result->loss) && scale_can_fall(config, result);
+    *n_skipped = result->state.skipped ? *n_skipped + !finds_scale : 0;
+    if (*n_skipped < MOST_SKIPPED_UPDATES)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_RUN,
+                   "%" PRId64 " updates in a row were skipped, through update %" PRId64
+                   ", so the run no longer trains. %s",
+                   *n_skipped, result->iteration,
+                   result->state.overflowed
+                       ? "Their loss or gradient is not finite: check the initial weights, or go "
+                         "back with checkpoint.ckpt_step and lower optimizer.lr."
+                       : "Raise optimizer.grad_norm_skip_threshold, or go back with "
+                         "checkpoint.ckpt_step.");
+}
+
+pt_status pt_health_check(pt_health *health, const pt_config *config,
+                          const pt_update_result *result, bool warns, pt_error *err)
 {
     if (result->is_passed_over)
         return PT_OK;
     PT_TRY(check_update(config, result, err));
-    if (result->state.skipped)
+    if (result->state.skipped && warns)
         warn_of_skip(config, result);
-    return check_scale(config, n_stuck, result, err);
+    PT_TRY(check_scale(config, &health->n_stuck, result, err));
+    return check_streak(config, &health->n_skipped, result, err);
 }

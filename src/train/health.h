@@ -3,6 +3,12 @@
 
 #include "train/trainer.h"
 
-/* `n_stuck` starts at 0, and is for this function to keep. */
-pt_status pt_health_check(const pt_config *config, const pt_update_result *result, int *n_stuck,
-                          pt_error *err);
+/* Counts of the latest updates. */
+typedef struct {
+    int64_t n_stuck;   /* They overflowed at a loss scale that cannot fall. */
+    int64_t n_skipped; /* They were skipped, and not just to find the loss scale. */
+} pt_health;
+
+/* Every rank comes to the same verdict. Only the one that `warns` prints. */
+pt_status pt_health_check(pt_health *health, const pt_config *config,
+                          const pt_update_result *result, bool warns, pt_error *err);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/count.h"
 #include "train/health.h"
 #include "train/log.h"
@@ -18,12 +19,19 @@ typedef struct {
     const pt_config *config;
     int64_t end, last; /* The final update of the whole run, and of this process. */
     bool saves, stopping, evaluation_is_owed;
+    bool failing;  /* Some rank has a fault, so the run is on its way to a last save. */
+    bool diverged; /* The fault is in the numbers. */
+    pt_health health;
+    pt_progress applied;   /* As of the latest update that changed the weights. */
+    int64_t validated_at;  /* The latest update whose validation was whole. */
+    int64_t interim_at;    /* The latest at which the clock has called for a save. */
+    int64_t updates_saved; /* The applied updates that the latest checkpoint holds. */
+    double saved_s;        /* When that save began, by this rank's clock. */
     pt_saver saver;
     pt_replicas replicas;
     pt_profile *profile;
 
     bool reports;
-    int n_stuck;
     pt_metrics metrics;
     pt_tensorboard board;
     pt_log_interval interval;
@@ -47,10 +55,20 @@ static bool validates(const loop *l, int64_t iteration)
            pt_plan_evaluates(l->config, PT_VALID);
 }
 
+static bool saves_for_good(const loop *l, int64_t iteration)
+{
+    return iteration == l->last || is_due(iteration, l->config->checkpoint.save_interval);
+}
+
 static bool saves(const loop *l, int64_t iteration)
 {
-    return l->saves &&
-           (iteration == l->last || is_due(iteration, l->config->checkpoint.save_interval));
+    return l->saves && (saves_for_good(l, iteration) || iteration == l->interim_at);
+}
+
+static bool clock_asks_to_save(const loop *l)
+{
+    double interval_s = 60 * l->config->checkpoint.save_interval_in_mins;
+    return l->saves && interval_s > 0 && pt_clock_seconds() - l->saved_s >= interval_s;
 }
 
 static bool checks_replicas(const loop *l, int64_t iteration)
@@ -67,66 +85,138 @@ static bool pauses(const loop *l, int64_t iteration)
            pt_profile_covers(l->profile, iteration) || l->trainer->on_update;
 }
 
-/* Some rank may already have queued the updates up to the next pause. */
-static void stop_after(loop *l, int64_t iteration)
+/* Where all ranks can act on what they hear at an update. Some may already have queued those up to
+ * the next pause. */
+static int64_t next_meeting(const loop *l, int64_t iteration)
 {
     for (int ahead = 1; ahead < PT_STEPS_IN_FLIGHT && !pauses(l, iteration); ahead++)
         iteration++;
-    l->last = pt_min(l->last, iteration);
-    l->stopping = true;
+    return iteration;
+}
+
+static void end_after(loop *l, int64_t iteration)
+{
+    l->last = pt_min(l->last, next_meeting(l, iteration));
+}
+
+/* For a failure that leaves the weights whole. The others hear of it with this rank's next batch.
+ */
+static void defer(loop *l, pt_status status, const pt_error *err)
+{
+    pt_fault_note(&l->trainer->fault, status, err);
+}
+
+/* Every rank finds such a fault for itself. */
+static void judge(loop *l, pt_status status, const pt_error *err)
+{
+    defer(l, status, err);
+    l->diverged |= status != PT_OK;
+    l->failing |= status != PT_OK;
+}
+
+static void report_update(loop *l, const pt_update_result *result)
+{
+    pt_error err;
+    defer(l, pt_metrics_update(&l->metrics, result, &err), &err);
+    defer(l, pt_tensorboard_update(&l->board, result, &err), &err);
+    l->loss = result->loss;
+    pt_log_update(&l->interval, l->trainer->inputs->plan, result, result->iteration == l->last);
 }
 
 static pt_status finish_update(loop *l, pt_error *err)
 {
+    pt_trainer *trainer = l->trainer;
     pt_update_result result;
-    PT_TRY(pt_trainer_collect(l->trainer, &result, err));
-    if (result.state.totals.n_stopping > 0)
-        stop_after(l, result.iteration);
-    if (l->trainer->on_update)
-        PT_TRY(l->trainer->on_update(l->trainer->context, &result, err));
-    if (l->reports) {
-        PT_TRY(pt_metrics_update(&l->metrics, &result, err));
-        PT_TRY(pt_tensorboard_update(&l->board, &result, err));
-        l->loss = result.loss;
-        pt_log_update(&l->interval, l->trainer->inputs->plan, &result, result.iteration == l->last);
-        PT_TRY(pt_health_check(l->config, &result, &l->n_stuck, err));
-    }
+    PT_TRY(pt_trainer_collect(trainer, &result, err));
+    const pt_totals *totals = &result.state.totals;
+    bool is_spoiled = totals->n_failed > 0;
+    if (!result.state.skipped)
+        l->applied = pt_trainer_progress(trainer);
+    l->stopping |= totals->n_stopping > 0;
+    l->failing |= is_spoiled;
+    if (l->stopping)
+        end_after(l, result.iteration);
+    if (totals->n_saving > 0)
+        l->interim_at = next_meeting(l, result.iteration);
+    if (trainer->on_update && !is_spoiled)
+        PT_TRY(trainer->on_update(trainer->context, &result, err));
+    if (l->reports && !is_spoiled)
+        report_update(l, &result);
+    if (!trainer->on_update && !l->failing)
+        judge(l, pt_health_check(&l->health, l->config, &result, l->reports, err), err);
+    if (l->failing)
+        end_after(l, result.iteration);
+    pt_saver_collect_fault(&l->saver, &trainer->fault);
     return pt_saver_check(&l->saver, err);
+}
+
+static void report_evaluation(loop *l, pt_split split, double loss)
+{
+    pt_error err;
+    pt_progress progress = pt_trainer_progress(l->trainer);
+    defer(l, pt_metrics_evaluation(&l->metrics, progress.iteration, split, loss, &err), &err);
+    defer(l, pt_tensorboard_evaluation(&l->board, progress, split, loss, &err), &err);
+    pt_log_evaluation(progress.iteration, split, loss);
 }
 
 /* One that a stop prevents or cuts short is owed. */
 static pt_status evaluate(loop *l, pt_split split, pt_error *err)
 {
-    if (!pt_plan_evaluates(l->config, split))
+    if (!pt_plan_evaluates(l->config, split) || l->failing)
         return PT_OK;
     pt_evaluation result = {0};
     if (!l->stopping)
         PT_TRY(pt_trainer_evaluate(l->trainer, split, &result, err));
     int64_t iteration = collected(l);
     l->evaluation_is_owed = !result.is_whole;
-    if (result.stopping) {
-        l->stopping = true;
+    l->stopping |= result.stopping;
+    l->failing |= result.has_failed;
+    if (result.is_whole && split == PT_VALID)
+        l->validated_at = iteration;
+    if (result.is_whole && l->reports)
+        report_evaluation(l, split, result.loss);
+    if (result.is_whole && !isfinite(result.loss) && !l->trainer->on_update &&
+        l->config->rerun_state_machine.check_for_nan_in_loss)
+        judge(l,
+              pt_fail(err, PT_ERR_RUN, "the %s loss after update %" PRId64 " is not finite",
+                      split == PT_TEST ? "test" : "validation", iteration),
+              err);
+    if (l->stopping || l->failing)
         l->last = iteration;
-    }
-    if (!l->reports || !result.is_whole)
-        return PT_OK;
-    PT_TRY(pt_metrics_evaluation(&l->metrics, iteration, split, result.loss, err));
-    PT_TRY(pt_tensorboard_evaluation(&l->board, pt_trainer_progress(l->trainer), split, result.loss,
-                                     err));
-    pt_log_evaluation(iteration, split, result.loss);
-    if (!isfinite(result.loss) && l->config->rerun_state_machine.check_for_nan_in_loss)
-        return pt_fail(err, PT_ERR_RUN, "the %s loss after update %" PRId64 " is not finite",
-                       split == PT_TEST ? "test" : "validation", iteration);
     return PT_OK;
 }
 
-static pt_status save(loop *l, pt_error *err)
+static pt_status save(loop *l, pt_save_request request, pt_error *err)
 {
-    pt_progress progress = pt_trainer_progress(l->trainer);
-    progress.evaluation_is_owed = l->evaluation_is_owed;
-    progress.data_tokens = pt_dataset_tokens(l->trainer->inputs->dataset);
-    PT_TRY(pt_tensorboard_sync(&l->board, err));
-    return pt_saver_save(&l->saver, progress, l->metrics.file ? fileno(l->metrics.file) : -1, err);
+    request.progress.data_tokens = pt_dataset_tokens(l->trainer->inputs->dataset);
+    request.metrics_descriptor = l->metrics.file ? fileno(l->metrics.file) : -1;
+    defer(l, pt_tensorboard_sync(&l->board, err), err);
+    PT_TRY(pt_saver_save(&l->saver, request, err));
+    pt_saver_collect_fault(&l->saver, &l->trainer->fault);
+    l->updates_saved = request.progress.updates_done;
+    l->saved_s = pt_clock_seconds();
+    return PT_OK;
+}
+
+static pt_status save_latest(loop *l, pt_error *err)
+{
+    pt_save_request request = {.progress = pt_trainer_progress(l->trainer),
+                               .is_interim = !saves_for_good(l, collected(l)),
+                               .keeps_older = l->health.n_skipped > 0};
+    request.progress.evaluation_is_owed = l->evaluation_is_owed;
+    request.progress.skipped_in_a_row = l->health.n_skipped;
+    return save(l, request, err);
+}
+
+/* The updates since the last one that was applied have changed nothing, so they are done again. */
+static pt_status save_before_failing(loop *l, pt_error *err)
+{
+    if (l->applied.updates_done <= l->updates_saved)
+        return PT_OK;
+    pt_save_request request = {.progress = l->applied, .keeps_older = l->diverged};
+    request.progress.evaluation_is_owed =
+        validates(l, l->applied.iteration) && l->validated_at < l->applied.iteration;
+    return save(l, request, err);
 }
 
 static pt_status train(loop *l, pt_error *err)
@@ -137,20 +227,27 @@ static pt_status train(loop *l, pt_error *err)
     for (int64_t iteration = collected(l) + 1; iteration <= l->last; iteration++) {
         pt_progress_line_draw(&l->line, collected(l), l->end, l->loss);
         PT_TRY(pt_profile_begin(l->profile, iteration, err));
+        trainer->asks_to_save = clock_asks_to_save(l);
         PT_TRY(pt_trainer_queue(trainer, err));
         while (pauses(l, iteration) ? collected(l) < iteration : pt_trainer_should_collect(trainer))
             PT_TRY(finish_update(l, err));
-        PT_TRY(pt_profile_end(l->profile, iteration, err));
+        PT_TRY(pt_profile_end(l->profile, iteration, &trainer->fault, err));
         if (checks_replicas(l, iteration))
             PT_TRY(pt_replicas_check(&l->replicas, err));
         if (validates(l, iteration))
             PT_TRY(evaluate(l, PT_VALID, err));
-        if (saves(l, iteration))
-            PT_TRY(save(l, err));
+        if (saves(l, iteration) && !l->failing)
+            PT_TRY(save_latest(l, err));
     }
     pt_progress_line_close(&l->line);
-    PT_TRY(pt_profile_report(l->profile, err));
-    return pt_saver_finish(&l->saver, err);
+    PT_TRY(pt_profile_report(l->profile, &trainer->fault, err));
+    if (!l->saves)
+        return PT_OK;
+    if (l->failing)
+        PT_TRY(save_before_failing(l, err));
+    PT_TRY(pt_saver_finish(&l->saver, err));
+    pt_saver_collect_fault(&l->saver, &trainer->fault);
+    return PT_OK;
 }
 
 /* Samples still count after a change of batch size. */
@@ -178,8 +275,6 @@ static void report_stop(const loop *l)
     const char *cause = l->stopping ? pt_stop_cause(l->config) : "train.exit_interval";
     printf("stopped after update %" PRId64 ", as %s asks\n", collected(l),
            cause ? cause : "another rank");
-    if (l->stopping && !l->saves && !l->config->validation.skip_train)
-        fputs("ptrain: warning: nothing was saved, since checkpoint.save is not set\n", stderr);
 }
 
 static pt_status run(loop *l, pt_arena *arena, bool *was_stopped, pt_error *err)
@@ -187,6 +282,10 @@ static pt_status run(loop *l, pt_arena *arena, bool *was_stopped, pt_error *err)
     const pt_config *config = l->config;
     pt_trainer *trainer = l->trainer;
     set_ends(l);
+    l->applied = trainer->origin.progress;
+    l->updates_saved = l->applied.updates_done;
+    l->health.n_skipped = l->applied.skipped_in_a_row;
+    l->saved_s = pt_clock_seconds();
     if (l->saves)
         PT_TRY(pt_saver_open(&l->saver, arena, &trainer->executor, &trainer->origin, err));
     l->saver.reports = l->reports;
@@ -207,9 +306,25 @@ static pt_status run(loop *l, pt_arena *arena, bool *was_stopped, pt_error *err)
     }
     bool is_done = l->last == l->end && !l->evaluation_is_owed;
     *was_stopped = l->stopping && !is_done;
-    if (l->reports && !is_done)
+    if (l->reports && !is_done && !l->failing)
         report_stop(l);
-    return PT_OK;
+    /* A rank that returned its fault sooner would end the job while rank 0 publishes or reports. */
+    return l->saves || l->failing
+               ? pt_executor_agree(&trainer->executor, &(int64_t){0}, "the end of the run", err)
+               : PT_OK;
+}
+
+/* A rank's own fault comes before whatever followed from it. */
+static pt_status conclude(const loop *l, pt_status status, pt_error *err)
+{
+    const pt_fault *fault = &l->trainer->fault;
+    if (fault->status == PT_OK)
+        return status == PT_OK && l->failing ? pt_fail(err, PT_ERR_RUN, "%s", "") : status;
+    pt_error later = *err;
+    *err = fault->err;
+    if (status != PT_OK && later.message[0])
+        pt_error_set(err, "%s\nAfter that: %s", fault->err.message, later.message);
+    return fault->status;
 }
 
 pt_status pt_loop_run(pt_trainer *trainer, pt_arena *arena, bool *was_stopped, pt_error *err)
@@ -217,7 +332,8 @@ pt_status pt_loop_run(pt_trainer *trainer, pt_arena *arena, bool *was_stopped, p
     const pt_config *config = trainer->inputs->plan->config;
     loop l = {trainer, config, .saves = config->checkpoint.save && !config->validation.skip_train,
               .reports = trainer->executor.rank == 0 && !trainer->on_update};
-    pt_status status = run(&l, arena, was_stopped, err);
+    trainer->defers_faults = true;
+    pt_status status = conclude(&l, run(&l, arena, was_stopped, err), err);
     trainer->executor.device->observer = NULL;
     pt_saver_close(&l.saver);
     pt_metrics_close(&l.metrics);

@@ -3,8 +3,9 @@
 
 #include "train/trainer.h"
 
-/* Collective. Rank 0 alone reports, and ends the run on a non-finite value once that is recorded.
- * Sets `*was_stopped` if a request to stop left work undone. The arena outlives the device. */
+/* Collective. Rank 0 alone reports. A failure that leaves the weights whole, on any rank, is
+ * returned only once they are saved. Sets `*was_stopped` if a request to stop left work undone. The
+ * arena outlives the device. */
 pt_status pt_loop_run(pt_trainer *trainer, pt_arena *arena, bool *was_stopped, pt_error *err);
 
 /* From where the trainer began to the end of the whole run. */

@@ -7,12 +7,12 @@
 
 typedef struct {
     const pt_config *config;
+    uint64_t run;
     FILE *file; /* NULL without logger.metrics_path, and then nothing is written. */
     int64_t evaluated_at[PT_SPLIT_COUNT]; /* The last that an earlier leg wrote, or -1. */
 } pt_metrics;
 
-/* Continues the file from a resumed run's update. Otherwise it replaces an earlier run's metrics,
- * but no other kind of file. Close it whatever this returns. */
+/* Takes the file as train/metrics_file.h says. Close it whatever this returns. */
 pt_status pt_metrics_open(pt_metrics *metrics, const pt_config *config, const pt_origin *origin,
                           pt_error *err);
 void pt_metrics_close(pt_metrics *metrics);

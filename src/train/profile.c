@@ -1,8 +1,8 @@
 #include "train/profile.h"
 
 #include <errno.h>
-#include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/output.h"
 #include "config/updates.h"
 #include "train/executor.h"
@@ -135,9 +135,7 @@ static pt_status add_to_trace(const char *path, const char *mode, const char *te
 /* The metrics are open by now, and may still be empty. */
 static pt_status start_trace(const char *path, const char *metrics_path, pt_error *err)
 {
-    struct stat trace, metrics;
-    if (metrics_path && stat(path, &trace) == 0 && stat(metrics_path, &metrics) == 0 &&
-        trace.st_dev == metrics.st_dev && trace.st_ino == metrics.st_ino)
+    if (pt_file_is_same(path, metrics_path))
         return pt_fail(err, PT_ERR_INPUT,
                        "--trace \"%s\" is also logger.metrics_path. Choose another path.", path);
     PT_TRY(pt_output_check_kind("--trace", path, "a trace", PT_TRACE_START, err));
@@ -250,7 +248,7 @@ static pt_status report_own(const pt_profile *p, pt_error *err)
 }
 
 /* In turns, since they share one file. */
-pt_status pt_profile_report(pt_profile *p, pt_error *err)
+pt_status pt_profile_report(pt_profile *p, pt_fault *fault, pt_error *err)
 {
     if (!p || p->is_reported)
         return PT_OK;
@@ -261,20 +259,20 @@ pt_status pt_profile_report(pt_profile *p, pt_error *err)
         if (!reports(p, rank))
             continue;
         if (rank == p->timeline.rank)
-            PT_TRY(report_own(p, err));
+            pt_fault_note(fault, report_own(p, err), err);
         PT_TRY(meet(p, err));
     }
     if (p->timeline.rank == 0 && p->request.trace_path)
-        return add_to_trace(p->request.trace_path, "a", PT_TRACE_END, err);
+        pt_fault_note(fault, add_to_trace(p->request.trace_path, "a", PT_TRACE_END, err), err);
     return PT_OK;
 }
 
-pt_status pt_profile_end(pt_profile *p, int64_t iteration, pt_error *err)
+pt_status pt_profile_end(pt_profile *p, int64_t iteration, pt_fault *fault, pt_error *err)
 {
     if (!pt_profile_covers(p, iteration))
         return PT_OK;
     p->executor->profile = NULL;
     if (p->executor->device->observer)
         PT_TRY(read_timers(p, err));
-    return iteration == p->last ? pt_profile_report(p, err) : PT_OK;
+    return iteration == p->last ? pt_profile_report(p, fault, err) : PT_OK;
 }

@@ -20,12 +20,13 @@ pt_status pt_profile_open(pt_profile **out, pt_arena *arena, struct pt_executor 
 /* Such an update is queued without graphs, and is collected before the next is queued. */
 bool pt_profile_covers(const pt_profile *p, int64_t iteration);
 
-/* Call these around each update. The second reports after the last one that it covers. */
+/* Call these around each update. The second reports after the last one that it covers. A trace
+ * that cannot be written is noted in `fault`, and keeps no rank waiting. */
 pt_status pt_profile_begin(pt_profile *p, int64_t iteration, pt_error *err);
-pt_status pt_profile_end(pt_profile *p, int64_t iteration, pt_error *err);
+pt_status pt_profile_end(pt_profile *p, int64_t iteration, pt_fault *fault, pt_error *err);
 
 /* For a run that stops sooner. It reports only once. */
-pt_status pt_profile_report(pt_profile *p, pt_error *err);
+pt_status pt_profile_report(pt_profile *p, pt_fault *fault, pt_error *err);
 
 /* For the executor, around each action of such an update. */
 void pt_profile_begin_action(pt_profile *p, const pt_action *action);

@@ -1,114 +1,21 @@
 #include "train/resume.h"
 
 #include <inttypes.h>
-#include <sys/stat.h>
 
 #include "base/count.h"
 #include "train/compatible.h"
+#include "train/identity.h"
 #include "train/initialise.h"
 #include "train/restore.h"
-
-/* In the order in which they win. */
-typedef enum { NOWHERE, OWN, LOADED, PRETRAINED, N_PLACES } place;
+#include "train/start.h"
 
 typedef struct {
     pt_origin *out;
     pt_arena *arena;
     const pt_executor *executor;
     const pt_config *config;
-    const char *folders[N_PLACES];
-
-    /* Rank 0 lists the candidates, since another could see the folder a moment later. */
-    place place;
-    const pt_listed *candidates;
-    int n_candidates;
-    bool goes_back;
-} search;
-
-static bool is_same_folder(const char *a, const char *b)
-{
-    struct stat x, y;
-    return a && b && stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev &&
-           x.st_ino == y.st_ino;
-}
-
-static pt_status list_place(search *s, pt_error *err)
-{
-    s->n_candidates = 0;
-    return s->folders[s->place] ? pt_folder_list(&s->candidates, &s->n_candidates, s->arena,
-                                                 s->folders[s->place], err)
-                                : PT_OK;
-}
-
-/* Whether the run's own checkpoints, which are listed, already follow from this ckpt_step. */
-static bool has_taken_step(const search *s)
-{
-    bool is_read = false, has_taken = s->n_candidates > 0;
-    for (int i = 0; i < s->n_candidates && !is_read; i++) {
-        pt_reader saved;
-        is_read = pt_reader_open(&saved, s->candidates[i].path, &(pt_error){{0}}) == PT_OK;
-        if (is_read)
-            has_taken = saved.config->checkpoint.ckpt_step == s->config->checkpoint.ckpt_step;
-        pt_reader_close(&saved);
-    }
-    return has_taken;
-}
-
-/* With another's checkpoints named, the step says where the run begins, and a requeue goes on. */
-static pt_status find_step(search *s, pt_error *err)
-{
-    const pt_checkpoint_config *c = &s->config->checkpoint;
-    bool trains = !s->config->validation.skip_train;
-    place last = s->folders[LOADED] ? LOADED : s->folders[PRETRAINED] ? PRETRAINED : OWN;
-    for (s->place = OWN; s->place <= last; s->place++) {
-        PT_TRY(list_place(s, err));
-        if (s->place == OWN && last != OWN && trains && has_taken_step(s))
-            return PT_OK;
-        for (int i = 0; i < s->n_candidates; i++) {
-            if (s->candidates[i].iteration != c->ckpt_step && s->candidates[i].iteration >= 0)
-                continue;
-            s->candidates += i;
-            s->n_candidates = 1;
-            s->goes_back = true;
-            if (last == OWN && trains)
-                fprintf(stderr,
-                        "ptrain: warning: each start with checkpoint.ckpt_step goes back to update "
-                        "%" PRId64 ". Remove it before the job is requeued\n",
-                        c->ckpt_step);
-            return PT_OK;
-        }
-    }
-    return pt_fail(err, PT_ERR_INPUT,
-                   "checkpoint.ckpt_step is %" PRId64
-                   ", and \"%s\" has no checkpoint of that update",
-                   c->ckpt_step, s->folders[last]);
-}
-
-static pt_status find_candidates(search *s, pt_error *err)
-{
-    const pt_checkpoint_config *c = &s->config->checkpoint;
-    if (c->ckpt_step >= 0)
-        return find_step(s, err);
-    for (s->place = OWN; s->place < N_PLACES; s->place++) {
-        PT_TRY(list_place(s, err));
-        if (s->n_candidates)
-            return PT_OK;
-    }
-    s->place = NOWHERE;
-    const char *sought = c->pretrained_run ? c->pretrained_run : c->load ? c->load : c->save;
-    if (c->exit_on_missing_checkpoint || c->pretrained_run ||
-        (c->finetune && !c->pretrained_checkpoint))
-        return pt_fail(err, PT_ERR_INPUT, "\"%s\" has no checkpoint, and %s asks for one", sought,
-                       c->exit_on_missing_checkpoint ? "checkpoint.exit_on_missing_checkpoint"
-                       : c->pretrained_run           ? "checkpoint.pretrained_checkpoint"
-                                                     : "checkpoint.finetune");
-    if (s->folders[LOADED] || s->config->validation.skip_train)
-        fprintf(stderr,
-                "ptrain: warning: \"%s\" has no checkpoint, so the run starts from the "
-                "beginning. Set checkpoint.exit_on_missing_checkpoint=true to refuse that\n",
-                sought);
-    return PT_OK;
-}
+    pt_start start; /* Rank 0's. The others learn only the place. */
+} loader;
 
 static pt_progress fresh_progress(const pt_config *config)
 {
@@ -117,34 +24,32 @@ static pt_progress fresh_progress(const pt_config *config)
         .scaler = {.scale = rules->initial_scale, .hysteresis = rules->hysteresis}};
 }
 
-/* So that a job which began from another's checkpoint is whole again after a requeue, the keys that
- * leave things out are for that checkpoint alone. */
-static bool has_dropped_optimizer(const search *s, const pt_config *saved)
+/* A requeue repeats the command, so a load_optim=false that the run saved under has had its effect.
+ */
+static bool has_dropped_optimizer(const loader *s, const pt_config *saved)
 {
-    const pt_checkpoint_config *c = &s->config->checkpoint;
-    bool began_elsewhere = s->folders[LOADED] || c->pretrained_run || c->pretrained_checkpoint;
-    return s->place == OWN && began_elsewhere && !saved->checkpoint.load_optim &&
-           saved->checkpoint.save_optim &&
+    return s->start.place == PT_OWN && !saved->checkpoint.load_optim &&
            saved->optimizer.optimizer == s->config->optimizer.optimizer;
 }
 
-static pt_load_mode mode_of(const search *s, const pt_config *saved)
+static pt_load_mode mode_of(const loader *s, const pt_config *saved)
 {
     const pt_checkpoint_config *c = &s->config->checkpoint;
-    if (s->place == PRETRAINED || (s->place == LOADED && c->finetune))
+    if (s->start.place == PT_PRETRAINED || (s->start.place == PT_LOADED && c->finetune))
         return PT_WEIGHTS_ALONE;
-    bool loads_optimizer = c->load_optim || has_dropped_optimizer(s, saved);
+    bool loads_optimizer =
+        c->load_optim || (has_dropped_optimizer(s, saved) && saved->checkpoint.save_optim);
     return loads_optimizer && !s->config->validation.skip_train ? PT_WHOLE_RUN
                                                                 : PT_WITHOUT_OPTIMIZER;
 }
 
-static pt_progress progress_from(const pt_config *config, const pt_reader *saved, pt_load_mode mode)
+static pt_progress progress_from(const loader *s, const pt_reader *saved, pt_load_mode mode)
 {
-    pt_progress progress = fresh_progress(config), all = saved->manifest.progress;
+    pt_progress progress = fresh_progress(s->config), all = saved->manifest.progress;
     if (mode == PT_WEIGHTS_ALONE)
         return progress;
     /* A scale that either run fixes is not one to carry on. */
-    if (!config->optimizer.scaler.window || !saved->config->optimizer.scaler.window)
+    if (!s->config->optimizer.scaler.window || !saved->config->optimizer.scaler.window)
         all.scaler = progress.scaler;
     if (mode == PT_WHOLE_RUN)
         return all;
@@ -152,10 +57,15 @@ static pt_progress progress_from(const pt_config *config, const pt_reader *saved
     progress.consumed_samples = all.consumed_samples;
     progress.evaluation_is_owed = all.evaluation_is_owed;
     progress.data_tokens = all.data_tokens;
+    /* A run that saves no moments loses them at each start, but does not warm up again. */
+    if (has_dropped_optimizer(s, saved->config)) {
+        progress.scheduled_samples = all.scheduled_samples;
+        progress.scaler = all.scaler;
+    }
     return progress;
 }
 
-static pt_status read_state(const search *s, pt_reader *saved, pt_load_mode mode, pt_error *err)
+static pt_status read_state(const loader *s, pt_reader *saved, pt_load_mode mode, pt_error *err)
 {
     PT_TRY(pt_initialise_weights(s->executor, NULL, saved, err));
     if (mode == PT_WHOLE_RUN)
@@ -167,21 +77,54 @@ static pt_status read_state(const search *s, pt_reader *saved, pt_load_mode mode
                                   : PT_OK;
 }
 
-static pt_status adopt(const search *s, const pt_reader *saved, pt_load_mode mode, pt_error *err)
+static void identify(const loader *s, const pt_reader *saved)
+{
+    pt_origin *out = s->out;
+    const char *save = s->config->checkpoint.save;
+    out->parent_id = saved->manifest.run.id;
+    if (out->is_own) {
+        out->run = pt_identity_resumed(saved, save);
+        /* The logs of format 1 bear no id, so they may be another run's. */
+        out->abandons = out->progress.iteration < s->start.newest_own || !out->parent_id;
+        return;
+    }
+    pt_run_source load = s->start.load, base = s->start.base;
+    pt_run_source *taken = s->start.place == PT_LOADED ? &load : &base;
+    taken->id = saved->manifest.run.id;
+    taken->iteration = saved->manifest.progress.iteration;
+    out->run =
+        pt_identity_new(save, load, base.name ? base : pt_identity_of_checkpoint(saved).base);
+}
+
+/* Of weights alone, only what changes their meaning is of interest. */
+static void list_changes(const loader *s, const pt_reader *saved)
+{
+    pt_origin *out = s->out;
+    pt_change *listed = NULL;
+    int count = 0;
+    const pt_change *all = pt_record_changes(s->arena, saved->config, s->config, &count);
+    for (int i = 0; i < count; i++)
+        if (out->continues || all[i].kind == PT_POSITIONS_CHANGE)
+            *PT_PUSH(s->arena, listed, out->n_changes) = all[i];
+    out->changes = listed;
+}
+
+static pt_status adopt(const loader *s, const pt_reader *saved, pt_load_mode mode, pt_error *err)
 {
     pt_origin *out = s->out;
     out->folder = pt_arena_printf(s->arena, "%s", saved->folder);
     out->continues = mode != PT_WEIGHTS_ALONE;
-    out->progress = progress_from(s->config, saved, mode);
-    out->is_own = out->continues && s->folders[OWN] &&
-                  is_same_folder(saved->folder, pt_folder_path(s->arena, s->folders[OWN],
-                                                               out->progress.iteration));
+    out->progress = progress_from(s, saved, mode);
+    out->is_own = s->start.place == PT_OWN;
+    if (s->executor->rank == 0) {
+        identify(s, saved);
+        list_changes(s, saved);
+    }
     if (s->executor->rank == 0 && mode == PT_WITHOUT_OPTIMIZER && !s->config->validation.skip_train)
-        fputs("ptrain: warning: the optimizer and the schedule start afresh, since "
-              "checkpoint.load_optim is false\n",
-              stderr);
-    if (s->executor->rank == 0 && out->continues)
-        out->changes = pt_record_changes(s->arena, saved->config, s->config, &out->n_changes);
+        fprintf(stderr, "ptrain: warning: the optimizer %s\n",
+                has_dropped_optimizer(s, saved->config)
+                    ? "starts afresh, since checkpoint.save_optim was false"
+                    : "and the schedule start afresh, since checkpoint.load_optim is false");
     if (mode != PT_WHOLE_RUN || !s->config->scheduler.use_checkpoint_opt_param_scheduler)
         return PT_OK;
     const pt_manifest *m = &saved->manifest;
@@ -193,7 +136,7 @@ static pt_status adopt(const search *s, const pt_reader *saved, pt_load_mode mod
     return status;
 }
 
-static pt_status open_candidate(const search *s, pt_reader *saved, pt_listed named, pt_error *err)
+static pt_status open_candidate(const loader *s, pt_reader *saved, pt_listed named, pt_error *err)
 {
     PT_TRY(pt_reader_open(saved, named.path, err));
     int64_t held = saved->manifest.progress.iteration;
@@ -205,7 +148,7 @@ static pt_status open_candidate(const search *s, pt_reader *saved, pt_listed nam
 }
 
 /* Damage, wherever a rank finds it, is no failure yet: all then try the checkpoint before. */
-static pt_status try_candidate(const search *s, pt_reader *saved, pt_listed named, bool *is_damaged,
+static pt_status try_candidate(const loader *s, pt_reader *saved, pt_listed named, bool *is_damaged,
                                pt_error *err)
 {
     const pt_executor *executor = s->executor;
@@ -230,19 +173,19 @@ static pt_status try_candidate(const search *s, pt_reader *saved, pt_listed name
     return *is_damaged ? pt_restore_nothing(executor, err) : adopt(s, saved, mode, err);
 }
 
-static pt_status load_newest_whole(search *s, pt_error *err)
+static pt_status load_newest_whole(const loader *s, pt_error *err)
 {
-    const char *folder = s->folders[s->place];
+    const char *folder = pt_start_folder(s->config, s->start.place);
     for (int i = 0;; i++) {
         /* 0 is none, and 1 a folder that is itself one update's. */
-        int64_t choice = i < s->n_candidates ? s->candidates[i].iteration + 2 : 0;
+        int64_t choice = i < s->start.n_candidates ? s->start.candidates[i].iteration + 2 : 0;
         PT_TRY(pt_executor_agree(s->executor, &choice, "the checkpoint to load", err));
         if (!choice)
             return pt_fail(
                 err, PT_ERR_INPUT,
                 "\"%s\" has no whole checkpoint %s. Restore the damaged files; or to start "
                 "again, move the folder away",
-                folder, s->goes_back ? "of checkpoint.ckpt_step" : "left");
+                folder, s->start.step >= 0 ? "of checkpoint.ckpt_step" : "left");
         const char *path = pt_folder_path(s->arena, folder, choice - 2);
         if (i && s->executor->rank == 0)
             fprintf(stderr, "ptrain: warning: FALLING BACK to the older checkpoint \"%s\"\n", path);
@@ -256,48 +199,76 @@ static pt_status load_newest_whole(search *s, pt_error *err)
     }
 }
 
-static search search_for(pt_arena *arena, const pt_config *config)
+static pt_status list_lineage(pt_listed **out, int *count, pt_arena *arena, const pt_config *config,
+                              const pt_start *start, pt_error *err)
 {
     const pt_checkpoint_config *c = &config->checkpoint;
-    return (search){.arena = arena,
-                    .config = config,
-                    .folders = {[OWN] = c->save,
-                                [LOADED] = is_same_folder(c->load, c->save) ? NULL : c->load,
-                                [PRETRAINED] = c->pretrained_run}};
+    int64_t newest = start->n_candidates ? start->candidates->iteration : 0;
+    bool continues_another = pt_start_loads_another(arena, config) && !c->finetune;
+    for (pt_place place = start->place;
+         place == PT_OWN || (place == PT_LOADED && continues_another); place++) {
+        const pt_listed *listed;
+        int n_listed;
+        PT_TRY(pt_folder_list(&listed, &n_listed, arena, pt_start_folder(config, place), err));
+        for (int i = 0; i < n_listed; i++)
+            if (listed[i].iteration <= newest) {
+                *PT_PUSH(arena, *out, *count) = listed[i];
+                newest = listed[i].iteration - 1;
+            }
+        /* The run left another's at that step. */
+        newest = c->ckpt_step >= 0 ? pt_min(newest, c->ckpt_step) : newest;
+    }
+    return PT_OK;
 }
 
 pt_status pt_resume_lineage(const pt_listed **out, int *count, pt_arena *arena,
                             const pt_config *config, pt_error *err)
 {
-    const pt_checkpoint_config *c = &config->checkpoint;
-    search s = search_for(arena, config);
     pt_listed *found = NULL;
     *count = 0;
-    if (c->save || c->load)
-        PT_TRY(find_candidates(&s, err));
-    int64_t newest = s.n_candidates ? s.candidates->iteration : 0;
-    for (; s.place == OWN || (s.place == LOADED && !c->finetune); s.place++) {
-        PT_TRY(list_place(&s, err));
-        for (int i = 0; i < s.n_candidates; i++)
-            if (s.candidates[i].iteration <= newest) {
-                *PT_PUSH(arena, found, *count) = s.candidates[i];
-                newest = s.candidates[i].iteration - 1;
-            }
-        /* The run left another's at that step. */
-        newest = c->ckpt_step >= 0 ? pt_min(newest, c->ckpt_step) : newest;
-    }
+    pt_start start;
+    pt_status status = pt_start_find(&start, arena, config, NULL, err);
+    if (status == PT_OK)
+        status = list_lineage(&found, count, arena, config, &start, err);
+    pt_start_close(&start);
     *out = found;
-    return PT_OK;
+    return status;
 }
 
 bool pt_resume_has_checkpoints(const pt_config *config)
 {
     pt_arena arena = {0};
-    search s = search_for(&arena, config);
-    for (s.place = OWN; s.place <= LOADED && !s.n_candidates; s.place++)
-        list_place(&s, &(pt_error){{0}});
+    const pt_listed *listed;
+    int count = 0;
+    for (pt_place place = PT_OWN; place <= PT_LOADED && !count; place++)
+        if (pt_start_folder(config, place))
+            pt_folder_list(&listed, &count, &arena, pt_start_folder(config, place),
+                           &(pt_error){{0}});
     pt_arena_free(&arena);
-    return s.n_candidates > 0;
+    return count > 0;
+}
+
+static pt_status load_first_weights(const loader *s, const pt_inputs *inputs, pt_error *err)
+{
+    const pt_checkpoint_config *c = &s->config->checkpoint;
+    if (c->pretrained_checkpoint && !inputs->imported)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "the weights of checkpoint.pretrained_checkpoint \"%s\" cannot be read",
+                       c->pretrained_checkpoint);
+    if (s->executor->rank == 0)
+        s->out->run = pt_identity_new(c->save, s->start.load, s->start.base);
+    return pt_initialise_weights(s->executor, inputs->imported, NULL, err);
+}
+
+static pt_status load_start(loader *s, const pt_inputs *inputs, pt_error *err)
+{
+    const pt_checkpoint_config *c = &s->config->checkpoint;
+    if (c->save || c->load || c->pretrained_run) {
+        int64_t agreed = s->start.place;
+        PT_TRY(pt_executor_agree(s->executor, &agreed, "where the checkpoints are", err));
+        s->start.place = (pt_place)agreed;
+    }
+    return s->start.place ? load_newest_whole(s, err) : load_first_weights(s, inputs, err);
 }
 
 pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor,
@@ -307,21 +278,15 @@ pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor
     const pt_checkpoint_config *c = &config->checkpoint;
     *out = (pt_origin){c->pretrained_checkpoint, .progress = fresh_progress(config),
                        .schedule = config};
-    search s = search_for(arena, config);
-    s.out = out;
-    s.executor = executor;
-    if (c->save || c->load || c->pretrained_run) {
-        if (executor->rank == 0)
-            PT_TRY(find_candidates(&s, err));
-        int64_t agreed = s.place;
-        PT_TRY(pt_executor_agree(executor, &agreed, "where the checkpoints are", err));
-        s.place = (place)agreed;
-    }
-    if (s.place != NOWHERE)
-        PT_TRY(load_newest_whole(&s, err));
-    else
-        PT_TRY(pt_initialise_weights(executor, inputs->imported, NULL, err));
-    if (executor->rank == 0 && c->save && c->pretrained_checkpoint && !out->assets.count)
-        PT_TRY(pt_assets_of_model(&out->assets, arena, c->pretrained_checkpoint, err));
+    loader s = {.out = out, .arena = arena, .executor = executor, .config = config};
+    bool leads = executor->rank == 0;
+    pt_status status = leads ? pt_start_find(&s.start, arena, config, inputs, err) : PT_OK;
+    if (status == PT_OK)
+        status = load_start(&s, inputs, err);
+    if (leads)
+        pt_start_close(&s.start);
+    PT_TRY(status);
+    if (leads && c->save && c->pretrained_checkpoint && !out->assets.count)
+        PT_TRY(pt_assets_of_base(&out->assets, arena, config, err));
     return pt_initialise_rest(executor, &out->progress, err);
 }

@@ -1,4 +1,4 @@
-/* Decides where a run starts, and loads it. */
+/* Loads what a run starts from. */
 #pragma once
 
 #include "checkpoint/assets.h"
@@ -17,10 +17,19 @@ typedef struct {
     const char *schedule_record; /* and its record unless it is this run's own. */
 
     /* On rank 0 alone. */
+    pt_run_identity run;
+    uint64_t parent_id; /* Of the run whose checkpoint it continues. */
+    bool abandons;      /* What was logged after that update may not be done again. */
     const pt_change *changes;
     int n_changes;
     pt_assets assets;
 } pt_origin;
+
+/* Whether logs that bear this id are of the run's earlier legs. Those of format 1 bear none. */
+static inline bool pt_origin_owns(const pt_origin *origin, uint64_t id)
+{
+    return origin->is_own && (id == origin->run.id || (!id && !origin->run.former_id));
+}
 
 /* The checkpoints of the run that this one would continue, from the one that it would load back to
  * the oldest. None if it would start at update 0. They live in `arena`. */

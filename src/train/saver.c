@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/output.h"
 #include "checkpoint/folder.h"
+#include "train/identity.h"
 
 pt_status pt_saver_open(pt_saver *saver, pt_arena *arena, const pt_executor *executor,
                         const pt_origin *origin, pt_error *err)
@@ -22,12 +22,17 @@ pt_status pt_saver_open(pt_saver *saver, pt_arena *arena, const pt_executor *exe
         pt_error_context(err, "checkpoint.save");
         return PT_ERR_INPUT;
     }
-    uint32_t drawn = 0;
-    if (executor->rank == 0 && getrandom(&drawn, sizeof drawn, 0) < 0)
-        drawn = (uint32_t)getpid();
-    saver->job = drawn;
+    saver->job = executor->rank == 0 ? (uint32_t)pt_identity_draw() : 0;
     PT_TRY(pt_executor_agree(executor, &saver->job, "the name of a checkpoint's draft", err));
     return pt_snapshot_open(&saver->snapshot, arena, executor, config->checkpoint.async_save, err);
+}
+
+/* A pipe or a terminal has nothing to make durable. */
+static pt_status sync_metrics(int descriptor, pt_error *err)
+{
+    if (descriptor < 0 || fsync(descriptor) == 0 || errno == EINVAL || errno == EROFS)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_RUN, "could not write logger.metrics_path: %s", strerror(errno));
 }
 
 /* The training thread has the deadline, and ends this wait if another rank fails. */
@@ -39,20 +44,26 @@ static pt_status publish(pt_saver *saver, const char *draft, pt_error *err)
          pt_wait_pause(&wait, INFINITY))
         if (saver->cancelled)
             return PT_ERR_RUN;
-    /* A pipe or a terminal has nothing to make durable. */
-    if (saver->metrics_descriptor >= 0 && fsync(saver->metrics_descriptor) != 0 &&
-        errno != EINVAL && errno != EROFS)
-        return pt_fail(err, PT_ERR_RUN, "could not write logger.metrics_path: %s", strerror(errno));
-    pt_manifest head = {saver->progress, saver->record, .schedule_record = origin->schedule_record};
+    const pt_save_request *request = &saver->request;
+    const char *folder = config->checkpoint.save;
+    pt_error side;
+    pt_fault_note(&saver->side_fault, sync_metrics(request->metrics_descriptor, &side), &side);
+    pt_manifest head = {.progress = request->progress,
+                        .run = origin->run,
+                        .record = saver->record,
+                        .schedule_record = origin->schedule_record};
     PT_TRY(pt_draft_finish(draft, config->world_size, head, origin->assets.items,
                            origin->assets.count, err));
-    PT_TRY(pt_folder_publish(config->checkpoint.save, draft, head.progress.iteration, saver->parent,
-                             config->checkpoint.most_recent_k, err));
+    PT_TRY(pt_folder_publish(folder, draft, head.progress.iteration, saver->parent,
+                             request->is_interim, err));
+    if (!request->keeps_older)
+        pt_fault_note(
+            &saver->side_fault,
+            pt_folder_prune(folder, &origin->run, config->checkpoint.most_recent_k, &side), &side);
     if (!saver->reports)
         return PT_OK;
     pt_arena arena = {0};
-    printf("saved \"%s\"\n",
-           pt_folder_path(&arena, config->checkpoint.save, head.progress.iteration));
+    printf("saved \"%s\"\n", pt_folder_path(&arena, folder, head.progress.iteration));
     fflush(stdout);
     pt_arena_free(&arena);
     return PT_OK;
@@ -63,7 +74,8 @@ static void *save_in_background(void *argument)
     pt_saver *saver = argument;
     pt_arena arena = {0};
     const char *folder = saver->executor->plan->config->checkpoint.save;
-    const char *draft = pt_folder_draft(&arena, folder, saver->progress.iteration, saver->job);
+    const char *draft =
+        pt_folder_draft(&arena, folder, saver->request.progress.iteration, saver->job);
     pt_status status = pt_shard_write(draft, &saver->shard, &saver->cancelled, &saver->err);
     saver->has_written = status == PT_OK;
     if (status == PT_OK && saver->executor->rank == 0)
@@ -86,8 +98,14 @@ pt_status pt_saver_check(pt_saver *saver, pt_error *err)
     if (!saver->is_running || !saver->has_ended || saver->status == PT_OK)
         return PT_OK;
     *err = saver->err;
-    pt_error_context(err, "saving update %" PRId64, saver->progress.iteration);
+    pt_error_context(err, "saving update %" PRId64, saver->request.progress.iteration);
     return saver->status;
+}
+
+void pt_saver_collect_fault(const pt_saver *saver, pt_fault *fault)
+{
+    if (!saver->is_running || saver->has_ended)
+        pt_fault_note(fault, saver->side_fault.status, &saver->side_fault.err);
 }
 
 static double timeout_s(const pt_saver *saver)
@@ -100,7 +118,7 @@ static pt_status too_slow(const pt_saver *saver, const char *what, pt_error *err
     return pt_fail(err, PT_ERR_RUN,
                    "saving update %" PRId64
                    ": %s took longer than dist.distributed_timeout_minutes=%g",
-                   saver->progress.iteration, what, timeout_s(saver) / 60);
+                   saver->request.progress.iteration, what, timeout_s(saver) / 60);
 }
 
 static pt_status await(pt_saver *saver, const atomic_bool *flag, const char *what, pt_error *err)
@@ -125,17 +143,15 @@ pt_status pt_saver_finish(pt_saver *saver, pt_error *err)
     PT_TRY(await(saver, &saver->has_ended, "finding all ranks' shards and publishing them", err));
     pthread_join(saver->thread, NULL);
     saver->is_running = false;
-    saver->parent = saver->progress.iteration;
+    saver->parent = saver->request.progress.iteration;
     return PT_OK;
 }
 
-pt_status pt_saver_save(pt_saver *saver, pt_progress progress, int metrics_descriptor,
-                        pt_error *err)
+pt_status pt_saver_save(pt_saver *saver, pt_save_request request, pt_error *err)
 {
     PT_TRY(pt_saver_finish(saver, err));
     PT_TRY(pt_snapshot_take(saver->snapshot, &saver->shard, err));
-    saver->progress = progress;
-    saver->metrics_descriptor = metrics_descriptor;
+    saver->request = request;
     saver->has_written = saver->has_ended = false;
     int cause = pthread_create(&saver->thread, NULL, save_in_background, saver);
     if (cause)

@@ -8,6 +8,14 @@
 #include "train/snapshot.h"
 
 typedef struct {
+    pt_progress progress;
+    int metrics_descriptor; /* Unless it is -1, that file is durable before the checkpoint appears.
+                             */
+    bool is_interim;        /* Only the clock asks for it. */
+    bool keeps_older;       /* Its weights are in doubt, so retention must wait. */
+} pt_save_request;
+
+typedef struct {
     const pt_executor *executor;
     const pt_origin *origin;
     pt_snapshot *snapshot;
@@ -21,10 +29,10 @@ typedef struct {
     pthread_t thread;
     atomic_bool has_written, has_ended, cancelled;
     pt_shard shard;
-    pt_progress progress;
-    int metrics_descriptor;
+    pt_save_request request;
     pt_status status;
     pt_error err;
+    pt_fault side_fault; /* Of the metrics or of retention, which cost no checkpoint. */
 } pt_saver;
 
 /* Tries the folder, which rank 0's process has claimed. The arena and the device own what it holds.
@@ -32,16 +40,17 @@ typedef struct {
 pt_status pt_saver_open(pt_saver *saver, pt_arena *arena, const pt_executor *executor,
                         const pt_origin *origin, pt_error *err);
 
-/* Between lists, after the save before. Under async_save it returns once the state is copied. The
- * file of `metrics_descriptor`, unless that is -1, is durable before the checkpoint appears. */
-pt_status pt_saver_save(pt_saver *saver, pt_progress progress, int metrics_descriptor,
-                        pt_error *err);
+/* Between lists, after the save before. Under async_save it returns once the state is copied. */
+pt_status pt_saver_save(pt_saver *saver, pt_save_request request, pt_error *err);
 
 /* Waits for a save in flight. Collective, like saving. */
 pt_status pt_saver_finish(pt_saver *saver, pt_error *err);
 
 /* Without waiting: the failure of a save in flight, if it has failed. */
 pt_status pt_saver_check(pt_saver *saver, pt_error *err);
+
+/* Hands on what has failed beside a save, once that save has ended. */
+void pt_saver_collect_fault(const pt_saver *saver, pt_fault *fault);
 
 /* Gives up a save in flight. If the file system holds on to its thread, this ends the process. */
 void pt_saver_close(pt_saver *saver);

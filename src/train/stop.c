@@ -15,7 +15,8 @@ static atomic_int first_signal;
 static atomic_bool got_sigterm;
 static double started_s; /* Set before there are other threads. */
 
-static const int always_caught[] = {SIGTERM, SIGINT, SIGUSR1};
+/* What schedulers send, and what comes when a terminal closes or the log's reader ends. */
+static const int always_caught[] = {SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, SIGXCPU};
 
 static void note_signal(int number)
 {
@@ -40,17 +41,22 @@ static void handle_by(int number, void (*handler)(int), unsigned flags)
 
 static void catch_signal(int number)
 {
-    if (number != SIGINT)
-        handle_by(number, note_signal, SA_RESTART);
-    else if (!is_handled_by(SIGINT, SIG_IGN)) /* As a script's background commands start. */
-        handle_by(SIGINT, note_signal, SA_RESTART | SA_RESETHAND);
+    handle_by(number, note_signal, number == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
+}
+
+/* By nohup, by a script for its background commands, or by a service manager. */
+static bool is_ignored_on_purpose(int number)
+{
+    return (number == SIGHUP || number == SIGINT || number == SIGPIPE) &&
+           is_handled_by(number, SIG_IGN);
 }
 
 void pt_stop_listen(void)
 {
     started_s = pt_clock_seconds();
     for (int i = 0; i < PT_LENGTH(always_caught); i++)
-        catch_signal(always_caught[i]);
+        if (!is_ignored_on_purpose(always_caught[i]))
+            catch_signal(always_caught[i]);
     handle_by(SIGXFSZ, SIG_IGN, 0);
 }
 
@@ -69,9 +75,11 @@ void pt_stop_configure(const pt_config *config)
         raise(number);
 }
 
-/* Only those that train.exit_signal can name are ever caught. */
+/* train.exit_signal can name every other signal that is ever caught. */
 static const char *name_of(int number)
 {
+    if (number == SIGPIPE)
+        return "SIGPIPE";
     int choice = 0;
     while (pt_signal_numbers[choice] != number)
         choice++;

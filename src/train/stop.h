@@ -3,9 +3,10 @@
 
 #include "config/config.h"
 
-/* Starts the clock and catches SIGTERM, SIGINT and SIGUSR1. Call it before anything slow, and
- * before any thread starts. A second SIGINT ends the process at once, and one that was ignored
- * stays so. A write past the file-size limit now fails, in place of ending the process. */
+/* Starts the clock and catches the signals that ask a job to end. Call it before anything slow, and
+ * before any thread starts. A second SIGINT ends the process at once. A SIGINT, SIGHUP or SIGPIPE
+ * that was ignored stays so. A write past the file-size limit now fails, in place of ending the
+ * process. */
 void pt_stop_listen(void);
 
 /* Follows train.exit_signal_handler and train.exit_signal. Without the handler, a signal that has

@@ -9,9 +9,10 @@
 
 #include "base/count.h"
 #include "train/event_file.h"
+#include "train/identity.h"
 #include "train/router_losses.h"
 
-/* Between them is a time in seconds, which orders the files. */
+/* Between them are a time in seconds, which orders the files, and the run's id. */
 #define NAME_START "events.out.tfevents."
 #define NAME_END ".ptrain"
 
@@ -27,40 +28,102 @@ static pt_status name_key(pt_status status, pt_error *err)
     return status;
 }
 
-/* Or -1 if the file is not ptrain's. */
-static int64_t time_in(const char *name)
+typedef struct {
+    const char *name;
+    int64_t seconds;
+    uint64_t run; /* 0 in the names that earlier versions gave. */
+} event_file;
+
+typedef struct {
+    const char *path;
+    event_file *files;
+    int count;
+} event_folder;
+
+/* False if the file is not ptrain's. */
+static bool parse_name(event_file *out, const char *name)
 {
     if (strncmp(name, NAME_START, strlen(NAME_START)) != 0)
-        return -1;
+        return false;
     char *end;
-    int64_t seconds = strtoll(name + strlen(NAME_START), &end, 10);
-    return strcmp(end, NAME_END) == 0 && seconds < INT64_MAX ? seconds : -1;
+    *out = (event_file){.seconds = strtoll(name + strlen(NAME_START), &end, 10)};
+    if (*end == '.' && strcmp(end, NAME_END) != 0)
+        out->run = strtoull(end + 1, &end, 16);
+    return strcmp(end, NAME_END) == 0 && out->seconds >= 0 && out->seconds < INT64_MAX;
+}
+
+static pt_status list_files(event_folder *out, pt_arena *arena, const char *path, pt_error *err)
+{
+    *out = (event_folder){.path = path};
+    PT_TRY(pt_output_make_folder(path, err));
+    DIR *listing = opendir(path);
+    if (!listing)
+        return pt_fail(err, PT_ERR_RUN, "could not list \"%s\": %s", path, strerror(errno));
+    event_file file;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (parse_name(&file, entry->d_name)) {
+            file.name = pt_arena_printf(arena, "%s", entry->d_name);
+            *PT_PUSH(arena, out->files, out->count) = file;
+        }
+    closedir(listing);
+    return PT_OK;
+}
+
+/* TensorBoard draws a folder as one run. So the first run has the folder itself, and each later one
+ * a folder within it. */
+static pt_status choose_folder(event_folder *out, pt_arena *arena, const char *path,
+                               const pt_origin *origin, pt_error *err)
+{
+    const char *within = pt_arena_printf(arena, "%s/run_%016" PRIx64, path, origin->run.id);
+    PT_TRY(list_files(out, arena, path, err));
+    bool is_own = out->count == 0;
+    for (int i = 0; i < out->count; i++)
+        is_own |= pt_origin_owns(origin, out->files[i].run);
+    if (is_own && !pt_file_exists(within))
+        return PT_OK;
+    printf("this run's curves are in \"%s\", apart from another's\n", within);
+    return list_files(out, arena, within, err);
 }
 
 /* TensorBoard's own mark of a restart drops every step beyond a number, which would take most of
- * each "vs samples" curve with it. So the stale steps are cut from the files. */
-static pt_status open_in(pt_tensorboard *board, pt_arena *arena, const char *folder, int64_t kept,
-                         pt_error *err)
+ * each "vs samples" curve with it. So the stale steps are cut from the file. Unless `abandoned` is
+ * NULL, that folder first gets a copy. */
+static pt_status cut_file(pt_tensorboard *board, pt_arena *arena, const char *folder,
+                          const char *name, const char *abandoned, pt_error *err)
 {
-    PT_TRY(pt_output_make_folder(folder, err));
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return pt_fail(err, PT_ERR_RUN, "could not list \"%s\": %s", folder, strerror(errno));
-    int64_t seconds = time(NULL);
-    pt_status status = PT_OK;
-    for (const struct dirent *entry; status == PT_OK && (entry = readdir(listing));) {
-        if (time_in(entry->d_name) < 0)
-            continue;
-        /* The new file sorts last even if this node's clock is behind. */
-        seconds = pt_max(seconds, time_in(entry->d_name) + 1);
-        status = pt_event_file_cut(pt_arena_printf(arena, "%s/%s", folder, entry->d_name), kept,
-                                   PT_SPLIT_COUNT, loss_tags, board->was_evaluated, err);
+    const char *path = pt_arena_printf(arena, "%s/%s", folder, name);
+    pt_event_extent kept;
+    PT_TRY(pt_event_file_measure(&kept, path, board->first, PT_SPLIT_COUNT, loss_tags,
+                                 board->was_evaluated, err));
+    if (kept.has_later && abandoned) {
+        PT_TRY(pt_output_make_folder(abandoned, err));
+        PT_TRY(pt_output_copy(path, pt_arena_printf(arena, "%s/%s", abandoned, name), err));
     }
-    closedir(listing);
-    PT_TRY(status);
+    if ((kept.bytes ? truncate(path, kept.bytes) : unlink(path)) == 0)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_RUN, "could not shorten \"%s\": %s", path, strerror(errno));
+}
+
+static pt_status open_in(pt_tensorboard *board, pt_arena *arena, const char *path,
+                         const pt_origin *origin, pt_error *err)
+{
+    event_folder folder;
+    PT_TRY(choose_folder(&folder, arena, path, origin, err));
+    /* The new file sorts last even if this node's clock is behind. */
+    int64_t seconds = time(NULL);
+    for (int i = 0; i < folder.count; i++)
+        seconds = pt_max(seconds, folder.files[i].seconds + 1);
+    const char *abandoned =
+        origin->abandons ? pt_arena_printf(arena, "%s/abandoned_%" PRId64, folder.path, seconds)
+                         : NULL;
+    for (int i = 0; i < folder.count; i++)
+        if (pt_origin_owns(origin, folder.files[i].run))
+            PT_TRY(cut_file(board, arena, folder.path, folder.files[i].name, abandoned, err));
     return pt_event_file_create(
         &board->file,
-        pt_arena_printf(arena, "%s/" NAME_START "%010" PRId64 NAME_END, folder, seconds), err);
+        pt_arena_printf(arena, "%s/" NAME_START "%010" PRId64 ".%016" PRIx64 NAME_END, folder.path,
+                        seconds, origin->run.id),
+        err);
 }
 
 pt_status pt_tensorboard_open(pt_tensorboard *board, pt_arena *arena, const pt_plan *plan,
@@ -70,12 +133,14 @@ pt_status pt_tensorboard_open(pt_tensorboard *board, pt_arena *arena, const pt_p
     if (!folder || !*folder)
         return PT_OK;
     *board = (pt_tensorboard){.file.descriptor = -1, .first = origin->progress.iteration};
-    /* A job may still be training, and TensorBoard takes a step back for a restart. */
-    bool trains = !plan->config->validation.skip_train;
-    if (!trains)
+    /* A job may still be training, and TensorBoard takes a step back for a restart. So each
+     * evaluation counts as a run of its own. */
+    pt_origin writer = *origin;
+    if (plan->config->validation.skip_train) {
         folder = pt_arena_printf(arena, "%s/evaluation_%07" PRId64, folder, board->first);
-    pt_status status =
-        open_in(board, arena, folder, trains && origin->continues ? board->first : -1, err);
+        writer = (pt_origin){.run.id = pt_identity_draw()};
+    }
+    pt_status status = open_in(board, arena, folder, &writer, err);
     board->plan = board->file.descriptor >= 0 ? plan : NULL;
     return name_key(status, err);
 }

@@ -12,7 +12,7 @@ typedef struct {
     bool was_evaluated[PT_SPLIT_COUNT]; /* and what earlier legs wrote for it. */
 } pt_tensorboard;
 
-/* Takes out of ptrain's earlier files what this leg will do again. The arena outlives the board.
+/* Takes out of the run's earlier files what this leg will do again. The arena outlives the board.
  * Close it whatever this returns. */
 pt_status pt_tensorboard_open(pt_tensorboard *board, pt_arena *arena, const pt_plan *plan,
                               const pt_origin *origin, pt_error *err);

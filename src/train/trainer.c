@@ -66,6 +66,14 @@ static pt_trainer_slot slot_of(const pt_trainer *trainer, int64_t batch)
     return trainer->slots[batch % PT_STEPS_IN_FLIGHT];
 }
 
+/* A loss of NaN skips the update. Zeros are a batch that every kernel can take. */
+static void spoil(pt_feed_head *feed, pt_feed_layout layout)
+{
+    memset(feed + 1, 0, (size_t)layout.end - sizeof *feed);
+    feed->totals.loss.sum = NAN;
+    feed->totals.n_failed = 1;
+}
+
 static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt_split split,
                              int64_t batch, pt_error *err)
 {
@@ -74,12 +82,18 @@ static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt
     pt_stream *main = executor->device->main;
     pt_trainer_slot *slot = &trainer->slots[batch % PT_STEPS_IN_FLIGHT];
     executor->device->api->record(main, slot->began);
-    slot->feed->totals = (pt_totals){.n_stopping = pt_stop_cause(plan->config) != NULL};
+    slot->feed->totals = (pt_totals){.n_stopping = pt_stop_cause(plan->config) != NULL,
+                                     .n_saving = trainer->asks_to_save};
     int64_t first_sample = list->training ? progress_after(trainer, batch, 0).consumed_samples
                                           : batch * plan->config->validation.eval_global_batch_size;
     double began_s = pt_clock_seconds();
-    PT_TRY(pt_feed_read(trainer->inputs, executor->rank, list, split, first_sample, trainer->sample,
-                        slot->feed, err));
+    pt_status read = pt_feed_read(trainer->inputs, executor->rank, list, split, first_sample,
+                                  trainer->sample, slot->feed, err);
+    if (read != PT_OK && !trainer->defers_faults)
+        return read;
+    pt_fault_note(&trainer->fault, read, err);
+    if (trainer->fault.status != PT_OK)
+        spoil(slot->feed, pt_plan_feed(plan, list));
     double data_wait_s = pt_clock_seconds() - began_s;
 
     pt_transfer_op in = {pt_executor_buffer(executor, executor->stage->feed), slot->feed,
@@ -206,12 +220,12 @@ pt_status pt_trainer_evaluate(pt_trainer *trainer, pt_split split, pt_evaluation
         PT_TRY(await_batch(trainer, batch, &outcome, err));
         all.sum += outcome.totals.loss.sum;
         all.n_targets += outcome.totals.loss.n_targets;
-        if (outcome.totals.n_stopping > 0) {
-            out->stopping = true;
+        out->stopping |= outcome.totals.n_stopping > 0;
+        out->has_failed |= outcome.totals.n_failed > 0;
+        if (out->stopping || out->has_failed)
             n_batches = queued;
-        }
     }
     out->loss = mean_of(all);
-    out->is_whole = n_batches == plan->config->validation.eval_iters;
+    out->is_whole = !out->has_failed && n_batches == plan->config->validation.eval_iters;
     return PT_OK;
 }

@@ -28,6 +28,12 @@ typedef struct {
     double peak_flops; /* A rank's, each second; 0 if unknown. */
     pt_profile_request profile;
 
+    /* Once a rank has a fault, it spoils every batch that it queues: all ranks skip that update and
+     * hear why, so the weights stay whole. With `defers_faults`, unreadable data is such a fault.
+     */
+    bool defers_faults, asks_to_save;
+    pt_fault fault;
+
     /* Takes the place of the loop's reports, and sees each update before the next is queued. */
     pt_status (*on_update)(void *context, const pt_update_result *result, pt_error *err);
     void *context;
@@ -63,6 +69,7 @@ pt_progress pt_trainer_progress(const pt_trainer *trainer);
 typedef struct {
     double loss;
     bool stopping, is_whole; /* A rank has been asked to stop, which may have cut it short. */
+    bool has_failed;         /* A rank has a fault, so it is not whole. */
 } pt_evaluation;
 
 /* The mean loss over the first validation.eval_iters batches. Collect every update first. */

@@ -18,7 +18,8 @@ faulty = executable('ptrain-faulty', 'faulty_files.c',
   objects: ptrain.extract_all_objects(recursive: false), link_args: wrapped, dependencies: check_dep)
 
 suites += {'saving': [
-  files('ptrain.c', 'samples.c', 'save_damage.c', 'save_faults.c', 'save_keys.c', 'saving.c'),
+  files('ptrain.c', 'samples.c', 'save_damage.c', 'save_faults.c', 'save_keys.c', 'saving.c',
+    'identity.c', 'last_saves.c', 'starts.c'),
   declare_dependency(sources: custom_target(output: 'faulty.stamp', input: faulty,
     command: ['touch', '@OUTPUT@'])),
 ]}

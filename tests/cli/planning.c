@@ -17,9 +17,9 @@ Test(planning, each_recipe_has_its_published_size_and_fits_its_cards_without_a_w
         {RECIPE("llama3_70b"), 64, 70553706496}, {RECIPE("deepseek_v3"), 1024, 671026404352},
     };
     for (int i = 0; i < PT_LENGTH(recipes); i++) {
-        outcome got =
-            expect_exit(0, text_of(PTRAIN " plan %s --world-size %d --memory 80GiB --json",
-                                   recipes[i].file, recipes[i].ranks));
+        outcome got = expect_exit(
+            0, text_of(PTRAIN " plan %s dataset.mock=true --world-size %d --memory 80GiB --json",
+                       recipes[i].file, recipes[i].ranks));
         cr_expect_str_empty(got.err);
         cr_expect_eq(json_field(got.out, "parameters"), recipes[i].parameters);
         cr_expect(json_field(got.out, "fits") && json_field(got.out, "lists_match"));
@@ -181,7 +181,8 @@ Test(planning, the_search_keeps_what_the_mathematics_depends_on)
         const char *settings, *absent;
     } cases[] = {
         {EXPERTS "model.moe_aux_loss_coeff=0.1", "micro_batch_size=12"},
-        {"dataset.eod_mask_loss=true dataset.eod_id=10", "micro_batch_size=12"},
+        {"dataset.eod_mask_loss=true dataset.eod_id=10 model.calculate_per_token_loss=false",
+         "micro_batch_size=12"},
         {EXPERTS PADDED(1), "context_parallel_size=2"},
         {EXACT_MUON "optimizer.muon_tp_mode=blockwise", "tensor_model_parallel_size=2"},
         {BF16 FSDP2 "ddp.megatron_fsdp_main_grads_dtype=bf16", "use_distributed_optimizer"},

@@ -117,7 +117,7 @@ Test(profiles, updates_that_are_passed_over_neither_warm_up_nor_are_timed)
 
 Test(profiles, a_run_that_stops_sooner_says_that_it_profiled_nothing)
 {
-    expect_contains(expect_exit(75, RUN "--profile train.exit_duration_in_mins=1e-9").err,
+    expect_contains(expect_exit(3, RUN "--profile train.exit_duration_in_mins=1e-9").err,
                     "stopped before the first update to profile");
 }
 

@@ -117,6 +117,8 @@ Test(save_damage, with_none_whole_the_run_is_refused_and_nothing_changes)
     const char *want = prepare(JOB);
     flip(NEWEST "part-00001.safetensors", -1);
     flip("saved/iter_0000001/manifest.json", 20);
+    expect_refusal(JOB, "\"saved\" has no whole checkpoint left");
+    flip(NEWEST "manifest.json", 20);
     const char *const others[] = {"", "checkpoint.load=clean",
                                   "checkpoint.pretrained_checkpoint=clean"};
     for (int i = 0; i < PT_LENGTH(others); i++) {

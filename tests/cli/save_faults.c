@@ -232,7 +232,7 @@ Test(save_faults, a_second_job_is_refused_before_it_touches_anything_and_evaluat
     cr_expect(metric("loss").count == 3 && metric("valid_loss").count == 2, "%s", curve());
 }
 
-Test(save_faults, evaluating_before_the_first_checkpoint_warns_and_spares_the_metrics)
+Test(save_faults, evaluating_before_the_first_checkpoint_is_refused_and_spares_the_metrics)
 {
     outcome got = expect_exit(0, STALLED_AT("sync " DRAFT(1) "/manifest.json") JOB
                               ">log &" UNTIL("test -e stalled") JOB EVALUATED

@@ -4,7 +4,6 @@
 
 #define SIX QUICK "train.train_iters=6 "
 #define JOB SIX "checkpoint.save=saved checkpoint.save_interval=2 "
-#define STOP(update) " train.exit_interval=" #update " "
 #define OVERRIDE " scheduler.override_opt_param_scheduler=true "
 #define KEEP " scheduler.use_checkpoint_opt_param_scheduler=true "
 
@@ -24,11 +23,6 @@ static const char *after_lines(const char *text, int count)
     return text;
 }
 
-static void expect_refusal(const char *line, const char *cause)
-{
-    expect_contains(expect_exit(1, line).err, cause);
-}
-
 Test(save_keys, it_saves_at_intervals_at_a_stop_and_at_the_end_and_keeps_the_most_recent)
 {
     expect_exit(0, JOB "train.train_iters=9" STOP(5));
@@ -45,7 +39,6 @@ Test(save_keys, ckpt_step_goes_back_and_sets_what_followed_aside)
     const char *want = whole_run();
     expect_exit(0, JOB);
     outcome got = expect_exit(0, JOB "checkpoint.ckpt_step=2" STOP(3));
-    expect_contains(got.err, "Remove it before the job is requeued");
     cr_expect(resumed_after(got) == 2 && metric("loss").count == 3);
     cr_expect_str_eq(names_in("saved"),
                      "abandoned_iter_0000004 abandoned_iter_0000006 iter_0000002 iter_0000003");
@@ -75,8 +68,9 @@ Test(save_keys, checkpoints_of_another_history_are_never_deleted)
 {
     whole_run();
     expect_exit(0, JOB "rng.seed=5" STOP(2));
-    expect_exit(0, JOB "checkpoint.load=base checkpoint.ckpt_step=4 checkpoint.most_recent_k=1");
-    cr_expect_str_eq(names_in("saved"), "abandoned_iter_0000002 iter_0000006");
+    expect_refusal(JOB "checkpoint.load=base checkpoint.ckpt_step=4 checkpoint.most_recent_k=1",
+                   "did not begin from");
+    cr_expect_str_eq(names_in("saved"), "iter_0000002");
 }
 
 Test(save_keys, load_takes_a_folder_or_one_update_until_the_run_has_its_own)
@@ -91,12 +85,14 @@ Test(save_keys, load_takes_a_folder_or_one_update_until_the_run_has_its_own)
     cr_expect_str_eq(names_in("base"), "iter_0000002 iter_0000004 iter_0000006");
 }
 
-Test(save_keys, what_is_missing_is_a_warning_only_for_load)
+Test(save_keys, what_is_asked_for_and_missing_is_refused)
 {
-    expect_contains(expect_exit(0, SIX "checkpoint.load=typo").err, "\"typo\" has no checkpoint");
+    expect_refusal(SIX "checkpoint.load=typo", "\"typo\" has no checkpoint");
+    expect_refusal(JOB "validation.skip_train=true dataset.split=8,1,1", "nothing to evaluate");
+    expect_exit(0, SIX "checkpoint.load=both checkpoint.save=./both/" STOP(1));
     expect_refusal(JOB "checkpoint.exit_on_missing_checkpoint=true",
                    "checkpoint.exit_on_missing_checkpoint asks");
-    expect_refusal(JOB "checkpoint.load=typo checkpoint.finetune=true", "checkpoint.finetune asks");
+    expect_refusal(JOB "checkpoint.load=typo checkpoint.finetune=true", "checkpoint.load asks");
     expect_refusal(JOB "checkpoint.pretrained_checkpoint=typo", "typo does not exist");
     expect_refusal(JOB "checkpoint.load=typo/iter_0000002", "typo/iter_0000002/manifest.json");
     expect_exit(0, JOB STOP(1));
@@ -163,6 +159,7 @@ Test(save_keys, strictness_decides_on_tensors_that_one_side_lacks)
         const char *says;
     } cases[] = {
         {"assume_ok_unexpected", 3, 1, "it lacks decoder.layers.2."},
+        {"assume_ok_unexpected", 1, 1, "the model lacks its decoder.layers.1."},
         {"raise_unexpected", 3, 1, "it lacks decoder.layers.2."},
         {"raise_unexpected", 1, 0, "left out: decoder.layers.1."},
         {"raise_all", 1, 1, "the model lacks its decoder.layers.1."},

@@ -2,6 +2,11 @@
 
 #include <dirent.h>
 
+void expect_refusal(const char *line, const char *cause)
+{
+    expect_contains(expect_exit(1, line).err, cause);
+}
+
 static int is_shown(const struct dirent *entry)
 {
     const char *name = entry->d_name;

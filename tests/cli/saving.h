@@ -17,6 +17,11 @@
 #define UNTIL(condition)                                                                           \
     " n=0; until " condition "; do [ $((n += 1)) -lt 6000 ] || exit 99; sleep 0.01; done; "
 
+#define STOP(update) " train.exit_interval=" #update " "
+
+/* The line must end with status 1, and name the cause. */
+void expect_refusal(const char *line, const char *cause);
+
 /* All but the lock, in order and between spaces. */
 const char *names_in(const char *folder);
 

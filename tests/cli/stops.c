@@ -106,14 +106,42 @@ Test(stops, a_run_that_is_out_of_time_saves_and_continues)
     expect_exit(0, undisturbed(THREADS, SAVING "train.exit_duration_in_mins=60"));
 }
 
+Test(stops, a_closed_terminal_or_pipe_and_a_schedulers_limit_save_unless_they_are_ignored)
+{
+    const int numbers[] = {SIGHUP, SIGPIPE, SIGUSR2, SIGXCPU};
+    for (int i = 0; i < PT_LENGTH(numbers); i++)
+        expect_exit(75, text_of("rm -rf saved; env --default-signal %s",
+                                signalled(THREADS, IN_TRAINING, numbers[i], SAVING)));
+    expect_exit(0, text_of("ls saved/iter_* && env --ignore-signal=HUP %s",
+                           signalled(THREADS, IN_TRAINING, SIGHUP, SAVING)));
+}
+
+Test(stops, a_run_whose_log_has_lost_its_reader_saves)
+{
+    outcome got =
+        expect_exit(0, "{ env --default-signal=PIPE " JOB SAVING "train.train_iters=100000 "
+                       "logger.log_interval=1; echo $? >status; } | head -1; cat status; ls saved");
+    expect_contains(got.out, "\n75\niter_");
+}
+
+Test(stops, a_stop_that_saves_nothing_does_not_ask_for_a_requeue)
+{
+    for (back_end on = THREADS; on <= PROCESSES; on++) {
+        outcome got = expect_exit(3, signalled(on, IN_TRAINING, SIGUSR1, ""));
+        cr_expect_eq(count_occurrences(got.err, "nothing was saved"), 1, "%s", got.err);
+    }
+    expect_exit(0, JOB SAVING "train.exit_interval=1");
+    expect_exit(3, JOB SAVING "validation.skip_train=true train.exit_duration_in_mins=1e-9");
+}
+
 Test(stops, exit_signal_adds_a_signal)
 {
-    expect_exit(128 + SIGUSR2, signalled(THREADS, IN_TRAINING, SIGUSR2, SAVING));
-    const int numbers[] = {SIGUSR2, SIGTERM};
-    const char *const names[] = {"SIGUSR2", "SIGTERM"};
+    expect_exit(128 + SIGALRM, signalled(THREADS, IN_TRAINING, SIGALRM, SAVING));
+    const int numbers[] = {SIGALRM, SIGTERM};
+    const char *const names[] = {"SIGALRM", "SIGTERM"};
     for (int i = 0; i < 2; i++) {
         const char *line =
-            signalled(THREADS, IN_TRAINING, numbers[i], SAVING "train.exit_signal=SIGUSR2");
+            signalled(THREADS, IN_TRAINING, numbers[i], SAVING "train.exit_signal=SIGALRM");
         expect_contains(expect_exit(75, text_of("rm -rf saved; %s", line)).out, names[i]);
     }
 }
@@ -159,4 +187,14 @@ Test(stops, the_survivor_of_a_killed_process_says_what_it_awaits)
     outcome got = expect_exit(128 + SIGKILL, line);
     expect_contains(got.err, "got SIGTERM and is still waiting for rank 1 on ");
     expect_contains(got.err, " in the all-");
+}
+
+Test(stops, the_tests_try_a_broken_launcher_again_only_if_no_rank_is_left)
+{
+#define CRASH(rank)                                                                                \
+    ": mpirun; echo try >>tries; cat tries; test -e crashed && exit; touch crashed; " rank         \
+    "echo PMIx_server_finalize >&2"
+    cr_expect_str_eq(shell(CRASH("")).out, "try\ntry\n");
+    cr_expect_str_eq(shell("rm tries crashed; " CRASH("PMIX_RANK=1 sleep 60 & sleep 0.1; ")).out,
+                     "try\n");
 }

@@ -172,7 +172,7 @@ Test(tensorboard, every_step_appears_once_however_the_run_restarts)
     expect_exit(0, LEG "train.exit_interval=4");
     /* Updates 3 and 4 were logged but never saved, by a node whose clock is ahead. */
     expect_exit(0, "rm -r saved/iter_000000[34]; cd logs/my* && printf torn >>$(ls *.ptrain) && "
-                   "mv *.ptrain events.out.tfevents.9000000000.ptrain");
+                   "mv *.ptrain $(ls *.ptrain | sed 's/ts\\.[0-9]*\\./ts.9000000000./')");
     expect_exit(0, LEG "train.exit_interval=3");
     expect_series("lm loss", " 1 2 3", "loss");
     expect_series("lm loss validation", " 2", "valid_loss");
@@ -184,9 +184,25 @@ Test(tensorboard, every_step_appears_once_however_the_run_restarts)
     expect_series("lm loss test", " 5", "test_loss");
     cr_expect_str_eq(series_in("logs/my run/evaluation_0000001", "lm loss test").steps, " 1");
 
-    expect_exit(0, BOARD "train.train_iters=1");
-    expect_series("lm loss", " 1", "loss");
     cr_expect_str_eq(read_file(foreign, NULL), "theirs");
+}
+
+Test(tensorboard, another_run_or_a_step_back_costs_no_curve)
+{
+    expect_exit(0, LEG "train.exit_interval=3");
+#define OTHER LEG "checkpoint.save=other rng.seed=2 logger.metrics_path=null "
+    expect_exit(0, OTHER "train.exit_interval=1 && " OTHER "train.exit_interval=2");
+    expect_exit(0, LEG);
+    expect_series("lm loss", " 1 2 3 4 5", "loss");
+    cr_expect_str_eq(series_in("logs/my run/run_*", "lm loss").steps, " 1 2");
+
+    expect_exit(0, LEG "checkpoint.ckpt_step=1 train.exit_interval=2");
+    expect_series("lm loss", " 1 2", "loss");
+    cr_expect_str_eq(series_in("logs/my run/abandoned_*", "lm loss").steps, " 1 2 3 4 5");
+
+    expect_exit(0, LEG "validation.skip_train=true && " OTHER "validation.skip_train=true");
+    cr_expect_str_eq(series_in("logs/my run/evaluation_0000002", "lm loss test").steps, " 2");
+    cr_expect_str_eq(series_in("logs/my run/evaluation_0000002/*", "lm loss test").steps, " 2");
 }
 
 Test(tensorboard, only_a_run_touches_the_folder_and_it_names_one_that_cannot_be_made)
