@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
 # Trains under Slurm, and goes back into the queue whenever the run has stopped early and saved.
 #
-#   sbatch --nodes 2 --ntasks-per-node 8 --gpus-per-node 8 --time 4:00:00 \
+#   sbatch --nodes 2 --ntasks-per-node 8 --gpus-per-node 8 --cpus-per-task 4 --time 4:00:00 \
 #       scripts/train.sbatch CONFIG... checkpoint.save=FOLDER [KEY=VALUE...]
+#
+# A GPU rank wants four cores, and must see all of its node's GPUs: avoid --gpus-per-task.
 #
 # PTRAIN is the executable (ptrain), and PTRAIN_MAX_RESTARTS the most times that the job starts
 # again (100).

@@ -12,6 +12,7 @@
 #include "cli/commands.h"
 #include "cli/devices.h"
 #include "cli/host.h"
+#include "cli/overheads.h"
 #include "cli/peak.h"
 #include "cli/summary.h"
 #include "train/batches.h"
@@ -59,7 +60,7 @@ static pt_status check_gpu_memory(const session *s, pt_arena *arena, pt_error *e
                             seat.n_sharing, gpu->total_bytes,
                             pt_arena_printf(arena, "GPU %d (%s)", seat.gpu, gpu->name), err));
     }
-    return PT_OK;
+    return pt_overheads_check(&s->devices, s->inputs.plan, err);
 }
 
 /* The CPU's memory is the host's already. */
