@@ -2,9 +2,9 @@
 #include "config/record.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "config/fields.h"
 #include "config/record_format.h"
 
@@ -19,12 +19,7 @@ static json_t *number_record(double number)
 static json_t *text_record(pt_arena *arena, const char *text)
 {
     json_t *valid = json_string(text);
-    if (valid)
-        return valid;
-    char *escaped = PT_NEW(arena, char, 3 * strlen(text) + 1), *end = escaped;
-    for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++)
-        end += snprintf(end, 4, *byte < 0x80 && *byte != '%' ? "%c" : "%%%02X", *byte);
-    return json_pack("{ss}", ESCAPED_MEMBER, escaped);
+    return valid ? valid : json_pack("{ss}", ESCAPED_MEMBER, pt_text_escape(arena, text, ""));
 }
 
 /* A short list keeps its order, which pairs each balancing loss with its coefficient. */

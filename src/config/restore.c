@@ -1,11 +1,10 @@
 /* Reads a configuration back from its record, which may be damaged. */
-#include <ctype.h>
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/count.h"
+#include "base/text.h"
 #include "config/fields.h"
 #include "config/layers.h"
 #include "config/record.h"
@@ -30,17 +29,7 @@ static const char *read_text(pt_arena *arena, const json_t *member)
     const char *from = json_string_value(string);
     if (!from || strlen(from) != json_string_length(string))
         return NULL;
-    char *text = PT_NEW(arena, char, strlen(from) + 1);
-    for (char *to = text; *from; to++) {
-        *to = *from++;
-        if (!escaped || *to != '%')
-            continue;
-        if (!isxdigit((unsigned char)from[0]) || !isxdigit((unsigned char)from[1]))
-            return NULL;
-        *to = (char)strtol((char[]){from[0], from[1], '\0'}, NULL, 16);
-        from += 2;
-    }
-    return text;
+    return escaped ? pt_text_unescape(arena, from) : pt_arena_printf(arena, "%s", from);
 }
 
 static bool read_choice(const pt_key *key, const json_t *member, double *choice)
