@@ -1,6 +1,6 @@
 tests_include = include_directories('..')
 support_dep = declare_dependency(
-  link_with: static_library('support', 'files.c', 'process.c',
+  link_with: static_library('support', 'files.c', 'process.c', 'seed.c',
     include_directories: tests_include, dependencies: [base_dep, criterion]),
   include_directories: tests_include,
   compile_args: [
