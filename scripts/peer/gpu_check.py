@@ -17,7 +17,15 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from peer import gpu_nccl, gpu_precisions, gpu_report, gpu_scaling, gpu_stages, launch
+from peer import (
+    gpu_attention,
+    gpu_nccl,
+    gpu_precisions,
+    gpu_report,
+    gpu_scaling,
+    gpu_stages,
+    launch,
+)
 from peer.gpu_runner import Check, run_together
 from peer.gpu_stages import NOT_RUN, PASSED, Options, Outcome
 
@@ -34,6 +42,8 @@ STAGES = {
     "doctor": Stage(gpu_stages.doctor, 70),
     "nccl": Stage(gpu_nccl.nccl, 180),
     "scaling": Stage(gpu_scaling.scaling, 200),
+    "attention": Stage(gpu_attention.attention, 150),
+    "long-context": Stage(gpu_attention.long_context, 60, "numbers"),
     "oracles": Stage(gpu_stages.oracles, 120, "numbers"),
     "graphs": Stage(gpu_stages.graphs, 30, "numbers"),
     "precisions": Stage(gpu_precisions.precisions, 120, "numbers"),

@@ -188,7 +188,7 @@ def oracles(options: Options) -> Outcome:
 
 
 def graphs(options: Options) -> Outcome:
-    """Dropout takes attention through our kernels, and without it cuDNN has it."""
+    """Dropout takes attention through our flash kernels, and without it cuDNN may have it."""
     models = {"GPT-2 with dropout": shrink(GPT2_124M), "Llama": shrink(LLAMA_1B) | NO_RANDOMNESS}
     evaluating: Settings = {
         "dataset.mock": True,

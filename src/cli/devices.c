@@ -122,7 +122,9 @@ pt_status pt_devices_connect_for(pt_devices *d, pt_arena *arena, const pt_config
                                  pt_error *err)
 {
     PT_TRY(connect_ranks(d, arena, config, 60 * config->dist.distributed_timeout_minutes, err));
-    d->cuda_options.without_cudnn = config->model.attention_backend >= PT_UNFUSED;
+    d->cuda_options.without_cudnn = config->model.attention_backend == PT_FLASH;
+    d->cuda_options.plain_attention = config->model.attention_backend >= PT_UNFUSED;
+    d->cuda_options.may_not_repeat = config->determinism == PT_DETERMINISM_OFF;
     if (d->over_nccl) {
         pt_tuning_apply(&d->nccl, arena, config);
         d->cuda_options.urgent_streams = pt_tuning_is_urgent(config);

@@ -305,12 +305,14 @@ Test(runs, a_machine_that_will_not_do_is_named_and_nothing_trains)
     }
 }
 
-Test(runs, attention_backend_can_leave_cudnn_out)
+Test(runs, attention_backend_chooses_between_the_flash_kernels_and_the_plain_ones)
 {
-    /* The stand-ins have no cuDNN, so only a run that looks for it says so. */
-    expect_contains(on_gpus(1, 1, "", TINY ALIGNED BF16).ended.err, "cuDNN");
-    curve own = on_gpus(1, 1, "", TINY ALIGNED BF16 "model.attention_backend=AttnBackend.unfused");
-    cr_expect_eq(count_occurrences(own.ended.err, "cuDNN"), 0, "%s", own.ended.err);
+    const char *settings = TINY ALIGNED BF16 "train.train_iters=2 model.attention_backend=";
+    curve flash = on_gpus(1, 1, "", text_of("%sflash", settings));
+    curve plain = on_gpus(1, 1, "", text_of("%sAttnBackend.unfused", settings));
+    cr_expect_null(strstr(flash.ended.err, "SLOW ATTENTION"), "%s", flash.ended.err);
+    expect_same(flash, plain, 5e-3, "flash against plain");
+    cr_expect_neq(flash.grad_norm.values[0], plain.grad_norm.values[0]);
 }
 
 #define BRIEF " train.global_batch_size=4 train.train_iters=2 model.num_layers=1 "
