@@ -51,10 +51,15 @@ shape shape_of(pt_op op)
 
 /* Where each query sees only itself, dq and dk are exactly 0, and a trial has nothing to measure an
  * error against. */
-bool is_worth_a_library(const pt_attention_op &a)
+bool is_trivial(const pt_attention_op &a)
 {
-    return a.q.rows > 0 && a.n_keys > 1 && a.window != 1 &&
-           pt_attention_suits_tensor_cores(a.q.dtype, a.head_width, a.value_width);
+    return a.q.rows == 0 || a.n_keys == 1 || a.window == 1;
+}
+
+bool takes_plain_kernels(const pt_attention_op &a, const pt_cuda_options &options)
+{
+    return options.plain_attention ||
+           !pt_attention_suits_tensor_cores(a.q.dtype, a.head_width, a.value_width);
 }
 
 bool is_aligned(pt_attention_op a)
@@ -79,8 +84,6 @@ struct choice {
 attention_libraries libraries_for(const pt_cuda_options &options)
 {
     attention_libraries libraries;
-    if (options.plain_attention)
-        return libraries;
     if (auto cudnn = options.without_cudnn ? nullptr : cudnn_library(!options.may_not_repeat))
         libraries.push_back(std::move(cudnn));
     libraries.push_back(flash_library());
@@ -174,7 +177,11 @@ attention::~attention() = default;
 pt_status attention::prepare(const queue &q, const pt_op &op, pt_error *err)
 try {
     pt_op used = without_unused(op);
-    if (!is_worth_a_library(used.attention))
+    if (takes_plain_kernels(used.attention, own->options) && !own->options.quiet &&
+        used.attention.n_keys >= PT_COSTLY_ATTENTION_KEYS)
+        own->warn(op, "SLOW ATTENTION: tensor cores need bf16 or fp16, head widths that are "
+                      "multiples of 8 up to 256, and model.attention_backend=auto");
+    if (takes_plain_kernels(used.attention, own->options) || is_trivial(used.attention))
         return PT_OK;
     auto [entry, is_new] = own->choices.try_emplace(shape_of(used));
     return is_new ? own->choose(entry->second, q, used, err) : PT_OK;

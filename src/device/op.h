@@ -202,6 +202,9 @@ typedef struct {
     bool has_documents;
 } pt_attention_op;
 
+/* Below this length attention is a small part of a step, so a slow kernel gets no warning. */
+enum { PT_COSTLY_ATTENTION_KEYS = 512 };
+
 /* On a GPU, other heads take plain kernels, which are many times slower. */
 PT_PORTABLE bool pt_attention_suits_tensor_cores(pt_dtype dtype, int64_t head_width,
                                                  int64_t value_width)

@@ -436,6 +436,12 @@ Test(attention_choice, heads_that_tensor_cores_cannot_take_are_offered_to_no_lib
         cr_expect_eq(b->prepare_and_launch(forward), 0);
         cr_expect_eq(b->how.n_plans, 0);
     }
+    cr_expect_str_empty(bench::warnings());
+
+    bench far(flaw::none, {}, 1, PT_COSTLY_ATTENTION_KEYS, 12);
+    far.prepare(forward);
+    far.prepare(backward);
+    cr_expect_eq(count_occurrences(far.warnings(), "SLOW ATTENTION"), 1);
 }
 
 Test(attention_choice, a_library_that_ignores_a_window_documents_or_dropout_is_found_out)
