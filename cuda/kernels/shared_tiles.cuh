@@ -67,7 +67,7 @@ template <int Pending> PT_INLINE void await_copies()
 #else
     standin::await_copies(Pending);
 #endif
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && !defined(NOFENCE)
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
     __syncthreads();
