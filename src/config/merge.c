@@ -59,7 +59,7 @@ static bool put_items(pt_settings *s, const char *key, const pt_node *mapping)
         const char *inner = FORMAT("%s.%s", key, item->key);
         if (strcmp(inner, NESTED_MODEL_KEY) == 0)
             nested = item;
-        else if (!put(s, inner, item))
+        else if (!pt_python_is_saved_handler(mapping, item) && !put(s, inner, item))
             return false;
     }
     return !nested || put(s, NESTED_MODEL_KEY, nested);

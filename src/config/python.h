@@ -13,6 +13,10 @@
 /* Whether it is a mapping with a _target_. */
 bool pt_python_is_object(const pt_node *node);
 
+/* Whether `item` is the exit_signal_handler of a `section` that Bridge saved, as the Python object
+ * beside it shows. False is only Bridge's default there, and would lose work on SIGTERM. */
+bool pt_python_is_saved_handler(const pt_node *section, const pt_node *item);
+
 /* The plain value of `key` that `node`, or each item of a list, stands for: a function's name, an
  * enum's member, an initialiser's deviation. Any other object stays, for its key to judge. */
 pt_node pt_python_value(pt_arena *arena, const char *key, const pt_node *node);

@@ -31,6 +31,14 @@ bool pt_python_is_object(const pt_node *node)
     return member(node, "_target_");
 }
 
+bool pt_python_is_saved_handler(const pt_node *section, const pt_node *item)
+{
+    if (strcmp(item->key, "exit_signal_handler") != 0)
+        return false;
+    const pt_node *signal = member(section, "exit_signal");
+    return pt_python_is_object(section) && signal && pt_python_is_object(signal);
+}
+
 /* `names` are between spaces, and Hydra's own are always allowed. */
 static bool has_only(const pt_node *object, const char *names)
 {

@@ -139,6 +139,17 @@ Test(saved_files, an_inert_key_may_hold_any_number_of_keys_and_a_tuple_is_a_list
     expect_same(load_model("window_size: !!python/tuple [3, 0]", ""), "model.window_size=[3,0]");
 }
 
+Test(saved_files, keep_the_signal_handler_on_unless_it_is_turned_off_by_hand)
+{
+    const char *saved = "train: {_target_: megatron.TrainingConfig, exit_signal_handler: false, "
+                        "exit_signal: {_target_: signal.Signals, _args_: [15], _call_: true}}";
+    cr_expect(accepted(load_yaml(saved, ""))->train.exit_signal_handler);
+    cr_expect(
+        !accepted(load_yaml(saved, "train.exit_signal_handler=no"))->train.exit_signal_handler);
+    cr_expect(
+        !accepted(load_yaml("train: {exit_signal_handler: no}", ""))->train.exit_signal_handler);
+}
+
 Test(saved_files, their_neighbours_are_named_for_what_they_are)
 {
     static const char *const cases[][3] = {
