@@ -31,7 +31,10 @@ static pt_status save_at_once(pt_trainer *trainer, void *context, pt_error *err)
     pt_saver saver = {0};
     pt_status status = pt_saver_open(&saver, &arena, &trainer->executor, &trainer->origin, err);
     if (status == PT_OK)
-        status = pt_saver_save(&saver, pt_trainer_progress(trainer), -1, err);
+        status = pt_saver_save(
+            &saver,
+            (pt_save_request){.progress = pt_trainer_progress(trainer), .metrics_descriptor = -1},
+            err);
     if (status == PT_OK)
         status = pt_saver_finish(&saver, err);
     pt_saver_close(&saver);
