@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #include "config/record.h"
+#include "config/windows.h"
+#include "config/yarn.h"
 #include "train/saved_arrays.h"
 
 enum { MOST_NAMED = 8 };
@@ -39,6 +41,18 @@ static bool is_lenient(const pt_config *config)
     return config->checkpoint.dist_ckpt_strictness >= PT_LOG_UNEXPECTED;
 }
 
+/* A derived value is listed where the checkpoint had it from an imported model. */
+static const char *key_that_sets(const pt_config *config, const char *name)
+{
+    if (strcmp(name, "model.window") == 0)
+        return WINDOW_KEY;
+    if (strcmp(name, "model.yarn.factor") == 0)
+        return "model.position_embedding_type";
+    if (strcmp(name, "model.yarn.amplitude") == 0)
+        return pt_yarn_keys_of(config->model.latent.kv_lora_rank > 0)->mscale;
+    return strcmp(name, "model.windowed_layers") == 0 ? WINDOW_SKIP_KEY : name;
+}
+
 /* Fine-tuning may change how positions are encoded, but a default must not do that unasked. */
 static pt_status check_positions(pt_arena *arena, const pt_config *config, const pt_config *saved,
                                  pt_error *err)
@@ -48,10 +62,12 @@ static pt_status check_positions(pt_arena *arena, const pt_config *config, const
     const pt_change *changes = pt_record_changes(arena, saved, config, &count);
     for (const pt_change *c = changes; c != changes + count && !config->model.family; c++) {
         bool follows_yarn = strcmp(c->key, "model.softmax_scale") == 0;
-        if (c->kind == PT_POSITIONS_CHANGE && !follows_yarn &&
-            !pt_record_is_written(config, c->key))
-            add(&lost,
-                pt_arena_printf(arena, "%s was %s and would be %s", c->key, c->before, c->now));
+        const char *key = key_that_sets(config, c->key);
+        if (c->kind != PT_POSITIONS_CHANGE || follows_yarn || pt_record_is_written(config, key))
+            continue;
+        const char *setter = key == c->key ? "" : pt_arena_printf(arena, " (set by %s)", key);
+        add(&lost, pt_arena_printf(arena, "%s%s was %s and would be %s", c->key, setter, c->before,
+                                   c->now));
     }
     if (!lost.count)
         return PT_OK;
