@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/count.h"
+#include "base/file.h"
 #include "config/importer.h"
 
 #define SAVE_KEY "checkpoint.save"
@@ -57,6 +58,24 @@ static void refuse_megatrons(pt_settings *s, const char *key)
         "that in " FOLDER_KEY ", and give " SAVE_KEY " a new folder.");
 }
 
+/* The system would take "s3://bucket" for a local folder named "s3:". */
+static void refuse_urls(pt_settings *s)
+{
+    static const char *const keys[] = {SAVE_KEY, "checkpoint.load", FOLDER_KEY,
+                                       "logger.metrics_path", "logger.tensorboard_dir"};
+    for (int i = 0; i < PT_LENGTH(keys); i++) {
+        pt_value *path = pt_settings_at(s, keys[i]);
+        if (!path->text || !pt_file_is_url(path->text))
+            continue;
+        path->in_doubt = true;
+        pt_settings_report(
+            s, "url", keys[i], NULL,
+            FORMAT("%s is the URL %s, but ptrain reads and writes only files", keys[i], path->text),
+            "Name a path on a file system that all nodes share, such as where that storage is "
+            "mounted.");
+    }
+}
+
 static const char *unfit_for_saving(pt_settings *s, const char *folder)
 {
     struct stat info;
@@ -71,6 +90,7 @@ void pt_settings_check_folders(pt_settings *s)
 {
     const char *save = pt_settings_at(s, SAVE_KEY)->text;
     const char *load = pt_settings_at(s, "checkpoint.load")->text;
+    refuse_urls(s);
     refuse_megatrons(s, FOLDER_KEY);
     refuse_megatrons(s, "checkpoint.load");
     if (!save || !load || strcmp(save, load) != 0)

@@ -1,7 +1,6 @@
 /* Rules on saving, resuming and stopping. */
 #include <signal.h>
 
-#include "base/file.h"
 #include "config/rule_terms.h"
 #include "config/scalar.h"
 #include "config/signals.h"
@@ -38,26 +37,7 @@ static bool names_checkpoints(pt_settings *s)
            (IS_SET(PRETRAINED_KEY) && (IS_SET("checkpoint.pretrained_run") || s->model_unseen));
 }
 
-static bool is_url(pt_settings *s, const char *key)
-{
-    const char *path = pt_settings_read(s, key)->text;
-    return path && pt_file_is_url(path);
-}
-
-#define URL_RULE(condition, key)                                                                   \
-    {                                                                                              \
-        "url", PT_REFUSE, condition, key,                                                          \
-            key " is the URL {" key "}, but ptrain reads and writes only files",                   \
-            "Name a path on a file system that all nodes share, such as where that storage is "    \
-            "mounted."                                                                             \
-    }
-
 /* clang-format off */
-WHEN(save_is_url, is_url(s, SAVE_KEY))
-WHEN(load_is_url, is_url(s, LOAD_KEY))
-WHEN(base_is_url, is_url(s, PRETRAINED_KEY))
-WHEN(metrics_are_url, is_url(s, "logger.metrics_path"))
-WHEN(curves_are_url, is_url(s, "logger.tensorboard_dir"))
 WHEN(async_alone, ON("checkpoint.async_save") && !SAVES)
 WHEN(step_of_nothing, GET("checkpoint.ckpt_step") >= 0 && !names_checkpoints(s))
 WHEN(always_missing, ON("checkpoint.exit_on_missing_checkpoint") && !names_checkpoints(s))
@@ -81,11 +61,7 @@ WHEN(stop_loses_work, ON(DURATION_KEY) && !SAVES)
 WHEN(hash_unused, ON(HASH_KEY) && replicas(s) == 1)
 
 const pt_rule pt_checkpoint_rules[] = {
-    URL_RULE(save_is_url, SAVE_KEY),
-    URL_RULE(load_is_url, LOAD_KEY),
-    URL_RULE(base_is_url, PRETRAINED_KEY),
-    URL_RULE(metrics_are_url, "logger.metrics_path"),
-    URL_RULE(curves_are_url, "logger.tensorboard_dir"),
+    {"url", PT_REFUSE, .message = "a folder of checkpoints or a log is named by a URL"},
     {"ckpt-paths", PT_REFUSE, async_alone, "checkpoint.async_save " SAVE_KEY,
      "checkpoint.async_save is on, but there is no folder to save to",
      "Set " SAVE_KEY ", or checkpoint.async_save=false."},
