@@ -15,7 +15,6 @@
 #include "cli/overheads.h"
 #include "cli/peak.h"
 #include "cli/summary.h"
-#include "train/batches.h"
 #include "train/loop.h"
 #include "train/snapshot.h"
 #include "train/stop.h"
@@ -121,17 +120,15 @@ static pt_status claim_folder(session *s, pt_error *err)
     return status;
 }
 
-/* The sizes of the splits are in it, since one path can name other data on another node. */
+/* The data's fingerprint is in it, since one path can name other data on another node. */
 static pt_job_identity identify(const session *s, pt_status prepared)
 {
     pt_job_identity identity = {.on_gpu = s->devices.on_gpu};
     if (prepared != PT_OK || !s->job->launched)
         return identity;
     identity.build = pt_host_build_hash();
-    identity.config = pt_config_fingerprint(s->inputs.plan->config);
-    for (pt_split split = 0; split < PT_SPLIT_COUNT; split++)
-        identity.config =
-            pt_random_at(identity.config, (uint64_t)pt_dataset_samples(s->inputs.dataset, split));
+    identity.config = pt_random_at(pt_config_fingerprint(s->inputs.plan->config),
+                                   pt_dataset_fingerprint(s->inputs.dataset));
     return identity;
 }
 
@@ -183,7 +180,7 @@ static pt_status train(session *s, pt_rank *rank, pt_error *err)
     if (rank->comm->rank == 0) {
         print_data(trainer, &rank->arena);
         print_origin(&trainer->origin);
-        pt_batches_warn(&rank->arena, s->inputs.dataset, &trainer->origin);
+        pt_inputs_warn(&rank->arena, trainer->inputs);
         trainer->peak_flops = pt_peak_flops(&s->devices, s->inputs.plan->config, 0);
     }
     bool was_stopped = false;

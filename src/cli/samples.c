@@ -68,29 +68,39 @@ static void print_text(pt_arena *arena, const sample *s)
         printf("| %s\n", strsep(&rest, "\n"));
 }
 
+static pt_status print_sample(pt_arena *arena, const pt_args *args, const pt_dataset *dataset,
+                              int64_t number, pt_error *err)
+{
+    sample s = {.update = args->update, .number = number};
+    PT_TRY(pt_dataset_locate(dataset, PT_TRAIN, number, &s.place, err));
+    int32_t *tokens = PT_NEW(arena, int32_t, s.place.n_tokens);
+    PT_TRY(pt_dataset_read(dataset, PT_TRAIN, number, tokens, err));
+    s.tokens = tokens;
+    s.n_tokens = s.place.n_tokens;
+    (args->form == PT_AS_JSON ? print_json : print_text)(arena, &s);
+    return PT_OK;
+}
+
 static pt_status print_batch(pt_arena *arena, const pt_args *args, const pt_config *config,
                              const pt_dataset *dataset, pt_error *err)
 {
-    if (pt_dataset_samples(dataset, PT_TRAIN) == 0)
-        return pt_fail(err, PT_ERR_INPUT, "the training split holds no sample");
     pt_batch batch;
     PT_TRY(pt_batches_find(&batch, arena, config, dataset, args->update, err));
+    if (batch.warning)
+        fprintf(stderr, "ptrain: warning: %s\n", batch.warning);
     if (args->form != PT_AS_JSON)
         printf("update %d takes samples %" PRId64 " to %" PRId64 "%s\n", args->update, batch.first,
                batch.first + batch.count - 1,
                pt_updates_have(config->train.iterations_to_skip, args->update)
                    ? ", which train.iterations_to_skip passes over"
                    : "");
-    int32_t *tokens = PT_NEW(arena, int32_t, config->dataset.seq_length + 1);
-    sample s = {args->update, .tokens = tokens, .n_tokens = config->dataset.seq_length + 1};
-    for (s.number = batch.first; s.number < batch.first + batch.count; s.number++) {
-        PT_TRY(pt_dataset_locate(dataset, PT_TRAIN, s.number, &s.place, err));
-        PT_TRY(pt_dataset_read(dataset, PT_TRAIN, s.number, tokens, err));
+    pt_status status = PT_OK;
+    for (int64_t i = 0; i < batch.count && status == PT_OK; i++) {
         pt_arena scratch = {0};
-        (args->form == PT_AS_JSON ? print_json : print_text)(&scratch, &s);
+        status = print_sample(&scratch, args, batch.dataset, batch.first + i, err);
         pt_arena_free(&scratch);
     }
-    return PT_OK;
+    return status;
 }
 
 pt_status pt_command_samples(pt_arena *arena, const pt_args *args)

@@ -1,189 +1,128 @@
 #include "data/dataset.h"
 
 #include <assert.h>
-#include <math.h>
+#include <inttypes.h>
 #include <sys/resource.h>
 
 #include "base/count.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "config/blend.h"
-#include "data/interleave.h"
-#include "data/shuffle.h"
+#include "data/continuation.h"
+#include "data/end_tokens.h"
+#include "data/folder_check.h"
+#include "data/recall.h"
+#include "data/splits.h"
 #include "data/token_files.h"
 
 enum { MOST_INDEX_ENTRIES = 1 << 18, MOST_KEPT_OPEN = 256 };
 
-/* Weights become whole numbers with about this sum. It has many divisors, so that 30:70 and 0.3:0.7
- * give the same order. */
-#define WEIGHT_UNITS 720720e6
-
-typedef struct {
-    pt_source source;
-    double weight;                      /* As written; 0 to go by size. */
-    pt_split split;                     /* Under blend_per_split, the one that it is for. */
-    int64_t bounds[PT_SPLIT_COUNT + 1]; /* Split s is tokens [bounds[s], bounds[s + 1]). */
-} ingredient;
-
-typedef struct {
-    const ingredient *ingredients;
-    int count;
-    int64_t *sums; /* Of their weights, as pt_interleave_at() takes them. */
-} mixture;
-
 struct pt_dataset {
-    pt_arena arena;
+    pt_arena arena; /* Empty in a view. */
     const pt_config *config;
-    ingredient *ingredients;
-    int n_ingredients;
-    mixture splits[PT_SPLIT_COUNT];
+
+    /* As the configuration names them. */
+    pt_source *sources;
+    pt_source_cut *cuts;
+    int n_sources;
+    pt_blend_phase splits[PT_SPLIT_COUNT];
+    pt_corpus_tokenizers tokenizers;
+
+    /* Training follows the history. */
+    pt_data_history history;
+    const pt_source **readers; /* For each of its sources; NULL for one that is not open. */
+    int64_t pad_id;
 };
 
-static const char *const split_names[] = {"training", "validation", "test"};
-
-static int64_t samples_of(const ingredient *in, pt_split split)
+static pt_status open_sources(pt_dataset *d, pt_arena *arena, pt_split_list *lists,
+                              int64_t descriptors, pt_error *err)
 {
-    int64_t n_tokens = in->bounds[split + 1] - in->bounds[split];
-    return pt_max(n_tokens - 1, 0) / in->source.config->dataset.seq_length;
-}
-
-/* Which of `count` items is the first of `split`. Halves round to even, as in Megatron. */
-static int64_t first_of_split(const ingredient *in, int split, int64_t count)
-{
-    const pt_dataset_config *settings = &in->source.config->dataset;
-    if (settings->blend_per_split)
-        return split > (int)in->split ? count : 0;
-    double cumulative = 0;
-    for (int s = 0; s < split; s++)
-        cumulative += settings->split[s];
-    return pt_min((int64_t)nearbyint(cumulative * (double)count), count);
-}
-
-static pt_status cut_splits(ingredient *in, pt_error *err)
-{
-    const pt_source *source = &in->source;
-    for (int split = 1; split <= PT_SPLIT_COUNT; split++) {
-        int64_t *bound = &in->bounds[split];
-        if (source->n_sequences == 0) {
-            *bound = first_of_split(in, split, source->n_tokens);
-            continue;
-        }
-        int64_t sequence = first_of_split(in, split, source->n_sequences);
-        PT_TRY(pt_source_find_sequence(source, sequence, bound, err));
-        if (*bound < bound[-1])
-            return pt_fail(
-                err, PT_ERR_INPUT,
-                "the index of \"%s\" is damaged: sequence %s starts before an earlier one",
-                source->path, pt_text_count(sequence).text);
-    }
-    return PT_OK;
-}
-
-static bool is_used(const pt_config *config, pt_split split)
-{
-    if (split == PT_TRAIN)
-        return !config->validation.skip_train;
-    return config->dataset.split[split] > 0 && config->validation.eval_iters > 0;
-}
-
-static pt_status refuse_short_split(const ingredient *in, pt_split split, pt_error *err)
-{
-    const pt_source *source = &in->source;
-    const pt_dataset_config *settings = &source->config->dataset;
-    if (settings->blend_per_split)
-        return pt_fail(err, PT_ERR_INPUT,
-                       "\"%s\" holds no whole sample: it has %s tokens, and a sample takes "
-                       "seq_length + 1 = %s. Add data, or shorten dataset.seq_length.",
-                       source->path, pt_text_count(source->n_tokens).text,
-                       pt_text_count(settings->seq_length + 1).text);
-    const char *whole = source->n_sequences ? "sequences" : "tokens";
-    int64_t n_whole = source->n_sequences ? source->n_sequences : source->n_tokens;
-    return pt_fail(err, PT_ERR_INPUT,
-                   "the %s split of \"%s\" holds no whole sample: dataset.split gives it %g%% of "
-                   "%s %s, which is %s tokens, and a sample takes seq_length + 1 = %s. Give it a "
-                   "larger share, add data or shorten dataset.seq_length%s.",
-                   split_names[split], source->path ? source->path : "mock data",
-                   100 * settings->split[split], pt_text_count(n_whole).text, whole,
-                   pt_text_count(in->bounds[split + 1] - in->bounds[split]).text,
-                   pt_text_count(settings->seq_length + 1).text,
-                   split == PT_TRAIN ? "" : "; or give it a share of 0, to do without it");
-}
-
-/* A source with a weight must give its share. One that goes by size may have nothing to give. */
-static pt_status weigh(pt_dataset *dataset, pt_split split, pt_error *err)
-{
-    mixture *m = &dataset->splits[split];
-    bool is_needed = is_used(dataset->config, split);
-    double total = 0;
-    for (int i = 0; i < m->count; i++)
-        total += m->ingredients[i].weight;
-    m->sums = PT_NEW(&dataset->arena, int64_t, m->count + 1);
-    for (int i = 0; i < m->count; i++) {
-        const ingredient *in = &m->ingredients[i];
-        int64_t units = samples_of(in, split);
-        if (total > 0 && units == 0 && is_needed)
-            return refuse_short_split(in, split, err);
-        if (total > 0 && units > 0)
-            units = pt_max(llround(in->weight / total * WEIGHT_UNITS), 1);
-        m->sums[i + 1] = m->sums[i] + units;
-    }
-    return is_needed && m->count && !m->sums[m->count]
-               ? refuse_short_split(m->ingredients, split, err)
-               : PT_OK;
-}
-
-static pt_source_budget budget_for(int n_sources)
-{
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    return (pt_source_budget){MOST_INDEX_ENTRIES / pt_max(n_sources, 1),
-                              pt_min((int64_t)(files.rlim_cur / 4), MOST_KEPT_OPEN)};
-}
-
-static pt_status open_sources(pt_dataset *dataset, pt_error *err)
-{
-    pt_arena *arena = &dataset->arena;
-    const pt_dataset_config *settings = &dataset->config->dataset;
-    pt_blend blends[PT_SPLIT_COUNT];
-    pt_blend_item mock = {0};
+    const pt_dataset_config *settings = &d->config->dataset;
     for (pt_split split = PT_TRAIN; split < PT_SPLIT_COUNT; split++)
-        blends[split] = pt_blend_read_split(arena, settings->blend_per_split, split);
+        lists[split].blend = pt_blend_read_split(arena, settings->blend_per_split, split);
     if (!settings->blend_per_split)
-        blends[PT_TRAIN] =
-            settings->data_path ? pt_blend_read(arena, settings->data_path) : (pt_blend){&mock, 1};
+        lists[PT_TRAIN].blend = settings->data_path
+                                    ? pt_blend_read(arena, settings->data_path)
+                                    : (pt_blend){PT_NEW(arena, pt_blend_item, 1), .count = 1};
 
-    int n_sources = blends[PT_TRAIN].count + blends[PT_VALID].count + blends[PT_TEST].count;
-    pt_source_budget budget = budget_for(n_sources);
-    dataset->ingredients = PT_NEW(arena, ingredient, n_sources);
+    int count =
+        lists[PT_TRAIN].blend.count + lists[PT_VALID].blend.count + lists[PT_TEST].blend.count;
+    pt_source_budget budget = {.index_entries = MOST_INDEX_ENTRIES / pt_max(count, 1),
+                               .descriptors = descriptors};
+    d->sources = PT_NEW(arena, pt_source, count);
+    d->cuts = PT_NEW(arena, pt_source_cut, count);
     for (pt_split split = PT_TRAIN; split < PT_SPLIT_COUNT; split++) {
-        mixture own = {dataset->ingredients + dataset->n_ingredients, .count = blends[split].count};
-        dataset->splits[split] =
-            settings->blend_per_split || split == PT_TRAIN ? own : dataset->splits[PT_TRAIN];
-        for (int i = 0; i < blends[split].count; i++) {
-            ingredient *in = &dataset->ingredients[dataset->n_ingredients++];
-            in->weight = blends[split].items[i].weight;
-            in->split = split;
-            PT_TRY(pt_source_open(&in->source, arena, dataset->config, blends[split].items[i].path,
-                                  &budget, err));
-            PT_TRY(cut_splits(in, err));
+        lists[split].first = d->n_sources;
+        for (int i = 0; i < lists[split].blend.count; i++) {
+            int index = d->n_sources++;
+            PT_TRY(pt_source_open(&d->sources[index], arena, d->config,
+                                  lists[split].blend.items[i].path, &budget, err));
+            PT_TRY(pt_splits_cut(&d->cuts[index], &d->sources[index], split, i, err));
         }
     }
     return PT_OK;
 }
 
-static pt_status prepare(pt_dataset *dataset, pt_error *err)
+static pt_status lay_out(pt_dataset *d, pt_arena *arena, int64_t descriptors, pt_error *err)
 {
-    const pt_dataset_config *settings = &dataset->config->dataset;
+    const pt_dataset_config *settings = &d->config->dataset;
     if (!settings->data_path && !settings->blend_per_split && !settings->mock)
         return pt_fail(err, PT_ERR_INPUT,
                        "there is no data. Set dataset.data_path, or dataset.mock=true.");
-    pt_status status = open_sources(dataset, err);
-    if (status != PT_OK)
+    pt_split_list lists[PT_SPLIT_COUNT];
+    pt_status status = open_sources(d, arena, lists, descriptors, err);
+    if (status != PT_OK) {
         pt_error_context(err, "dataset.%s",
                          settings->blend_per_split ? "blend_per_split" : "data_path");
-    for (pt_split split = PT_TRAIN; split < PT_SPLIT_COUNT && status == PT_OK; split++)
-        status = weigh(dataset, split, err);
-    return status;
+        return status;
+    }
+    for (pt_split split = PT_TRAIN; split < PT_SPLIT_COUNT; split++)
+        PT_TRY(pt_splits_weigh(&d->splits[split], arena,
+                               lists[settings->blend_per_split ? split : PT_TRAIN], split,
+                               d->sources, d->cuts, err));
+
+    d->history = (pt_data_history){.sources = d->cuts,
+                                   .blends = PT_NEW(arena, pt_blend_phase, 1),
+                                   .batches = PT_NEW(arena, pt_batch_phase, 1),
+                                   .n_sources = d->n_sources,
+                                   .n_blends = 1,
+                                   .n_batches = 1,
+                                   .pad_id = -1};
+    *d->history.blends = d->splits[PT_TRAIN];
+    d->history.batches->size = d->config->train.global_batch_size;
+    d->readers = PT_NEW(arena, const pt_source *, d->n_sources);
+    for (int i = 0; i < d->n_sources; i++)
+        d->readers[i] = &d->sources[i];
+    return PT_OK;
+}
+
+/* Bytes and mock tokens are not the tokenizer's, and a token that ends documents must be learnt. */
+static void settle_pad(pt_dataset *d)
+{
+    const pt_dataset_config *settings = &d->config->dataset;
+    int64_t id = d->history.pad_id;
+    bool is_pad = id != settings->eod_id && d->sources->path && !d->tokenizers.text_path;
+    for (int i = 0; i < d->tokenizers.count; i++)
+        is_pad &= id != d->tokenizers.items[i].eod_id;
+    d->pad_id = settings->has_pad_id ? settings->pad_id : is_pad ? id : -1;
+}
+
+static pt_status prepare(pt_dataset *d, pt_error *err)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    PT_TRY(lay_out(d, &d->arena, pt_min((int64_t)(files.rlim_cur / 4), MOST_KEPT_OPEN), err));
+    if (!d->config->validation.skip_train) {
+        PT_TRY(pt_splits_check_apart(d->sources, d->cuts, d->n_sources, err));
+        for (int i = 0; i < d->n_sources; i++)
+            if (d->cuts[i].bounds[PT_VALID] > 0)
+                PT_TRY(pt_folder_check_source(&d->sources[i], err));
+    }
+    PT_TRY(pt_corpus_tokenizers_read(&d->tokenizers, &d->arena, d->sources, d->n_sources, err));
+    PT_TRY(pt_corpus_tokenizers_settle(&d->tokenizers, &d->history.pad_id, err));
+    settle_pad(d);
+    for (int i = 0; i < d->n_sources; i++)
+        PT_TRY(pt_end_tokens_check(&d->sources[i], d->n_sources, d->pad_id, err));
+    return PT_OK;
 }
 
 pt_status pt_dataset_open(pt_dataset **out, const pt_config *config, pt_error *err)
@@ -204,54 +143,145 @@ void pt_dataset_close(pt_dataset *dataset)
 {
     if (!dataset)
         return;
-    for (int i = 0; i < dataset->n_ingredients; i++)
-        pt_source_close(&dataset->ingredients[i].source);
+    for (int i = 0; i < dataset->n_sources; i++)
+        pt_source_close(&dataset->sources[i]);
     pt_arena arena = dataset->arena;
     pt_arena_free(&arena);
+}
+
+pt_status pt_dataset_survey(pt_data_history *out, pt_arena *arena, const pt_config *config,
+                            pt_error *err)
+{
+    pt_dataset dataset = {.config = pt_recall_config(arena, config)};
+    PT_TRY(lay_out(&dataset, arena, 0, err));
+    *out = dataset.history;
+    return PT_OK;
+}
+
+pt_dataset *pt_dataset_with_pad(pt_arena *arena, const pt_dataset *dataset, int64_t pad_id)
+{
+    pt_dataset *view = PT_NEW(arena, pt_dataset, 1);
+    *view = *dataset;
+    view->arena = (pt_arena){0};
+    if (pad_id >= 0)
+        view->history.pad_id = pad_id;
+    settle_pad(view);
+    return view;
+}
+
+pt_dataset *pt_dataset_continued(pt_arena *arena, const pt_dataset *dataset,
+                                 const pt_data_history *past, pt_batch_phase reached,
+                                 const char **harm)
+{
+    pt_dataset *view = pt_dataset_with_pad(arena, dataset, past->pad_id);
+    pt_continuation next = pt_continuation_of(arena, past, &dataset->history, reached);
+    next.history.pad_id = view->history.pad_id;
+    view->history = next.history;
+    view->readers = PT_NEW(arena, const pt_source *, next.history.n_sources);
+    for (int i = 0; i < dataset->n_sources; i++)
+        view->readers[next.places[i]] = &dataset->sources[i];
+    *harm = next.harm;
+    return view;
+}
+
+pt_status pt_dataset_recalled(const pt_dataset **out, pt_arena *arena, const pt_dataset *dataset,
+                              const pt_data_history *past, pt_batch_phase batch, pt_error *err)
+{
+    pt_dataset *view = pt_dataset_with_pad(arena, dataset, -1);
+    view->history = *past;
+    view->readers = PT_NEW(arena, const pt_source *, past->n_sources);
+    for (int64_t i = 0; i < batch.size; i++) {
+        int64_t source = pt_data_history_sample(past, batch.consumed_samples + i).source;
+        if (!view->readers[source])
+            PT_TRY(pt_recall_source(&view->readers[source], arena, &past->sources[source],
+                                    dataset->sources, dataset->n_sources, err));
+    }
+    *out = view;
+    return PT_OK;
+}
+
+const pt_data_history *pt_dataset_history(const pt_dataset *dataset)
+{
+    return &dataset->history;
+}
+
+const pt_corpus_tokenizers *pt_dataset_tokenizers(const pt_dataset *dataset)
+{
+    return &dataset->tokenizers;
+}
+
+int64_t pt_dataset_pad_id(const pt_dataset *dataset)
+{
+    return dataset->pad_id;
 }
 
 int64_t pt_dataset_samples(const pt_dataset *dataset, pt_split split)
 {
     int64_t count = 0;
-    for (int i = 0; i < dataset->n_ingredients; i++)
-        count += samples_of(&dataset->ingredients[i], split);
+    for (int i = 0; i < dataset->n_sources; i++)
+        count += pt_source_cut_samples(&dataset->cuts[i], split);
     return count;
 }
 
 int64_t pt_dataset_tokens(const pt_dataset *dataset)
 {
     int64_t count = 0;
-    for (int i = 0; i < dataset->n_ingredients; i++)
-        count += dataset->ingredients[i].source.n_tokens;
+    for (int i = 0; i < dataset->n_sources; i++)
+        count += dataset->sources[i].n_tokens;
     return count;
+}
+
+uint64_t pt_dataset_fingerprint(const pt_dataset *dataset)
+{
+    uint64_t hash = (uint64_t)dataset->pad_id;
+    for (int i = 0; i < dataset->n_sources; i++) {
+        hash = pt_random_at(hash, dataset->cuts[i].content.whole);
+        for (int split = 1; split <= PT_SPLIT_COUNT; split++)
+            hash = pt_random_at(hash, (uint64_t)dataset->cuts[i].bounds[split]);
+    }
+    return hash;
 }
 
 const char *pt_dataset_warning(const pt_dataset *dataset, pt_arena *arena)
 {
     const char *warning = NULL;
-    for (int i = 0; i < dataset->n_ingredients && !warning; i++)
-        warning = pt_source_warning(&dataset->ingredients[i].source, arena);
+    for (int i = 0; i < dataset->n_sources && !warning; i++)
+        warning = pt_source_warning(&dataset->sources[i], arena);
     return warning;
+}
+
+static const char *describe_share(const pt_dataset *d, pt_arena *arena, int index)
+{
+    pt_split split = PT_TRAIN;
+    int term = index;
+    for (; term >= d->splits[split].count; split++)
+        term -= d->splits[split].count;
+    const pt_blend_phase *blend = &d->splits[split];
+    return pt_arena_printf(arena, "%.3g%% of %s from \"%s\": ",
+                           100.0 * (double)blend->terms[term].weight /
+                               (double)pt_max(blend->sums[blend->count], 1),
+                           pt_split_names[split], pt_text_visible(arena, d->sources[index].path));
 }
 
 const char *pt_dataset_describe(const pt_dataset *dataset, pt_arena *arena, int index,
                                 int64_t n_trained)
 {
-    if (index >= dataset->n_ingredients)
+    if (index == dataset->n_sources && dataset->pad_id >= 0)
+        return pt_arena_printf(arena, "token %" PRId64 " is padding, and no target",
+                               dataset->pad_id);
+    if (index >= dataset->n_sources)
         return NULL;
-    const ingredient *in = &dataset->ingredients[index];
-    const mixture *m = &dataset->splits[in->split];
-    int i = (int)(in - m->ingredients);
-    const char *text = pt_source_describe(&in->source, arena);
-    if (dataset->n_ingredients > 1)
-        text = pt_arena_printf(
-            arena, "%.3g%% of %s from \"%s\": %s",
-            100.0 * (double)(m->sums[i + 1] - m->sums[i]) / (double)pt_max(m->sums[m->count], 1),
-            split_names[in->split], pt_text_visible(arena, in->source.path), text);
-    int64_t n_samples = samples_of(in, PT_TRAIN);
-    if (!in->source.path || n_samples == 0 || n_trained == 0)
+    const char *text = pt_arena_printf(
+        arena, "%s%s", dataset->n_sources > 1 ? describe_share(dataset, arena, index) : "",
+        pt_source_describe(&dataset->sources[index], arena));
+    int64_t n_samples = pt_source_cut_samples(&dataset->cuts[index], PT_TRAIN);
+    if (!dataset->sources[index].path || n_samples == 0 || n_trained == 0)
         return text;
-    int64_t n_taken = pt_interleave_taken(m->sums, m->count, i, n_trained), n_tokens = 0;
+    /* The training sources come first, and the newest blend has them in that order. */
+    const pt_data_history *history = &dataset->history;
+    int64_t n_taken =
+        pt_blend_phase_position(&history->blends[history->n_blends - 1], index, n_trained);
+    int64_t n_tokens = 0;
     if (__builtin_mul_overflow(n_taken, dataset->config->dataset.seq_length, &n_tokens))
         n_tokens = INT64_MAX;
     double epochs = (double)n_taken / (double)n_samples;
@@ -261,50 +291,42 @@ const char *pt_dataset_describe(const pt_dataset *dataset, pt_arena *arena, int 
                            text, pt_text_count(n_tokens).text, epochs);
 }
 
-/* Evaluation follows neither the epoch nor the seed, so that its losses compare across runs. */
-static uint64_t order_key(const pt_dataset_config *settings, pt_split split, int64_t epoch)
-{
-    if (split != PT_TRAIN)
-        return pt_random_named(0, "evaluation order");
-    return pt_random_at(pt_random_named((uint64_t)settings->random_seed, "sample order"),
-                        (uint64_t)epoch);
-}
-
 typedef struct {
     const pt_source *source;
-    int64_t epoch, first_token;
+    int64_t epoch, first_token, n_tokens;
 } choice;
 
-static choice choose(const pt_dataset *dataset, pt_split split, int64_t number)
+static choice choose(const pt_dataset *d, pt_split split, int64_t number)
 {
-    const pt_dataset_config *settings = &dataset->config->dataset;
-    const mixture *m = &dataset->splits[split];
-    assert(m->sums[m->count] > 0 && number >= 0);
-    int i = pt_interleave_at(m->sums, m->count, number, &number);
-    const ingredient *in = &m->ingredients[i];
-    int64_t n_samples = samples_of(in, split);
-    assert(n_samples > 0);
-
-    int64_t epoch = number / n_samples, sample = number % n_samples;
-    uint64_t key = order_key(settings, split, epoch);
-    if (settings->shuffle)
-        sample = pt_shuffle_at(i ? pt_random_at(key, (uint64_t)i) : key, n_samples, sample);
-    return (choice){&in->source, epoch, in->bounds[split] + sample * settings->seq_length};
+    bool trains = split == PT_TRAIN;
+    pt_sample_choice sample =
+        trains ? pt_data_history_sample(&d->history, number)
+               : pt_blend_phase_sample(&d->splits[split], d->cuts, split, number);
+    const pt_source *source = trains ? d->readers[sample.source] : &d->sources[sample.source];
+    assert(source);
+    return (choice){.source = source,
+                    .epoch = sample.epoch,
+                    .first_token = sample.first_token,
+                    .n_tokens =
+                        (trains ? d->history.sources : d->cuts)[sample.source].seq_length + 1};
 }
 
 pt_status pt_dataset_read(const pt_dataset *dataset, pt_split split, int64_t number,
                           int32_t *tokens, pt_error *err)
 {
     choice c = choose(dataset, split, number);
-    return pt_source_read(c.source, c.first_token, dataset->config->dataset.seq_length + 1, tokens,
-                          err);
+    return pt_source_read(c.source, c.first_token, c.n_tokens, tokens, err);
 }
 
 pt_status pt_dataset_locate(const pt_dataset *dataset, pt_split split, int64_t number,
                             pt_sample_place *out, pt_error *err)
 {
     choice c = choose(dataset, split, number);
-    *out = (pt_sample_place){c.source->path, .epoch = c.epoch, c.first_token, .document = -1};
+    *out = (pt_sample_place){.source = c.source->path,
+                             .epoch = c.epoch,
+                             .token = c.first_token,
+                             .document = -1,
+                             .n_tokens = c.n_tokens};
     if (!c.source->path)
         return PT_OK;
     const pt_part *part = pt_source_part_of(c.source, c.first_token);

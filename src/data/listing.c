@@ -2,11 +2,13 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/count.h"
 #include "base/file.h"
 #include "config/blend.h"
 
@@ -24,6 +26,33 @@ const char *pt_listing_partner(pt_arena *arena, const char *path, const char *su
     const char *partner =
         pt_arena_printf(arena, "%.*s%s", (int)(strlen(path) - strlen(suffix)), path, other);
     return pt_file_exists(partner) ? partner : NULL;
+}
+
+static bool matches_any(const char *text, const char *const *patterns, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (fnmatch(patterns[i], text, 0) == 0)
+            return true;
+    return false;
+}
+
+bool pt_listing_is_note(const char *path)
+{
+    static const char *const names[] = {"README*", "LICEN[CS]E*", "*.md",  "*.json",
+                                        "*.yaml",  "*.yml",       "*.log", "_SUCCESS"};
+    return matches_any(basename(path), names, PT_LENGTH(names));
+}
+
+/* Megatron Core names these for their dataset's class, and by default keeps them under
+ * PREFIX/cache. Earlier versions have index-cache, or write them beside the pair. */
+bool pt_listing_is_cache(const char *path)
+{
+    static const char *const paths[] = {"*/cache/*Dataset_indices/*", "*/index-cache/*"};
+    static const char *const names[] = {"*Dataset-*index.npy", "*Dataset-*description.txt",
+                                        "*_indexmap*.npy",     "*_doc_idx.npy",
+                                        "*_sample_idx.npy",    "*_shuffle_idx.npy"};
+    return matches_any(path, paths, PT_LENGTH(paths)) ||
+           matches_any(basename(path), names, PT_LENGTH(names));
 }
 
 static int is_visible(const struct dirent *entry)

@@ -16,6 +16,11 @@ typedef struct {
 /* A path that names nothing is listed as it is, so that opening it gives the cause. */
 pt_status pt_listing_of(pt_listing *out, pt_arena *arena, const char *path, pt_error *err);
 
+/* By their names: what describes a corpus, and the order of samples that Megatron keeps beside it.
+ */
+bool pt_listing_is_note(const char *path);
+bool pt_listing_is_cache(const char *path);
+
 /* The path with `other` in the place of its `suffix`, if it has that and the file exists. */
 const char *pt_listing_partner(pt_arena *arena, const char *path, const char *suffix,
                                const char *other);

@@ -1,6 +1,5 @@
 #include "data/source.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -13,13 +12,8 @@
 /* What comes with a corpus, and is passed over among token files. */
 static bool is_note(const pt_part *part)
 {
-    static const char *const names[] = {"README*", "LICEN[CS]E*", "*.md",  "*.json",
-                                        "*.yaml",  "*.yml",       "*.log", "_SUCCESS"};
-    const char *slash = strrchr(part->file.path, '/');
-    for (int i = 0; i < PT_LENGTH(names) && part->format == PT_TEXT_PART; i++)
-        if (fnmatch(names[i], slash ? slash + 1 : part->file.path, 0) == 0)
-            return true;
-    return false;
+    return part->format == PT_TEXT_PART &&
+           (pt_listing_is_note(part->file.path) || pt_listing_is_cache(part->file.path));
 }
 
 typedef struct {
@@ -102,6 +96,29 @@ static void join_parts(pt_source *source, bool is_text)
         source->n_sequences = 0;
 }
 
+/* Token files stay open while the budget lasts, as a cluster's file system is slow to open them. */
+static pt_status take_fingerprint(pt_source *source, pt_arena *arena, bool is_text,
+                                  pt_source_budget *budget, pt_error *err)
+{
+    pt_file_fingerprint *files = PT_NEW(arena, pt_file_fingerprint, source->n_parts);
+    for (int64_t i = 0; i < source->n_parts; i++) {
+        pt_part *part = &source->parts[i];
+        pt_file file;
+        PT_TRY(pt_file_reopen(&file, part->file.path, part->file.bytes, err));
+        pt_status status =
+            pt_fingerprint_file(&files[i], &file, part->header_bytes, part->n_tokens, err);
+        if (!is_text && budget->descriptors > 0) {
+            part->file = file;
+            budget->descriptors--;
+        } else {
+            pt_file_close(&file);
+        }
+        PT_TRY(status);
+    }
+    source->content = pt_fingerprint_of(files, source->n_parts, is_text);
+    return PT_OK;
+}
+
 pt_status pt_source_open(pt_source *source, pt_arena *arena, const pt_config *config,
                          const char *path, pt_source_budget *budget, pt_error *err)
 {
@@ -122,16 +139,10 @@ pt_status pt_source_open(pt_source *source, pt_arena *arena, const pt_config *co
     if (source->n_parts == 0)
         return pt_fail(err, PT_ERR_INPUT, "\"%s\" is empty%s", path,
                        files.has_folder ? ", but for hidden or empty files" : "");
+    source->is_folder = files.has_folder;
     if (!seen.token_part)
-        return pt_text_check_model(arena, config, path, err);
-
-    /* A cluster's file system is slow to open files. */
-    for (int64_t i = 0; i < source->n_parts && budget->descriptors > 0; i++) {
-        pt_file *file = &source->parts[i].file;
-        PT_TRY(pt_file_reopen(file, file->path, file->bytes, err));
-        budget->descriptors--;
-    }
-    return PT_OK;
+        PT_TRY(pt_text_check_model(arena, config, path, err));
+    return take_fingerprint(source, arena, !seen.token_part, budget, err);
 }
 
 void pt_source_close(pt_source *source)
@@ -162,31 +173,9 @@ const char *pt_source_describe(const pt_source *source, pt_arena *arena)
                            source->n_documents == 1 ? "" : "s");
 }
 
-/* Masks and resets go by the token, so without it they would do nothing. */
-static const char *check_last_token(const pt_source *source, const pt_part *part, pt_arena *arena)
-{
-    const pt_dataset_config *settings = &source->config->dataset;
-    int32_t token = 0;
-    if (!(settings->eod_mask_loss || settings->reset_position_ids ||
-          settings->reset_attention_mask) ||
-        pt_source_read(source, part->first_token + part->n_tokens - 1, 1, &token,
-                       &(pt_error){{0}}) != PT_OK ||
-        token == settings->eod_id)
-        return NULL;
-    return pt_arena_printf(
-        arena,
-        "the last document of \"%s\" ends with token %" PRId32 ", at byte %s, but dataset.eod_id "
-        "is %" PRId64 ", so masks and resets may miss its documents. Set dataset.eod_id to the "
-        "token that ends them, or tokenise them with one",
-        pt_text_visible(arena, part->file.path), token,
-        pt_text_count(part->file.bytes - part->type.bytes).text, settings->eod_id);
-}
-
 const char *pt_source_warning(const pt_source *source, pt_arena *arena)
 {
     for (const pt_part *p = source->parts; p != source->parts + source->n_parts; p++) {
-        if (p->n_documents > 1 && p->n_tokens > 0)
-            return check_last_token(source, p, arena);
         if (p->oddity && !source->config->dataset.byte_tokens)
             return pt_arena_printf(arena,
                                    "\"%s\" has %s, whose bytes are tokens too. Convert it, with "

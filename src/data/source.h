@@ -4,6 +4,7 @@
 #include "base/arena.h"
 #include "base/file.h"
 #include "config/config.h"
+#include "data/fingerprint.h"
 
 typedef enum { PT_TEXT_PART, PT_SHARD_PART, PT_PAIR_PART } pt_part_format;
 
@@ -25,15 +26,18 @@ typedef struct {
     /* Of a Megatron pair. */
     const char *index_path;
     int64_t index_bytes, n_sequences;
+    int64_t n_bounds; /* In its list of documents' first sequences. */
 } pt_part;
 
-typedef struct {
+typedef struct pt_source {
     const pt_config *config;
     const char *path; /* NULL for mock data. */
     pt_part *parts;
     int64_t n_parts, n_tokens;
     int64_t n_documents; /* 0 where some part does not say. */
     int64_t n_sequences; /* 0 where splits may fall at any token. */
+    bool is_folder;      /* The path, or something that it matches. */
+    pt_fingerprint content;
 } pt_source;
 
 /* What the sources of a dataset share, so that thousands of them start as quickly as one. */
@@ -66,6 +70,4 @@ const pt_part *pt_source_part_of(const pt_source *source, int64_t token);
 pt_status pt_source_find_sequence(const pt_source *source, int64_t sequence, int64_t *token,
                                   pt_error *err);
 
-/* Enough to fill any split at any sequence length. */
-#define PT_MOCK_TOKENS ((int64_t)1 << 48)
 void pt_mock_read(const pt_config *config, int64_t first, int64_t count, int32_t *tokens);

@@ -1,6 +1,7 @@
 #include "data/text_check.h"
 
 #include "base/count.h"
+#include "data/listing.h"
 #include "data/token_files.h"
 
 #define TOKENISE                                                                                   \
@@ -79,6 +80,11 @@ pt_status pt_text_check_file(const char *path, const pt_file_head *head, bool by
             "whose header is damaged at byte 0. Put PREFIX.bin and PREFIX.idx side by side. Bare "
             "tokens need such an index, or an llm.c header.",
             path, is_bin ? "idx" : "bin");
+    if (pt_listing_is_cache(path))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is Megatron's cache of the order of samples, and holds no tokens. "
+                       "Name the prefix of the .bin and .idx files, and see that both exist.",
+                       path);
     for (int i = 0; i < PT_LENGTH(signatures); i++)
         if (signatures[i].offset + (int)signatures[i].length <= head->count &&
             memcmp(head->data + signatures[i].offset, signatures[i].magic, signatures[i].length) ==
@@ -120,9 +126,15 @@ pt_status pt_text_check_model(pt_arena *arena, const pt_config *config, const ch
         return PT_OK;
     for (int i = 0; i < PT_LENGTH(tokenizer_files); i++)
         if (pt_file_exists(pt_arena_printf(arena, "%s/%s", folder, tokenizer_files[i])))
-            return pt_fail(err, PT_ERR_INPUT,
-                           "\"%s\" is text, whose bytes would be the tokens, but the model in "
-                           "\"%s\" has a tokenizer of its own (%s). " TOKENISE OR_BYTES,
-                           path, folder, tokenizer_files[i]);
+            return pt_text_check_refuse_bytes(
+                path, pt_arena_printf(arena, "%s/%s", folder, tokenizer_files[i]), err);
     return PT_OK;
+}
+
+pt_status pt_text_check_refuse_bytes(const char *path, const char *tokenizer, pt_error *err)
+{
+    return pt_fail(err, PT_ERR_INPUT,
+                   "\"%s\" is text, whose bytes would be the tokens, but the model has a tokenizer "
+                   "of its own, in \"%s\". " TOKENISE OR_BYTES,
+                   path, tokenizer);
 }

@@ -15,3 +15,6 @@ const char *pt_text_check_oddity(const pt_file_head *head);
 /* Refuses text at `path` for an imported model that has a tokenizer of its own. */
 pt_status pt_text_check_model(pt_arena *arena, const pt_config *config, const char *path,
                               pt_error *err);
+
+/* That refusal, for a tokenizer that lies in `tokenizer`. */
+pt_status pt_text_check_refuse_bytes(const char *path, const char *tokenizer, pt_error *err);

@@ -30,8 +30,9 @@ static pt_status check_has_header(const char *path, int64_t bytes, int64_t heade
 }
 
 /* An index is this header, then int32 lengths and int64 byte offsets of the sequences, then the
- * int64 first sequence of each document and the number of sequences. */
-static const char index_magic[9] = "MMIDIDX";
+ * int64 first sequence of each document and the number of sequences. A multimodal one ends with a
+ * byte for each sequence, its mode, which is 0 for text. */
+static const char index_magic[9] = "MMIDIDX", legacy_magic[8] = "TNTIDX";
 enum { VERSION_AT = 9, TYPE_AT = 17, N_SEQUENCES_AT = 18, N_BOUNDS_AT = 26, LENGTHS_AT = 34 };
 
 /* By the code in the header. 6 and 7 are floating-point. */
@@ -40,7 +41,8 @@ static const pt_token_type *const index_types[] = {NULL, &u8,  &i8,  &i16, &i32,
 
 bool pt_token_files_is_index(const pt_file_head *head)
 {
-    return memcmp(head->data, index_magic, sizeof index_magic) == 0;
+    return memcmp(head->data, index_magic, sizeof index_magic) == 0 ||
+           memcmp(head->data, legacy_magic, sizeof legacy_magic) == 0;
 }
 
 static pt_status read_number(const pt_file *index, int64_t offset_bytes, int64_t *number,
@@ -52,6 +54,11 @@ static pt_status read_number(const pt_file *index, int64_t offset_bytes, int64_t
 static pt_status read_index_header(pt_part *part, const pt_file_head *head, pt_error *err)
 {
     const char *path = part->index_path;
+    if (memcmp(head->data, legacy_magic, sizeof legacy_magic) == 0)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is in the lazy or cached format of early Megatron and fairseq. "
+                       "Write the data again with --dataset-impl mmap, or with ptrain-tokenize.",
+                       path);
     if (memcmp(head->data, index_magic, (size_t)pt_min(head->count, sizeof index_magic)) != 0)
         return pt_fail(err, PT_ERR_INPUT,
                        "\"%s\" is not a Megatron index: it lacks \"%s\" at byte 0", path,
@@ -76,8 +83,10 @@ static pt_status read_index_header(pt_part *part, const pt_file_head *head, pt_e
                        path, N_SEQUENCES_AT);
     part->type = *index_types[code];
     part->n_sequences = n_sequences;
-    part->n_documents = n_bounds - 1;
+    part->n_bounds = n_bounds;
     part->index_bytes = LENGTHS_AT + 12 * n_sequences + 8 * n_bounds;
+    if (head->file_bytes == part->index_bytes + n_sequences)
+        part->index_bytes = head->file_bytes;
     PT_TRY(check_size(path, head->file_bytes, part->index_bytes, "its header", err));
     return n_sequences ? PT_OK
                        : pt_fail(err, PT_ERR_INPUT, "\"%s\" is empty: it lists no sequences", path);
@@ -86,6 +95,11 @@ static pt_status read_index_header(pt_part *part, const pt_file_head *head, pt_e
 static int64_t offset_at(const pt_part *part, int64_t sequence)
 {
     return LENGTHS_AT + 4 * part->n_sequences + 8 * sequence;
+}
+
+static int64_t bound_at(const pt_part *part, int64_t document)
+{
+    return offset_at(part, part->n_sequences) + 8 * document;
 }
 
 static pt_status refuse_sequence(const pt_part *part, int64_t sequence, pt_error *err)
@@ -119,17 +133,43 @@ static pt_status find_end(const pt_part *part, const pt_file *index, int64_t fir
     return PT_OK;
 }
 
+/* Megatron's builder lists a document only when it is told to end one, and its GPT datasets do not
+ * mind. An index that lists none has a document for each sequence. */
+static pt_status count_documents(pt_part *part, const pt_file *index, pt_error *err)
+{
+    int64_t at = bound_at(part, part->n_bounds - 1), last_bound = 0;
+    PT_TRY(read_number(index, at, &last_bound, err));
+    part->n_documents = part->n_bounds == 1 ? part->n_sequences : part->n_bounds - 1;
+    if (last_bound == (part->n_bounds == 1 ? 0 : part->n_sequences))
+        return PT_OK;
+    return pt_fail(err, PT_ERR_INPUT,
+                   "\"%s\" is damaged at byte %s: its last document does not end with its last "
+                   "sequence",
+                   index->path, pt_text_count(at).text);
+}
+
+/* Images lie between the texts throughout, so the first modes tell. */
+static pt_status check_modes(const pt_part *part, const pt_file *index, pt_error *err)
+{
+    uint8_t modes[4 * MOST_AT_ONCE];
+    int64_t at = bound_at(part, part->n_bounds), count = pt_min(index->bytes - at, sizeof modes);
+    PT_TRY(pt_file_read(index, at, count, modes, err));
+    for (int64_t i = 0; i < count; i++)
+        if (modes[i])
+            return pt_fail(err, PT_ERR_INPUT,
+                           "\"%s\" is a multimodal index: sequence %" PRId64 " has mode %d, so it "
+                           "is not text. ptrain trains on text alone.",
+                           index->path, i, modes[i]);
+    return PT_OK;
+}
+
 /* A large index is only sampled, so that start-up does not grow with the data. */
-static pt_status check_index(const pt_part *part, const pt_file *index, int64_t index_entries,
+static pt_status check_index(pt_part *part, const pt_file *index, int64_t index_entries,
                              int64_t *end_bytes, pt_error *err)
 {
-    int64_t n = part->n_sequences, last_bound = 0;
-    PT_TRY(read_number(index, index->bytes - 8, &last_bound, err));
-    if (last_bound != n)
-        return pt_fail(err, PT_ERR_INPUT,
-                       "\"%s\" is damaged at byte %s: its last document does not end with its "
-                       "last sequence",
-                       index->path, pt_text_count(index->bytes - 8).text);
+    PT_TRY(count_documents(part, index, err));
+    PT_TRY(check_modes(part, index, err));
+    int64_t n = part->n_sequences;
     bool is_sampled = n > index_entries;
     int64_t n_probes = pt_max(index_entries / MOST_AT_ONCE, 1);
     int64_t step = is_sampled ? pt_ceil_div(n, n_probes) : MOST_AT_ONCE;
@@ -196,10 +236,30 @@ pt_status pt_token_files_find_document(const pt_part *part, int64_t token, int64
     PT_TRY(pt_file_reopen(&index, part->index_path, part->index_bytes, err));
     pt_status status =
         bisect(&index, offset_at(part, 0), n, token * part->type.bytes, &sequence, err);
-    if (status == PT_OK)
-        status = bisect(&index, offset_at(part, n), part->n_documents, sequence, document, err);
+    *document = sequence;
+    if (status == PT_OK && part->n_bounds > 1)
+        status = bisect(&index, bound_at(part, 0), part->n_documents, sequence, document, err);
     pt_file_close(&index);
     return status;
+}
+
+pt_status pt_token_files_find_bounds(const pt_part *part, int64_t document, int64_t *first,
+                                     int64_t *end, pt_error *err)
+{
+    int64_t sequences[2] = {document, document + 1};
+    if (part->n_bounds > 1) {
+        pt_file index;
+        PT_TRY(pt_file_reopen(&index, part->index_path, part->index_bytes, err));
+        pt_status status =
+            pt_file_read(&index, bound_at(part, document), sizeof sequences, sequences, err);
+        pt_file_close(&index);
+        PT_TRY(status);
+    }
+    if (sequences[0] < 0 || sequences[0] > sequences[1] || sequences[1] > part->n_sequences)
+        return pt_fail(err, PT_ERR_INPUT, "\"%s\" is damaged at byte %s: no document lies there",
+                       part->index_path, pt_text_count(bound_at(part, document)).text);
+    PT_TRY(pt_token_files_find_sequence(part, sequences[0], first, err));
+    return pt_token_files_find_sequence(part, sequences[1], end, err);
 }
 
 /* A shard's header is 256 int32: magic, version, number of tokens, zeros. */

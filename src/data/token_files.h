@@ -26,3 +26,7 @@ pt_status pt_token_files_find_sequence(const pt_part *part, int64_t sequence, in
                                        pt_error *err);
 pt_status pt_token_files_find_document(const pt_part *part, int64_t token, int64_t *document,
                                        pt_error *err);
+
+/* A pair's document is its tokens [*first, *end). */
+pt_status pt_token_files_find_bounds(const pt_part *part, int64_t document, int64_t *first,
+                                     int64_t *end, pt_error *err);

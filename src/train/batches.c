@@ -4,59 +4,130 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "checkpoint/reader.h"
-#include "config/words.h"
+#include "config/blend.h"
+#include "train/resume.h"
 
-/* A point that the run is known to have passed. */
-typedef struct {
-    int64_t iteration, consumed_samples, data_tokens;
-    int64_t batch; /* Of the update that led there. */
-    const pt_change *changes;
-    int n_changes;
-} mark;
+#define ACCEPT_KEY "dataset.allow_data_change"
 
-/* Leaves `out` as it is for a damaged checkpoint. */
-static bool read_mark(mark *out, pt_arena *arena, const pt_config *config, const char *folder)
+static int64_t tokens_in(const pt_data_history *history)
 {
-    pt_reader saved;
-    bool is_read = pt_reader_open(&saved, folder, &(pt_error){{0}}) == PT_OK;
-    if (is_read) {
-        pt_progress progress = saved.manifest.progress;
-        *out = (mark){progress.iteration, progress.consumed_samples, progress.data_tokens,
-                      .batch = saved.config->train.global_batch_size};
-        out->changes = pt_record_changes(arena, saved.config, config, &out->n_changes);
+    int64_t count = 0;
+    for (int i = 0; i < history->n_sources; i++)
+        count += history->sources[i].path ? history->sources[i].content.n_tokens : PT_MOCK_TOKENS;
+    return count;
+}
+
+static pt_blend training_blend(pt_arena *arena, const pt_dataset_config *settings)
+{
+    return settings->blend_per_split
+               ? pt_blend_read_split(arena, settings->blend_per_split, PT_TRAIN)
+               : pt_blend_read(arena, settings->data_path);
+}
+
+static bool has_same_weights(pt_arena *arena, const pt_config *a, const pt_config *b)
+{
+    pt_blend x = training_blend(arena, &a->dataset), y = training_blend(arena, &b->dataset);
+    bool is_same = x.count == y.count;
+    for (int i = 0; i < x.count && is_same; i++)
+        is_same = x.items[i].weight == y.items[i].weight;
+    return is_same;
+}
+
+/* Format 1 keeps no history. Its runs took each sample from the configuration that was in force and
+ * the sample's number, so that configuration gives every position. Only the sum of the sources'
+ * sizes tells whether its paths, or today's in their place, still hold the same data. `*doubt` says
+ * why neither does. */
+static void infer_history(pt_data_history *out, const char **doubt, pt_arena *arena,
+                          const pt_config *config, const pt_dataset *dataset,
+                          const pt_reader *saved)
+{
+    pt_progress progress = saved->manifest.progress;
+    pt_config then = *config;
+    then.dataset = saved->config->dataset;
+    if (then.dataset.data_path) /* The history borrows it, and outlives the reader. */
+        then.dataset.data_path = pt_arena_printf(arena, "%s", then.dataset.data_path);
+    pt_error cause;
+    if (pt_dataset_survey(out, arena, &then, &cause) != PT_OK)
+        *doubt = pt_arena_printf(arena,
+                                 "the data that it read cannot be opened to find each "
+                                 "source's place (%s)",
+                                 cause.message);
+    else if (progress.data_tokens && progress.data_tokens != tokens_in(out))
+        *doubt = pt_arena_printf(arena,
+                                 "samples would repeat or be missed, since its paths held %s "
+                                 "tokens and now hold %s",
+                                 pt_text_count(progress.data_tokens).text,
+                                 pt_text_count(tokens_in(out)).text);
+    if (*doubt) {
+        then.dataset.data_path = config->dataset.data_path;
+        then.dataset.blend_per_split = config->dataset.blend_per_split;
+        if (pt_dataset_survey(out, arena, &then, &cause) != PT_OK)
+            *out = *pt_dataset_history(dataset);
+        else if (progress.data_tokens == tokens_in(out) &&
+                 has_same_weights(arena, saved->config, config))
+            *doubt = NULL;
     }
-    pt_reader_close(&saved);
-    return is_read;
+    int64_t size = saved->config->train.global_batch_size;
+    int64_t n_known = progress.iteration > 0 && progress.consumed_samples >= size;
+    out->batches = PT_NEW(arena, pt_batch_phase, 1);
+    *out->batches = (pt_batch_phase){.iteration = progress.iteration - n_known,
+                                     .consumed_samples = progress.consumed_samples - n_known * size,
+                                     .size = size};
 }
 
-#define SOURCE_KEYS "dataset.data_path dataset.blend_per_split dataset.mock"
-#define ORDER_KEYS                                                                                 \
-    SOURCE_KEYS " dataset.seq_length dataset.split dataset.shuffle dataset.random_seed"
-
-/* The same paths can name other files, or files that were written again. */
-static void warn_of_other_size(const mark *saved, const pt_dataset *dataset)
+static pt_status read_history(pt_data_history *out, const char **doubt, pt_arena *arena,
+                              const pt_config *config, const pt_dataset *dataset,
+                              const pt_reader *saved, pt_error *err)
 {
-    for (int i = 0; i < saved->n_changes; i++)
-        if (pt_words_have(SOURCE_KEYS, saved->changes[i].key))
-            return;
-    if (saved->data_tokens && saved->data_tokens != pt_dataset_tokens(dataset))
-        fprintf(stderr,
-                "ptrain: warning: THE DATA HAS CHANGED: its paths held %s tokens at update %" PRId64
-                ", and now hold %s. The samples come in another order, so some repeat and others "
-                "are missed\n",
-                pt_text_count(saved->data_tokens).text, saved->iteration,
-                pt_text_count(pt_dataset_tokens(dataset)).text);
+    *doubt = NULL;
+    if (saved->manifest.data_record)
+        return pt_data_history_read(out, arena, saved->manifest.data_record, err);
+    infer_history(out, doubt, arena, config, dataset, saved);
+    return PT_OK;
 }
 
-static void warn_of_other_keys(const mark *after, int64_t update)
+static pt_batch_phase reached_by(const pt_reader *saved)
 {
-    for (const pt_change *c = after->changes; c != after->changes + after->n_changes; c++)
-        if (pt_words_have(ORDER_KEYS, c->key))
-            fprintf(stderr,
-                    "ptrain: warning: these may not be the samples that update %" PRId64
-                    " took: at update %" PRId64 ", %s was %s, and it is now %s\n",
-                    update, after->iteration, c->key, c->before, c->now);
+    return (pt_batch_phase){.iteration = saved->manifest.progress.iteration,
+                            .consumed_samples = saved->manifest.progress.consumed_samples};
+}
+
+static bool has_only_new_sources(const pt_data_history *now, const pt_data_history *past)
+{
+    const pt_blend_phase *blend = &now->blends[now->n_blends - 1];
+    for (int i = 0; i < blend->count; i++)
+        if (blend->terms[i].source < past->n_sources)
+            return false;
+    return true;
+}
+
+pt_status pt_batches_continue(pt_dataset **out, const char **warning, pt_arena *arena,
+                              const pt_config *config, const pt_dataset *dataset,
+                              const pt_reader *saved, bool is_own, pt_error *err)
+{
+    pt_data_history past;
+    const char *doubt, *harm;
+    PT_TRY(read_history(&past, &doubt, arena, config, dataset, saved, err));
+    *out = pt_dataset_continued(arena, dataset, &past, reached_by(saved), &harm);
+    harm = doubt ? doubt : harm;
+    const char *advice = "Undo the change; new data can join the blend as a source of its own";
+    /* That is how a second experiment looks that was given the first one's folder. */
+    if (!harm && is_own && !config->dataset.mock &&
+        has_only_new_sources(pt_dataset_history(*out), &past)) {
+        harm = "the run has trained on none of these sources";
+        advice = "For a new run, set checkpoint.save to another folder; to anneal this one there, "
+                 "name it in checkpoint.load too";
+    }
+    *warning = NULL;
+    if (harm && !config->dataset.allow_data_change)
+        return pt_fail(err, PT_ERR_INPUT, "%s. %s. To go on all the same, set " ACCEPT_KEY "=true.",
+                       harm, advice);
+    if (harm)
+        *warning = pt_arena_printf(arena,
+                                   "THE DATA HAS CHANGED, and " ACCEPT_KEY " lets it: %s. Remove "
+                                   "the key once the run has saved",
+                                   pt_text_visible(arena, harm));
+    return PT_OK;
 }
 
 /* The samples consumed by the end of an update, or -1 if the metrics lack it. */
@@ -77,64 +148,129 @@ static int64_t consumed_in_metrics(const char *path, int64_t update)
     return consumed;
 }
 
-/* A batch size changes only at a checkpoint, but that one may have been removed since. */
-static pt_status find_between(pt_batch *out, const pt_config *config, mark before, mark after,
-                              int64_t update, pt_error *err)
+/* For an update before the oldest that a history knows, between two checkpoints of format 1. The
+ * batch size changed only at a checkpoint, but that one may have been removed since. */
+static pt_status find_between(pt_batch_phase *out, const pt_config *config, pt_batch_phase before,
+                              pt_batch_phase after, int64_t update, pt_error *err)
 {
     int64_t n_between = after.consumed_samples - before.consumed_samples;
-    bool is_steady = n_between % after.batch == 0 &&
-                     n_between / after.batch == after.iteration - before.iteration;
-    if (is_steady || update == after.iteration) {
-        *out = (pt_batch){after.consumed_samples - (after.iteration - update + 1) * after.batch,
-                          after.batch};
+    *out = (pt_batch_phase){.iteration = update - 1, .size = after.size};
+    if (n_between % after.size == 0 &&
+        n_between / after.size == after.iteration - before.iteration) {
+        out->consumed_samples =
+            after.consumed_samples - (after.iteration - update + 1) * after.size;
     } else {
-        out->first = consumed_in_metrics(config->logger.metrics_path, update - 1);
-        out->count = consumed_in_metrics(config->logger.metrics_path, update) - out->first;
+        out->consumed_samples = consumed_in_metrics(config->logger.metrics_path, update - 1);
+        out->size =
+            consumed_in_metrics(config->logger.metrics_path, update) - out->consumed_samples;
     }
-    if (out->first >= before.consumed_samples && out->count > 0 &&
-        out->first + out->count <= after.consumed_samples)
+    if (out->consumed_samples >= before.consumed_samples && out->size > 0 &&
+        out->consumed_samples + out->size <= after.consumed_samples)
         return PT_OK;
     return pt_fail(err, PT_ERR_INPUT,
                    "the batch size changed between updates %" PRId64 " and %" PRId64
                    ", and no checkpoint is left to tell where. Set logger.metrics_path to the "
                    "run's metrics.",
-                   before.iteration, after.iteration);
+                   before.iteration, after.iteration + 1);
+}
+
+typedef struct {
+    pt_arena *arena;
+    const pt_config *config;
+    const pt_dataset *dataset;
+    int64_t update;
+    const pt_listed *lineage; /* Newest first. */
+    int n_checkpoints;
+} question;
+
+/* Opens the first whole checkpoint from `index` on, going by `step`. False if there is none. */
+static bool open_whole(pt_reader *out, const question *q, int index, int step)
+{
+    for (; index >= 0 && index < q->n_checkpoints; index += step) {
+        if (pt_reader_open(out, q->lineage[index].path, &(pt_error){{0}}) == PT_OK)
+            return true;
+        pt_reader_close(out);
+    }
+    return false;
+}
+
+/* Without a history that reaches back so far, the checkpoints on either side know most. */
+static pt_status find_by_neighbours(pt_data_history *past, pt_batch_phase *batch,
+                                    const char **doubt, const question *q, pt_error *err)
+{
+    int n_later = 0;
+    while (n_later < q->n_checkpoints &&
+           (q->lineage[n_later].iteration < 0 || q->lineage[n_later].iteration >= q->update))
+        n_later++;
+    pt_reader saved;
+    pt_batch_phase before = {0};
+    if (open_whole(&saved, q, n_later, 1)) {
+        before = reached_by(&saved);
+        pt_reader_close(&saved);
+    }
+    if (!open_whole(&saved, q, n_later - 1, -1))
+        return pt_fail(err, PT_ERR_INPUT, "the run's checkpoints can no longer be read");
+    pt_status status = read_history(past, doubt, q->arena, q->config, q->dataset, &saved, err);
+    pt_reader_close(&saved);
+    PT_TRY(status);
+    return pt_data_history_batch(batch, past, q->update)
+               ? PT_OK
+               : find_between(batch, q->config, before, *past->batches, q->update, err);
+}
+
+static pt_status find_past(pt_batch *out, const question *q, const pt_reader *newest, pt_error *err)
+{
+    pt_data_history past = {0};
+    pt_batch_phase batch;
+    const char *doubt = NULL;
+    if (newest->manifest.data_record)
+        PT_TRY(pt_data_history_read(&past, q->arena, newest->manifest.data_record, err));
+    if (!pt_data_history_batch(&batch, &past, q->update))
+        PT_TRY(find_by_neighbours(&past, &batch, &doubt, q, err));
+    if (doubt)
+        return pt_fail(err, PT_ERR_INPUT, "the data has changed since: %s", doubt);
+    *out = (pt_batch){.first = batch.consumed_samples, .count = batch.size};
+    return pt_dataset_recalled(&out->dataset, q->arena, q->dataset, &past, batch, err);
+}
+
+static pt_status find_future(pt_batch *out, const question *q, const pt_reader *newest,
+                             pt_error *err)
+{
+    pt_dataset *continued = NULL;
+    *out = (pt_batch){0};
+    if (newest)
+        PT_TRY(pt_batches_continue(&continued, &out->warning, q->arena, q->config, q->dataset,
+                                   newest, false, err));
+    out->dataset = continued ? continued : q->dataset;
+    pt_batch_phase batch = {0};
+    pt_data_history_batch(&batch, pt_dataset_history(out->dataset), q->update);
+    out->first = batch.consumed_samples;
+    out->count = batch.size;
+    return PT_OK;
 }
 
 pt_status pt_batches_find(pt_batch *out, pt_arena *arena, const pt_config *config,
                           const pt_dataset *dataset, int64_t update, pt_error *err)
 {
-    const pt_listed *saved = NULL;
-    int count = 0;
-    PT_TRY(pt_resume_lineage(&saved, &count, arena, config, err));
-    int n_later = 0;
-    while (n_later < count && (saved[n_later].iteration < 0 || saved[n_later].iteration >= update))
-        n_later++;
-
-    mark before = {0}, after = {0};
-    for (int i = n_later; i < count && !read_mark(&before, arena, config, saved[i].path);)
-        i++;
-    for (int i = n_later - 1; i >= 0 && after.iteration < update; i--)
-        if (read_mark(&after, arena, config, saved[i].path) && after.iteration < update)
-            before = after;
-    bool was_saved_since = after.batch > 0 && after.iteration >= update;
-    warn_of_other_size(was_saved_since ? &after : &before, dataset);
-    if (was_saved_since) {
-        warn_of_other_keys(&after, update);
-        return find_between(out, config, before, after, update, err);
-    }
-    int64_t batch = config->train.global_batch_size;
-    *out = (pt_batch){before.consumed_samples + (update - 1 - before.iteration) * batch, batch};
-    return PT_OK;
-}
-
-void pt_batches_warn(pt_arena *arena, const pt_dataset *dataset, const pt_origin *origin)
-{
-    const char *warning = pt_dataset_warning(dataset, arena);
-    if (warning)
-        fprintf(stderr, "ptrain: warning: %s\n", warning);
-    warn_of_other_size(&(mark){origin->progress.iteration,
-                               .data_tokens = origin->progress.data_tokens,
-                               .changes = origin->changes, .n_changes = origin->n_changes},
-                       dataset);
+    question q = {.arena = arena, .config = config, .dataset = dataset, .update = update};
+    PT_TRY(pt_resume_lineage(&q.lineage, &q.n_checkpoints, arena, config, err));
+    pt_reader newest;
+    bool has_saved = open_whole(&newest, &q, 0, 1);
+    if (q.n_checkpoints > 0 && !has_saved)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "neither \"%s\" nor an older checkpoint can be read, so the run's order of "
+                       "samples is unknown",
+                       q.lineage->path);
+    pt_status status;
+    if (has_saved && update <= newest.manifest.progress.iteration)
+        status = find_past(out, &q, &newest, err);
+    else if (pt_dataset_samples(dataset, PT_TRAIN) == 0)
+        status = pt_fail(err, PT_ERR_INPUT, "the training split holds no sample");
+    else
+        status = find_future(out, &q, has_saved ? &newest : NULL, err);
+    if (has_saved)
+        pt_reader_close(&newest);
+    if (status != PT_OK)
+        pt_error_context(err, "update %" PRId64, update);
+    return status;
 }

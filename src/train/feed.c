@@ -9,7 +9,8 @@ double pt_feed_planned_targets(const pt_config *config)
                : 0;
 }
 
-/* By default the objective is the mean of the microbatches' means, each over whole sequences. */
+/* Without a per-token loss the objective is the mean of the microbatches' means, each over whole
+ * sequences. */
 static float target_weight(const pt_plan *plan, const pt_action_list *list, int64_t n_targets)
 {
     double planned = pt_feed_planned_targets(plan->config);
@@ -17,12 +18,14 @@ static float target_weight(const pt_plan *plan, const pt_action_list *list, int6
     return (float)(1 / (planned > 0 ? planned : n_means * (double)pt_max(n_targets, 1)));
 }
 
-static bool has_target(const pt_dataset_config *dataset, int32_t input)
+/* `input` points into a sample, and the target follows it. */
+static bool has_target(const pt_dataset_config *dataset, int64_t pad_id, const int32_t *input)
 {
-    return !dataset->eod_mask_loss || input != dataset->eod_id;
+    return !(dataset->eod_mask_loss && input[0] == dataset->eod_id) && input[1] != pad_id;
 }
 
 typedef struct {
+    int64_t pad_id;
     int64_t *places;
     int32_t *tokens, *labels, *positions, *document_starts;
 } cursor;
@@ -42,7 +45,8 @@ static void take_tokens(cursor *c, const pt_dataset_config *dataset, const int32
     for (int64_t at = positions.first; at < positions.first + positions.count; at++) {
         *c->places++ = number * dataset->seq_length + at;
         *c->tokens++ = sample[at];
-        *c->labels++ = has_target(dataset, sample[at]) ? sample[at + 1] : PT_MASKED_LABEL;
+        *c->labels++ =
+            has_target(dataset, c->pad_id, sample + at) ? sample[at + 1] : PT_MASKED_LABEL;
         *c->positions++ = (int32_t)(dataset->reset_position_ids ? at - start : at);
         if (dataset->reset_attention_mask)
             *c->document_starts++ = (int32_t)start;
@@ -62,11 +66,11 @@ static int64_t take_sample(cursor *c, const pt_plan *plan, int rank, const int32
         take_tokens(c, dataset, sample, number,
                     pt_range_share(dataset->seq_length, 2 * mesh->size[PT_CP], piece));
     }
-    if (!dataset->eod_mask_loss)
+    if (!dataset->eod_mask_loss && c->pad_id < 0)
         return dataset->seq_length;
     int64_t n_targets = 0;
     for (int64_t at = 0; at < dataset->seq_length; at++)
-        n_targets += has_target(dataset, sample[at]);
+        n_targets += has_target(dataset, c->pad_id, sample + at);
     return n_targets;
 }
 
@@ -77,9 +81,12 @@ pt_status pt_feed_read(const pt_inputs *inputs, int rank, const pt_action_list *
 {
     const pt_plan *plan = inputs->plan;
     pt_feed_layout layout = pt_plan_feed(plan, list);
-    cursor c = {pt_offset(feed, layout.places), pt_offset(feed, layout.tokens),
-                pt_offset(feed, layout.labels), pt_offset(feed, layout.positions),
-                pt_offset(feed, layout.document_starts)};
+    cursor c = {.pad_id = pt_dataset_pad_id(inputs->dataset),
+                .places = pt_offset(feed, layout.places),
+                .tokens = pt_offset(feed, layout.tokens),
+                .labels = pt_offset(feed, layout.labels),
+                .positions = pt_offset(feed, layout.positions),
+                .document_starts = pt_offset(feed, layout.document_starts)};
     float *weights = pt_offset(feed, layout.weights);
 
     for (int microbatch = 0; microbatch < list->n_microbatches; microbatch++) {

@@ -1,13 +1,22 @@
 #include "train/inputs.h"
 
+#include <string.h>
+
+#include "train/batches.h"
+#include "train/resume.h"
+
 pt_status pt_inputs_open(pt_inputs *inputs, const pt_plan *plan, pt_error *err)
 {
     *inputs = (pt_inputs){.plan = plan};
     PT_TRY(pt_dataset_open(&inputs->dataset, plan->config, err));
     if (!plan->config->checkpoint.pretrained_checkpoint)
         return PT_OK;
-    return pt_hf_weights_open(&inputs->imported, plan->config, plan->model.tensors,
-                              plan->model.n_tensors, err);
+    pt_status status = pt_hf_weights_open(&inputs->imported, plan->config, plan->model.tensors,
+                                          plan->model.n_tensors, err);
+    if (status == PT_OK || !pt_resume_has_checkpoints(plan->config))
+        return status;
+    *err = (pt_error){{0}};
+    return PT_OK;
 }
 
 void pt_inputs_close(pt_inputs *inputs)
@@ -16,4 +25,73 @@ void pt_inputs_close(pt_inputs *inputs)
         pt_hf_weights_close(inputs->imported);
     if (inputs->dataset)
         pt_dataset_close(inputs->dataset);
+}
+
+pt_status pt_inputs_resume(const pt_inputs **out, pt_arena *arena, const pt_inputs *inputs,
+                           const pt_reader *saved, pt_data_start start, pt_error *err)
+{
+    const pt_config *config = inputs->plan->config;
+    pt_inputs *view = PT_NEW(arena, pt_inputs, 1);
+    *view = *inputs;
+    *out = view;
+    pt_status status = PT_OK;
+    if (start != PT_DATA_AFRESH && !config->validation.skip_train) {
+        status = pt_batches_continue(&view->dataset, &view->data_warning, arena, config,
+                                     inputs->dataset, saved, start == PT_DATA_OF_OWN_RUN, err);
+    } else if (saved->manifest.data_record) {
+        pt_data_history past;
+        status = pt_data_history_read(&past, arena, saved->manifest.data_record, err);
+        if (status == PT_OK)
+            view->dataset = pt_dataset_with_pad(arena, inputs->dataset, past.pad_id);
+    }
+    if (status != PT_OK)
+        pt_error_context(err, "cannot go on from \"%s\"", saved->folder);
+    return status;
+}
+
+const char *pt_inputs_record(pt_arena *arena, const pt_inputs *inputs)
+{
+    return pt_data_history_write(arena, pt_dataset_history(inputs->dataset));
+}
+
+static const char *asset_name(pt_arena *arena, pt_tokenizer_file file)
+{
+    return pt_arena_printf(arena, PT_IMPORTED_PREFIX "%s", pt_tokenizer_file_names[file]);
+}
+
+pt_status pt_inputs_match_tokenizer(pt_assets *assets, pt_arena *arena, const pt_inputs *inputs,
+                                    pt_error *err)
+{
+    const pt_corpus_tokenizers *corpus = pt_dataset_tokenizers(inputs->dataset);
+    pt_tokenizer own = {.where = "the checkpoint"};
+    bool has_any_file = false;
+    for (pt_tokenizer_file file = 0; file < PT_TOKENIZER_FILE_COUNT; file++) {
+        const char *name = asset_name(arena, file);
+        for (const pt_asset *a = assets->items; a != assets->items + assets->count; a++)
+            if (strcmp(a->name, name) == 0) {
+                own.files[file].data = a->data;
+                own.files[file].bytes = a->bytes;
+                has_any_file = true;
+            }
+    }
+    if (pt_tokenizer_has_vocabulary(&own))
+        return pt_corpus_tokenizers_check(corpus, &own, err);
+    if (has_any_file || corpus->count == 0 || !corpus->config->checkpoint.save)
+        return PT_OK;
+    PT_TRY(pt_corpus_tokenizer_load(&own, arena, corpus->items, err));
+    for (pt_tokenizer_file file = 0; file < PT_TOKENIZER_FILE_COUNT; file++)
+        if (own.files[file].data)
+            *PT_PUSH(arena, assets->items, assets->count) =
+                (pt_asset){.name = asset_name(arena, file),
+                           .data = own.files[file].data,
+                           .bytes = own.files[file].bytes};
+    return PT_OK;
+}
+
+void pt_inputs_warn(pt_arena *arena, const pt_inputs *inputs)
+{
+    const char *warnings[] = {pt_dataset_warning(inputs->dataset, arena), inputs->data_warning};
+    for (int i = 0; i < 2; i++)
+        if (warnings[i])
+            fprintf(stderr, "ptrain: warning: %s\n", warnings[i]);
 }

@@ -14,6 +14,7 @@ typedef struct {
     pt_arena *arena;
     const pt_executor *executor;
     const pt_config *config;
+    const pt_inputs *inputs;
     pt_start start; /* Rank 0's. The others learn only the place. */
 } loader;
 
@@ -158,6 +159,10 @@ static pt_status try_candidate(const loader *s, pt_reader *saved, pt_listed name
     if (status == PT_OK) {
         mode = mode_of(s, saved->config);
         PT_TRY(pt_compatible(executor->plan, saved, mode, executor->rank == 0, err));
+        pt_data_start start = mode == PT_WEIGHTS_ALONE   ? PT_DATA_AFRESH
+                              : s->start.place == PT_OWN ? PT_DATA_OF_OWN_RUN
+                                                         : PT_DATA_OF_ANOTHER_RUN;
+        PT_TRY(pt_inputs_resume(&s->out->inputs, s->arena, s->inputs, saved, start, err));
         status = read_state(s, saved, mode, &cause);
     }
     if (status == PT_ERR_RUN || saved->is_newer) {
@@ -248,8 +253,9 @@ bool pt_resume_has_checkpoints(const pt_config *config)
     return count > 0;
 }
 
-static pt_status load_first_weights(const loader *s, const pt_inputs *inputs, pt_error *err)
+static pt_status load_first_weights(const loader *s, pt_error *err)
 {
+    const pt_inputs *inputs = s->inputs;
     const pt_checkpoint_config *c = &s->config->checkpoint;
     if (c->pretrained_checkpoint && !inputs->imported)
         return pt_fail(err, PT_ERR_INPUT,
@@ -260,7 +266,7 @@ static pt_status load_first_weights(const loader *s, const pt_inputs *inputs, pt
     return pt_initialise_weights(s->executor, inputs->imported, NULL, err);
 }
 
-static pt_status load_start(loader *s, const pt_inputs *inputs, pt_error *err)
+static pt_status load_start(loader *s, pt_error *err)
 {
     const pt_checkpoint_config *c = &s->config->checkpoint;
     if (c->save || c->load || c->pretrained_run) {
@@ -268,7 +274,7 @@ static pt_status load_start(loader *s, const pt_inputs *inputs, pt_error *err)
         PT_TRY(pt_executor_agree(s->executor, &agreed, "where the checkpoints are", err));
         s->start.place = (pt_place)agreed;
     }
-    return s->start.place ? load_newest_whole(s, err) : load_first_weights(s, inputs, err);
+    return s->start.place ? load_newest_whole(s, err) : load_first_weights(s, err);
 }
 
 pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor,
@@ -277,16 +283,19 @@ pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor
     const pt_config *config = executor->plan->config;
     const pt_checkpoint_config *c = &config->checkpoint;
     *out = (pt_origin){c->pretrained_checkpoint, .progress = fresh_progress(config),
-                       .schedule = config};
-    loader s = {.out = out, .arena = arena, .executor = executor, .config = config};
+                       .inputs = inputs, .schedule = config};
+    loader s = {
+        .out = out, .arena = arena, .executor = executor, .config = config, .inputs = inputs};
     bool leads = executor->rank == 0;
     pt_status status = leads ? pt_start_find(&s.start, arena, config, inputs, err) : PT_OK;
     if (status == PT_OK)
-        status = load_start(&s, inputs, err);
+        status = load_start(&s, err);
     if (leads)
         pt_start_close(&s.start);
     PT_TRY(status);
     if (leads && c->save && c->pretrained_checkpoint && !out->assets.count)
         PT_TRY(pt_assets_of_base(&out->assets, arena, config, err));
+    if (leads)
+        PT_TRY(pt_inputs_match_tokenizer(&out->assets, arena, inputs, err));
     return pt_initialise_rest(executor, &out->progress, err);
 }

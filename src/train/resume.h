@@ -12,6 +12,7 @@ typedef struct {
     bool continues;     /* A run's, and not only its weights. */
     bool is_own;        /* That run's checkpoint lies in checkpoint.save. */
     pt_progress progress;
+    const pt_inputs *inputs; /* With each source where the checkpoint left it. */
 
     const pt_config *schedule;   /* Whose is in force, */
     const char *schedule_record; /* and its record unless it is this run's own. */

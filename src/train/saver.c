@@ -18,6 +18,8 @@ pt_status pt_saver_open(pt_saver *saver, pt_arena *arena, const pt_executor *exe
     json_t *record = pt_record_of(config);
     saver->record = pt_manifest_record(arena, record);
     json_decref(record);
+    if (executor->rank == 0)
+        saver->data_record = pt_inputs_record(arena, origin->inputs);
     if (pt_folder_try(config->checkpoint.save, executor->rank, err) != PT_OK) {
         pt_error_context(err, "checkpoint.save");
         return PT_ERR_INPUT;
@@ -51,7 +53,8 @@ static pt_status publish(pt_saver *saver, const char *draft, pt_error *err)
     pt_manifest head = {.progress = request->progress,
                         .run = origin->run,
                         .record = saver->record,
-                        .schedule_record = origin->schedule_record};
+                        .schedule_record = origin->schedule_record,
+                        .data_record = saver->data_record};
     PT_TRY(pt_draft_finish(draft, config->world_size, head, origin->assets.items,
                            origin->assets.count, err));
     PT_TRY(pt_folder_publish(folder, draft, head.progress.iteration, saver->parent,

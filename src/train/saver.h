@@ -19,7 +19,7 @@ typedef struct {
     const pt_executor *executor;
     const pt_origin *origin;
     pt_snapshot *snapshot;
-    const char *record;
+    const char *record, *data_record;
     int64_t parent; /* The update of the latest checkpoint that this run descends from, or -1. */
     int64_t job;    /* Drawn at random, and the same on every rank. */
     bool reports;   /* The caller sets it, to have each checkpoint named. */

@@ -30,6 +30,7 @@ pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs 
         PT_TRY(pt_pace_open(&slot->pace, arena, stage, device, err));
     }
     PT_TRY(pt_resume(&trainer->origin, arena, &trainer->executor, inputs, err));
+    trainer->inputs = trainer->origin.inputs;
     trainer->updates_done = trainer->origin.progress.updates_done;
     trainer->scaler = trainer->origin.progress.scaler;
     return PT_OK;

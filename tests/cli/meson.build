@@ -19,7 +19,8 @@ faulty = executable('ptrain-faulty', 'faulty_files.c',
 
 suites += {'saving': [
   files('ptrain.c', 'samples.c', 'save_damage.c', 'save_faults.c', 'save_keys.c', 'saving.c',
-    'identity.c', 'last_saves.c', 'starts.c'),
-  declare_dependency(sources: custom_target(output: 'faulty.stamp', input: faulty,
+    'identity.c', 'last_saves.c', 'starts.c', 'data_changes.c', 'tokenizers.c', '../data/pairs.c'),
+  declare_dependency(dependencies: checkpoint_dep,
+    sources: custom_target(output: 'faulty.stamp', input: faulty,
     command: ['touch', '@OUTPUT@'])),
 ]}

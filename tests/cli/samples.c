@@ -54,7 +54,7 @@ Test(samples, text_cannot_drive_the_terminal)
     expect_exit(2, SAMPLES);
 }
 
-Test(samples, follow_the_batch_size_through_checkpoints_and_metrics)
+Test(samples, follow_the_batch_size_through_checkpoints)
 {
     write_texts();
 #define LARGER " checkpoint.save=saved train.global_batch_size=3 "
@@ -67,26 +67,8 @@ Test(samples, follow_the_batch_size_through_checkpoints_and_metrics)
     cr_expect_str_eq(samples_of(4, "checkpoint.load=saved"), fourth);
     cr_expect_str_eq(samples_of(4, "checkpoint.load=saved checkpoint.finetune=true"),
                      samples_of(4, ""));
-    expect_contains(expect_exit(0, SAMPLES LARGER "--update 1 dataset.shuffle=false").err,
-                    "dataset.shuffle was true");
-
-    expect_contains(expect_exit(1, "rm -r saved/iter_0000002; " SAMPLES LARGER "--update 2").err,
-                    "changed between updates 0 and 6");
-    cr_expect_str_eq(samples_of(2, LARGER "logger.metrics_path=metrics.jsonl"), second);
-}
-
-Test(samples, data_that_grew_behind_the_same_paths_gets_a_warning)
-{
-    write_texts();
-#define LEG QUICK BLEND "checkpoint.save=saved train.exit_interval=1 "
-    expect_exit(0, LEG);
-    cr_expect_str_empty(expect_exit(0, LEG).err);
-    const char *warning = "held 1,600 tokens at update 2, and now hold 1,605";
-    expect_contains(
-        expect_exit(0, "echo more >>b.txt; " SAMPLES "checkpoint.save=saved --update 2").err,
-        warning);
-    expect_contains(expect_exit(0, LEG).err, warning);
-    cr_expect_str_empty(expect_exit(0, LEG "dataset.data_path=a.txt").err);
+    expect_exit(0, "rm -r saved/iter_0000002");
+    cr_expect_str_eq(samples_of(2, LARGER "dataset.shuffle=false"), second);
 }
 
 #define IN_ORDER " dataset.shuffle=false scheduler.lr_decay_iters=4 scheduler.lr_warmup_iters=2 "

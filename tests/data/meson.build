@@ -1,1 +1,5 @@
-suites += {'data': [files('blends.c', 'fixture.c', 'order.c', 'text.c', 'token_files.c'), [data_dep]]}
+suites += {'data': [
+  files('blends.c', 'end_tokens.c', 'fixture.c', 'histories.c', 'leftovers.c', 'order.c', 'pairs.c',
+    'text.c', 'token_files.c', 'tokenizers.c'),
+  [data_dep],
+]}

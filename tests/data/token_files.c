@@ -356,14 +356,3 @@ Test(prefix_glob, finds_half_a_pair_and_prefers_a_whole_one_to_its_text)
     cr_assert_eq(link(scratch_path("d.idx"), scratch_path("e.idx")), 0);
     expect_contains(refusal(config), "e.idx\" looks like half of a Megatron pair");
 }
-
-Test(end_token, that_does_not_end_a_pairs_documents_gets_a_warning)
-{
-    pt_config *config = write_twelve(U16);
-    config->dataset.eod_id = 0;
-    cr_expect_str_empty(warning_of(config));
-    config->dataset.reset_attention_mask = true;
-    expect_contains(warning_of(config), "ends with token 12, at byte 22, but dataset.eod_id is 0");
-    config->dataset.eod_id = 12;
-    cr_expect_str_empty(warning_of(config));
-}

@@ -3,9 +3,11 @@
 #include "plan/phases.h"
 #include "train/harness.h"
 
+/* For one sample the two means agree, and this one leaves the step nothing to correct. */
 #define ONE_SAMPLE                                                                                 \
     " train.train_iters=1 train.global_batch_size=1 dataset.shuffle=false dataset.eod_id=46 "      \
-    "dataset.eod_mask_loss=true "
+    "dataset.eod_mask_loss=true model.calculate_per_token_loss=false "                             \
+    "dataset.allow_eod_mismatch=true "
 #define LONG_DOCUMENT                                                                              \
     "It runs on past the end of the first block of keys, so that the next one never sees that"
 

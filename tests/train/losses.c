@@ -116,6 +116,20 @@ Test(losses, each_microbatch_counts_when_it_alone_has_targets)
     }
 }
 
+Test(losses, targets_that_are_padding_are_left_out)
+{
+    const char *settings = ONE_UPDATE "train.global_batch_size=1 ";
+    run want = train_tiny(1, text_of("%s model.seq_length=3 %s", settings, data_setting("abcd")));
+    static const layout meshes[] = {{1, ""}, {2, CP(2)}, {4, TP(2) SP PP(2)}};
+    for (int i = 0; i < PT_LENGTH(meshes); i++) {
+        run got = train_tiny(meshes[i].ranks,
+                             text_of("%s model.seq_length=8 dataset.pad_id=%d %s %s", settings, '_',
+                                     data_setting("abcd_____"), meshes[i].settings));
+        cr_expect_leq(fabs(got.updates->loss / want.updates->loss - 1), 1e-6);
+        cr_expect_leq(fabs(got.updates->state.grad_norm / want.updates->state.grad_norm - 1), 1e-5);
+    }
+}
+
 Test(losses, a_batch_without_targets_has_no_loss_and_no_gradient)
 {
     run got = train_masked((layout){2, PP(2)}, (int[N_SAMPLES]){0},

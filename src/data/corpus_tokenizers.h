@@ -1,0 +1,42 @@
+/* The tokenizers that made a dataset's pairs, as ptrain-tokenize records them in PREFIX.meta.json,
+ * and whether they are the model's. */
+#pragma once
+
+#include "config/config.h"
+#include "data/tokenizer.h"
+
+typedef struct pt_source pt_source;
+
+/* The pairs that one tokenizer made share one of these. */
+typedef struct {
+    const char *path; /* Of one of their records. */
+    const char *digest;
+    int64_t eod_id, pad_id;
+    int64_t *used_ids; /* The added tokens that occur in them. */
+    int n_used;
+} pt_corpus_tokenizer;
+
+typedef struct {
+    const pt_config *config;
+    pt_corpus_tokenizer *items;
+    int count;
+    const char *text_path; /* A source whose tokens are bytes; or NULL. */
+    bool has_tokens;       /* Some source is of token files, with a record or without. */
+} pt_corpus_tokenizers;
+
+/* Reads only the first line of each record. */
+pt_status pt_corpus_tokenizers_read(pt_corpus_tokenizers *out, pt_arena *arena,
+                                    const pt_source *sources, int n_sources, pt_error *err);
+
+/* Holds them to the tokenizers that the configuration names, or else to each other, and finds the
+ * pad token, which is -1 if there is none. */
+pt_status pt_corpus_tokenizers_settle(const pt_corpus_tokenizers *all, int64_t *pad_id,
+                                      pt_error *err);
+
+/* Refuses any that is not the model's, and bytes for tokens, unless the configuration allows it. */
+pt_status pt_corpus_tokenizers_check(const pt_corpus_tokenizers *all, const pt_tokenizer *model,
+                                     pt_error *err);
+
+/* Reads the tokenizer's files out of its record, into `arena`. */
+pt_status pt_corpus_tokenizer_load(pt_tokenizer *out, pt_arena *arena,
+                                   const pt_corpus_tokenizer *recorded, pt_error *err);

@@ -1,0 +1,31 @@
+/* Recognises data by its content, wherever it lies, from a few small reads of each file. */
+#pragma once
+
+#include "base/file.h"
+
+enum { PT_FINGERPRINT_START_BYTES = 2048 };
+
+typedef struct {
+    int64_t n_tokens;
+    uint64_t start; /* A hash of so many bytes of tokens, which a file keeps when it grows. */
+    uint64_t whole; /* A hash of those, the size, the middle and the end. */
+    uint64_t inode; /* Tells a file from its copies. A checkpoint does not keep it, and has 0. */
+} pt_file_fingerprint;
+
+/* Enough to fill any split at any sequence length. */
+#define PT_MOCK_TOKENS ((int64_t)1 << 48)
+
+/* Mock data has no files, and no tokens here. */
+typedef struct {
+    const pt_file_fingerprint *files;
+    int64_t n_files, n_tokens;
+    uint64_t whole; /* A hash of the files in their order. */
+    bool is_text;
+} pt_fingerprint;
+
+/* The file is open, and its `n_tokens` tokens fill it from `header_bytes` on. */
+pt_status pt_fingerprint_file(pt_file_fingerprint *out, const pt_file *file, int64_t header_bytes,
+                              int64_t n_tokens, pt_error *err);
+
+/* Borrows `files`. */
+pt_fingerprint pt_fingerprint_of(const pt_file_fingerprint *files, int64_t n_files, bool is_text);

@@ -1,0 +1,96 @@
+#include "data/history.h"
+
+#include <assert.h>
+
+#include "base/count.h"
+#include "base/random.h"
+#include "data/interleave.h"
+#include "data/shuffle.h"
+
+int64_t pt_source_cut_samples(const pt_source_cut *source, pt_split split)
+{
+    return pt_max(source->bounds[split + 1] - source->bounds[split] - 1, 0) / source->seq_length;
+}
+
+void pt_blend_phase_weigh(pt_blend_phase *blend, pt_arena *arena, const pt_source_cut *sources)
+{
+    blend->leftover_sums = PT_NEW(arena, int64_t, blend->count + 1);
+    blend->sums = PT_NEW(arena, int64_t, blend->count + 1);
+    for (int i = 0; i < blend->count; i++) {
+        const pt_blend_term *term = &blend->terms[i];
+        int64_t leftover = blend->is_by_size ? term->weight : 0;
+        if (leftover > 0 && term->position > 0)
+            leftover = pt_round_up(term->position,
+                                   pt_source_cut_samples(&sources[term->source], PT_TRAIN)) -
+                       term->position;
+        blend->leftover_sums[i + 1] = blend->leftover_sums[i] + leftover;
+        blend->sums[i + 1] = blend->sums[i] + term->weight;
+    }
+}
+
+int64_t pt_blend_phase_position(const pt_blend_phase *blend, int term, int64_t number)
+{
+    int64_t count = pt_max(number - blend->first_sample, 0);
+    int64_t n_leftovers = pt_min(count, blend->leftover_sums[blend->count]);
+    return blend->terms[term].position +
+           pt_interleave_taken(blend->leftover_sums, blend->count, term, n_leftovers) +
+           pt_interleave_taken(blend->sums, blend->count, term, count - n_leftovers);
+}
+
+static int term_at(const pt_blend_phase *blend, int64_t number)
+{
+    int64_t count = number - blend->first_sample, n_leftovers = blend->leftover_sums[blend->count];
+    assert(blend->sums[blend->count] > 0 && count >= 0);
+    return count < n_leftovers
+               ? pt_interleave_at(blend->leftover_sums, blend->count, count, &(int64_t){0})
+               : pt_interleave_at(blend->sums, blend->count, count - n_leftovers, &(int64_t){0});
+}
+
+/* Evaluation follows neither the epoch nor the seed, so that its losses compare across runs. */
+static uint64_t order_key(const pt_source_cut *source, pt_split split, int64_t epoch)
+{
+    uint64_t key =
+        split == PT_TRAIN
+            ? pt_random_at(pt_random_named((uint64_t)source->seed, "sample order"), (uint64_t)epoch)
+            : pt_random_named(0, "evaluation order");
+    return source->stream ? pt_random_at(key, (uint64_t)source->stream) : key;
+}
+
+pt_sample_choice pt_blend_phase_sample(const pt_blend_phase *blend, const pt_source_cut *sources,
+                                       pt_split split, int64_t number)
+{
+    int term = term_at(blend, number);
+    const pt_source_cut *source = &sources[blend->terms[term].source];
+    int64_t position = pt_blend_phase_position(blend, term, number);
+    int64_t n_samples = pt_source_cut_samples(source, split);
+    assert(n_samples > 0);
+    int64_t epoch = position / n_samples, sample = position % n_samples;
+    if (source->shuffle)
+        sample = pt_shuffle_at(order_key(source, split, epoch), n_samples, sample);
+    return (pt_sample_choice){.source = blend->terms[term].source,
+                              .epoch = epoch,
+                              .first_token = source->bounds[split] + sample * source->seq_length};
+}
+
+pt_sample_choice pt_data_history_sample(const pt_data_history *history, int64_t number)
+{
+    const pt_blend_phase *blend = &history->blends[history->n_blends - 1];
+    while (blend->first_sample > number)
+        blend--;
+    return pt_blend_phase_sample(blend, history->sources, PT_TRAIN, number);
+}
+
+bool pt_data_history_batch(pt_batch_phase *out, const pt_data_history *history, int64_t update)
+{
+    for (int i = history->n_batches - 1; i >= 0; i--) {
+        pt_batch_phase from = history->batches[i];
+        if (from.iteration >= update)
+            continue;
+        *out = (pt_batch_phase){.iteration = update - 1,
+                                .consumed_samples = from.consumed_samples +
+                                                    (update - 1 - from.iteration) * from.size,
+                                .size = from.size};
+        return true;
+    }
+    return false;
+}
