@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/count.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "config/folders.h"
 #include "config/importer.h"
@@ -282,7 +283,8 @@ static bool open_model(pt_importer *im, const char *folder)
     pt_settings *s = im->settings;
     const char *given = s->request->config_json;
     if (!given && access(folder, F_OK) != 0) {
-        s->model_unseen = true;
+        /* A rule refuses a URL as such. */
+        s->model_unseen = !pt_file_is_url(folder);
         return false;
     }
     size_t bytes = given ? strlen(given) : 0;

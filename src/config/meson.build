@@ -12,7 +12,7 @@ config_dep = declare_dependency(
     'restore.c', 'rules.c', 'rules_checkpoint.c', 'rules_experts.c', 'rules_graphs.c',
     'rules_latent.c', 'rules_mesh.c', 'rules_model.c', 'rules_narrow.c', 'rules_optimizer.c',
     'rules_pipeline.c', 'rules_precision.c', 'rules_rewrites.c', 'rules_run.c', 'rules_sharding.c',
-    'scalar.c', 'schema.c', 'settings.c', 'signals.c', 'tree.c',
+    'rules_speed.c', 'scalar.c', 'schema.c', 'settings.c', 'signals.c', 'tree.c',
     dependencies: [base_dep, yaml]),
   dependencies: [base_dep, yaml],
 )

@@ -46,7 +46,7 @@ static const pt_rule reading_rules[] = {
 static const pt_rule *const parts[] = {
     reading_rules,     pt_model_rules,      pt_latent_rules,    pt_expert_rules,    pt_mesh_rules,
     pt_pipeline_rules, pt_sharding_rules,   pt_optimizer_rules, pt_precision_rules, pt_narrow_rules,
-    pt_graph_rules,    pt_checkpoint_rules, pt_rewrite_rules,   pt_run_rules};
+    pt_graph_rules,    pt_checkpoint_rules, pt_rewrite_rules,   pt_speed_rules,     pt_run_rules};
 
 const pt_rule *pt_rule_after(const pt_rule *rule)
 {

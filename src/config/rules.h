@@ -24,7 +24,8 @@ typedef struct {
 /* The table's parts, each ending in a row without an id. */
 extern const pt_rule pt_model_rules[], pt_latent_rules[], pt_expert_rules[], pt_mesh_rules[],
     pt_pipeline_rules[], pt_sharding_rules[], pt_optimizer_rules[], pt_precision_rules[],
-    pt_narrow_rules[], pt_graph_rules[], pt_checkpoint_rules[], pt_run_rules[], pt_rewrite_rules[];
+    pt_narrow_rules[], pt_graph_rules[], pt_checkpoint_rules[], pt_run_rules[], pt_rewrite_rules[],
+    pt_speed_rules[];
 
 /* Walks all parts, from NULL to NULL. */
 const pt_rule *pt_rule_after(const pt_rule *rule);

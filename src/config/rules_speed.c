@@ -1,5 +1,5 @@
-/* Rules that name the settings which take a slow path on a GPU. A run knows its device, so there the
- * GPU itself warns. */
+/* Rules that name the settings which take a slow path on a GPU. A run knows its device, so there
+ * the GPU itself warns. */
 #include "config/rule_terms.h"
 #include "device/op.h"
 

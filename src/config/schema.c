@@ -267,7 +267,9 @@ const pt_key pt_schema[] = {
     {RAW(model.moe_token_drop_policy), ONE_OF(drop_policies), "probs",
      "An expert keeps its earliest tokens, or its heaviest."},
 
-    {FIELD(model.attention_backend), ONE_OF(backends), "auto", "unfused and local leave out cuDNN."},
+    {FIELD(model.attention_backend), ONE_OF(backends), "auto",
+     "On a GPU, flash leaves out cuDNN; unfused and local also leave out ptrain's flash kernels, "
+     "and so the tensor cores."},
     {RAW(model.deterministic_mode), FLAG, NULL,
      "Unset, ptrain's own work repeats its bits. true also holds NCCL to a repeatable order, and "
      "false allows faster GPU kernels that do not repeat."},

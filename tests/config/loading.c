@@ -29,7 +29,10 @@ loaded load_with(pt_config_request options, const char *file, const char *overri
 
 loaded load(const char *overrides)
 {
-    return load_with((pt_config_request){0}, NULL, overrides);
+    /* Most tests leave the precision at fp32. */
+    const char *ignored = "slow-on-gpu";
+    return load_with((pt_config_request){.ignored_rules = &ignored, .n_ignored_rules = 1}, NULL,
+                     overrides);
 }
 
 loaded load_yaml(const char *yaml, const char *overrides)

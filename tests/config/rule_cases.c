@@ -82,6 +82,7 @@
 #define HASH "train.check_weight_hash_across_dp_replicas_interval=1 "
 #define SHARED_KV TP "2 model.num_query_groups=1 "
 #define BLOCKWISE MUON "optimizer.muon_tp_mode=blockwise optimizer.muon_split_qkv=false "
+#define LONG "model.seq_length=512 train.global_batch_size=1 "
 #define SKIP "validation.skip_train=true validation.eval_iters=1 "
 
 /* clang-format off */
@@ -111,6 +112,9 @@ const rule_case rule_cases[] = {
     {"ckpt-folder", 1, SAVE "runs/iter_0000002/", SAVE "runs/iter_2"},
     {"ckpt-folder", 1, SAVE "base.yaml", SAVE "base"},
     {"url", 1, SAVE "s3://bucket/run", SAVE "s3/bucket"},
+    {"url", 1, "checkpoint.load=s3://bucket/run", "checkpoint.load=null"},
+    {"url", 1, "checkpoint.pretrained_checkpoint=hf://meta/llama", LLAMA},
+    {"url", 1, "logger.metrics_path=gs://logs/a", "logger.metrics_path=a"},
     {"url", 1, "logger.tensorboard_dir=gs://logs", "logger.tensorboard_dir=logs"},
     {"blend", 1, TEXT PER_SPLIT, TEXT PER_SPLIT "dataset.data_path=null"},
     {"blend-split", 1, TEXT PER_SPLIT "dataset.data_path=null dataset.split=9,1",
@@ -125,6 +129,12 @@ const rule_case rule_cases[] = {
      GPT2 "model.bias_activation_fusion=true model.activation_func=gelu"},
     {"ckpt-paths", 1, IMPORT "nowhere", GPT2},
     {"unseen-path", 1, IMPORT "nowhere", GPT2},
+
+    {"slow-on-gpu", 1, BF16 LONG, BF16 LONG "model.kv_channels=8"},
+    {"slow-on-gpu", 1, BF16 LONG MLA, BF16 MLA},
+    {"slow-on-gpu", 1, BF16 "model.attention_backend=unfused", BF16 "model.attention_backend=flash"},
+    {"slow-on-gpu", 1, LONG, "model.seq_length=64"},
+    {"slow-on-gpu", 1, V1 "ddp.megatron_fsdp_main_grads_dtype=bf16", V1 BF16 "ddp.megatron_fsdp_main_grads_dtype=bf16"},
 
     {"heads", 1, "model.num_query_groups=3", "model.num_query_groups=2"},
     {"head-width", 1, "model.num_attention_heads=3", "model.num_attention_heads=3 model.kv_channels=5"},

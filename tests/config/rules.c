@@ -11,7 +11,7 @@ static loaded load_case(const rule_case *c, const char *overrides, bool megatron
     /* Only a world that follows from the keys can be too large. */
     int world_size = strcmp(c->rule, "sizes") == 0 ? 0 : c->world_size;
     /* A run finds these for itself. */
-    bool will_run = !strstr("unseen-path ckpt-folder json-lines", c->rule);
+    bool will_run = !strstr("unseen-path ckpt-folder json-lines slow-on-gpu", c->rule);
     return load_with(
         (pt_config_request){
             .world_size = world_size, .will_run = will_run, .megatron = megatron, .strict = strict},
