@@ -13,7 +13,7 @@ concurrency:
   cancel-in-progress: true
 
 # Debian 12 has the versions of the formatter and the linter that the tree is held to. It has no
-# CUDA toolkit, so the plug-in and its tests are left out.
+# CUDA toolkit, so the plug-in and its tests have a job of their own.
 jobs:
   checks:
     runs-on: ubuntu-latest
@@ -24,6 +24,16 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: .ci/run
+
+  cuda:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    container:
+      image: debian:12
+      options: --init --shm-size 1g
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/cuda
 
   # Debian 13 has Open MPI 5, which starts and ends jobs differently.
   newer-system:
