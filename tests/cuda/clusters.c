@@ -412,6 +412,13 @@ Test(ranks, deterministic_mode_refuses_algorithms_that_do_not_repeat)
 
 #define COMPARED " train.check_weight_hash_across_dp_replicas_interval=1 "
 
+Test(ranks, replicas_stay_equal_though_their_tensor_groups_sum_in_different_orders)
+{
+    expect_trained(run(RANKS, 6, "STANDIN_GPUS=6",
+                       SPLITTABLE TP(3) COMPARED "model.num_layers=1 model.num_query_groups=1"),
+                   "over nccl");
+}
+
 Test(ranks, replicas_stay_equal_though_their_groups_between_instances_sum_in_different_orders)
 {
     const char *outer[] = {"no_shard", "optim"};
@@ -447,6 +454,32 @@ Test(ranks, too_little_memory_says_what_is_needed_and_found)
     expect_contains(job.err, "on GPU 0 (");
     expect_contains(job.err, "(2 x ");
     expect_contains(job.err, "KiB is available. Most is");
+}
+
+/* The estimates of this job come to 2.3 GiB. */
+Test(ranks, the_check_of_memory_counts_what_the_driver_and_nccl_take)
+{
+    expect_failure(run(RANKS, 2, "STANDIN_GPUS=2 STANDIN_BYTES=1000000000", ""), 1,
+                   "more for the driver, NCCL and workspaces");
+    outcome tight = run(RANKS, 2, "STANDIN_GPUS=2 STANDIN_BYTES=2000000000", "");
+    expect_trained(tight, "over nccl");
+    cr_expect_eq(count_occurrences(tight.err, "warning: memory may run out"), 1, "%s", tight.err);
+}
+
+Test(gpu_check, its_jobs_over_nccl_pass_on_the_stand_ins_and_a_failure_leaves_its_cause)
+{
+    const char *command =
+        "%s PEER_PTRAIN=" BUILD_ROOT "/tests/cuda/ptrain PYTHONPATH=" SOURCE_ROOT
+        "/scripts python3 -B -m peer.gpu_check nccl --gpus 1 --case ddp --case tp";
+    outcome passed = shell(command, "");
+    cr_expect_eq(passed.status, 0, "%s%s", passed.out, passed.err);
+    expect_contains(read_file(scratch_path("gpu-check-logs/hardware.md"), NULL),
+                    "| nccl | passed |");
+    outcome failed = shell(command, "STANDIN_FAIL=ncclCommSplit:1");
+    cr_expect_eq(failed.status, 1);
+    expect_contains(failed.out, "ddp, tp, of 2 jobs");
+    expect_contains(read_file(scratch_path("gpu-check-logs/tp.0.log"), NULL),
+                    "NCCL failed in the start");
 }
 
 #define OPTIONS " dist.nccl_communicator_config_path=options.yaml "
