@@ -14,7 +14,8 @@ endforeach
 install_subdir(root / 'src', install_dir: data_dir, install_tag: 'runtime')
 install_data(root / 'COPYING', install_dir: data_dir, install_tag: 'runtime')
 
-install_data(root / 'scripts/train.sbatch', install_dir: data_dir / 'scripts', install_tag: 'runtime')
+install_data(root / 'scripts/train.sbatch', root / 'scripts/pytorchjob.yaml',
+  install_dir: data_dir / 'scripts', install_tag: 'runtime')
 install_data('completion.bash', rename: 'ptrain', install_tag: 'runtime',
   install_dir: get_option('datadir') / 'bash-completion/completions')
 

@@ -83,11 +83,11 @@ static void warn_of_few_cores(const pt_gpu_view *views, int world_size)
         poorest = views[rank].n_cores < views[poorest].n_cores ? rank : poorest;
     }
     if (spans_nodes && views[poorest].n_cores < WANTED_CORES)
-        fprintf(
-            stderr,
-            "ptrain: warning: rank %d has %d of the %d cores that NCCL wants for traffic "
-            "between nodes. Under Slurm, use --cpus-per-task %d; under mpirun, --bind-to none\n",
-            poorest, views[poorest].n_cores, WANTED_CORES, WANTED_CORES);
+        fprintf(stderr,
+                "ptrain: warning: rank %d has %d of the %d cores that NCCL wants for traffic "
+                "between nodes. Give it more, as with Slurm's --cpus-per-task %d or mpirun's "
+                "--bind-to none\n",
+                poorest, views[poorest].n_cores, WANTED_CORES, WANTED_CORES);
 }
 
 void pt_seats_warn(const pt_gpu_view *views, const pt_seat *seats, int world_size)

@@ -193,7 +193,7 @@ static pt_status refuse_unjoinable(pt_launcher *out, int ranks, pt_error *err)
     out->n_tasks = n_tasks;
     PT_TRY(pt_launcher_check_ranks(out, ranks, err));
     return pt_fail(err, PT_ERR_INPUT,
-                   "%s started %d tasks (%s=%d) without PMIx, so they cannot find each other and "
+                   "%s started %d tasks (%s=%d) with no way to find each other, so they "
                    "would each train alone. %s, or start one task with --ranks %d",
                    unjoinable[row].name, n_tasks, size_variable, n_tasks, unjoinable[row].fix,
                    n_tasks);
