@@ -273,14 +273,18 @@ static void warn_of_transport(const pt_config *config, const pt_devices *devices
 static pt_status status_of_stop(const session *s, pt_error *err)
 {
     const pt_config *config = s->inputs.plan->config;
-    if (config->checkpoint.save && !config->validation.skip_train)
-        return PT_STOPPED;
-    if (s->job->leads)
-        pt_error_set(err, config->validation.skip_train
-                              ? "the evaluation was stopped before its end"
-                              : "the run was stopped before its end, and nothing was saved, since "
-                                "checkpoint.save is not set");
-    return PT_ERR_RUN;
+    const pt_checkpoint_config *c = &config->checkpoint;
+    const char *loss = NULL;
+    if (config->validation.skip_train)
+        loss = "an evaluation saves nothing";
+    else if (!c->save)
+        loss = "nothing was saved, since checkpoint.save is not set";
+    else if (!c->save_optim && c->load_optim)
+        loss =
+            "checkpoint.save_optim is false, so it can go on only with checkpoint.load_optim=false";
+    if (loss && s->job->leads)
+        pt_error_set(err, "the run was stopped before its end, and %s", loss);
+    return loss ? PT_ERR_RUN : PT_STOPPED;
 }
 
 static pt_status run_job(session *s, pt_arena *arena, const pt_args *args, pt_error *err)

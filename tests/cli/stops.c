@@ -132,6 +132,7 @@ Test(stops, a_stop_that_saves_nothing_does_not_ask_for_a_requeue)
     }
     expect_exit(0, JOB SAVING "train.exit_interval=1");
     expect_exit(3, JOB SAVING "validation.skip_train=true train.exit_duration_in_mins=1e-9");
+    expect_exit(3, JOB SAVING "checkpoint.save_optim=false train.exit_duration_in_mins=1e-9");
 }
 
 Test(stops, exit_signal_adds_a_signal)
