@@ -7,6 +7,7 @@
 #include "checkpoint/writer.h"
 #include "config/record.h"
 #include "support/files.h"
+#include "support/seed.h"
 #include "support/settings.h"
 
 enum { N_SHARDS = 3, N_ARRAYS = 2 };
@@ -14,7 +15,7 @@ enum { N_SHARDS = 3, N_ARRAYS = 2 };
 static int64_t below(int64_t end)
 {
     static uint64_t n_drawn;
-    return (int64_t)(pt_random_at(7, n_drawn++) % (uint64_t)end);
+    return (int64_t)(pt_random_at(test_seed(), n_drawn++) % (uint64_t)end);
 }
 
 static int64_t element_of(pt_box box, int64_t index)

@@ -13,7 +13,6 @@ static const char *text_in(const char *name)
 
 Test(identity, other_runs_move_the_metrics_aside_and_a_resumed_run_takes_its_own_back)
 {
-    expect_exit(0, SIX EVALUATED "&& rm metrics.jsonl");
     expect_exit(0, JOB EVALUATED STOP(4) "&& cp -r saved/iter_0000004 fourth");
     const char *const others[] = {
         SIX EVALUATED "checkpoint.save=second rng.seed=2",
@@ -41,6 +40,24 @@ Test(identity, a_run_that_moves_with_its_folder_stays_the_same_run)
     expect_exit(0, JOB STOP(2) "&& mv saved moved && " JOB "checkpoint.save=moved");
     cr_expect_str_eq(names_in("."), ".stderr .stdout metrics.jsonl moved");
     cr_expect_eq(metric("loss").count, 6);
+}
+
+Test(identity, a_run_of_the_first_format_keeps_its_logs_and_its_retention)
+{
+#define VERSION_1 SOURCE_ROOT "/tests/checkpoint/version-1"
+#define UPGRADED                                                                                   \
+    PTRAIN " run " VERSION_1 "/config.yaml checkpoint.save=saved checkpoint.most_recent_k=1 "      \
+           "logger.metrics_path=metrics.jsonl --device cpu --threads 1 --ranks 2 "
+    const char *unnamed = "{\"iteration\": 1, \"loss\": 7}\n{\"iteration\": 2, \"loss\": 7}\n"
+                          "{\"iteration\": 3, \"loss\": 7}\n";
+    write_text("metrics.jsonl", unnamed);
+    expect_exit(0, "mkdir saved && cp -r " VERSION_1 "/iter_* saved && chmod -R u+w saved");
+    expect_refusal(UPGRADED "checkpoint.load=elsewhere", "did not begin from");
+    expect_exit(0, UPGRADED STOP(3) "&& " UPGRADED);
+    cr_expect_str_eq(names_in("saved"), "iter_0000004");
+    column loss = metric("loss");
+    cr_expect(loss.count == 4 && loss.values[1] == 7 && loss.values[2] != 7);
+    cr_expect_str_eq(text_in("metrics.jsonl.abandoned.1"), unnamed);
 }
 
 Test(identity, metrics_that_a_job_is_writing_are_refused_to_others)

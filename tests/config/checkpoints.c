@@ -20,6 +20,13 @@ Test(checkpoint_keys, default_to_saving_nothing_and_catching_signals)
     cr_expect_null(config_of("checkpoint.save=new")->checkpoint.load);
 }
 
+Test(checkpoint_keys, the_clock_saves_unless_an_interval_is_written)
+{
+    cr_expect_eq(config_of("checkpoint.save=a")->checkpoint.save_interval_in_mins, 30);
+    const pt_config *config = config_of("checkpoint.save=a checkpoint.save_interval=0");
+    cr_expect_eq(config->checkpoint.save_interval_in_mins, 0);
+}
+
 Test(checkpoint_keys, reach_their_fields)
 {
     loaded result = load_yaml(
