@@ -352,3 +352,18 @@ Test(runs, a_profile_times_ops_and_collectives_on_every_lane_and_changes_nothing
     cr_expect_geq(metric("slowest_rank").values[5], 0);
     expect_same(got, on_cpu(2, settings), 1e-5, settings);
 }
+
+Test(runs, a_bad_token_saves_the_update_before_although_later_ones_are_queued,
+     .disabled = !HAS_NCCL)
+{
+    const char *saving = "STANDIN_GPUS=2 " ON_STANDINS " run " TINY "--device cuda --ranks 2 "
+                         "dataset.data_path=data.txt dataset.shuffle=false model.vocab_size=100 "
+                         "train.global_batch_size=2 train.train_iters=8";
+    char text[400] = "";
+    write_text("data.txt", memset(text, 'A', sizeof text - 1));
+    expect_exit(0, text_of("%s checkpoint.save=whole train.exit_interval=4", saving));
+    text[11 * 9 + 5] = 'z'; /* Beyond the vocabulary, in a sample of the fifth update. */
+    write_text("data.txt", text);
+    expect_exit(1, text_of("%s checkpoint.save=saved", saving));
+    expect_exit(0, "diff -r -x manifest.json whole saved");
+}
