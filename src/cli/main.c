@@ -22,7 +22,7 @@ static const char help[] =
     "\n"
     "YAML files with Megatron-Bridge's keys merge left to right, and then each KEY=VALUE.\n"
     "\n"
-    "run       Trains: one rank, or one a task under mpirun or srun.\n"
+    "run       Trains: one rank, or one a task under mpirun, srun or torchrun.\n"
     "  --ranks N        N ranks in this process.\n"
     "  --threads N      Threads for each rank. By default a node's ranks share its cores.\n"
     "  --device NAME    cpu or cuda. By default cuda where the job has a GPU.\n"

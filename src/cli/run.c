@@ -265,7 +265,7 @@ static void warn_of_transport(const pt_config *config, const pt_devices *devices
                 config->world_size);
     if (devices->over_nccl && graphs && !devices->job->launched)
         fputs("ptrain: warning: under CUDA graphs NCCL advises one process a GPU, since one that "
-              "drives several may deadlock. Start the ranks with mpirun or srun\n",
+              "drives several may deadlock. Start the ranks with mpirun, srun or torchrun\n",
               stderr);
 }
 
