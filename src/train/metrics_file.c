@@ -241,7 +241,7 @@ static pt_status open_file(opener *o, pt_error *err)
         o->path = real;
 
     uint64_t owner = owner_of(o->path);
-    bool is_own = pt_origin_owns(origin, owner);
+    bool is_own = pt_origin_owns(origin, owner) && (owner || !find_moved(o, origin->run.id));
     if (origin->continues && o->config->validation.skip_train &&
         (is_own || !owner || owner == origin->parent_id))
         return PT_OK;

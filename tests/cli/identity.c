@@ -53,7 +53,8 @@ Test(identity, a_run_of_the_first_format_keeps_its_logs_and_its_retention)
     write_text("metrics.jsonl", unnamed);
     expect_exit(0, "mkdir saved && cp -r " VERSION_1 "/iter_* saved && chmod -R u+w saved");
     expect_refusal(UPGRADED "checkpoint.load=elsewhere", "did not begin from");
-    expect_exit(0, UPGRADED STOP(3) "&& " UPGRADED);
+    expect_exit(0, UPGRADED STOP(3) "&& " UPGRADED
+                                    "checkpoint.save=null validation.skip_train=true && " UPGRADED);
     cr_expect_str_eq(names_in("saved"), "iter_0000004");
     column loss = metric("loss");
     cr_expect(loss.count == 4 && loss.values[1] == 7 && loss.values[2] != 7);

@@ -112,7 +112,7 @@ Test(last_saves, a_run_that_diverges_keeps_its_good_checkpoint)
     got = expect_exit(3, "rm -r saved; cp -r good saved; " JOB DIVERGING ON_TWO
                          "optimizer.lr=1e38 optimizer.weight_decay=100 checkpoint.save_interval=1");
     expect_contains(got.err, "are no longer finite");
-    cr_expect_str_eq(names_in("saved"), "iter_0000001");
+    cr_expect_str_eq(shell("ls saved").out, "iter_0000001\n");
 }
 
 Test(last_saves, a_long_streak_of_skipped_updates_fails_the_run_even_across_a_requeue)
