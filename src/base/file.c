@@ -29,7 +29,7 @@ bool pt_file_is_empty_or_missing(const char *path)
     struct stat info;
     if (stat(path, &info) == 0)
         return info.st_size == 0 || S_ISDIR(info.st_mode);
-    if ((errno != ENOENT && errno != ENOTDIR) || pt_file_exists(path))
+    if ((errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG) || pt_file_exists(path))
         return false;
     pt_arena arena = {0};
     const char *folder = dirname(pt_arena_printf(&arena, "%s", path));

@@ -199,7 +199,7 @@ static pt_status inherit(opener *o, const char *parents, pt_error *err)
     size_t length = strlen(label);
     for (char *at = h.text; (at = strstr(at, PT_METRICS_RUN)) && at + length < h.text + h.bytes;
          at += length)
-        memcpy(at, label, length);
+        memcpy(at, label, length); // NOLINT(bugprone-not-null-terminated-result)
     return append(o, h.text, h.bytes, err);
 }
 

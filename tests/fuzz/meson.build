@@ -5,7 +5,8 @@ fuzzers = {
   'imported': ['loading.c'],
   'tokens': ['loading.c'],
   'safetensors': [],
-  'manifest': files('../../src/checkpoint/manifest.c', '../../src/checkpoint/reader.c'),
+  'manifest': files('../../src/checkpoint/folder.c', '../../src/checkpoint/manifest.c',
+    '../../src/checkpoint/reader.c'),
 }
 foreach name, sources : fuzzers
   executable('fuzz-' + name, name + '.c', 'harness.c', sources,

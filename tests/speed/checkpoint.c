@@ -75,9 +75,14 @@ static pt_status load(bench *b, pt_error *err)
     return pt_resume(&(pt_origin){0}, &b->arena, &b->trainer.executor, &b->inputs, err);
 }
 
-static pt_status save_to_the_end(pt_saver *saver, pt_save_request request, pt_error *err)
+static pt_save_request request_for(pt_progress progress)
 {
-    PT_TRY(pt_saver_save(saver, request, err));
+    return (pt_save_request){.progress = progress, .metrics_descriptor = -1};
+}
+
+static pt_status save_to_the_end(pt_saver *saver, pt_progress progress, pt_error *err)
+{
+    PT_TRY(pt_saver_save(saver, request_for(progress), err));
     return pt_saver_finish(saver, err);
 }
 
@@ -86,14 +91,13 @@ static pt_status measure_round(bench *b, pt_saver *direct, pt_saver *copying, in
 {
     pt_progress progress = pt_trainer_progress(&b->trainer);
     const char *saved = pt_folder_path(&b->arena, b->folder, progress.iteration);
-    pt_save_request request = {.progress = progress, .metrics_descriptor = -1};
-    TIMED(b, STALL, round, pt_saver_save(copying, request, err));
+    TIMED(b, STALL, round, pt_saver_save(copying, request_for(progress), err));
     PT_TRY(pt_saver_finish(copying, err));
     TIMED(b, COPY, round, copy_plainly(b));
     PT_TRY(pt_output_remove(saved, err));
 
     sync();
-    TIMED(b, SAVE, round, save_to_the_end(direct, request, err));
+    TIMED(b, SAVE, round, save_to_the_end(direct, progress, err));
     TIMED(b, WRITE, round, write_plainly(b, err));
     drop_from_cache(pt_arena_printf(&b->arena, "%s/part-00000.safetensors", saved));
     TIMED(b, COLD_LOAD, round, load(b, err));
