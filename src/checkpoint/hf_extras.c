@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fnmatch.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -89,6 +90,18 @@ static void note_own(walk *w, const char *path)
         *PT_PUSH(w->arena, w->own, w->n_own) = info;
 }
 
+/* Earlier runs' metrics have been moved aside, to names that go on from it. */
+static void note_metrics(walk *w, const char *path)
+{
+    note_own(w, path);
+    glob_t found = {0};
+    if (path)
+        glob(pt_arena_printf(w->arena, "%s.*[0-9]", path), 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        note_own(w, found.gl_pathv[i]);
+    globfree(&found);
+}
+
 static void note_sources(walk *w, pt_blend blend)
 {
     for (int i = 0; i < blend.count; i++) {
@@ -156,7 +169,7 @@ pt_hf_extras pt_hf_extras_list(pt_arena *arena, const pt_config *config)
     walk w = {.arena = arena, .root = config->checkpoint.pretrained_checkpoint};
     note_own(&w, config->checkpoint.save);
     note_own(&w, config->checkpoint.load);
-    note_own(&w, config->logger.metrics_path);
+    note_metrics(&w, config->logger.metrics_path);
     note_own(&w, config->logger.tensorboard_dir);
     note_sources(&w, pt_blend_read(arena, config->dataset.data_path));
     for (pt_split split = 0; split < PT_SPLIT_COUNT; split++)
