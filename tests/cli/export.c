@@ -170,7 +170,7 @@ Test(export, an_architecture_without_a_form_is_refused_by_key_and_value)
         train_tiny(text_of("%s train.train_iters=1", cases[i][0]));
         expect_contains(expect_exit(1, EXPORT "saved hf").err, cases[i][1]);
         cr_expect_str_eq(listing("."), "metrics.jsonl saved ");
-        expect_exit(0, "rm -r saved");
+        expect_exit(0, "rm -r saved metrics.jsonl");
     }
 }
 
@@ -328,7 +328,7 @@ Test(export, a_fine_tunes_rotation_and_length_replace_the_imported_ones)
     train_tiny(FOUR_HEADS "model.num_layers=3 model.hidden_size=24 model.ffn_hidden_size=37 "
                           "model.kv_channels=6 model.vocab_size=258 model.layernorm_epsilon=1e-6 "
                           "checkpoint.pretrained_checkpoint=first model.seq_length=80 "
-                          "model.rotary_base=50 model.seq_len_interpolation_factor=2");
+                          "model.window_size=null model.rotary_base=50 model.seq_len_interpolation_factor=2");
     expect_same_loss("fine-tuned", "mistral", 80);
 }
 

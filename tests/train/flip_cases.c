@@ -219,8 +219,7 @@ const flip_case flip_cases[] = {
     {IN_FINDINGS, 2, "train.global_batch_size=5", "train.decrease_batch_size_if_needed=true"},
 
     {IN_TEST, 0, "cuda/runs.c", "model.attention_backend="},
-    {IN_TEST, 0, "config/resolving.c", "model.deterministic_mode="},
-    {IN_TEST, 0, "cuda/clusters.c", "env_vars.STANDIN_GPUS="},
+    {IN_TEST, 0, "cuda/clusters.c", "env_vars.STANDIN_GPUS= model.deterministic_mode="},
     {IN_TEST, 0, "cli/profiles.c", "logger.peak_tflops="},
     {IN_TEST, 0, "cli/tensorboard.c",
      "logger.tensorboard_log_interval= logger.log_loss_scale_to_tensorboard= "
