@@ -185,10 +185,13 @@ static bool is_special(const vocabulary *v, const char *name, bool searches_list
     return found;
 }
 
+/* In transformers the older file wins, unless the newer lists the added tokens. */
 static const char *pad_token(const vocabulary *v)
 {
-    const char *name = text_of(json_object_get(v->files[PT_TOKENIZER_CONFIG], "pad_token"));
-    return name ? name : text_of(json_object_get(v->files[PT_SPECIAL_TOKENS_MAP], "pad_token"));
+    const json_t *settings = v->files[PT_TOKENIZER_CONFIG];
+    const char *newer = text_of(json_object_get(settings, "pad_token"));
+    const char *older = text_of(json_object_get(v->files[PT_SPECIAL_TOKENS_MAP], "pad_token"));
+    return newer && (!older || json_object_get(settings, "added_tokens_decoder")) ? newer : older;
 }
 
 int64_t pt_tokenizer_pad_id(const pt_tokenizer *tokenizer)
