@@ -9,7 +9,10 @@ typedef struct {
     int64_t n_tokens;
     uint64_t start; /* A hash of so many bytes of tokens, which a file keeps when it grows. */
     uint64_t whole; /* A hash of those, the size, the middle and the end. */
-    uint64_t inode; /* Tells a file from its copies. A checkpoint does not keep it, and has 0. */
+
+    /* A checkpoint does not keep these, and has 0. */
+    uint64_t inode; /* Tells a file from its copies. */
+    uint64_t written_ns;
 } pt_file_fingerprint;
 
 /* Enough to fill any split at any sequence length. */
@@ -26,6 +29,10 @@ typedef struct {
 /* The file is open, and its `n_tokens` tokens fill it from `header_bytes` on. */
 pt_status pt_fingerprint_file(pt_file_fingerprint *out, const pt_file *file, int64_t header_bytes,
                               int64_t n_tokens, pt_error *err);
+
+/* Refuses a file that has been written since `then`, unless it still has that fingerprint. */
+pt_status pt_fingerprint_check(const pt_file_fingerprint *then, const pt_file *file,
+                               int64_t header_bytes, pt_error *err);
 
 /* Borrows `files`. */
 pt_fingerprint pt_fingerprint_of(const pt_file_fingerprint *files, int64_t n_files, bool is_text);

@@ -246,8 +246,11 @@ pt_status pt_source_read(const pt_source *source, int64_t first, int64_t count, 
         pt_file file = part->file;
         if (part->file.descriptor < 0)
             PT_TRY(pt_file_reopen(&file, file.path, file.bytes, err));
-        pt_status status =
-            read_file(part, &file, offset, n, source->config->model.vocab_size, tokens + done, err);
+        pt_status status = pt_fingerprint_check(&source->content.files[part - source->parts], &file,
+                                                part->header_bytes, err);
+        if (status == PT_OK)
+            status = read_file(part, &file, offset, n, source->config->model.vocab_size,
+                               tokens + done, err);
         if (part->file.descriptor < 0)
             pt_file_close(&file);
         PT_TRY(status);

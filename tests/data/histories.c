@@ -1,5 +1,6 @@
 /* Each source goes on from its own place when the data changes between the legs of a run. */
 #include <stdio.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include "base/count.h"
@@ -234,6 +235,20 @@ Test(history, a_corpus_that_has_grown_is_noticed_under_another_name)
     cr_assert_eq(unlink("first"), 0);
     expect_contains(leg(r, config_for("second", 1), 1).harm, "would repeat data");
     cr_expect_str_eq(recall(r, config_for("second", 1), 1), "start");
+}
+
+Test(history, a_file_that_is_rewritten_during_a_run_is_noticed_but_one_that_is_touched_is_not)
+{
+    pt_config *config = config_for("a", 1);
+    pt_dataset *dataset = open_dataset(config);
+    cr_assert_eq(utimes("a", (struct timeval[2]){{.tv_sec = 1}, {.tv_sec = 1}}), 0);
+    cr_expect_eq(read_sample(dataset, config, PT_TRAIN, 2)[0], 'c');
+    patch_file("a", 9, "J", 1);
+    cr_assert_eq(utimes("a", (struct timeval[2]){{.tv_sec = 2}, {.tv_sec = 2}}), 0);
+    pt_error err;
+    cr_expect_eq(pt_dataset_read(dataset, PT_TRAIN, 2, (int32_t[2]){0}, &err), PT_ERR_RUN);
+    expect_contains(err.message, "\"a\" has been rewritten");
+    pt_dataset_close(dataset);
 }
 
 static pt_config *per_split(const char *lists)
