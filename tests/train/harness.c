@@ -177,17 +177,27 @@ bool have_same_bits(const run *got, const run *want)
     return off == 0;
 }
 
-void expect_same_training(const run *got, const run *want, const char *what)
+const char *training_difference(const run *got, const run *want)
 {
     /* Only the order of fp32 sums differs. */
-    cr_expect_leq(gradient_distance(got, want), 1e-5, "%s", what);
-    cr_expect_leq(curve_distance(got, want), 1e-5, "%s", what);
+    if (!(gradient_distance(got, want) <= 1e-5))
+        return text_of("gradients differ by %g", gradient_distance(got, want));
+    if (!(curve_distance(got, want) <= 1e-5))
+        return text_of("losses or norms differ by %g", curve_distance(got, want));
     for (int t = 0; t < want->plan->model.n_tensors; t++) {
         const pt_tensor *tensor = &want->plan->model.tensors[t];
         int64_t count = pt_tensor_count(tensor);
         double moved = distance(want->final[t], want->initial[t], count);
         if (!(distance(got->initial[t], want->initial[t], count) == 0 &&
               distance(got->final[t], want->final[t], count) < 1e-4 * moved))
-            cr_expect_fail("%s: %s starts or ends elsewhere", what, tensor->name);
+            return text_of("%s starts or ends elsewhere", tensor->name);
     }
+    return NULL;
+}
+
+void expect_same_training(const run *got, const run *want, const char *what)
+{
+    const char *difference = training_difference(got, want);
+    if (difference)
+        cr_expect_fail("%s: %s", what, difference);
 }

@@ -41,3 +41,6 @@ bool have_same_bits(const run *got, const run *want);
 
 /* Gradients first, since Adam hides a wrong scale, then the curve and the weights. */
 void expect_same_training(const run *got, const run *want, const char *what);
+
+/* What expect_same_training() would fail on; or NULL. */
+const char *training_difference(const run *got, const run *want);
