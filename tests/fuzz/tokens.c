@@ -1,4 +1,5 @@
-/* An input is a .bin file, which alone is an llm.c shard or text, and then perhaps its .idx. */
+/* An input is a .bin file, which alone is an llm.c shard or text. Then may come its .idx, its
+ * record, and the model's tokenizer.json and tokenizer_config.json. */
 #include "base/count.h"
 #include "data/dataset.h"
 #include "fuzz/loading.h"
@@ -12,7 +13,11 @@ static const pt_config *config_of(bool shuffled)
     const char *file = SOURCE_ROOT "/tests/tiny.yaml";
     if (configs[shuffled])
         return configs[shuffled];
-    const char *words[] = {"dataset.data_path=data", "dataset.split=6,2,2",
+    const char *words[] = {"dataset.data_path=data",
+                           "dataset.split=6,2,2",
+                           "tokenizer.tokenizer_model=.",
+                           "dataset.eod_id=0",
+                           pt_arena_printf(&arena, "dataset.eod_mask_loss=%d", shuffled),
                            pt_arena_printf(&arena, "dataset.shuffle=%d", shuffled),
                            pt_arena_printf(&arena, "model.seq_length=%d", LENGTH),
                            pt_arena_printf(&arena, "model.vocab_size=%d", VOCABULARY)};
@@ -32,9 +37,13 @@ static void read_sample(const pt_dataset *dataset, pt_split split, int64_t numbe
 
 void fuzz(pt_arena *arena, fuzz_input input)
 {
-    fuzz_input index = fuzz_split(&input, FUZZ_PARTS);
-    fuzz_write("data.bin", input);
-    fuzz_write("data.idx", index);
+    static const char *const names[] = {"data.bin", "data.idx", "data.meta.json", "tokenizer.json",
+                                        "tokenizer_config.json"};
+    for (int i = 0; i < PT_LENGTH(names); i++) {
+        fuzz_input rest = input.data ? fuzz_split(&input, FUZZ_PARTS) : input;
+        fuzz_write(names[i], input);
+        input = rest;
+    }
     int32_t *tokens = PT_NEW(arena, int32_t, LENGTH + 1);
     for (int shuffled = 0; shuffled < 2; shuffled++) {
         pt_dataset *dataset;
