@@ -161,23 +161,26 @@ static void place_source(work *w, int index)
 static const char *find_overlap(const work *w)
 {
     const pt_data_history *h = &w->out.history;
-    pt_overlap_side trained = {0}, held_out = {.is_held_out = true}, new = {0};
+    const pt_source_cut **all = PT_NEW(w->arena, const pt_source_cut *, h->n_sources);
+    int n_past = w->past->n_sources;
+    pt_overlap_side held_out = {.sources = all, .count = n_past, .is_held_out = true};
+    pt_overlap_side added = {.sources = all + n_past, .count = h->n_sources - n_past};
+    pt_overlap_side trained = {.sources = PT_NEW(w->arena, const pt_source_cut *, n_past)};
     for (int i = 0; i < h->n_sources; i++) {
-        pt_overlap_side *side = i < w->past->n_sources ? &held_out : &new;
-        *PT_PUSH(w->arena, side->sources, side->count) = &h->sources[i];
-        if (i < w->past->n_sources && w->positions[i] > 0)
-            *PT_PUSH(w->arena, trained.sources, trained.count) = &h->sources[i];
+        all[i] = &h->sources[i];
+        if (i < n_past && w->positions[i] > 0)
+            trained.sources[trained.count++] = all[i];
     }
-    pt_overlap found = pt_overlap_find(held_out, new, true);
+    pt_overlap found = pt_overlap_find(held_out, added, true);
     if (found.a)
         return pt_arena_printf(w->arena, "\"%s\" would train on data that was held out in \"%s\"",
                                found.b->path, found.a->path);
-    found = pt_overlap_find(trained, new, true);
+    found = pt_overlap_find(trained, added, true);
     if (found.a)
         return pt_arena_printf(w->arena, "\"%s\" would repeat data that the run read in \"%s\"",
                                found.b->path, found.a->path);
-    new.is_held_out = true;
-    found = pt_overlap_find(trained, new, true);
+    added.is_held_out = true;
+    found = pt_overlap_find(trained, added, true);
     return found.a ? pt_arena_printf(w->arena,
                                      "\"%s\" would hold out data that was for training in \"%s\"",
                                      found.b->path, found.a->path)
@@ -212,7 +215,7 @@ static void add_blend(work *w, int64_t consumed_samples)
     }
     if (is_same_blend(&blend, &h->blends[h->n_blends - 1]))
         return;
-    pt_blend_phase_weigh(&blend, w->arena, h->sources);
+    pt_blend_phase_weigh(&blend, w->arena);
     h->blends[h->n_blends++] = blend;
 }
 

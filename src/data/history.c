@@ -12,7 +12,7 @@ int64_t pt_source_cut_samples(const pt_source_cut *source, pt_split split)
     return pt_max(source->bounds[split + 1] - source->bounds[split] - 1, 0) / source->seq_length;
 }
 
-void pt_blend_phase_weigh(pt_blend_phase *blend, pt_arena *arena, const pt_source_cut *sources)
+void pt_blend_phase_weigh(pt_blend_phase *blend, pt_arena *arena)
 {
     blend->leftover_sums = PT_NEW(arena, int64_t, blend->count + 1);
     blend->sums = PT_NEW(arena, int64_t, blend->count + 1);
@@ -20,9 +20,7 @@ void pt_blend_phase_weigh(pt_blend_phase *blend, pt_arena *arena, const pt_sourc
         const pt_blend_term *term = &blend->terms[i];
         int64_t leftover = blend->is_by_size ? term->weight : 0;
         if (leftover > 0 && term->position > 0)
-            leftover = pt_round_up(term->position,
-                                   pt_source_cut_samples(&sources[term->source], PT_TRAIN)) -
-                       term->position;
+            leftover = pt_round_up(term->position, term->weight) - term->position;
         blend->leftover_sums[i + 1] = blend->leftover_sums[i] + leftover;
         blend->sums[i + 1] = blend->sums[i] + term->weight;
     }

@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     int64_t source;
-    int64_t weight;
+    int64_t weight;   /* In a blend by size, the samples of an epoch. */
     int64_t position; /* The samples that the source had given, over all epochs, before. */
 } pt_blend_term;
 
@@ -50,7 +50,7 @@ typedef struct {
 /* In one epoch. */
 int64_t pt_source_cut_samples(const pt_source_cut *source, pt_split split);
 
-void pt_blend_phase_weigh(pt_blend_phase *blend, pt_arena *arena, const pt_source_cut *sources);
+void pt_blend_phase_weigh(pt_blend_phase *blend, pt_arena *arena);
 
 /* Where the source of one of a blend's terms stands before the run's sample `number`. */
 int64_t pt_blend_phase_position(const pt_blend_phase *blend, int term, int64_t number);

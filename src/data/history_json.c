@@ -145,7 +145,7 @@ static bool read_blend(pt_data_history *h, pt_arena *arena, json_t *entry)
         if (is_by_size ? t->weight != n_samples : t->weight > 0 && n_samples == 0)
             return false;
     }
-    pt_blend_phase_weigh(blend, arena, h->sources);
+    pt_blend_phase_weigh(blend, arena);
     return total > 0;
 }
 

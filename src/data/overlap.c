@@ -83,7 +83,8 @@ static const span *find_partner(const lookup *in, span s)
 static pt_overlap find_in(const lookup *in, span_list spans, int64_t n_tokens)
 {
     int64_t n_shared = 0;
-    for (const span *s = spans.items; s != spans.items + spans.count; s++) {
+    for (int64_t i = 0; i < spans.count; i++) {
+        const span *s = &spans.items[i];
         const span *other = find_partner(in, *s);
         if (!other)
             continue;
@@ -104,7 +105,7 @@ pt_overlap pt_overlap_find(pt_overlap_side a, pt_overlap_side b, bool by_start)
     if (in.sorted.count > 0)
         qsort(in.sorted.items, (size_t)in.sorted.count, sizeof(span), by_hash);
     pt_overlap found = {0};
-    for (int i = 0; i < b.count && in.sorted.count > 0 && !found.a; i++) {
+    for (int i = 0; i < b.count && in.sorted.count > 0 && !found.b; i++) {
         span_list spans = {0};
         int64_t n_tokens = add_spans(&spans, &arena, b.sources[i], b.is_held_out, by_start);
         found = find_in(&in, spans, n_tokens);

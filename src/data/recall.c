@@ -28,8 +28,8 @@ static bool begins_with(const pt_part *part, pt_file_fingerprint has, pt_file_fi
     return status == PT_OK && has.whole == sought.whole;
 }
 
-/* The search begins at `guess`, since files mostly keep their order. */
-static const pt_part *find_part(const pt_source *source, pt_file_fingerprint sought, int64_t guess)
+/* The search begins at `guess`, since files mostly keep their order. -1 is none. */
+static int64_t find_part(const pt_source *source, pt_file_fingerprint sought, int64_t guess)
 {
     for (int64_t k = 0; k < source->n_parts; k++) {
         int64_t i = (guess + k) % source->n_parts;
@@ -37,9 +37,9 @@ static const pt_part *find_part(const pt_source *source, pt_file_fingerprint sou
         bool is_short = sought.n_tokens < PT_FINGERPRINT_START_BYTES; /* Its start is all of it. */
         if ((has.start == sought.start || (is_short && k == 0)) &&
             begins_with(&source->parts[i], has, sought))
-            return &source->parts[i];
+            return i;
     }
-    return NULL;
+    return -1;
 }
 
 /* Fills in the parts that are still missing, and returns how many remain so. */
@@ -49,9 +49,9 @@ static int64_t take_parts(pt_source *out, const pt_source *from)
     for (int64_t i = 0, first_token = 0; i < out->n_parts; i++) {
         pt_file_fingerprint sought = out->content.files[i];
         pt_part *part = &out->parts[i];
-        const pt_part *found = part->file.path ? NULL : find_part(from, sought, i);
-        if (found) {
-            *part = *found;
+        int64_t found = part->file.path ? -1 : find_part(from, sought, i);
+        if (found >= 0) {
+            *part = from->parts[found];
             part->first_token = first_token;
             part->n_tokens = sought.n_tokens;
         }
@@ -85,10 +85,12 @@ pt_status pt_recall_source(const pt_source **out, pt_arena *arena, const pt_sour
                           .n_tokens = past->content.n_tokens,
                           .content = past->content};
     *out = source;
+    if (!past->path)
+        return PT_OK;
     int64_t n_missing = source->n_parts;
     pt_source there;
-    if (n_missing && pt_source_open(&there, arena, pt_recall_config(arena, open->config),
-                                    past->path, &(pt_source_budget){0}, err) == PT_OK)
+    if (pt_source_open(&there, arena, pt_recall_config(arena, open->config), past->path,
+                       &(pt_source_budget){0}, err) == PT_OK)
         n_missing = take_parts(source, &there);
     for (int i = 0; i < count && n_missing; i++)
         n_missing = take_parts(source, &open[i]);

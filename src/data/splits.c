@@ -100,7 +100,7 @@ pt_status pt_splits_weigh(pt_blend_phase *out, pt_arena *arena, pt_split_list li
             units = pt_max(llround(list.blend.items[i].weight / total * WEIGHT_UNITS), 1);
         out->terms[i] = (pt_blend_term){.source = source, .weight = units};
     }
-    pt_blend_phase_weigh(out, arena, cuts);
+    pt_blend_phase_weigh(out, arena);
     return is_needed && !out->sums[count]
                ? refuse_short_split(&sources[list.first], &cuts[list.first], split, err)
                : PT_OK;
