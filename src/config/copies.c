@@ -120,6 +120,45 @@ static void drop(const merger *m, const pt_node *leaf)
     m->is_dropped[leaf - m->settings->leaves] = true;
 }
 
+static bool is_written(const merger *m, const char *key)
+{
+    const pt_node *leaf = pt_settings_leaf(m->settings, key);
+    return leaf && leaf->kind != PT_NULL && !m->is_dropped[leaf - m->settings->leaves];
+}
+
+/* Puts a leaf under the key that would otherwise overwrite it. */
+static void move(const merger *m, pt_node *leaf, const char *key)
+{
+    pt_settings *s = m->settings;
+    const pt_node *twin = pt_settings_leaf(s, key);
+    if (!is_valid(s, leaf) || is_written(m, key) || (leaf->kind == PT_NULL && !twin))
+        return;
+    if (twin)
+        drop(m, twin);
+    pt_settings_report(
+        s, "copy-loses", FORMAT("%s %s", leaf->key, key), leaf,
+        FORMAT("Megatron overwrites %s with %s, or with its default", leaf->key, key),
+        FORMAT("For the same result in both, write %s.", key));
+    leaf->key = key;
+}
+
+/* Left in place, such a leaf could hold once --print has put all leaves into one file. */
+static void drop_for_default(const merger *m, const char *keys, const char *winner)
+{
+    pt_settings *s = m->settings;
+    const char *fallback = pt_schema_find(winner)->fallback;
+    for (const pt_node *leaf = s->leaves; fallback && leaf < s->leaves + s->n_leaves; leaf++) {
+        if (!is_among(keys, leaf) || pt_key_within(leaf->key, MIXED) || !is_written(m, leaf->key) ||
+            !is_valid(s, leaf) || pt_scalar_same(leaf->text, fallback))
+            continue;
+        pt_settings_report(s, "overwritten", FORMAT("%s %s", leaf->key, winner), leaf,
+                           FORMAT("%s is written as %s, but %s makes it %s", leaf->key, leaf->text,
+                                  winner, fallback),
+                           FORMAT("Remove %s, or make the two agree.", leaf->key));
+        drop(m, leaf);
+    }
+}
+
 /* `keys` begin with the one that wins in Megatron. */
 static void merge_setting(const merger *m, const char *keys)
 {
@@ -127,11 +166,12 @@ static void merge_setting(const merger *m, const char *keys)
     const char *first = FORMAT("%.*s", (int)strcspn(keys, " "), keys);
     const char *section = FORMAT("%.*s", (int)strcspn(keys, "."), keys);
     int opened = opening_source(s, section);
+    bool is_mixed = strcmp(section, MIXED) == 0;
     pt_node *winner = latest_of(m, keys, true), *written = latest_of(m, keys, false);
     if (!winner)
         return;
-    bool holds = opened >= 0 && written && !pt_key_within(written->key, section) &&
-                 strcmp(section, MIXED) == 0 && holds_against_defaults(m, written);
+    bool holds = opened >= 0 && written && !pt_key_within(written->key, section) && is_mixed &&
+                 holds_against_defaults(m, written);
     winner = holds ? written : winner;
 
     for (const pt_node *leaf = s->leaves; leaf < s->leaves + s->n_leaves; leaf++) {
@@ -141,22 +181,12 @@ static void merge_setting(const merger *m, const char *keys)
             (leaf->source < winner->source || (holds && leaf->is_of_recipe)))
             drop(m, leaf);
     }
-    bool moves =
-        opened >= 0 && !pt_key_within(winner->key, section) &&
-        (holds ||
-         winner->source > (m->recipe && strcmp(section, MIXED) == 0 ? m->recipe->source : opened));
-    const pt_node *twin = pt_settings_leaf(s, first);
-    if (!moves || !is_valid(s, winner) || (winner->kind == PT_NULL && !twin))
+    if (opened < 0 || pt_key_within(winner->key, section))
         return;
-    if (twin && !m->is_dropped[twin - s->leaves] && twin->kind != PT_NULL)
-        return;
-    if (twin)
-        drop(m, twin);
-    pt_settings_report(
-        s, "copy-loses", FORMAT("%s %s", winner->key, first), winner,
-        FORMAT("Megatron overwrites %s with %s, or with its default", winner->key, first),
-        FORMAT("For the same result in both, write %s.", first));
-    winner->key = first;
+    if (holds || winner->source > (m->recipe && is_mixed ? m->recipe->source : opened))
+        move(m, winner, first);
+    else if (is_mixed && !is_written(m, first))
+        drop_for_default(m, keys, first);
 }
 
 static void merge_precision(const merger *m)

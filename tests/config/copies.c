@@ -1,6 +1,8 @@
 /* Which of a setting's keys wins: across files and overrides, and beside a precision's name. */
 #include "base/count.h"
 #include "config/loading.h"
+#include "config/rule_cases.h"
+#include "support/reprint.h"
 
 #define BF16 "mixed_precision=bf16_mixed "
 #define FP16 "mixed_precision=fp16_mixed "
@@ -15,7 +17,11 @@ static void expect_merged(const merge_case *cases, int count, const char *rules)
 {
     pt_config_request two_ranks = {.world_size = 2};
     for (const merge_case *c = cases; c < cases + count; c++) {
-        loaded got = load_with(two_ranks, write_text("user.yaml", c->file), c->overrides);
+        const char *files[] = {rule_cases_prepare(), write_text("user.yaml", c->file)};
+        pt_config_request request = {.files = files, .n_files = 2, .world_size = 2};
+        request.overrides = split_overrides(c->overrides, &request.n_overrides);
+        expect_reads_back(request, c->file);
+        loaded got = load_with(two_ranks, files[1], c->overrides);
         cr_expect_str_eq(got.rules, rules, "%s, then %s: %s", c->file, c->overrides, got.printed);
         cr_expect_eq(pt_config_fingerprint(accepted(got)),
                      pt_config_fingerprint(accepted(load_with(two_ranks, NULL, c->same_as))),
@@ -91,6 +97,7 @@ Test(copies, a_written_value_that_loses_is_reported)
         {"{mixed_precision: {bf16: true, fp8: hybrid}, model: {fp8: e4m3}}", "", FP8},
         {"mixed_precision: {bf16: true, fp8: hybrid}", BF16, BF16},
         {"model: {fp8: hybrid}", BF16, BF16},
+        {"", "model.fp16=true " BF16 "model.bf16=false", "mixed_precision.fp32=true"},
     };
     expect_merged(cases, PT_LENGTH(cases), "overwritten");
 }
