@@ -1,11 +1,12 @@
 /* Whatever `validate` accepts goes on to train, evaluate, save and resume. Configurations are drawn
- * from a seed, with no knowledge of the rules. PTRAIN_TEST_CONFIGS asks for more of them. */
+ * from test_seed(), with no knowledge of the rules. PTRAIN_TEST_CONFIGS asks for more of them. */
 #include <glob.h>
 #include <stdlib.h>
 
 #include "base/count.h"
 #include "config/schema.h"
 #include "support/reprint.h"
+#include "support/seed.h"
 #include "train/whole_run.h"
 
 enum { N_DRAWS = 8, MOST_RANKS = 12, MOST_CHANGES = 120 };
@@ -13,7 +14,7 @@ enum { N_DRAWS = 8, MOST_RANKS = 12, MOST_CHANGES = 120 };
 #define BASE                                                                                       \
     SPLITTABLE LATENT "model.multi_latent_attention=false model.init_method_std=0.1 "              \
                       "train.train_iters=4 train.global_batch_size=12 dataset.split=6,2,2 "        \
-                      "validation.eval_iters=1 "                                                   \
+                      "validation.eval_iters=1 dataset.allow_eod_mismatch=true "                   \
                       "checkpoint.save=own "
 #define IMPORTED(name) ORACLES "/train/" #name "/model"
 
@@ -88,7 +89,8 @@ static const char undrawn[] =
     " validation.skip_train train.skip_train validation.eval_iters train.eval_iters "
     "train.exit_interval checkpoint.save_optim checkpoint.load_optim checkpoint.ckpt_step "
     "checkpoint.exit_on_missing_checkpoint dataset.mock model.vocab_size optimizer.lr "
-    "optimizer.decoupled_lr model.init_method_std model.init_method tokenizer.vocab_size ";
+    "optimizer.decoupled_lr model.init_method_std model.init_method tokenizer.vocab_size "
+    "dataset.allow_eod_mismatch model.embedding_init_method_std model.embedding_init_method ";
 
 static int roll(uint64_t *state, int count)
 {
@@ -133,10 +135,15 @@ static const char *draw_change(uint64_t *state)
     }
 }
 
-/* Resuming proves little unless updates are applied on both sides of the stop. */
+/* Resuming proves little unless updates are applied on both sides of the stop. A run that may
+ * skip updates rightly fails after ten in a row, or at the first if its gradients are checked. */
 static bool is_telling(const pt_config *config)
 {
     double threshold = config->optimizer.grad_norm_skip_threshold;
+    bool may_overflow = config->precision.weights == PT_F16;
+    if (((threshold > 0 || may_overflow) && config->train.train_iters >= 10) ||
+        (may_overflow && config->ddp.check_for_nan_in_grad))
+        return false;
     return config->train.train_iters > 2 && config->optimizer.scaler.initial_scale <= 1e5 &&
            (threshold == 0 || threshold > 3);
 }
@@ -193,11 +200,15 @@ static const char *saved_state(void)
 
 static void expect_trains_and_resumes(long draw)
 {
-    uint64_t state = pt_random_at(4321, (uint64_t)draw);
+    uint64_t state = pt_random_at(test_seed(), (uint64_t)draw);
     int ranks;
     const char *settings = draw_config(&state, &ranks);
     const char *what = text_of("draw %ld, %d ranks: %s", draw, ranks, settings);
     pt_config_request request = tiny_request(ranks, settings);
+
+    /* Criterion cuts a long message short, so a replay prints the settings whole. */
+    if (getenv("PTRAIN_TEST_SEED"))
+        fprintf(stderr, "%s\n", what);
 
     /* The unbroken run reads the printed file. */
     enter_folder(text_of("whole%ld", draw));

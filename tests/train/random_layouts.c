@@ -1,8 +1,9 @@
-/* Layouts and awkward models drawn from a seed, each against one rank. PTRAIN_TEST_DRAWS asks for
- * more of them. */
+/* Layouts and awkward models drawn from test_seed(), each against one rank. PTRAIN_TEST_DRAWS
+ * asks for more of them. */
 #include <stdlib.h>
 
 #include "base/count.h"
+#include "support/seed.h"
 #include "train/harness.h"
 
 enum { MOST_RANKS = 16, N_DRAWS = 150 };
@@ -148,20 +149,38 @@ static const char *draw_layout(dice *d)
     return s;
 }
 
+static const char *difference_under(int seed, int ranks, const char *settings, const char *model)
+{
+    run want = train_tiny(1, text_of("%s rng.seed=%d", model, seed));
+    run got = train_tiny(ranks, text_of("%s rng.seed=%d", settings, seed));
+    return training_difference(&got, &want);
+}
+
 Test(random_layouts, every_gradient_is_that_of_one_rank_and_replicas_are_identical)
 {
     /* Rounding can turn a router's near tie, so as many machines as possible should round alike. */
     harness_isa = pt_cpu_supports(PT_ISA_AVX2) ? PT_ISA_AVX2 : PT_ISA_BEST;
     const char *asked = getenv("PTRAIN_TEST_DRAWS");
+    long n_unlucky = 0;
     for (long draw = 0; draw < (asked ? strtol(asked, NULL, 10) : N_DRAWS); draw++) {
-        dice d = {.key = pt_random_at(1234, (uint64_t)draw)};
+        dice d = {.key = pt_random_at(test_seed(), (uint64_t)draw)};
         draw_mesh(&d);
         const char *model = draw_model(&d);
         const char *settings = text_of("%s %s", model, draw_layout(&d));
         if (!strstr(model, "muon"))
             add(&settings, maybe(&d, OFFLOAD(0.4)));
         int ranks = d.tp * d.cp * d.pp * d.dp;
-        run want = train_tiny(1, model), got = train_tiny(ranks, settings);
-        expect_same_training(&got, &want, text_of("draw %ld, %d ranks: %s", draw, ranks, settings));
+        const char *what = text_of("draw %ld, %d ranks: %s", draw, ranks, settings);
+        const char *difference = difference_under(1234, ranks, settings, model);
+        if (!difference)
+            continue;
+        /* About one draw in thousands has weights that magnify rounding, or a router's near tie. A
+         * fault shows under other weights too, or else in many draws. */
+        cr_log_warn("%s, so other weights are tried; %s", difference, what);
+        cr_expect_leq(++n_unlucky, 2 + draw / 500, "too many draws differ");
+        for (int seed = 1; seed <= 2; seed++) {
+            difference = difference_under(seed, ranks, settings, model);
+            cr_expect_null(difference, "%s under rng.seed=%d; %s", difference, seed, what);
+        }
     }
 }
