@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from peer import gpu_memory
 from peer.gpu_stages import Options
 from peer.launch import PTRAIN
 from peer.metrics import Curves, curves
@@ -21,26 +22,35 @@ from peer.metrics import Curves, curves
 # NCCL takes ranks with different NCCL_HOSTIDs for different hosts, so they may share a card.
 LOOPBACK = {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
 
-# Each rank keeps about a core busy.
-PROCESSES_AT_ONCE = max(8, len(os.sched_getaffinity(0)))
+# Sixteen processes with tiny models have filled an H100's 80 GB.
+PROCESS_BYTES = 7 * gpu_memory.GIB
 
-_changed = threading.Condition()
-_n_processes = 0
 _next_gpu = itertools.count()
 
 
-@contextmanager
-def room_for(n_ranks: int) -> Iterator[None]:
-    global _n_processes
-    with _changed:
-        _changed.wait_for(lambda: _n_processes == 0 or _n_processes + n_ranks <= PROCESSES_AT_ONCE)
-        _n_processes += n_ranks
-    try:
-        yield
-    finally:
-        with _changed:
-            _n_processes -= n_ranks
-            _changed.notify_all()
+class Room:
+    """Admits as many processes at once as the cores and the GPUs' memory allow."""
+
+    def __init__(self) -> None:
+        self.size = max(8, len(os.sched_getaffinity(0)))
+        if free := gpu_memory.free_bytes():
+            self.size = max(1, min(self.size, free // PROCESS_BYTES))
+        self.n_taken, self.changed = 0, threading.Condition()
+
+    @contextmanager
+    def taken(self, n_processes: int) -> Iterator[None]:
+        """A job that is too large for the room runs alone."""
+        with self.changed:
+            self.changed.wait_for(
+                lambda: not self.n_taken or self.n_taken + n_processes <= self.size
+            )
+            self.n_taken += n_processes
+        try:
+            yield
+        finally:
+            with self.changed:
+                self.n_taken -= n_processes
+                self.changed.notify_all()
 
 
 def free_port() -> int:
@@ -73,7 +83,7 @@ class Job:
         command.append(f"dist.distributed_timeout_minutes={self.timeout_s / 60}")
         shared = {
             "NCCL_DEBUG": "INFO",
-            "NCCL_DEBUG_SUBSYS": "INIT,ENV,NET,COLL,TUNING",
+            "NCCL_DEBUG_SUBSYS": "INIT,ENV,NET,COLL,TUNING,ALLOC",
             "NCCL_DEBUG_FILE": str(self.options.logs / f"{self.name}.%p.nccl"),
             "PTRAIN_START_TIMEOUT_S": str(self.timeout_s),
             **(variables or {}),

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from peer.gpu_jobs import Job, room_for
+from peer import gpu_memory
+from peer.gpu_jobs import Job, Room
 from peer.gpu_stages import (
     FAILED,
     GRAPHS,
@@ -82,6 +83,14 @@ def oracle(options: Options, name: str, case: Case, torchrun: bool = False) -> s
     return case.compare(job.curves())
 
 
+def measured(options: Options, name: str, case: Case) -> str:
+    """The model is tiny, so this is what `ptrain plan` estimates for the driver and NCCL."""
+    detail, taken = gpu_memory.most_taken(partial(oracle, options, name, case))
+    if taken is None:
+        return detail
+    return f"{detail}; {taken / case.n_ranks / gpu_memory.GIB:.2f} GiB of GPU memory a process"
+
+
 def resume(options: Options, name: str, case: Case) -> str:
     words = [*case.words(), f"checkpoint.save={tempfile.mkdtemp()}"]
     words.append(f"train.exit_interval={UPDATES // 2}")
@@ -120,7 +129,7 @@ def kill(options: Options, name: str, case: Case) -> str:
 Check = Callable[[Options, str, Case], str]
 
 CASES: dict[str, tuple[Check, Case]] = {
-    "ddp": (oracle, Case("llama", 2, {})),
+    "ddp": (measured, Case("llama", 2, {})),
     "killed": (kill, Case("llama", 2, FSDP2 | GRAPHED)),
     "graph-fsdp": (oracle, Case("llama", 2, FSDP2 | GRAPHED)),
     "pp-ep": (oracle, Case("mixtral", 4, PP | EP)),
@@ -133,7 +142,7 @@ CASES: dict[str, tuple[Check, Case]] = {
     "muon": (oracle, Case("llama", 2, FSDP2, optimizer="muon")),
     "repeat": (repeat, Case("llama", 3, REPEATABLE)),
     "tree": (oracle, Case("llama", 3, {}, variables={"NCCL_ALGO": "allreduce:tree"})),
-    "tp-cp-pp": (oracle, Case("gpt2", 8, SPLIT)),
+    "tp-cp-pp": (measured, Case("gpt2", 8, SPLIT)),
 }
 
 # These take as many of a node's GPUs as the batch allows, as NVLS needs more than two.
@@ -148,12 +157,14 @@ def nccl(options: Options) -> Outcome:
         print("torchrun: not run, as it needs PyTorch")
         names.remove("torchrun")
 
+    room = Room()
+
     def passes(name: str) -> bool:
         check, case = CASES[name]
         if name in WIDENED:
             fitting = [n for n in range(1, options.n_gpus + 1) if GLOBAL_BATCH % n == 0]
             case = replace(case, n_ranks=max(case.n_ranks, *fitting))
-        with room_for(case.n_ranks):
+        with room.taken(room.size if check is measured else case.n_ranks):
             started = time.monotonic()
             try:
                 passed, detail = True, check(options, name, case)
