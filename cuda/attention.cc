@@ -40,9 +40,9 @@ using shape = std::tuple<std::array<int64_t, 19>, float, float>;
 shape shape_of(pt_op op)
 {
     pt_attention_op &a = op.attention;
-    std::array<int64_t, 19> sizes = {op.kind,     a.q.dtype,    a.q.rows,       a.q.cols,
-                                     a.k.cols,    a.n_queries,  a.n_keys,       a.head_width,
-                                     a.value_width, a.window,   a.has_documents};
+    std::array<int64_t, 19> sizes = {op.kind,       a.q.dtype,   a.q.rows,       a.q.cols,
+                                     a.k.cols,      a.n_queries, a.n_keys,       a.head_width,
+                                     a.value_width, a.window,    a.has_documents};
     auto stride = sizes.rbegin();
     for (pt_matrix *m : operands_of(a))
         *stride++ = m->stride;
@@ -81,12 +81,12 @@ struct choice {
     workspace scratch;
 };
 
-attention_libraries libraries_for(const pt_cuda_options &options)
+attention_libraries libraries_for(const pt_cuda_options &options, const cudaDeviceProp &gpu)
 {
     attention_libraries libraries;
-    if (auto cudnn = options.without_cudnn ? nullptr : cudnn_library(!options.may_not_repeat))
+    if (auto cudnn = options.without_cudnn ? nullptr : cudnn_library(gpu, !options.may_not_repeat))
         libraries.push_back(std::move(cudnn));
-    libraries.push_back(flash_library());
+    libraries.push_back(flash_library(gpu));
     return libraries;
 }
 
@@ -163,7 +163,8 @@ struct attention::state {
     }
 };
 
-attention::attention(const pt_cuda_options &options) : attention(options, libraries_for(options))
+attention::attention(const pt_cuda_options &options, const cudaDeviceProp &gpu)
+    : attention(options, libraries_for(options, gpu))
 {
 }
 

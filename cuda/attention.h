@@ -19,7 +19,7 @@ using attention_libraries = std::vector<std::unique_ptr<attention_library>>;
 class attention
 {
   public:
-    explicit attention(const pt_cuda_options &options);
+    attention(const pt_cuda_options &options, const cudaDeviceProp &gpu);
     attention(const pt_cuda_options &options, attention_libraries libraries);
     ~attention();
 

@@ -34,8 +34,8 @@ struct attention_library {
 };
 
 /* Loads nothing before the first plan. Null in a build without cuDNN. */
-std::unique_ptr<attention_library> cudnn_library(bool repeatable);
+std::unique_ptr<attention_library> cudnn_library(const cudaDeviceProp &gpu, bool repeatable);
 
-std::unique_ptr<attention_library> flash_library();
+std::unique_ptr<attention_library> flash_library(const cudaDeviceProp &gpu);
 
 } // namespace pt

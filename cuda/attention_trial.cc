@@ -204,8 +204,10 @@ struct judge {
         for (squares head : heads)
             all = {all.error + head.error, all.want + head.want};
         if (!(sqrt(all.error) <= whole_tolerance * sqrt(all.want))) {
-            pt_error_set(objection, "its %s DISAGREES with the plain kernels' by %.3g%%, where %.3g%% is allowed",
-                         name, 100 * sqrt(all.error / all.want), 100 * whole_tolerance);
+            pt_error_set(
+                objection,
+                "its %s DISAGREES with the plain kernels' by %.3g%%, where %.3g%% is allowed", name,
+                100 * sqrt(all.error / all.want), 100 * whole_tolerance);
             return PT_OK;
         }
         /* A head that is short because its terms cancel keeps the rounding of a typical one. */
@@ -214,7 +216,8 @@ struct judge {
         for (int64_t i = 0; i < got.rows * n_heads; i++)
             if (!(sqrt(heads[i].error) <= head_tolerance * (sqrt(heads[i].want) + typical))) {
                 pt_error_set(objection,
-                             "its %s DISAGREES with the plain kernels' in head %" PRId64 " of token %" PRId64,
+                             "its %s DISAGREES with the plain kernels' in head %" PRId64
+                             " of token %" PRId64,
                              name, i % n_heads, i / n_heads);
                 break;
             }
@@ -229,7 +232,8 @@ struct judge {
         for (squares query : queries)
             if (!(sqrt(query.error) <= log_sum_exp_tolerance)) {
                 pt_error_set(objection,
-                             "its log-sum-exp DISAGREES with the plain kernels' by %.3g, where %.3g is allowed",
+                             "its log-sum-exp DISAGREES with the plain kernels' by %.3g, where "
+                             "%.3g is allowed",
                              sqrt(query.error), log_sum_exp_tolerance);
                 break;
             }

@@ -182,9 +182,9 @@ struct cudnn_plan final : attention_plan {
 
 struct cudnn final : attention_library {
     cudnnHandle_t handle = nullptr;
-    bool repeatable;
+    bool is_hopper, repeatable;
 
-    explicit cudnn(bool repeats) : repeatable(repeats)
+    cudnn(const cudaDeviceProp &gpu, bool repeats) : is_hopper(gpu.major == 9), repeatable(repeats)
     {
     }
 
@@ -217,6 +217,9 @@ struct cudnn final : attention_library {
     try {
         if (op.attention.has_documents || op.attention.mask.rate > 0)
             return pt_fail(err, PT_ERR_RUN, "it has neither our document masks nor our dropout");
+        if (op.kind == PT_OP_ATTENTION_BACKWARD && is_hopper &&
+            (repeatable || op.attention.head_width <= 64))
+            return pt_fail(err, PT_ERR_RUN, "our flash kernels are faster at this backward pass");
         if (!handle)
             PT_TRY(open(err));
         auto made = std::make_unique<cudnn_plan>();
@@ -231,6 +234,8 @@ struct cudnn final : attention_library {
                            "9.16 or later",
                            cudnn_version().c_str());
         PT_TRY(made->build(op.attention, repeatable, err));
+        if (repeatable && made->bytes > PT_MOST_CUDNN_BYTES)
+            return pt_fail(err, PT_ERR_RUN, "its repeatable pass would store every score");
         *out = std::move(made);
         return PT_OK;
     } catch (const std::exception &e) {
@@ -240,9 +245,9 @@ struct cudnn final : attention_library {
 
 } // namespace
 
-std::unique_ptr<attention_library> cudnn_library(bool repeatable)
+std::unique_ptr<attention_library> cudnn_library(const cudaDeviceProp &gpu, bool repeatable)
 {
-    return std::make_unique<cudnn>(repeatable);
+    return std::make_unique<cudnn>(gpu, repeatable);
 }
 
 std::string cudnn_version()

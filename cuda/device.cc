@@ -234,15 +234,16 @@ const pt_device_api api = {
 pt_status set_up(cuda_device &d, const pt_cuda_options &options, pt_error *err)
 {
     check(d, cudaSetDevice(d.gpu), "opening it");
-    check(d, cudaDeviceGetAttribute(&d.n_multiprocessors, cudaDevAttrMultiProcessorCount, d.gpu),
-          "counting multiprocessors");
+    cudaDeviceProp gpu = {};
+    check(d, cudaGetDeviceProperties(&gpu, d.gpu), "reading its properties");
+    d.n_multiprocessors = gpu.multiProcessorCount;
     PT_TRY(status_of(d, err));
     PT_TRY(new_stream(&d, &d.main, err));
     void *memory = nullptr;
     PT_TRY(alloc_device(d, matmul::memory_bytes, &memory, err));
 
     std::unique_lock alone(gpu_lock(d.gpu));
-    d.attending = std::make_unique<attention>(options);
+    d.attending = std::make_unique<attention>(options, gpu);
     d.products = std::make_unique<matmul>(memory, options.quiet);
     return d.products->open(err);
 }

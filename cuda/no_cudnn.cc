@@ -5,7 +5,7 @@
 namespace pt
 {
 
-std::unique_ptr<attention_library> cudnn_library(bool)
+std::unique_ptr<attention_library> cudnn_library(const cudaDeviceProp &, bool)
 {
     return nullptr;
 }

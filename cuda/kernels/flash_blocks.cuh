@@ -15,21 +15,19 @@
 namespace pt::flash
 {
 
-/* Heads are padded to `Width` and `ValueWidth` columns. A block is `Groups` warpgroups, `Blocks` of
- * which fit on a multiprocessor. With `Held`, its own rows stay in registers. */
-template <pt_dtype Type, int Width, int ValueWidth, int Groups, int Step, int Stages, int Blocks,
-          bool Held, int Lag = 0>
-struct tiling {
+/* Heads are padded to `Width` and `ValueWidth` columns. A block keeps `Rows` rows, with a warpgroup
+ * for each 64, and streams `Step` at a time. With wgmma, its registers are capped so that `Blocks`
+ * share a multiprocessor. mma.sync needs more registers, and gets them. */
+template <pt_dtype Type, int Width, int ValueWidth, int Rows, int Step, int Blocks> struct tiling {
     static constexpr pt_dtype type = Type;
-    static constexpr int width = Width, value_width = ValueWidth;
-    static constexpr int rows = Groups * warpgroup_rows, threads = Groups * warpgroup_threads;
-    static constexpr int step = Step, stages = Stages, blocks = Blocks, lag = Lag;
-    static constexpr bool held = Held;
+    static constexpr int width = Width, value_width = ValueWidth, rows = Rows, step = Step;
+    static constexpr int threads = Rows / warpgroup_rows * warpgroup_threads;
+    static constexpr int blocks = has_wgmma ? Blocks : 1;
 };
 
 /* What the keys' kernel must know of a run of queries. The queries' kernel writes it. */
 struct alignas(16) query_stats {
-    static constexpr int count = 32;
+    static constexpr int count = 16;
     float log2_sum[count]; /* log_sum_exp in base 2. */
     float expected[count]; /* dout·out */
     uint64_t dropout_key[count];
@@ -70,7 +68,7 @@ PT_INLINE place place_of_block(const problem &p)
 /* The shuffle tells the compiler that the whole warp has one value. */
 PT_INLINE int first_row_of_warpgroup()
 {
-    return __shfl_sync(~0U, threadIdx.x / warpgroup_threads, 0) * warpgroup_rows;
+    return __shfl_sync(~0U, thread_index() / warpgroup_threads, 0) * warpgroup_rows;
 }
 
 PT_INLINE head_view view_of(const pt_matrix &m, int length, int64_t width, int sequence, int head)
@@ -78,19 +76,6 @@ PT_INLINE head_view view_of(const pt_matrix &m, int length, int64_t width, int s
     return {static_cast<uint16_t *>(m.data) + int64_t{sequence} * length * m.stride + head * width,
             static_cast<int>(m.stride), length, static_cast<int>(width)};
 }
-
-/* The left factor of the products with a warpgroup's own rows. */
-template <typename T, int Cols> struct own_rows {
-    std::conditional_t<T::held, factor<Cols>, tile_rows<T::rows, Cols>> left;
-
-    __device__ __forceinline__ void take(shared_tile<T::rows, Cols> &tile, int first)
-    {
-        if constexpr (T::held)
-            left = factor_of(tile_rows<T::rows, Cols>{&tile, first});
-        else
-            left = {&tile, first};
-    }
-};
 
 /* Streamed positions, both ends included. Neither end falls from one row to the next. */
 struct run {
@@ -105,18 +90,6 @@ struct keys_seen {
     {
         return {static_cast<int>(pt_attention_first_key(&p.op, sequence, query)),
                 query + p.n_keys - p.n_queries};
-    }
-};
-
-struct queries_seeing {
-    const problem &p;
-    int sequence;
-
-    __device__ __forceinline__ run operator()(int key) const
-    {
-        return {max(key - (p.n_keys - p.n_queries), 0),
-                p.last_queries ? p.last_queries[int64_t{sequence} * p.n_keys + key]
-                               : p.n_queries - 1};
     }
 };
 
@@ -162,7 +135,8 @@ template <typename T> struct visibility {
 /* Which of a thread's scores dropout keeps. They are drawn while the tensor cores are busy. */
 template <int Cols> struct kept_bits {
     static constexpr int count = sums<Cols>::count;
-    uint32_t words[(count + 31) / 32] = {};
+    static_assert(count <= 32);
+    uint32_t word = 0;
 
     /* Gives pt_mask_keeps() of each score's row_key(i) and key(i) in fewer instructions, as integer
      * arithmetic bounds the speed here. The hash's last step matters only where its high half is
@@ -173,7 +147,6 @@ template <int Cols> struct kept_bits {
         PT_EACH (from_end, count) {
             int i = count - 1 - from_end;
             uint32_t bits = pt_random_narrow_unfinished(row_key(i), key(i)) ^ threshold >> 16;
-            uint32_t &word = words[i / 32];
 #ifdef __CUDA_ARCH__
             asm("add.cc.u32 %1, %1, %2; addc.u32 %0, %0, %0;"
                 : "+r"(word), "+r"(bits)
@@ -184,9 +157,11 @@ template <int Cols> struct kept_bits {
         }
     }
 
-    __device__ __forceinline__ float apply(int i, float value) const
+    __device__ __forceinline__ sums<Cols> apply(sums<Cols> x) const
     {
-        return words[i / 32] >> i % 32 & 1 ? value : 0;
+        PT_EACH (i, count)
+            x.at[i] = word >> i & 1 ? x.at[i] : 0;
+        return x;
     }
 };
 
@@ -214,7 +189,7 @@ PT_INLINE void store_rows(const head_view &to, int first_row, int first_col, sum
 
 /* A block whose rows are queries, as in the forward pass and for the queries' gradient. */
 template <typename T> struct query_block {
-    struct stage {
+    struct buffer {
         shared_tile<T::step, T::width> k;
         shared_tile<T::step, T::value_width> v;
     };
@@ -226,7 +201,6 @@ template <typename T> struct query_block {
     visibility<T> sees{first, in_block, p.n_queries, keys_seen{p, sequence}};
     head_view k = view_of(p.op.k, p.n_keys, p.op.head_width, sequence, head / p.group);
     head_view v = view_of(p.op.v, p.n_keys, p.op.value_width, sequence, head / p.group);
-    int fetched = sees.block.first;
     uint64_t dropout_keys[2] = {dropout_key(0), dropout_key(1)};
 
     /* One of this thread's two. It may lie past the sequence's end. */
@@ -246,6 +220,11 @@ template <typename T> struct query_block {
         return p.threshold ? pt_attention_row_key(&p.op, row, head) : 0;
     }
 
+    __device__ __forceinline__ int first_key(int step) const
+    {
+        return sees.block.first + step * T::step;
+    }
+
     /* Of q or dq. */
     __device__ __forceinline__ head_view like_q(const pt_matrix &m) const
     {
@@ -258,21 +237,20 @@ template <typename T> struct query_block {
         return view_of(m, p.n_queries, p.op.value_width, sequence, head);
     }
 
-    __device__ __forceinline__ void fetch(stage &to)
+    __device__ __forceinline__ void fetch(buffer (&to)[2], int step) const
     {
-        start_tile_copy<T::threads>(to.k, k, fetched);
-        start_tile_copy<T::threads>(to.v, v, fetched);
-        fetched += T::step;
+        start_tile_copy<T::threads>(to[step % 2].k, k, first_key(step));
+        start_tile_copy<T::threads>(to[step % 2].v, v, first_key(step));
     }
 
-    __device__ __forceinline__ kept_bits<T::step> draw_dropout(int first_key) const
+    __device__ __forceinline__ kept_bits<T::step> draw_dropout(int step) const
     {
         kept_bits<T::step> kept;
         /* Steps are aligned, so the two parts of a key's number have no bit in common. */
         if (p.threshold)
             kept.draw(
                 p.threshold, [&](int i) { return dropout_keys[half_of(i)]; },
-                [&](int i) { return (first_key + sum_col(0)) ^ col_offset(i); });
+                [&](int i) { return (first_key(step) + sum_col(0)) ^ col_offset(i); });
         return kept;
     }
 };

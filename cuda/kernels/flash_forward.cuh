@@ -8,7 +8,7 @@ namespace pt::flash
 
 template <typename T> struct forward_shared {
     shared_tile<T::rows, T::width> q;
-    typename query_block<T>::stage stages[T::stages];
+    typename query_block<T>::buffer buffers[2];
 };
 
 /* Of a thread's two queries. Scores are scaled, and in base 2. */
@@ -46,34 +46,28 @@ __global__ void __launch_bounds__(T::threads, T::blocks) attend(const __grid_con
 {
     auto &shared = *reinterpret_cast<forward_shared<T> *>(dynamic_shared);
     query_block<T> block{p};
-    own_rows<T, T::width> q;
+    tile_rows<T::rows, T::width> q = {shared.q, block.in_block};
     running_softmax softmax;
     sums<T::value_width> out = {};
-    int next_key = block.sees.block.first;
 
-    auto step = [&](int stage) {
-        int first_key = next_key;
-        next_key += T::step;
-        if (block.sees.skips(first_key))
-            return await_products<0>();
+    auto use = [&](int step) {
+        auto &[k, v] = shared.buffers[step % 2];
+        if (block.sees.skips(block.first_key(step)))
+            return;
         sums<T::step> scores;
-        start_dots<T::type>(scores, q.left, shared.stages[stage].k);
-        kept_bits<T::step> kept = block.draw_dropout(first_key);
-        await_products<0>(scores, out);
-        block.sees.mask(scores, first_key);
+        start_dots<T::type>(scores, q, k);
+        kept_bits<T::step> kept = block.draw_dropout(step);
+        await_products<0>(scores);
+        block.sees.mask(scores, block.first_key(step));
         softmax.weigh(scores, p.log2_scale, out);
         if (p.threshold)
-            PT_EACH (i, scores.count)
-                scores.at[i] = kept.apply(i, scores.at[i]);
-        start_weighted_sums<T::type>(out, factor_of<T::type>(scores), shared.stages[stage].v);
-        if (!T::lag)
-            await_products<0>(out);
+            scores = kept.apply(scores);
+        start_weighted_sums<T::type>(out, factor_of<T::type>(scores), v);
+        await_products<0>(out);
     };
     start_tile_copy<T::threads>(shared.q, block.like_q(p.op.q), block.first);
-    run_pipeline<T::stages, T::lag>(
-        block.sees.n_steps(), [&](int stage) { block.fetch(shared.stages[stage]); },
-        [&] { q.take(shared.q, block.in_block); begin_products(out); }, step);
-    await_products<0>(out);
+    run_double_buffered(
+        block.sees.n_steps(), [&](int step) { block.fetch(shared.buffers, step); }, use);
 
     float gains[2];
     PT_EACH (half, 2) {

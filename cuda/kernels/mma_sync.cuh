@@ -4,6 +4,8 @@
 namespace pt
 {
 
+constexpr bool has_wgmma = false;
+
 template <int Cols> PT_INLINE void pin(factor<Cols> &)
 {
 }
@@ -18,6 +20,24 @@ PT_INLINE void commit_products()
 
 template <int Pending, typename... Sums> PT_INLINE void await_products(Sums &...)
 {
+}
+
+/* Loads four matrices of 8 by 8, each from the rows that eight lanes name. */
+template <bool Transposed> PT_INLINE void load_matrices(uint32_t (&to)[4], const chunk &row)
+{
+#ifdef __CUDACC__
+#define PT_LDMATRIX(order)                                                                         \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];"       \
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                              \
+                 : "r"(shared_address(&row))                                                       \
+                 : "memory")
+    if constexpr (Transposed)
+        PT_LDMATRIX(".trans");
+    else
+        PT_LDMATRIX("");
+#else
+    standin::load_matrices(to, &row, Transposed);
+#endif
 }
 
 /* d (16 by 8) += a (16 by 16) · b (16 by 8) */
@@ -48,45 +68,29 @@ PT_INLINE void add_16_cols(float *d, const uint32_t *a, const chunk &row)
     mma<Type>(d + 4, a, b + 2);
 }
 
-template <pt_dtype Type, bool Add, int Cols, int Depth>
-PT_INLINE void multiply_by_transpose(sums<Cols> &out, const uint32_t *a,
-                                     shared_tile<Cols, Depth> &b, int step)
-{
-    int lane = threadIdx.x % warp_size;
-    if (!Add)
-        out = {};
-    PT_EACH (n, Cols / 16)
-        add_16_cols<Type, false>(
-            out.at + 8 * n, a,
-            b.at(16 * n + lane / 16 * 8 + lane % 8, step * mma_depth + lane / 8 % 2 * 8));
-}
-
-template <pt_dtype Type, bool Add, int Cols, int Depth>
-PT_INLINE void multiply_by_transpose(sums<Cols> &out, const factor<Depth> &a,
-                                     shared_tile<Cols, Depth> &b, int step)
-{
-    multiply_by_transpose<Type, Add>(out, a.pairs + 4 * step, b, step);
-}
-
 template <pt_dtype Type, bool Add, int Cols, int Rows, int Depth>
 PT_INLINE void multiply_by_transpose(sums<Cols> &out, tile_rows<Rows, Depth> a,
                                      shared_tile<Cols, Depth> &b, int step)
 {
-    uint32_t loaded[4];
-    a.load(loaded, step * mma_depth);
-    multiply_by_transpose<Type, Add>(out, loaded, b, step);
+    int warp = thread_index() % warpgroup_threads / warp_size, lane = thread_index() % warp_size;
+    int col = step * mma_depth;
+    uint32_t left[4];
+    load_matrices<false>(left, a.tile.at(0, col, a.first + 16 * warp + lane % 16, lane / 16));
+    if (!Add)
+        out = {};
+    PT_EACH (n, Cols / 16)
+        add_16_cols<Type, false>(&out.at[8 * n], left,
+                                 b.at(16 * n, col, lane / 16 * 8 + lane % 8, lane / 8 % 2));
 }
 
 template <pt_dtype Type, int Cols, int Depth, int Width>
 PT_INLINE void multiply(sums<Cols> &out, const uint32_t *a, shared_tile<Depth, Width> &b, int step,
                         int first_panel)
 {
-    int lane = threadIdx.x % warp_size;
+    /* Panels lie one below another. */
+    int lane = thread_index() % warp_size, row = first_panel * Depth + step * mma_depth;
     PT_EACH (n, Cols / 16)
-        add_16_cols<Type, true>(
-            out.at + 8 * n, a,
-            (&b.at(step * mma_depth + lane % 16, 16 * n + lane / 16 * 8))[first_panel * Depth *
-                                                                          panel_chunks]);
+        add_16_cols<Type, true>(&out.at[8 * n], a, b.at(row, 16 * n, lane % 16, lane / 16));
 }
 
 } // namespace pt

@@ -18,9 +18,12 @@ using chunk = narrow_floats<chunk_cols>;
 template <int Rows, int Cols> struct alignas(1024) shared_tile {
     chunk panels[Cols / panel_cols][Rows][panel_chunks];
 
-    __device__ __forceinline__ chunk &at(int row, int col)
+    /* The chunk at a lane's offset into the block of 16 by 16 from (row, col). Kept apart from
+     * those two, the offset gives only four distinct addresses, which saves registers. */
+    __device__ __forceinline__ chunk &at(int row, int col, int lane_row, int lane_chunk)
     {
-        return panels[col / panel_cols][row][(col / chunk_cols ^ row) % panel_chunks];
+        int slot = (col % panel_cols / chunk_cols + lane_chunk) ^ (lane_row & 7);
+        return (&panels[0][lane_row][slot])[(col / panel_cols * Rows + row) * panel_chunks];
     }
 };
 
@@ -33,7 +36,24 @@ struct head_view {
     {
         return data + int64_t{row} * stride + col;
     }
+
+    __device__ __forceinline__ head_view later_head(int by) const
+    {
+        return {at(0, by * width), stride, n_rows, width};
+    }
 };
+
+PT_INLINE int thread_index()
+{
+    return static_cast<int>(threadIdx.x);
+}
+
+#ifdef __CUDACC__
+PT_INLINE uint32_t shared_address(const void *pointer)
+{
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+#endif
 
 /* Writes zeros, and reads nothing, unless the source `exists`. */
 PT_INLINE void start_copy(chunk &to, const void *from, bool exists)
@@ -41,34 +61,23 @@ PT_INLINE void start_copy(chunk &to, const void *from, bool exists)
 #ifdef __CUDACC__
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :
-                 : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(&to))), "l"(from),
-                   "r"(exists ? 16 : 0)
+                 : "r"(shared_address(&to)), "l"(from), "r"(exists ? 16 : 0)
                  : "memory");
 #else
     standin::start_copy(&to, exists ? static_cast<const chunk *>(from) : nullptr);
 #endif
 }
 
-/* Closes the group of copies that this thread has started since the last call. */
-PT_INLINE void commit_copies()
+/* A barrier of the block, after which all copies that were started before it can be read. */
+PT_INLINE void await_copies()
 {
 #ifdef __CUDACC__
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    asm volatile("cp.async.wait_all;" ::: "memory");
 #else
-    standin::commit_copies();
-#endif
-}
-
-/* A barrier of the block, after which all copies but the newest `Pending` groups can be read. */
-template <int Pending> PT_INLINE void await_copies()
-{
-#ifdef __CUDACC__
-    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-#else
-    standin::await_copies(Pending);
+    standin::await_copies();
 #endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); /* For wgmma to see them. */
 #endif
     __syncthreads();
 }
@@ -78,42 +87,35 @@ template <int Threads, int Rows, int Cols>
 PT_INLINE void start_tile_copy(shared_tile<Rows, Cols> &to, const head_view &from, int first_row)
 {
     constexpr int rows_at_once = Threads / panel_chunks;
-    int row = threadIdx.x / panel_chunks, col = threadIdx.x % panel_chunks * chunk_cols;
-    int slot = (threadIdx.x ^ row) % panel_chunks, rows_left = from.n_rows - first_row - row;
+    static_assert(Rows % rows_at_once == 0);
+    int row = thread_index() / panel_chunks, col = thread_index() % panel_chunks * chunk_cols;
+    int slot = (thread_index() ^ row) % panel_chunks, rows_left = from.n_rows - first_row - row;
     const uint16_t *source = from.at(first_row + row, col);
-    PT_EACH (i, (Rows + rows_at_once - 1) / rows_at_once) {
+    PT_EACH (i, Rows / rows_at_once) {
         int below = i * rows_at_once;
         PT_EACH (panel, Cols / panel_cols)
-            if (Rows % rows_at_once == 0 || row + below < Rows)
-                start_copy(to.panels[panel][row + below][slot], source + panel * panel_cols,
-                           below < rows_left && panel * panel_cols + col < from.width);
+            start_copy(to.panels[panel][row + below][slot], source + panel * panel_cols,
+                       below < rows_left && panel * panel_cols + col < from.width);
         source += int64_t{rows_at_once} * from.stride;
     }
 }
 
-/* Calls use(stage) for each of `n_steps` steps, while fetch(stage) copies what later steps need into
- * a ring of stages. Copies that were started before have arrived when begin() is called. */
-template <int Stages, int Lag, typename Fetch, typename Begin, typename Use>
-PT_INLINE void run_pipeline(int n_steps, Fetch fetch, Begin begin, Use use)
+/* Calls use(step) in turn, while fetch(step + 1) fills the other of two buffers.
+ * A deeper ring gained nothing on an H100, where blocks that share a multiprocessor fill each
+ * other's waits. */
+template <typename Fetch, typename Use>
+PT_INLINE void run_double_buffered(int n_steps, Fetch fetch, Use use)
 {
-    constexpr int ahead = Stages - 1 - Lag;
-    commit_copies();
-    PT_EACH (stage, ahead) {
-        if (stage < n_steps)
-            fetch(stage);
-        commit_copies();
-    }
-    await_copies<ahead>();
-    begin();
+    if (n_steps > 0)
+        fetch(0);
+    else
+        await_copies();
     PT_UNROLL(1)
-    for (int left = n_steps, stage = 0, spent = ahead; left > 0; left--) {
-        await_copies<ahead - 1>();
-        if (left > ahead)
-            fetch(spent);
-        commit_copies();
-        use(stage);
-        spent = spent == Stages - 1 ? 0 : spent + 1;
-        stage = stage == Stages - 1 ? 0 : stage + 1;
+    for (int step = 0; step < n_steps; step++) {
+        await_copies();
+        if (step + 1 < n_steps)
+            fetch(step + 1);
+        use(step);
     }
 }
 

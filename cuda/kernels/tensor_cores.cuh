@@ -32,8 +32,8 @@ PT_INLINE int half_of(int i)
 
 PT_INLINE int sum_row(int half)
 {
-    return threadIdx.x % warpgroup_threads / warp_size * 16 +
-           threadIdx.x % warp_size / lanes_per_row + 8 * half;
+    return thread_index() % warpgroup_threads / warp_size * 16 +
+           thread_index() % warp_size / lanes_per_row + 8 * half;
 }
 
 /* The column of element `i`, counted from that of element 0. */
@@ -44,7 +44,7 @@ PT_INLINE int col_offset(int i)
 
 PT_INLINE int sum_col(int i)
 {
-    return threadIdx.x % lanes_per_row * 2 + col_offset(i);
+    return thread_index() % lanes_per_row * 2 + col_offset(i);
 }
 
 /* The same elements in 16 bits, as the left factor of a product. */
@@ -60,44 +60,13 @@ template <pt_dtype Type, int Cols> PT_INLINE factor<Cols> factor_of(const sums<C
     return pairs;
 }
 
-/* Loads four matrices of 8 by 8, each from the rows that eight lanes name. */
-template <bool Transposed> PT_INLINE void load_matrices(uint32_t *to, const chunk &row)
-{
-#ifdef __CUDACC__
-#define PT_LDMATRIX(order)                                                                         \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];"       \
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                              \
-                 : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(&row)))                      \
-                 : "memory")
-    if constexpr (Transposed)
-        PT_LDMATRIX(".trans");
-    else
-        PT_LDMATRIX("");
-#else
-    standin::load_matrices(to, &row, Transposed);
-#endif
-}
-
-/* A warpgroup's 64 rows of a tile, as the left factor of a product. */
+/* A warpgroup's 64 rows of a tile, as the left factor of a product. They are read from shared
+ * memory each time: keeping them in registers is no faster, and ptxas 13.0 overwrites registers
+ * that only a wgmma in a loop reads. */
 template <int Rows, int Cols> struct tile_rows {
-    shared_tile<Rows, Cols> *tile;
+    shared_tile<Rows, Cols> &tile;
     int first;
-
-    /* Reads `mma_depth` columns into four registers. */
-    __device__ __forceinline__ void load(uint32_t *to, int col) const
-    {
-        int warp = threadIdx.x % warpgroup_threads / warp_size, lane = threadIdx.x % warp_size;
-        load_matrices<false>(to, tile->at(first + 16 * warp + lane % 16, col + lane / 16 * 8));
-    }
 };
-
-template <int Rows, int Cols> PT_INLINE factor<Cols> factor_of(tile_rows<Rows, Cols> rows)
-{
-    factor<Cols> pairs;
-    PT_EACH (step, Cols / mma_depth)
-        rows.load(pairs.pairs + 4 * step, step * mma_depth);
-    return pairs;
-}
 
 } // namespace pt
 
@@ -110,9 +79,9 @@ template <int Rows, int Cols> PT_INLINE factor<Cols> factor_of(tile_rows<Rows, C
 namespace pt
 {
 
-/* Starts out = a·bᵀ, where `a` is a factor or a tile's rows. */
-template <pt_dtype Type, int Cols, int Depth, typename Left>
-PT_INLINE void start_dots(sums<Cols> &out, const Left &a, shared_tile<Cols, Depth> &b)
+/* Starts out = a·bᵀ. */
+template <pt_dtype Type, int Cols, int Rows, int Depth>
+PT_INLINE void start_dots(sums<Cols> &out, tile_rows<Rows, Depth> a, shared_tile<Cols, Depth> &b)
 {
     begin_products(out);
     PT_EACH (step, Depth / mma_depth) {

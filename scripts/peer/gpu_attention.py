@@ -23,7 +23,7 @@ from peer.launch import Run
 from peer.metrics import WARM_UP_UPDATES, deviation
 from peer.settings import NO_RANDOMNESS, Settings
 
-# Four layers of Llama 3 8B. Its small vocabulary keeps the head's share of a step near the real one.
+# Four layers of Llama 3 8B. A small vocabulary keeps the head's share of a step realistic.
 LLAMA_8B_LAYERS = LLAMA_1B | {
     "model.num_layers": 4,
     "model.hidden_size": 4096,

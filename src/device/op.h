@@ -202,6 +202,9 @@ typedef struct {
     bool has_documents;
 } pt_attention_op;
 
+/* cuDNN's repeatable backward pass stores every score, so it is used only within this workspace. */
+enum { PT_MOST_CUDNN_BYTES = 1 << 30 };
+
 /* Below this length attention is a small part of a step, so a slow kernel gets no warning. */
 enum { PT_COSTLY_ATTENTION_KEYS = 512 };
 

@@ -8,32 +8,35 @@ enum { FEWEST_GROUPS = 2, MOST_ACTIONS = 250000 /* Which take about 100 MiB to b
 /* Allowances: the first two vary with the driver, the network and NCCL's version. */
 enum { MIB = 1 << 20, DRIVER_BYTES = 1536 * MIB, GROUP_BYTES = 384 * MIB };
 
-/* An all-to-all connects every pair of its group. Each peer on the node gets buffers of its own,
- * while those across the network share some. */
-enum { PEER_BYTES = 64 * MIB, MOST_NODE_PEERS = 7 };
+/* An all-to-all connects every pair of its group. Each peer on the node gets 12 MiB for each
+ * channel, while those across the network share their buffers. A group within a node has 32
+ * channels a peer on NVLink, and one that spans nodes has only a few. */
+enum { NODE_GPUS = 8, NVLINK_PEER_BYTES = 32 * 12 * MIB, SPANNING_PEER_BYTES = 64 * MIB };
 
 /* As the CUDA plug-in sets them. */
-enum { CUBLAS_BYTES = 48 * MIB, MODEST_CUDNN_BYTES = 1024 * MIB };
+enum { CUBLAS_BYTES = 48 * MIB };
 
-/* Every score of the sequences that it is given at a time. */
-static int64_t cudnn_bytes(const pt_config *config, const pt_model_work *work)
+static int64_t cudnn_bytes(const pt_model_work *work)
 {
-    int64_t one = 0;
-    for (int kind = 0; kind < work->n_kinds && config->model.attention_backend < PT_UNFUSED; kind++)
-        one = pt_max(one, work->kinds[kind].passes[PT_WHOLE_BACKWARD].score_bytes);
-    if (!one)
-        return 0;
-    return one * pt_max(pt_min(config->train.micro_batch_size, MODEST_CUDNN_BYTES / one), 1);
+    int64_t most = 0;
+    for (int kind = 0; kind < work->n_kinds; kind++)
+        most = pt_max(most, work->kinds[kind].passes[PT_WHOLE_BACKWARD].cudnn_bytes);
+    return most;
 }
 
 static int64_t nccl_bytes(const pt_config *config)
 {
     pt_mesh mesh = pt_mesh_of(config);
-    int64_t n_groups = __builtin_popcount(mesh.busy) + (config->world_size > 1), n_peers = 0;
-    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
+    int64_t bytes =
+        (__builtin_popcount(mesh.busy) + (config->world_size > 1)) * (int64_t)GROUP_BYTES;
+    for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
+        int64_t size = mesh.size[axis], stride = mesh.stride[axis];
         if (mesh.pairwise & PT_AXIS(axis))
-            n_peers += pt_min(mesh.size[axis] - 1, MOST_NODE_PEERS);
-    return n_groups * GROUP_BYTES + n_peers * PEER_BYTES;
+            bytes += size * stride <= NODE_GPUS
+                         ? (size - 1) * NVLINK_PEER_BYTES
+                         : (pt_min(size, NODE_GPUS) - 1) * SPANNING_PEER_BYTES;
+    }
+    return bytes;
 }
 
 int64_t pt_plan_estimate(const pt_config *config, const pt_model_work *work,
@@ -42,7 +45,7 @@ int64_t pt_plan_estimate(const pt_config *config, const pt_model_work *work,
     estimates[PT_DRIVER_MEMORY] = DRIVER_BYTES;
     estimates[PT_NCCL_MEMORY] = nccl_bytes(config);
     estimates[PT_CUBLAS_MEMORY] = CUBLAS_BYTES;
-    estimates[PT_CUDNN_MEMORY] = config->validation.skip_train ? 0 : cudnn_bytes(config, work);
+    estimates[PT_CUDNN_MEMORY] = config->validation.skip_train ? 0 : cudnn_bytes(work);
     int64_t sum = 0;
     for (pt_estimate i = 0; i < PT_FRAGMENTED_MEMORY; i++)
         sum += estimates[i];

@@ -5,6 +5,7 @@
 
 typedef struct {
     pt_stream stream;
+    const pt_config *config;
     bool backward;
     int n_slices;     /* Of each expert. */
     int64_t n_routed; /* The rows that experts get if their loads are even. */
@@ -24,11 +25,19 @@ static double flops_of(const counter *counted, const pt_op *op)
                                                                                : 0;
 }
 
-static int64_t score_bytes(const pt_attention_op *a)
+/* A backward pass keeps dq in fp32, and dk and dv for each query head. To repeat its bits it also
+ * keeps every score, unless our own kernels take over. */
+static int64_t cudnn_bytes(const pt_config *config, const pt_attention_op *a)
 {
-    if (a->q.dtype == PT_F32 || a->mask.rate != 0 || pt_attention_is_confined(a))
+    if (config->model.attention_backend == PT_FLASH ||
+        config->model.attention_backend >= PT_UNFUSED || a->mask.rate != 0 || a->has_documents ||
+        !pt_attention_suits_tensor_cores(a->q.dtype, a->head_width, a->value_width))
         return 0;
-    return a->q.cols / a->head_width * a->n_queries * a->n_keys * pt_dtype_bytes(a->q.dtype);
+    int64_t linear = 4 * a->q.rows * a->q.cols + 2 * a->k.rows * (a->q.cols + a->out.cols);
+    if (config->determinism == PT_DETERMINISM_OFF)
+        return linear;
+    double scores = 2 * (double)(a->q.rows * (a->q.cols / a->head_width)) * (double)a->n_keys;
+    return (int64_t)fmin((double)linear + scores, PT_MOST_CUDNN_BYTES);
 }
 
 static void count(pt_stream *stream, const pt_op *op)
@@ -37,7 +46,8 @@ static void count(pt_stream *stream, const pt_op *op)
     if (op->kind == PT_OP_DISPATCH)
         counted->n_routed = op->dispatch.tokens.rows * op->dispatch.top_k * counted->n_slices;
     if (op->kind == PT_OP_ATTENTION_BACKWARD)
-        counted->work.score_bytes = pt_max(counted->work.score_bytes, score_bytes(&op->attention));
+        counted->work.cudnn_bytes =
+            pt_max(counted->work.cudnn_bytes, cudnn_bytes(counted->config, &op->attention));
     counted->work.flops += flops_of(counted, op);
     counted->work.n_ops++;
 }
@@ -52,7 +62,10 @@ static pt_pass_work rehearse(pt_frame *frame, const pt_slot *slots, bool backwar
 {
     static const pt_device_api api = {.launch = count};
     pt_device device = {.api = &api};
-    counter counted = {{&device}, backward, .n_slices = frame->groups->mesh->size[PT_ETP]};
+    counter counted = {.stream = {&device},
+                       .config = frame->config,
+                       .backward = backward,
+                       .n_slices = frame->groups->mesh->size[PT_ETP]};
     frame->stream = &counted.stream;
     for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++)
         pt_frame_bind(frame, param, slots, (pt_unit_memory){0}, (pt_unit_memory){0});

@@ -73,7 +73,7 @@ typedef struct {
     double flops;
     int n_ops;
     pt_tally sent;
-    int64_t score_bytes; /* Of one sequence, in the largest attention that cuDNN may be given. */
+    int64_t cudnn_bytes; /* The largest workspace that cuDNN may take for attention. */
 } pt_pass_work;
 
 /* Of blocks that are alike in their type, their window and whether they are narrow. */

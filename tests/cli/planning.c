@@ -54,11 +54,27 @@ Test(planning, memory_says_whether_the_plan_and_the_estimates_fit_to_the_byte)
     double needed = json_field(json, "device_bytes");
     cr_expect_eq(needed, json_field(json, "bytes_per_rank.total") +
                              json_field(json, "estimated_bytes_per_rank.total"));
-    cr_expect_eq(json_field(json, "estimated_bytes_per_rank.cudnn"), 6 * 11 * 11 * 2);
     expect_contains(expect_exit(0, text_of(PLAN BF16 PP(2) "--memory %.0fB", needed)).out,
                     "fits       yes");
     expect_contains(expect_exit(1, text_of(PLAN BF16 PP(2) "--memory %.0fB", needed - 1)).out,
                     "no: 2.3 GiB with the estimates, 1 B over");
+}
+
+static double cudnn_estimate(const char *settings)
+{
+    const char *json = expect_exit(0, text_of(PLAN BF16 "%s --json", settings)).out;
+    return json_field(json, "estimated_bytes_per_rank.cudnn");
+}
+
+Test(planning, the_workspace_of_attention_never_grows_faster_than_the_length)
+{
+    enum { HEADS = 6, LINEAR_BYTES = HEADS * 8 * (4 + 2 * 2) /* A token's. */ };
+    cr_expect_eq(cudnn_estimate(""), 11 * LINEAR_BYTES + HEADS * 11 * 11 * 2);
+    cr_expect_eq(cudnn_estimate("model.seq_length=131072"), 1 << 30);
+    cr_expect_eq(cudnn_estimate("model.seq_length=131072 model.deterministic_mode=false"),
+                 131072 * LINEAR_BYTES);
+    cr_expect_eq(cudnn_estimate("model.attention_dropout=0.1"), 0);
+    cr_expect_eq(cudnn_estimate("model.attention_backend=flash"), 0);
 }
 
 Test(planning, host_memory_counts_offloaded_state_the_snapshot_and_muons_tables)

@@ -44,13 +44,15 @@ pt_attention_op op_of(const shape &s)
 void expect_agreement(std::initializer_list<shape> shapes)
 {
     pt::queue q = {new_stream(), 1};
+    cudaDeviceProp gpu;
+    assert_success(cudaGetDeviceProperties(&gpu, 0));
     for (const shape &s : shapes)
         for (pt_op_kind kind : {PT_OP_ATTENTION, PT_OP_ATTENTION_BACKWARD}) {
             pt_op op = {kind};
             op.attention = op_of(s);
             std::unique_ptr<pt::attention_plan> plan;
             pt_error objection = {}, err = {};
-            cr_assert_eq(pt::flash_library()->plan(&plan, op, &err), PT_OK, "%s", err.message);
+            cr_assert_eq(pt::flash_library(gpu)->plan(&plan, op, &err), PT_OK, "%s", err.message);
             cr_assert_eq(pt::try_attention_plan(q, op, *plan, nullptr, true, &objection, &err),
                          PT_OK, "%s", err.message);
             cr_expect_str_empty(objection.message, "shape %td, %s: %s", &s - shapes.begin(),
@@ -69,6 +71,15 @@ Test(flash_attention, heads_of_each_tiling_agree_whole_or_padded)
                       {70, 70, 192, 128},
                       {70, 70, 256, 256},
                       {70, 70, 24, 136}});
+}
+
+Test(flash_attention, every_width_fits_the_card_with_the_least_shared_memory)
+{
+    setenv("STANDIN_SM", "89", 1);
+    expect_agreement({{40, 40, 64, 64},
+                      {40, 40, 128, 128},
+                      {40, 40, 192, 128},
+                      {70, 90, 256, 256, 1, 2, 1, 50, true, 0.2f}});
 }
 
 Test(flash_attention, fp16_agrees)
@@ -103,5 +114,6 @@ Test(flash_attention, dropout_draws_the_masks_of_the_plain_kernels)
 
 Test(flash_attention, query_heads_that_share_keys_agree_however_their_blocks_split_them)
 {
-    expect_agreement({{70, 70, 16, 16, 2, 12, 2}, {70, 70, 32, 16, 1, 7, 1}, {8, 200, 16, 16, 1, 4, 1}});
+    expect_agreement(
+        {{70, 70, 16, 16, 2, 12, 2}, {70, 70, 32, 16, 1, 7, 1}, {8, 200, 16, 16, 1, 4, 1}});
 }

@@ -22,8 +22,8 @@ typedef struct {
     bool without_cudnn;
     bool plain_attention; /* Neither cuDNN nor our flash kernels: no tensor cores. */
     bool may_not_repeat;  /* Faster kernels may be used whose bits differ from run to run. */
-    bool urgent_streams; /* Those beside the main one go first when a multiprocessor comes free. */
-    bool quiet;          /* Another rank prints the warnings that all would give. */
+    bool urgent_streams;  /* Those beside the main one go first when a multiprocessor comes free. */
+    bool quiet;           /* Another rank prints the warnings that all would give. */
 } pt_cuda_options;
 
 /* Messages say what was needed and what was found. */

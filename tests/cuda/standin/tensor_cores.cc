@@ -17,23 +17,13 @@ constexpr int copy_bytes = 16;
 struct copy {
     void *to;
     const void *from;
-    int group;
 };
 
-/* Of one thread. Only the engine's thread runs kernels. */
-struct copy_queue {
-    uint64_t block;
-    int n_committed;
-    std::vector<copy> pending;
-};
-
-copy_queue &own_copies()
+/* Only the engine's thread runs kernels. */
+std::vector<copy> &own_copies()
 {
-    static auto *const all = new copy_queue[1024]{};
-    copy_queue &own = all[threadIdx.x];
-    if (own.block != now_running.block)
-        own = {now_running.block};
-    return own;
+    static auto *const of_thread = new std::vector<copy>[1024];
+    return of_thread[threadIdx.x];
 }
 
 void require_aligned(const void *address, const char *instruction)
@@ -68,22 +58,14 @@ void start_copy(void *to, const void *from)
     require_aligned(to, "cp.async");
     require_aligned(from, "cp.async");
     memset(to, 0xff, copy_bytes);
-    copy_queue &own = own_copies();
-    own.pending.push_back({to, from, own.n_committed});
+    own_copies().push_back({to, from});
 }
 
-void commit_copies()
+void await_copies()
 {
-    own_copies().n_committed++;
-}
-
-void await_copies(int n_pending)
-{
-    copy_queue &own = own_copies();
-    auto next = own.pending.begin();
-    for (; next != own.pending.end() && next->group < own.n_committed - n_pending; ++next)
-        next->from ? memcpy(next->to, next->from, copy_bytes) : memset(next->to, 0, copy_bytes);
-    own.pending.erase(own.pending.begin(), next);
+    for (auto [to, from] : own_copies())
+        from ? memcpy(to, from, copy_bytes) : memset(to, 0, copy_bytes);
+    own_copies().clear();
 }
 
 void load_matrices(uint32_t to[4], const void *row, bool transposed)

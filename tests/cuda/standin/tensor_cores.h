@@ -6,11 +6,10 @@
 namespace standin
 {
 
-/* cp.async of 16 bytes, or of zeros where `from` is null. Until its group has been awaited, the
+/* cp.async of 16 bytes, or of zeros where `from` is null. Until it has been awaited, the
  * destination holds NaNs. */
 void start_copy(void *to, const void *from);
-void commit_copies();
-void await_copies(int n_pending);
+void await_copies();
 
 /* ldmatrix.m8n8.x4 */
 void load_matrices(uint32_t to[4], const void *row, bool transposed);
