@@ -6,6 +6,7 @@
 #define RULE_KEY "optimizer.optimizer"
 #define LAYERWISE_KEY "optimizer.use_layer_wise_distributed_optimizer"
 #define STEPS_KEY "optimizer.muon_num_ns_steps"
+#define PRODUCTS_KEY "optimizer.muon_fp32_matmul_prec"
 #define SKIP_KEY "optimizer.grad_norm_skip_threshold"
 
 static void resolve_muon(pt_settings *s)
@@ -16,8 +17,12 @@ static void resolve_muon(pt_settings *s)
     if (!WRITTEN(STEPS_KEY))
         DERIVE(STEPS_KEY, GET("optimizer.muon_coefficient_type") == PT_AOL ? 4 : GET(STEPS_KEY));
     DEFAULT("optimizer.muon_expert_tp_mode", GET("optimizer.muon_tp_mode"));
-    DERIVE("optimizer.muon.dtype",
-           GET("optimizer.muon_fp32_matmul_prec") == PT_MEDIUM_PRODUCTS ? PT_BF16 : PT_F32);
+    /* These coefficients leave no margin: an error of 0.1% in a singular value grows without bound.
+     */
+    if (GET("optimizer.muon_coefficient_type") == PT_CANS)
+        OVERWRITE(PRODUCTS_KEY, fmax(GET(PRODUCTS_KEY), PT_HIGH_PRODUCTS),
+                  "optimizer.muon_coefficient_type");
+    DERIVE("optimizer.muon.dtype", GET(PRODUCTS_KEY) == PT_MEDIUM_PRODUCTS ? PT_BF16 : PT_F32);
 }
 
 static double decoupled_floor(pt_settings *s)

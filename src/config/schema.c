@@ -396,7 +396,7 @@ const pt_key pt_schema[] = {
     {MUON(expert_tp_mode), ONE_OF(tp_modes), NULL,
      "The same for experts; by default muon_tp_mode."},
     {RAW(optimizer.muon_fp32_matmul_prec), ONE_OF(products), "medium",
-     "medium iterates in bf16, the others in fp32."},
+     "medium iterates in bf16, the others in fp32. cans diverges in bf16, and so takes high."},
     {FIELD(optimizer.optimizer_cuda_graph), FLAG, "false", "Captures the optimizer's step."},
     {RAW(optimizer.bf16), FLAG, NULL, "Must agree with model.bf16."},
     {RAW(optimizer.fp16), FLAG, NULL, "Must agree with model.fp16."},

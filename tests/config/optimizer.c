@@ -112,3 +112,14 @@ Test(param_groups, one_that_matches_nothing_is_refused_once_all_else_holds)
     expect_findings(load_with(request, file, "optimizer.min_lr=1"), "lr-order", "");
     accepted(load_with(request, file, "optimizer.param_groups=[{\"match\":a}]"));
 }
+
+Test(muon_keys, coefficients_get_the_steps_and_the_precision_that_they_need)
+{
+    const char *muon = "optimizer.optimizer=muon optimizer.muon_coefficient_type=";
+    cr_expect_eq(config_of(text_of("%saol", muon))->optimizer.muon.num_ns_steps, 4);
+    cr_expect_eq(config_of(text_of("%spolar_express", muon))->optimizer.muon.dtype, PT_BF16);
+    cr_expect_eq(config_of(text_of("%scans", muon))->optimizer.muon.dtype, PT_F32);
+    loaded written = load(text_of("%scans optimizer.muon_fp32_matmul_prec=medium", muon));
+    expect_findings(written, "overwritten", "makes it high");
+    cr_expect_eq(accepted(written)->optimizer.muon.dtype, PT_F32);
+}
