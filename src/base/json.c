@@ -46,7 +46,8 @@ static size_t token_bytes(const char *text, size_t bytes)
             end += text[end] == '\\' ? 2 : 1;
         return end < bytes ? end + 1 : bytes;
     }
-    while (end < bytes && (isalnum((unsigned char)text[end]) || memchr("+-.", text[end], 3)))
+    while (end < bytes && text[end] &&
+           (isalnum((unsigned char)text[end]) || strchr("+-.", text[end])))
         end++;
     return end ? end : 1;
 }

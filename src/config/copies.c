@@ -33,8 +33,10 @@ static const char *const settings[] = {
     "comm_overlap.overlap_param_gather ddp.overlap_param_gather optimizer.overlap_param_gather",
     "comm_overlap.align_param_gather ddp.align_param_gather",
     "comm_overlap.bucket_size ddp.bucket_size",
-    MIXED ".fp8_param_gather " MIXED ".fp8_param ddp.fp8_param_gather model.fp8_param",
-    MIXED ".fp4_param_gather " MIXED ".fp4_param ddp.fp4_param_gather model.fp4_param",
+    ("mixed_precision.fp8_param_gather mixed_precision.fp8_param ddp.fp8_param_gather "
+     "model.fp8_param"),
+    ("mixed_precision.fp4_param_gather mixed_precision.fp4_param ddp.fp4_param_gather "
+     "model.fp4_param"),
 };
 
 /* A key, and those that would overrule it if all of them are written. */
