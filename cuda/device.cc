@@ -255,7 +255,7 @@ pt_status open_device(pt_device **out, pt_cuda_options options, const pt_gpu &gp
     auto *d = new cuda_device();
     d->api = &api;
     d->gpu = options.gpu;
-    d->scalings = narrow_scalings(gpu.sm);
+    d->scalings = quantised_scalings(gpu.sm);
     d->urgent_streams = options.urgent_streams;
     snprintf(d->description, sizeof d->description, "cuda (%.64s, sm_%d, %s)", gpu.name, gpu.sm,
              pt_text_bytes(gpu.total_bytes).text);

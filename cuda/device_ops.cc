@@ -27,11 +27,11 @@ void check_library(cuda_device &d, pt_status status, pt_error &err, const char *
     fail(&d, status, err);
 }
 
-pt_status multiply_narrow(cuda_device &d, const queue *q, const pt_op &op, pt_error *err)
+pt_status multiply_quantised(cuda_device &d, const queue *q, const pt_op &op, pt_error *err)
 {
-    pt_scaling scaling = op.narrow_matmul.a.format.scaling;
+    pt_scaling scaling = op.quantised_matmul.a.format.scaling;
     if (d.scalings >> scaling & 1)
-        return d.products->narrow().multiply(q, op, err);
+        return d.products->quantised().multiply(q, op, err);
     return pt_fail(err, PT_ERR_INPUT, "%s has no %s products, which need %s", d.description,
                    pt_scaling_name(scaling),
                    scaling == PT_TENSOR_SCALE ? "sm_90 or later, or sm_89 with CUDA 12.1.1 or later"
@@ -81,9 +81,9 @@ void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
     case PT_OP_PACK: return run(pack_weights, "launching the packing of weights");
     case PT_OP_UNPACK: return run(unpack_weights, "launching the unpacking of weights");
     case PT_OP_TRACK: return run(track, "launching the tracking of amaxes");
-    case PT_OP_NARROW_MATMUL:
+    case PT_OP_QUANTISED_MATMUL:
         assert(&stream == d.main);
-        return check_library(d, multiply_narrow(d, &q, op, &err), err,
+        return check_library(d, multiply_quantised(d, &q, op, &err), err,
                              "launching a narrow product");
     case PT_OP_SUM_SQUARES:
         check(d, sum_squares(q, op, stream.partials), "launching a sum of squares");
@@ -144,8 +144,8 @@ pt_status prepare(pt_device *device, const pt_op *op, pt_error *err) noexcept
     assert(!d.segment);
     if (op->kind == PT_OP_MATMUL)
         return d.products->prepare(op->matmul, err);
-    if (op->kind == PT_OP_NARROW_MATMUL)
-        return multiply_narrow(d, nullptr, *op, err);
+    if (op->kind == PT_OP_QUANTISED_MATMUL)
+        return multiply_quantised(d, nullptr, *op, err);
     if (op->kind == PT_OP_GROUPED)
         return d.products->prepare_grouped(op->grouped, err);
     if (op->kind != PT_OP_ATTENTION && op->kind != PT_OP_ATTENTION_BACKWARD)

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "matmul_plan.h"
-#include "narrow_matmul.h"
+#include "quantised_matmul.h"
 
 namespace pt
 {
@@ -27,9 +27,9 @@ class matmul
     pt_status prepare_grouped(pt_grouped_op op, pt_error *err);
     pt_status launch_grouped(const queue &q, const pt_op &op, pt_error *err);
 
-    narrow_matmul &narrow()
+    quantised_matmul &quantised()
     {
-        return narrow_products;
+        return quantised_products;
     }
 
   private:
@@ -48,8 +48,8 @@ class matmul
 
     cublas library;
     void *sums; /* In fp32, for a product that is made in two parts and rounded once. */
-    static_assert(narrow_matmul::piece_side * narrow_matmul::piece_side * 4 <= sums_bytes);
-    narrow_matmul narrow_products{library, sums};
+    static_assert(quantised_matmul::piece_side * quantised_matmul::piece_side * 4 <= sums_bytes);
+    quantised_matmul quantised_products{library, sums};
     bool may_warn;
     std::map<matmul_plan::key, matmul_plan> plans;
     std::map<std::pair<matmul_plan::key, int64_t>, matmul_plan> bucket_plans;

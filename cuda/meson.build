@@ -4,8 +4,8 @@ cuda_found = false
 
 # Units group the kernels, as nvcc takes seconds over its own headers for each file. The tests
 # compile these again, against stand-ins for NVIDIA's libraries.
-cuda_units = files('units/dense.cu', 'units/experts.cu', 'units/narrow.cu')
-cuda_attention_kernels = files('kernels/attention.cu', 'kernels/flash.cu')
+cuda_units = files('units/dense.cu', 'units/experts.cu', 'units/quantised.cu')
+cuda_attention_kernels = files('kernels/attention.cu', 'kernels/flash/flash.cu')
 cuda_kernel_sources = cuda_attention_kernels + cuda_units
 cuda_attention_sources = files('attention.cc', 'attention_trial.cc')
 cuda_host_sources = cuda_attention_sources + files(
@@ -16,7 +16,7 @@ cuda_host_sources = cuda_attention_sources + files(
   'matmul.cc',
   'matmul_grouped.cc',
   'matmul_plan.cc',
-  'narrow_matmul.cc',
+  'quantised_matmul.cc',
   'nccl.cc',
   'nccl_library.cc',
   'nccl_traffic.cc',

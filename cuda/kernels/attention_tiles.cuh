@@ -67,7 +67,7 @@ PT_INLINE void stage(tile &to, const strip &from, int first_col)
 {
     int col = first_col + 4 * lane();
     if (from.packed && from.dtype != PT_F32) {
-        narrow_floats<4> quads[4] = {};
+        packed_floats<4> quads[4] = {};
         fetch(quads, from, col);
         PT_EACH (i, 4)
             to[patch_row(i)][lane()] = widen(quads[i], from.dtype);

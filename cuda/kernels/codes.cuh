@@ -4,7 +4,7 @@
 #include "kernels/grid.cuh"
 
 extern "C" {
-#include "device/narrow_math.h"
+#include "device/quantised_math.h"
 }
 
 namespace pt

@@ -32,7 +32,7 @@ template <int N> struct alignas(16) floats {
 };
 using pack = floats<pack_size>;
 
-template <int N> struct alignas(2 * N) narrow_floats {
+template <int N> struct alignas(2 * N) packed_floats {
     uint32_t pairs[N / 2];
 };
 
@@ -123,7 +123,7 @@ PT_INLINE void store_one(span s, int64_t col, float value)
             (uint16_t)(s.dtype == PT_F16 ? f16_pair(value, 0) : bf16_pair(value, 0));
 }
 
-template <int N> PT_INLINE floats<N> widen(narrow_floats<N> bits, pt_dtype dtype)
+template <int N> PT_INLINE floats<N> widen(packed_floats<N> bits, pt_dtype dtype)
 {
     floats<N> values;
     if (dtype == PT_F16) {
@@ -138,9 +138,9 @@ template <int N> PT_INLINE floats<N> widen(narrow_floats<N> bits, pt_dtype dtype
     return values;
 }
 
-template <int N> PT_INLINE narrow_floats<N> narrow(floats<N> values, pt_dtype dtype)
+template <int N> PT_INLINE packed_floats<N> narrow(floats<N> values, pt_dtype dtype)
 {
-    narrow_floats<N> bits;
+    packed_floats<N> bits;
     if (dtype == PT_F16) {
         PT_EACH (i, N / 2)
             bits.pairs[i] = f16_pair(values.at[2 * i], values.at[2 * i + 1]);
@@ -163,16 +163,16 @@ PT_INLINE floats<N> load(span s, int64_t col, float filler = 0)
 {
     const void *from = address_of(s, col);
     if (Fast) {
-        narrow_floats<N> bits;
+        packed_floats<N> bits;
         PT_EACH (i, N / 2)
             bits.pairs[i] = __float_as_uint(filler) | __float_as_uint(filler) >> 16;
         if (col < s.count)
-            bits = *(const narrow_floats<N> *)from;
+            bits = *(const packed_floats<N> *)from;
         return widen(bits, PT_BF16);
     }
     if (is_whole_and_aligned<N>(s, col))
         return s.dtype == PT_F32 ? *(const floats<N> *)from
-                                 : widen(*(const narrow_floats<N> *)from, s.dtype);
+                                 : widen(*(const packed_floats<N> *)from, s.dtype);
     floats<N> values;
     int count = (int)pt_max(0, pt_min(s.count - col, N));
     PT_EACH (i, N)
@@ -190,7 +190,7 @@ template <bool Fast = false, int N> PT_INLINE void store(span s, int64_t col, fl
             if (i < count)
                 store_one(part_of(s, col, count), i, values.at[i]);
     } else if (Fast || s.dtype != PT_F32) {
-        *(narrow_floats<N> *)address_of(s, col) = narrow(values, Fast ? PT_BF16 : s.dtype);
+        *(packed_floats<N> *)address_of(s, col) = narrow(values, Fast ? PT_BF16 : s.dtype);
     } else {
         *(floats<N> *)address_of(s, col) = values;
     }

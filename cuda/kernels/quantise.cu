@@ -25,8 +25,8 @@ template <bool Fast> PT_INLINE patch load_patch(const pt_matrix &x, tiling tiles
 {
     unsigned warp = threadIdx.x / warp_size, lane = threadIdx.x % warp_size;
     patch p;
-    p.row = int64_t{tile / tiles.across} * PT_NARROW_TILE + warp / 2 * 32 + lane / lane_down * 8;
-    p.col = int64_t{tile % tiles.across} * PT_NARROW_TILE + warp % 2 * 64 + lane % lane_down * 8;
+    p.row = int64_t{tile / tiles.across} * PT_QUANTISED_TILE + warp / 2 * 32 + lane / lane_down * 8;
+    p.col = int64_t{tile % tiles.across} * PT_QUANTISED_TILE + warp % 2 * 64 + lane % lane_down * 8;
     PT_EACH (i, pack_size)
         p.rows[i] = load<Fast>(row_of<Fast>(x, p.row + i), p.col);
     return p;
@@ -130,12 +130,12 @@ PT_INLINE void write_patch(const pt_quantise_op &op, const patch &p, pt_scale ma
 {
     constexpr int next_lane = Transposed ? lane_down : lane_across;
     constexpr int width = Scaling == PT_NV_SCALES ? PT_NV_BLOCK : PT_MX_BLOCK;
-    pt_narrow m = Transposed ? op.transposed : op.straight;
+    pt_quantised m = Transposed ? op.transposed : op.straight;
     m.format.scaling = Scaling;
-    pt_narrow_parts parts = pt_narrow_parts_of(m);
+    pt_quantised_parts parts = pt_quantised_parts_of(m);
     /* From m.data, which the compiler knows to be global. */
     uint8_t *codes = (uint8_t *)m.data + p.row * parts.row_bytes + pt_code_bytes(Scaling, p.col);
-    if (blockIdx.x == 0 && threadIdx.x < PT_NARROW_TAIL_BYTES / sizeof(float))
+    if (blockIdx.x == 0 && threadIdx.x < PT_QUANTISED_TAIL_BYTES / sizeof(float))
         parts.tail[threadIdx.x] = threadIdx.x == 0 ? matrix.to_value : 0;
 
     bool square = Scaling == PT_NV_SCALES && op.square_blocks;
@@ -194,15 +194,15 @@ cudaError_t quantise(const queue &q, const pt_op &op)
     pt_quantise_op plain = op.quantise;
     if (!plain.straight.rows && !plain.transposed.rows)
         return cudaSuccess;
-    pt_narrow_format format = (plain.straight.rows ? plain.straight : plain.transposed).format;
+    pt_quantised_format format = (plain.straight.rows ? plain.straight : plain.transposed).format;
     bool fast = is_fast(plain.x), nv = format.scaling == PT_NV_SCALES;
     plain.hadamard = plain.hadamard && nv && plain.transposed.rows;
     if (format.scaling != PT_TENSOR_SCALE) {
         plain.expected_amax = nullptr;
         plain.margin = 0;
     }
-    int64_t across = pt_narrow_padded(plain.x.cols) / PT_NARROW_TILE;
-    tiling tiles = {unsigned(pt_narrow_padded(plain.x.rows) / PT_NARROW_TILE * across),
+    int64_t across = pt_quantised_padded(plain.x.cols) / PT_QUANTISED_TILE;
+    tiling tiles = {unsigned(pt_quantised_padded(plain.x.rows) / PT_QUANTISED_TILE * across),
                     unsigned(across)};
     auto *parts = static_cast<float *>(op.workspace);
 

@@ -1,7 +1,7 @@
 /* The optimizer's step: the decision, then one pass over gradients, weights and moments. */
 #include "kernels/grid.cuh"
 #include "kernels/kernels.h"
-#include "kernels/narrow_state.cuh"
+#include "kernels/low_precision_state.cuh"
 
 namespace pt
 {

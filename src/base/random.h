@@ -38,8 +38,8 @@ PT_PORTABLE float pt_random_normal(uint64_t key, uint64_t index)
     return radius * cosf((float)(uint32_t)bits * (6.2831853f * 0x1p-32f));
 }
 
-/* pt_random_narrow() before its last step, which leaves the high half as it is. */
-PT_PORTABLE uint32_t pt_random_narrow_unfinished(uint64_t key, uint32_t index)
+/* pt_random_32() before its last step, which leaves the high half as it is. */
+PT_PORTABLE uint32_t pt_random_32_unfinished(uint64_t key, uint32_t index)
 {
     uint32_t x = (index ^ (uint32_t)key) * 0x9e3779b1u;
     x = ((x ^ x >> 16) + (uint32_t)(key >> 32)) * 0x85ebca6bu;
@@ -47,8 +47,8 @@ PT_PORTABLE uint32_t pt_random_narrow_unfinished(uint64_t key, uint32_t index)
 }
 
 /* 32 random bits from 32-bit arithmetic alone, which vectorises everywhere. */
-PT_PORTABLE uint32_t pt_random_narrow(uint64_t key, uint32_t index)
+PT_PORTABLE uint32_t pt_random_32(uint64_t key, uint32_t index)
 {
-    uint32_t x = pt_random_narrow_unfinished(key, index);
+    uint32_t x = pt_random_32_unfinished(key, index);
     return x ^ x >> 16;
 }

@@ -5,7 +5,7 @@
 
 #include "base/count.h"
 #include "check/outputs.h"
-#include "device/narrow_state.h"
+#include "device/low_precision_state.h"
 
 /* How many results may fall either side of a rounding's edge by chance, however few there are. */
 enum { A_FEW = 4 };

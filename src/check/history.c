@@ -2,7 +2,7 @@
 
 #include "base/count.h"
 #include "check/logical.h"
-#include "train/router_losses.h"
+#include "report/router_losses.h"
 
 enum { LAST = PT_MINIATURE_UPDATES };
 enum { TRAINING_LOSS, VALIDATION_LOSS, FIRST_ROUTER_LOSS };

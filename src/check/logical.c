@@ -1,8 +1,8 @@
 #include "check/logical.h"
 
 #include "base/count.h"
-#include "device/narrow_state.h"
-#include "train/state.h"
+#include "device/low_precision_state.h"
+#include "exec/state.h"
 
 /* The staging memory takes so many elements, and in its second half their remainders' weights. */
 enum { MOST_AT_ONCE = PT_STAGING_BYTES / 2 / sizeof(float) };

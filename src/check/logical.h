@@ -1,7 +1,7 @@
 /* Reads what a rank holds of a logical tensor, whatever the layout and the device. */
 #pragma once
 
-#include "train/executor.h"
+#include "exec/executor.h"
 
 typedef enum {
     PT_READ_GRADIENT, /* The last update's, unscaled and unclipped. */

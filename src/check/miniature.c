@@ -49,7 +49,7 @@ static bool fold_data_axis(pt_config *trial, const pt_mesh *was)
     return false;
 }
 
-pt_config pt_miniature_narrow(const pt_config *config, int most_ranks)
+pt_config pt_miniature_fewer_ranks(const pt_config *config, int most_ranks)
 {
     if (config->world_size <= most_ranks)
         return *config;
@@ -243,7 +243,7 @@ pt_config pt_miniature_of(pt_arena *arena, const pt_config *config)
         .dist = config->dist,
         .cluster = config->cluster,
         .precision = config->precision,
-        .narrow = config->narrow,
+        .quantised = config->quantised,
         .world_size = config->world_size,
         .values = config->values,
     };
@@ -253,7 +253,7 @@ pt_config pt_miniature_of(pt_arena *arena, const pt_config *config)
     shrink_batches(&small, config);
     tune_optimizer(&small.optimizer);
     shorten_schedule(&small);
-    small.narrow.amax_history_len = pt_min(small.narrow.amax_history_len, 2);
+    small.quantised.amax_history_len = pt_min(small.quantised.amax_history_len, 2);
 
     /* About as many buckets. */
     pt_model model = pt_model_build(arena, &small);
@@ -272,7 +272,7 @@ unsigned pt_miniature_dependences(const pt_config *config)
                      (muon->expert_tp_mode == PT_BLOCKWISE && etp > 1);
     return (config->optimizer.optimizer == PT_MUON && in_blocks ? PT_BY_MUON_BLOCKS : 0) |
            (model->moe.capacity_factor > 0 && cuts_tokens ? PT_BY_CAPACITY : 0) |
-           (config->narrow.recipe != PT_NO_RECIPE && config->world_size > 1 ? PT_BY_SCALES : 0);
+           (config->quantised.recipe != PT_NO_RECIPE && config->world_size > 1 ? PT_BY_SCALES : 0);
 }
 
 pt_config pt_miniature_comparable(pt_config config)
@@ -288,7 +288,7 @@ pt_config pt_miniature_comparable(pt_config config)
 pt_config pt_miniature_in_fp32(pt_config config)
 {
     config.precision = (pt_precision){PT_F32, PT_F32, PT_F32, PT_F32, PT_F32, PT_F32};
-    config.narrow = (pt_narrow_config){.recipe = PT_NO_RECIPE};
+    config.quantised = (pt_quantised_config){.recipe = PT_NO_RECIPE};
     config.optimizer.muon.dtype = PT_F32;
     return config;
 }

@@ -10,7 +10,7 @@ enum { PT_MINIATURE_SAVED = 3, PT_MINIATURE_UPDATES = 4 };
 
 /* The same configuration on a data axis that is narrow enough for `most_ranks`, or else as narrow
  * as it can be. Each of the rank's groups that has several members keeps several. */
-pt_config pt_miniature_narrow(const pt_config *config, int most_ranks);
+pt_config pt_miniature_fewer_ranks(const pt_config *config, int most_ranks);
 
 /* On the same mesh, with mock data and seeded weights, and with no path to any file. */
 pt_config pt_miniature_of(pt_arena *arena, const pt_config *config);

@@ -4,7 +4,7 @@
 
 #include "base/count.h"
 #include "base/random.h"
-#include "config/schema.h"
+#include "config/schema/schema.h"
 
 /* A longer pipeline is deep enough with one layer a chunk. */
 enum { FEW_CHUNKS = 4 };
@@ -29,7 +29,7 @@ static uint64_t kind_of(const pt_tensor *first, const pt_tensor *end)
         const char *within_layer = strchr(t->name + strlen("decoder.layers."), '.');
         uint64_t multipliers[2];
         memcpy(multipliers, (double[]){t->lr_mult, t->decay_mult}, sizeof multipliers);
-        kind = pt_random_at(pt_random_named(kind, within_layer), t->is_narrow);
+        kind = pt_random_at(pt_random_named(kind, within_layer), t->is_quantised);
         kind = pt_random_at(pt_random_at(kind, multipliers[0]), multipliers[1]);
     }
     return kind;
@@ -121,16 +121,16 @@ void pt_miniature_choose_layers(pt_arena *arena, pt_config *small, const pt_mode
 
     pt_layer *layers = PT_NEW(arena, pt_layer, n_layers);
     char *marks = windowed ? PT_NEW(arena, char, n_layers + 1) : NULL;
-    pt_narrow_config narrow = small->narrow;
-    model->num_layers = small->narrow.wide_at_start = small->narrow.wide_at_end = 0;
+    pt_quantised_config quantised = small->quantised;
+    model->num_layers = small->quantised.wide_at_start = small->quantised.wide_at_end = 0;
     for (int64_t layer = 0; layer < n_layers; layer++) {
         if (!kept[layer])
             continue;
         if (windowed)
             marks[model->num_layers] = windowed[layer];
         layers[model->num_layers++] = model->layers[layer];
-        small->narrow.wide_at_start += layer < narrow.wide_at_start;
-        small->narrow.wide_at_end += layer >= n_layers - narrow.wide_at_end;
+        small->quantised.wide_at_start += layer < quantised.wide_at_start;
+        small->quantised.wide_at_end += layer >= n_layers - quantised.wide_at_end;
     }
     model->layers = layers;
     model->windowed_layers = marks;

@@ -16,7 +16,7 @@
 typedef struct {
     const char *name;
     const char *model, *optimizer, *dataset; /* The keys of each section, or NULL. */
-    bool narrow_gradients;                   /* In bf16 they accumulate in bf16. */
+    bool bf16_gradients;                     /* In bf16 they accumulate in bf16. */
 } built_in;
 
 enum {
@@ -46,11 +46,11 @@ static const built_in models[] = {
         .model = "position_embedding_type: rope, rotary_percent: 0.5, rotary_interleaved: true, "
         "qk_layernorm: true, layernorm_zero_centered_gamma: true, gated_linear_unit: true, "
         SIZES(37, 51, 6, 2, 12, 29, 67),
-        .optimizer = "optimizer: sgd, clip_grad: 0", .narrow_gradients = true},
+        .optimizer = "optimizer: sgd, clip_grad: 0", .bf16_gradients = true},
     [LONG_ROWS] = {"long rows",
         .model = "normalization: RMSNorm, activation_func: squared_relu, "
         SIZES(8200, 4, 1, 1, 2, 5, 2),
-        .optimizer = "decoupled_weight_decay: false", .narrow_gradients = true},
+        .optimizer = "decoupled_weight_decay: false", .bf16_gradients = true},
     [LARGE_VOCABULARY] = {"a large vocabulary",
         .model = "activation_func: relu, " SIZES(8, 8, 1, 1, 8, 9001, 3)},
     [SPLIT] = {"a split model",
@@ -70,7 +70,7 @@ static const built_in models[] = {
         .model = "num_moe_experts: 3, moe_expert_capacity_factor: 0.9, "
         "moe_pad_expert_input_to_capacity: true, moe_aux_loss_coeff: 0.1, moe_z_loss_coeff: 0.1, "
         NO_DROPOUT SIZES(19, 13, 1, 1, 8, 16, 11),
-        .narrow_gradients = true},
+        .bf16_gradients = true},
     [MANY_EXPERTS] = {"many experts",
         .model = "num_moe_experts: 72, moe_router_topk: 8, moe_router_num_groups: 8, "
         "moe_router_group_topk: 4, moe_router_score_function: sqrtsoftplus, "
@@ -107,7 +107,7 @@ static variation plain(int model, pt_arena *arena, pt_dtype dtype)
 {
     const char *precision = pt_arena_printf(arena, "{bf16: %s, grad_reduce_in_fp32: %s}",
                                             dtype == PT_BF16 ? "true" : "false",
-                                            models[model].narrow_gradients ? "false" : "true");
+                                            models[model].bf16_gradients ? "false" : "true");
     return (variation){model, precision, models[model].optimizer};
 }
 
@@ -144,15 +144,15 @@ static pt_status compare_model(pt_device *device, pt_cpu_options reference, pt_a
         status = pt_lockstep_compare(device, reference, config, compared, err);
     if (status != PT_OK)
         pt_error_context(err, "%s in %s", models[v.model].name,
-                         config->narrow.recipe ? v.precision
-                                               : pt_dtype_name(config->precision.weights));
+                         config->quantised.recipe ? v.precision
+                                                  : pt_dtype_name(config->precision.weights));
     pt_arena_free(arena);
     return status;
 }
 
-static bool is_narrow(pt_op_kind kind)
+static bool is_quantised(pt_op_kind kind)
 {
-    return kind == PT_OP_QUANTISE || kind == PT_OP_NARROW_MATMUL || kind == PT_OP_MEASURE ||
+    return kind == PT_OP_QUANTISE || kind == PT_OP_QUANTISED_MATMUL || kind == PT_OP_MEASURE ||
            kind == PT_OP_PACK || kind == PT_OP_UNPACK || kind == PT_OP_TRACK;
 }
 
@@ -168,7 +168,7 @@ pt_status pt_check_ops(pt_device *device, pt_cpu_options reference, int64_t *n_c
         PT_TRY(compare_model(device, reference, &arena, variations[i], &compared, err));
     for (pt_op_kind kind = 0; kind < PT_OP_KIND_COUNT; kind++)
         if (!compared.of_kind[kind] && kind != PT_OP_HOST_CALL &&
-            (device->scalings || !is_narrow(kind)))
+            (device->scalings || !is_quantised(kind)))
             return pt_fail(err, PT_ERR_RUN, "no built-in model launches op %s", pt_op_name(kind));
     *n_compared = compared.in_all;
     return PT_OK;

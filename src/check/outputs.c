@@ -85,7 +85,7 @@ static pt_outputs grouped(const pt_grouped_op *op)
 }
 
 /* Hopper's FP8 tensor cores cut each of 128 terms to about 14 bits of their running sum. */
-static pt_outputs narrow_matmul(const pt_narrow_matmul_op *op)
+static pt_outputs quantised_matmul(const pt_quantised_matmul_op *op)
 {
     return (pt_outputs){{{"out", .values = op->out}}, 0x1p-7};
 }
@@ -193,7 +193,7 @@ pt_outputs pt_outputs_of(const pt_op *op)
     case PT_OP_BALANCE: return (pt_outputs){{{"bias", .values = op->balance.bias}}, 0};
     case PT_OP_SUM_ROWS: return (pt_outputs){{{"out", .values = op->sum_rows.out}}, 0};
     case PT_OP_MIX: return (pt_outputs){{{"out", .values = op->mix.out, .terms = op->mix.y}}, FP32};
-    case PT_OP_NARROW_MATMUL: return narrow_matmul(&op->narrow_matmul);
+    case PT_OP_QUANTISED_MATMUL: return quantised_matmul(&op->quantised_matmul);
     case PT_OP_QUANTISE:
     case PT_OP_MEASURE:
     case PT_OP_PACK:

@@ -34,7 +34,7 @@ pt_config pt_trial_of(const pt_config *config)
                   .global_batch_size = N_MICROBATCHES * MICRO_BATCH},
         .validation = {.eval_iters = 1, .eval_micro_batch_size = 1, .eval_global_batch_size = 1},
         .precision = config->precision,
-        .narrow = config->narrow,
+        .quantised = config->quantised,
     };
     const pt_latent_config *latent = &config->model.latent;
     int64_t head_width =
@@ -56,8 +56,8 @@ pt_config pt_trial_of(const pt_config *config)
     trial.optimizer.offload_fraction = trial.optimizer.grad_norm_skip_threshold = 0;
     /* Low, so that no update is skipped. */
     trial.optimizer.scaler.initial_scale = fmin(config->optimizer.scaler.initial_scale, 8);
-    trial.narrow.wide_at_start = trial.narrow.wide_at_end = 0;
-    trial.narrow.amax_history_len = pt_min(config->narrow.amax_history_len, 2);
+    trial.quantised.wide_at_start = trial.quantised.wide_at_end = 0;
+    trial.quantised.amax_history_len = pt_min(config->quantised.amax_history_len, 2);
     trial.optimizer.adam_eps = 1e-3;
     trial.optimizer.clip_grad = config->optimizer.clip_grad > 0 ? 0.5 : 0;
     return trial;

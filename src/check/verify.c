@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "check/echo.h"
-#include "checkpoint/folder.h"
+#include "checkpoint/format/folder.h"
 #include "train/loop.h"
 
 /* Rounding can turn a router's near tie the other way. Another seed has other ties, and the same

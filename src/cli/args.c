@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/count.h"
-#include "config/scalar.h"
+#include "config/yaml/scalar.h"
 #include "model/model.h"
 
 enum { MOST_THREADS = 4096, MOST_RANKS = 1 << 24 };

@@ -4,7 +4,7 @@
 
 #include "base/count.h"
 #include "cli/host.h"
-#include "comm/staged.h"
+#include "comm/collectives/staged.h"
 #include "parallel/determinism.h"
 #include "parallel/tuning.h"
 

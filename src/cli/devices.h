@@ -6,7 +6,7 @@
 
 #include "cli/args.h"
 #include "cli/seats.h"
-#include "comm/job.h"
+#include "comm/launch/job.h"
 #include "comm/nccl.h"
 #include "device/cpu/cpu.h"
 #include "device/cuda/plugin.h"
@@ -40,8 +40,8 @@ void pt_devices_set_variables(const pt_cluster_config *cluster);
 pt_status pt_devices_choose(pt_devices *out, pt_arena *arena, pt_job *job, const pt_args *args,
                             pt_error *err);
 
-/* Deals out the GPUs and readies the transport. A step of the job, as in comm/job.h. `timeout_s`
- * is the one for pt_job_run. */
+/* Deals out the GPUs and readies the transport. A step of the job, as in comm/launch/job.h.
+ * `timeout_s` is the one for pt_job_run. */
 pt_status pt_devices_connect(pt_devices *devices, pt_arena *arena, double timeout_s, pt_error *err);
 
 /* The same, with a configuration's time-out and its options for attention and for NCCL. */

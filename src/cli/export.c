@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "checkpoint/folder.h"
-#include "checkpoint/hf_export.h"
+#include "checkpoint/foreign/hf_export.h"
+#include "checkpoint/format/folder.h"
 #include "cli/commands.h"
 
 /* Leaves `reader` to be closed, whatever it returns. */

@@ -11,7 +11,7 @@
 
 #include "base/count.h"
 #include "base/file.h"
-#include "checkpoint/manifest.h"
+#include "checkpoint/format/manifest.h"
 
 /* Copies what follows `prefix` on the first line of a file that starts with it. */
 static bool find_line(const char *path, const char *prefix, char rest[PATH_MAX])

@@ -1,7 +1,7 @@
 #include "cli/overheads.h"
 
 #include "base/text.h"
-#include "plan/forecast.h"
+#include "forecast/forecast.h"
 #include "plan/phases.h"
 
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
 static overhead_bytes estimate(const pt_devices *d, const pt_plan *plan)
 {
     pt_arena temporary = {0};
-    pt_model_work work = pt_plan_rehearse(&temporary, plan->config, &plan->model);
+    pt_model_work work = pt_plan_dry_run(&temporary, plan->config, &plan->model);
     int64_t parts[PT_ESTIMATE_COUNT] = {0};
     int64_t sum = pt_plan_estimate(plan->config, &work, parts);
     pt_arena_free(&temporary);

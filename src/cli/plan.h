@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "cli/args.h"
-#include "plan/forecast.h"
+#include "forecast/forecast.h"
 
 /* plan.c */
 

@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "base/count.h"
+#include "checkpoint/state/snapshot.h"
 #include "cli/plan.h"
 #include "cli/summary.h"
-#include "train/snapshot.h"
 
 typedef struct {
     const char *name;

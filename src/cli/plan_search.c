@@ -3,7 +3,7 @@
 
 #include "cli/plan.h"
 #include "cli/summary.h"
-#include "plan/search.h"
+#include "forecast/search.h"
 
 static json_t *strings_of(const char *const *texts, int count)
 {

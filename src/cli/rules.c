@@ -1,5 +1,5 @@
 /* ptrain rules: prints the rule table. */
-#include "config/rules.h"
+#include "config/rules/rules.h"
 
 #include <string.h>
 

@@ -8,7 +8,8 @@
 #include "base/text.h"
 #include "check/lockstep.h"
 #include "check/trial.h"
-#include "checkpoint/folder.h"
+#include "checkpoint/format/folder.h"
+#include "checkpoint/state/snapshot.h"
 #include "cli/commands.h"
 #include "cli/devices.h"
 #include "cli/host.h"
@@ -16,7 +17,6 @@
 #include "cli/peak.h"
 #include "cli/summary.h"
 #include "train/loop.h"
-#include "train/snapshot.h"
 #include "train/stop.h"
 
 typedef struct {

@@ -4,7 +4,7 @@
 
 #include "base/count.h"
 #include "base/random.h"
-#include "comm/waiting.h"
+#include "comm/collectives/waiting.h"
 
 _Static_assert(sizeof(pt_gpu_view) <= PT_JOB_DATA_BYTES, "ranks gather their views");
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "comm/job.h"
+#include "comm/launch/job.h"
 #include "device/cuda/plugin.h"
 
 enum { PT_MOST_GPUS = 60 };

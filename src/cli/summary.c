@@ -121,8 +121,8 @@ static void print_precision(const pt_config *config)
     pt_summary_line("precision", "%s weights, %s gradients, %s %s%s%s%s%s",
                     pt_dtype_name(precision.weights), pt_dtype_name(precision.gradients),
                     deals ? "sent in" : "reduced in", pt_dtype_name(precision.wire),
-                    deals ? " and summed in fp32" : "", scale, recipes[config->narrow.recipe],
-                    config->narrow.param_gather ? ", with narrow weights" : "");
+                    deals ? " and summed in fp32" : "", scale, recipes[config->quantised.recipe],
+                    config->quantised.param_gather ? ", with narrow weights" : "");
 }
 
 static void print_optimizer(const pt_plan *plan)

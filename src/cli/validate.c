@@ -1,8 +1,8 @@
 /* ptrain validate: walks the rule table and stops there. */
 #include "base/text.h"
 #include "cli/commands.h"
-#include "config/print.h"
-#include "config/schema.h"
+#include "config/schema/schema.h"
+#include "config/yaml/print.h"
 
 pt_status pt_command_validate(pt_arena *arena, const pt_args *args)
 {

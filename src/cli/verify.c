@@ -56,7 +56,7 @@ static pt_status load(session *s, pt_arena *arena, const pt_args *args, pt_error
     int most_ranks = s->job->launched
                          ? s->job->world_size
                          : (int)pt_max(FEW_RANKS, RANKS_A_CORE * pt_host_cores(false).own);
-    pt_config narrow = pt_miniature_narrow(config, most_ranks);
+    pt_config narrow = pt_miniature_fewer_ranks(config, most_ranks);
     if (narrow.world_size > pt_max(most_ranks, MOST_RANKS))
         return pt_fail(err, PT_ERR_INPUT,
                        "this layout needs %d ranks even on its narrowest data axis, and a process "

@@ -12,8 +12,8 @@ static const char *label_of(const pt_verify_report *report, pt_comparison_kind k
     const pt_config *config = report->miniature;
     if (kind != PT_IN_OWN_PRECISION)
         return kind == PT_IN_FP32 ? "fp32" : "as written";
-    if (config->narrow.recipe != PT_NO_RECIPE)
-        return config->narrow.recipe == PT_NVFP4 ? "fp4" : "fp8";
+    if (config->quantised.recipe != PT_NO_RECIPE)
+        return config->quantised.recipe == PT_NVFP4 ? "fp4" : "fp8";
     return config->precision.weights == PT_F32 ? "mixed" : pt_dtype_name(config->precision.weights);
 }
 

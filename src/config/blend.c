@@ -7,7 +7,7 @@
 #include "base/count.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "config/scalar.h"
+#include "config/yaml/scalar.h"
 
 static const char *named_exactly(pt_arena *arena, const char *path)
 {

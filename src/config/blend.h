@@ -3,7 +3,7 @@
 #pragma once
 
 #include "config/config.h"
-#include "config/tree.h"
+#include "config/yaml/tree.h"
 
 typedef struct {
     const char *path;

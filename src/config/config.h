@@ -258,7 +258,7 @@ typedef struct {
     int64_t margin, amax_history_len;
     bool amax_is_largest;               /* Of the history; otherwise the most recent. */
     int64_t wide_at_start, wide_at_end; /* Layers of the whole model that stay in 16 bits. */
-} pt_narrow_config;
+} pt_quantised_config;
 
 /* What to do about tensors that only the model has ("unexpected", as Megatron says) or that only
  * the checkpoint has. */
@@ -348,7 +348,7 @@ typedef struct {
     } rerun_state_machine;
 
     pt_precision precision; /* Derived. */
-    pt_narrow_config narrow;
+    pt_quantised_config quantised;
     pt_determinism determinism;
     int world_size;
 

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "config/formulas.h"
 #include "config/pipeline.h"
+#include "config/resolve/formulas.h"
 
 static void read_pattern(pt_settings *s, const char *pattern)
 {

@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "config/fields.h"
-#include "config/mesh_sizes.h"
 #include "config/pipeline.h"
-#include "config/rules.h"
+#include "config/rules/mesh_sizes.h"
+#include "config/rules/rules.h"
+#include "config/schema/fields.h"
 #include "config/words.h"
 
 static const pt_rule *find_rule(const char *id)

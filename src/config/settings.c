@@ -8,8 +8,8 @@
 
 #include "base/text.h"
 #include "config/blend.h"
-#include "config/scalar.h"
 #include "config/updates.h"
+#include "config/yaml/scalar.h"
 
 pt_value *pt_settings_at(const pt_settings *s, const char *key)
 {

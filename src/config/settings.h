@@ -5,8 +5,8 @@
 #pragma once
 
 #include "config/load.h"
-#include "config/schema.h"
-#include "config/tree.h"
+#include "config/schema/schema.h"
+#include "config/yaml/tree.h"
 
 struct pt_value {
     const pt_node *written; /* NULL unless the user gave it. */

@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-#include "config/scalar.h"
+#include "config/yaml/scalar.h"
 
 const char *const pt_signal_names[PT_MAX_CHOICES] = {"SIGTERM", "SIGINT",  "SIGUSR1", "SIGUSR2",
                                                      "SIGHUP",  "SIGQUIT", "SIGALRM", "SIGXCPU"};

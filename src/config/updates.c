@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/scalar.h"
+#include "config/yaml/scalar.h"
 
 enum { ITEM_BYTES = sizeof ", 9000000000000000-9000000000000000" };
 

@@ -1,7 +1,7 @@
 /* A list of updates, which a configuration holds as one text such as "7, 90-99". */
 #pragma once
 
-#include "config/tree.h"
+#include "config/yaml/tree.h"
 
 /* Turns what was written into that text, which is NULL for an empty list. False unless every item
  * is a number from 1, or a range of them. */

@@ -9,7 +9,7 @@ endif
 
 kernel_sources = []
 foreach name : ['activation', 'adam', 'attention', 'attention_backward', 'block', 'dispatch',
-                'elementwise', 'embed', 'grouped', 'latent', 'loss', 'matmul_narrow', 'mix', 'norm',
+                'elementwise', 'embed', 'grouped', 'latent', 'loss', 'matmul_quantised', 'mix', 'norm',
                 'packing', 'product', 'quantise', 'route', 'sort', 'table', 'update']
   kernel_sources += files('cpu/kernels' / name + '.c')
 endforeach

@@ -15,8 +15,8 @@
 #include "base/random.h"
 #include "device/expert_ops.h"
 #include "device/matrix.h"
-#include "device/narrow_ops.h"
 #include "device/optimizer_ops.h"
+#include "device/quantised_ops.h"
 #include "device/routing_ops.h"
 #include "device/step_state.h"
 
@@ -48,7 +48,7 @@ typedef enum {
     PT_OP_REGROUP,
     PT_OP_GROUPED,
     PT_OP_QUANTISE,
-    PT_OP_NARROW_MATMUL,
+    PT_OP_QUANTISED_MATMUL,
     PT_OP_LOGIT_STATS,
     PT_OP_CROSS_ENTROPY,
     PT_OP_SUM_ROWS,
@@ -173,7 +173,7 @@ PT_PORTABLE uint32_t pt_mask_threshold(float rate)
 /* Kept elements are then scaled by 1/(1-rate). */
 PT_PORTABLE bool pt_mask_keeps(float rate, uint64_t row_key, uint32_t col)
 {
-    return pt_random_narrow(row_key, col) >= pt_mask_threshold(rate);
+    return pt_random_32(row_key, col) >= pt_mask_threshold(rate);
 }
 
 /* The CPU keeps a few rows of a head in scratch, which this bounds. */
@@ -334,7 +334,7 @@ typedef struct {
         pt_regroup_op regroup;
         pt_grouped_op grouped;
         pt_quantise_op quantise;
-        pt_narrow_matmul_op narrow_matmul;
+        pt_quantised_matmul_op quantised_matmul;
         pt_logit_stats_op logit_stats;
         pt_cross_entropy_op cross_entropy;
         pt_sum_rows_op sum_rows;

@@ -37,7 +37,7 @@ const char *pt_op_name(pt_op_kind kind)
         [PT_OP_DECIDE] = "decide",
         [PT_OP_UPDATE] = "update",
         [PT_OP_QUANTISE] = "quantise",
-        [PT_OP_NARROW_MATMUL] = "narrow_matmul",
+        [PT_OP_QUANTISED_MATMUL] = "narrow_matmul",
         [PT_OP_SUM_ROWS] = "sum_rows",
         [PT_OP_MIX] = "mix",
         [PT_OP_MEASURE] = "measure",
@@ -73,7 +73,8 @@ double pt_op_flops(const pt_op *op)
     const pt_matmul_op *m = &op->matmul;
     switch (op->kind) {
     case PT_OP_MATMUL: return product_flops(m->out, m->transpose_a ? m->a.rows : m->a.cols);
-    case PT_OP_NARROW_MATMUL: return product_flops(op->narrow_matmul.out, op->narrow_matmul.a.cols);
+    case PT_OP_QUANTISED_MATMUL:
+        return product_flops(op->quantised_matmul.out, op->quantised_matmul.a.cols);
     case PT_OP_GROUPED: return product_flops(op->grouped.y, op->grouped.x.cols);
     case PT_OP_ATTENTION: return attention_flops(&op->attention);
     case PT_OP_ATTENTION_BACKWARD: return 2 * attention_flops(&op->attention);

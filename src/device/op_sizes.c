@@ -1,14 +1,14 @@
 /* The memory that ops need: narrow operands, and workspaces that suit every device. */
 #include "device/expert_parts.h"
-#include "device/narrow_math.h"
+#include "device/quantised_math.h"
 #include "device/routing_workspace.h"
 #include "device/workspace.h"
 
-int64_t pt_narrow_bytes(pt_narrow_format format, int64_t rows, int64_t cols)
+int64_t pt_quantised_bytes(pt_quantised_format format, int64_t rows, int64_t cols)
 {
-    int64_t count = pt_narrow_padded(rows) * pt_narrow_padded(cols);
+    int64_t count = pt_quantised_padded(rows) * pt_quantised_padded(cols);
     return pt_code_bytes(format.scaling, count) + pt_block_count(format.scaling, count) +
-           PT_NARROW_TAIL_BYTES;
+           PT_QUANTISED_TAIL_BYTES;
 }
 
 static int64_t attention_gradient_floats(const pt_attention_op *op)
@@ -44,7 +44,7 @@ int64_t pt_op_workspace_bytes(const pt_op *op)
         return op->regroup.n_sources * op->regroup.n_experts * (int64_t)sizeof(pt_run_start);
     case PT_OP_GROUPED: return bias_gradient_floats(&op->grouped) * f32;
     case PT_OP_QUANTISE: return 2 * f32 * PT_AMAX_PARTS; /* A GPU's parts of two amaxes. */
-    case PT_OP_NARROW_MATMUL: return 256;                /* cuBLASLt's alpha and beta. */
+    case PT_OP_QUANTISED_MATMUL: return 256;             /* cuBLASLt's alpha and beta. */
     case PT_OP_CROSS_ENTROPY: return op->cross_entropy.logits.rows * f64;
     default: return 0;
     }

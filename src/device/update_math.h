@@ -116,6 +116,6 @@ typedef enum { PT_MASTER_PART, PT_FIRST_MOMENT, PT_SECOND_MOMENT } pt_state_part
 /* Sixteen random bits. Elements 2³² apart share them, which biases neither. */
 PT_PORTABLE uint32_t pt_draw_at(const pt_coefficients *c, pt_state_part part, uint32_t index)
 {
-    uint32_t bits = pt_random_narrow(part == PT_MASTER_PART ? c->master_key : c->moment_key, index);
+    uint32_t bits = pt_random_32(part == PT_MASTER_PART ? c->master_key : c->moment_key, index);
     return bits >> (part == PT_SECOND_MOMENT ? 16 : 0) & 0xffff;
 }

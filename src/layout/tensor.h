@@ -35,7 +35,7 @@ typedef struct {
     bool has_decoupled_lr;
     bool balances; /* A router's bias. In place of a gradient it has each expert's load. */
 
-    bool is_narrow; /* Its products are in FP8 or FP4. */
+    bool is_quantised; /* Its products are in FP8 or FP4. */
 } pt_tensor;
 
 static inline int64_t pt_tensor_count(const pt_tensor *tensor)
@@ -63,15 +63,16 @@ static inline pt_precision pt_tensor_precision(const pt_tensor *tensor, const pt
 /* Whether the weights are stored and sent in the narrow format. */
 static inline bool pt_tensor_is_packed(const pt_tensor *tensor, const pt_config *config)
 {
-    return tensor->is_narrow && config->narrow.param_gather;
+    return tensor->is_quantised && config->quantised.param_gather;
 }
 
-static inline pt_narrow_format pt_narrow_format_of(const pt_narrow_config *narrow, bool of_gradient)
+static inline pt_quantised_format pt_quantised_format_of(const pt_quantised_config *quantised,
+                                                         bool of_gradient)
 {
-    if (narrow->recipe == PT_NVFP4)
-        return (pt_narrow_format){PT_E2M1, PT_NV_SCALES};
-    return (pt_narrow_format){of_gradient && narrow->hybrid ? PT_E5M2 : PT_E4M3,
-                              narrow->recipe == PT_MXFP8 ? PT_MX_SCALES : PT_TENSOR_SCALE};
+    if (quantised->recipe == PT_NVFP4)
+        return (pt_quantised_format){PT_E2M1, PT_NV_SCALES};
+    return (pt_quantised_format){of_gradient && quantised->hybrid ? PT_E5M2 : PT_E4M3,
+                                 quantised->recipe == PT_MXFP8 ? PT_MX_SCALES : PT_TENSOR_SCALE};
 }
 
 typedef struct {

@@ -113,7 +113,7 @@ static pt_param param_of(const pt_wave *wave, const pt_param *stack, int64_t exp
         int64_t rows = parts[i]->rows / wave->sort->n_local;
         *parts[i] = pt_matrix_rows(*parts[i], expert * rows, rows);
     }
-    param.narrow.matrix = expert;
+    param.quantised.matrix = expert;
     return param;
 }
 
@@ -125,9 +125,9 @@ static pt_matrix within(pt_range rows, pt_matrix x)
 /* Narrow experts each have scales of their own, and so a product of their own. */
 static void multiply(const pt_wave *wave, const pt_param *stack, pt_matrix y, pt_matrix x)
 {
-    if (!stack->narrow.tensor)
+    if (!stack->quantised.tensor)
         multiply_grouped(wave, PT_GROUPED_FORWARD, stack, y, x);
-    for (int64_t expert = 0; stack->narrow.tensor && expert < wave->sort->n_local; expert++) {
+    for (int64_t expert = 0; stack->quantised.tensor && expert < wave->sort->n_local; expert++) {
         pt_param param = param_of(wave, stack, expert);
         pt_range rows = rows_of(wave, expert);
         if (rows.count)
@@ -138,11 +138,11 @@ static void multiply(const pt_wave *wave, const pt_param *stack, pt_matrix y, pt
 static void multiply_backward(const pt_wave *wave, const pt_param *stack, pt_matrix dx, pt_matrix x,
                               pt_matrix dy)
 {
-    if (!stack->narrow.tensor) {
+    if (!stack->quantised.tensor) {
         multiply_grouped(wave, PT_GROUPED_TO_WEIGHT, stack, dy, x);
         multiply_grouped(wave, PT_GROUPED_TO_INPUT, stack, dy, dx);
     }
-    for (int64_t expert = 0; stack->narrow.tensor && expert < wave->sort->n_local; expert++) {
+    for (int64_t expert = 0; stack->quantised.tensor && expert < wave->sort->n_local; expert++) {
         pt_param param = param_of(wave, stack, expert);
         pt_range rows = rows_of(wave, expert);
         if (rows.count)

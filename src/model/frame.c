@@ -32,15 +32,15 @@ static pt_matrix view_of(const pt_groups *groups, const pt_slot *slots, int row,
     return pt_matrix_of(data, dtype, part.rows, part.cols);
 }
 
-static pt_narrow_param narrow_param_of(const pt_frame *frame, const pt_slot *slots, int row,
-                                       pt_unit_memory memory)
+static pt_quantised_param quantised_param_of(const pt_frame *frame, const pt_slot *slots, int row,
+                                             pt_unit_memory memory)
 {
     const pt_slot *slot = &slots[row];
-    if (!slot->tensor->is_narrow || frame->config->narrow.recipe == PT_NO_RECIPE)
-        return (pt_narrow_param){0};
-    pt_scaling scaling = pt_narrow_format_of(&frame->config->narrow, false).scaling;
+    if (!slot->tensor->is_quantised || frame->config->quantised.recipe == PT_NO_RECIPE)
+        return (pt_quantised_param){0};
+    pt_scaling scaling = pt_quantised_format_of(&frame->config->quantised, false).scaling;
     int64_t offset_bytes = slot->offset / PT_PACKED_GROUP * pt_packed_group_bytes(scaling);
-    return (pt_narrow_param){
+    return (pt_quantised_param){
         slot->tensor, row, .packed = pt_offset(memory.weights, offset_bytes),
         .amaxes = pt_offset(memory.amaxes, slot->first_amax * (int64_t)sizeof(float))};
 }
@@ -58,7 +58,7 @@ void pt_frame_bind(pt_frame *frame, int param, const pt_slot *slots, pt_unit_mem
         .bias = view_of(frame->groups, slots, rows.bias, of_bias.weights, weights),
         .dweight = view_of(frame->groups, slots, rows.weight, of_weight.gradients, gradients),
         .dbias = view_of(frame->groups, slots, rows.bias, of_bias.gradients, gradients),
-        .narrow = narrow_param_of(frame, slots, rows.weight, of_weight),
+        .quantised = quantised_param_of(frame, slots, rows.weight, of_weight),
     };
 }
 

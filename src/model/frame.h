@@ -17,12 +17,12 @@ typedef struct {
      * then only has a shape. */
     void *packed;
     float *amaxes;
-} pt_narrow_param;
+} pt_quantised_param;
 
 /* The rank's part of a layer's tensors. Gradients are present in the backward pass alone. */
 typedef struct {
     pt_matrix weight, bias, dweight, dbias;
-    pt_narrow_param narrow;
+    pt_quantised_param quantised;
 } pt_param;
 
 /* Delayed scaling follows the amaxes of a layer's input, and of its output's gradient. */

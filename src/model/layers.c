@@ -1,13 +1,13 @@
 #include "model/layers.h"
 
-#include "model/narrow_linear.h"
+#include "model/quantised_linear.h"
 
 void pt_linear_forward_adding(pt_frame *frame, const pt_param *param, pt_matrix y, pt_matrix x,
                               pt_matrix addend)
 {
     pt_matmul_op product = {y, x, param->weight, param->bias, addend, .transpose_b = true};
-    if (param->narrow.tensor)
-        pt_narrow_linear_forward(frame, param, y, x, addend);
+    if (param->quantised.tensor)
+        pt_quantised_linear_forward(frame, param, y, x, addend);
     else
         pt_frame_launch(frame, (pt_op){PT_OP_MATMUL, .matmul = product});
 }
@@ -22,12 +22,12 @@ static void linear_backward(pt_frame *frame, const pt_param *param, pt_matrix dx
 {
     pt_matmul_op to_weight = {param->dweight, dy, x, .addend = param->dweight, .transpose_a = true};
     pt_matmul_op to_input = {dx, dy, param->weight, .addend = addend};
-    if (!param->narrow.tensor || !frame->config->narrow.wgrad)
+    if (!param->quantised.tensor || !frame->config->quantised.wgrad)
         pt_frame_launch(frame, (pt_op){PT_OP_MATMUL, .matmul = to_weight});
     if (param->dbias.rows)
         pt_frame_launch(frame, (pt_op){PT_OP_COLUMN_SUM, .column_sum = {param->dbias, dy}});
-    if (param->narrow.tensor)
-        pt_narrow_linear_backward(frame, param, dx, x, dy, addend);
+    if (param->quantised.tensor)
+        pt_quantised_linear_backward(frame, param, dx, x, dy, addend);
     else
         pt_frame_launch(frame, (pt_op){PT_OP_MATMUL, .matmul = to_input});
 }

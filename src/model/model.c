@@ -27,11 +27,11 @@ static int add_tensor(pt_declaration *d, const char *layer, const char *role, pt
     return d->model->n_tensors - 1;
 }
 
-static bool layer_is_narrow(const pt_declaration *d)
+static bool layer_is_quantised(const pt_declaration *d)
 {
-    const pt_narrow_config *narrow = &d->config->narrow;
-    return narrow->recipe != PT_NO_RECIPE && d->layer >= narrow->wide_at_start &&
-           d->layer < d->config->model.num_layers - narrow->wide_at_end;
+    const pt_quantised_config *quantised = &d->config->quantised;
+    return quantised->recipe != PT_NO_RECIPE && d->layer >= quantised->wide_at_start &&
+           d->layer < d->config->model.num_layers - quantised->wide_at_end;
 }
 
 pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape)
@@ -44,7 +44,7 @@ pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_s
                         .rule = is_table ? PT_ADAM : optimizer->optimizer,
                         .decay_mult = 1,
                         .has_decoupled_lr = is_table && optimizer->has_decoupled_lr,
-                        .is_narrow = shape.role == PT_PROJECTION && layer_is_narrow(d)};
+                        .is_quantised = shape.role == PT_PROJECTION && layer_is_quantised(d)};
     pt_tensor bias = {.rows = 1, .cut = shape.cut == PT_CUT_ROWS ? PT_CUT_COLUMNS : PT_UNCUT};
     for (int i = 0; i < PT_MAX_SEGMENTS && shape.outputs[i]; i++) {
         weight.copies[i] = bias.copies[i] = shape.copies[i];

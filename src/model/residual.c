@@ -1,6 +1,6 @@
 #include "model/residual.h"
 
-pt_matrix pt_residual_spread(pt_frame *frame, pt_matrix x)
+pt_matrix pt_residual_all_gather(pt_frame *frame, pt_matrix x)
 {
     if (x.rows == frame->n_tokens)
         return x;

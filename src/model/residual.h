@@ -8,7 +8,7 @@
 #include "model/frame.h"
 
 /* Every token's row of `x`, which is shaped like the stream: itself, or a gathered copy. */
-pt_matrix pt_residual_spread(pt_frame *frame, pt_matrix x);
+pt_matrix pt_residual_all_gather(pt_frame *frame, pt_matrix x);
 
 /* Where to put the rank's term of `sum`, which is shaped like the stream: itself, or scratch. */
 pt_matrix pt_residual_term(pt_frame *frame, pt_matrix sum);

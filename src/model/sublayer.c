@@ -39,14 +39,14 @@ pt_matrix pt_sublayer_restore_norm(pt_frame *frame, const pt_norm *norm)
 
 void pt_fan_out(pt_frame *frame, const pt_param *first, pt_matrix y, pt_matrix x)
 {
-    pt_linear_forward(frame, first, y, pt_residual_spread(frame, x));
+    pt_linear_forward(frame, first, y, pt_residual_all_gather(frame, x));
 }
 
 void pt_fan_out_backward(pt_frame *frame, const pt_param *first, pt_matrix dx, pt_matrix x,
                          pt_matrix dy)
 {
     pt_matrix term = pt_residual_term(frame, dx);
-    pt_linear_backward(frame, first, term, pt_residual_spread(frame, x), dy);
+    pt_linear_backward(frame, first, term, pt_residual_all_gather(frame, x), dy);
     pt_residual_sum(frame, dx, term);
 }
 
@@ -85,7 +85,7 @@ void pt_fan_in_backward(pt_frame *frame, const pt_param *last, pt_matrix dx, pt_
                         pt_matrix dy)
 {
     pt_param own = with_bias_once(frame, last);
-    pt_linear_backward(frame, &own, dx, x, pt_residual_spread(frame, dy));
+    pt_linear_backward(frame, &own, dx, x, pt_residual_all_gather(frame, dy));
 }
 
 static pt_mask hidden_mask(const pt_frame *frame)

@@ -97,7 +97,7 @@ bool pt_wave_next(pt_wave *wave)
     wave->senders = (pt_range){wave->senders.first + wave->senders.count, 0};
     if (wave->senders.first == wave->n_ranks)
         return false;
-    if (!wave->sort->padded && !wave->frame->groups->rehearsing) {
+    if (!wave->sort->padded && !wave->frame->groups->is_dry_run) {
         plan_from_counts(wave);
         return true;
     }
@@ -143,7 +143,8 @@ static void all_to_all(const pt_wave *wave, pt_matrix to, pt_matrix from, bool b
     const int64_t *shares = NULL;
     if (wave->ends)
         shares = back ? frame->host->shares_back : frame->host->shares;
-    pt_groups_deal(frame->groups, PT_EXPERTS, frame->stream, to, from, shares, frame->block->name);
+    pt_groups_all_to_all(frame->groups, PT_EXPERTS, frame->stream, to, from, shares,
+                         frame->block->name);
 }
 
 static void carry(const pt_wave *wave, pt_matrix sorted, pt_matrix by_expert, bool back)

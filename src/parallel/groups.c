@@ -62,18 +62,18 @@ static void tally(const pt_groups *groups, pt_axis axis, double bytes)
 void pt_groups_redistribute(const pt_groups *groups, pt_axis axis, pt_stream *stream, pt_matrix to,
                             pt_matrix from, const char *subject)
 {
-    if (groups->rehearsing)
+    if (groups->is_dry_run)
         tally(groups, axis,
               pt_redistribution_bytes(groups->mesh->size[axis], bytes_of(to), bytes_of(from)));
     else
         redistribute(groups->along[axis], stream, to, from, subject);
 }
 
-void pt_groups_deal(const pt_groups *groups, pt_axis axis, pt_stream *stream, pt_matrix to,
-                    pt_matrix from, const int64_t *shares, const char *subject)
+void pt_groups_all_to_all(const pt_groups *groups, pt_axis axis, pt_stream *stream, pt_matrix to,
+                          pt_matrix from, const int64_t *shares, const char *subject)
 {
     int size = groups->mesh->size[axis];
-    if (groups->rehearsing) {
+    if (groups->is_dry_run) {
         double bytes = fmin(bytes_of(to), bytes_of(from));
         tally(groups, axis, bytes - bytes / size);
         return;

@@ -14,7 +14,7 @@ typedef struct {
     const pt_mesh *mesh;
     int rank;
     pt_tally *tally; /* Unless NULL, a rehearsal counts here what it would send under even loads. */
-    bool rehearsing; /* Nothing is moved, so none of these is needed. */
+    bool is_dry_run; /* Nothing is moved, so none of these is needed. */
     pt_group *along[PT_AXIS_COUNT], *world; /* NULL where the group is the rank alone. */
 } pt_groups;
 
@@ -44,8 +44,8 @@ double pt_redistribution_bytes(int size, double to_bytes, double from_bytes);
 
 /* An all-to-all of equal pieces of `from`; or of `shares`, as in a pt_collective, which then counts
  * its rows. A rehearsal takes the smaller matrix to be what even loads would move. */
-void pt_groups_deal(const pt_groups *groups, pt_axis axis, pt_stream *stream, pt_matrix to,
-                    pt_matrix from, const int64_t *shares, const char *subject);
+void pt_groups_all_to_all(const pt_groups *groups, pt_axis axis, pt_stream *stream, pt_matrix to,
+                          pt_matrix from, const int64_t *shares, const char *subject);
 
 /* In place, over one of the groups. `values` is a row of fp32. */
 void pt_groups_keep_largest(pt_group *group, pt_stream *stream, pt_matrix values,

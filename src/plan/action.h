@@ -55,15 +55,16 @@ typedef enum {
     PT_EXCHANGE, /* Uses `exchange`. */
 
     /* These use `move`. */
-    PT_GATHER,  /* Along `axis`. */
-    PT_REDUCE,  /* Gradients, along `axis`: scattered if `to` is sharded over it. */
-    PT_DEAL,    /* Gradients, along `axis`: `to` gets each rank's term of this rank's shard. */
-    PT_ZERO,    /* to = 0 */
-    PT_COPY,    /* to = from */
-    PT_ADD,     /* to += from */
-    PT_SUM,     /* to = the sum of the terms in `from` */
-    PT_ADD_SUM, /* to += that */
-    PT_RELEASE, /* Ends the life of `from`, once every lane is done with it. */
+    PT_GATHER,              /* Along `axis`. */
+    PT_REDUCE,              /* Gradients, along `axis`: scattered if `to` is sharded over it. */
+    PT_GRADIENT_ALL_TO_ALL, /* Gradients, along `axis`: `to` gets each rank's term of this rank's
+                               shard. */
+    PT_ZERO,                /* to = 0 */
+    PT_COPY,                /* to = from */
+    PT_ADD,                 /* to += from */
+    PT_SUM,                 /* to = the sum of the terms in `from` */
+    PT_ADD_SUM,             /* to += that */
+    PT_RELEASE,             /* Ends the life of `from`, once every lane is done with it. */
 
     /* These use only the unit of `move`, and act on the elements that the rank updates. */
     PT_SUM_COPIES, /* Of gradients, over the tensor ranks or stages that hold the same elements. */

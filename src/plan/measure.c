@@ -53,9 +53,9 @@ static void count(pt_stream *stream, const pt_op *op)
 }
 
 /* No rank has larger parts than the first, or attends to more keys. */
-static pt_groups rehearsal_of(const pt_mesh *mesh)
+static pt_groups dry_run_groups(const pt_mesh *mesh)
 {
-    return (pt_groups){mesh, .rank = 0, .rehearsing = true};
+    return (pt_groups){mesh, .rank = 0, .is_dry_run = true};
 }
 
 static pt_pass_work rehearse(pt_frame *frame, const pt_slot *slots, bool backward)
@@ -79,7 +79,7 @@ pt_pass_cost pt_plan_measure(const pt_stage *stage, const pt_action_list *list, 
                              bool backward)
 {
     const pt_plan *plan = stage->plan;
-    pt_groups groups = rehearsal_of(&plan->mesh);
+    pt_groups groups = dry_run_groups(&plan->mesh);
     pt_frame frame = pt_frame_of(plan->config, &groups, &plan->model.blocks[block],
                                  list->micro_batch_size, list->training);
     return rehearse(&frame, stage->slots, backward).cost;
@@ -97,7 +97,7 @@ static const pt_slot *bare_slots(pt_arena *arena, const pt_model *model)
 static pt_config widened(const pt_config *config)
 {
     pt_config wide = *config;
-    wide.narrow.recipe = PT_NO_RECIPE;
+    wide.quantised.recipe = PT_NO_RECIPE;
     return wide;
 }
 
@@ -105,7 +105,7 @@ static pt_pass_work pass_work(const pt_config *config, const pt_mesh *mesh, cons
                               const pt_block *block, pt_pass_kind kind)
 {
     pt_tally sent = {0};
-    pt_groups groups = rehearsal_of(mesh);
+    pt_groups groups = dry_run_groups(mesh);
     groups.tally = &sent;
     pt_frame frame = pt_frame_of(config, &groups, block, config->train.micro_batch_size, true);
     if (kind == PT_UNREAD_FORWARD)
@@ -115,11 +115,11 @@ static pt_pass_work pass_work(const pt_config *config, const pt_mesh *mesh, cons
     return work;
 }
 
-static bool is_narrow(const pt_model *model, const pt_block *block)
+static bool is_quantised(const pt_model *model, const pt_block *block)
 {
     for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++)
         if (block->params[param].weight != PT_NO_TENSOR &&
-            model->tensors[block->params[param].weight].is_narrow)
+            model->tensors[block->params[param].weight].is_quantised)
             return true;
     return false;
 }
@@ -129,13 +129,13 @@ static pt_block_work block_work(const pt_config *config, const pt_model *model,
 {
     pt_config wide = widened(config);
     pt_mesh mesh = pt_mesh_of(config);
-    pt_block_work work = {block, .is_narrow = is_narrow(model, block)};
+    pt_block_work work = {block, .is_quantised = is_quantised(model, block)};
     bool is_head = block == &model->blocks[model->n_blocks - 1];
     for (pt_pass_kind kind = is_head ? PT_WHOLE_BACKWARD : 0; kind < PT_PASS_KINDS; kind++) {
         if (kind == PT_UNREAD_FORWARD && !block->type->module)
             continue;
         work.passes[kind] = pass_work(&wide, &mesh, slots, block, kind);
-        if (work.is_narrow)
+        if (work.is_quantised)
             work.passes[kind].cost = pass_work(config, &mesh, slots, block, kind).cost;
     }
     for (const pt_param_rows *p = block->params; p < block->params + PT_BLOCK_MAX_PARAMS; p++) {
@@ -153,16 +153,16 @@ static bool are_alike(const pt_config *config, const pt_block *a, const pt_block
                                   pt_window_of(config, a->layer) == pt_window_of(config, b->layer));
 }
 
-pt_model_work pt_plan_rehearse(pt_arena *arena, const pt_config *config, const pt_model *model)
+pt_model_work pt_plan_dry_run(pt_arena *arena, const pt_config *config, const pt_model *model)
 {
     const pt_slot *slots = bare_slots(arena, model);
     pt_model_work work = {.kind_of_block = PT_NEW(arena, int, model->n_blocks)};
     for (int i = 0; i < model->n_blocks; i++) {
         const pt_block *block = &model->blocks[i];
-        bool narrow = config->narrow.recipe != PT_NO_RECIPE && is_narrow(model, block);
+        bool narrow = config->quantised.recipe != PT_NO_RECIPE && is_quantised(model, block);
         int kind = 0;
         while (kind < work.n_kinds && (!are_alike(config, work.kinds[kind].first, block) ||
-                                       work.kinds[kind].is_narrow != narrow))
+                                       work.kinds[kind].is_quantised != narrow))
             kind++;
         if (kind == work.n_kinds)
             *PT_PUSH(arena, work.kinds, work.n_kinds) = block_work(config, model, slots, block);
@@ -177,7 +177,7 @@ double pt_plan_sample_flops(const pt_plan *plan)
     pt_mesh alone = {0};
     for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
         alone.size[axis] = alone.stride[axis] = 1;
-    pt_groups groups = rehearsal_of(&alone);
+    pt_groups groups = dry_run_groups(&alone);
     pt_config wide = widened(plan->config);
     pt_arena temporary = {0};
     const pt_slot *slots = bare_slots(&temporary, &plan->model);
@@ -194,7 +194,7 @@ double pt_plan_sample_flops(const pt_plan *plan)
 
 int64_t pt_plan_residual_count(const pt_plan *plan, const pt_action_list *list)
 {
-    pt_groups groups = rehearsal_of(&plan->mesh);
+    pt_groups groups = dry_run_groups(&plan->mesh);
     pt_matrix residual =
         pt_frame_of(plan->config, &groups, NULL, list->micro_batch_size, false).input;
     return residual.rows * residual.cols;

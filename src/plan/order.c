@@ -8,8 +8,8 @@
 /* A collective on the main lane does, so that the ranks of a group start theirs in one order. */
 static bool follows_whole_lane(pt_action_kind kind, pt_lane lane)
 {
-    return kind == PT_JOIN ||
-           (lane == PT_DATA_LANE && (kind == PT_GATHER || kind == PT_REDUCE || kind == PT_DEAL));
+    return kind == PT_JOIN || (lane == PT_DATA_LANE && (kind == PT_GATHER || kind == PT_REDUCE ||
+                                                        kind == PT_GRADIENT_ALL_TO_ALL));
 }
 
 static int count_events(const pt_action_list *list, pt_lane lane)

@@ -1,7 +1,7 @@
 /* The phases that pt_plan_build goes through, in order. */
 #pragma once
 
-#include "plan/forecast.h"
+#include "forecast/forecast.h"
 
 /* units.c: puts the stage's tensors in units. */
 void pt_plan_units(pt_arena *arena, pt_stage *stage);
@@ -33,7 +33,7 @@ int pt_plan_most_in_flight(const pt_model_config *model, int n_microbatches, int
 int pt_plan_n_listed(const pt_plan *plan, int n_microbatches, int n_groups);
 
 /* schedule.c: the order of a stage's passes and messages, which says nothing of sharding. */
-typedef enum { PT_PASS_STEP, PT_MESSAGE_STEP, PT_PUBLISH_STEP } pt_step_kind;
+typedef enum { PT_PASS_STEP, PT_MESSAGE_STEP, PT_PARAM_GATHER_STEP } pt_step_kind;
 
 typedef struct {
     pt_step_kind kind;
@@ -79,7 +79,7 @@ typedef struct {
 /* Of blocks that are alike in their type, their window and whether they are narrow. */
 typedef struct {
     const pt_block *first;
-    bool is_narrow;
+    bool is_quantised;
     pt_pass_work passes[PT_PASS_KINDS];
     int64_t n_weights[2]; /* A rank's, without biases: outside routed experts, and in them. */
 } pt_block_work;
@@ -90,7 +90,7 @@ typedef struct {
 } pt_model_work;
 
 /* `config` may have another layout than the model was built for. */
-pt_model_work pt_plan_rehearse(pt_arena *arena, const pt_config *config, const pt_model *model);
+pt_model_work pt_plan_dry_run(pt_arena *arena, const pt_config *config, const pt_model *model);
 
 /* Of the matrix products that train on one sample, with causal attention at half. */
 double pt_plan_sample_flops(const pt_plan *plan);

@@ -17,10 +17,10 @@ bool pt_plan_scales_loss(const pt_config *config)
 
 pt_matrix pt_plan_amax_history(const pt_plan *plan, void *data)
 {
-    const pt_narrow_config *narrow = &plan->config->narrow;
-    if (narrow->recipe != PT_DELAYED)
+    const pt_quantised_config *quantised = &plan->config->quantised;
+    if (quantised->recipe != PT_DELAYED)
         return (pt_matrix){0};
-    return pt_matrix_of(data, PT_F32, PT_PAST_AMAXES + narrow->amax_history_len,
+    return pt_matrix_of(data, PT_F32, PT_PAST_AMAXES + quantised->amax_history_len,
                         (int64_t)PT_AMAXES_A_TENSOR * plan->model.n_tensors);
 }
 

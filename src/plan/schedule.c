@@ -115,7 +115,7 @@ static void add_publications(builder *b, agenda *a, int stage, const pt_timetabl
         while (task->chunk < chunk - stage - n_stages)
             task++;
         *PT_PUSH(b->arena, a->events, a->count) =
-            (event){task->start, {PT_PUBLISH_STEP, .chunk = chunk}, NULL};
+            (event){task->start, {PT_PARAM_GATHER_STEP, .chunk = chunk}, NULL};
     }
 }
 

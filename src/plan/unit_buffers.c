@@ -65,7 +65,7 @@ static void add_weights(pt_arena *arena, pt_stage *stage, int index)
     pt_buffer weights = {PT_WEIGHTS, true, .dtype = unit->precision.weights,
                          .sharded = unit->placement.weights};
     if (unit->is_packed) {
-        pt_narrow_format format = pt_narrow_format_of(&stage->plan->config->narrow, false);
+        pt_quantised_format format = pt_quantised_format_of(&stage->plan->config->quantised, false);
         weights.dtype = PT_BYTE;
         weights.group_bytes = (int)pt_packed_group_bytes(format.scaling);
     }

@@ -121,7 +121,7 @@ static void append_slot(pt_arena *arena, pt_stage *stage, pt_slot *slot)
     if (unit->is_packed)
         unit->n_amaxes +=
             largest.n_matrices *
-            pt_packed_amaxes(pt_narrow_format_of(&plan->config->narrow, false).scaling,
+            pt_packed_amaxes(pt_quantised_format_of(&plan->config->quantised, false).scaling,
                              largest.rows / largest.n_matrices, largest.cols);
 }
 

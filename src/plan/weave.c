@@ -104,11 +104,11 @@ static void weave_exchange(pt_weaver *w, activations *a, int at)
     pt_weave_action(w, (pt_action){PT_EXCHANGE, PT_PIPE_LANE, .exchange = exchange});
 }
 
-static void publish_chunk(pt_weaver *w, int chunk)
+static void gather_chunk_params(pt_weaver *w, int chunk)
 {
     const int *starts = w->stage->plan->chunk_starts;
     for (int block = starts[chunk]; block < starts[chunk + 1]; block++)
-        pt_weave_publish(w, &w->stage->block_units[block]);
+        pt_weave_param_gather(w, &w->stage->block_units[block]);
 }
 
 static void survey_blocks(pt_weaver *w, activations *a)
@@ -154,8 +154,8 @@ void pt_plan_weave(pt_arena *arena, pt_stage *stage, pt_action_list *list, pt_sc
         const pt_step *step = &schedule.steps[at];
         if (step->kind == PT_PASS_STEP)
             weave_pass(&w, &a, at);
-        else if (step->kind == PT_PUBLISH_STEP)
-            publish_chunk(&w, step->chunk);
+        else if (step->kind == PT_PARAM_GATHER_STEP)
+            gather_chunk_params(&w, step->chunk);
         else if (!step->joins)
             weave_exchange(&w, &a, at);
     }

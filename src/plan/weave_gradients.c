@@ -37,11 +37,11 @@ void pt_weave_release_in_flight(pt_weaver *w)
 }
 
 /* The terms travel unsummed, and each rank adds those of its own shard in fp32. */
-static void deal_and_sum(pt_weaver *w, pt_move_action move, pt_action_kind sum)
+static void all_to_all_and_sum(pt_weaver *w, pt_move_action move, pt_action_kind sum)
 {
     pt_dtype wire = w->stage->units[move.unit].precision.wire;
     pt_piece terms = {new_gradients(w, move.unit, wire, move.from.sharded), move.from.sharded};
-    pt_weave_move(w, PT_DEAL, w->reduce_lane,
+    pt_weave_move(w, PT_GRADIENT_ALL_TO_ALL, w->reduce_lane,
                   (pt_move_action){move.unit, move.axis, terms, move.from});
     pt_weave_move(w, sum, w->reduce_lane, (pt_move_action){move.unit, move.axis, move.to, terms});
     release_after_next_pass(w, terms.buffer);
@@ -63,11 +63,11 @@ static void reduce(pt_weaver *w, pt_move_action move, pt_action_kind store)
         pt_weave_move(w, PT_REDUCE, w->reduce_lane,
                       (pt_move_action){move.unit, move.axis, sum, sent});
     } else if (sum.sharded == shard.sharded) {
-        deal_and_sum(w, (pt_move_action){move.unit, move.axis, move.to, sent},
-                     store == PT_ADD ? PT_ADD_SUM : PT_SUM);
+        all_to_all_and_sum(w, (pt_move_action){move.unit, move.axis, move.to, sent},
+                           store == PT_ADD ? PT_ADD_SUM : PT_SUM);
         return;
     } else {
-        deal_and_sum(w, (pt_move_action){move.unit, move.axis, shard, sent}, PT_SUM);
+        all_to_all_and_sum(w, (pt_move_action){move.unit, move.axis, shard, sent}, PT_SUM);
         pt_weave_move(w, PT_GATHER, w->reduce_lane,
                       (pt_move_action){move.unit, move.axis, sum, shard});
     }

@@ -118,6 +118,6 @@ void pt_weave_step(pt_weaver *w)
     add_updates(w);
     add_muon_rounds(w);
     add_for_each_unit(w, PT_PACK);
-    if (w->config->narrow.recipe == PT_DELAYED)
+    if (w->config->quantised.recipe == PT_DELAYED)
         pt_weave_action(w, (pt_action){.kind = PT_TRACK_AMAXES});
 }

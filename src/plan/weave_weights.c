@@ -30,7 +30,7 @@ static void gather(pt_weaver *w, pt_gathers gathers)
         pt_weave_move(w, PT_GATHER, w->gather_lane, gathers.moves[i]);
 }
 
-void pt_weave_publish(pt_weaver *w, const pt_block_units *used)
+void pt_weave_param_gather(pt_weaver *w, const pt_block_units *used)
 {
     for (int i = 0; i < used->count; i++) {
         int unit = used->units[i];
@@ -42,7 +42,7 @@ void pt_weave_publish(pt_weaver *w, const pt_block_units *used)
 
 static void fetch_weights(pt_weaver *w, const pt_block_units *used)
 {
-    pt_weave_publish(w, used);
+    pt_weave_param_gather(w, used);
     for (int i = 0; i < used->count; i++) {
         int unit = used->units[i], home = w->stage->unit_buffers[unit].weights;
         pt_axes sharded = w->stage->units[unit].placement.weights;

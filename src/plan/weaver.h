@@ -45,7 +45,7 @@ static inline void pt_weave_release(pt_weaver *w, int buffer)
 /* weave_weights.c */
 
 /* Gathers the last update to the ranks that keep these weights, if that is still to do. */
-void pt_weave_publish(pt_weaver *w, const pt_block_units *used);
+void pt_weave_param_gather(pt_weaver *w, const pt_block_units *used);
 
 /* Gives the pass that is step `at` the weights that it reads. */
 void pt_weave_weights(pt_weaver *w, int at, pt_pass_action *pass);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "checkpoint/state/resume.h"
 #include "config/blend.h"
-#include "train/resume.h"
 
 #define ACCEPT_KEY "dataset.allow_data_change"
 

@@ -1,7 +1,7 @@
 /* Which samples an update takes, or took, as a run's checkpoints tell. */
 #pragma once
 
-#include "checkpoint/reader.h"
+#include "checkpoint/format/reader.h"
 #include "data/dataset.h"
 
 /* A view of `dataset` in which each source goes on from where it stood in `saved`. A change that

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "checkpoint/state/resume.h"
 #include "train/batches.h"
-#include "train/resume.h"
 
 pt_status pt_inputs_open(pt_inputs *inputs, const pt_plan *plan, pt_error *err)
 {

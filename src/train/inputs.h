@@ -1,8 +1,8 @@
 /* What a run reads and never changes. The ranks of a process share the files. */
 #pragma once
 
-#include "checkpoint/assets.h"
-#include "checkpoint/hf_weights.h"
+#include "checkpoint/foreign/assets.h"
+#include "checkpoint/foreign/hf_weights.h"
 #include "data/dataset.h"
 #include "plan/plan.h"
 

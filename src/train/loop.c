@@ -4,14 +4,14 @@
 
 #include "base/clock.h"
 #include "base/count.h"
+#include "checkpoint/state/saver.h"
+#include "report/log.h"
+#include "report/metrics.h"
+#include "report/progress_line.h"
+#include "report/tensorboard.h"
 #include "train/health.h"
-#include "train/log.h"
-#include "train/metrics.h"
-#include "train/progress_line.h"
 #include "train/replicas.h"
-#include "train/saver.h"
 #include "train/stop.h"
-#include "train/tensorboard.h"
 
 /* All but the reports follow from what every rank has summed, so the ranks decide alike. */
 typedef struct {

@@ -5,7 +5,7 @@
 #include <xxhash.h>
 
 #include "base/count.h"
-#include "train/actions.h"
+#include "exec/actions.h"
 
 enum { HASH_BYTES = sizeof(uint64_t) };
 

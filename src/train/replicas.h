@@ -2,7 +2,7 @@
  * copies on tensor ranks and tied stages. */
 #pragma once
 
-#include "train/executor.h"
+#include "exec/executor.h"
 
 typedef struct {
     const pt_executor *executor;

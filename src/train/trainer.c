@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "config/updates.h"
+#include "exec/feed.h"
 #include "optim/schedule.h"
-#include "train/feed.h"
 #include "train/stop.h"
 
 pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs *inputs,

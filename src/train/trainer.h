@@ -2,7 +2,7 @@
  * PT_STEPS_IN_FLIGHT steps late so that the device never waits for the host. */
 #pragma once
 
-#include "train/resume.h"
+#include "checkpoint/state/resume.h"
 
 typedef struct {
     pt_feed_head *feed;

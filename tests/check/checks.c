@@ -3,11 +3,11 @@
 
 #include "base/count.h"
 #include "check/trial.h"
-#include "comm/job.h"
+#include "comm/launch/job.h"
+#include "exec/executor.h"
 #include "plan/plan.h"
 #include "support/files.h"
 #include "support/settings.h"
-#include "train/executor.h"
 
 static const pt_cpu_options one_thread = {.threads = 1};
 
@@ -92,7 +92,7 @@ FAULT(term_left_out, PT_OP_SUM_ROWS, op->sum_rows.terms.rows--)
 FAULT(no_identity, PT_OP_MIX, op->mix.c = 0)
 FAULT(no_nesterov, PT_OP_UPDATE, op->update.nesterov = false)
 FAULT(no_margin, PT_OP_QUANTISE, op->quantise.margin = 0)
-FAULT(narrow_overwrites, PT_OP_NARROW_MATMUL, op->narrow_matmul.addend = (pt_matrix){0})
+FAULT(quantised_overwrites, PT_OP_QUANTISED_MATMUL, op->quantised_matmul.addend = (pt_matrix){0})
 FAULT(measures_one, PT_OP_MEASURE, op->pack.values.cols = 1)
 FAULT(latest_amax, PT_OP_TRACK, op->track.largest = false)
 
@@ -163,16 +163,16 @@ Test(quick_check, names_each_planted_fault_in_fp8)
     static const struct {
         void (*fault)(pt_op *op);
         const char *named;
-    } narrow_faults[] = {{no_margin, "op quantise is wrong"},
-                         {narrow_overwrites, "op narrow_matmul is wrong"},
-                         {measures_one, "op measure is wrong"},
-                         {latest_amax, "op track is wrong"}};
-    for (int i = 0; i < PT_LENGTH(narrow_faults); i++) {
+    } quantised_faults[] = {{no_margin, "op quantise is wrong"},
+                            {quantised_overwrites, "op quantised_matmul is wrong"},
+                            {measures_one, "op measure is wrong"},
+                            {latest_amax, "op track is wrong"}};
+    for (int i = 0; i < PT_LENGTH(quantised_faults); i++) {
         pt_error err = {{0}};
-        cr_expect_eq(check_quickly(narrow_faults[i].fault,
+        cr_expect_eq(check_quickly(quantised_faults[i].fault,
                                    DELAYED DISTOPT "mixed_precision.fp8_margin=1", &err),
                      PT_ERR_RUN);
-        expect_contains(err.message, narrow_faults[i].named);
+        expect_contains(err.message, quantised_faults[i].named);
     }
 }
 
@@ -180,7 +180,7 @@ Test(quick_check, passes_other_rounding_in_every_precision_and_optimizer)
 {
     static const char *const settings[] = {
         "mixed_precision=fp16_mixed optimizer.main_params_dtype=fp16" STATE(fp16, fp16) GPT2_LIKE,
-        BF16 STATE(fp8, fp8) OFFLOAD(0.5) NARROW_GRADIENTS FP32_SUMS DISTOPT,
+        BF16 STATE(fp8, fp8) OFFLOAD(0.5) BF16_GRADIENTS FP32_SUMS DISTOPT,
         BF16 STATE(bf16, bf16) SPLITTABLE TP(2) CP(2) "optimizer.optimizer=muon",
         EXACT_MUON SPLITTABLE DEEPSEEK_LIKE ETP(2) EP(2) "optimizer.muon_tp_mode=blockwise",
         DELAYED FSDP2 GPT2_LIKE,

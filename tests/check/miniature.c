@@ -18,7 +18,7 @@
 
 static pt_config miniature(const pt_config *config)
 {
-    pt_config narrow = pt_miniature_narrow(config, 64);
+    pt_config narrow = pt_miniature_fewer_ranks(config, 64);
     return pt_miniature_of(test_arena(), &narrow);
 }
 
@@ -137,7 +137,7 @@ Test(miniature, keeps_each_kind_of_layer_in_its_chunk_and_its_optimizer_group)
     cr_assert(chunks[0] == 0 && chunks[1] == 4 && chunks[2] == 3);
     for (int layer = 0; layer < 7; layer++)
         cr_expect_eq(small.model.layers[layer].mlp, layer < 3 ? PT_DENSE_MLP : PT_EXPERT_MLP);
-    cr_expect(small.narrow.wide_at_start == 1 && small.narrow.wide_at_end == 1);
+    cr_expect(small.quantised.wide_at_start == 1 && small.quantised.wide_at_end == 1);
     pt_model model = pt_model_build(test_arena(), &small);
     for (const pt_tensor *t = model.tensors; t < model.tensors + model.n_tensors; t++) {
         cr_expect_eq(t->lr_mult, strstr(t->name, "layers.5.mlp.") ? 0.5 : 1, "%s", t->name);

@@ -6,10 +6,10 @@
 #include "../support/wrap.h"
 #include "base/clock.h"
 #include "check/verify.h"
-#include "train/feed.h"
-#include "train/restore.h"
-#include "train/state.h"
-#include "train/step.h"
+#include "checkpoint/state/restore.h"
+#include "exec/feed.h"
+#include "exec/state.h"
+#include "exec/step.h"
 
 static bool is_planted(const char *fault)
 {

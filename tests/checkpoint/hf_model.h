@@ -1,7 +1,7 @@
 /* A model's tensors twice over, as our table and as transformers stores them, to write and read. */
 #pragma once
 
-#include "checkpoint/hf_weights.h"
+#include "checkpoint/foreign/hf_weights.h"
 #include "support/files.h"
 
 typedef struct {

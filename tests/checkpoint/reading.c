@@ -3,9 +3,9 @@
 
 #include "base/count.h"
 #include "base/random.h"
-#include "checkpoint/reader.h"
-#include "checkpoint/writer.h"
-#include "config/record.h"
+#include "checkpoint/format/reader.h"
+#include "checkpoint/format/writer.h"
+#include "config/record/record.h"
 #include "support/files.h"
 #include "support/seed.h"
 #include "support/settings.h"

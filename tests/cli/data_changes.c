@@ -1,6 +1,6 @@
 /* A run that is resumed with other data, against what `ptrain samples` says of it. */
 #include "base/count.h"
-#include "checkpoint/manifest.h"
+#include "checkpoint/format/manifest.h"
 #include "cli/saving.h"
 
 #define JOB                                                                                        \

@@ -1,8 +1,8 @@
 /* ptrain export: what comes out is what was trained, or nothing comes out. */
 #include "base/count.h"
 #include "base/json.h"
-#include "checkpoint/hf_export.h"
-#include "checkpoint/hf_folder.h"
+#include "checkpoint/foreign/hf_export.h"
+#include "checkpoint/foreign/hf_folder.h"
 #include "cli/ptrain.h"
 
 #define EXPORT PTRAIN " export "
@@ -325,10 +325,11 @@ Test(export, a_fine_tunes_rotation_and_length_replace_the_imported_ones)
     train_oracle("mistral", "checkpoint.save=first");
     expect_exit(0, EXPORT "first kept");
     cr_expect_eq(json_field(scratch_text("kept/config.json"), "sliding_window"), 12);
-    train_tiny(FOUR_HEADS "model.num_layers=3 model.hidden_size=24 model.ffn_hidden_size=37 "
-                          "model.kv_channels=6 model.vocab_size=258 model.layernorm_epsilon=1e-6 "
-                          "checkpoint.pretrained_checkpoint=first model.seq_length=80 "
-                          "model.window_size=null model.rotary_base=50 model.seq_len_interpolation_factor=2");
+    train_tiny(FOUR_HEADS
+               "model.num_layers=3 model.hidden_size=24 model.ffn_hidden_size=37 "
+               "model.kv_channels=6 model.vocab_size=258 model.layernorm_epsilon=1e-6 "
+               "checkpoint.pretrained_checkpoint=first model.seq_length=80 "
+               "model.window_size=null model.rotary_base=50 model.seq_len_interpolation_factor=2");
     expect_same_loss("fine-tuned", "mistral", 80);
 }
 

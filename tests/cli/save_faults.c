@@ -42,7 +42,7 @@ static void start_again(void)
     assert_ok(pt_output_remove(scratch_path("metrics.jsonl"), &err), err);
 }
 
-static int newest_published(void)
+static int newest_committed(void)
 {
     int newest = 0;
     for (const char *at = names_in("saved"); (at = strstr(at, "iter_")); at++)
@@ -82,7 +82,7 @@ static void strike_each_call(const char *job, int first_save, bool kills)
 
         /* Only rank 0's calls are in order with its publishing. */
         bool may_lead = strstr(call, "make") || strstr(call, "00001.") || strstr(call, "/1.index");
-        int newest = newest_published();
+        int newest = newest_committed();
         cr_expect_geq(newest, may_lead ? 0 : (i > published[0]) + (i > published[1]), "%s", call);
         cr_expect_geq(newest, count_occurrences(struck.out, "saved \""), "%s", call);
         outcome repeated = expect_exit(0, job);

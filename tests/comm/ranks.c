@@ -11,8 +11,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "comm/staged.h"
-#include "comm/verdict.h"
+#include "comm/collectives/staged.h"
+#include "comm/launch/verdict.h"
 #include "device/cpu/cpu.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* One rank of the program that the tests launch. */
 #pragma once
 
-#include "comm/job.h"
+#include "comm/launch/job.h"
 
 typedef struct {
     pt_comm *comm;

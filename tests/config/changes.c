@@ -1,7 +1,7 @@
 /* The kinds of change between a saved configuration and the one that resumes it. */
 #include "base/count.h"
 #include "config/loading.h"
-#include "config/record.h"
+#include "config/record/record.h"
 #include "optim/schedule.h"
 
 #define ROPE "model.position_embedding_type=rope "

@@ -3,7 +3,7 @@
 
 #include "base/count.h"
 #include "config/loading.h"
-#include "config/record.h"
+#include "config/record/record.h"
 
 /* `fields` is JSON with ' for ", each after a comma. */
 static loaded import(const char *type, const char *fields, const char *overrides)

@@ -122,18 +122,18 @@ Test(scaler_keys, impossible_bounds_are_refused_in_both_sections)
     }
 }
 
-static const char *narrow_text(pt_narrow_config n)
+static const char *quantised_text(pt_quantised_config n)
 {
     return text_of("{%d %d %d %d %d %d %d %d %d}", n.recipe, n.hybrid, n.wgrad, n.param_gather,
                    (int)n.margin, (int)n.amax_history_len, n.amax_is_largest, (int)n.wide_at_start,
                    (int)n.wide_at_end);
 }
 
-Test(narrow_keys, every_named_recipe_sets_what_bridges_does)
+Test(quantised_keys, every_named_recipe_sets_what_bridges_does)
 {
     static const struct {
         const char *name;
-        pt_narrow_config want;
+        pt_quantised_config want;
     } cases[] = {
         {"bf16_mixed", {PT_NO_RECIPE, false, false, false, 0, 0, false, 0, 0}},
         {"bf16_with_fp8_delayed_scaling_mixed",
@@ -154,30 +154,30 @@ Test(narrow_keys, every_named_recipe_sets_what_bridges_does)
         const char *recipe = text_of("model.num_layers=5 mixed_precision=%s", cases[i].name);
         loaded sharded = load(text_of(DISTOPT "%s", recipe));
         expect_findings(sharded, "", "");
-        pt_narrow_config want = cases[i].want;
-        expect_contains(narrow_text(accepted(sharded)->narrow), narrow_text(want));
+        pt_quantised_config want = cases[i].want;
+        expect_contains(quantised_text(accepted(sharded)->quantised), quantised_text(want));
         cr_expect_eq(sharded.config->precision.weights, *cases[i].name == 'f' ? PT_F16 : PT_BF16);
         want.param_gather = false;
-        expect_contains(narrow_text(config_of(recipe)->narrow), narrow_text(want));
+        expect_contains(quantised_text(config_of(recipe)->quantised), quantised_text(want));
     }
 }
 
-Test(narrow_keys, the_model_section_has_other_defaults)
+Test(quantised_keys, the_model_section_has_other_defaults)
 {
     const pt_config *c = config_of(DISTOPT "model.bf16=true model.fp8=e4m3 model.fp8_margin=3 "
                                            "model.fp8_wgrad=false model.fp8_param=true "
                                            "model.first_last_layers_bf16=true "
                                            "model.num_layers_at_end_in_bf16=9");
     expect_contains(
-        narrow_text(c->narrow),
-        narrow_text((pt_narrow_config){PT_DELAYED, false, false, true, 3, 1, false, 1, 2}));
-    cr_expect_eq(config_of(BF16 "mixed_precision.fp8=e4m3")->narrow.recipe, PT_TENSORWISE);
+        quantised_text(c->quantised),
+        quantised_text((pt_quantised_config){PT_DELAYED, false, false, true, 3, 1, false, 1, 2}));
+    cr_expect_eq(config_of(BF16 "mixed_precision.fp8=e4m3")->quantised.recipe, PT_TENSORWISE);
 }
 
-Test(narrow_keys, the_later_of_the_gathers_two_names_wins)
+Test(quantised_keys, the_later_of_the_gathers_two_names_wins)
 {
-    cr_expect(!config_of(DISTOPT MXFP8 "mixed_precision.fp8_param=false")->narrow.param_gather);
+    cr_expect(!config_of(DISTOPT MXFP8 "mixed_precision.fp8_param=false")->quantised.param_gather);
     cr_expect(config_of(DISTOPT BF16 "mixed_precision.fp4=e2m1 mixed_precision.fp4_param=false "
                                      "mixed_precision.fp4_param_gather=true")
-                  ->narrow.param_gather);
+                  ->quantised.param_gather);
 }

@@ -3,7 +3,7 @@
 
 #include "base/count.h"
 #include "config/loading.h"
-#include "config/schema.h"
+#include "config/schema/schema.h"
 
 Test(reading, every_spelling_of_a_value_means_the_same)
 {

@@ -1,5 +1,5 @@
 /* A configuration through its record, and records that are damaged. */
-#include "config/record.h"
+#include "config/record/record.h"
 
 #include <stdlib.h>
 
@@ -31,7 +31,7 @@ static bool same_tensor(const pt_tensor *a, const pt_tensor *b)
     return strcmp(a->name, b->name) == 0 && a->rows == b->rows && a->cols == b->cols &&
            a->n_experts == b->n_experts && a->rule == b->rule && a->lr_mult == b->lr_mult &&
            a->decay_mult == b->decay_mult && a->init_std == b->init_std &&
-           a->is_narrow == b->is_narrow && a->has_decoupled_lr == b->has_decoupled_lr &&
+           a->is_quantised == b->is_quantised && a->has_decoupled_lr == b->has_decoupled_lr &&
            memcmp(a->segments, b->segments, sizeof a->segments) == 0;
 }
 

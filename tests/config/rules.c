@@ -4,7 +4,7 @@
 
 #include "config/loading.h"
 #include "config/rule_cases.h"
-#include "config/rules.h"
+#include "config/rules/rules.h"
 
 static loaded load_case(const rule_case *c, const char *overrides, bool megatron, bool strict)
 {

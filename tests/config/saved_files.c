@@ -3,7 +3,7 @@
 
 #include "base/count.h"
 #include "config/loading.h"
-#include "config/tree.h"
+#include "config/yaml/tree.h"
 
 #define NAMED(name) "{_call_: false, _target_: " name "}"
 #define ENUM(class, rest)                                                                          \

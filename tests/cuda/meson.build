@@ -17,7 +17,7 @@ standin_ptrain = custom_target(input: ptrain, output: 'ptrain', depends: standin
 
 # The stand-ins' own checks are shown to fire, in C++.
 standin_rules = static_library('standin-rules', 'rules.cc', as_cpp.process('kernel_rules.cu'),
-  'cublaslt_rules.cc', 'narrow_rules.cc', 'stream_rules.cc', has_nccl ? 'nccl_rules.cc' : [],
+  'cublaslt_rules.cc', 'quantised_rules.cc', 'stream_rules.cc', has_nccl ? 'nccl_rules.cc' : [],
   cpp_args: kernel_args, override_options: ['cpp_std=gnu++17', quick_to_compile],
   dependencies: [support_dep, kernel_dep])
 

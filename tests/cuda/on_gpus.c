@@ -71,8 +71,8 @@ void check_on_gpus(const trial *t, const char *what)
                 pt_cuda_entry.plugin->open(&gpus[i], (pt_cuda_options){i, .quiet = true}, &err),
                 err);
     /* Toolkits before 12.8 have no block scales. */
-    if (CUDART_VERSION < 12080 && t->ops[0].kind == PT_OP_NARROW_MATMUL &&
-        t->ops[0].narrow_matmul.a.format.scaling != PT_TENSOR_SCALE)
+    if (CUDART_VERSION < 12080 && t->ops[0].kind == PT_OP_QUANTISED_MATMUL &&
+        t->ops[0].quantised_matmul.a.format.scaling != PT_TENSOR_SCALE)
         return;
     for (int i = 0; i < t->n_ops; i++)
         check_op(t, t->ops[i], run_on_gpu, gpus, PT_LENGTH(gpus), text_of("%s, op %d", what, i));

@@ -321,7 +321,7 @@ Test(runs, muon_and_fp32_sums_over_nccl_match_the_cpu)
 {
     const char *muon = TINY BRIEF EXACT_MUON FSDP2 STEP_GRAPH "model.cuda_graph_warmup_steps=0";
     expect_same(on_gpus(2, 2, "", muon), on_cpu(2, muon), 1e-5, muon);
-    const char *fp8 = TINY BRIEF ALIGNED DELAYED NARROW_GRADIENTS FP32_SUMS FSDP2;
+    const char *fp8 = TINY BRIEF ALIGNED DELAYED BF16_GRADIENTS FP32_SUMS FSDP2;
     expect_same(on_gpus(2, 2, SIDE_FIRST, fp8), on_cpu(2, fp8), 2e-2, fp8);
 }
 

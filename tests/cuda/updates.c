@@ -28,7 +28,8 @@ Test(updates, have_the_cpus_bits)
     if (!pt_cpu_supports(PT_ISA_AVX2))
         cr_skip_test("the stand-in may fuse sums that this processor's kernels do not");
     for (int seed = 0; seed < 240; seed++) {
-        trial t = trial_build(&(op_case){"bits", narrow_update_case, 0}, seed, ALL_F32, false);
+        trial t =
+            trial_build(&(op_case){"bits", low_precision_update_case, 0}, seed, ALL_F32, false);
         pt_update_op *op = &t.ops[0].update;
         if (seed % 2) {
             op->decay_mult = 0;

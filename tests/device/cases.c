@@ -4,8 +4,8 @@
 #include "device/case_parts.h"
 #include "device/conversion_cases.h"
 #include "device/expert_cases.h"
-#include "device/narrow_cases.h"
 #include "device/optimizer_cases.h"
+#include "device/quantised_cases.h"
 #include "device/routing_cases.h"
 
 static int32_t *tokens_below(trial *t, int64_t count, int64_t bound)
@@ -404,7 +404,7 @@ const op_case op_cases[] = {
     {"grouped", grouped_case, 120},
     {"large grouped", large_grouped_case, 24},
     {"quantise", quantise_case, 72},
-    {"narrow matmul", narrow_matmul_case, 60},
+    {"narrow matmul", quantised_matmul_case, 60},
     {"measure", measure_case, 24},
     {"pack", pack_case, 36},
     {"unpack", unpack_case, 36},
@@ -421,6 +421,6 @@ const op_case op_cases[] = {
     {"decide", decide_case, 24},
     {"mix", mix_case, 48},
     {"update", update_case, 48},
-    {"narrow update", narrow_update_case, 240},
+    {"narrow update", low_precision_update_case, 240},
 };
 const int n_op_cases = PT_LENGTH(op_cases);

@@ -56,7 +56,7 @@ static void expect_like_reference(const trial *t, char *want, double *unrounded,
 {
     for (int i = 0; i < t->n_outputs; i++) {
         pt_matrix got = t->outputs[i], wanted = in_snapshot(t, want, got), exact = wanted;
-        if (is_narrow_float(got.dtype)) {
+        if (is_16_bit_float(got.dtype)) {
             exact.data = unrounded + ((char *)got.data - t->memory) / 2;
             exact.dtype = PT_F64;
         }
@@ -70,10 +70,10 @@ static void expect_like_reference(const trial *t, char *want, double *unrounded,
 }
 
 /* For the elements that an op leaves as they are. */
-static void note_narrow_outputs(const trial *t, double *unrounded)
+static void note_quantised_outputs(const trial *t, double *unrounded)
 {
     for (const pt_matrix *m = t->outputs; m < t->outputs + t->n_outputs; m++) {
-        if (!is_narrow_float(m->dtype))
+        if (!is_16_bit_float(m->dtype))
             continue;
         double *first = unrounded + ((char *)m->data - t->memory) / 2;
         for (int64_t row = 0; row < m->rows; row++)
@@ -88,7 +88,7 @@ void check_op(const trial *t, pt_op op, op_runner *run, pt_device **devices, int
     pt_arena arena = {0};
     char *before = snapshot(&arena, t), *alone = NULL;
     double *unrounded = PT_NEW(&arena, double, t->bytes / 2);
-    note_narrow_outputs(t, unrounded);
+    note_quantised_outputs(t, unrounded);
     if (!t->judge)
         reference_run_unrounded(&op, t->memory, unrounded);
     char *want = snapshot(&arena, t);

@@ -1,7 +1,7 @@
 trials_dep = declare_dependency(
   link_with: static_library('trials',
     'cases.c', 'conversion_cases.c', 'judge.c', 'reference.c', 'reference_attention.c', 'trial.c',
-    'narrow_cases.c', 'reference_narrow.c',
+    'quantised_cases.c', 'reference_quantised.c',
     'judge_update.c', 'optimizer_cases.c', 'reference_optimizer.c',
     'expert_cases.c', 'reference_experts.c',
     'reference_routing.c', 'routing_cases.c',
@@ -18,7 +18,7 @@ wide_dep = declare_dependency(link_with: static_library('kernels-standin', wide_
   include_directories: 'avx512', dependencies: [base_dep, cblas]))
 
 suites += {'device': [
-  files('attention_parts.c', 'extremes.c', 'graphs.c', 'masks.c', 'narrow.c', 'ops.c',
+  files('attention_parts.c', 'extremes.c', 'graphs.c', 'masks.c', 'quantised.c', 'ops.c',
     'routing.c', 'scaler.c', 'splits.c', 'streams.c', 'updates.c', 'wide_products.c'),
   [trials_dep, wide_dep, cblas],
 ]}

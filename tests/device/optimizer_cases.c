@@ -150,7 +150,7 @@ void update_case(trial *t)
     some_update(t, SIZE(t, 0, 1, 15, 16, 17, 64, 129, 4099, 70001), PT_F32, PT_F32, PT_F32);
 }
 
-void narrow_update_case(trial *t)
+void low_precision_update_case(trial *t)
 {
     int64_t count = SIZE(t, 0, 1, 15, 63, 64, 65, 200, 256, 1031);
     pt_dtype master = one_of(t, 4), m = one_of(t, 4), v = trial_flip(t) ? m : one_of(t, 4);

@@ -8,7 +8,7 @@ void sum_squares_case(trial *t);
 void decide_case(trial *t);
 void mix_case(trial *t);
 void update_case(trial *t);
-void narrow_update_case(trial *t);
+void low_precision_update_case(trial *t);
 
 void reference_sum_rows(const pt_sum_rows_op *op);
 void reference_sum_squares(const pt_sum_squares_op *op);

@@ -1,6 +1,6 @@
 #include "device/reference.h"
 
-#include "device/narrow_cases.h"
+#include "device/quantised_cases.h"
 
 #include <float.h>
 #include <stdlib.h>
@@ -20,7 +20,7 @@ void put(pt_matrix m, int64_t row, int64_t col, double value)
         return;
     int64_t index = row * m.stride + col;
     pt_dtype_store(m.dtype, m.data, index, value);
-    if (witness.unrounded && is_narrow_float(m.dtype))
+    if (witness.unrounded && is_16_bit_float(m.dtype))
         witness.unrounded[(const uint16_t *)m.data + index - witness.memory] = value;
 }
 
@@ -335,11 +335,11 @@ void reference_run(const pt_op *op)
     case PT_OP_SORT: reference_sort(&op->sort); break;
     case PT_OP_BALANCE: reference_balance(&op->balance); break;
     case PT_OP_QUANTISE:
-    case PT_OP_NARROW_MATMUL:
+    case PT_OP_QUANTISED_MATMUL:
     case PT_OP_MEASURE:
     case PT_OP_PACK:
     case PT_OP_UNPACK:
-    case PT_OP_TRACK: reference_narrow(op); break;
+    case PT_OP_TRACK: reference_quantised(op); break;
     case PT_OP_KIND_COUNT: abort();
     }
 }

@@ -26,7 +26,7 @@ void reference_grouped(const pt_grouped_op *op);
 
 void reference_run(const pt_op *op);
 
-static inline bool is_narrow_float(pt_dtype dtype)
+static inline bool is_16_bit_float(pt_dtype dtype)
 {
     return dtype == PT_BF16 || dtype == PT_F16;
 }

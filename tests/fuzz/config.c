@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
-#include "config/schema.h"
+#include "config/schema/schema.h"
 #include "fuzz/loading.h"
 
 /* With no slash, written, escaped or from a variable, no path leads out of the scratch folder. */

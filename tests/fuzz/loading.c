@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "config/record.h"
+#include "config/record/record.h"
 
 static void require_json(const pt_findings *findings)
 {

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/count.h"
-#include "checkpoint/reader.h"
-#include "config/record.h"
+#include "checkpoint/format/reader.h"
+#include "config/record/record.h"
 #include "fuzz/harness.h"
 
 #define SAVED SOURCE_ROOT "/tests/checkpoint/version-1/iter_0000002"

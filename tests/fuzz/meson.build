@@ -5,8 +5,8 @@ fuzzers = {
   'imported': ['loading.c'],
   'tokens': ['loading.c'],
   'safetensors': [],
-  'manifest': files('../../src/checkpoint/folder.c', '../../src/checkpoint/manifest.c',
-    '../../src/checkpoint/reader.c'),
+  'manifest': files('../../src/checkpoint/format/folder.c', '../../src/checkpoint/format/manifest.c',
+    '../../src/checkpoint/format/reader.c'),
 }
 foreach name, sources : fuzzers
   executable('fuzz-' + name, name + '.c', 'harness.c', sources,

@@ -1,6 +1,6 @@
 /* Abridged lists, and the search's cost model, against whole plans. */
 #include "base/count.h"
-#include "plan/cost.h"
+#include "forecast/cost.h"
 #include "support/files.h"
 #include "support/settings.h"
 
@@ -61,7 +61,7 @@ Test(forecasts, the_cost_model_is_a_little_under_the_allocator)
             text_of(SOURCE_ROOT "/configs/%s.yaml", cases[i].recipe), cases[i].layout.ranks,
             text_of("dataset.mock=true %s", cases[i].layout.settings));
         const pt_plan *plan = pt_plan_abridged(test_arena(), config, 2);
-        pt_model_work work = pt_plan_rehearse(test_arena(), config, &plan->model);
+        pt_model_work work = pt_plan_dry_run(test_arena(), config, &plan->model);
         pt_stage_load *loads = PT_NEW(test_arena(), pt_stage_load, plan->mesh.size[PT_PP]);
         pt_cost_load_stages(config, &plan->model, &work, loads);
         pt_cost cost = pt_cost_of(config, loads);

@@ -104,8 +104,8 @@ Test(lists, no_layout_races_or_shares_live_memory)
         "ddp.overlap_grad_reduce=true ddp.overlap_param_gather=false",
         "ddp.overlap_grad_reduce=false ddp.overlap_param_gather=true",
         OVERLAP GPT2_LIKE BF16 "ddp.megatron_fsdp_grad_comm_dtype=bf16",
-        OVERLAP GPT2_LIKE NVFP4 NARROW_GRADIENTS FP32_SUMS OFFLOAD(0.5),
-        "ddp.overlap_grad_reduce=false" DELAYED NARROW_GRADIENTS FP32_SUMS EXACT_MUON,
+        OVERLAP GPT2_LIKE NVFP4 BF16_GRADIENTS FP32_SUMS OFFLOAD(0.5),
+        "ddp.overlap_grad_reduce=false" DELAYED BF16_GRADIENTS FP32_SUMS EXACT_MUON,
     };
     for (int v = 0; v < PT_LENGTH(variants); v++) {
         for (int i = 0; i < n_layouts; i++)
@@ -204,14 +204,14 @@ Test(lists, fp32_accumulation_replaces_every_reduction_and_sends_16_bits)
     for (int i = 0; i < n_layouts * PT_LENGTH(precisions); i++) {
         layout l = layouts[i % n_layouts];
         const char *what =
-            text_of(EXPERTS "%s" NARROW_GRADIENTS "%s", precisions[i / n_layouts], l.settings);
+            text_of(EXPERTS "%s" BF16_GRADIENTS "%s", precisions[i / n_layouts], l.settings);
         const pt_stage *stage = stages_of(l.ranks, text_of("%s" FP32_SUMS, what));
         cr_expect_eq(count_kind(&stage->update, PT_REDUCE), 0, "%s", what);
-        cr_expect_eq(count_kind(&stage->update, PT_DEAL),
+        cr_expect_eq(count_kind(&stage->update, PT_GRADIENT_ALL_TO_ALL),
                      count_kind(&stages_of(l.ranks, what)->update, PT_REDUCE), "%s", what);
         for (const pt_action *a = stage->update.actions;
              a < stage->update.actions + stage->update.n_actions; a++)
-            if (a->kind == PT_DEAL &&
+            if (a->kind == PT_GRADIENT_ALL_TO_ALL &&
                 pt_dtype_bytes(stage->buffers[a->move.from.buffer].dtype) != 2)
                 cr_expect_fail("%s", what);
     }

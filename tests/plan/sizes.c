@@ -56,8 +56,7 @@ Test(sizes, each_strategy_shards_what_it_names)
 Test(sizes, narrow_state_and_muon_take_what_their_formats_do)
 {
     expect_bytes_a_parameter(BF16 STATE(bf16, bf16), 2, 4, 6);
-    expect_bytes_a_parameter(BF16 STATE(fp8, fp8) NARROW_GRADIENTS FSDP2, 2 / 8.0, 2 / 8.0,
-                             4 / 8.0);
+    expect_bytes_a_parameter(BF16 STATE(fp8, fp8) BF16_GRADIENTS FSDP2, 2 / 8.0, 2 / 8.0, 4 / 8.0);
     expect_bytes_a_parameter(FP16 STATE(fp16, fp16) "optimizer.main_params_dtype=fp16", 2, 2, 4);
     expect_bytes_a_parameter(BF16 EXACT_MUON, 2, 4, 8 / 8.0);
     expect_bytes_a_parameter(BF16 EXACT_MUON HSDP, 2 / 4.0, 4 / 4.0, 8 / 8.0);

@@ -8,10 +8,10 @@
 #include "base/clock.h"
 #include "base/count.h"
 #include "base/output.h"
-#include "checkpoint/folder.h"
+#include "checkpoint/format/folder.h"
+#include "checkpoint/state/saver.h"
 #include "config/load.h"
 #include "device/cpu/cpu.h"
-#include "train/saver.h"
 #include "train/trainer.h"
 
 enum { N_ROUNDS = 5, CHUNK_BYTES = 8 << 20 };

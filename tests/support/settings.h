@@ -31,7 +31,7 @@
 #define OVERLAP " ddp.overlap_grad_reduce=true ddp.overlap_param_gather=true "
 #define NO_OVERLAP " ddp.overlap_grad_reduce=false ddp.overlap_param_gather=false "
 #define BF16 " mixed_precision=bf16_mixed "
-#define NARROW_GRADIENTS " mixed_precision.grad_reduce_in_fp32=false "
+#define BF16_GRADIENTS " mixed_precision.grad_reduce_in_fp32=false "
 #define FP32_SUMS " ddp.reduce_scatter_with_fp32_accumulation=true "
 #define STATE(m, v)                                                                                \
     " optimizer.use_precision_aware_optimizer=true optimizer.exp_avg_dtype=" #m                    \

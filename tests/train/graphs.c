@@ -49,7 +49,7 @@ Test(graphs, replay_equals_eager_with_every_optimizer_and_precision)
         "optimizer.optimizer=muon" TP(2) STATE(bf16, fp16),
         HFSDP STATE(fp8, fp8) OFFLOAD(0.7),
         FP16 "mixed_precision.initial_loss_scale=4194304 mixed_precision.hysteresis=1" PP(2),
-        DELAYED FSDP2 NARROW_GRADIENTS FP32_SUMS,
+        DELAYED FSDP2 BF16_GRADIENTS FP32_SUMS,
         NVFP4 DISTOPT EXPERTS PADDED(2) EP(2),
     };
     for (int i = 0; i < PT_LENGTH(settings); i++)

@@ -1,7 +1,7 @@
 #include "train/harness.h"
 
 #include "check/logical.h"
-#include "comm/job.h"
+#include "comm/launch/job.h"
 
 pt_isa harness_isa = PT_ISA_BEST;
 

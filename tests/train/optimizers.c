@@ -109,7 +109,7 @@ static void expect_every_sharding_and_precision(const char *rule)
     } precisions[] = {
         {"", {1e-5, 1e-9}, false},
         {BF16 STATE(bf16, bf16), {0.01, 0.005}, false},
-        {BF16 STATE(fp8, fp8) OFFLOAD(0.5) NARROW_GRADIENTS FP32_SUMS, {0.03, 0.002}, true},
+        {BF16 STATE(fp8, fp8) OFFLOAD(0.5) BF16_GRADIENTS FP32_SUMS, {0.03, 0.002}, true},
         {FP16, {0.002, 0.001}, false},
         {FP16 STATE(fp16, fp16) "optimizer.main_params_dtype=fp16", {0.06, 0.005}, true},
         {DELAYED, {0.06, 0.08}, false},

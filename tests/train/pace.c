@@ -1,5 +1,5 @@
 /* One maximum over the ranks names the slowest. */
-#include "train/pace.h"
+#include "exec/pace.h"
 
 #include "device/cpu/cpu.h"
 #include "support/files.h"

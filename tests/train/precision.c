@@ -128,7 +128,7 @@ Test(precision, fp32_accumulation_rounds_once_on_every_path_and_a_plain_sum_at_e
         {BF16, FSDP2}, {MXFP8, DISTOPT},        {NVFP4, FSDP2}};
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         const char *both = text_of(
-            "%s" NARROW_GRADIENTS "train.train_iters=1 train.micro_batch_size=3", cases[i][0]);
+            "%s" BF16_GRADIENTS "train.train_iters=1 train.micro_batch_size=3", cases[i][0]);
         /* The same bf16 terms, on an fp32 wire. */
         run exact =
             train_tiny(8, text_of("%s" FSDP2 "ddp.megatron_fsdp_grad_comm_dtype=fp32", both));
@@ -142,7 +142,7 @@ Test(precision, fp32_accumulation_rounds_once_on_every_path_and_a_plain_sum_at_e
 Test(precision, fp32_accumulation_gives_the_gradient_on_every_layout)
 {
     const char *model =
-        FP16 NARROW_GRADIENTS FP32_SUMS "train.train_iters=1 train.micro_batch_size=1";
+        FP16 BF16_GRADIENTS FP32_SUMS "train.train_iters=1 train.micro_batch_size=1";
     run want = train_tiny(1, "train.train_iters=1");
     for (int i = 0; i < n_layouts; i++) {
         run got = train_tiny(layouts[i].ranks, text_of("%s %s", model, layouts[i].settings));

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/count.h"
-#include "config/schema.h"
+#include "config/schema/schema.h"
 #include "support/reprint.h"
 #include "support/seed.h"
 #include "train/whole_run.h"

@@ -2,10 +2,10 @@
 #include <unistd.h>
 
 #include "base/count.h"
-#include "checkpoint/folder.h"
+#include "checkpoint/format/folder.h"
+#include "checkpoint/state/saver.h"
 #include "train/harness.h"
 #include "train/loop.h"
-#include "train/saver.h"
 
 #define SCHEDULE                                                                                   \
     " train.train_iters=6 train.global_batch_size=12 scheduler.lr_warmup_iters=2 "                 \

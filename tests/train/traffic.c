@@ -1,6 +1,6 @@
 /* The traffic that a plan foretells, against what ranks post in an update. */
 #include "base/count.h"
-#include "plan/forecast.h"
+#include "forecast/forecast.h"
 #include "train/harness.h"
 
 /* Stands in for one of a rank's groups, and counts what passes. */
@@ -80,7 +80,7 @@ Test(traffic, every_axis_carries_the_bytes_that_were_planned)
 {
     static const layout cases[] = {
         {3, ""},
-        {4, HSDP BF16 NARROW_GRADIENTS FP32_SUMS},
+        {4, HSDP BF16 BF16_GRADIENTS FP32_SUMS},
         {4, HFSDP DELAYED "model.hidden_size=32 model.ffn_hidden_size=48"},
         {8, TP(2) PP(2) VPP(2) GPT2_LIKE DISTOPT RECOMPUTE(uniform, 2)},
         {6, TP(6) SP SELECTIVE("layernorm,core_attn,mlp")},

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "checkpoint/folder.h"
+#include "checkpoint/format/folder.h"
 #include "train/loop.h"
 
 pt_config_request tiny_request(int ranks, const char *settings)

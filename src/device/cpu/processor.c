@@ -84,7 +84,7 @@ bool pt_processor_pairs_agree(const pt_runner *runner)
     enum { SIDE = 40, COUNT = SIDE * SIDE };
     uint16_t values[2 * COUNT];
     for (int i = 0; i < 2 * COUNT; i++)
-        pt_float_store(PT_BF16, values, i, (float)(pt_random_narrow(0, i) % 15) - 7);
+        pt_float_store(PT_BF16, values, i, (float)(pt_random_32(0, i) % 15) - 7);
     float products[2][COUNT];
     pt_runner runners[2] = {*runner, *runner};
     runners[0].multiply_pairs = NULL;

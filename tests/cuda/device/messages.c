@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "check/checks.h"
-#include "comm/job.h"
+#include "comm/collectives/staged.h"
+#include "comm/launch/job.h"
 #include "comm/nccl.h"
-#include "comm/staged.h"
 #include "cuda/device/gpu.h"
 #include "support/files.h"
 

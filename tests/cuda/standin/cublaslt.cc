@@ -6,7 +6,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "narrow_types.h"
+#include "quantised_types.h"
 #include "runtime.h"
 
 struct cublasLtContext {
@@ -84,9 +84,9 @@ template <typename Field> cublasStatus_t set(Field &field, const void *value, si
 size_t size_of(int type, int64_t count = 1)
 {
     return type == fp4_type ? (count + 1) / 2
-                            : count * (type == CUDA_R_32F ? 4
-                                       : is_narrow(type)  ? 1
-                                                          : 2);
+                            : count * (type == CUDA_R_32F   ? 4
+                                       : is_quantised(type) ? 1
+                                                            : 2);
 }
 
 size_t bytes_of(const layout &m)
@@ -110,7 +110,7 @@ bool has_bias(const problem &p)
 
 int bias_type_of(const problem &p)
 {
-    return is_narrow(p.of[A].type) && p.of[D].type == CUDA_R_32F ? CUDA_R_16BF : p.of[D].type;
+    return is_quantised(p.of[A].type) && p.of[D].type == CUDA_R_32F ? CUDA_R_16BF : p.of[D].type;
 }
 
 scales scales_of(const problem &p, int which)
@@ -125,7 +125,7 @@ cublasStatus_t check_narrow(const problem &p)
     if (mode > scale_per_32 || p.of[D].n_batches > 1)
         die("scale mode %d, or a batch of narrow products, is not modelled", mode);
     REQUIRE(the_settings().sm >= (mode == scalar_scale ? 89 : 100), unsupported);
-    REQUIRE(is_narrow(b) && (a != CUDA_R_8F_E5M2 || b != CUDA_R_8F_E5M2), unsupported);
+    REQUIRE(is_quantised(b) && (a != CUDA_R_8F_E5M2 || b != CUDA_R_8F_E5M2), unsupported);
     REQUIRE(p.how.scale_modes[B] == mode, unsupported);
     for (const int which : {A, B}) {
         REQUIRE((p.of[which].type == fp4_type) == (mode == scale_per_16), unsupported);
@@ -159,7 +159,7 @@ cublasStatus_t check_types(const problem &p)
     const bool tf32 = p.how.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
     for (const layout &m : p.of)
         if (m.type != CUDA_R_32F && m.type != CUDA_R_16BF && m.type != CUDA_R_16F &&
-            (!is_narrow(m.type) || &m >= &p.of[C]))
+            (!is_quantised(m.type) || &m >= &p.of[C]))
             die("matrix type %d is not modelled", m.type);
     if (!tf32 && p.how.compute != CUBLAS_COMPUTE_32F &&
         p.how.compute != CUBLAS_COMPUTE_32F_PEDANTIC)
@@ -169,7 +169,7 @@ cublasStatus_t check_types(const problem &p)
     REQUIRE(p.how.scale == CUDA_R_32F && p.of[C].type == out, unsupported);
     REQUIRE(!has_bias(p) || p.how.bias_type == -1 || p.how.bias_type == bias_type_of(p),
             unsupported);
-    if (is_narrow(in))
+    if (is_quantised(in))
         return check_narrow(p);
     REQUIRE(!p.how.scale_data[A] && !p.how.scale_data[B], invalid);
     REQUIRE(p.of[B].type == in, unsupported);
@@ -240,7 +240,7 @@ cublasStatus_t check_memory(const product &x)
     buffer of[n_matrices];
     for (int i = 0; i < n_matrices; i++) {
         of[i] = {x.data[i], bytes_of(p.of[i])};
-        if (is_narrow(p.of[A].type))
+        if (is_quantised(p.of[A].type))
             REQUIRE(reinterpret_cast<uintptr_t>(x.data[i]) % 16 == 0, unsupported);
         if (i != C || x.beta != 0 || x.device_beta)
             check_buffer(names[i], of[i],
@@ -272,8 +272,8 @@ int64_t index_of(const layout &m, int64_t row, int64_t col)
 
 float load(const void *data, int type, int64_t index)
 {
-    if (is_narrow(type))
-        return load_narrow(data, type, index);
+    if (is_quantised(type))
+        return load_quantised(data, type, index);
     if (type == CUDA_R_32F)
         return static_cast<const float *>(data)[index];
     if (type == CUDA_R_16F)

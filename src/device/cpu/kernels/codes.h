@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/cpu/kernels/kernels.h"
-#include "device/narrow_math.h"
+#include "device/quantised_math.h"
 
 enum { RUN = 64 };
 

@@ -20,7 +20,7 @@ pt_kernel KERNEL(activation), KERNEL(activation_backward);
 pt_kernel KERNEL(logit_stats), KERNEL(cross_entropy);
 pt_kernel KERNEL(route), KERNEL(route_backward), KERNEL(sort), KERNEL(balance);
 pt_kernel KERNEL(sum_rows), KERNEL(sum_squares), KERNEL(mix), KERNEL(update);
-pt_kernel KERNEL(quantise), KERNEL(narrow_matmul);
+pt_kernel KERNEL(quantise), KERNEL(quantised_matmul);
 pt_kernel KERNEL(measure), KERNEL(pack), KERNEL(unpack), KERNEL(track);
 
 INLINE pt_matrix block_of(pt_matrix m, int64_t row, int64_t col, int64_t rows, int64_t cols)

@@ -10,13 +10,13 @@ enum {
     BLOCK_FLOATS = SLAB_DEPTH * (LANES == 16 ? 384 : 128),
     TILE_ROWS = 1032,
     TILE_COLS = 3072,
-    NARROW_TILE_COLS = 768, /* Of an output whose sums must wait in scratch. */
+    QUANTISED_TILE_COLS = 768, /* Of an output whose sums must wait in scratch. */
 };
 
 typedef struct {
     float b[BLOCK_FLOATS];
     float a[TILE_ROWS * SLAB_DEPTH + TILE_ROWS / ROWS * 16];
-    float sums[TILE_ROWS * NARROW_TILE_COLS];
+    float sums[TILE_ROWS * QUANTISED_TILE_COLS];
 } tile_scratch;
 _Static_assert(sizeof(tile_scratch) <= PT_SCRATCH_FLOATS * sizeof(float), "scratch is too small");
 
@@ -299,7 +299,7 @@ static void multiply_tiles(const void *job, pt_task task)
 
 static tiling tiling_for(const pt_matmul_op *op, int64_t threads)
 {
-    tiling largest = {op, TILE_ROWS, needs_scratch_sums(op) ? NARROW_TILE_COLS : TILE_COLS};
+    tiling largest = {op, TILE_ROWS, needs_scratch_sums(op) ? QUANTISED_TILE_COLS : TILE_COLS};
     return choose_tiling(largest, ROWS, COLS, threads);
 }
 

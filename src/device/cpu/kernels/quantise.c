@@ -1,15 +1,15 @@
 /* Quantises a matrix a tile at a time, after a pass for its amax if the scales need that. */
 #include "device/cpu/kernels/codes.h"
 
-enum { TILE = PT_NARROW_TILE };
+enum { TILE = PT_QUANTISED_TILE };
 
 typedef struct {
     float at[TILE][TILE];
 } tile;
 
 typedef struct {
-    pt_narrow_parts parts;
-    pt_narrow_format format;
+    pt_quantised_parts parts;
+    pt_quantised_format format;
     int64_t cols;
     pt_scale scale;
     uint64_t key;
@@ -178,20 +178,20 @@ static void visit_tiles(const void *arg, pt_task task)
 
 static void run_pass(const pt_runner *runner, quantise_job job)
 {
-    job.tiles_across = pt_narrow_padded(job.op->x.cols) / TILE;
-    int64_t n_tiles = pt_narrow_padded(job.op->x.rows) / TILE * job.tiles_across;
+    job.tiles_across = pt_quantised_padded(job.op->x.cols) / TILE;
+    int64_t n_tiles = pt_quantised_padded(job.op->x.rows) / TILE * job.tiles_across;
     pt_pool_run(runner->pool, visit_tiles, &job, n_tiles, pt_pool_grain(TILE * TILE));
 }
 
 static const target *start(target *to, const pt_quantise_op *op, bool transposed, float amax)
 {
-    pt_narrow m = transposed ? op->transposed : op->straight;
+    pt_quantised m = transposed ? op->transposed : op->straight;
     if (!m.rows)
         return NULL;
     int margin = m.format.scaling == PT_TENSOR_SCALE ? op->margin : 0;
-    *to = (target){pt_narrow_parts_of(m), m.format, m.cols, pt_matrix_scale(m.format, amax, margin),
-                   pt_rounding_key(op, transposed)};
-    memset(to->parts.tail, 0, PT_NARROW_TAIL_BYTES);
+    *to = (target){pt_quantised_parts_of(m), m.format, m.cols,
+                   pt_matrix_scale(m.format, amax, margin), pt_rounding_key(op, transposed)};
+    memset(to->parts.tail, 0, PT_QUANTISED_TAIL_BYTES);
     *to->parts.tail = to->scale.to_value;
     return to;
 }

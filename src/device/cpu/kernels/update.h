@@ -3,7 +3,7 @@
 #pragma once
 
 #include "device/cpu/kernels/kernels.h"
-#include "device/narrow_state.h"
+#include "device/low_precision_state.h"
 
 enum { BLOCK = PT_MOMENT_BLOCK };
 

@@ -49,12 +49,12 @@ enum { LANES = 4, PANEL_VECTORS = 2 };
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
-typedef uint16_t narrow_vec __attribute__((vector_size(2 * LANES)));
-typedef long long x86_narrow_vec __attribute__((vector_size(2 * LANES)));
+typedef uint16_t half_vec __attribute__((vector_size(2 * LANES)));
+typedef long long x86_half_vec __attribute__((vector_size(2 * LANES)));
 
 /* The same vectors at any element's address. */
 typedef vec loose_vec __attribute__((aligned(4)));
-typedef narrow_vec loose_narrow_vec __attribute__((aligned(2)));
+typedef half_vec loose_half_vec __attribute__((aligned(2)));
 
 INLINE vec splat(float value)
 {
@@ -172,8 +172,8 @@ static __attribute__((noinline, unused)) void store_part(pt_dtype dtype, void *d
 INLINE vec load_f16(const uint16_t *from)
 {
 #if defined(X86)
-    narrow_vec bits = *(const loose_narrow_vec *)from;
-    return X86(cvtph_ps)((x86_narrow_vec)bits);
+    half_vec bits = *(const loose_half_vec *)from;
+    return X86(cvtph_ps)((x86_half_vec)bits);
 #else
     return load_part(PT_F16, from, 0, LANES);
 #endif
@@ -182,7 +182,7 @@ INLINE vec load_f16(const uint16_t *from)
 INLINE void store_f16(uint16_t *to, vec x)
 {
 #if defined(X86)
-    *(loose_narrow_vec *)to = (narrow_vec)X86(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT);
+    *(loose_half_vec *)to = (half_vec)X86(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT);
 #else
     store_part(PT_F16, to, 0, LANES, x);
 #endif
@@ -194,9 +194,9 @@ INLINE vec load_whole(pt_dtype dtype, const void *data, int64_t col)
         return load_floats((const float *)data + col);
     if (dtype == PT_F16)
         return load_f16((const uint16_t *)data + col);
-    narrow_vec bits = *(const loose_narrow_vec *)((const uint16_t *)data + col);
+    half_vec bits = *(const loose_half_vec *)((const uint16_t *)data + col);
 #if defined(X86)
-    return (vec)((uvec)X86(cvtepu16_epi32)((x86_narrow_vec)bits) << 16);
+    return (vec)((uvec)X86(cvtepu16_epi32)((x86_half_vec)bits) << 16);
 #else
     return (vec)(__builtin_convertvector(bits, uvec) << 16);
 #endif
@@ -217,7 +217,7 @@ INLINE void store_whole(pt_dtype dtype, void *data, int64_t col, vec x)
     uvec bits = (uvec)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
     bits =
         (uvec)choose((ivec)(bits & 0x7fffffff) > 0x7f800000, (vec)(bits | 0x400000), (vec)rounded);
-    *(loose_narrow_vec *)to = __builtin_convertvector(bits >> 16, narrow_vec);
+    *(loose_half_vec *)to = __builtin_convertvector(bits >> 16, half_vec);
 }
 
 /* Consecutive elements of fp32, bf16 or fp16. Loads yield zeros past the end and stores stop there,

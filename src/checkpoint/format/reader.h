@@ -1,0 +1,42 @@
+/* Reads any part of a checkpoint's arrays, and hands out no byte whose checksum has not held. For
+ * one thread. Besides the manifest, it holds one block. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/file.h"
+#include "checkpoint/format/manifest.h"
+
+typedef struct {
+    const char *folder;
+    pt_manifest manifest;
+    const pt_config *config;   /* The run's, when it saved. */
+    const pt_config *schedule; /* The one whose schedule was in force. */
+    bool is_newer;             /* Opening failed because a later ptrain wrote it. */
+
+    pt_arena arena;
+    int hold; /* From pt_folder_hold(). */
+    pt_file file;
+    char path[PATH_MAX];
+    int64_t open_file, cached_file, cached_block; /* -1 for none. */
+    uint8_t *cache;
+} pt_reader;
+
+/* `folder` is one update's. Close the reader whatever this returns; until then no run deletes the
+ * checkpoint. Here and below, PT_ERR_INPUT is damage, and the message names the file. A file that
+ * is there and cannot be opened or read is no damage, but PT_ERR_RUN. */
+pt_status pt_reader_open(pt_reader *out, const char *folder, pt_error *err);
+void pt_reader_close(pt_reader *reader);
+
+/* Writes the box's elements without gaps, in the array's own type or as floats. */
+pt_status pt_reader_read(pt_reader *reader, const pt_saved_array *array, pt_box box, void *out,
+                         pt_error *err);
+pt_status pt_reader_read_floats(pt_reader *reader, const pt_saved_array *array, pt_box box,
+                                float *out, pt_error *err);
+
+/* Of one of the manifest's files. */
+pt_status pt_reader_read_bytes(pt_reader *reader, int64_t file, int64_t offset_bytes, int64_t bytes,
+                               void *out, pt_error *err);
+
+/* Reads every byte of every file. */
+pt_status pt_reader_verify(pt_reader *reader, pt_error *err);

@@ -1,0 +1,195 @@
+#include "checkpoint/state/compatible.h"
+
+#include <inttypes.h>
+
+#include "checkpoint/state/saved_arrays.h"
+#include "config/record/record.h"
+#include "config/windows.h"
+#include "config/yarn.h"
+
+enum { MOST_NAMED = 8 };
+
+typedef struct {
+    pt_arena *arena;
+    const char *text;
+    int count;
+} list;
+
+static void add(list *l, const char *item)
+{
+    if (l->count++ <= MOST_NAMED)
+        l->text = pt_arena_printf(l->arena, "%s%s%s", l->text ? l->text : "", l->text ? ", " : "",
+                                  l->count > MOST_NAMED ? "and more" : item);
+}
+
+/* `kinds` has a bit for each pt_change_kind. */
+static list changes_of(pt_arena *arena, const pt_config *before, const pt_config *now,
+                       unsigned kinds)
+{
+    list found = {.arena = arena};
+    int count = 0;
+    const pt_change *changes = pt_record_changes(arena, before, now, &count);
+    for (int i = 0; i < count; i++)
+        if (kinds & 1u << changes[i].kind)
+            add(&found, pt_arena_printf(arena, "%s was %s and is %s", changes[i].key,
+                                        changes[i].before, changes[i].now));
+    return found;
+}
+
+static bool is_lenient(const pt_config *config)
+{
+    return config->checkpoint.dist_ckpt_strictness >= PT_LOG_UNEXPECTED;
+}
+
+/* A derived value is listed where the checkpoint had it from an imported model. */
+static const char *key_that_sets(const pt_config *config, const char *name)
+{
+    if (strcmp(name, "model.window") == 0)
+        return WINDOW_KEY;
+    if (strcmp(name, "model.yarn.factor") == 0)
+        return "model.position_embedding_type";
+    if (strcmp(name, "model.yarn.amplitude") == 0)
+        return pt_yarn_keys_of(config->model.latent.kv_lora_rank > 0)->mscale;
+    return strcmp(name, "model.windowed_layers") == 0 ? WINDOW_SKIP_KEY : name;
+}
+
+/* Fine-tuning may change how positions are encoded, but a default must not do that unasked. */
+static pt_status check_positions(pt_arena *arena, const pt_config *config, const pt_config *saved,
+                                 pt_error *err)
+{
+    list lost = {.arena = arena};
+    int count = 0;
+    const pt_change *changes = pt_record_changes(arena, saved, config, &count);
+    for (const pt_change *c = changes; c != changes + count && !config->model.family; c++) {
+        bool follows_yarn = strcmp(c->key, "model.softmax_scale") == 0;
+        const char *key = key_that_sets(config, c->key);
+        if (c->kind != PT_POSITIONS_CHANGE || follows_yarn || pt_record_is_written(config, key))
+            continue;
+        const char *setter = key == c->key ? "" : pt_arena_printf(arena, " (set by %s)", key);
+        add(&lost, pt_arena_printf(arena, "%s%s was %s and would be %s", c->key, setter, c->before,
+                                   c->now));
+    }
+    if (!lost.count)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_INPUT,
+                   "its weights were trained with rotary or window settings that this "
+                   "configuration leaves out: %s. Write those keys, with the old values to keep "
+                   "them or with new ones",
+                   lost.text);
+}
+
+static pt_status check_settings(pt_arena *arena, const pt_config *config, const pt_reader *saved,
+                                pt_load_mode mode, pt_error *err)
+{
+    unsigned fixed = 1u << PT_ARCHITECTURE_CHANGE;
+    if (mode != PT_WEIGHTS_ALONE)
+        fixed |= 1u << PT_POSITIONS_CHANGE | (is_lenient(config) ? 0 : 1u << PT_TENSORS_CHANGE);
+    list found = changes_of(arena, saved->config, config, fixed);
+    if (found.count)
+        return pt_fail(
+            err, PT_ERR_INPUT,
+            "the architecture may not change: %s. For a new model, save to another folder",
+            found.text);
+    if (mode == PT_WEIGHTS_ALONE)
+        return check_positions(arena, config, saved->config, err);
+    if (mode != PT_WHOLE_RUN)
+        return PT_OK;
+    if (!saved->config->checkpoint.save_optim)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "it was saved with checkpoint.save_optim=false. Set "
+                       "checkpoint.load_optim=false to go on with a fresh optimizer");
+    found = changes_of(arena, saved->config, config, 1u << PT_RULE_CHANGE);
+    if (found.count)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "the update rule may not change: %s. Set checkpoint.load_optim=false to go "
+                       "on with a fresh optimizer",
+                       found.text);
+    found = changes_of(arena, saved->schedule, config, 1u << PT_SCHEDULE_CHANGE);
+    if (found.count && !config->scheduler.override_opt_param_scheduler &&
+        !config->scheduler.use_checkpoint_opt_param_scheduler)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "the schedule would change: %s. Set "
+                       "scheduler.use_checkpoint_opt_param_scheduler=true to keep "
+                       "the saved one, or scheduler.override_opt_param_scheduler=true to take the "
+                       "new one [resume-schedule]",
+                       found.text);
+    return PT_OK;
+}
+
+static pt_status check_shape(const pt_tensor *tensor, const pt_saved_array *array, pt_error *err)
+{
+    if (array->rows == tensor->rows && array->cols == tensor->cols)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_INPUT,
+                   "its %s is %" PRId64 " x %" PRId64 ", and the model's %" PRId64 " x %" PRId64,
+                   array->name, array->rows, array->cols, tensor->rows, tensor->cols);
+}
+
+/* Marks the arrays that the tensor has, which must be all that its rule needs or none. */
+static pt_status match_tensor(pt_arena *arena, const pt_tensor *tensor, const pt_manifest *saved,
+                              pt_load_mode mode, bool *matched, pt_error *err)
+{
+    for (int array = PT_MASTER; array <= (mode == PT_WHOLE_RUN ? PT_V : PT_MASTER); array++) {
+        if (!pt_tensor_has_array(tensor, array))
+            continue;
+        const pt_saved_array *found = pt_saved_find(arena, saved, tensor, array).array;
+        if (!found)
+            return pt_fail(err, PT_ERR_INPUT, "it lacks %s",
+                           pt_saved_name(arena, tensor, array, false));
+        PT_TRY(check_shape(tensor, found, err));
+        matched[found - saved->arrays] = true;
+    }
+    return PT_OK;
+}
+
+static pt_status check_tensors(pt_arena *arena, const pt_plan *plan, const pt_reader *reader,
+                               pt_load_mode mode, bool warns, pt_error *err)
+{
+    const pt_manifest *saved = &reader->manifest;
+    bool *matched = PT_NEW(arena, bool, saved->n_arrays);
+    list lacking = {.arena = arena}, spare = lacking;
+    for (const pt_tensor *t = plan->model.tensors; t < plan->model.tensors + plan->model.n_tensors;
+         t++) {
+        if (pt_manifest_find(saved, t->name))
+            PT_TRY(match_tensor(arena, t, saved, mode, matched, err));
+        else
+            add(&lacking, t->name);
+    }
+    for (int64_t i = 0; i < saved->n_arrays; i++)
+        if (!matched[i] && !strchr(saved->arrays[i].name, ':'))
+            add(&spare, saved->arrays[i].name);
+
+    pt_strictness strictness = plan->config->checkpoint.dist_ckpt_strictness;
+    if (lacking.count && !is_lenient(plan->config))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "it lacks %s. With checkpoint.dist_ckpt_strictness=log_all, those start "
+                       "from seeded values",
+                       lacking.text);
+    if (spare.count && (strictness == PT_RAISE_ALL || strictness == PT_ASSUME_OK_UNEXPECTED))
+        return pt_fail(
+            err, PT_ERR_INPUT,
+            "the model lacks its %s. With checkpoint.dist_ckpt_strictness=log_all, those "
+            "are left out",
+            spare.text);
+    if (lacking.count && warns && strictness != PT_IGNORE_ALL)
+        fprintf(stderr, "ptrain: warning: \"%s\" lacks these, which start from seeded values: %s\n",
+                reader->folder, lacking.text);
+    if (spare.count && warns && strictness != PT_IGNORE_ALL)
+        fprintf(stderr,
+                "ptrain: warning: the model lacks these of \"%s\", which are left out: %s\n",
+                reader->folder, spare.text);
+    return PT_OK;
+}
+
+pt_status pt_compatible(const pt_plan *plan, const pt_reader *saved, pt_load_mode mode, bool warns,
+                        pt_error *err)
+{
+    pt_arena arena = {0};
+    pt_status status = check_settings(&arena, plan->config, saved, mode, err);
+    if (status == PT_OK)
+        status = check_tensors(&arena, plan, saved, mode, warns, err);
+    if (status != PT_OK)
+        pt_error_context(err, "cannot start from \"%s\"", saved->folder);
+    pt_arena_free(&arena);
+    return status;
+}

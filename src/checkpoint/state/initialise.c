@@ -1,0 +1,194 @@
+#include "checkpoint/state/initialise.h"
+
+#include "base/count.h"
+#include "exec/state.h"
+#include "model/rope.h"
+
+enum { STAGING_FLOATS = PT_STAGING_BYTES / sizeof(float) };
+
+typedef struct {
+    const pt_executor *executor;
+    const pt_hf_weights *imported;
+    pt_reader *saved;
+} source;
+
+/* From the staging memory, which can then be filled again. */
+static pt_status upload(const pt_executor *executor, float *to, int64_t count, pt_error *err)
+{
+    pt_transfer_op transfer = {to, executor->staging, count * (int64_t)sizeof *to};
+    return pt_executor_transfer(executor, transfer, err);
+}
+
+static pt_status upload_rope_table(const pt_executor *executor, pt_error *err)
+{
+    const pt_config *config = executor->plan->config;
+    int64_t width = pt_rope_width(&config->model), length = config->dataset.seq_length;
+    float *table = pt_executor_buffer(executor, executor->stage->rope_table);
+    if (width > STAGING_FLOATS)
+        return pt_fail(err, PT_ERR_INPUT, "a head may rotate at most %d columns", STAGING_FLOATS);
+    for (int64_t first = 0; width && first < length; first += STAGING_FLOATS / width) {
+        int64_t count = pt_min(STAGING_FLOATS / width, length - first);
+        pt_rope_fill(&config->model, first, count, executor->staging);
+        PT_TRY(upload(executor, table + first * width, count * width, err));
+    }
+    return PT_OK;
+}
+
+/* Reads rows of a box with the gaps between them, which costs less than a read for each row. */
+static pt_status import(const source *s, int tensor, pt_box box, float *out, pt_error *err)
+{
+    float *staging = s->executor->staging;
+    int64_t most_rows = pt_max(STAGING_FLOATS / box.pitch, 1);
+    for (int64_t row = 0; row < box.rows; row += most_rows) {
+        int64_t rows = pt_min(most_rows, box.rows - row);
+        PT_TRY(pt_hf_weights_read(s->imported, tensor, box.first + row * box.pitch,
+                                  (rows - 1) * box.pitch + box.cols, staging, err));
+        for (int64_t i = 1; i < rows; i++)
+            memmove(staging + i * box.cols, staging + i * box.pitch, box.cols * sizeof *out);
+        PT_TRY(upload(s->executor, out + row * box.cols, rows * box.cols, err));
+    }
+    return PT_OK;
+}
+
+static pt_status load(const source *s, const pt_saved_array *array, pt_box box, float *out,
+                      pt_error *err)
+{
+    if (s->executor->device->host_addressable) {
+        PT_TRY(pt_executor_wait(s->executor, err));
+        return pt_reader_read_floats(s->saved, array, box, out, err);
+    }
+    PT_TRY(pt_reader_read_floats(s->saved, array, box, s->executor->staging, err));
+    return upload(s->executor, out, box.rows * box.cols, err);
+}
+
+static void draw(const pt_executor *executor, const pt_tensor *tensor, pt_box box, float *out)
+{
+    uint64_t key = pt_random_named((uint64_t)executor->plan->config->rng.seed, tensor->name);
+    pt_fill_op fill = {pt_matrix_of(out, PT_F32, box.rows, box.cols),
+                       tensor->init_mean,
+                       tensor->init_std,
+                       key,
+                       box.first,
+                       box.pitch};
+    pt_launch(executor->device->main, &(pt_op){PT_OP_FILL, .fill = fill});
+}
+
+/* Fills `out` with a range of the rank's part of a tensor. */
+static pt_status fill_part(const source *s, const pt_tensor *tensor, pt_range range, float *out,
+                           pt_error *err)
+{
+    const pt_plan *plan = s->executor->plan;
+    const pt_saved_array *array =
+        s->saved ? pt_manifest_find(&s->saved->manifest, tensor->name) : NULL;
+    while (range.count) {
+        pt_box box = pt_tensor_box(tensor, &plan->mesh, s->executor->rank, range);
+        if (array)
+            PT_TRY(load(s, array, box, out, err));
+        else if (s->imported)
+            PT_TRY(import(s, (int)(tensor - plan->model.tensors), box, out, err));
+        else
+            draw(s->executor, tensor, box, out);
+        int64_t count = box.rows * box.cols;
+        range = (pt_range){range.first + count, range.count - count};
+        out += count;
+    }
+    return PT_OK;
+}
+
+/* The start-up buffer has the values in fp32, and after them a master on its way to the host. */
+static int64_t most_at_once(const pt_stage *stage)
+{
+    int64_t fitting = stage->buffers[stage->start_up].bytes / (2 * (int64_t)sizeof(float));
+    return pt_min(fitting / PT_UNIT_ALIGNMENT * PT_UNIT_ALIGNMENT, STAGING_FLOATS);
+}
+
+/* Sets the masters and weights of a span of the shard, all resident or all offloaded. */
+static pt_status fill_span(const source *s, const pt_slot *slot, pt_range span, pt_error *err)
+{
+    const pt_executor *executor = s->executor;
+    const pt_unit_buffers *buffers = &executor->stage->unit_buffers[slot->unit];
+    pt_optimizer_rows rows = pt_state_rows(executor, &(pt_state_action){slot->unit, .span = span});
+    float *values = pt_executor_buffer(executor, executor->stage->start_up);
+    PT_TRY(fill_part(s, slot->tensor, (pt_range){rows.range.first - slot->offset, span.count},
+                     values, err));
+
+    pt_update_op assign = {rows.state[PT_MASTER], rows.weight,
+                           .direction = pt_matrix_of(values, PT_F32, 1, span.count),
+                           .rule = PT_ASSIGN};
+    pt_transfer_op store = {assign.master.data, values + most_at_once(executor->stage),
+                            span.count * pt_dtype_bytes(assign.master.dtype)};
+    bool is_offloaded =
+        buffers->offloaded[PT_MASTER] != PT_NO_BUFFER && span.first >= buffers->n_resident;
+    if (is_offloaded)
+        assign.master.data = values + most_at_once(executor->stage);
+    pt_launch(executor->device->main, &(pt_op){PT_OP_UPDATE, .update = assign});
+    if (is_offloaded)
+        pt_launch(executor->device->main, &(pt_op){PT_OP_TRANSFER, .transfer = store});
+    return PT_OK;
+}
+
+/* Where the file's bytes are the master's, they are read into place in one run. */
+static bool loads_in_place(const source *s, const pt_slot *slot)
+{
+    const pt_stage *stage = s->executor->stage;
+    const pt_unit_buffers *buffers = &stage->unit_buffers[slot->unit];
+    return s->saved && s->executor->device->host_addressable &&
+           stage->buffers[buffers->state[PT_MASTER]].dtype == PT_F32 &&
+           buffers->offloaded[PT_MASTER] == PT_NO_BUFFER;
+}
+
+static pt_status fill_in_place(const source *s, const pt_slot *slot, pt_range span, pt_error *err)
+{
+    pt_optimizer_rows rows =
+        pt_state_rows(s->executor, &(pt_state_action){slot->unit, .span = span});
+    pt_matrix master = rows.state[PT_MASTER];
+    PT_TRY(fill_part(s, slot->tensor, (pt_range){rows.range.first - slot->offset, span.count},
+                     master.data, err));
+    if (rows.weight.rows)
+        pt_launch(s->executor->device->main,
+                  &(pt_op){PT_OP_COPY, .copy = {rows.weight, master, false}});
+    return PT_OK;
+}
+
+static pt_status fill_unit(const source *s, int index, pt_error *err)
+{
+    const pt_executor *executor = s->executor;
+    const pt_unit *unit = &executor->stage->units[index];
+    pt_range shard = pt_executor_shard(executor, index, unit->placement.optimizer);
+    for (int i = 0; i < unit->n_slots; i++) {
+        pt_range held =
+            pt_shard_overlap(&executor->plan->mesh, executor->rank, shard, unit->slots[i]);
+        pt_range left = {held.first - shard.first, held.count};
+        if (left.count && loads_in_place(s, unit->slots[i])) {
+            PT_TRY(fill_in_place(s, unit->slots[i], left, err));
+            continue;
+        }
+        while (left.count)
+            PT_TRY(fill_span(
+                s, unit->slots[i],
+                pt_state_take_span(executor, index, &left, most_at_once(executor->stage)), err));
+    }
+    return PT_OK;
+}
+
+pt_status pt_initialise_weights(const pt_executor *executor, const pt_hf_weights *imported,
+                                pt_reader *saved, pt_error *err)
+{
+    source s = {executor, imported, saved};
+    for (int unit = 0; unit < executor->stage->n_units; unit++)
+        PT_TRY(fill_unit(&s, unit, err));
+    return PT_OK;
+}
+
+pt_status pt_initialise_rest(const pt_executor *executor, const pt_progress *progress,
+                             pt_error *err)
+{
+    pt_step_state *state = executor->staging;
+    *state = (pt_step_state){.updates_done = progress->updates_done, .scaler = progress->scaler};
+    pt_transfer_op counters = {pt_executor_step_state(executor), state, sizeof *state};
+    PT_TRY(pt_executor_transfer(executor, counters, err));
+    for (int unit = 0; unit < executor->stage->n_units; unit++)
+        if (executor->stage->units[unit].is_packed)
+            pt_state_pack(executor, executor->device->main, unit);
+    return upload_rope_table(executor, err);
+}

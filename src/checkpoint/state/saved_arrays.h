@@ -1,0 +1,41 @@
+/* What a checkpoint calls the arrays of a tensor, for both saving and loading. */
+#pragma once
+
+#include "checkpoint/format/manifest.h"
+#include "optim/update.h"
+
+/* A block-scaled v is saved as its root, which is what it holds: the square could underflow. */
+static inline const char *pt_saved_name(pt_arena *arena, const pt_tensor *tensor, int array,
+                                        bool scaled)
+{
+    const char *suffix = array == PT_MASTER ? "" : array == PT_M ? ":m" : scaled ? ":sqrt_v" : ":v";
+    return pt_arena_printf(arena, "%s%s", tensor->name, suffix);
+}
+
+typedef struct {
+    const pt_saved_array *array; /* NULL if the checkpoint lacks it. */
+    bool is_root;
+} pt_found_array;
+
+/* In whichever form it was saved. */
+static inline pt_found_array pt_saved_find(pt_arena *arena, const pt_manifest *manifest,
+                                           const pt_tensor *tensor, int array)
+{
+    const pt_saved_array *plain =
+        pt_manifest_find(manifest, pt_saved_name(arena, tensor, array, false));
+    if (plain || array != PT_V)
+        return (pt_found_array){plain, false};
+    return (pt_found_array){pt_manifest_find(manifest, pt_saved_name(arena, tensor, array, true)),
+                            true};
+}
+
+/* Delayed scaling's columns of pt_plan_amax_history(). */
+static inline const char *pt_saved_amaxes_name(pt_arena *arena, const pt_tensor *tensor)
+{
+    return pt_arena_printf(arena, "%s:amaxes", tensor->name);
+}
+
+static inline bool pt_tensor_has_array(const pt_tensor *tensor, int array)
+{
+    return array == PT_MASTER || (!tensor->balances && (array == PT_M || tensor->rule == PT_ADAM));
+}

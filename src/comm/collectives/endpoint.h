@@ -1,0 +1,63 @@
+/* The part of a pt_comm that both transports share: splitting, and queueing on a stream. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/arena.h"
+#include "base/clock.h"
+#include "comm/collectives/waiting.h"
+#include "comm/launch/job.h"
+
+typedef struct pt_endpoint pt_endpoint;
+
+/* One member's view of a group. */
+typedef struct {
+    pt_group group;
+    pt_endpoint *endpoint;
+    int split;  /* Which split made it, from 1. The whole world is 0. */
+    int *ranks; /* The members' ranks in the world. */
+    void *link; /* The transport's own. */
+} pt_team;
+
+/* A transport sees only teams of two or more. */
+typedef struct {
+    void *(*link)(pt_team *team);
+    /* Both return when this member's buffers are its own again, on failure too. */
+    pt_status (*run)(pt_team *team, const pt_collective *collective, pt_error *err);
+    pt_status (*exchange)(pt_team *team, const pt_exchange *exchange, pt_error *err);
+    void (*abort)(pt_endpoint *endpoint);
+    bool (*is_aborted)(pt_endpoint *endpoint);
+} pt_transport;
+
+/* The job fills in the fields down to `timeout_s`, zeroes the rest, and frees `arena`. */
+struct pt_endpoint {
+    pt_comm comm; /* Less its `api`. */
+    const pt_transport *transport;
+    void *shared; /* The transport's own. */
+    const pt_host *hosts;
+    double timeout_s;
+
+    pt_arena arena;
+    pt_team *world;
+    int n_splits;
+    atomic_bool lost_peer; /* This rank's failure may be only a symptom of another's. */
+
+    /* The first message from a collective. The device may hold another stream's echo instead. */
+    atomic_bool has_cause;
+    pt_error cause;
+
+    bool (*got_sigterm)(void); /* May be NULL. */
+    double stuck_s; /* After that signal, a wait of this length may be the rank's last. */
+    atomic_bool said_last_words;
+};
+
+/* Runs one rank, and aborts the job if it fails. */
+pt_status pt_endpoint_run(pt_endpoint *endpoint, pt_rank_main *rank_main, void *context,
+                          pt_error *err);
+
+/* The error of a wait that ended because another rank failed. */
+static inline pt_status pt_endpoint_echo(pt_error *err)
+{
+    err->message[0] = '\0';
+    return PT_ERR_RUN;
+}

@@ -1,0 +1,183 @@
+/* The classes that a section may name, and what each implies. A class can hold code that no key
+ * shows, so only those whose mathematics ptrain has are taken. */
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/count.h"
+#include "config/bridge/python.h"
+#include "config/pipeline.h"
+#include "config/yaml/scalar.h"
+
+#define MODEL "model._target_"
+#define PLAIN_LAYERS                                                                               \
+    "model.normalization=RMSNorm model.add_bias_linear=false model.hidden_dropout=0 "              \
+    "model.attention_dropout=0 "
+#define DECODER                                                                                    \
+    PLAIN_LAYERS "model.activation_func=silu model.gated_linear_unit=true "                        \
+                 "model.position_embedding_type=rope "
+#define SCALED DECODER "model.rope_scaling=true model.rope_scaling_factor="
+#define UNTIED "model.share_embeddings_and_output_weights=false "
+#define HYBRID UNTIED "model.position_embedding_type=none "
+#define LATENT "model.multi_latent_attention=true model.normalization=RMSNorm "
+#define SIZED                                                                                      \
+    "model.ffn_hidden_size model.num_query_groups model.rotary_base model.layernorm_epsilon "      \
+    "model.share_embeddings_and_output_weights model.init_method_std "
+
+typedef struct {
+    const char *key;
+    const char *names;    /* Globs, for a class anywhere in the package megatron. */
+    const char *implied;  /* Each KEY=VALUE is a default. */
+    const char *expected; /* Keys that the class may set, and that ptrain cannot infer. */
+    bool needs_pattern;   /* Without one, all its layers are Mamba's. */
+} python_class;
+
+/* clang-format off */
+static const python_class classes[] = {
+    {"_target_", .names = "ConfigContainer PretrainConfigContainer"},
+    {MODEL, .names = "GPTModelProvider"},
+    {MODEL, "MLAModelProvider", .implied = LATENT},
+    {MODEL, "GPTProvider[0-9]*", .expected = SIZED "model.bias_activation_fusion"},
+    {MODEL, "Llama31ModelProvider*", SCALED "8", .expected = SIZED},
+    {MODEL, "Llama32ModelProvider*", SCALED "32", .expected = SIZED},
+    {MODEL, "LlamaModelProvider Llama[23]ModelProvider* CodeLlamaModelProvider* MistralModelProvider",
+     DECODER, .expected = SIZED},
+    {MODEL, "Qwen2ModelProvider* Qwen25ModelProvider*", DECODER "model.add_qkv_bias=true",
+     .expected = SIZED},
+    {MODEL, "Qwen3ModelProvider*", DECODER "model.qk_layernorm=true",
+     .expected = SIZED "model.kv_channels"},
+    {MODEL, "Qwen3MoEModelProvider*", DECODER "model.qk_layernorm=true",
+     .expected = SIZED "model.kv_channels model.num_moe_experts model.moe_router_topk"},
+    {MODEL, "DeepSeekModelProvider DeepSeekProvider DeepSeekV[23]*Provider MoonlightModelProvider* "
+     "MoonlightProvider KimiK2Provider", DECODER LATENT "model.qk_layernorm=true",
+     .expected = SIZED "model.num_moe_experts model.moe_router_score_function model.mscale_all_dim"},
+    {MODEL, "HybridModelProvider MambaModelProvider", HYBRID PLAIN_LAYERS, .needs_pattern = true},
+    /* Some versions save these without their functions. */
+    {MODEL, "GPTModelConfig BridgeGPTModelConfig", UNTIED "model.rope_scaling_factor=8",
+     .expected = "model.activation_func"},
+    {MODEL, "HybridModelConfig BridgeHybridModelConfig MambaModelConfig", HYBRID,
+     "model.activation_func", true},
+    {"model._builder_", .names = "GPTModelBuilder"},
+    {"model._builder_", "HybridModelBuilder MambaModelBuilder", .needs_pattern = true},
+    {NESTED_MODEL_KEY "._target_", .names = "TransformerConfig"},
+    {NESTED_MODEL_KEY "._target_", "MLATransformerConfig", .implied = LATENT},
+    {"dataset._target_", .names = "GPTDatasetConfig"},
+    {"dataset._target_", "MockGPTDatasetConfig", .implied = "dataset.mock=true"},
+    {"optimizer._target_", .names = "OptimizerConfig AdamOptimizerConfig"},
+    {"optimizer._target_", "SGDOptimizerConfig", .implied = "optimizer.optimizer=sgd"},
+    {"optimizer_config_override_provider._target_", .names = "OptimizerConfigOverrideProvider"},
+    {"checkpoint._target_", .names = "CheckpointConfig"},
+    {"comm_overlap._target_", .names = "CommOverlapConfig"},
+    {"ddp._target_", .names = "DistributedDataParallelConfig"},
+    {"dist._target_", .names = "DistributedInitConfig"},
+    {"logger._target_", .names = "LoggerConfig"},
+    {"mixed_precision._target_", .names = "MixedPrecisionConfig"},
+    {"rerun_state_machine._target_", .names = "RerunStateMachineConfig"},
+    {"rng._target_", .names = "RNGConfig"},
+    {"scheduler._target_", .names = "SchedulerConfig"},
+    {"tokenizer._target_", .names = "TokenizerConfig"},
+    {"train._target_", .names = "TrainingConfig"},
+    {"validation._target_", .names = "ValidationConfig"},
+};
+/* clang-format on */
+
+bool pt_python_names_class(const char *key)
+{
+    for (int i = 0; i < PT_LENGTH(classes); i++)
+        if (strcmp(classes[i].key, key) == 0)
+            return true;
+    return false;
+}
+
+const char *pt_python_flat_key(pt_settings *s, const char *key)
+{
+    const char *nested = NESTED_MODEL_KEY ".";
+    bool moves = strncmp(key, nested, strlen(nested)) == 0 && !pt_python_names_class(key);
+    return moves ? FORMAT("model.%s", key + strlen(nested)) : key;
+}
+
+bool pt_python_is_foreign(const pt_settings *s, const char *key)
+{
+    const pt_node *class =
+        pt_settings_leaf(s, FORMAT("%.*s._target_", (int)strcspn(key, "."), key));
+    return class && class->kind == PT_BROKEN;
+}
+
+static const python_class *find_class(pt_settings *s, const pt_node *leaf)
+{
+    const char *name = leaf->kind == PT_SCALAR ? pt_scalar_megatron_name(leaf->text) : NULL;
+    for (const python_class *class = classes; name && class < classes + PT_LENGTH(classes);
+         class ++)
+        for (char *rest = FORMAT("%s", class->names); rest && !strcmp(class->key, leaf->key);)
+            if (fnmatch(strsep(&rest, " "), name, 0) == 0)
+                return class;
+    return NULL;
+}
+
+static void refuse(pt_settings *s, pt_node *leaf)
+{
+    const char *name = pt_tree_text(s->arena, leaf);
+    if (pt_key_within(leaf->key, "dataset")) {
+        pt_settings_report(
+            s, "unsupported", FORMAT("%s dataset", leaf->key), leaf,
+            FORMAT("%s is %s, but ptrain has no fine-tuning or custom datasets", leaf->key, name),
+            FINETUNING_FIX);
+        pt_settings_doubt_unwritten(s, "dataset");
+    } else {
+        pt_settings_report(
+            s, "python-class", leaf->key, leaf,
+            FORMAT("%s is %s, whose code may do what no key says", leaf->key, name),
+            FORMAT("If the written keys say all that it does, set %s=null.", leaf->key));
+    }
+    leaf->kind = PT_BROKEN;
+}
+
+static void imply(pt_settings *s, const char *implied)
+{
+    for (char *rest = FORMAT("%s", implied); rest && *rest;) {
+        char *text = strsep(&rest, " ");
+        const pt_key *row = pt_schema_find(strsep(&text, "="));
+        pt_settings_parse(s->arena, row, &(pt_node){.kind = PT_SCALAR, .text = text},
+                          pt_settings_at(s, row->name));
+    }
+}
+
+static void warn_of_unwritten(pt_settings *s, const pt_node *leaf, const char *expected)
+{
+    const char *list = "";
+    for (char *rest = FORMAT("%s", expected); rest && *rest;) {
+        const char *key = strsep(&rest, " ");
+        if (!pt_settings_leaf(s, key))
+            list = FORMAT("%s%s%s", list, *list ? ", " : "", key);
+    }
+    if (*list)
+        pt_settings_report(s, "class-defaults", leaf->key, leaf,
+                           FORMAT("%s may have had other values than ptrain's defaults for: %s",
+                                  pt_scalar_megatron_name(leaf->text), list),
+                           "Write those keys.");
+}
+
+void pt_python_read_classes(pt_settings *s)
+{
+    const pt_node *hybrid = NULL;
+    for (pt_node *leaf = s->leaves; leaf < s->leaves + s->n_leaves; leaf++) {
+        if (leaf->kind == PT_NULL || leaf->kind == PT_BROKEN || !pt_python_names_class(leaf->key))
+            continue;
+        const python_class *class = find_class(s, leaf);
+        if (!class) {
+            refuse(s, leaf);
+            continue;
+        }
+        if (class->implied)
+            imply(s, class->implied);
+        if (class->expected && !pt_settings_turned_on(s, "checkpoint.pretrained_checkpoint"))
+            warn_of_unwritten(s, leaf, class->expected);
+        hybrid = class->needs_pattern ? leaf : hybrid;
+    }
+    if (hybrid && !pt_settings_turned_on(s, PATTERN_KEY) &&
+        !pt_settings_turned_on(s, "model.hybrid_override_pattern"))
+        pt_settings_report(s, "python-class", FORMAT("%s " PATTERN_KEY, hybrid->key), hybrid,
+                           FORMAT("without a pattern, %s makes Mamba layers, which ptrain does not "
+                                  "support",
+                                  pt_scalar_megatron_name(hybrid->text)),
+                           "Write " PATTERN_KEY " with *, +, - and E.");
+}

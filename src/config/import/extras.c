@@ -1,0 +1,70 @@
+/* Refuses what a model's folder may hold besides an architecture, and transformers would act on. */
+#include <string.h>
+
+#include "base/count.h"
+#include "config/import/importer.h"
+
+#define SINGLE_FILE "model.safetensors"
+#define INDEX_FILE SINGLE_FILE ".index.json"
+
+static void check_fields(pt_importer *im)
+{
+    static const char *const unimplemented[] = {"quantization_config", "add_cross_attention",
+                                                "pruned_heads", "use_bidirectional_attention",
+                                                "per_layer_config"};
+    for (int i = 0; i < PT_LENGTH(unimplemented); i++)
+        if (pt_import_says(im, unimplemented[i]))
+            pt_import_refuse_field(im, unimplemented[i],
+                                   pt_import_member(im->root, unimplemented[i]));
+    const json_t *causal = json_object_get(im->root, "is_causal");
+    if (causal && !pt_import_is_truthy(causal))
+        pt_import_refuse_field(im, "is_causal", causal);
+    if (pt_import_says(im, "configuration_files"))
+        pt_import_refuse(im, "configuration_files has transformers read another file in its place",
+                         "Copy the one that you mean over config.json, without that field.");
+}
+
+static void check_weights_name(pt_importer *im, const char *folder)
+{
+    pt_settings *s = im->settings;
+    const json_t *field = pt_import_member(im->root, "transformers_weights");
+    const char *name = pt_import_text(s, field);
+    if (!field || strcmp(name, SINGLE_FILE) == 0 ||
+        (strcmp(name, INDEX_FILE) == 0 && !pt_import_holds(s, folder, SINGLE_FILE)))
+        return;
+    pt_import_refuse(
+        im,
+        FORMAT("transformers_weights has transformers load %s, but ptrain reads " SINGLE_FILE
+               ", or else " INDEX_FILE,
+               name),
+        "Give the weights that you mean one of those names, and remove the field.");
+}
+
+static void warn_of_code(pt_importer *im)
+{
+    pt_settings *s = im->settings;
+    const json_t *code =
+        pt_import_member(pt_import_member(im->root, "auto_map"), "AutoModelForCausalLM");
+    if (code)
+        pt_settings_report(s, "imported-code", FOLDER_KEY, &im->place,
+                           FORMAT("auto_map names Python code for the model, which is not run: "
+                                  "ptrain trains transformers' own %s",
+                                  pt_import_text(s, pt_import_member(im->root, "model_type"))),
+                           "That is what transformers loads without trust_remote_code. If the code "
+                           "computes the same, as DeepSeek's does, pass --ignore imported-code.");
+}
+
+void pt_import_check_extras(pt_importer *im, const char *folder)
+{
+    check_fields(im);
+    if (!folder)
+        return;
+    check_weights_name(im, folder);
+    warn_of_code(im);
+    if (pt_import_holds(im->settings, folder, "adapter_config.json"))
+        pt_import_refuse(im,
+                         "adapter_config.json lies beside it, so transformers adds an adapter to "
+                         "these weights, and ptrain would not",
+                         "Merge it into a new folder with PEFT's merge_and_unload(), or move the "
+                         "adapter's files away to train without it.");
+}

@@ -1,0 +1,132 @@
+/* Writes the record of a configuration. */
+#include "config/record/record.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "config/record/format.h"
+#include "config/schema/fields.h"
+
+static json_t *number_record(double number)
+{
+    if (isinf(number))
+        return json_string(number > 0 ? "inf" : "-inf");
+    bool is_whole = number == floor(number) && fabs(number) <= 0x1p53;
+    return is_whole ? json_integer((json_int_t)number) : json_real(number);
+}
+
+static json_t *text_record(pt_arena *arena, const char *text)
+{
+    json_t *valid = json_string(text);
+    return valid ? valid : json_pack("{ss}", ESCAPED_MEMBER, pt_text_escape(arena, text, ""));
+}
+
+/* A short list keeps its order, which pairs each balancing loss with its coefficient. */
+static json_t *choices_record(const pt_key *key, const pt_value *value)
+{
+    json_t *list = json_array();
+    bool is_listed = value->n_choices > 0 && value->n_choices <= PT_MAX_NUMBERS;
+    for (int i = 0; i < (is_listed ? value->n_choices : PT_MAX_CHOICES); i++) {
+        int choice = is_listed ? (int)value->numbers[i] : i;
+        if ((unsigned)value->number >> choice & 1)
+            json_array_append_new(list, json_string(key->choices[choice]));
+    }
+    return list;
+}
+
+static json_t *numbers_record(const pt_value *value)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < (int)value->number; i++)
+        json_array_append_new(list, number_record(value->numbers[i]));
+    return list;
+}
+
+static json_t *value_record(pt_arena *arena, const pt_key *key, const pt_value *value)
+{
+    switch (key->type) {
+    case PT_FLAG: return json_boolean(value->number != 0);
+    case PT_WHOLE:
+    case PT_REAL: return number_record(value->number);
+    case PT_CHOICE: return json_string(key->choices[(int)value->number]);
+    case PT_CHOICES: return choices_record(key, value);
+    case PT_NUMBERS: return numbers_record(value);
+    default: return text_record(arena, value->text);
+    }
+}
+
+/* Older names and the steps of resolving are left out. Sections are never set, so no record has
+ * env_vars, which may hold secrets. */
+static bool is_recorded(const pt_key *key, const pt_value *value)
+{
+    for (int i = 0; i < PT_RENAMED_COUNT; i++)
+        if (strcmp(key->name, pt_renamed_keys[i][1]) == 0)
+            return false;
+    if (!value->set || (key->type == PT_CHOICE && !key->choices[(int)value->number]))
+        return false;
+    return key->help || key->offset != PT_NO_FIELD || pt_key_within(key->name, "imported");
+}
+
+static json_t *layers_record(pt_arena *arena, const pt_model_config *model)
+{
+    char *text = PT_NEW(arena, char, 3 * model->num_layers + 1), *end = text;
+    for (const pt_layer *l = model->layers; l < model->layers + model->num_layers; l++) {
+        if (l > model->layers)
+            *end++ = ' ';
+        if (l->attention != PT_NO_ATTENTION)
+            *end++ = ATTENTION_SYMBOLS[l->attention - PT_PLAIN_ATTENTION];
+        if (l->mlp != PT_NO_MLP)
+            *end++ = MLP_SYMBOLS[l->mlp - PT_DENSE_MLP];
+    }
+    return json_string(text);
+}
+
+static json_t *chunks_record(const pt_model_config *model)
+{
+    json_t *list = json_array();
+    for (int64_t c = 0;
+         c < model->pipeline_model_parallel_size * model->virtual_pipeline_model_parallel_size; c++)
+        json_array_append_new(list, json_integer(model->chunk_layers[c]));
+    return list;
+}
+
+static json_t *groups_record(pt_arena *arena, const pt_optimizer_config *optimizer)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < optimizer->n_param_groups; i++) {
+        const pt_param_group *group = &optimizer->param_groups[i];
+        json_array_append_new(list, json_pack("{sososo}", "match", text_record(arena, group->match),
+                                              "lr_mult", number_record(group->lr_mult), "wd_mult",
+                                              number_record(group->wd_mult)));
+    }
+    return list;
+}
+
+json_t *pt_record_of(const pt_config *config)
+{
+    pt_arena arena = {0};
+    json_t *record = json_object();
+    for (const pt_key *key = pt_schema; key < pt_schema + pt_schema_count; key++) {
+        pt_value value = pt_fields_read(config, key);
+        if (is_recorded(key, &value))
+            json_object_set_new(record, key->name, value_record(&arena, key, &value));
+    }
+    json_object_set_new(record, LAYERS_MEMBER, layers_record(&arena, &config->model));
+    json_object_set_new(record, CHUNKS_MEMBER, chunks_record(&config->model));
+    if (config->optimizer.n_param_groups)
+        json_object_set_new(record, GROUPS_MEMBER, groups_record(&arena, &config->optimizer));
+    pt_arena_free(&arena);
+    return record;
+}
+
+bool pt_record_is_written(const pt_config *config, const char *key)
+{
+    for (int i = 0; i < PT_RENAMED_COUNT; i++)
+        if (strcmp(key, pt_renamed_keys[i][0]) == 0 &&
+            pt_record_is_written(config, pt_renamed_keys[i][1]))
+            return true;
+    const pt_key *row = pt_schema_find(key);
+    const pt_value *value = row ? &config->values[row - pt_schema] : NULL;
+    return value && (value->written || value->is_cleared);
+}

@@ -1,0 +1,145 @@
+#include "config/resolve/folders.h"
+
+#include <dirent.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/count.h"
+#include "base/file.h"
+#include "config/import/importer.h"
+
+#define SAVE_KEY "checkpoint.save"
+
+static const char *megatron_file_in(pt_settings *s, const char *folder)
+{
+    static const char *const names[] = {"latest_checkpointed_iteration.txt",
+                                        "latest_train_state.pt",
+                                        "train_state.pt",
+                                        "common.pt",
+                                        ".metadata",
+                                        "__0_0.distcp",
+                                        "mp_rank_00",
+                                        "mp_rank_00_000"};
+    for (int i = 0; i < PT_LENGTH(names); i++)
+        if (pt_import_holds(s, folder, names[i]))
+            return FORMAT("%s/%s", folder, names[i]);
+    return NULL;
+}
+
+/* Megatron names the folder of an update as ptrain does. */
+static const char *find_megatron_file(pt_settings *s, const char *folder)
+{
+    const char *found = megatron_file_in(s, folder);
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return found;
+    for (const struct dirent *entry; !found && (entry = readdir(listing));)
+        if (pt_import_names_an_update(entry->d_name))
+            found = megatron_file_in(s, FORMAT("%s/%s", folder, entry->d_name));
+    closedir(listing);
+    return found;
+}
+
+static void refuse_megatrons(pt_settings *s, const char *key)
+{
+    pt_value *folder = pt_settings_at(s, key);
+    bool is_imported = strcmp(key, FOLDER_KEY) == 0;
+    if (!folder->set || (is_imported && pt_import_holds(s, folder->text, "config.json")))
+        return;
+    const char *found = find_megatron_file(s, folder->text);
+    if (!found)
+        return;
+    folder->in_doubt = true;
+    pt_settings_report(
+        s, "megatron-checkpoint", key, NULL,
+        FORMAT("%s holds Megatron's own checkpoints (%s), which ptrain cannot read", key, found),
+        "Export one to a Hugging Face folder with Megatron-Bridge's AutoBridge.export_ckpt, name "
+        "that in " FOLDER_KEY ", and give " SAVE_KEY " a new folder.");
+}
+
+/* The system would take "s3://bucket" for a local folder named "s3:". */
+static void refuse_urls(pt_settings *s)
+{
+    static const char *const keys[] = {SAVE_KEY, "checkpoint.load", FOLDER_KEY,
+                                       "logger.metrics_path", "logger.tensorboard_dir"};
+    for (int i = 0; i < PT_LENGTH(keys); i++) {
+        pt_value *path = pt_settings_at(s, keys[i]);
+        if (!path->text || !pt_file_is_url(path->text))
+            continue;
+        path->in_doubt = true;
+        pt_settings_report(
+            s, "url", keys[i], NULL,
+            FORMAT("%s is the URL %s, but ptrain reads and writes only files", keys[i], path->text),
+            "Name a path on a file system that all nodes share, such as where that storage is "
+            "mounted.");
+    }
+}
+
+static const char *unfit_for_saving(pt_settings *s, const char *folder)
+{
+    struct stat info;
+    if (stat(folder, &info) == 0 && !S_ISDIR(info.st_mode))
+        return "a file";
+    return pt_import_names_an_update(basename(FORMAT("%s", folder))) ? "the folder of one update"
+                                                                     : NULL;
+}
+
+/* Refuses folders that no run could use, as far as they can be seen from here. */
+void pt_settings_check_folders(pt_settings *s)
+{
+    const char *save = pt_settings_at(s, SAVE_KEY)->text;
+    const char *load = pt_settings_at(s, "checkpoint.load")->text;
+    refuse_urls(s);
+    refuse_megatrons(s, FOLDER_KEY);
+    refuse_megatrons(s, "checkpoint.load");
+    if (!save || !load || strcmp(save, load) != 0)
+        refuse_megatrons(s, SAVE_KEY);
+
+    /* A run says so as it claims the folder, and one that only evaluates never does. */
+    const char *unfit = save && !s->request->will_run ? unfit_for_saving(s, save) : NULL;
+    if (unfit && !ON("validation.skip_train") && !ON("train.skip_train"))
+        pt_settings_report(s, "ckpt-folder", SAVE_KEY, NULL,
+                           FORMAT(SAVE_KEY " is %s, which is %s", save, unfit),
+                           "Name the folder that is to hold a folder for each update.");
+}
+
+/* Whether the run that saved this checkpoint named the same base model. */
+static bool stands_in(pt_settings *s, const char *checkpoint, const char *base, bool *was_run)
+{
+    json_t *manifest = json_load_file(FORMAT("%s/manifest.json", checkpoint), 0, NULL);
+    const json_t *record = json_object_get(manifest, "config");
+    const char *named = json_string_value(json_object_get(record, FOLDER_KEY));
+    bool is_same = named && strcmp(named, base) == 0;
+    *was_run = json_object_get(record, "checkpoint.pretrained_run") != NULL;
+    json_decref(manifest);
+    return is_same && (*was_run || pt_import_holds(s, checkpoint, "imported.config.json"));
+}
+
+static const char *find_stand_in(pt_settings *s, const char *folder, const char *base,
+                                 bool *was_run)
+{
+    const char *found = stands_in(s, folder, base, was_run) ? folder : NULL;
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return found;
+    for (const struct dirent *entry; !found && (entry = readdir(listing));) {
+        const char *path = FORMAT("%s/%s", folder, entry->d_name);
+        if (pt_import_names_an_update(entry->d_name) && stands_in(s, path, base, was_run))
+            found = path;
+    }
+    closedir(listing);
+    return found;
+}
+
+const char *pt_settings_base_stand_in(pt_settings *s, bool *was_run)
+{
+    static const char *const keys[] = {SAVE_KEY, "checkpoint.load"};
+    const char *base = pt_settings_at(s, FOLDER_KEY)->text, *found = NULL;
+    if (pt_import_holds(s, base, "config.json") || pt_import_is_run(s, base))
+        return NULL;
+    for (int i = 0; i < PT_LENGTH(keys) && !found; i++)
+        if (pt_settings_at(s, keys[i])->text)
+            found = find_stand_in(s, pt_settings_at(s, keys[i])->text, base, was_run);
+    return found;
+}

@@ -1,0 +1,424 @@
+/* Settles keys that have several copies, and computes defaults and derived values. */
+#include <math.h>
+#include <string.h>
+
+#include "config/layers.h"
+#include "config/pipeline.h"
+#include "config/resolve/formulas.h"
+#include "config/rules/mesh_sizes.h"
+#include "config/signals.h"
+#include "config/yaml/scalar.h"
+
+static void settle_copies(pt_settings *s)
+{
+    for (int i = 0; i < PT_RENAMED_COUNT; i++) {
+        int winner = !pt_settings_at(s, pt_renamed_keys[i][0])->written;
+        pt_assign_copy(s, pt_renamed_keys[i][!winner], pt_renamed_keys[i][winner]);
+    }
+    pt_assign_copy(s, "validation.eval_iters", "train.eval_iters");
+    pt_assign_copy(s, "validation.eval_interval", "train.eval_interval");
+    pt_assign_copy(s, "validation.skip_train", "train.skip_train");
+    pt_assign_if_on(s, "ddp.use_megatron_fsdp", "ddp.use_custom_fsdp");
+    pt_assign_if_on(s, "ddp.use_megatron_fsdp", "dist.use_megatron_fsdp");
+    pt_assign_if_on(s, "dist.use_megatron_fsdp", "ddp.use_megatron_fsdp");
+    pt_assign_if_on(s, "ddp.use_distributed_optimizer", "optimizer.use_distributed_optimizer");
+    pt_assign_if_on(s, "optimizer.use_distributed_optimizer", "ddp.use_distributed_optimizer");
+}
+
+static double pattern_length(pt_settings *s)
+{
+    const char *pattern = pt_settings_read(s, "model.hybrid_layer_pattern")->text;
+    return pattern ? (double)strlen(pattern) : 0;
+}
+
+static double round_up(double count, double multiple)
+{
+    return ceil(count / multiple) * multiple;
+}
+
+static bool may_be_set(const pt_settings *s, const char *key)
+{
+    return pt_settings_at(s, key)->set || pt_settings_at(s, key)->in_doubt;
+}
+
+/* Any other tokenizer has its size from its files, and Bridge's recipes leave a number in
+ * tokenizer.vocab_size all the same. */
+static bool tokenizer_takes_size(pt_settings *s)
+{
+    const char *type = pt_settings_at(s, "tokenizer.tokenizer_type")->text;
+    return !type || pt_scalar_same_name(type, "NullTokenizer") ||
+           pt_scalar_same_name(type, "NullMultimodalTokenizer") ||
+           pt_scalar_same_name(type, "TikTokenizer");
+}
+
+/* In a saved file, should_pad_vocab says that vocab_size already is the tokenizer's. */
+static void resolve_vocabulary(pt_settings *s)
+{
+    bool pads = ON("model.should_pad_vocab"), replaces = ON("tokenizer.use_tokenizer_vocab_size");
+    bool takes_size = tokenizer_takes_size(s);
+    if (!takes_size)
+        *pt_settings_at(s, "tokenizer.vocab_size") = (pt_value){0};
+    if (may_be_set(s, "checkpoint.pretrained_model"))
+        return;
+    if (!takes_size && !may_be_set(s, "model.vocab_size")) {
+        pt_settings_at(s, "model.vocab_size")->in_doubt = true;
+        pt_settings_report(s, "missing-key", "model.vocab_size tokenizer.tokenizer_type", NULL,
+                           FORMAT("model.vocab_size is not set, and a %s has its size from its own "
+                                  "files, never from tokenizer.vocab_size",
+                                  pt_settings_at(s, "tokenizer.tokenizer_type")->text),
+                           "Set model.vocab_size to the tokenizer's size, and "
+                           "model.should_pad_vocab=true to pad it as Megatron does.");
+    }
+    if (replaces && !pads && takes_size)
+        pt_require(s, "tokenizer.vocab_size");
+    if (may_be_set(s, "tokenizer.vocab_size") && (replaces || !may_be_set(s, "model.vocab_size"))) {
+        OVERWRITE("model.vocab_size", GET("tokenizer.vocab_size"),
+                  "tokenizer.use_tokenizer_vocab_size");
+        pads = true;
+    }
+    if ((pads || replaces) && may_be_set(s, "model.vocab_size"))
+        DERIVE("model.vocab_size",
+               round_up(GET("model.vocab_size"), GET("model.make_vocab_size_divisible_by")));
+}
+
+/* Megatron saves the functions that it made from the deviations. */
+static void settle_initialiser(pt_settings *s, const char *key, const char *deviation)
+{
+    if (!pt_settings_at(s, key)->written)
+        return;
+    if (pt_settings_at(s, deviation)->written)
+        pt_assign_copy(s, key, deviation);
+    else
+        pt_assign_copy(s, deviation, key);
+}
+
+static void resolve_initialisers(pt_settings *s)
+{
+    settle_initialiser(s, "model.init_method", "model.init_method_std");
+    settle_initialiser(s, "model.embedding_init_method", "model.embedding_init_method_std");
+    DEFAULT("model.embedding_init_method_std", GET("model.init_method_std"));
+    if (WRITTEN("model.output_layer_init_method"))
+        OVERWRITE("model.output_layer_init_method",
+                  GET("model.init_method_std") /
+                      sqrt((ON("model.is_hybrid_model") ? 1 : 2) * GET("model.num_layers")),
+                  "model.init_method_std");
+}
+
+static void resolve_model(pt_settings *s)
+{
+    DERIVE("model.activation_func",
+           GET("model.activation_func") == PT_GELU &&
+                   (ON("model.bias_activation_fusion") || ON("model.use_te_activation_func"))
+               ? PT_GELU_TANH
+               : GET("model.activation_func"));
+    /* The one key whose null is not its default. */
+    const pt_node *rank = pt_settings_leaf(s, "model.q_lora_rank");
+    if (rank && rank->kind == PT_NULL)
+        *pt_settings_at(s, "model.q_lora_rank") = (pt_value){.written = rank, .set = true};
+    pt_settings_import(s);
+    pt_pipeline_read(s);
+    if (may_be_set(s, "model.hybrid_layer_pattern"))
+        DEFAULT("model.num_layers", pattern_length(s));
+    resolve_vocabulary(s);
+    pt_require(s, "model.num_layers");
+    pt_require(s, "model.hidden_size");
+    pt_require(s, "model.num_attention_heads");
+    pt_require(s, "model.vocab_size");
+
+    DEFAULT("model.ffn_hidden_size", 4 * GET("model.hidden_size"));
+    pt_layers_read(s);
+    pt_settings_resolve_attention(s);
+    pt_settings_resolve_experts(s);
+    DEFAULT("model.embedding_dropout", GET("model.hidden_dropout"));
+    resolve_initialisers(s);
+    DEFAULT("model.mlp_bias", GET("model.add_bias_linear"));
+    DEFAULT("model.seq_length", GET_OR("dataset.seq_length",
+                                       fmin(1024, GET_OR("model.max_position_embeddings", 1024))));
+    DEFAULT("dataset.seq_length", GET("model.seq_length"));
+    DEFAULT("model.max_position_embeddings", GET("model.seq_length"));
+    pt_settings_resolve_window(s);
+}
+
+/* As torch.nn.Embedding reads it: a negative id counts from the end. */
+static double padding_token(pt_settings *s)
+{
+    double vocabulary = GET("model.vocab_size"), id = GET_OR("imported.pad_token_id", vocabulary);
+    return id >= vocabulary ? -1 : id < 0 ? id + vocabulary : id;
+}
+
+static double graph_impl(pt_settings *s)
+{
+    double impl = GET("model.cuda_graph_impl");
+    if (impl == PT_NO_GRAPHS && ON("model.enable_cuda_graph"))
+        impl = PT_LOCAL_GRAPHS;
+    if (impl == PT_NO_GRAPHS && ON("model.external_cuda_graph"))
+        impl = PT_ENGINE_GRAPHS;
+    bool whole_iteration = (int)GET("model.cuda_graph_modules") & PT_ITERATION_SCOPE;
+    return impl == PT_LOCAL_GRAPHS && whole_iteration ? PT_ITERATION_GRAPH : impl;
+}
+
+static double graphed_modules(pt_settings *s)
+{
+    double impl = GET("model.cuda_graph_impl");
+    int scope = (int)GET("model.cuda_graph_modules");
+    if (impl == PT_NO_GRAPHS || impl == PT_ITERATION_GRAPH)
+        return 0;
+    int all = PT_ATTENTION_MODULE | PT_MLP_MODULE | (ON("has_experts") ? PT_MOE_MODULE : 0);
+    return !scope || (scope & PT_WHOLE_LAYER_SCOPE) ? all : scope & all;
+}
+
+/* The graph-legacy rule reports what the older spellings change. */
+static void resolve_graphs(pt_settings *s)
+{
+    DERIVE("model.cuda_graph_impl", graph_impl(s));
+    DERIVE("model.graphed_modules", graphed_modules(s));
+}
+
+static double if_full(pt_settings *s, const char *key, double otherwise)
+{
+    double value = GET_OR(key, otherwise);
+    return GET("model.recompute_granularity") == PT_FULL_RECOMPUTE ? value : 0;
+}
+
+static double recomputed_modules(pt_settings *s)
+{
+    double granularity = GET("model.recompute_granularity");
+    int modules = granularity == PT_SELECTIVE_RECOMPUTE ? (int)GET("model.recompute_modules") : 0;
+    if (ON("model.moe_layer_recompute") && granularity != PT_FULL_RECOMPUTE)
+        modules |= PT_MOE_MODULE;
+    if ((modules & PT_MOE_MODULE) && !ON("has_experts"))
+        modules &= ~PT_MOE_MODULE;
+    return modules & ~(PT_EXPERT_ACTIVATION_PART | PT_UNSUPPORTED_PARTS);
+}
+
+/* The recompute rules report what is filled in or dropped here. */
+static void resolve_recomputation(pt_settings *s)
+{
+    DERIVE("model.recompute_method", if_full(s, "model.recompute_method", PT_UNIFORM_RECOMPUTE));
+    DERIVE("model.recompute_num_layers", if_full(s, "model.recompute_num_layers", 1));
+    DERIVE("model.recomputed_modules", recomputed_modules(s));
+}
+
+static double inner_strategy(pt_settings *s)
+{
+    /* A matrix's owner would have to send Muon's result to every replica of the state. */
+    bool shards_state = GET("optimizer.optimizer") == PT_MUON ||
+                        ON("optimizer.use_layer_wise_distributed_optimizer");
+    if (!ON("ddp.use_megatron_fsdp"))
+        return ON("ddp.use_distributed_optimizer") || shards_state ? PT_OPTIM : PT_NO_SHARD;
+    double strategy = GET_OR("ddp.data_parallel_sharding_strategy", PT_NO_SHARD);
+    if (GET("ddp.megatron_fsdp_version") == 2 && strategy == PT_NO_SHARD)
+        return PT_OPTIM_GRADS_PARAMS;
+    return strategy == PT_NO_SHARD && shards_state ? PT_OPTIM : strategy;
+}
+
+static double outer_strategy(pt_settings *s)
+{
+    if (GET("optimizer.optimizer") == PT_MUON && GET("ddp.num_distributed_optimizer_instances") > 1)
+        return PT_OPTIM;
+    return ON("ddp.use_megatron_fsdp") ? GET("ddp.outer_dp_sharding_strategy") : PT_NO_SHARD;
+}
+
+static void resolve_overlap(pt_settings *s)
+{
+    if (pt_settings_has_section(s, "comm_overlap") && ON("ddp.use_distributed_optimizer") &&
+        GET("dp") > 1) {
+        DEFAULT("comm_overlap.overlap_grad_reduce", true);
+        DEFAULT("comm_overlap.overlap_param_gather", true);
+        if (GET(PP_KEY) > 1 && GET(VPP_KEY) > 1)
+            DEFAULT("comm_overlap.align_param_gather", true);
+    }
+    pt_assign_copy(s, "ddp.overlap_grad_reduce", "comm_overlap.overlap_grad_reduce");
+    pt_assign_copy(s, "ddp.overlap_param_gather", "comm_overlap.overlap_param_gather");
+    pt_assign_copy(s, "optimizer.overlap_param_gather", "comm_overlap.overlap_param_gather");
+    pt_assign_copy(s, "ddp.align_param_gather", "comm_overlap.align_param_gather");
+    pt_assign_copy(s, "ddp.bucket_size", "comm_overlap.bucket_size");
+    pt_assign_if_on(s, "ddp.overlap_param_gather", "optimizer.overlap_param_gather");
+    pt_assign_if_on(s, "optimizer.overlap_param_gather", "ddp.overlap_param_gather");
+    DEFAULT("ddp.overlap_grad_reduce", GET("ddp.use_megatron_fsdp"));
+    DEFAULT("ddp.overlap_param_gather",
+            GET_OR("optimizer.overlap_param_gather", GET("ddp.use_megatron_fsdp")));
+    DEFAULT("ddp.bucket_size", fmax(4e7, 1e6 * GET("dp")));
+}
+
+static void resolve_sharding(pt_settings *s)
+{
+    DERIVE("ddp.inner", inner_strategy(s));
+    DERIVE("ddp.outer", outer_strategy(s));
+    resolve_overlap(s);
+}
+
+/* A batch too small to round down stays as it is, for the rules to refuse. */
+static double fitted_batch(pt_settings *s)
+{
+    double batch = GET("train.global_batch_size");
+    if (!ON("train.decrease_batch_size_if_needed") || batch < GET("samples_at_once"))
+        return batch;
+    return batch - fmod(batch, GET("samples_at_once"));
+}
+
+static void resolve_batches(pt_settings *s)
+{
+    pt_require(s, "train.micro_batch_size");
+    pt_require(s, "train.global_batch_size");
+    DERIVE("samples_at_once", GET("train.micro_batch_size") * GET("dp"));
+    OVERWRITE("train.global_batch_size", fitted_batch(s), "train.decrease_batch_size_if_needed");
+    DEFAULT("validation.eval_micro_batch_size", GET("train.micro_batch_size"));
+    DEFAULT("validation.eval_global_batch_size", GET("train.global_batch_size"));
+    DERIVE("microbatches", ceil(fmax(GET("train.global_batch_size") / GET("train.micro_batch_size"),
+                                     GET("validation.eval_global_batch_size") /
+                                         GET("validation.eval_micro_batch_size")) /
+                                GET("dp")));
+    DERIVE("train_microbatches", GET("train.global_batch_size") / GET("samples_at_once"));
+    DEFAULT("train.train_iters", ON("train.train_samples") ? floor(GET("train.train_samples") /
+                                                                   GET("train.global_batch_size"))
+                                                           : 0);
+}
+
+/* In doubt unless it is whole. The rules refuse the sizes that make it so. */
+static double quotient(pt_settings *s, double count, double divisor)
+{
+    s->read_doubt |= !pt_divides(divisor, count);
+    return count / divisor;
+}
+
+static double data_ranks(pt_settings *s)
+{
+    s->read_doubt |= GET("world_size") > PT_MAX_WORLD;
+    return quotient(s, GET("world_size"), GET("model_ranks"));
+}
+
+static void resolve_axes(pt_settings *s)
+{
+    DEFAULT(ETP_KEY, pt_default_etp(GET(TP_KEY), GET(EP_KEY)));
+    DERIVE("expert_slices", ON("has_experts") ? GET(ETP_KEY) : 1);
+    DERIVE("model_ranks", GET(TP_KEY) * GET(CP_KEY) * GET(PP_KEY));
+    DERIVE("expert_ranks", GET(ETP_KEY) * GET(EP_KEY) * GET(PP_KEY));
+    DEFAULT("world_size", s->request->world_size ? s->request->world_size : pt_smallest_world(s));
+    DERIVE("dp", data_ranks(s));
+    DERIVE("dp_cp", GET("dp") * GET(CP_KEY));
+    DERIVE("edp", quotient(s, GET("dp_cp") * GET(TP_KEY), GET(ETP_KEY) * GET(EP_KEY)));
+    /* Without it, every tensor rank would route the same tokens. */
+    DERIVE("model.sequence_parallel",
+           GET(TP_KEY) > 1 && (ON("model.sequence_parallel") || ON("has_experts")));
+    DERIVE("context_pieces", GET(CP_KEY) > 1 ? 2 * GET(CP_KEY) : 1);
+    DERIVE("sequence_pieces", ON("model.sequence_parallel") ? GET(TP_KEY) * GET(CP_KEY) : 1);
+}
+
+static void resolve_pipeline(pt_settings *s)
+{
+    DEFAULT(VPP_KEY, ON("written_chunks") ? quotient(s, GET("written_chunks"), GET(PP_KEY)) : 1);
+    DERIVE("chunks", GET(PP_KEY) * GET(VPP_KEY));
+    DERIVE(GROUP_KEY, GET(VPP_KEY) > 1 ? GET_OR(GROUP_KEY, GET(PP_KEY)) : GET(PP_KEY));
+    DERIVE("counted_layers", GET("model.num_layers") + GET(EMBEDDING_KEY) + GET(LOSS_KEY));
+    /* A lone stage is both the first and the last. */
+    DERIVE("end_stages", fmin(IS_SET(FIRST_KEY) + IS_SET(LAST_KEY), GET(PP_KEY)));
+    DERIVE("end_layers",
+           GET(PP_KEY) > 1 ? GET(FIRST_KEY) + GET(LAST_KEY) : fmax(GET(FIRST_KEY), GET(LAST_KEY)));
+}
+
+void pt_settings_resolve_mesh(pt_settings *s)
+{
+    resolve_axes(s);
+    resolve_pipeline(s);
+    resolve_batches(s);
+}
+
+/* A length in samples, from whichever of its two keys is set. */
+static double length(pt_settings *s, const char *iters, const char *samples, double otherwise)
+{
+    if (ON(iters))
+        return GET(iters) * GET("train.global_batch_size");
+    return ON(samples) ? GET(samples) : otherwise;
+}
+
+static void resolve_schedule(pt_settings *s)
+{
+    const char *cause = "the rest of the schedule";
+    const pt_value *skip_train = pt_settings_at(s, "validation.skip_train");
+    if (skip_train->number != 0 || skip_train->in_doubt)
+        DEFAULT("optimizer.lr", fmax(GET("optimizer.min_lr"), GET("scheduler.lr_warmup_init")));
+    pt_require(s, "optimizer.lr");
+    DERIVE("optimizer.clip_grad",
+           isinf(GET("optimizer.clip_grad")) ? 0 : fmax(GET("optimizer.clip_grad"), 0));
+
+    if (WRITTEN("scheduler.start_weight_decay") && WRITTEN("scheduler.end_weight_decay") &&
+        GET("optimizer.weight_decay") != GET("scheduler.start_weight_decay"))
+        pt_assign_copy(s, "optimizer.weight_decay", "scheduler.end_weight_decay");
+    DEFAULT("scheduler.start_weight_decay", GET("optimizer.weight_decay"));
+    DEFAULT("scheduler.end_weight_decay", GET("optimizer.weight_decay"));
+
+    if (may_be_set(s, "scheduler.max_steps") && WRITTEN("scheduler.lr_decay_samples"))
+        OVERWRITE("scheduler.lr_decay_samples",
+                  GET("scheduler.max_steps") * GET("train.global_batch_size"),
+                  "scheduler.max_steps");
+    else if (WRITTEN("scheduler.lr_decay_iters"))
+        pt_assign_copy(s, "scheduler.lr_decay_iters", "scheduler.max_steps");
+    OVERWRITE("scheduler.wd_incr_steps",
+              length(s, "scheduler.max_steps", "train.train_samples",
+                     fmax(1, GET("train.train_iters") * GET("train.global_batch_size"))),
+              cause);
+    OVERWRITE("scheduler.lr_decay_steps",
+              length(s, "scheduler.lr_decay_iters", "scheduler.lr_decay_samples",
+                     GET("scheduler.wd_incr_steps")),
+              cause);
+    OVERWRITE("scheduler.wsd_decay_steps",
+              length(s, "scheduler.lr_wsd_decay_iters", "scheduler.lr_wsd_decay_samples",
+                     GET("scheduler.lr_decay_steps")),
+              cause);
+    DERIVE("wanted_warmup",
+           length(s, "scheduler.lr_warmup_iters", "scheduler.lr_warmup_samples",
+                  GET("scheduler.lr_warmup_fraction") * GET("scheduler.lr_decay_steps")));
+    OVERWRITE("scheduler.lr_warmup_steps",
+              GET("wanted_warmup") < GET("scheduler.lr_decay_steps")
+                  ? GET("wanted_warmup")
+                  : GET("scheduler.lr_decay_steps") - 1,
+              cause);
+}
+
+static double end_of_document(pt_settings *s)
+{
+    /* Small test models often keep their family's id, which lies beyond their vocabulary. */
+    double eos = GET_OR("imported.eos_token_id", -1);
+    if (eos >= 0 && eos < GET("model.vocab_size"))
+        return eos;
+    const char *type = pt_settings_read(s, "tokenizer.tokenizer_type")->text;
+    if (type && pt_scalar_same_name(type, "NullTokenizer"))
+        return GET_OR("tokenizer.vocab_size", GET("model.vocab_size")) - 1;
+    return -1;
+}
+
+static void resolve_data(pt_settings *s)
+{
+    pt_settings_resolve_sources(s);
+    DEFAULT("dataset.random_seed", GET("rng.seed"));
+    DEFAULT("dataset.eod_id", end_of_document(s));
+}
+
+static double determinism(pt_settings *s)
+{
+    if (!IS_SET("model.deterministic_mode"))
+        return PT_DETERMINISM_DEFAULT;
+    return ON("model.deterministic_mode") ? PT_DETERMINISM_STRICT : PT_DETERMINISM_OFF;
+}
+
+void pt_settings_resolve(pt_settings *s)
+{
+    settle_copies(s);
+    resolve_model(s);
+    DERIVE("model.has_padding_token", padding_token(s) >= 0);
+    DERIVE("model.padding_token", fmax(padding_token(s), 0));
+    resolve_graphs(s);
+    DERIVE("determinism", determinism(s));
+    resolve_recomputation(s);
+    s->before_mesh = memcpy(PT_NEW(s->arena, pt_value, pt_schema_count), s->values,
+                            pt_schema_count * sizeof *s->values);
+    pt_settings_resolve_mesh(s);
+    pt_settings_resolve_optimizer(s);
+    resolve_sharding(s);
+    pt_settings_resolve_precision(s);
+    resolve_schedule(s);
+    resolve_data(s);
+    DEFAULT("checkpoint.save_interval_in_mins", WRITTEN("checkpoint.save_interval") ? 0 : 30);
+    DERIVE("train.exit_signal_number", pt_signal_numbers[(int)GET(SIGNAL_KEY)]);
+}

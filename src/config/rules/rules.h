@@ -1,0 +1,31 @@
+/* The rule table: all that can be wrong with a configuration. */
+#pragma once
+
+#include "config/settings.h"
+
+typedef enum {
+    PT_REFUSE,
+    PT_WARN,
+    PT_UPSTREAM_LIMIT,   /* ptrain trains it and Megatron refuses it. */
+    PT_REFUSE_TO_RUN,    /* An input that `validate` can do without. */
+    PT_UPSTREAM_REWRITE, /* Megatron changes it and ptrain need not: a warning under --megatron. */
+} pt_rule_kind;
+
+/* A finding of an earlier stage takes the kind of its id's first row. In `message` and `fix`, {key}
+ * is the key's value, {*} lists those of `keys` that the user turned on, and {nearest} offers sizes
+ * that work. */
+typedef struct {
+    const char *id;
+    pt_rule_kind kind;
+    bool (*broken)(pt_settings *s); /* NULL where an earlier stage reports it. */
+    const char *keys, *message, *fix;
+} pt_rule;
+
+/* The table's parts, each ending in a row without an id. */
+extern const pt_rule pt_model_rules[], pt_latent_rules[], pt_expert_rules[], pt_mesh_rules[],
+    pt_pipeline_rules[], pt_sharding_rules[], pt_optimizer_rules[], pt_precision_rules[],
+    pt_quantised_rules[], pt_graph_rules[], pt_checkpoint_rules[], pt_run_rules[],
+    pt_rewrite_rules[], pt_speed_rules[];
+
+/* Walks all parts, from NULL to NULL. */
+const pt_rule *pt_rule_after(const pt_rule *rule);

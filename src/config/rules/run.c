@@ -1,0 +1,139 @@
+/* Rules on the run's length, its schedule and its inputs. */
+#include "config/rules/terms.h"
+#include "config/yaml/scalar.h"
+
+#define DATA_KEYS "dataset.data_path dataset.blend_per_split"
+#define SHARE(split_) (pt_settings_read(s, "dataset.split")->numbers[split_])
+
+static bool units_mixed(pt_settings *s)
+{
+    return (ON("scheduler.lr_decay_iters") || ON("scheduler.lr_warmup_iters") ||
+            ON("scheduler.lr_wsd_decay_iters")) &&
+           (ON("scheduler.lr_decay_samples") || ON("scheduler.lr_warmup_samples") ||
+            ON("scheduler.lr_wsd_decay_samples"));
+}
+
+static bool tokenizer_unused(pt_settings *s)
+{
+    const char *type = pt_settings_read(s, "tokenizer.tokenizer_type")->text;
+    bool named = type ? !pt_scalar_same_name(type, "NullTokenizer")
+                      : SAYS("tokenizer.tokenizer_model") || SAYS("tokenizer.vocab_file");
+    return named && IS_SET("text_data") && !ON("dataset.byte_tokens");
+}
+
+/* clang-format off */
+WHEN(two_lengths, WRITTEN("train.train_iters") && WRITTEN("train.train_samples"))
+WHEN(no_length, TRAINS && !two_lengths(s) && GET("train.train_iters") < 1)
+WHEN(two_warmups, IS_SET("scheduler.lr_warmup_fraction") &&
+     (ON("scheduler.lr_warmup_iters") || ON("scheduler.lr_warmup_samples")))
+WHEN(warmup_capped, TRAINS && !no_length(s) && GET("wanted_warmup") >= GET("scheduler.lr_decay_steps"))
+WHEN(wsd_unused, GET("scheduler.lr_decay_style") != PT_WSD &&
+     (ON("scheduler.lr_wsd_decay_iters") || ON("scheduler.lr_wsd_decay_samples")))
+WHEN(max_steps_short, IS_SET("scheduler.max_steps") &&
+     GET("scheduler.max_steps") < GET("train.train_iters"))
+WHEN(min_lr_outside, GET("optimizer.min_lr") < 0 || GET("optimizer.min_lr") > GET("optimizer.lr"))
+WHEN(warmup_starts_high, GET("scheduler.lr_warmup_init") > GET("optimizer.lr"))
+WHEN(decay_not_constant, GET("scheduler.weight_decay_incr_style") == PT_CONSTANT &&
+     GET("scheduler.start_weight_decay") != GET("scheduler.end_weight_decay"))
+WHEN(decay_falls, !decay_not_constant(s) &&
+     GET("scheduler.start_weight_decay") > GET("scheduler.end_weight_decay"))
+
+WHEN(no_training_share, TRAINS && SHARE(PT_TRAIN) == 0)
+WHEN(nothing_to_evaluate, !TRAINS &&
+     (!ON("validation.eval_iters") || SHARE(PT_VALID) + SHARE(PT_TEST) == 0))
+WHEN(no_data, !IS_SET("dataset.data_path") && !IS_SET("dataset.blend_per_split") && !ON("dataset.mock"))
+WHEN(two_blends, IS_SET("dataset.blend_per_split") && IS_SET("dataset.data_path"))
+WHEN(split_unused, IS_SET("dataset.blend_per_split") && WRITTEN("dataset.split"))
+/* `run` leaves these two to the reader of the data, which can say more. */
+WHEN(data_unseen, IS_SET("unseen_data") && !s->request->will_run)
+WHEN(data_is_json, IS_SET("json_data") && !s->request->will_run && !ON("dataset.byte_tokens"))
+WHEN(model_missing, s->model_unseen && s->request->will_run)
+WHEN(model_unseen, s->model_unseen && !s->request->will_run)
+
+const pt_rule pt_run_rules[] = {
+    {"length", PT_REFUSE, two_lengths, "train.train_samples train.train_iters",
+     "the run's length is given twice: {*}",
+     "Set one of them to null."},
+    {"length", PT_REFUSE, no_length, "train.train_iters train.train_samples",
+     "the run has no updates",
+     "Set train.train_iters to 1 or more, or train.train_samples to a global batch or more."},
+    {"units", PT_REFUSE, units_mixed,
+     "scheduler.lr_decay_samples scheduler.lr_warmup_samples scheduler.lr_wsd_decay_samples "
+     "scheduler.lr_decay_iters scheduler.lr_warmup_iters scheduler.lr_wsd_decay_iters",
+     "the schedule mixes updates and samples: {*}",
+     "Use only the _iters keys or only the _samples keys, and set the others to null."},
+    {"units", PT_REFUSE, two_warmups,
+     "scheduler.lr_warmup_fraction scheduler.lr_warmup_iters scheduler.lr_warmup_samples",
+     "the warm-up is given both as a fraction and as a length: {*}",
+     "Set one of them to null."},
+    {"warmup", PT_WARN, warmup_capped,
+     "scheduler.lr_warmup_iters scheduler.lr_warmup_samples scheduler.lr_warmup_fraction "
+     "scheduler.lr_decay_iters train.train_iters",
+     "a warm-up of {wanted_warmup} samples does not end before the decay, at "
+     "{scheduler.lr_decay_steps}, so it is cut to {scheduler.lr_warmup_steps}",
+     "Shorten the warm-up, or lengthen the decay."},
+    {"wsd-unused", PT_WARN, wsd_unused,
+     "scheduler.lr_wsd_decay_iters scheduler.lr_wsd_decay_samples scheduler.lr_decay_style",
+     "WSD's tail has no effect on a {scheduler.lr_decay_style} schedule: {*}",
+     "Set scheduler.lr_decay_style=WSD, or remove the tail's length."},
+    {"max-steps", PT_UPSTREAM_LIMIT, max_steps_short, "scheduler.max_steps train.train_iters",
+     "Megatron refuses a schedule of {scheduler.max_steps} updates for a run of {train.train_iters}",
+     "Set scheduler.max_steps to at least {train.train_iters}."},
+    {"lr-order", PT_REFUSE, min_lr_outside, "optimizer.min_lr optimizer.lr",
+     "the final learning rate {optimizer.min_lr} is not between 0 and the peak, {optimizer.lr}",
+     "Set optimizer.min_lr between 0 and {optimizer.lr}."},
+    {"lr-order", PT_REFUSE, warmup_starts_high, "scheduler.lr_warmup_init optimizer.lr",
+     "the warm-up starts at {scheduler.lr_warmup_init}, above the peak of {optimizer.lr}",
+     "Set scheduler.lr_warmup_init to at most {optimizer.lr}."},
+    {"wd-constant", PT_REFUSE, decay_not_constant,
+     "scheduler.start_weight_decay scheduler.end_weight_decay scheduler.weight_decay_incr_style",
+     "a constant weight decay cannot go from {scheduler.start_weight_decay} to "
+     "{scheduler.end_weight_decay}",
+     "Make the two equal, or set scheduler.weight_decay_incr_style to linear or cosine."},
+    {"wd-order", PT_UPSTREAM_LIMIT, decay_falls,
+     "scheduler.start_weight_decay scheduler.end_weight_decay",
+     "Megatron refuses a weight decay that falls, from {scheduler.start_weight_decay} to "
+     "{scheduler.end_weight_decay}",
+     "Set scheduler.end_weight_decay to at least {scheduler.start_weight_decay}."},
+
+    {"split", PT_REFUSE, no_training_share, "dataset.split",
+     "the split {dataset.split} leaves nothing to train on",
+     "Make its first weight positive, or set validation.skip_train=true."},
+    {"skip-train", PT_REFUSE, nothing_to_evaluate,
+     "validation.skip_train dataset.split validation.eval_iters",
+     "training is skipped, and {validation.eval_iters} batches of the split {dataset.split} leave "
+     "nothing to evaluate",
+     "Give dataset.split a second or third weight, and validation.eval_iters a positive value."},
+    {"blend", PT_REFUSE, two_blends, DATA_KEYS " dataset.blend",
+     "the data is named twice: for each split, and as a whole that dataset.split cuts",
+     "Set dataset.blend_per_split to null, or else dataset.data_path and dataset.blend."},
+    {"blend-split", PT_UPSTREAM_LIMIT, split_unused, "dataset.split dataset.blend_per_split",
+     "dataset.split has no effect beside dataset.blend_per_split, and Megatron refuses the two",
+     "Set dataset.split=null."},
+    {"json-lines", PT_REFUSE, data_is_json, DATA_KEYS " dataset.byte_tokens",
+     "{json_data} is JSON Lines, whose braces, keys and escapes would be trained on as text",
+     "Tokenise it with ptrain-tokenize (docs/tokenising.md) and name the result, or set "
+     "dataset.byte_tokens=true."},
+    {"tokenizer-unused", PT_REFUSE_TO_RUN, tokenizer_unused,
+     "tokenizer.tokenizer_type tokenizer.tokenizer_model tokenizer.vocab_file dataset.data_path",
+     "a tokenizer is named, but ptrain never runs one, and takes the bytes of text for its "
+     "tokens: {*}",
+     "Tokenise the text with ptrain-tokenize (docs/tokenising.md) and name the result in "
+     "dataset.data_path, or set dataset.byte_tokens=true."},
+    {"no-data", PT_REFUSE_TO_RUN, no_data, "dataset.data_path dataset.mock",
+     "there is no data to run on",
+     "Set dataset.data_path, or dataset.mock=true."},
+    {"ckpt-paths", PT_REFUSE, model_missing, "checkpoint.pretrained_checkpoint",
+     "the folder {checkpoint.pretrained_checkpoint} does not exist or cannot be reached",
+     "Download the model, and set checkpoint.pretrained_checkpoint to its folder."},
+    {"unseen-path", PT_WARN, data_unseen, DATA_KEYS,
+     "{unseen_data} cannot be seen from here; no rule was skipped, as only a run reads data",
+     "Check that the path exists where the job runs."},
+    /* Last, to name all that were skipped. */
+    {"unseen-path", PT_WARN, model_unseen, "checkpoint.pretrained_checkpoint",
+     "{checkpoint.pretrained_checkpoint} cannot be seen from here, so these rules were skipped: "
+     "{skipped_rules}",
+     "Check where the folder exists, or copy its config.json to that path."},
+    {0},
+};
+/* clang-format on */

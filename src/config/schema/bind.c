@@ -1,0 +1,271 @@
+/* Classes each written key, gives the honoured ones their values, and refuses the rest. */
+#include <fnmatch.h>
+#include <limits.h>
+#include <string.h>
+
+#include "base/count.h"
+#include "config/bridge/python.h"
+#include "config/signals.h"
+#include "config/yaml/scalar.h"
+
+/* Finding the nearest key is slow, and a file of the wrong kind has thousands that are unknown. */
+enum { MAX_COMPARED = 80, MAX_SUGGESTIONS = 32 };
+
+typedef struct {
+    const pt_known_key *keys;
+    int count, n_unknown;
+} dictionary;
+
+/* Insertions, deletions, changes and swaps of neighbours. */
+static int edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
+{
+    int rows = (int)pt_min((int64_t)a_length, MAX_COMPARED);
+    int columns = (int)pt_min((int64_t)b_length, MAX_COMPARED);
+    int cost[3][MAX_COMPARED + 1] = {{0}};
+    for (int i = 0; i <= rows; i++) {
+        int *row = cost[i % 3], *above = cost[(i + 2) % 3], *two_above = cost[(i + 1) % 3];
+        row[0] = i;
+        for (int j = 1; j <= columns; j++) {
+            int64_t best = row[j - 1] + 1;
+            if (i > 0)
+                best = pt_min(best, pt_min(above[j] + 1, above[j - 1] + (a[i - 1] != b[j - 1])));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                best = pt_min(best, two_above[j - 2] + 1);
+            row[j] = (int)best;
+        }
+    }
+    return cost[rows % 3][columns];
+}
+
+static const char *last_name(const char *key)
+{
+    const char *dot = strrchr(key, '.');
+    return dot ? dot + 1 : key;
+}
+
+static int name_distance(const char *a, const char *b)
+{
+    return edit_distance(last_name(a), strlen(last_name(a)), last_name(b), strlen(last_name(b)));
+}
+
+/* The name within the section counts most, so a misplaced key finds its own section. */
+static const char *nearest_key(const dictionary *known, const char *key)
+{
+    const char *nearest = "";
+    int64_t least = INT_MAX;
+    for (int i = 0; i < known->count; i++) {
+        const char *name = known->keys[i].name;
+        int64_t sections = edit_distance(key, strcspn(key, "."), name, strcspn(name, "."));
+        int64_t cost = 4 * name_distance(key, name) + pt_min(2 * sections, 5) +
+                       (known->keys[i].class != PT_HONOURED);
+        if (cost < least) {
+            least = cost;
+            nearest = name;
+        }
+    }
+    return nearest;
+}
+
+static bool is_section(const dictionary *known, const char *name)
+{
+    for (int i = 0; i < known->count; i++)
+        if (pt_key_within(known->keys[i].name, name))
+            return true;
+    return false;
+}
+
+static const char *suggest(pt_settings *s, dictionary *known, const pt_node *leaf)
+{
+    const char *key = leaf->key;
+    if (++known->n_unknown > MAX_SUGGESTIONS)
+        return "Remove it. `ptrain keys` lists the known keys.";
+    if (name_distance(key, "mixed_precision") <= 2)
+        return "Did you mean mixed_precision, outside any section?";
+    const char *nearest = nearest_key(known, key);
+    if (name_distance(key, nearest) <= 2)
+        pt_settings_doubt_unwritten(s, nearest);
+    const char *section = FORMAT("%.*s", (int)strcspn(key, "."), key);
+    if (leaf->anchored && !is_section(known, section))
+        return FORMAT("Did you mean %s? If %s only holds anchors, name it " PT_ANCHORS_PREFIX "%s.",
+                      nearest, section, section);
+    return FORMAT("Did you mean %s?", nearest);
+}
+
+/* Where upstream has a guard on the value, the finding takes its name. */
+static const char *guard_of(const char *key)
+{
+    static const char *const guards[][2] = {
+        {"optimizer.muon_num_ns_steps", "muon-values"},
+        {"optimizer.muon_scale_mode", "muon-values"},
+        {"optimizer.muon_coefficient_type", "muon-values"},
+        {"*.min_loss_scale", "loss-scale"},
+        {"*.loss_scale_window", "loss-scale"},
+        {"*.hysteresis", "loss-scale"},
+    };
+    for (int i = 0; i < PT_LENGTH(guards); i++)
+        if (fnmatch(guards[i][0], key, 0) == 0)
+            return guards[i][1];
+    return "bad-value";
+}
+
+static void refuse_as_section(pt_settings *s, const pt_node *leaf, const char *section)
+{
+    pt_settings_doubt_unwritten(s, section);
+    if (leaf->kind != PT_BROKEN)
+        pt_settings_report(
+            s, "bad-value", leaf->key, leaf,
+            FORMAT("%s is %s, but is a section of keys", leaf->key, pt_tree_text(s->arena, leaf)),
+            "Indent its keys under it, each as name: value.");
+}
+
+static void bind_honoured(pt_settings *s, const pt_key *row, const pt_node *leaf)
+{
+    pt_value *value = pt_settings_at(s, row->name), parsed = {.written = leaf};
+    bool nested = strcmp(leaf->key, row->name) != 0;
+    if (leaf->kind == PT_NULL && !nested) {
+        value->is_cleared = true;
+        /* Most often a line half written, or a shell variable that was not set. */
+        if (!*leaf->text)
+            pt_settings_report(s, "empty-value", row->name, leaf,
+                               FORMAT("%s has no value, so it is unset", row->name),
+                               "Give it a value, or write null if that is meant.");
+        return;
+    }
+    if (row->type == PT_SECTION) {
+        if (strcmp(row->name, NESTED_MODEL_KEY) == 0)
+            refuse_as_section(s, leaf, "model");
+        return;
+    }
+    pt_node item = *leaf, mapping = {.kind = PT_MAPPING, .items = &item, .count = 1};
+    item.key += strlen(row->name) + nested;
+    const pt_node *node = nested ? &mapping : leaf;
+    const char *wanted = pt_settings_parse(s->arena, row, node, &parsed);
+    if (!wanted && leaf->kind != PT_BROKEN) {
+        *value = parsed;
+        return;
+    }
+    value->in_doubt = true;
+    value->written = leaf;
+    if (leaf->kind != PT_BROKEN)
+        pt_settings_report(
+            s, guard_of(row->name), row->name, leaf,
+            FORMAT("%s is %s, but takes %s", row->name, pt_tree_text(s->arena, node), wanted),
+            FORMAT("Write %s, or null to unset it. %s", wanted, row->help));
+}
+
+static bool is_neutral(const pt_settings *s, const pt_known_key *key, const pt_node *leaf)
+{
+    if (leaf->kind == PT_NULL || leaf->kind == PT_BROKEN)
+        return true;
+    if (!key->neutral)
+        return !pt_settings_turned_on(s, leaf->key);
+    char *rest = FORMAT("%s|%s", key->neutral, key->synonyms ? key->synonyms : key->neutral);
+    while (rest && leaf->kind == PT_SCALAR)
+        if (pt_scalar_same(leaf->text, strsep(&rest, "|")))
+            return true;
+    return false;
+}
+
+static bool is_reported(const pt_findings *findings, const char *rule, const char *key)
+{
+    for (const pt_finding *f = findings->items; f != findings->items + findings->count; f++)
+        if (strcmp(f->rule, rule) == 0 && strcmp(f->keys[f->n_keys - 1], key) == 0)
+            return true;
+    return false;
+}
+
+static void bind_unsupported(pt_settings *s, const pt_known_key *key, const pt_node *leaf)
+{
+    static const struct {
+        const char *name, *what, *fix;
+        const char *effect; /* What cannot be judged without it. */
+    } features[] = {
+        {"peft", "adapters such as LoRA", FINETUNING_FIX, "peft"},
+        {"dataset.dataset_*", "fine-tuning datasets", FINETUNING_FIX, "dataset"},
+        {"dataset.*pack*", "fine-tuning datasets", FINETUNING_FIX, "dataset"},
+        {"dataset.sft_*", "fine-tuning datasets", FINETUNING_FIX, "dataset"},
+    };
+    if (is_neutral(s, key, leaf) || is_reported(s->findings, "unsupported", key->name))
+        return;
+    const char *what = "it", *way = "";
+    for (int i = 0; i < PT_LENGTH(features); i++)
+        if (fnmatch(features[i].name, key->name, 0) == 0) {
+            what = features[i].what;
+            way = FORMAT(" %s", features[i].fix);
+            pt_settings_doubt_unwritten(s, features[i].effect);
+        }
+    bool nested = strcmp(leaf->key, key->name) != 0;
+    pt_settings_report(
+        s, "unsupported", nested ? FORMAT("%s %s", leaf->key, key->name) : key->name, leaf,
+        FORMAT("%s is %s, but ptrain does not support %s", leaf->key, pt_tree_text(s->arena, leaf),
+               what),
+        FORMAT("Remove it, or set %s=%s.%s", key->name, key->neutral ? key->neutral : "null", way));
+}
+
+static const pt_known_key *find_known(const dictionary *known, const char *key)
+{
+    for (int i = 0; i < known->count; i++)
+        if (pt_key_within(key, known->keys[i].name))
+            return &known->keys[i];
+    return NULL;
+}
+
+static void bind_known(pt_settings *s, const pt_known_key *key, const pt_node *leaf)
+{
+    if (strcmp(key->name, SIGNAL_KEY) == 0)
+        leaf = pt_signal_respell(s, leaf);
+    if (key->class == PT_HONOURED)
+        bind_honoured(s, pt_schema_find(key->name), leaf);
+    else if (key->class == PT_UNSUPPORTED && !pt_python_is_foreign(s, leaf->key))
+        bind_unsupported(s, key, leaf);
+}
+
+static void bind_leaf(pt_settings *s, dictionary *known, const pt_node *leaf)
+{
+    if (pt_python_names_class(leaf->key))
+        return;
+    const pt_known_key *key = find_known(known, leaf->key);
+    if (key)
+        bind_known(s, key, leaf);
+    else if (!is_section(known, leaf->key) && !pt_python_is_foreign(s, leaf->key))
+        pt_settings_report(s, "unknown-key", leaf->key, leaf,
+                           FORMAT("%s is not a known key", leaf->key), suggest(s, known, leaf));
+    else if (is_section(known, leaf->key) && leaf->kind != PT_NULL)
+        refuse_as_section(s, leaf, leaf->key);
+}
+
+/* One finding for them all, at the first. */
+static void warn_of_ignored(pt_settings *s, const dictionary *known)
+{
+    const char *keys = "", *list = "";
+    const pt_node *first = NULL;
+    for (const pt_known_key *key = known->keys; key < known->keys + known->count; key++) {
+        for (int i = 0; i < s->n_leaves && key->class == PT_IGNORED; i++) {
+            const pt_node *leaf = &s->leaves[i];
+            if (!pt_key_within(leaf->key, key->name) || is_neutral(s, key, leaf) ||
+                strcmp(last_name(leaf->key), "_target_") == 0)
+                continue;
+            keys = FORMAT("%s%s ", keys, key->name);
+            list = FORMAT("%s%s%s", list, first ? ", " : "", key->name);
+            first = first && first < leaf ? first : leaf;
+            break;
+        }
+    }
+    if (first)
+        pt_settings_report(
+            s, "ignored", keys, first,
+            FORMAT("ptrain lacks, and so ignores, what cannot change the result: %s", list),
+            "Remove them, or pass --ignore ignored. logger.metrics_path and "
+            "logger.tensorboard_dir record each update's numbers.");
+}
+
+void pt_settings_bind(pt_settings *s)
+{
+    memcpy(s->values, pt_settings_defaults(s->arena), pt_schema_count * sizeof *s->values);
+    pt_python_read_classes(s);
+    dictionary known = {0};
+    known.keys = pt_schema_known_keys(s->arena, &known.count);
+    for (int i = 0; i < s->n_leaves; i++)
+        bind_leaf(s, &known, &s->leaves[i]);
+    warn_of_ignored(s, &known);
+}

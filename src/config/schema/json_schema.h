@@ -1,0 +1,16 @@
+/* The table of keys as JSON. The caller owns each result. */
+#pragma once
+
+#include <jansson.h>
+
+#include "config/schema/schema.h"
+
+/* A JSON Schema (draft 7) for one file, for editors. It knows keys, types, ranges and choices, and
+ * leaves the rules to `validate`. */
+json_t *pt_json_schema(pt_arena *arena);
+
+/* NULL for a key without choices. */
+json_t *pt_json_choices(const pt_key *row);
+
+/* null where the default is computed, or there is none. */
+json_t *pt_json_default(const pt_key *row);

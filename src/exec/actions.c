@@ -1,0 +1,133 @@
+#include "exec/actions.h"
+
+#include <assert.h>
+#include <stddef.h>
+
+#include "exec/muon_round.h"
+#include "exec/state.h"
+#include "exec/step.h"
+
+static void bind_microbatch(const pt_executor *executor, const pt_action_list *list, int microbatch,
+                            pt_frame *frame)
+{
+    const void *feed = pt_executor_buffer(executor, executor->stage->feed);
+    pt_feed_layout layout = pt_plan_feed(executor->plan, list);
+    int64_t first = microbatch * layout.n_tokens, id_bytes = first * (int64_t)sizeof(int32_t);
+    frame->places = pt_offset(feed, layout.places + first * (int64_t)sizeof(int64_t));
+    frame->tokens = pt_offset(feed, layout.tokens + id_bytes);
+    frame->labels = pt_offset(feed, layout.labels + id_bytes);
+    frame->positions = pt_offset(feed, layout.positions + id_bytes);
+    if (frame->config->dataset.reset_attention_mask)
+        frame->document_starts = pt_offset(feed, layout.document_starts + id_bytes);
+    frame->loss_weight = pt_offset(feed, layout.weights + microbatch * (int64_t)sizeof(float));
+}
+
+static pt_unit_memory memory_of(const pt_executor *executor, const pt_pass_action *pass, int at)
+{
+    int unit = executor->stage->block_units[pass->block].units[at];
+    return (pt_unit_memory){
+        pt_executor_buffer(executor, pass->weights[at]),
+        pt_executor_buffer(executor, pass->gradients[at]),
+        pt_executor_buffer(executor, executor->stage->unit_buffers[unit].amaxes)};
+}
+
+static void run_pass(const pt_executor *executor, pt_stream *stream, const pt_action_list *list,
+                     const pt_action *action)
+{
+    const pt_stage *stage = executor->stage;
+    const pt_pass_action *pass = &action->pass;
+    const pt_block *block = &executor->plan->model.blocks[pass->block];
+
+    pt_frame frame = pt_frame_of(executor->plan->config, &executor->groups, block,
+                                 list->micro_batch_size, list->training);
+    frame.stream = stream;
+    frame.input.data = pt_executor_buffer(executor, pass->input);
+    frame.output.data = pt_executor_buffer(executor, pass->output);
+    if (pass->output == PT_NO_BUFFER)
+        frame.output = (pt_matrix){0};
+    frame.gradient.data = pt_executor_buffer(executor, pass->gradient);
+    frame.saved.base = pt_executor_buffer(executor, pass->saved);
+    frame.scratch.base = pt_executor_buffer(executor, pass->scratch);
+    frame.rope_table = pt_executor_buffer(executor, stage->rope_table);
+    frame.host = &executor->host;
+    const pt_step_state *state = pt_executor_step_state(executor);
+    frame.totals = pt_offset(state, offsetof(pt_step_state, totals));
+    frame.loss_scale = pt_offset(state, offsetof(pt_step_state, scaler.scale));
+    frame.expected_amaxes = pt_executor_amaxes(executor, PT_EXPECTED_AMAXES, 1).data;
+    frame.seen_amaxes = pt_executor_amaxes(executor, PT_SEEN_AMAXES, 1).data;
+    bind_microbatch(executor, list, pass->microbatch, &frame);
+    const pt_block_units *used = &stage->block_units[pass->block];
+    for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++)
+        pt_frame_bind(&frame, param, stage->slots,
+                      memory_of(executor, pass, used->of_weight[param]),
+                      memory_of(executor, pass, used->of_bias[param]));
+    (action->kind == PT_FORWARD ? block->type->forward : block->type->backward)(&frame);
+    assert(frame.saved.peak <= stage->buffers[pass->saved].bytes &&
+           frame.scratch.peak <= stage->buffers[pass->scratch].bytes);
+}
+
+static void run_move(const pt_executor *executor, pt_stream *stream, const pt_action *action)
+{
+    const pt_move_action *move = &action->move;
+    pt_matrix to = pt_executor_piece(executor, move->unit, move->to);
+    pt_matrix from = pt_executor_piece(executor, move->unit, move->from);
+    const char *name = executor->stage->units[move->unit].name;
+    if (action->kind == PT_ZERO) {
+        pt_launch(stream, &(pt_op){PT_OP_FILL, .fill = {.out = to}});
+    } else if (action->kind == PT_COPY || action->kind == PT_ADD) {
+        pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {to, from, action->kind == PT_ADD}});
+    } else if (action->kind == PT_SUM || action->kind == PT_ADD_SUM) {
+        pt_matrix terms = pt_matrix_of(from.data, from.dtype, from.cols / to.cols, to.cols);
+        pt_launch(stream,
+                  &(pt_op){PT_OP_SUM_ROWS, .sum_rows = {to, terms, action->kind == PT_ADD_SUM}});
+    } else if (action->kind == PT_GRADIENT_ALL_TO_ALL) {
+        pt_groups_all_to_all(&executor->groups, move->axis, stream, to, from, NULL, name);
+    } else {
+        pt_groups_redistribute(&executor->groups, move->axis, stream, to, from, name);
+    }
+}
+
+static void run_exchange(const pt_executor *executor, pt_stream *stream,
+                         const pt_exchange_action *planned)
+{
+    pt_exchange exchange = {executor->plan->config->precision.weights, planned->count,
+                            planned->n_messages, .subject = "a microbatch"};
+    for (int i = 0; i < planned->n_messages; i++) {
+        const pt_planned_message *m = &planned->messages[i];
+        exchange.messages[i] = (pt_message){m->stage, m->sends, m->microbatch,
+                                            pt_executor_buffer(executor, m->buffer)};
+    }
+    pt_comm_exchange(executor->groups.along[PT_PP], stream, &exchange);
+}
+
+void pt_action_queue(const pt_executor *executor, const pt_action_list *list,
+                     const pt_action *action, pt_stream *stream)
+{
+    switch (action->kind) {
+    case PT_FORWARD:
+    case PT_BACKWARD: run_pass(executor, stream, list, action); break;
+    case PT_EXCHANGE: run_exchange(executor, stream, &action->exchange); break;
+    case PT_GATHER:
+    case PT_REDUCE:
+    case PT_GRADIENT_ALL_TO_ALL:
+    case PT_ZERO:
+    case PT_COPY:
+    case PT_ADD:
+    case PT_SUM:
+    case PT_ADD_SUM: run_move(executor, stream, action); break;
+    case PT_RELEASE:
+    case PT_JOIN: break;
+    case PT_SUM_COPIES: pt_step_sum_copies(executor, stream, action->move.unit); break;
+    case PT_NORM: pt_step_add_squares(executor, stream, action->move.unit); break;
+    case PT_PACK: pt_state_pack(executor, stream, action->move.unit); break;
+    case PT_FETCH:
+    case PT_STORE: pt_state_move(executor, stream, &action->state, action->kind == PT_STORE); break;
+    case PT_UPDATE: pt_state_update(executor, stream, &action->state); break;
+    case PT_MUON_ROUND: pt_muon_round_queue(executor, stream, action->round); break;
+    case PT_CLEAR_TOTALS: pt_step_clear_totals(executor, stream); break;
+    case PT_SCALE_LOSS: pt_step_scale_loss(executor, stream); break;
+    case PT_SUM_TOTALS: pt_step_sum_totals(executor, stream); break;
+    case PT_DECIDE: pt_step_queue_decision(executor, stream); break;
+    case PT_TRACK_AMAXES: pt_step_track_amaxes(executor, stream); break;
+    }
+}

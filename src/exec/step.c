@@ -1,0 +1,126 @@
+#include "exec/step.h"
+
+#include <stddef.h>
+
+#include "exec/feed.h"
+
+static pt_matrix totals_as(const pt_executor *executor, pt_dtype dtype)
+{
+    return pt_matrix_of(&pt_executor_step_state(executor)->totals, dtype, 1,
+                        (int64_t)sizeof(pt_totals) / pt_dtype_bytes(dtype));
+}
+
+void pt_step_clear_totals(const pt_executor *executor, pt_stream *stream)
+{
+    pt_matrix totals = totals_as(executor, PT_BYTE), fed = totals;
+    fed.data = pt_offset(pt_executor_buffer(executor, executor->stage->feed),
+                         offsetof(pt_feed_head, totals));
+    pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {totals, fed, false}});
+}
+
+/* The host cannot know the scale in time, so the device applies it to the weights that were fed. */
+void pt_step_scale_loss(const pt_executor *executor, pt_stream *stream)
+{
+    const pt_action_list *list = &executor->stage->update;
+    void *feed = pt_executor_buffer(executor, executor->stage->feed);
+    pt_matrix weights = pt_matrix_of(pt_offset(feed, pt_plan_feed(executor->plan, list).weights),
+                                     PT_F32, 1, list->n_microbatches);
+    pt_mix_op scale = {weights, weights, .a = 1,
+                       .factor = &pt_executor_step_state(executor)->scaler.scale};
+    pt_launch(stream, &(pt_op){PT_OP_MIX, .mix = scale});
+}
+
+/* The elements of `wanted` that this rank updates. There may be none. */
+static pt_matrix gradient_in(const pt_executor *executor, int unit, pt_range wanted)
+{
+    pt_range held =
+        pt_executor_shard(executor, unit, executor->stage->units[unit].placement.optimizer);
+    pt_range both = pt_range_overlap(held, wanted);
+    return pt_matrix_cols(pt_executor_gradient(executor, unit), both.first - held.first,
+                          both.count);
+}
+
+static void sum_along(const pt_executor *executor, pt_stream *stream, int index, pt_axis axis,
+                      pt_matrix own)
+{
+    const pt_unit *unit = &executor->stage->units[index];
+    const pt_groups *groups = &executor->groups;
+    if (!pt_unit_gathers_copies(unit, groups->mesh, axis)) {
+        pt_groups_redistribute(groups, axis, stream, own, own, unit->name);
+        return;
+    }
+    void *memory = pt_executor_buffer(executor, executor->stage->unit_buffers[index].copies);
+    pt_matrix terms = pt_matrix_of(memory, own.dtype, groups->mesh->size[axis], own.cols);
+    pt_groups_redistribute(groups, axis, stream, terms, own, unit->name);
+    pt_launch(stream, &(pt_op){PT_OP_SUM_ROWS, .sum_rows = {.out = own, .terms = terms}});
+}
+
+/* Ranks that hold copies of some elements hold the same shard of their units. */
+void pt_step_sum_copies(const pt_executor *executor, pt_stream *stream, int index)
+{
+    const pt_unit *unit = &executor->stage->units[index];
+    for (const pt_stretch *s = unit->stretches; s < unit->stretches + unit->n_stretches; s++) {
+        pt_matrix terms = gradient_in(executor, index, s->range);
+        for (pt_axis axis = 0; terms.cols && axis < PT_AXIS_COUNT; axis++)
+            if (pt_mesh_size(executor->groups.mesh, s->copies & PT_AXIS(axis)) > 1)
+                sum_along(executor, stream, index, axis, terms);
+    }
+}
+
+static void add_squares(const pt_executor *executor, pt_stream *stream, int unit, pt_range range)
+{
+    pt_totals *totals = &pt_executor_step_state(executor)->totals;
+    bool counts_zeros = executor->plan->config->optimizer.log_num_zeros_in_grad;
+    pt_sum_squares_op squares = {gradient_in(executor, unit, range), &totals->grad_squares,
+                                 counts_zeros ? &totals->n_zeros : NULL};
+    if (squares.x.cols)
+        pt_launch(stream, &(pt_op){PT_OP_SUM_SQUARES, .sum_squares = squares});
+}
+
+/* Every element counts once: replicas each take a part, and only the first copy takes any. */
+void pt_step_add_squares(const pt_executor *executor, pt_stream *stream, int index)
+{
+    const pt_unit *unit = &executor->stage->units[index];
+    const pt_mesh *mesh = executor->groups.mesh;
+    pt_range own = pt_executor_share(executor, index);
+    for (const pt_stretch *s = unit->stretches; s < unit->stretches + unit->n_stretches; s++) {
+        if (!pt_groups_is_first(&executor->groups, s->copies))
+            continue;
+        pt_range range = pt_range_overlap(own, s->range);
+        if (!executor->plan->config->optimizer.log_num_zeros_in_grad) {
+            add_squares(executor, stream, index, range);
+            continue;
+        }
+        for (int i = 0; i < unit->n_slots; i++) /* The zeros between tensors are no gradients. */
+            add_squares(executor, stream, index,
+                        pt_shard_overlap(mesh, executor->rank, range, unit->slots[i]));
+    }
+}
+
+void pt_step_sum_totals(const pt_executor *executor, pt_stream *stream)
+{
+    pt_groups_sum_over_world(&executor->groups, stream, totals_as(executor, PT_F64),
+                             "the loss and the gradient norm");
+}
+
+void pt_step_queue_decision(const pt_executor *executor, pt_stream *stream)
+{
+    const pt_config *config = executor->plan->config;
+    pt_decide_op args = {pt_executor_step_state(executor),
+                         pt_executor_buffer(executor, executor->stage->feed),
+                         {config->optimizer.clip_grad, config->optimizer.grad_norm_skip_threshold,
+                          pt_feed_planned_targets(config), config->optimizer.scaler}};
+    pt_launch(stream, &(pt_op){PT_OP_DECIDE, .decide = args});
+}
+
+/* Over the world, so that every rank keeps the same history whatever the layout. */
+void pt_step_track_amaxes(const pt_executor *executor, pt_stream *stream)
+{
+    const pt_quantised_config *quantised = &executor->plan->config->quantised;
+    pt_track_op track = {pt_executor_amaxes(executor, PT_PAST_AMAXES, quantised->amax_history_len),
+                         pt_executor_amaxes(executor, PT_SEEN_AMAXES, 1),
+                         pt_executor_amaxes(executor, PT_EXPECTED_AMAXES, 1),
+                         pt_executor_step_state(executor), quantised->amax_is_largest};
+    pt_groups_keep_largest(executor->groups.world, stream, track.seen, "the FP8 amaxes");
+    pt_launch(stream, &(pt_op){PT_OP_TRACK, .track = track});
+}

@@ -1,0 +1,217 @@
+/* The cost model orders meshes, and the choices on each. The rules and the allocator then judge
+ * them in that order, until no mesh that is left could be among the best. */
+#include "forecast/search.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/count.h"
+#include "forecast/search_space.h"
+
+/* Work is counted in planned actions, and not timed, so that every machine gives one answer. */
+enum { MOST_WORK = 4000000, LOAD_WORK = 4000, PLAN_WORK = 10000, CHOICE_WORK = 2 };
+enum { MOST_CHOICES = 3000000, NEAREST_MESHES = 4 };
+
+typedef struct {
+    pt_arena *arena;
+    pt_space space;
+    pt_search *out;
+    int64_t work, n_choices; /* Spent on judging; and priced to bound meshes. */
+} searcher;
+
+static int order_of(double a, double b)
+{
+    return (a > b) - (a < b);
+}
+
+static int by_bytes(const void *a, const void *b)
+{
+    const pt_cost *x = &((const pt_candidate *)a)->cost, *y = &((const pt_candidate *)b)->cost;
+    return x->bytes != y->bytes ? order_of(x->bytes, y->bytes) : order_of(x->seconds, y->seconds);
+}
+
+static int by_seconds(const void *a, const void *b)
+{
+    const pt_candidate *x = a, *y = b;
+    int order = order_of(x->cost.seconds, y->cost.seconds);
+    order = order ? order : by_bytes(a, b);
+    return order ? order : order_of(x->strategy, y->strategy);
+}
+
+static bool share_choices(const pt_candidate *a, const pt_candidate *b, unsigned choices)
+{
+    unsigned same =
+        PT_MESH | (a->chunking == b->chunking ? PT_CHUNKING : 0) |
+        (a->micro_batch == b->micro_batch ? PT_MICRO_BATCH : 0) |
+        (a->strategy == b->strategy && a->instances == b->instances ? PT_SHARDING : 0) |
+        (a->method == b->method && a->recomputed_modules == b->recomputed_modules ? PT_RECOMPUTATION
+                                                                                  : 0);
+    return (same & choices) == choices;
+}
+
+static void keep_layout(searcher *s, pt_layout layout)
+{
+    pt_search *out = s->out;
+    if ((double)layout.device_bytes > s->space.memory_bytes) {
+        if (!out->nearest.overrides || layout.device_bytes < out->nearest.device_bytes)
+            out->nearest = layout;
+        return;
+    }
+    int at = out->n_layouts;
+    out->n_layouts = (int)pt_min(at + 1, PT_MOST_LAYOUTS);
+    for (; at > 0 && out->layouts[at - 1].seconds > layout.seconds; at--)
+        if (at < PT_MOST_LAYOUTS)
+            out->layouts[at] = out->layouts[at - 1];
+    if (at < PT_MOST_LAYOUTS)
+        out->layouts[at] = layout;
+}
+
+/* Returns a rank's bytes, or 0 with the choices that are to blame for a refusal. */
+static int64_t judge(searcher *s, const pt_candidate *candidate, unsigned *blamed)
+{
+    pt_arena temporary = {0};
+    pt_findings findings = {0};
+    pt_layout layout = pt_candidate_layout(s->arena, &s->space, candidate);
+    const pt_config *config = pt_layout_load(&temporary, s->space.request, &layout, &findings);
+    s->work += LOAD_WORK;
+
+    /* FSDP has keys of its own for number formats. */
+    *blamed = PT_SHARDING;
+    if (config &&
+        memcmp(&config->precision, &s->space.base.precision, sizeof config->precision) == 0) {
+        pt_forecast forecast = pt_forecast_briefly(&temporary, config);
+        s->work += PLAN_WORK + pt_plan_n_actions(forecast.plan);
+        layout.device_bytes = forecast.device_bytes;
+        keep_layout(s, layout);
+    }
+    for (int i = 0; i < findings.count; i++)
+        if (findings.items[i].severity == PT_ERROR)
+            *blamed = pt_choices_blamed(&findings.items[i]);
+    if (!config && !s->out->findings.count)
+        pt_layout_load(s->arena, s->space.request, &layout, &s->out->findings);
+    pt_arena_free(&temporary);
+    return layout.device_bytes;
+}
+
+/* Judges the mesh's quickest choices until one fits, or else its smallest until one is legal.
+ * Returns whether it found one. */
+static bool try_mesh(searcher *s, pt_candidate mesh, bool smallest)
+{
+    pt_arena temporary = {0};
+    int count;
+    pt_candidate *choices = pt_space_choices(&temporary, &s->space, mesh, &count);
+    bool *refused = PT_NEW(&temporary, bool, count), found = false;
+    s->work += (int64_t)CHOICE_WORK * count;
+    qsort(choices, count, sizeof *choices, smallest ? by_bytes : by_seconds);
+
+    /* What the cost model missed in the last plan, it will miss in the next. */
+    double missed = 0, memory = s->space.memory_bytes;
+    for (int i = 0; i < count && !found; i++) {
+        if (refused[i] ||
+            (!smallest && (choices[i].cost.bytes + missed > memory || s->work >= MOST_WORK)))
+            continue;
+        unsigned blamed;
+        double bytes = (double)judge(s, &choices[i], &blamed);
+        for (int later = i; later < count && !bytes; later++)
+            refused[later] |= share_choices(&choices[i], &choices[later], blamed);
+        missed = bytes ? bytes - choices[i].cost.bytes : missed;
+        found = bytes && (smallest || bytes <= memory);
+    }
+    pt_arena_free(&temporary);
+    return found;
+}
+
+/* The least time of the choices that might fit, and the least memory of all. */
+static pt_cost bound_of(searcher *s, pt_candidate mesh)
+{
+    const pt_space *space = &s->space;
+    pt_cost bound = {INFINITY, INFINITY};
+    if (s->n_choices >= MOST_CHOICES) {
+        s->out->stopped_early = true;
+        return bound;
+    }
+    pt_arena temporary = {0};
+    int count;
+    const pt_candidate *choices = pt_space_choices(&temporary, space, mesh, &count);
+    s->n_choices += count;
+    for (int i = 0; i < count; i++) {
+        bound.bytes = fmin(bound.bytes, choices[i].cost.bytes);
+        if (choices[i].cost.bytes <= space->memory_bytes)
+            bound.seconds = fmin(bound.seconds, choices[i].cost.seconds);
+    }
+    pt_arena_free(&temporary);
+    return bound;
+}
+
+/* A mesh waits under its floor, with no bytes yet. At the front it gets its bound, and waits again.
+ */
+static void try_quickest(searcher *s, pt_candidate *meshes, int count)
+{
+    pt_search *out = s->out;
+    for (int i = 0; i < count; i++)
+        meshes[i].cost.seconds = pt_space_least_seconds(&s->space, meshes[i]);
+    while (s->work < MOST_WORK) {
+        pt_candidate *next = meshes;
+        for (int i = 1; i < count; i++)
+            next = meshes[i].cost.seconds < next->cost.seconds ? &meshes[i] : next;
+        bool is_full = out->n_layouts == PT_MOST_LAYOUTS;
+        if (next->cost.seconds >= (is_full ? out->layouts[PT_MOST_LAYOUTS - 1].seconds : INFINITY))
+            return;
+        if (next->cost.bytes == 0) {
+            next->cost = bound_of(s, *next);
+            continue;
+        }
+        try_mesh(s, *next, false);
+        next->cost.seconds = INFINITY;
+    }
+    out->stopped_early = true;
+}
+
+static void try_smallest(searcher *s, pt_candidate *meshes, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (meshes[i].cost.bytes == 0)
+            meshes[i].cost = bound_of(s, meshes[i]);
+    qsort(meshes, count, sizeof *meshes, by_bytes);
+    int64_t limit = s->work + MOST_WORK / 2;
+    for (int i = 0, n_found = 0; i < count && n_found < NEAREST_MESHES && s->work < limit; i++)
+        if (isfinite(meshes[i].cost.bytes))
+            n_found += try_mesh(s, meshes[i], true);
+}
+
+/* Replaces each figure from the shortest lists with the one that `plan` would print. */
+static void confirm(searcher *s)
+{
+    pt_search brief = *s->out;
+    s->out->n_layouts = 0;
+    s->out->nearest = (pt_layout){0};
+    for (int i = 0; i <= brief.n_layouts; i++) {
+        pt_layout layout = i < brief.n_layouts ? brief.layouts[i] : brief.nearest;
+        if (!layout.overrides || (i == brief.n_layouts && s->out->n_layouts))
+            break;
+        pt_arena temporary = {0};
+        const pt_config *config =
+            pt_layout_load(&temporary, s->space.request, &layout, &(pt_findings){0});
+        if (config) {
+            layout.device_bytes = pt_forecast_of(&temporary, config).device_bytes;
+            keep_layout(s, layout);
+        }
+        pt_arena_free(&temporary);
+    }
+}
+
+pt_status pt_search_layouts(pt_search *out, pt_arena *arena, const pt_config_request *request,
+                            int64_t memory_bytes, pt_error *err)
+{
+    *out = (pt_search){0};
+    searcher s = {arena, {request, .memory_bytes = (double)memory_bytes}, .out = out};
+    PT_TRY(pt_space_open(&s.space, arena, out, err));
+    pt_candidate *meshes = pt_space_meshes(arena, &s.space, &out->n_meshes);
+    if (!meshes)
+        return PT_OK;
+    try_quickest(&s, meshes, out->n_meshes);
+    if (!out->n_layouts)
+        try_smallest(&s, meshes, out->n_meshes);
+    confirm(&s);
+    return PT_OK;
+}

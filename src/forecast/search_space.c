@@ -1,0 +1,370 @@
+/* Lists the layouts that the search weighs. Plain divisibility keeps the list short, and the rule
+ * table has the last word on any that is picked. */
+#include "forecast/search_space.h"
+
+#include <sys/stat.h>
+
+#include "base/count.h"
+#include "config/rules/mesh_sizes.h"
+
+enum { MOST_TP = 64, MOST_PP = 128, MOST_VPP = 8, MOST_MICRO_BATCH = 64 };
+
+/* Beyond a node's worth of context ranks, each must keep this many tokens of a sequence. */
+enum { FEW_CP = 8, FEWEST_TOKENS = 512 };
+
+/* One sample on a bare pipeline, which any model that is legal at all can take. */
+static const pt_config *load_pipeline(pt_arena *arena, const pt_space *space,
+                                      const pt_chunking *chunking, bool megatron,
+                                      pt_findings *findings)
+{
+    static const char *const unbound[] = {"train.global_batch_size=1",
+                                          "validation.eval_global_batch_size=null",
+                                          "dist.sharp_enabled_group=null"};
+    pt_settings *s = space->written;
+    bool fsdp =
+        ON("ddp.use_megatron_fsdp") || ON("dist.use_megatron_fsdp") || ON("ddp.use_custom_fsdp");
+    pt_candidate bare = {1,
+                         1,
+                         chunking->pp,
+                         1,
+                         1,
+                         chunking,
+                         .micro_batch = 1,
+                         .strategy = fsdp ? PT_OPTIM_GRADS_PARAMS : PT_OPTIM,
+                         .instances = 1};
+    pt_layout layout = pt_candidate_layout(arena, space, &bare);
+    for (int i = 0; i < PT_LENGTH(unbound); i++)
+        *PT_PUSH(arena, layout.overrides, layout.n_overrides) = unbound[i];
+    pt_config_request request = *space->request;
+    request.world_size = (int)chunking->pp;
+    request.megatron = megatron;
+    return pt_layout_load(arena, &request, &layout, findings);
+}
+
+static void add_chunking(pt_arena *arena, pt_space *space, pt_chunking chunking)
+{
+    pt_arena temporary = {0};
+    const pt_config *config = load_pipeline(&temporary, space, &chunking, false, &(pt_findings){0});
+    size_t n = (size_t)(chunking.pp * chunking.vpp), bytes = n * sizeof(int64_t);
+    if (config && !(chunking.counts_loss && memcmp(space->chunkings[space->n_chunkings - 1].layers,
+                                                   config->model.chunk_layers, bytes) == 0)) {
+        chunking.layers = memcpy(PT_NEW(arena, int64_t, n), config->model.chunk_layers, bytes);
+        *PT_PUSH(arena, space->chunkings, space->n_chunkings) = chunking;
+    }
+    pt_arena_free(&temporary);
+}
+
+static void list_chunkings(pt_arena *arena, pt_space *space)
+{
+    for (int64_t pp = 1; pp <= MOST_PP; pp++) {
+        for (int64_t vpp = 1; vpp <= (pp > 1 ? MOST_VPP : 1); vpp++) {
+            if (space->base.world_size % pp || pp * vpp > space->base.model.num_layers)
+                break;
+            int before = space->n_chunkings;
+            add_chunking(arena, space, (pt_chunking){pp, vpp, .counts_loss = false});
+            if (pp > 1 && space->n_chunkings > before)
+                add_chunking(arena, space, (pt_chunking){pp, vpp, .counts_loss = true});
+        }
+    }
+}
+
+static void keep_mathematics(pt_space *space, pt_search *search)
+{
+    pt_settings *s = space->written;
+    const pt_config *base = &space->base;
+    const pt_muon_config *muon = &base->optimizer.muon;
+    bool has_capacity = base->model.moe.n_experts && base->model.moe.capacity_factor > 0;
+    bool has_aux_loss = base->model.moe.n_experts && base->model.moe.aux_coeff > 0;
+    bool is_blockwise = base->optimizer.optimizer == PT_MUON &&
+                        (muon->tp_mode == PT_BLOCKWISE || muon->expert_tp_mode == PT_BLOCKWISE);
+    bool has_masked_mean = base->dataset.eod_mask_loss && !base->model.calculate_per_token_loss;
+    if (has_capacity || has_aux_loss || has_masked_mean) {
+        space->micro_batch = (int64_t)GET_OR("train.micro_batch_size", 1);
+        search->kept[search->n_kept++] = FORMAT("the microbatch size, on which %s depends",
+                                                has_capacity   ? "the experts' capacity"
+                                                : has_aux_loss ? "the aux loss"
+                                                               : "the masked mean");
+    }
+    if (has_capacity) {
+        space->tp = (int64_t)GET(TP_KEY);
+        space->cp = (int64_t)GET(CP_KEY);
+        search->kept[search->n_kept++] = "tp and cp, on which the tokens that are dropped depend";
+    }
+    if (is_blockwise) {
+        space->tp = (int64_t)GET(TP_KEY);
+        if (base->model.moe.n_experts)
+            space->etp = (int64_t)GET_OR(ETP_KEY, pt_default_etp(GET(TP_KEY), GET(EP_KEY)));
+        search->kept[search->n_kept++] = "tp and etp, on which blockwise Muon depends";
+    }
+}
+
+/* Keeps only those of Megatron's refusals that no layout can mend. */
+static bool megatron_refuses_all(pt_arena *arena, const pt_space *space, const pt_chunking *whole,
+                                 pt_findings *findings)
+{
+    pt_findings all = {0};
+    load_pipeline(arena, space, whole, true, &all);
+    for (int i = 0; i < all.count; i++)
+        if (all.items[i].severity == PT_ERROR && !pt_choices_blamed(&all.items[i]))
+            *PT_PUSH(arena, findings->items, findings->count) = all.items[i];
+    return findings->count > 0;
+}
+
+/* A pipe would be empty the second time. */
+static pt_status check_files(const pt_config_request *request, pt_error *err)
+{
+    struct stat file;
+    for (int i = 0; i < request->n_files; i++)
+        if (stat(request->files[i], &file) == 0 && S_ISFIFO(file.st_mode))
+            return pt_fail(err, PT_ERR_INPUT,
+                           "--search reads its files many times, so none can be a pipe");
+    return PT_OK;
+}
+
+pt_status pt_space_open(pt_space *space, pt_arena *arena, pt_search *search, pt_error *err)
+{
+    PT_TRY(check_files(space->request, err));
+    pt_settings *s = space->written = PT_NEW(arena, pt_settings, 1);
+    *s = (pt_settings){arena, space->request, PT_NEW(arena, pt_findings, 1),
+                       .values = PT_NEW(arena, pt_value, pt_schema_count)};
+    pt_settings_merge(s);
+    pt_settings_bind(s);
+    const pt_chunking whole = {.pp = 1, .vpp = 1};
+    const pt_config *base = load_pipeline(arena, space, &whole, false, &search->findings);
+    if (!base)
+        return pt_fail(err, PT_ERR_INPUT, "%s", "");
+    if (!IS_SET("train.global_batch_size") ||
+        pt_settings_at(s, "train.global_batch_size")->in_doubt)
+        return pt_fail(err, PT_ERR_INPUT, "--search keeps train.global_batch_size, so needs one");
+    if (base->validation.skip_train)
+        return pt_fail(err, PT_ERR_INPUT, "--search times updates, and skip_train has none");
+
+    search->findings = (pt_findings){0};
+    if (space->request->megatron && megatron_refuses_all(arena, space, &whole, &search->findings))
+        return pt_fail(err, PT_ERR_INPUT, "%s", "");
+    space->base = *base;
+    space->base.world_size = space->request->world_size;
+    space->base.train.global_batch_size = (int64_t)GET("train.global_batch_size");
+    space->base.validation.eval_global_batch_size =
+        (int64_t)GET_OR("validation.eval_global_batch_size", GET("train.global_batch_size"));
+    space->model = pt_model_build(arena, base);
+    keep_mathematics(space, search);
+    list_chunkings(arena, space);
+    return PT_OK;
+}
+
+static bool divides_batches(const pt_space *space, const pt_candidate *c, int64_t micro_batch)
+{
+    int64_t at_once = micro_batch * (space->base.world_size / (c->tp * c->cp * c->pp));
+    return space->base.train.global_batch_size % at_once == 0 &&
+           space->base.validation.eval_global_batch_size % at_once == 0;
+}
+
+static bool splits_layer(const pt_model_config *m, pt_layer layer, const pt_candidate *c)
+{
+    int64_t groups = m->num_query_groups;
+    return (!layer.attention || m->num_attention_heads % c->tp == 0) &&
+           (layer.attention != PT_PLAIN_ATTENTION || groups % c->tp == 0 || c->tp % groups == 0) &&
+           (layer.mlp != PT_DENSE_MLP || m->ffn_hidden_size % c->tp == 0) &&
+           (layer.mlp != PT_EXPERT_MLP ||
+            (m->moe.shared_hidden_size % c->tp == 0 && m->moe.ffn_hidden_size % c->etp == 0));
+}
+
+static bool is_sound(const pt_space *space, const pt_candidate *c)
+{
+    const pt_config *base = &space->base;
+    bool sound =
+        base->world_size % (c->tp * c->cp * c->pp) == 0 &&
+        base->world_size % (c->etp * c->ep * c->pp) == 0 && (!space->tp || c->tp == space->tp) &&
+        (!space->cp || c->cp == space->cp) &&
+        divides_batches(space, c, pt_max(space->micro_batch, 1)) &&
+        c->tp <= base->model.vocab_size &&
+        (c->cp == 1 || base->dataset.seq_length % (2 * c->cp) == 0) &&
+        (!base->model.moe.n_experts || c->tp == 1 || pt_candidate_splits_sequence(space, c));
+    for (int64_t i = 0; sound && i < base->model.num_layers; i++)
+        sound = splits_layer(&base->model, base->model.layers[i], c);
+    return sound;
+}
+
+/* The next divisor of `count` after `divisor`, or 0 beyond `most`. */
+static int64_t next_divisor(int64_t count, int64_t divisor, int64_t most)
+{
+    while (++divisor <= pt_min(most, count))
+        if (count % divisor == 0)
+            return divisor;
+    return 0;
+}
+
+#define FOR_DIVISORS(name, count, most)                                                            \
+    for ((name) = 1; name; (name) = next_divisor(count, name, most))
+
+pt_candidate *pt_space_meshes(pt_arena *arena, const pt_space *space, int *count)
+{
+    int64_t world = space->base.world_size, n_experts = space->base.model.moe.n_experts;
+    int64_t most_cp =
+        pt_max(pt_max(FEW_CP, space->cp), space->base.dataset.seq_length / FEWEST_TOKENS);
+    pt_candidate *meshes = NULL, c = {0};
+    *count = 0;
+    FOR_DIVISORS (c.pp, world, pt_min(MOST_PP, space->base.model.num_layers))
+        FOR_DIVISORS (c.tp, world / c.pp, pt_max(MOST_TP, space->tp))
+            FOR_DIVISORS (c.cp, world / c.pp / c.tp, most_cp)
+                FOR_DIVISORS (c.ep, n_experts, world / c.pp) {
+                    c.etp = space->etp ? space->etp
+                                       : (int64_t)pt_default_etp((double)c.tp, (double)c.ep);
+                    if (is_sound(space, &c))
+                        *PT_PUSH(arena, meshes, *count) = c;
+                }
+    return meshes;
+}
+
+/* The choices on one mesh, as they are listed. `config` follows `at`, for the cost model alone. */
+typedef struct {
+    pt_arena *arena;
+    const pt_space *space;
+    pt_config config;
+    pt_candidate at, *found;
+    int count;
+    pt_model_work work[2]; /* With the norms' results kept, and recomputed. */
+    pt_stage_load *loads;
+} lister;
+
+static double add_sharding(lister *l, pt_strategy strategy, int64_t instances, int64_t estimated)
+{
+    bool shards_outer = strategy > PT_OPTIM || l->config.optimizer.optimizer == PT_MUON;
+    l->config.ddp.inner = l->at.strategy = strategy;
+    l->config.ddp.num_distributed_optimizer_instances = l->at.instances = instances;
+    l->config.ddp.outer = instances > 1 && shards_outer ? PT_OPTIM : PT_NO_SHARD;
+    l->at.cost = pt_cost_of(&l->config, l->loads);
+    l->at.cost.bytes += (double)estimated;
+    *PT_PUSH(l->arena, l->found, l->count) = l->at;
+    return l->at.cost.bytes;
+}
+
+/* Plain DDP is left out: the distributed optimizer sends no more, and holds less. Returns whether
+ * there is so much room that recomputing more would be pointless. */
+static bool add_recomputation(lister *l, pt_recompute_method method, int64_t n_layers,
+                              int64_t modules)
+{
+    static const int64_t instance_ranks[] = {8, 64, 512};
+    pt_model_config *model = &l->config.model;
+    const pt_model_work *work = &l->work[modules != 0];
+    model->recompute_method = l->at.method = method;
+    model->recompute_num_layers = l->at.n_recomputed_layers = n_layers;
+    model->recomputed_modules = l->at.recomputed_modules = modules;
+    l->config.ddp.num_distributed_optimizer_instances = 1;
+    pt_cost_load_stages(&l->config, &l->space->model, work, l->loads);
+    int64_t estimated = pt_plan_estimate(&l->config, work, (int64_t[PT_ESTIMATE_COUNT]){0});
+
+    bool is_roomy = add_sharding(l, PT_OPTIM, 1, estimated) < 0.8 * l->space->memory_bytes;
+    add_sharding(l, PT_OPTIM_GRADS, 1, estimated);
+    add_sharding(l, PT_OPTIM_GRADS_PARAMS, 1, estimated);
+    int64_t stage = l->config.world_size / l->at.pp;
+    for (int i = 0; i < PT_LENGTH(instance_ranks); i++) {
+        int64_t ranks = instance_ranks[i];
+        if (ranks >= stage || stage % ranks || ranks % l->at.tp || ranks % (l->at.etp * l->at.ep))
+            continue;
+        add_sharding(l, PT_OPTIM, stage / ranks, estimated);
+        add_sharding(l, PT_OPTIM_GRADS_PARAMS, stage / ranks, estimated);
+    }
+    return is_roomy;
+}
+
+static bool might_any_fit(const lister *l, int first)
+{
+    for (int i = first; i < l->count; i++)
+        if (l->found[i].cost.bytes <= l->space->memory_bytes)
+            return true;
+    return false;
+}
+
+/* The most recomputation, and if that might fit, the others from the least. */
+static void add_chunking_choices(lister *l, const pt_chunking *chunking)
+{
+    pt_model_config *model = &l->config.model;
+    l->at.chunking = chunking;
+    model->virtual_pipeline_model_parallel_size = chunking->vpp;
+    model->chunk_layers = chunking->layers;
+    int64_t mlps = 0, n_layers = pt_ceil_div(model->num_layers, chunking->pp * chunking->vpp);
+    for (int kind = 0; kind < l->work->n_kinds; kind++)
+        mlps |= l->work->kinds[kind].first->type->module & (PT_MLP_MODULE | PT_MOE_MODULE);
+
+    int first = l->count;
+    add_recomputation(l, PT_UNIFORM_RECOMPUTE, 1, 0);
+    if (!might_any_fit(l, first) || add_recomputation(l, PT_NO_RECOMPUTE, 0, 0) ||
+        add_recomputation(l, PT_NO_RECOMPUTE, 0, PT_NORM_MODULE))
+        return;
+    if (mlps)
+        add_recomputation(l, PT_NO_RECOMPUTE, 0, PT_NORM_MODULE | mlps);
+    for (int64_t step = pt_ceil_div(n_layers, 4), n = step; n < n_layers; n += step)
+        if (add_recomputation(l, PT_BLOCK_RECOMPUTE, n, 0))
+            return;
+}
+
+/* Returns whether any might fit. */
+static bool add_micro_batch(lister *l, int64_t micro_batch)
+{
+    const pt_space *space = l->space;
+    int first = l->count;
+    l->config.train.micro_batch_size = l->at.micro_batch = micro_batch;
+    for (int i = 0; i < 2; i++) {
+        l->config.model.recomputed_modules = i ? PT_NORM_MODULE : 0;
+        l->work[i] = pt_plan_dry_run(l->arena, &l->config, &space->model);
+    }
+    int64_t dp = l->config.world_size / (l->at.tp * l->at.cp * l->at.pp);
+    int64_t n_microbatches = l->config.train.global_batch_size / (dp * micro_batch);
+    bool interleaves =
+        space->request->megatron ? n_microbatches % l->at.pp == 0 : n_microbatches >= l->at.pp;
+    for (const pt_chunking *c = space->chunkings; c < space->chunkings + space->n_chunkings; c++)
+        if (c->pp == l->at.pp && (c->vpp == 1 || interleaves))
+            add_chunking_choices(l, c);
+    return might_any_fit(l, first);
+}
+
+static pt_config config_on(const pt_space *space, const pt_candidate *mesh)
+{
+    pt_config config = space->base;
+    pt_model_config *model = &config.model;
+    model->tensor_model_parallel_size = mesh->tp;
+    model->sequence_parallel = pt_candidate_splits_sequence(space, mesh);
+    model->context_parallel_size = mesh->cp;
+    model->pipeline_model_parallel_size = model->microbatch_group_size_per_vp_stage = mesh->pp;
+    model->expert_model_parallel_size = mesh->ep;
+    model->expert_tensor_parallel_size = mesh->etp;
+    return config;
+}
+
+/* The first that is allowed after `size`, or 0. */
+static int64_t next_micro_batch(const pt_space *space, const pt_candidate *mesh, int64_t size)
+{
+    if (space->micro_batch)
+        return size ? 0 : space->micro_batch;
+    while (++size <= MOST_MICRO_BATCH)
+        if (divides_batches(space, mesh, size))
+            return size;
+    return 0;
+}
+
+pt_candidate *pt_space_choices(pt_arena *arena, const pt_space *space, pt_candidate mesh,
+                               int *count)
+{
+    lister l = {arena, space, config_on(space, &mesh), mesh,
+                .loads = PT_NEW(arena, pt_stage_load, mesh.pp)};
+    for (int64_t size = 0; (size = next_micro_batch(space, &mesh, size));)
+        if (!add_micro_batch(&l, size))
+            break;
+    *count = l.count;
+    return l.found;
+}
+
+/* The largest microbatch has the least overhead. */
+double pt_space_least_seconds(const pt_space *space, pt_candidate mesh)
+{
+    pt_config config = config_on(space, &mesh);
+    for (int64_t size = 0; (size = next_micro_batch(space, &mesh, size));)
+        config.train.micro_batch_size = size;
+    pt_arena temporary = {0};
+    pt_model_work work = pt_plan_dry_run(&temporary, &config, &space->model);
+    double seconds = pt_cost_least_seconds(&config, &space->model, &work);
+    pt_arena_free(&temporary);
+    return seconds;
+}

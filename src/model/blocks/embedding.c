@@ -1,0 +1,62 @@
+/* The first block: tokens and learned positions to the residual stream. */
+#include "model/blocks.h"
+#include "model/residual.h"
+
+enum { WORDS, POSITIONS };
+
+static void declare(pt_declaration *d)
+{
+    const pt_model_config *config = &d->config->model;
+    pt_linear_shape words = {
+        .inputs = config->hidden_size,
+        .outputs = {config->vocab_size},
+        .init_std = config->embedding_init_method_std,
+        .cut = PT_CUT_ROWS,
+        .copies = {config->share_embeddings_and_output_weights ? PT_AXIS(PT_ENDS) : 0},
+        .role = PT_VOCABULARY_TABLE};
+    pt_linear_shape positions = {words.inputs,
+                                 {config->max_position_embeddings},
+                                 words.init_std,
+                                 .cut = PT_UNCUT,
+                                 .role = PT_WIDE_MATRIX};
+    d->params[WORDS] = pt_declare_linear(d, "embedding.word_embeddings", words);
+    if (config->position_embedding_type == PT_LEARNED_POSITIONS)
+        d->params[POSITIONS] = pt_declare_linear(d, "embedding.position_embeddings", positions);
+}
+
+static void drop_in_place(pt_frame *frame, pt_matrix x)
+{
+    pt_mask mask = pt_frame_mask(frame, "dropout", frame->config->model.embedding_dropout);
+    if (mask.rate > 0)
+        pt_residual_drop(frame, mask, x, x, (pt_matrix){0});
+}
+
+static void look_up(pt_frame *frame, pt_op_kind kind, pt_matrix x, pt_matrix words,
+                    pt_matrix positions)
+{
+    const pt_model_config *config = &frame->config->model;
+    pt_embed_op embed = {x, words, frame->tokens, pt_frame_vocabulary(frame).first,
+                         .frozen_id = config->has_padding_token ? config->padding_token : -1};
+    pt_frame_launch(frame, (pt_op){kind, .embed = embed});
+    embed = (pt_embed_op){x, positions, frame->positions, .frozen_id = -1, .add = true};
+    if (positions.rows && pt_residual_leads(frame))
+        pt_frame_launch(frame, (pt_op){kind, .embed = embed});
+}
+
+static void forward(pt_frame *frame)
+{
+    pt_matrix term = pt_residual_term(frame, frame->output);
+    look_up(frame, PT_OP_EMBED, term, frame->params[WORDS].weight, frame->params[POSITIONS].weight);
+    pt_residual_sum(frame, frame->output, term);
+    drop_in_place(frame, frame->output);
+}
+
+static void backward(pt_frame *frame)
+{
+    drop_in_place(frame, frame->gradient);
+    look_up(frame, PT_OP_EMBED_BACKWARD, pt_residual_all_gather(frame, frame->gradient),
+            frame->params[WORDS].dweight, frame->params[POSITIONS].dweight);
+}
+
+const pt_block_type pt_embedding_block = {declare, forward, backward,
+                                          .backward_ignores_weights = true};

@@ -1,0 +1,71 @@
+#include "report/log.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "report/router_losses.h"
+
+static void print_line(const pt_log_interval *interval, const pt_plan *plan,
+                       const pt_update_result *result)
+{
+    const pt_config *config = plan->config;
+    char date[32];
+    strftime(date, sizeof date, "%Y-%m-%d %H:%M:%S",
+             localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    double seconds = interval->seconds / (double)interval->n_updates;
+    int64_t n_losses = interval->n_updates - interval->n_nan;
+
+    printf(" [%s] iteration %8" PRId64 "/%8" PRId64 " |", date, result->iteration,
+           config->train.train_iters);
+    printf(" consumed samples: %12" PRId64 " |", result->consumed_samples);
+    printf(" elapsed time per iteration (ms): %.1f |", 1e3 * seconds);
+    if (config->logger.log_throughput)
+        printf(" throughput per GPU (TFLOP/s/GPU): %.1f |", plan->flops / seconds / 1e12);
+    printf(" learning rate: %.6E |", result->next_lr);
+    printf(" global batch size: %5" PRId64 " |", config->train.global_batch_size);
+    printf(" lm loss: %.6E |", n_losses ? interval->loss / (double)n_losses : NAN);
+    pt_router_losses router = pt_router_losses_of(&config->model, interval->router);
+    for (int i = 0; i < router.count; i++)
+        printf(" %s: %.6E |", router.names[i],
+               n_losses ? router.values[i] / (double)n_losses : NAN);
+    printf(" loss scale: %.1f | grad norm: %.3f |", result->state.scaler.scale,
+           result->state.grad_norm);
+    if (config->optimizer.log_num_zeros_in_grad)
+        printf(" num zeros: %.0f |", result->state.totals.n_zeros);
+    printf(" number of skipped iterations: %3" PRId64 " |", interval->n_skipped);
+    printf(" number of nan iterations: %3" PRId64 " |\n", interval->n_nan);
+    fflush(stdout);
+}
+
+void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_update_result *result,
+                   bool last)
+{
+    if (result->is_passed_over)
+        printf("update %" PRId64 " is skipped, as train.iterations_to_skip asks\n",
+               result->iteration);
+    interval->n_updates += !result->is_passed_over;
+    interval->n_skipped += result->state.skipped;
+    interval->n_nan += !result->is_passed_over && !isfinite(result->loss);
+    if (isfinite(result->loss)) {
+        interval->loss += result->loss;
+        interval->router.aux += result->state.totals.router.aux;
+        interval->router.seq_aux += result->state.totals.router.seq_aux;
+        interval->router.z += result->state.totals.router.z;
+    }
+    interval->seconds += result->seconds;
+
+    int64_t every = plan->config->logger.log_interval;
+    if (every && interval->n_updates && (result->iteration % every == 0 || last)) {
+        print_line(interval, plan, result);
+        *interval = (pt_log_interval){0};
+    }
+}
+
+void pt_log_evaluation(int64_t iteration, pt_split split, double loss)
+{
+    printf(" validation loss at iteration %" PRId64
+           "%s | lm loss value: %.6E | lm loss PPL: %.6E |\n",
+           iteration, split == PT_TEST ? " on test set" : "", loss, exp(loss));
+    fflush(stdout);
+}

@@ -1,0 +1,82 @@
+#include "report/metrics.h"
+
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "report/metrics_file.h"
+#include "report/router_losses.h"
+
+pt_status pt_metrics_open(pt_metrics *metrics, const pt_config *config, const pt_origin *origin,
+                          pt_error *err)
+{
+    *metrics = (pt_metrics){.config = config, .run = origin->run.id, .evaluated_at = {-1, -1, -1}};
+    return config->logger.metrics_path
+               ? pt_metrics_file_open(&metrics->file, metrics->evaluated_at, config, origin, err)
+               : PT_OK;
+}
+
+void pt_metrics_close(pt_metrics *metrics)
+{
+    if (metrics->file)
+        fclose(metrics->file);
+}
+
+static pt_short_text number(double value)
+{
+    return isfinite(value) ? pt_text_exact(value) : (pt_short_text){"null"};
+}
+
+/* Nothing may follow a line that a failure has torn. */
+static bool is_writable(const pt_metrics *metrics)
+{
+    return metrics->file && !ferror(metrics->file);
+}
+
+static pt_status flush(pt_metrics *metrics, pt_error *err)
+{
+    return fflush(metrics->file) == 0 && !ferror(metrics->file)
+               ? PT_OK
+               : pt_metrics_file_fail(metrics->config, err);
+}
+
+pt_status pt_metrics_update(pt_metrics *metrics, const pt_update_result *result, pt_error *err)
+{
+    if (!is_writable(metrics))
+        return PT_OK;
+    int64_t batch = metrics->config->train.global_batch_size;
+    double tokens = (double)(batch * metrics->config->dataset.seq_length);
+    fprintf(metrics->file,
+            PT_METRICS_LINE_START
+            "%" PRId64 ", \"loss\": %s, \"grad_norm\": %s, \"lr\": %s, "
+            "\"loss_scale\": %s, \"skipped\": %s, \"consumed_samples\": %" PRId64 ", "
+            "\"step_ms\": %s, \"tokens_per_sec\": %s",
+            result->iteration, number(result->loss).text, number(result->state.grad_norm).text,
+            number(result->state.rates.lr).text, number(result->state.loss_scale).text,
+            result->state.skipped ? "true" : "false", result->consumed_samples,
+            number(1e3 * result->seconds).text, number(tokens / result->seconds).text);
+    const pt_pace *pace = &result->pace;
+    fprintf(metrics->file, ", \"mfu\": %s, \"data_wait_ms\": %s, \"slowest_rank\": %s",
+            number(result->mfu).text, number(1e3 * pace->data_wait_s).text,
+            number(pace->slowest_rank < 0 ? NAN : (double)pace->slowest_rank).text);
+    if (metrics->config->world_size > 1)
+        fprintf(metrics->file, ", \"slowest_pass_ms\": %s, \"fastest_pass_ms\": %s",
+                number(1e3 * pace->slowest_s).text, number(1e3 * pace->fastest_s).text);
+    pt_router_losses router =
+        pt_router_losses_of(&metrics->config->model, result->state.totals.router);
+    for (int i = 0; i < router.count; i++)
+        fprintf(metrics->file, ", \"%s\": %s", router.names[i], number(router.values[i]).text);
+    if (metrics->config->optimizer.log_num_zeros_in_grad)
+        fprintf(metrics->file, ", \"num_zeros\": %.0f", result->state.totals.n_zeros);
+    fprintf(metrics->file, ", " PT_METRICS_RUN "%016" PRIx64 "\"}\n", metrics->run);
+    return flush(metrics, err);
+}
+
+pt_status pt_metrics_evaluation(pt_metrics *metrics, int64_t iteration, pt_split split, double loss,
+                                pt_error *err)
+{
+    if (!is_writable(metrics) || metrics->evaluated_at[split] == iteration)
+        return PT_OK;
+    fprintf(metrics->file, PT_METRICS_LINE_START "%" PRId64 ", \"%s\": %s}\n", iteration,
+            pt_metrics_loss_name(split), number(loss).text);
+    return flush(metrics, err);
+}

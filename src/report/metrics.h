@@ -1,0 +1,22 @@
+/* The metrics file: a line of JSON for each update and each evaluation. */
+#pragma once
+
+#include <stdio.h>
+
+#include "train/trainer.h"
+
+typedef struct {
+    const pt_config *config;
+    uint64_t run;
+    FILE *file; /* NULL without logger.metrics_path, and then nothing is written. */
+    int64_t evaluated_at[PT_SPLIT_COUNT]; /* The last that an earlier leg wrote, or -1. */
+} pt_metrics;
+
+/* Takes the file as report/metrics_file.h says. Close it whatever this returns. */
+pt_status pt_metrics_open(pt_metrics *metrics, const pt_config *config, const pt_origin *origin,
+                          pt_error *err);
+void pt_metrics_close(pt_metrics *metrics);
+
+pt_status pt_metrics_update(pt_metrics *metrics, const pt_update_result *result, pt_error *err);
+pt_status pt_metrics_evaluation(pt_metrics *metrics, int64_t iteration, pt_split split, double loss,
+                                pt_error *err);
