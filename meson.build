@@ -62,7 +62,7 @@ tokenize = fs.copyfile('scripts/ptrain-tokenize', install: true, install_dir: ge
   install_mode: 'rwxr-xr-x', install_tag: 'runtime')
 ptrain = executable('ptrain', cli_sources,
   c_args: '-DPT_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [check_dep, forecast_dep], link_depends: tokenize, install: true)
+  dependencies: check_dep, link_depends: tokenize, install: true)
 
 subdir('packaging')
 
