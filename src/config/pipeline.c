@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "config/rules/mesh_sizes.h"
+#include "config/mesh_keys.h"
 
 static bool pattern_has_bars(pt_settings *s)
 {

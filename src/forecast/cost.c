@@ -1,7 +1,6 @@
 #include "forecast/cost.h"
 
 #include "base/count.h"
-#include "forecast/search.h"
 
 #define NODE_RANKS 8
 #define TERAFLOPS 600

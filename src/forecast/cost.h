@@ -4,6 +4,10 @@
 
 #include "plan/phases.h"
 
+/* The cost model in words, with its constants. */
+enum { PT_COST_MODEL_LINES = 5 };
+extern const char *const pt_cost_model[PT_COST_MODEL_LINES];
+
 /* What a stage does for one microbatch, before sharding. */
 typedef struct {
     double seconds;

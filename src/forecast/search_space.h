@@ -3,7 +3,7 @@
 
 #include "config/settings.h"
 #include "forecast/cost.h"
-#include "forecast/search.h"
+#include "forecast/layouts.h"
 
 /* A way to deal the layers to a pipeline. */
 typedef struct {

@@ -1,7 +1,34 @@
 /* The types of block, and how each enters its tensors in the table. */
 #pragma once
 
-#include "model/model.h"
+#include "base/arena.h"
+#include "config/config.h"
+#include "layout/tensor.h"
+
+enum { PT_BLOCK_MAX_PARAMS = 8, PT_NO_TENSOR = -1 };
+
+/* A layer's rows of the tensor table. */
+typedef struct {
+    int weight, bias;
+} pt_param_rows;
+
+typedef struct pt_frame pt_frame;
+typedef struct pt_declaration pt_declaration;
+
+typedef struct {
+    void (*declare)(pt_declaration *declaration);
+    void (*forward)(pt_frame *frame);
+    void (*backward)(pt_frame *frame);
+    bool backward_ignores_weights;
+    pt_module module; /* 0 for the two ends. */
+} pt_block_type;
+
+typedef struct {
+    const pt_block_type *type;
+    const char *name;
+    int layer; /* -1 for the first block, and the number of layers for the last. */
+    pt_param_rows params[PT_BLOCK_MAX_PARAMS]; /* Indexed by the type's own enum. */
+} pt_block;
 
 extern const pt_block_type pt_embedding_block, pt_attention_block, pt_latent_attention_block,
     pt_mlp_block, pt_moe_block, pt_head_block;
@@ -12,7 +39,8 @@ enum { PT_WORD_EMBEDDING_ROW = 0 };
 struct pt_declaration {
     pt_arena *arena;
     const pt_config *config;
-    pt_model *model;
+    pt_tensor *tensors; /* The table so far. */
+    int n_tensors;
     pt_param_rows *params; /* The block's, to fill. */
     const char *prefix;    /* Of its tensors' names. */
     int layer;
@@ -44,3 +72,7 @@ pt_param_rows pt_declare_attention_output(pt_declaration *d, int64_t width);
 
 /* The initial deviation of a layer that adds to the residual stream. */
 double pt_declare_residual_std(const pt_model_config *config);
+
+/* The first of optimizer.param_groups that matches the tensor's name, or NULL. */
+const pt_param_group *pt_param_group_of(const pt_optimizer_config *optimizer,
+                                        const pt_tensor *tensor);

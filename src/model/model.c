@@ -1,107 +1,9 @@
-/* Lists a model's blocks, and enters the tensors that they declare in its table. */
-#include "model/blocks.h"
+#include "model/model.h"
 
-#include <fnmatch.h>
-#include <math.h>
-
-/* The first of optimizer.param_groups that matches, or NULL. */
-static const pt_param_group *group_of(const pt_optimizer_config *optimizer, const pt_tensor *tensor)
+static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *type,
+                      const char *prefix, const char *name)
 {
-    for (int i = 0; i < optimizer->n_param_groups && !tensor->balances; i++)
-        if (fnmatch(optimizer->param_groups[i].match, tensor->name, 0) == 0)
-            return &optimizer->param_groups[i];
-    return NULL;
-}
-
-static int add_tensor(pt_declaration *d, const char *layer, const char *role, pt_tensor tensor)
-{
-    tensor.name = pt_arena_printf(d->arena, "%s%s.%s", d->prefix, layer, role);
-    for (int i = 0; i < tensor.n_segments && tensor.cut == PT_UNCUT; i++)
-        tensor.copies[i] = PT_AXIS(pt_tensor_cutting_axis(&tensor));
-    const pt_param_group *group = group_of(&d->config->optimizer, &tensor);
-    tensor.lr_mult = group ? group->lr_mult : 1;
-    tensor.decay_mult *= group ? group->wd_mult : 1;
-    if (d->config->optimizer.optimizer == PT_SGD)
-        tensor.rule = PT_SGD;
-    *PT_PUSH(d->arena, d->model->tensors, d->model->n_tensors) = tensor;
-    return d->model->n_tensors - 1;
-}
-
-static bool layer_is_quantised(const pt_declaration *d)
-{
-    const pt_quantised_config *quantised = &d->config->quantised;
-    return quantised->recipe != PT_NO_RECIPE && d->layer >= quantised->wide_at_start &&
-           d->layer < d->config->model.num_layers - quantised->wide_at_end;
-}
-
-pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape)
-{
-    const pt_optimizer_config *optimizer = &d->config->optimizer;
-    bool is_table = shape.role == PT_VOCABULARY_TABLE;
-    pt_tensor weight = {.cols = shape.inputs,
-                        .cut = shape.cut,
-                        .init_std = (float)shape.init_std,
-                        .rule = is_table ? PT_ADAM : optimizer->optimizer,
-                        .decay_mult = 1,
-                        .has_decoupled_lr = is_table && optimizer->has_decoupled_lr,
-                        .is_quantised = shape.role == PT_PROJECTION && layer_is_quantised(d)};
-    pt_tensor bias = {.rows = 1, .cut = shape.cut == PT_CUT_ROWS ? PT_CUT_COLUMNS : PT_UNCUT};
-    for (int i = 0; i < PT_MAX_SEGMENTS && shape.outputs[i]; i++) {
-        weight.copies[i] = bias.copies[i] = shape.copies[i];
-        weight.segments[weight.n_segments++] = shape.outputs[i] * shape.inputs;
-        weight.rows += shape.outputs[i];
-        bias.segments[bias.n_segments++] = shape.outputs[i];
-        bias.cols += shape.outputs[i];
-    }
-    weight.n_experts = bias.n_experts = shape.n_experts;
-    if (shape.n_experts) {
-        weight.rows *= shape.n_experts;
-        bias.rows *= shape.n_experts;
-    }
-    int weight_row = add_tensor(d, name, "weight", weight);
-    return (pt_param_rows){weight_row,
-                           shape.bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
-}
-
-pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width, bool decays)
-{
-    const pt_model_config *config = &d->config->model;
-    pt_tensor bias = {.rows = 1, .cols = width, .n_segments = 1, .segments = {width}}, gain = bias;
-    gain.init_mean = config->layernorm_zero_centered_gamma ? 0 : 1;
-    gain.decay_mult = bias.decay_mult = decays;
-    int gain_row = add_tensor(d, name, "weight", gain);
-    bool has_bias = config->normalization == PT_LAYER_NORM;
-    return (pt_param_rows){gain_row, has_bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
-}
-
-pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_t n_experts)
-{
-    pt_tensor bias = {
-        .rows = 1, .cols = n_experts, .n_segments = 1, .segments = {n_experts}, .balances = true};
-    return (pt_param_rows){add_tensor(d, name, "expert_bias", bias), PT_NO_TENSOR};
-}
-
-pt_param_rows pt_declare_attention_output(pt_declaration *d, int64_t width)
-{
-    const pt_model_config *config = &d->config->model;
-    pt_linear_shape shape = {.inputs = width,
-                             .outputs = {config->hidden_size},
-                             .init_std = pt_declare_residual_std(config),
-                             .bias = config->attention_output_bias,
-                             .cut = PT_CUT_COLUMNS};
-    return pt_declare_linear(d, "self_attention.linear_proj", shape);
-}
-
-double pt_declare_residual_std(const pt_model_config *config)
-{
-    double additions = (double)config->num_layers * (config->is_hybrid_model ? 1 : 2);
-    return config->init_method_std / sqrt(additions);
-}
-
-static void add_block(pt_declaration *d, const pt_block_type *type, const char *prefix,
-                      const char *name)
-{
-    pt_block *block = PT_PUSH(d->arena, d->model->blocks, d->model->n_blocks);
+    pt_block *block = PT_PUSH(d->arena, model->blocks, model->n_blocks);
     block->type = type;
     block->layer = d->layer;
     block->name = pt_arena_printf(d->arena, "%s%s", prefix, name);
@@ -115,22 +17,24 @@ static void add_block(pt_declaration *d, const pt_block_type *type, const char *
 pt_model pt_model_build(pt_arena *arena, const pt_config *config)
 {
     pt_model model = {0};
-    pt_declaration d = {.arena = arena, .config = config, .model = &model, .layer = -1};
+    pt_declaration d = {.arena = arena, .config = config, .layer = -1};
 
-    add_block(&d, &pt_embedding_block, "", "embedding");
+    add_block(&model, &d, &pt_embedding_block, "", "embedding");
     for (d.layer = 0; d.layer < config->model.num_layers; d.layer++) {
         const char *prefix = pt_arena_printf(arena, "decoder.layers.%d.", d.layer);
         pt_layer layer = config->model.layers[d.layer];
         if (layer.attention != PT_NO_ATTENTION)
-            add_block(&d,
+            add_block(&model, &d,
                       layer.attention == PT_LATENT_ATTENTION ? &pt_latent_attention_block
                                                              : &pt_attention_block,
                       prefix, "self_attention");
         if (layer.mlp != PT_NO_MLP)
-            add_block(&d, layer.mlp == PT_EXPERT_MLP ? &pt_moe_block : &pt_mlp_block, prefix,
-                      "mlp");
+            add_block(&model, &d, layer.mlp == PT_EXPERT_MLP ? &pt_moe_block : &pt_mlp_block,
+                      prefix, "mlp");
     }
-    add_block(&d, &pt_head_block, "", "output_layer");
+    add_block(&model, &d, &pt_head_block, "", "output_layer");
+    model.tensors = d.tensors;
+    model.n_tensors = d.n_tensors;
     return model;
 }
 
@@ -140,7 +44,7 @@ bool pt_model_uses_group(const pt_config *config, int index)
     pt_model model = pt_model_build(&arena, config);
     bool used = false;
     for (const pt_tensor *t = model.tensors; t < model.tensors + model.n_tensors && !used; t++)
-        used = group_of(&config->optimizer, t) == &config->optimizer.param_groups[index];
+        used = pt_param_group_of(&config->optimizer, t) == &config->optimizer.param_groups[index];
     pt_arena_free(&arena);
     return used;
 }
