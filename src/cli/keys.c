@@ -4,6 +4,7 @@
 #include "base/count.h"
 #include "cli/commands.h"
 #include "cli/listing.h"
+#include "config/bridge/keys.h"
 #include "config/schema/json_schema.h"
 
 enum { PAGE_WIDTH = 100 };

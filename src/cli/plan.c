@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/summary.h"
+#include "config/bridge/keys.h"
 #include "config/schema/schema.h"
 
 pt_status pt_plan_refuse(pt_arena *arena, const pt_args *args, pt_findings findings,

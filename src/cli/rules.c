@@ -6,6 +6,7 @@
 #include "base/count.h"
 #include "cli/commands.h"
 #include "cli/listing.h"
+#include "config/bridge/keys.h"
 
 static const struct {
     const char *name, *heading, *meaning;

@@ -1,6 +1,7 @@
 /* ptrain validate: walks the rule table and stops there. */
 #include "base/text.h"
 #include "cli/commands.h"
+#include "config/bridge/keys.h"
 #include "config/schema/schema.h"
 #include "config/yaml/print.h"
 

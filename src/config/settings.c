@@ -191,12 +191,6 @@ pt_node *pt_settings_leaf(const pt_settings *s, const char *key)
     return NULL;
 }
 
-bool pt_key_within(const char *key, const char *outer)
-{
-    size_t length = strlen(outer);
-    return strncmp(key, outer, length) == 0 && (!key[length] || key[length] == '.');
-}
-
 void pt_settings_doubt_unwritten(pt_settings *s, const char *outer)
 {
     for (int i = 0; i < pt_schema_count; i++)

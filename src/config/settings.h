@@ -4,7 +4,8 @@
  * rule that reads such a value is skipped, so one fault gives one finding and hides no other. */
 #pragma once
 
-#include "config/load.h"
+#include "config/findings.h"
+#include "config/request.h"
 #include "config/schema/schema.h"
 #include "config/yaml/tree.h"
 
@@ -109,9 +110,6 @@ bool pt_settings_changed(pt_settings *s, const char *keys);
 
 /* For the keys within `outer` that something refused might have set. */
 void pt_settings_doubt_unwritten(pt_settings *s, const char *outer);
-
-/* Whether `key` is `outer` or nested in it. */
-bool pt_key_within(const char *key, const char *outer);
 
 /* Adds a finding. `keys` are separated by spaces, or are the key of `at`. Without `at`, it stands
  * at the first of them that was written. The rule table gives it its severity later. */

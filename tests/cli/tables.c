@@ -1,6 +1,7 @@
 /* `keys`, `rules` and the pages that are made from them; and `validate --print`. */
 #include "base/count.h"
 #include "cli/ptrain.h"
+#include "config/bridge/keys.h"
 #include "config/rules/rules.h"
 
 static json_t *json_from(const char *words)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/count.h"
+#include "config/bridge/keys.h"
 #include "config/loading.h"
 #include "config/schema/schema.h"
 

@@ -9,6 +9,8 @@
 #include "base/count.h"
 #include "base/text.h"
 #include "checkpoint/foreign/hf_config.h"
+#include "config/load.h"
+#include "config/record/record.h"
 #include "config/settings.h"
 #include "config/windows.h"
 #include "config/words.h"
@@ -113,11 +115,6 @@ static bool is_excused(const attempt *a, const pt_model_config *exported, const 
         bool holds;
         const char *names;
     } excuses[] = {
-        /* They only shape training. */
-        {true, "hidden_dropout embedding_dropout init_method_std embedding_init_method_std "
-               "is_hybrid_model family graphed_modules recomputed_modules has_padding_token "
-               "padding_token n_unused_layers moe.bias_update_rate moe.aux_coeff "
-               "moe.seq_aux_coeff moe.z_coeff moe.pads_to_capacity moe.keeps_heaviest"},
         /* The blocks are compared instead. */
         {true, "num_layers window"},
         /* hf_tensors.c folds them into the weights. */
@@ -137,8 +134,6 @@ static bool is_excused(const attempt *a, const pt_model_config *exported, const 
         {gpt2, "rotary_base rotary_percent seq_len_interpolation_factor rope_scaling"},
         {gpt2 || !has_bands(model), "low_freq_factor high_freq_factor old_context_len"},
         {gpt2 || (!has_bands(model) && !has_bands(exported)), "rope_scaling rope_scaling_factor"},
-        {model->moe.capacity_factor * routing->top_k >= (double)model->moe.n_experts,
-         "moe.capacity_factor"},
         {a->family == PT_MIXTRAL, "ffn_hidden_size"},
         {routing->top_groups == routing->n_groups,
          "moe.routing.n_groups moe.routing.top_groups moe.routing.group_best"},
@@ -150,44 +145,31 @@ static bool is_excused(const attempt *a, const pt_model_config *exported, const 
 }
 
 /* The key that a user wrote to get a derived value. */
-static const char *key_behind(const pt_config *run, const char *name)
+static const char *key_behind(const attempt *a, const pt_key *row)
 {
-    bool is_softmax = value_of(run, "model.moe_router_score_function")->number == PT_SOFTMAX;
-    const char *function = is_softmax && !run->model.latent.kv_lora_rank
-                               ? "model.moe_router_pre_softmax"
-                               : "model.moe_router_score_function";
-    const char *const keys[][2] = {
-        {"model.qkv_bias", run->model.mlp_bias ? "model.add_bias_linear" : "model.add_qkv_bias"},
-        {"model.attention_output_bias model.mlp_bias", "model.add_bias_linear"},
-        {"model.moe.routing.function model.moe.routing.normalised", function},
-        {"model.moe.routing.n_groups", "model.moe_router_num_groups"},
-        {"model.moe.routing.top_groups model.moe.routing.group_best",
-         "model.moe_router_group_topk"},
-        {"model.moe.routing.scale", "model.moe_router_topk_scaling_factor"},
-        {"model.moe.shared_hidden_size", "model.moe_shared_expert_intermediate_size"},
-        {"model.moe.has_expert_bias", "model.moe_router_enable_expert_bias"},
-        {"model.moe.capacity_factor", "model.moe_expert_capacity_factor"},
-    };
-    for (int i = 0; i < PT_LENGTH(keys); i++)
-        if (pt_words_have(keys[i][0], name))
-            return keys[i][1];
-    return name;
+    const char *key = pt_record_source(a->arena, a->run, row->name);
+    bool is_softmax = strcmp(key, "model.moe_router_score_function") == 0 &&
+                      value_of(a->run, key)->number == PT_SOFTMAX;
+    return is_softmax && !a->run->model.latent.kv_lora_rank ? "model.moe_router_pre_softmax" : key;
 }
 
 static void compare_values(attempt *a, const pt_config *exported)
 {
     for (const pt_key *row = pt_schema; row < pt_schema + pt_schema_count; row++) {
-        bool says_how_to_run =
-            row->help && row->offset >= (ptrdiff_t)offsetof(pt_config, model.attention_backend);
-        if (!pt_key_within(row->name, "model") || row->offset == PT_NO_FIELD || says_how_to_run ||
+        if (!pt_key_defines_model(row) || row->offset == PT_NO_FIELD ||
             is_excused(a, &exported->model, row->name + strlen("model.")))
             continue;
         double trained = value_of(a->run, row->name)->number;
         /* People round constants such as 128^-0.5. */
         double slack = row->type == PT_REAL ? 1e-6 * trained : 0;
         if (fabs(value_of(exported, row->name)->number - trained) > slack)
-            blame(a, key_behind(a->run, row->name), "");
+            blame(a, key_behind(a, row), "");
     }
+    /* transformers drops no token, so no expert may ever be full. */
+    const pt_moe_config *moe = &a->run->model.moe;
+    if (moe->capacity_factor > 0 &&
+        moe->capacity_factor * moe->routing.top_k < (double)moe->n_experts)
+        blame(a, "model.moe_expert_capacity_factor", "");
 }
 
 /* As model.hybrid_layer_pattern spells them. */

@@ -4,8 +4,6 @@
 
 #include "checkpoint/state/saved_arrays.h"
 #include "config/record/record.h"
-#include "config/windows.h"
-#include "config/yarn.h"
 
 enum { MOST_NAMED = 8 };
 
@@ -41,18 +39,6 @@ static bool is_lenient(const pt_config *config)
     return config->checkpoint.dist_ckpt_strictness >= PT_LOG_UNEXPECTED;
 }
 
-/* A derived value is listed where the checkpoint had it from an imported model. */
-static const char *key_that_sets(const pt_config *config, const char *name)
-{
-    if (strcmp(name, "model.window") == 0)
-        return WINDOW_KEY;
-    if (strcmp(name, "model.yarn.factor") == 0)
-        return "model.position_embedding_type";
-    if (strcmp(name, "model.yarn.amplitude") == 0)
-        return pt_yarn_keys_of(config->model.latent.kv_lora_rank > 0)->mscale;
-    return strcmp(name, "model.windowed_layers") == 0 ? WINDOW_SKIP_KEY : name;
-}
-
 /* Fine-tuning may change how positions are encoded, but a default must not do that unasked. */
 static pt_status check_positions(pt_arena *arena, const pt_config *config, const pt_config *saved,
                                  pt_error *err)
@@ -62,7 +48,7 @@ static pt_status check_positions(pt_arena *arena, const pt_config *config, const
     const pt_change *changes = pt_record_changes(arena, saved, config, &count);
     for (const pt_change *c = changes; c != changes + count && !config->model.family; c++) {
         bool follows_yarn = strcmp(c->key, "model.softmax_scale") == 0;
-        const char *key = key_that_sets(config, c->key);
+        const char *key = pt_record_source(arena, config, c->key);
         if (c->kind != PT_POSITIONS_CHANGE || follows_yarn || pt_record_is_written(config, key))
             continue;
         const char *setter = key == c->key ? "" : pt_arena_printf(arena, " (set by %s)", key);

@@ -2,7 +2,8 @@
 #include <string.h>
 
 #include "base/count.h"
-#include "config/settings.h"
+#include "config/bridge/keys.h"
+#include "config/schema/schema.h"
 
 /* A key is followed by its neutral values, unless null, false, 0 and empty all are. */
 static const struct {

@@ -309,17 +309,6 @@ static bool open_model(pt_importer *im, const char *folder)
     return im->family != PT_NOT_IMPORTED;
 }
 
-/* The fields from attention_backend on say how a model is run, except for the derived ones. The
- * rows for YaRN, latents and experts have no fields, and stand just before it. */
-static bool is_architecture(const pt_key *row)
-{
-    if (row > pt_schema_find("model.old_context_len") &&
-        row < pt_schema_find("model.attention_backend"))
-        return true;
-    return pt_key_within(row->name, "model") && row->offset != PT_NO_FIELD &&
-           (!row->help || row->offset < (ptrdiff_t)offsetof(pt_config, model.attention_backend));
-}
-
 void pt_settings_import(pt_settings *s)
 {
     const pt_value *folder = pt_settings_at(s, FOLDER_KEY);
@@ -344,11 +333,8 @@ void pt_settings_import(pt_settings *s)
         json_decref(fallbacks);
         import_model(&im);
     } else {
-        for (int i = 0; i < pt_schema_count; i++) {
-            const pt_key *row = &pt_schema[i];
-            bool supplied = is_architecture(row) || pt_key_within(row->name, "imported");
-            s->values[i].in_doubt |= supplied && !s->values[i].written;
-        }
+        for (int i = 0; i < pt_schema_count; i++)
+            s->values[i].in_doubt |= pt_key_is_imported(&pt_schema[i]) && !s->values[i].written;
     }
     json_decref(im.root);
 }

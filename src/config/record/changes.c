@@ -49,8 +49,10 @@ bool pt_changes_differ(const pt_comparison *c, const char *name)
 static void list_change(pt_comparison *c, const char *name, pt_change_kind kind)
 {
     *PT_PUSH(c->arena, c->changes, c->count) =
-        (pt_change){kind, name, show(c->arena, json_object_get(c->record_before, name)),
-                    show(c->arena, json_object_get(c->record_now, name))};
+        (pt_change){.kind = kind,
+                    .key = name,
+                    .before = show(c->arena, json_object_get(c->record_before, name)),
+                    .now = show(c->arena, json_object_get(c->record_now, name))};
 }
 
 bool pt_changes_blame(pt_comparison *c, pt_change_kind kind, const char *keys)
@@ -74,13 +76,6 @@ void pt_changes_judge(pt_comparison *c, const char *name, pt_change_kind kind, c
         list_change(c, name, kind);
 }
 
-/* The schedule's horizons may be written, but are always recomputed. */
-static bool is_chosen(const pt_key *key)
-{
-    return key->help && (key->offset < (ptrdiff_t)offsetof(pt_config, scheduler.lr_warmup_steps) ||
-                         key->offset > (ptrdiff_t)offsetof(pt_config, scheduler.wd_incr_steps));
-}
-
 const pt_change *pt_record_changes(pt_arena *arena, const pt_config *before, const pt_config *now,
                                    int *count)
 {
@@ -90,7 +85,7 @@ const pt_change *pt_record_changes(pt_arena *arena, const pt_config *before, con
                        .record_before = pt_record_of(before),
                        .record_now = pt_record_of(now)};
     for (const pt_key *key = pt_schema; key < pt_schema + pt_schema_count; key++)
-        if (is_chosen(key) && pt_changes_differ(&c, key->name))
+        if (key->help && !key->is_recomputed && pt_changes_differ(&c, key->name))
             list_change(&c, key->name, PT_FREE_CHANGE);
     if (before->world_size != now->world_size)
         list_change(&c, "world_size", PT_FREE_CHANGE);

@@ -56,16 +56,12 @@ static json_t *value_record(pt_arena *arena, const pt_key *key, const pt_value *
     }
 }
 
-/* Older names and the steps of resolving are left out. Sections are never set, so no record has
- * env_vars, which may hold secrets. */
+/* Sections are never set, so no record has env_vars, which may hold secrets. */
 static bool is_recorded(const pt_key *key, const pt_value *value)
 {
-    for (int i = 0; i < PT_RENAMED_COUNT; i++)
-        if (strcmp(key->name, pt_renamed_keys[i][1]) == 0)
-            return false;
     if (!value->set || (key->type == PT_CHOICE && !key->choices[(int)value->number]))
         return false;
-    return key->help || key->offset != PT_NO_FIELD || pt_key_within(key->name, "imported");
+    return !key->alias_of && key->role != PT_ROLE_INTERMEDIATE;
 }
 
 static json_t *layers_record(pt_arena *arena, const pt_model_config *model)
@@ -122,11 +118,11 @@ json_t *pt_record_of(const pt_config *config)
 
 bool pt_record_is_written(const pt_config *config, const char *key)
 {
-    for (int i = 0; i < PT_RENAMED_COUNT; i++)
-        if (strcmp(key, pt_renamed_keys[i][0]) == 0 &&
-            pt_record_is_written(config, pt_renamed_keys[i][1]))
+    for (const pt_key *row = pt_schema; row < pt_schema + pt_schema_count; row++) {
+        const pt_value *value = &config->values[row - pt_schema];
+        if (strcmp(row->alias_of ? row->alias_of : row->name, key) == 0 &&
+            (value->written || value->is_cleared))
             return true;
-    const pt_key *row = pt_schema_find(key);
-    const pt_value *value = row ? &config->values[row - pt_schema] : NULL;
-    return value && (value->written || value->is_cleared);
+    }
+    return false;
 }

@@ -18,6 +18,13 @@ pt_status pt_record_restore(const pt_config **out, pt_arena *arena, const json_t
 /* Whether the user wrote the key, under either of its names, or wrote null for it. */
 bool pt_record_is_written(const pt_config *config, const char *key);
 
+/* The model's features, as the PT_HAS_ bits of the schema. */
+unsigned pt_record_features(const pt_config *config);
+
+/* The key that a user writes to set the derived value `name`: the first of its row's sources that
+ * is in effect for this model, or else the first of all. Any other name is returned as it is. */
+const char *pt_record_source(pt_arena *arena, const pt_config *config, const char *name);
+
 typedef enum {
     PT_FREE_CHANGE,
     PT_RULE_CHANGE,      /* optimizer.optimizer */

@@ -84,20 +84,10 @@ static bool read_value(pt_arena *arena, const pt_key *key, const json_t *member,
 /* A value that is missing counts as 0, so a size must be there. */
 static bool is_in_range(const pt_key *key, double number)
 {
-    static const struct {
-        const char *name;
-        double off; /* What resolving writes for none, and a user cannot. */
-    } exceptions[] = {{"model.recompute_num_layers", 0},
-                      {"optimizer.grad_norm_skip_threshold", 0},
-                      {"logger.peak_tflops", 0},
-                      {"dataset.eod_id", -1}};
     if (key->type != PT_WHOLE && key->type != PT_REAL)
         return true;
-    for (int i = 0; i < PT_LENGTH(exceptions); i++)
-        if (number == exceptions[i].off && strcmp(key->name, exceptions[i].name) == 0)
-            return true;
     bool fits = key->bytes != 4 || fabs(number) <= (key->type == PT_REAL ? FLT_MAX : 0x1p31 - 1);
-    return fits && pt_range_holds(key->range, number);
+    return fits && pt_range_holds(key->resolved_range ? key->resolved_range : key->range, number);
 }
 
 static pt_status refuse_member(const json_t *record, const char *name, pt_error *err)

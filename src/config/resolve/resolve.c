@@ -11,9 +11,13 @@
 
 static void settle_copies(pt_settings *s)
 {
-    for (int i = 0; i < PT_RENAMED_COUNT; i++) {
-        int winner = !pt_settings_at(s, pt_renamed_keys[i][0])->written;
-        pt_assign_copy(s, pt_renamed_keys[i][!winner], pt_renamed_keys[i][winner]);
+    for (const pt_key *row = pt_schema; row < pt_schema + pt_schema_count; row++) {
+        if (!row->alias_of)
+            continue;
+        if (pt_settings_at(s, row->alias_of)->written)
+            pt_assign_copy(s, row->name, row->alias_of);
+        else
+            pt_assign_copy(s, row->alias_of, row->name);
     }
     pt_assign_copy(s, "validation.eval_iters", "train.eval_iters");
     pt_assign_copy(s, "validation.eval_interval", "train.eval_interval");

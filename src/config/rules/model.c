@@ -105,10 +105,10 @@ WHEN(rope_bands_unused, ROPE && !ON("model.rope_scaling") && !rope_factor_unused
      (GET("model.low_freq_factor") != 1 || GET("model.high_freq_factor") != 4 ||
       GET("model.old_context_len") != 8192))
 WHEN(pattern_unknown, PATTERN && PATTERN[strspn(PATTERN, "*+-E")])
-WHEN(pattern_miscounts, PATTERN && !pattern_unknown(s) && !ON("model.family") &&
+WHEN(pattern_miscounts, PATTERN && !pattern_unknown(s) && !IS_SET("model.family") &&
      (double)strlen(PATTERN) != GET("model.num_layers"))
 WHEN(prediction_left_out, ON("model.n_unused_layers"))
-WHEN(pattern_imported, PATTERN && ON("model.family"))
+WHEN(pattern_imported, PATTERN && IS_SET("model.family"))
 WHEN(fusion_imported, (ON("model.bias_activation_fusion") || ON("model.use_te_activation_func")) &&
      GET("model.activation_func") == PT_GELU &&
      !WRITTEN("model.activation_func"))

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/count.h"
+#include "config/bridge/keys.h"
 #include "config/bridge/python.h"
 #include "config/signals.h"
 #include "config/yaml/scalar.h"
@@ -210,10 +211,21 @@ static const pt_known_key *find_known(const dictionary *known, const char *key)
     return NULL;
 }
 
+/* Turns a signal's number into its name. Any other leaf stays as it is. */
+static const pt_node *signal_by_name(pt_settings *s, const pt_node *leaf)
+{
+    pt_node *plain = PT_NEW(s->arena, pt_node, 1);
+    *plain = *leaf;
+    for (int i = 0; i < PT_MAX_CHOICES && pt_signal_names[i] && leaf->kind == PT_SCALAR; i++)
+        if (pt_scalar_same(leaf->text, FORMAT("%d", pt_signal_numbers[i])))
+            plain->text = pt_signal_names[i];
+    return plain;
+}
+
 static void bind_known(pt_settings *s, const pt_known_key *key, const pt_node *leaf)
 {
     if (strcmp(key->name, SIGNAL_KEY) == 0)
-        leaf = pt_signal_respell(s, leaf);
+        leaf = signal_by_name(s, leaf);
     if (key->class == PT_HONOURED)
         bind_honoured(s, pt_schema_find(key->name), leaf);
     else if (key->class == PT_UNSUPPORTED && !pt_python_is_foreign(s, leaf->key))

@@ -18,7 +18,7 @@ const char *const pt_precision_copies[PT_PRECISION_SECTION_COUNT][2] = {
     {"ddp", "grad_reduce_in_fp32 fp8_param_gather fp4_param_gather"},
 };
 
-/* The keys of one setting, besides pt_renamed_keys and pt_precision_copies. */
+/* The keys of one setting, besides the schema's aliases and pt_precision_copies. */
 static const char *const settings[] = {
     "train.eval_iters validation.eval_iters",
     "train.eval_interval validation.eval_interval",
@@ -236,8 +236,9 @@ void pt_copies_merge(pt_settings *s)
     for (int i = 0; i < s->n_leaves; i++)
         m.recipe = s->leaves[i].is_of_recipe ? &s->leaves[i] : m.recipe;
 
-    for (int i = 0; i < PT_RENAMED_COUNT; i++)
-        merge_setting(&m, FORMAT("%s %s", pt_renamed_keys[i][0], pt_renamed_keys[i][1]));
+    for (const pt_key *row = pt_schema; row < pt_schema + pt_schema_count; row++)
+        if (row->alias_of)
+            merge_setting(&m, FORMAT("%s %s", row->alias_of, row->name));
     for (int i = 0; i < PT_LENGTH(settings); i++)
         merge_setting(&m, settings[i]);
     merge_precision(&m);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/bridge/keys.h"
 #include "config/yaml/scalar.h"
 #include "config/yaml/tree.h"
 

@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "base/arena.h"
 #include "config/schema/schema.h"
 
 /* A JSON Schema (draft 7) for one file, for editors. It knows keys, types, ranges and choices, and

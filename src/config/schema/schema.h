@@ -1,10 +1,10 @@
-/* Every key that a configuration may hold, and its class. */
+/* The schema: one row for each key that ptrain honours, and for each value derived from keys. */
 #pragma once
 
 #include <stddef.h>
 
-#include "base/arena.h"
 #include "config/config.h"
+#include "config/schema/choices.h"
 
 typedef enum {
     PT_FLAG,
@@ -22,51 +22,74 @@ typedef enum {
     PT_UPDATES, /* A list of their numbers, and of ranges. */
 } pt_key_type;
 
-enum { PT_MAX_NUMBERS = 3, PT_MAX_CHOICES = 9, PT_MAX_NAMES = 64, PT_NO_FIELD = -1 };
+enum { PT_MAX_NUMBERS = 3, PT_MAX_NAMES = 64, PT_NO_FIELD = -1 };
 
 /* Checking one builds the model. */
 enum { PT_MAX_PARAM_GROUPS = 1024 };
 
-/* An honoured key, or, without `help`, a derived value that nobody can write. */
+/* What a row's value decides. Resuming, importing and exporting go by it. The first three define
+ * the model: the function that it computes from its weights. */
+typedef enum {
+    PT_ROLE_ARCHITECTURE = 1, /* Shapes and mathematics. Saved weights are useless if it changes. */
+    PT_ROLE_TENSORS,          /* Which tensors exist: layers, biases, norms, tying. */
+    PT_ROLE_POSITIONS,        /* RoPE and the sliding window, which fine-tuning may change. */
+    PT_ROLE_TRAINING,         /* Initialisation, dropout, losses, precision and the optimizer. */
+    PT_ROLE_DATA,             /* Which samples are read, and in what order. */
+    PT_ROLE_LAYOUT,           /* How the work is divided between ranks and queued on devices. */
+    PT_ROLE_OPERATION,        /* Logging, evaluating, saving and stopping. */
+    PT_ROLE_INTERMEDIATE,     /* A step of resolving, which checkpoints do not record. */
+} pt_key_role;
+
+/* The features that a model may have, as bits of pt_key's `needs`. */
+enum {
+    PT_HAS_PLAIN = 1 << 0,  /* Attention that is not latent. */
+    PT_HAS_LATENT = 1 << 1, /* Multi-latent attention. */
+    PT_HAS_ATTENTION = 1 << 2,
+    PT_HAS_LATENT_NORMS = 1 << 3,
+    PT_HAS_DENSE = 1 << 4, /* An MLP without experts. */
+    PT_HAS_EXPERTS = 1 << 5,
+    PT_HAS_ANY_MLP = 1 << 6,
+    PT_HAS_GROUPS = 1 << 7, /* Group-limited routing. */
+    PT_HAS_POSITION_TABLE = 1 << 8,
+    PT_HAS_ROTATION = 1 << 9,
+    PT_HAS_LLAMA3 = 1 << 10,
+    PT_HAS_YARN = 1 << 11,
+    PT_HAS_WINDOW = 1 << 12,       /* A window that is shorter than the trained length. */
+    PT_HAS_LLAMA3_BANDS = 1 << 13, /* Frequency bands matter only under a factor other than 1. */
+    PT_HAS_YARN_BANDS = 1 << 14,
+};
+
+/* A row of the schema: a key that ptrain honours or, without `help`, a derived value that users
+ * cannot write. */
 typedef struct {
     const char *name;
-    ptrdiff_t offset; /* In pt_config, or PT_NO_FIELD if it only shapes other values. */
-    size_t bytes;     /* Of the field. */
+    pt_key_role role;
+    ptrdiff_t offset; /* In pt_config, or PT_NO_FIELD if the key only shapes other values. */
+    size_t bytes;     /* The size of that field. */
     pt_key_type type;
     const char *range;          /* An interval such as "[0, 1)". */
+    const char *resolved_range; /* Replaces `range` in a checkpoint, where it differs. */
     const char *const *choices; /* PT_MAX_CHOICES names, indexed by the enum; some are NULL. */
-    const char *fallback;       /* NULL if the default is computed, or there is none. */
+    const char *fallback;       /* The default. NULL if it is computed, or there is none. */
+
+    /* The keys from which resolving computes the value, separated by spaces, the chief one first;
+     * or NULL. Messages name these, since users cannot write a derived value. */
+    const char *source;
+    const char *alias_of; /* The key of which this is an older name; or NULL. */
+    unsigned needs;       /* The features without which the value has no effect. */
+    bool is_imported;     /* An imported model supplies it, though it does not define the model. */
+    bool is_recomputed;   /* Saved files hold it, but resolving always overwrites it. */
     const char *help;
 } pt_key;
 
 extern const pt_key pt_schema[];
 extern const int pt_schema_count;
 
-/* A key and its older name, which resolving makes equal. */
-enum { PT_RENAMED_COUNT = 6 };
-extern const char *const pt_renamed_keys[PT_RENAMED_COUNT][2];
+/* Whether the row's role is architecture, tensors or positions. */
+bool pt_key_defines_model(const pt_key *key);
 
-/* The bits of model.cuda_graph_modules besides those of pt_module. */
-enum {
-    PT_WHOLE_LAYER_SCOPE = 1 << 2,
-    PT_ITERATION_SCOPE = 1 << 3,
-    PT_ROUTER_SCOPE = 1 << 5,
-    PT_PREPROCESS_SCOPE = 1 << 6,
-    PT_MAMBA_SCOPE = 1 << 7,
-};
-
-/* The same of model.recompute_modules. */
-enum { PT_EXPERT_ACTIVATION_PART = 1 << 5, PT_UNSUPPORTED_PARTS = 3 << 6 };
-
-/* Choices that no field holds. */
-enum { PT_FULL_RECOMPUTE = 1, PT_SELECTIVE_RECOMPUTE };
-enum { PT_NCCL_BACKEND, PT_UCC_BACKEND };
-enum { PT_YARN_POSITIONS = PT_NO_POSITIONS + 1 };
-enum { PT_DIST_MUON = PT_MUON + 1 };
-enum { PT_MEDIUM_PRODUCTS, PT_HIGH_PRODUCTS, PT_HIGHEST_PRODUCTS };
-enum { PT_ALL_E4M3 = 1, PT_HYBRID_FP8 };
-enum { PT_BLOCKWISE_RECIPE = PT_NVFP4 + 1 };
-enum { PT_AUX_LOSS, PT_SEQ_AUX_LOSS, PT_NO_BALANCING };
+/* Whether an imported model may set the row, which is therefore unknown until it has been read. */
+bool pt_key_is_imported(const pt_key *key);
 
 /* The names that mixed_precision takes; NULL after the last. */
 const char *pt_recipe_name(int index);
@@ -74,25 +97,5 @@ const char *pt_recipe_name(int index);
 /* NULL if there is no such row. */
 const pt_key *pt_schema_find(const char *name);
 
-/* The upstream whose keys and guards the tables model. */
-#define PT_MEGATRON_VERSION "Megatron-Bridge 067f987d with PR 5933, over Megatron-LM d98e8a64"
-
-typedef enum {
-    PT_HONOURED,
-    PT_INERT,       /* Picks a fused kernel or a Python detail upstream. */
-    PT_UNSUPPORTED, /* Refused unless neutral. */
-    PT_IGNORED,     /* A service that ptrain lacks, and that cannot change the result: a warning. */
-} pt_key_class;
-
-typedef struct {
-    const char *name; /* A key that is not honoured also covers all that is nested in it. */
-    pt_key_class class;
-    const char *neutral;  /* Besides null, the value that asks for nothing; NULL for "off". */
-    const char *synonyms; /* More such values, between bars; or NULL. */
-} pt_known_key;
-
-/* The keys of all classes, the honoured first. */
-const pt_known_key *pt_schema_known_keys(pt_arena *arena, int *count);
-
-/* Whether `key` is an inert key, or lies within one. */
-bool pt_schema_is_inert(const char *key);
+/* Whether `key` is `outer` or nested in it. */
+bool pt_key_within(const char *key, const char *outer);

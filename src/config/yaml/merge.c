@@ -5,6 +5,7 @@
 #include "base/count.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "config/bridge/keys.h"
 #include "config/bridge/python.h"
 #include "config/schema/copies.h"
 #include "config/schema/fields.h"

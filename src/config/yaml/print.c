@@ -65,9 +65,8 @@ static bool is_wanted(const pt_settings *s, const pt_key *row)
     for (int i = 0; i < PT_LENGTH(optional); i++)
         if (pt_key_within(row->name, optional[i]))
             return pt_settings_has_section(s, optional[i]);
-    for (int i = 0; i < PT_RENAMED_COUNT; i++)
-        if (strcmp(row->name, pt_renamed_keys[i][1]) == 0)
-            return pt_settings_leaf(s, row->name);
+    if (row->alias_of)
+        return pt_settings_leaf(s, row->name);
     return row->help;
 }
 

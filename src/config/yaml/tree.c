@@ -8,7 +8,7 @@
 #include <strings.h>
 #include <yaml.h>
 
-#include "config/schema/schema.h"
+#include "config/bridge/keys.h"
 
 enum {
     MAX_FILE_BYTES = 1 << 20,
