@@ -13,14 +13,14 @@ static const struct {
 } kinds[] = {
     [PT_REFUSE] = {"error", "Errors", "The configuration is refused."},
     [PT_WARN] = {"warning", "Warnings", "The run goes ahead."},
-    [PT_UPSTREAM_LIMIT] = {"upstream-limit", "Upstream limits",
-                           "ptrain trains these and Megatron refuses them: warnings, and errors "
-                           "under `--megatron`."},
-    [PT_REFUSE_TO_RUN] = {"error-to-run", "Errors of a run",
+    [PT_UPSTREAM_LIMIT] = {"upstream-limit", "Limits that only Megatron has",
+                           "ptrain trains these settings, and Megatron refuses them. They are "
+                           "warnings that do not stop a run, and errors under `--megatron`."},
+    [PT_REFUSE_TO_RUN] = {"error-to-run", "Errors that only stop a run",
                           "`run` refuses these, and `validate` only warns."},
-    [PT_UPSTREAM_REWRITE] = {"upstream-rewrite", "Upstream rewrites",
-                             "Megatron changes these in silence, and ptrain has no need to: "
-                             "warnings, only under `--megatron`."},
+    [PT_UPSTREAM_REWRITE] = {"upstream-rewrite", "Settings that only Megatron rewrites",
+                             "Megatron changes these settings silently, and ptrain does not. They "
+                             "are reported only under `--megatron`, as warnings."},
 };
 
 static const char legend[] =

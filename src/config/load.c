@@ -51,9 +51,10 @@ static const char *fill_in(pt_settings *s, const pt_rule *rule, const char *temp
     return text;
 }
 
-/* Gives the finding its severity. False if it is a warning that the user did not ask for. */
-static bool grade(const pt_config_request *request, const pt_rule *rule, pt_finding *finding)
+/* Gives the finding its severity. Returns false for a warning that the user does not want. */
+static bool grade(pt_settings *s, const pt_rule *rule, pt_finding *finding)
 {
+    const pt_config_request *request = s->request;
     assert(rule);
     if (rule->kind == PT_UPSTREAM_REWRITE && !request->megatron && !request->all_warnings)
         return false;
@@ -64,14 +65,19 @@ static bool grade(const pt_config_request *request, const pt_rule *rule, pt_find
     for (int k = 0; k < request->n_ignored_rules; k++)
         ignored |= strcmp(request->ignored_rules[k], rule->id) == 0;
     finding->severity = refused || request->strict ? PT_ERROR : PT_WARNING;
+    if (rule->kind == PT_UPSTREAM_LIMIT && finding->severity == PT_WARNING) {
+        finding->message = FORMAT("ptrain accepts this, but %s", finding->message);
+        finding->fix = FORMAT("Nothing needs to change for ptrain. %s", finding->fix);
+    }
     return refused || !ignored;
 }
 
-static void grade_from(const pt_config_request *request, pt_findings *findings, int first)
+static void grade_from(pt_settings *s, int first)
 {
+    pt_findings *findings = s->findings;
     int kept = first;
     for (int i = first; i < findings->count; i++)
-        if (grade(request, find_rule(findings->items[i].rule), &findings->items[i]))
+        if (grade(s, find_rule(findings->items[i].rule), &findings->items[i]))
             findings->items[kept++] = findings->items[i];
     findings->count = kept;
 }
@@ -103,7 +109,7 @@ static void walk_rules(pt_settings *s)
                 drop_unsupported(s, rule);
             pt_settings_report(s, rule->id, rule->keys, NULL, fill_in(s, rule, rule->message),
                                fill_in(s, rule, rule->fix));
-            if (!grade(s->request, rule, &s->findings->items[s->findings->count - 1]))
+            if (!grade(s, rule, &s->findings->items[s->findings->count - 1]))
                 s->findings->count--;
         }
     }
@@ -122,7 +128,6 @@ static const pt_config *typed_config(pt_settings *s)
 
 const pt_config *pt_settings_load(pt_settings *s)
 {
-    const pt_config_request *request = s->request;
     pt_findings *findings = s->findings;
     s->values = PT_NEW(s->arena, pt_value, pt_schema_count);
     bool whole = pt_settings_merge(s);
@@ -132,7 +137,7 @@ const pt_config *pt_settings_load(pt_settings *s)
     pt_settings_read_param_groups(s);
     if (whole)
         pt_settings_resolve(s);
-    grade_from(request, findings, 0);
+    grade_from(s, 0);
     if (whole)
         walk_rules(s);
     if (pt_findings_count(findings, PT_ERROR) || s->model_unseen)
@@ -141,14 +146,15 @@ const pt_config *pt_settings_load(pt_settings *s)
     const pt_config *config = typed_config(s);
     int n_graded = findings->count;
     pt_settings_check_param_groups(s, config);
-    grade_from(request, findings, n_graded);
+    grade_from(s, n_graded);
     return pt_findings_count(findings, PT_ERROR) ? NULL : config;
 }
 
 const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *request,
                                 pt_findings *findings)
 {
-    return pt_settings_load(&(pt_settings){arena, request, .findings = findings});
+    return pt_settings_load(
+        &(pt_settings){.arena = arena, .request = request, .findings = findings});
 }
 
 static uint64_t hash_number(uint64_t hash, double number)

@@ -79,6 +79,17 @@ Test(rules, every_row_has_a_case_and_is_graded_by_its_kind)
     }
 }
 
+Test(rules, a_warning_of_megatrons_limits_says_first_that_ptrain_accepts_the_setting)
+{
+    const char *shorter = "dataset.seq_length=4";
+    expect_findings(load(shorter), "seq-match",
+                    "warning: ptrain accepts this, but Megatron refuses");
+    expect_findings(load(shorter), "seq-match",
+                    "fix: Nothing needs to change for ptrain. For Megatron,");
+    expect_findings(load_with((pt_config_request){.megatron = true}, NULL, shorter), "seq-match",
+                    "error: Megatron refuses");
+}
+
 Test(rules, the_guards_that_upstream_dropped_stay_dropped)
 {
     const char *v2 =
@@ -134,7 +145,7 @@ Test(rules, validation_needs_no_inputs)
 {
     expect_findings(load("dataset.mock=false"), "no-data", "warning");
     loaded result = load("model=null checkpoint.pretrained_checkpoint=nowhere");
-    expect_findings(result, "unseen-path", "seq-match, positions");
+    expect_findings(result, "unseen-path", "seq-length, positions");
     cr_expect(!result.config && pt_findings_count(&result.findings, PT_ERROR) == 0);
     write_text("corpus.idx", "");
     expect_findings(load("dataset.mock=null dataset.data_path=corpus"), "", "");

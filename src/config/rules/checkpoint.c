@@ -1,29 +1,13 @@
 /* Rules on saving, resuming and stopping. */
 #include <signal.h>
 
-#include "config/rules/terms.h"
+#include "config/rules/conditions.h"
 #include "config/signals.h"
-#include "config/yaml/scalar.h"
 
-#define SAVE_KEY "checkpoint.save"
-#define LOAD_KEY "checkpoint.load"
-#define PRETRAINED_KEY "checkpoint.pretrained_checkpoint"
-#define FORMAT_KEY "checkpoint.ckpt_format"
 #define HANDLER_KEY "train.exit_signal_handler"
 #define DURATION_KEY "train.exit_duration_in_mins"
-#define HASH_KEY "train.check_weight_hash_across_dp_replicas_interval"
 #define SCHEDULE_KEYS                                                                              \
     "scheduler.override_opt_param_scheduler scheduler.use_checkpoint_opt_param_scheduler"
-
-#define SAVES IS_SET(SAVE_KEY)
-#define RESUMES (SAVES || IS_SET(LOAD_KEY))
-#define SHARDS_WEIGHTS (GET("ddp.inner") == PT_OPTIM_GRADS_PARAMS)
-
-static bool format_is_fsdp(pt_settings *s)
-{
-    const pt_node *format = pt_settings_leaf(s, FORMAT_KEY);
-    return format && format->kind == PT_SCALAR && pt_scalar_same_name(format->text, "fsdp_dtensor");
-}
 
 static double replicas(pt_settings *s)
 {
@@ -46,11 +30,6 @@ WHEN(keeps_none, GET("checkpoint.most_recent_k") == 0)
 WHEN(masters_twice, SAYS("checkpoint.load_main_params_from_ckpt") && ON("checkpoint.load_optim"))
 WHEN(two_schedules, ON("scheduler.override_opt_param_scheduler") &&
      ON("scheduler.use_checkpoint_opt_param_scheduler"))
-
-WHEN(v2_checkpoint, FSDP_V(2) && (RESUMES || IS_SET(PRETRAINED_KEY)))
-WHEN(v1_other_format, RESUMES && FSDP_V(1) && !format_is_fsdp(s))
-WHEN(v1_format_alone, RESUMES && !FSDP && format_is_fsdp(s))
-WHEN(v1_hash, ON(HASH_KEY) && FSDP_V(1) && SHARDS_WEIGHTS)
 
 WHEN(saving_unused, (ON("checkpoint.save_interval") || GET("checkpoint.most_recent_k") > 0) &&
      !SAVES && !async_alone(s))
@@ -85,21 +64,6 @@ const pt_rule pt_checkpoint_rules[] = {
     {"resume-schedule", PT_REFUSE, two_schedules, SCHEDULE_KEYS,
      "the configuration's schedule and a checkpoint's cannot both win: {*}",
      "Turn one of them off."},
-
-    {"v2-checkpoint", PT_UPSTREAM_LIMIT, v2_checkpoint,
-     SAVE_KEY " " LOAD_KEY " " PRETRAINED_KEY " ddp.megatron_fsdp_version",
-     "Megatron's FSDP v2 can neither save nor load: {*}",
-     "For Megatron, set ddp.megatron_fsdp_version=1."},
-    {"v1-format", PT_UPSTREAM_LIMIT, v1_other_format,
-     FORMAT_KEY " " SAVE_KEY " " LOAD_KEY " ddp.use_megatron_fsdp",
-     "Megatron's FSDP v1 saves and loads only the format fsdp_dtensor",
-     "For Megatron, set " FORMAT_KEY "=fsdp_dtensor: ptrain has one format, and ignores it."},
-    {"v1-format", PT_UPSTREAM_LIMIT, v1_format_alone, FORMAT_KEY " ddp.use_megatron_fsdp",
-     "Megatron refuses the format fsdp_dtensor without FSDP",
-     "Remove " FORMAT_KEY ": ptrain has one format, and ignores it."},
-    {"v1-hash", PT_UPSTREAM_LIMIT, v1_hash, HASH_KEY " ddp.data_parallel_sharding_strategy",
-     "Megatron's FSDP v1 cannot compare the weights of replicas under optim_grads_params",
-     "For Megatron, remove " HASH_KEY "."},
 
     {"ckpt-unused", PT_WARN, saving_unused,
      "checkpoint.save_interval checkpoint.most_recent_k " SAVE_KEY,

@@ -1,11 +1,9 @@
 /* Rules on experts and their router that no other sizes of the mesh would satisfy. */
-#include "config/rules/terms.h"
+#include "config/rules/conditions.h"
 
 #define TOP_K_KEY "model.moe_router_topk"
 #define GROUPS_KEY "model.moe_router_num_groups"
 #define TOP_GROUPS_KEY "model.moe_router_group_topk"
-#define FUNCTION_KEY "model.moe_router_score_function"
-#define BIAS_KEY "model.moe_router_enable_expert_bias"
 #define RATE_KEY "model.moe_router_bias_update_rate"
 #define LOSSES_KEY "model.moe_router_load_balancing_type"
 #define COEFFICIENTS_KEY "model.moe_aux_loss_coeff"
@@ -36,7 +34,6 @@ WHEN(pads_without_capacity, ON("model.moe.pads_to_capacity") && !ON(CAPACITY_KEY
 WHEN(loss_unsupported, MOE && (int)GET(LOSSES_KEY) >> (PT_NO_BALANCING + 1))
 WHEN(coefficients_miscount, MOE && !loss_unsupported(s) &&
      (fmax(N_LOSSES, 1) != GET(COEFFICIENTS_KEY) || N_LOSSES != __builtin_popcount((int)GET(LOSSES_KEY))))
-WHEN(softmax_biased, ON("model.moe.has_expert_bias") && GET(FUNCTION_KEY) == PT_SOFTMAX)
 
 WHEN(moe_keys_unused, CHANGED(MOE_KEYS) && !MOE && EP == 1)
 WHEN(groups_unused, MOE && GET(GROUPS_KEY) > 1 && !ON(TOP_GROUPS_KEY))
@@ -79,9 +76,6 @@ const pt_rule pt_expert_rules[] = {
      "the coefficients {" COEFFICIENTS_KEY "} do not match the losses {" LOSSES_KEY "}",
      "Name each loss once, and give " COEFFICIENTS_KEY " one number for each, in the same order. "
      "A comma parts two numbers, so write decimals with a point."},
-    {"moe-bias", PT_UPSTREAM_LIMIT, softmax_biased, BIAS_KEY " " FUNCTION_KEY,
-     "Megatron refuses an expert bias with softmax scores",
-     "For Megatron, set " FUNCTION_KEY "=sigmoid, or remove the bias."},
 
     {"moe-unused", PT_WARN, moe_keys_unused, MOE_KEYS,
      "no layer has experts, so their keys have no effect: {*}",

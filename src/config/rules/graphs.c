@@ -1,33 +1,12 @@
 /* Rules on graphs and on recomputation. */
-#include "config/rules/terms.h"
+#include "config/rules/conditions.h"
 #include "config/yaml/scalar.h"
 
-#define GRAPHS(impl) (GET("model.cuda_graph_impl") == (impl))
-#define RECOMPUTES(granularity) (GET("model.recompute_granularity") == (granularity))
-#define HOLDS(key, bits) (((int)GET(key) & (bits)) != 0)
-#define SCOPE(bits) HOLDS("model.cuda_graph_modules", bits)
-#define BLOCK_SCOPES (~(PT_WHOLE_LAYER_SCOPE | PT_ITERATION_SCOPE))
-#define MOE_PART_SCOPES (PT_ROUTER_SCOPE | PT_PREPROCESS_SCOPE)
 #define PART(bits) HOLDS("model.recompute_modules", bits)
 #define CAPACITY_KEYS "model.moe_expert_capacity_factor model.moe_pad_expert_input_to_capacity"
 #define PAD_FIX                                                                                    \
     "Set model.moe_expert_capacity_factor (1 is an even share) and "                               \
     "model.moe_pad_expert_input_to_capacity=true, which drops tokens. To stay dropless, set "
-
-static bool recomputed_in_graph(pt_settings *s, int part, int block)
-{
-    return HOLDS("model.recomputed_modules", part) &&
-           (GRAPHS(PT_ITERATION_GRAPH) || HOLDS("model.graphed_modules", block));
-}
-
-static bool dropout_recomputed_in_graph(pt_settings *s)
-{
-    return (recomputed_in_graph(s, PT_CORE_ATTENTION_MODULE, PT_ATTENTION_MODULE) &&
-            ON("model.attention_dropout")) ||
-           ((recomputed_in_graph(s, PT_MLP_MODULE, PT_MLP_MODULE) ||
-             recomputed_in_graph(s, PT_MOE_MODULE, PT_MOE_MODULE)) &&
-            ON("model.hidden_dropout"));
-}
 
 static bool recomputed_part_absent(pt_settings *s)
 {
@@ -53,33 +32,15 @@ static bool offload_unlike_megatrons(pt_settings *s)
 WHEN(graph_flags, ON("model.enable_cuda_graph") != ON("model.external_cuda_graph"))
 WHEN(two_graph_flags, ON("model.enable_cuda_graph") && ON("model.external_cuda_graph"))
 WHEN(iteration_as_scope, GRAPHS(PT_ITERATION_GRAPH) && SCOPE(PT_ITERATION_SCOPE))
-WHEN(local_graphs, GRAPHS(PT_LOCAL_GRAPHS))
-WHEN(scope_contradicts, GRAPHS(PT_ITERATION_GRAPH) ? SCOPE(BLOCK_SCOPES)
-                                                   : !GRAPHS(PT_NO_GRAPHS) && SCOPE(PT_ITERATION_SCOPE))
 WHEN(scope_unused, GRAPHS(PT_NO_GRAPHS) && SCOPE(BLOCK_SCOPES | PT_ITERATION_SCOPE))
-WHEN(scope_counts, !GRAPHS(PT_NO_GRAPHS) && !scope_contradicts(s))
-WHEN(scope_absent, scope_counts(s) &&
-     (SCOPE(PT_MAMBA_SCOPE) || (SCOPE(PT_MOE_MODULE | MOE_PART_SCOPES) && !MOE)))
-WHEN(moe_scopes_clash, scope_counts(s) && !scope_absent(s) &&
-     (SCOPE(PT_ROUTER_SCOPE) ? SCOPE(PT_MOE_MODULE) : SCOPE(PT_PREPROCESS_SCOPE)))
 WHEN(moe_part_scope, scope_counts(s) && SCOPE(MOE_PART_SCOPES) && !scope_absent(s) && !moe_scopes_clash(s))
 WHEN(host_sizes_dispatch, MOE && !ON("model.moe.pads_to_capacity"))
 WHEN(dispatch_in_iteration, GRAPHS(PT_ITERATION_GRAPH) && host_sizes_dispatch(s))
 WHEN(dispatch_in_block, HOLDS("model.graphed_modules", PT_MOE_MODULE) && host_sizes_dispatch(s))
-WHEN(no_rng_tracker, !GRAPHS(PT_NO_GRAPHS) && !ON("model.use_te_rng_tracker") && !ON("rng.te_rng_tracker"))
 WHEN(loss_check_captured, GRAPHS(PT_ITERATION_GRAPH) && ON("rerun_state_machine.check_for_nan_in_loss"))
 WHEN(grad_check_captured, GRAPHS(PT_ITERATION_GRAPH) && ON("ddp.check_for_nan_in_grad") && !FSDP_V(2))
-WHEN(bf16_grads_captured, FSDP_V(2) && ON("optimizer.optimizer_cuda_graph") &&
-     GET_OR("ddp.megatron_fsdp_main_grads_dtype", GET("precision.weights")) !=
-     GET("ddp.megatron_fsdp_main_params_dtype"))
-WHEN(layers_recomputed_in_graphs, RECOMPUTES(PT_FULL_RECOMPUTE) &&
-     (GRAPHS(PT_LOCAL_GRAPHS) || GRAPHS(PT_ENGINE_GRAPHS)))
 
-WHEN(full_unspecified, RECOMPUTES(PT_FULL_RECOMPUTE) &&
-     !(WRITTEN("model.recompute_method") && WRITTEN("model.recompute_num_layers")))
-WHEN(experts_recomputed_twice, RECOMPUTES(PT_FULL_RECOMPUTE) && ON("model.moe_layer_recompute") && MOE)
 WHEN(part_unsupported, RECOMPUTES(PT_SELECTIVE_RECOMPUTE) && PART(PT_UNSUPPORTED_PARTS))
-WHEN(selective_counted, RECOMPUTES(PT_SELECTIVE_RECOMPUTE) && WRITTEN("model.recompute_num_layers"))
 WHEN(method_unused, !RECOMPUTES(PT_FULL_RECOMPUTE) && !selective_counted(s) &&
      (WRITTEN("model.recompute_method") || WRITTEN("model.recompute_num_layers")))
 /* Saved files carry the default list. */
@@ -99,9 +60,6 @@ const pt_rule pt_graph_rules[] = {
     {"graph-flags", PT_REFUSE, two_graph_flags, "model.enable_cuda_graph model.external_cuda_graph",
      "two kinds of graph are asked for: {*}",
      "Remove both, and set model.cuda_graph_impl."},
-    {"graph-local", PT_UPSTREAM_LIMIT, local_graphs, "model.cuda_graph_impl model.enable_cuda_graph",
-     "Megatron-Bridge refuses local graphs of single layers",
-     "Set model.cuda_graph_impl=transformer_engine, which is the same in ptrain."},
     {"graph-scope", PT_REFUSE, scope_contradicts,
      "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
      "the scope {model.cuda_graph_modules} contradicts model.cuda_graph_impl={model.cuda_graph_impl}",
@@ -110,15 +68,6 @@ const pt_rule pt_graph_rules[] = {
      "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
      "graphs are off, so the scope {model.cuda_graph_modules} has no effect",
      "Set model.cuda_graph_impl, or remove the scope."},
-    {"graph-moe-scope", PT_UPSTREAM_LIMIT, scope_absent,
-     "model.cuda_graph_modules model.cuda_graph_scope",
-     "the scope {model.cuda_graph_modules} names layers that this model does not have",
-     "Name only attn, mlp and, with experts, moe."},
-    {"graph-moe-scope", PT_UPSTREAM_LIMIT, moe_scopes_clash,
-     "model.cuda_graph_modules model.cuda_graph_scope",
-     "Megatron refuses {model.cuda_graph_modules}: moe_router excludes moe, and moe_preprocess needs "
-     "moe_router",
-     "Remove moe_router and moe_preprocess, which get no graph of their own in ptrain."},
     {"graph-moe-part", PT_WARN, moe_part_scope, "model.cuda_graph_modules model.cuda_graph_scope",
      "of {model.cuda_graph_modules}, moe_router and moe_preprocess get no graph of their own",
      "Remove them, or capture the whole of an expert layer with moe."},
@@ -131,10 +80,6 @@ const pt_rule pt_graph_rules[] = {
      "the host sizes the experts' dispatch unless it is padded, so the scope "
      "{model.cuda_graph_modules} of model.cuda_graph_impl={model.cuda_graph_impl} cannot capture it",
      PAD_FIX "model.cuda_graph_modules=[attn,mlp]."},
-    {"graph-rng", PT_UPSTREAM_LIMIT, no_rng_tracker,
-     "model.cuda_graph_impl rng.te_rng_tracker model.use_te_rng_tracker",
-     "Megatron's {model.cuda_graph_impl} graphs need its RNG tracker, which ptrain's do not",
-     "Set rng.te_rng_tracker=true."},
     {"graph-nan", PT_REFUSE, loss_check_captured,
      "rerun_state_machine.check_for_nan_in_loss model.cuda_graph_impl",
      "the host's check for a non-finite loss cannot be captured in a full_iteration graph",
@@ -145,35 +90,7 @@ const pt_rule pt_graph_rules[] = {
      "the host's check for a non-finite gradient cannot be captured in a full_iteration graph",
      "Set ddp.check_for_nan_in_grad=false. Such an update is then skipped on the device, and "
      "reported."},
-    {"graph-optimizer", PT_UPSTREAM_LIMIT, bf16_grads_captured,
-     "optimizer.optimizer_cuda_graph ddp.megatron_fsdp_main_grads_dtype",
-     "Megatron's FSDP v2 cannot capture a step with {ddp.megatron_fsdp_main_params_dtype} main weights "
-     "and main gradients that are {ddp.megatron_fsdp_main_grads_dtype}; unset, they are "
-     "{precision.weights} there",
-     "Set ddp.megatron_fsdp_main_grads_dtype={ddp.megatron_fsdp_main_params_dtype}."},
-    {"graph-recompute", PT_UPSTREAM_LIMIT, layers_recomputed_in_graphs,
-     "model.recompute_granularity model.cuda_graph_impl",
-     "Megatron refuses full recomputation with {model.cuda_graph_impl} graphs of single layers",
-     "For Megatron, set model.cuda_graph_impl=full_iteration, or recompute selectively."},
-    {"graph-recompute", PT_UPSTREAM_LIMIT, dropout_recomputed_in_graph,
-     "model.recompute_modules model.recompute_granularity model.cuda_graph_impl "
-     "model.attention_dropout model.hidden_dropout",
-     "Megatron cannot capture the dropout of the recomputed {model.recompute_modules}",
-     "For Megatron, set model.attention_dropout and model.hidden_dropout to 0."},
 
-    {"recompute", PT_UPSTREAM_LIMIT, full_unspecified,
-     "model.recompute_granularity model.recompute_method model.recompute_num_layers",
-     "Megatron's full recomputation needs both a method and a number of layers",
-     "Write model.recompute_method={model.recompute_method} and "
-     "model.recompute_num_layers={model.recompute_num_layers}, which ptrain uses."},
-    {"recompute", PT_UPSTREAM_LIMIT, selective_counted,
-     "model.recompute_num_layers model.recompute_granularity",
-     "selective recomputation covers every layer, and Megatron refuses a number of them",
-     "Remove model.recompute_num_layers, or set model.recompute_granularity=full."},
-    {"recompute", PT_UPSTREAM_LIMIT, experts_recomputed_twice,
-     "model.moe_layer_recompute model.recompute_granularity",
-     "full recomputation covers the experts, and Megatron refuses model.moe_layer_recompute with it",
-     "Remove model.moe_layer_recompute."},
     {"offload-layers", PT_REFUSE, offload_unlike_megatrons,
      "model.cpu_offloading model.cpu_offloading_num_layers " PP_KEY " model.recompute_granularity "
      "model.cuda_graph_impl",

@@ -117,7 +117,6 @@ WHEN(eod_beyond, WRITTEN("dataset.eod_id") && GET("dataset.eod_id") >= GET("mode
 WHEN(eod_missing, (ON("dataset.eod_mask_loss") || ON("dataset.reset_position_ids") ||
      ON("dataset.reset_attention_mask")) && GET("dataset.eod_id") < 0)
 WHEN(sequence_longer, SEQUENCE > GET("model.seq_length"))
-WHEN(sequence_shorter, SEQUENCE < GET("model.seq_length"))
 WHEN(positions_short, GET("model.position_embedding_type") == PT_LEARNED_POSITIONS &&
      !sequence_longer(s) && SEQUENCE > GET("model.max_position_embeddings"))
 WHEN(window_skips_unused, IS_SET("model.window_attn_skip_freq") && !IS_SET("model.window_size") &&
@@ -194,9 +193,6 @@ const pt_rule pt_model_rules[] = {
     {"seq-length", PT_REFUSE, sequence_longer, "dataset.seq_length model.seq_length",
      "samples of {dataset.seq_length} tokens are longer than the model's {model.seq_length}",
      "Set model.seq_length={dataset.seq_length}, or shorten dataset.seq_length."},
-    {"seq-match", PT_UPSTREAM_LIMIT, sequence_shorter, "dataset.seq_length model.seq_length",
-     "Megatron refuses samples of {dataset.seq_length} tokens for a model of {model.seq_length}",
-     "Set model.seq_length={dataset.seq_length}, the length that ptrain trains."},
     {"positions", PT_REFUSE, positions_short,
      "dataset.seq_length model.seq_length model.max_position_embeddings",
      "{dataset.seq_length} tokens do not fit a table of {model.max_position_embeddings} positions",

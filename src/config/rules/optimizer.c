@@ -1,20 +1,12 @@
 /* Rules on the update rule, and on where its state lies. */
-#include "config/rules/terms.h"
+#include "config/rules/conditions.h"
 
-#define OFFLOAD ON("optimizer.optimizer_cpu_offload")
 #define OFFLOAD_KEYS "optimizer.optimizer_cpu_offload optimizer.optimizer_offload_fraction"
 #define STEPS GET("optimizer.muon_num_ns_steps")
 #define MUON_KEYS                                                                                  \
     "optimizer.muon_momentum optimizer.muon_nesterov optimizer.muon_split_qkv "                    \
     "optimizer.muon_num_ns_steps optimizer.muon_coefficient_type optimizer.muon_scale_mode "       \
     "optimizer.muon_extra_scale_factor optimizer.muon_fp32_matmul_prec optimizer.muon_tp_mode"
-
-static bool offload_unlike_megatrons(pt_settings *s)
-{
-    return OFFLOAD && !MUON && !FSDP_V(2) && !LAYERWISE &&
-           (!PAO || !ON("optimizer.decoupled_weight_decay") ||
-            (ON("ddp.fp8_param_gather") && GET("narrow.recipe") != PT_DELAYED));
-}
 
 /* clang-format off */
 WHEN(muon_unused, !MUON &&
@@ -24,16 +16,10 @@ WHEN(muon_restarts, MUON && GET("optimizer.muon_coefficient_type") == PT_QUINTIC
      !pt_divides(5, STEPS))
 WHEN(clip_negative, SAYS("optimizer.clip_grad") && !ON("optimizer.clip_grad") &&
      *pt_settings_leaf(s, "optimizer.clip_grad")->text == '-')
-WHEN(muon_fp16, MUON && ON("model.fp16"))
-WHEN(muon_fsdp, MUON && FSDP)
 WHEN(muon_offloaded, MUON && OFFLOAD)
 WHEN(muon_scaled_momentum, MUON && pt_moment_is_scaled((pt_dtype)GET("optimizer.exp_avg_dtype")))
 WHEN(muon_blocks_overlap, MUON && GET("optimizer.muon_tp_mode") == PT_BLOCKWISE &&
      !ON("optimizer.muon_split_qkv") && SHARES_KV_HEADS)
-WHEN(layerwise_unlike_megatrons, LAYERWISE && !FSDP_V(2) &&
-     (INSTANCES > 1 || (OFFLOAD && !MUON) ||
-      SAYS("optimizer.overlap_param_gather_with_optimizer_step") ||
-      SAYS("comm_overlap.overlap_param_gather_with_optimizer_step")))
 WHEN(offload_half_written, !muon_offloaded(s) && OFFLOAD != ON("optimizer.optimizer_offload_fraction"))
 WHEN(decoupled_floor_high, ON("optimizer.has_decoupled_lr") &&
      GET("optimizer.decoupled_min_lr") > GET("optimizer.decoupled_lr"))
@@ -51,12 +37,6 @@ const pt_rule pt_optimizer_rules[] = {
      "{" TP_KEY "} tensor ranks share {model.num_query_groups} key and value heads, whose copies "
      "would drift apart if blockwise Muon joined each to its rank's queries",
      "Set optimizer.muon_split_qkv=true, or optimizer.muon_tp_mode=duplicated."},
-    {"muon-fp16", PT_UPSTREAM_LIMIT, muon_fp16, "optimizer.optimizer mixed_precision.fp16 model.fp16",
-     "Megatron refuses Muon in fp16",
-     "For Megatron, set mixed_precision=bf16_mixed."},
-    {"muon-fsdp", PT_UPSTREAM_LIMIT, muon_fsdp, "optimizer.optimizer ddp.use_megatron_fsdp",
-     "Megatron refuses Muon under FSDP",
-     "For Megatron, turn FSDP off and set optimizer.optimizer=dist_muon."},
     {"muon-reversed", PT_REFUSE, muon_reverses,
      "optimizer.muon_num_ns_steps optimizer.muon_coefficient_type",
      "after 4 of {optimizer.muon_num_ns_steps} steps the aol coefficients start again, as Megatron's "
@@ -69,19 +49,6 @@ const pt_rule pt_optimizer_rules[] = {
     {"muon-unused", PT_WARN, muon_unused, MUON_KEYS " optimizer.muon_expert_tp_mode optimizer.optimizer",
      "Muon's keys have no effect on {optimizer.optimizer}",
      "Set optimizer.optimizer=muon, or remove them."},
-    {"layerwise", PT_UPSTREAM_LIMIT, layerwise_unlike_megatrons,
-     "optimizer.use_layer_wise_distributed_optimizer optimizer.optimizer " INSTANCES_KEY
-     " optimizer.optimizer_cpu_offload optimizer.overlap_param_gather_with_optimizer_step "
-     "comm_overlap.overlap_param_gather_with_optimizer_step",
-     "Megatron's layer-wise optimizer has one instance, no offload, and no gather during its "
-     "step: {*}",
-     "For Megatron, keep to those, or use Adam under the distributed optimizer."},
-    {"offload-optimizer", PT_UPSTREAM_LIMIT, offload_unlike_megatrons,
-     "optimizer.optimizer_cpu_offload optimizer.use_precision_aware_optimizer "
-     "optimizer.decoupled_weight_decay ddp.fp8_param_gather",
-     "Megatron offloads only a precision-aware AdamW, whose FP8 gather, if any, has delayed scaling",
-     "For Megatron, set optimizer.use_precision_aware_optimizer=true, "
-     "optimizer.decoupled_weight_decay=true and fp8_param_gather=false."},
     {"offload-unused", PT_WARN, offload_half_written, OFFLOAD_KEYS,
      "nothing is offloaded, as optimizer_cpu_offload is {optimizer.optimizer_cpu_offload} and "
      "optimizer_offload_fraction is {optimizer.optimizer_offload_fraction}",

@@ -1,15 +1,12 @@
 /* Rules on the formats of weights, gradients and state, and on loss scaling. */
-#include "config/rules/terms.h"
+#include "config/rules/conditions.h"
 
 #define WEIGHTS GET("precision.weights")
 #define DYNAMIC_SCALE ON("optimizer.scaler.window")
 #define HALF_KEYS                                                                                  \
     "mixed_precision.fp16 mixed_precision.bf16 model.fp16 model.bf16 optimizer.fp16 "              \
     "optimizer.bf16"
-#define MASTER_KEY "optimizer.main_params_dtype"
 #define FSDP_MASTER_KEY "ddp.megatron_fsdp_main_params_dtype"
-#define MOMENT_KEYS "optimizer.exp_avg_dtype optimizer.exp_avg_sq_dtype"
-#define STATE_KEYS MOMENT_KEYS " " MASTER_KEY " optimizer.main_grads_dtype"
 #define SCALER_KEYS(section)                                                                       \
     section ".initial_loss_scale " section ".min_loss_scale " section                              \
             ".loss_scale_window " section ".hysteresis " section                                   \
@@ -52,10 +49,6 @@ WHEN(two_masters, FSDP && GET(MASTER_KEY) != PT_F32 && GET(FSDP_MASTER_KEY) != P
 WHEN(master_coarser, !two_masters(s) && (WEIGHTS == PT_F32 ? GET("precision.master") != PT_F32
                                          : WEIGHTS == PT_F16 && GET("precision.master") == PT_BF16))
 WHEN(second_moment_unused, GET("optimizer.optimizer") == PT_SGD && CHANGED("optimizer.exp_avg_sq_dtype"))
-WHEN(pao_not_adam, PAO && GET("optimizer.optimizer") != PT_ADAM)
-WHEN(pao_plain, PAO && !FSDP && !DISTOPT)
-WHEN(low_precision_state_alone, !PAO && (GET("precision.m") != PT_F32 || GET("precision.v") != PT_F32 ||
-                                  CHANGED(MASTER_KEY " optimizer.main_grads_dtype")))
 
 WHEN(scale_floor_high, DYNAMIC_SCALE && GET("optimizer.min_loss_scale") > GET("optimizer.initial_loss_scale"))
 WHEN(scale_vanishes, ON("optimizer.loss_scale") && GET("optimizer.loss_scale") < 1e-37)
@@ -107,18 +100,6 @@ const pt_rule pt_precision_rules[] = {
     {"state-unused", PT_WARN, second_moment_unused, "optimizer.exp_avg_sq_dtype optimizer.optimizer",
      "SGD has no second moment to keep in {optimizer.exp_avg_sq_dtype}",
      "Remove optimizer.exp_avg_sq_dtype."},
-    {"pao-adam", PT_UPSTREAM_LIMIT, pao_not_adam,
-     "optimizer.use_precision_aware_optimizer optimizer.optimizer",
-     "Megatron's precision-aware optimizer is only Adam, not {optimizer.optimizer}",
-     "For Megatron, set optimizer.use_precision_aware_optimizer=false."},
-    {"pao-distopt", PT_UPSTREAM_LIMIT, pao_plain,
-     "optimizer.use_precision_aware_optimizer optimizer.use_distributed_optimizer",
-     "Megatron's precision-aware optimizer needs the distributed optimizer or FSDP",
-     "Set optimizer.use_distributed_optimizer=true."},
-    {"pao-dtypes", PT_UPSTREAM_LIMIT, low_precision_state_alone,
-     STATE_KEYS " optimizer.use_precision_aware_optimizer",
-     "Megatron keeps narrow state only under the precision-aware optimizer: {*}",
-     "Set optimizer.use_precision_aware_optimizer=true."},
 
     {"loss-scale", PT_REFUSE, scale_floor_high,
      "optimizer.min_loss_scale optimizer.initial_loss_scale mixed_precision.min_loss_scale "

@@ -1,27 +1,7 @@
 /* Rules on linear layers in FP8 and FP4. */
-#include "config/rules/terms.h"
+#include "config/rules/conditions.h"
 
-#define RECIPE GET("narrow.recipe")
-#define KEEPS_ENDS ON("model.first_last_layers_bf16")
-#define AT_START GET("model.num_layers_at_start_in_bf16")
-#define AT_END GET("model.num_layers_at_end_in_bf16")
-#define END_KEYS                                                                                   \
-    "model.first_last_layers_bf16 model.num_layers_at_start_in_bf16 "                              \
-    "model.num_layers_at_end_in_bf16 mixed_precision.first_last_layers_bf16"
 #define DELAYED_KEYS "model.fp8_margin model.fp8_amax_history_len model.fp8_amax_compute_algo"
-#define GATHER_KEYS                                                                                \
-    "mixed_precision.fp8_param_gather mixed_precision.fp4_param_gather ddp.fp8_param_gather "      \
-    "ddp.fp4_param_gather model.fp8_param model.fp4_param"
-#define GATHERS (ON("ddp.fp8_param_gather") || ON("ddp.fp4_param_gather"))
-#define REUSE "reuse_grad_buf_for_mxfp8_param_ag"
-
-static bool reuse_unlike_megatrons(pt_settings *s)
-{
-    bool reuses = pt_settings_has_section(s, "mixed_precision") ? SAYS("mixed_precision." REUSE)
-                                                                : SAYS("ddp." REUSE);
-    bool gathers = ON("ddp.fp8_param_gather");
-    return !FSDP && (reuses ? !gathers : gathers && RECIPE == PT_MXFP8);
-}
 
 /* Saved files carry a recipe of delayed or tensorwise, and counts of 0 or 1. */
 static bool fp8_keys_unused(pt_settings *s)
@@ -39,13 +19,7 @@ static bool ends_unused(pt_settings *s)
 WHEN(two_formats, ON("model.fp8") && ON("model.fp4"))
 WHEN(blockwise, ON("model.fp8") && GET("model.fp8_recipe") == PT_BLOCKWISE_RECIPE)
 WHEN(over_fp32, RECIPE && GET("precision.weights") == PT_F32)
-WHEN(gather_without_format, (ON("ddp.fp8_param_gather") && !ON("model.fp8")) ||
-     (ON("ddp.fp4_param_gather") && !ON("model.fp4")))
-WHEN(nothing_to_gather, GATHERS && !gather_without_format(s) && !ON("narrow.param_gather"))
-WHEN(gather_plain, !FSDP && nothing_to_gather(s))
 WHEN(gather_unsharded, FSDP && nothing_to_gather(s))
-WHEN(ends_unlike_megatrons, RECIPE && KEEPS_ENDS &&
-     (RECIPE == PT_DELAYED || fmax(AT_START, AT_END) > floor(GET("model.num_layers") / PP)))
 WHEN(history_unused, (RECIPE == PT_TENSORWISE || RECIPE == PT_MXFP8) && CHANGED(DELAYED_KEYS))
 WHEN(all_wide, RECIPE && KEEPS_ENDS && AT_START + AT_END >= GET("model.num_layers"))
 
@@ -63,18 +37,6 @@ const pt_rule pt_quantised_rules[] = {
     {"quant-gather", PT_REFUSE, gather_without_format, GATHER_KEYS " " QUANTISED_KEYS,
      "weights cannot be gathered in a format that the layers do not use: {*}",
      "Turn the gather off, or set fp8 for fp8_param_gather and fp4 for fp4_param_gather."},
-    {"fp8-gather-distopt", PT_UPSTREAM_LIMIT, gather_plain, GATHER_KEYS " ddp.use_distributed_optimizer",
-     "with nothing sharded there is no gather to make narrow, so weights are kept in "
-     "{precision.weights}, and Megatron refuses it: {*}",
-     "Set ddp.use_distributed_optimizer=true, or turn the gather off."},
-    {"mxfp8-reuse", PT_UPSTREAM_LIMIT, reuse_unlike_megatrons,
-     "mixed_precision." REUSE " ddp." REUSE " mixed_precision.fp8_param_gather ddp.fp8_param_gather",
-     "without FSDP, Megatron's MXFP8 gather and " REUSE " need each other",
-     "For Megatron, set " REUSE "={ddp.fp8_param_gather}; ptrain ignores it."},
-    {"fp8-edges", PT_UPSTREAM_LIMIT, ends_unlike_megatrons, END_KEYS,
-     "Megatron keeps end layers in 16 bits only without delayed scaling, and no more than a stage "
-     "holds; here they are {model.num_layers_at_start_in_bf16} and {model.num_layers_at_end_in_bf16}",
-     "For Megatron, set fp8_recipe=tensorwise and lower the counts, or first_last_layers_bf16=false."},
     {"quant-unused", PT_WARN, gather_unsharded, GATHER_KEYS " ddp.data_parallel_sharding_strategy",
      "FSDP's no_shard gathers no weights, so the narrow gather has no effect: {*}",
      "Set ddp.data_parallel_sharding_strategy=optim_grads_params, or turn the gather off."},

@@ -24,8 +24,13 @@ typedef struct {
 /* The table's parts, each ending in a row without an id. */
 extern const pt_rule pt_model_rules[], pt_latent_rules[], pt_expert_rules[], pt_mesh_rules[],
     pt_pipeline_rules[], pt_sharding_rules[], pt_optimizer_rules[], pt_precision_rules[],
-    pt_quantised_rules[], pt_graph_rules[], pt_checkpoint_rules[], pt_run_rules[],
-    pt_rewrite_rules[], pt_speed_rules[];
+    pt_quantised_rules[], pt_graph_rules[], pt_checkpoint_rules[], pt_run_rules[], pt_speed_rules[];
+
+/* The parts in bridge/, on what only Megatron refuses or rewrites. A limit's message begins with
+ * "Megatron" and its fix with "For Megatron,", so that a warning can say first that ptrain accepts
+ * the setting. */
+extern const pt_rule pt_model_limits[], pt_precision_limits[], pt_sharding_limits[],
+    pt_rewrite_rules[];
 
 /* Walks all parts, from NULL to NULL. */
 const pt_rule *pt_rule_after(const pt_rule *rule);

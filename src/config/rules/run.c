@@ -1,5 +1,5 @@
 /* Rules on the run's length, its schedule and its inputs. */
-#include "config/rules/terms.h"
+#include "config/rules/conditions.h"
 #include "config/yaml/scalar.h"
 
 #define DATA_KEYS "dataset.data_path dataset.blend_per_split"
@@ -29,21 +29,14 @@ WHEN(two_warmups, IS_SET("scheduler.lr_warmup_fraction") &&
 WHEN(warmup_capped, TRAINS && !no_length(s) && GET("wanted_warmup") >= GET("scheduler.lr_decay_steps"))
 WHEN(wsd_unused, GET("scheduler.lr_decay_style") != PT_WSD &&
      (ON("scheduler.lr_wsd_decay_iters") || ON("scheduler.lr_wsd_decay_samples")))
-WHEN(max_steps_short, IS_SET("scheduler.max_steps") &&
-     GET("scheduler.max_steps") < GET("train.train_iters"))
 WHEN(min_lr_outside, GET("optimizer.min_lr") < 0 || GET("optimizer.min_lr") > GET("optimizer.lr"))
 WHEN(warmup_starts_high, GET("scheduler.lr_warmup_init") > GET("optimizer.lr"))
-WHEN(decay_not_constant, GET("scheduler.weight_decay_incr_style") == PT_CONSTANT &&
-     GET("scheduler.start_weight_decay") != GET("scheduler.end_weight_decay"))
-WHEN(decay_falls, !decay_not_constant(s) &&
-     GET("scheduler.start_weight_decay") > GET("scheduler.end_weight_decay"))
 
 WHEN(no_training_share, TRAINS && SHARE(PT_TRAIN) == 0)
 WHEN(nothing_to_evaluate, !TRAINS &&
      (!ON("validation.eval_iters") || SHARE(PT_VALID) + SHARE(PT_TEST) == 0))
 WHEN(no_data, !IS_SET("dataset.data_path") && !IS_SET("dataset.blend_per_split") && !ON("dataset.mock"))
 WHEN(two_blends, IS_SET("dataset.blend_per_split") && IS_SET("dataset.data_path"))
-WHEN(split_unused, IS_SET("dataset.blend_per_split") && WRITTEN("dataset.split"))
 /* `run` leaves these two to the reader of the data, which can say more. */
 WHEN(data_unseen, IS_SET("unseen_data") && !s->request->will_run)
 WHEN(data_is_json, IS_SET("json_data") && !s->request->will_run && !ON("dataset.byte_tokens"))
@@ -76,9 +69,6 @@ const pt_rule pt_run_rules[] = {
      "scheduler.lr_wsd_decay_iters scheduler.lr_wsd_decay_samples scheduler.lr_decay_style",
      "WSD's tail has no effect on a {scheduler.lr_decay_style} schedule: {*}",
      "Set scheduler.lr_decay_style=WSD, or remove the tail's length."},
-    {"max-steps", PT_UPSTREAM_LIMIT, max_steps_short, "scheduler.max_steps train.train_iters",
-     "Megatron refuses a schedule of {scheduler.max_steps} updates for a run of {train.train_iters}",
-     "Set scheduler.max_steps to at least {train.train_iters}."},
     {"lr-order", PT_REFUSE, min_lr_outside, "optimizer.min_lr optimizer.lr",
      "the final learning rate {optimizer.min_lr} is not between 0 and the peak, {optimizer.lr}",
      "Set optimizer.min_lr between 0 and {optimizer.lr}."},
@@ -90,11 +80,6 @@ const pt_rule pt_run_rules[] = {
      "a constant weight decay cannot go from {scheduler.start_weight_decay} to "
      "{scheduler.end_weight_decay}",
      "Make the two equal, or set scheduler.weight_decay_incr_style to linear or cosine."},
-    {"wd-order", PT_UPSTREAM_LIMIT, decay_falls,
-     "scheduler.start_weight_decay scheduler.end_weight_decay",
-     "Megatron refuses a weight decay that falls, from {scheduler.start_weight_decay} to "
-     "{scheduler.end_weight_decay}",
-     "Set scheduler.end_weight_decay to at least {scheduler.start_weight_decay}."},
 
     {"split", PT_REFUSE, no_training_share, "dataset.split",
      "the split {dataset.split} leaves nothing to train on",
@@ -107,9 +92,6 @@ const pt_rule pt_run_rules[] = {
     {"blend", PT_REFUSE, two_blends, DATA_KEYS " dataset.blend",
      "the data is named twice: for each split, and as a whole that dataset.split cuts",
      "Set dataset.blend_per_split to null, or else dataset.data_path and dataset.blend."},
-    {"blend-split", PT_UPSTREAM_LIMIT, split_unused, "dataset.split dataset.blend_per_split",
-     "dataset.split has no effect beside dataset.blend_per_split, and Megatron refuses the two",
-     "Set dataset.split=null."},
     {"json-lines", PT_REFUSE, data_is_json, DATA_KEYS " dataset.byte_tokens",
      "{json_data} is JSON Lines, whose braces, keys and escapes would be trained on as text",
      "Tokenise it with ptrain-tokenize (docs/tokenising.md) and name the result, or set "
