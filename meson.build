@@ -58,8 +58,10 @@ endforeach
 configure_file(output: 'build_facts.h', configuration: facts)
 
 # Listed with the executable, so that building that target alone brings it too.
-tokenize = fs.copyfile('scripts/ptrain-tokenize', install: true, install_dir: get_option('bindir'),
-  install_mode: 'rwxr-xr-x', install_tag: 'runtime')
+subdir('scripts/ptrain_tokenize')
+tokenize = custom_target(input: ['scripts/ptrain-tokenize', tokenize_modules],
+  output: 'ptrain-tokenize', command: [find_program('packaging/zip-app'), '@OUTPUT@', '@INPUT@'],
+  install: true, install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x', install_tag: 'runtime')
 ptrain = executable('ptrain', cli_sources,
   c_args: '-DPT_VERSION="@0@"'.format(meson.project_version()),
   dependencies: check_dep, link_depends: tokenize, install: true)

@@ -51,6 +51,7 @@ Test(prefix, works_after_a_move)
     install();
     expect_recipes_work();
     expect_plug_in_is_found();
+    expect_contains(expect_exit(0, INSTALLED "-tokenize --help").out, "--tokenizer");
     expect_man_page_has_every_word_of_help();
     expect_exit(0, "cd " STAGE DATA_DIR " && test -x scripts/train.sbatch && "
                    "test -s docs/installing.md && test -s ../bash-completion/completions/ptrain");

@@ -1,0 +1,16 @@
+tokenize_modules = files(
+  '__init__.py',
+  'classes.py',
+  'cli.py',
+  'commands.py',
+  'corpus.py',
+  'definition.py',
+  'encoding.py',
+  'environment.py',
+  'errors.py',
+  'lines.py',
+  'record.py',
+  'settings.py',
+  'tokenizer.py',
+  'writer.py',
+)
