@@ -4,7 +4,8 @@
 #include <stdarg.h>
 #include <stddef.h>
 
-#include "base/error.h"
+#include "base/portable.h"
+#include "base/status.h"
 
 /* Starts as {0}. Not thread-safe. If the host cannot supply the memory, the process ends with a
  * message and PT_ERR_RUN, so check a size that comes from a file before asking for it. */

@@ -1,11 +1,11 @@
-/* Number formats, and conversions between them. Narrowing rounds to nearest even. */
+/* Number formats, and conversions between them. Converting to fewer bits rounds to nearest even. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
-#include "base/portable.h"
+#include "base/float_bits.h"
 
 typedef enum {
     PT_F32,
@@ -30,20 +30,6 @@ PT_PORTABLE bool pt_dtype_is_float(pt_dtype dtype)
 
 /* As in "bf16". */
 const char *pt_dtype_name(pt_dtype dtype);
-
-PT_PORTABLE float pt_f32_of_bits(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-PT_PORTABLE uint32_t pt_bits_of_f32(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
 
 PT_PORTABLE float pt_bf16_to_f32(uint16_t bits)
 {

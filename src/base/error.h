@@ -1,21 +1,13 @@
 /* Failures: a status to return, and one message that gathers context on its way up. */
 #pragma once
 
-/* The values are the process's exit statuses. */
-typedef enum {
-    PT_OK = 0,
-    PT_ERR_INPUT = 1, /* The configuration or an input was refused. */
-    PT_ERR_USAGE = 2, /* Wrong command line. */
-    PT_ERR_RUN = 3,   /* I/O, a lost peer, a device error, a non-finite loss. */
-    PT_STOPPED = 75,  /* No failure: the run was asked to stop, and the same command continues. */
-} pt_status;
+#include "base/portable.h"
+#include "base/status.h"
 
 /* An empty message means that there is nothing to print: another rank has the cause. */
 typedef struct {
     char message[2048];
 } pt_error;
-
-#define PT_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 /* A path or a file's text may hold anything, so control characters but newlines are escaped. */
 PT_PRINTF(2) void pt_error_set(pt_error *err, const char *format, ...);

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdbool.h>
 
-#include "base/dtype.h"
+#include "base/float_bits.h"
 
 typedef enum { PT_E4M3, PT_E5M2, PT_E2M1 } pt_minifloat;
 

@@ -7,6 +7,7 @@ checkpoint_dep = declare_dependency(
     'format/folder.c', 'format/manifest.c', 'format/reader.c', 'format/writer.c',
     'state/compatible.c', 'state/identity.c', 'state/initialise.c', 'state/restore.c',
     'state/resume.c', 'state/saver.c', 'state/snapshot.c', 'state/start.c',
+    'state/inputs.c', 'state/position.c',
     dependencies: checkpoint_needs),
   dependencies: checkpoint_needs,
 )

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/arena.h"
+#include "base/error.h"
 
 /* Each once, in the byte order of their paths. A .bin stands for its .idx too. */
 typedef struct {

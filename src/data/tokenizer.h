@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/arena.h"
+#include "base/error.h"
 
 typedef enum {
     PT_TOKENIZER_JSON,

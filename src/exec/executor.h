@@ -1,10 +1,9 @@
-/* Carries out a plan's action lists on one rank. */
+/* What one rank holds while it runs a plan: its memory, streams and groups, and views of them. */
 #pragma once
 
 #include "exec/pace.h"
 #include "parallel/groups.h"
 #include "plan/plan.h"
-#include "report/profile.h"
 
 enum { PT_STAGING_BYTES = 1 << 20 };
 
@@ -13,7 +12,13 @@ typedef struct {
     pt_event *fork, **signals;
 } pt_lane_state;
 
-typedef struct pt_executor {
+/* Hears of each action as it is queued. A list is not captured or replayed while it has one. */
+typedef struct pt_action_observer {
+    void (*begin)(struct pt_action_observer *self, const pt_action *action);
+    void (*end)(struct pt_action_observer *self, const pt_action *action);
+} pt_action_observer;
+
+typedef struct {
     const pt_plan *plan;
     const pt_stage *stage;
     pt_device *device;
@@ -30,23 +35,15 @@ typedef struct pt_executor {
 
     /* Unless NULL, these time the list that is being queued. */
     pt_pace_slot *pace;
-    pt_profile *profile;
+    pt_action_observer *observer;
 } pt_executor;
 
 /* Refuses a recipe whose products the device lacks. */
 pt_status pt_executor_check_recipe(const pt_device *device, const pt_config *config, pt_error *err);
 
-/* Takes all the memory that the run will need, from the device, which owns it. Collective. */
-pt_status pt_executor_open(pt_executor *executor, pt_arena *arena, const pt_plan *plan,
-                           pt_device *device, pt_comm *comm, pt_error *err);
-
 /* The host memory in which a rank keeps the counts of its all-to-alls, of experts and of Muon. It
  * grows as the square of their groups. */
 double pt_executor_count_bytes(const pt_stage *stage);
-
-/* Queues a list, without waiting for it. Later work on the main stream follows all of it.
- * The update's graphs are captured once the warm-up steps are over. Collective. */
-pt_status pt_executor_run(pt_executor *executor, const pt_action_list *list, pt_error *err);
 
 /* These three wait for all that is queued, and so are for between lists. */
 pt_status pt_executor_wait(const pt_executor *executor, pt_error *err);

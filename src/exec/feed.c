@@ -75,13 +75,12 @@ static int64_t take_sample(cursor *c, const pt_plan *plan, int rank, const int32
 }
 
 /* Each microbatch of a global batch takes the next run of samples, and deals it out along dp. */
-pt_status pt_feed_read(const pt_inputs *inputs, int rank, const pt_action_list *list,
-                       pt_split split, int64_t first_sample, int32_t *sample, void *feed,
-                       pt_error *err)
+pt_status pt_feed_read(const pt_plan *plan, const pt_dataset *dataset, int rank,
+                       const pt_action_list *list, pt_split split, int64_t first_sample,
+                       int32_t *sample, void *feed, pt_error *err)
 {
-    const pt_plan *plan = inputs->plan;
     pt_feed_layout layout = pt_plan_feed(plan, list);
-    cursor c = {.pad_id = pt_dataset_pad_id(inputs->dataset),
+    cursor c = {.pad_id = pt_dataset_pad_id(dataset),
                 .places = pt_offset(feed, layout.places),
                 .tokens = pt_offset(feed, layout.tokens),
                 .labels = pt_offset(feed, layout.labels),
@@ -95,7 +94,7 @@ pt_status pt_feed_read(const pt_inputs *inputs, int rank, const pt_action_list *
         int64_t n_targets = 0;
         for (int64_t i = 0; i < list->micro_batch_size; i++) {
             int64_t number = first_sample + run * list->micro_batch_size + i;
-            PT_TRY(pt_dataset_read(inputs->dataset, split, number, sample, err));
+            PT_TRY(pt_dataset_read(dataset, split, number, sample, err));
             n_targets += take_sample(&c, plan, rank, sample, number);
         }
         weights[microbatch] = target_weight(plan, list, n_targets);

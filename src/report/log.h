@@ -1,7 +1,7 @@
 /* Megatron's log lines, on standard output. */
 #pragma once
 
-#include "train/trainer.h"
+#include "report/result.h"
 
 /* Sums since the last line. Starts as {0}. */
 typedef struct {

@@ -3,7 +3,8 @@
 
 #include <stdio.h>
 
-#include "train/trainer.h"
+#include "checkpoint/state/resume.h"
+#include "report/result.h"
 
 typedef struct {
     const pt_config *config;

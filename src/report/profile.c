@@ -5,12 +5,12 @@
 #include "base/file.h"
 #include "base/output.h"
 #include "config/updates.h"
-#include "exec/executor.h"
 
 enum { WARM_UP_UPDATES = 2, TIMED_UPDATES = 3, MOST_RANKS_TRACED_WHOLE = 16 };
 
 struct pt_profile {
     pt_observer observer;
+    pt_action_observer of_actions;
     pt_arena *arena;
     pt_executor *executor;
     pt_profile_request request;
@@ -99,9 +99,15 @@ static void end_work(pt_observer *observer, pt_stream *stream)
         mark(p, p->work, 1);
 }
 
-void pt_profile_begin_action(pt_profile *p, const pt_action *action)
+static pt_profile *profile_of(pt_action_observer *observer)
 {
-    if (p && p->executor->device->observer && pt_action_is_pass(action))
+    return pt_offset(observer, -(int64_t)offsetof(pt_profile, of_actions));
+}
+
+static void begin_action(pt_action_observer *observer, const pt_action *action)
+{
+    pt_profile *p = profile_of(observer);
+    if (p->executor->device->observer && pt_action_is_pass(action))
         p->pass = open_event(
             p, (pt_timed_event){PT_PASS_EVENT,
                                 .name = action->kind == PT_FORWARD ? "forward" : "backward",
@@ -109,9 +115,10 @@ void pt_profile_begin_action(pt_profile *p, const pt_action *action)
                                 .number = action->pass.microbatch});
 }
 
-void pt_profile_end_action(pt_profile *p, const pt_action *action)
+static void end_action(pt_action_observer *observer, const pt_action *action)
 {
-    if (p && p->executor->device->observer && pt_action_is_pass(action))
+    pt_profile *p = profile_of(observer);
+    if (p->executor->device->observer && pt_action_is_pass(action))
         mark(p, p->pass, 1);
 }
 
@@ -177,12 +184,13 @@ pt_status pt_profile_open(pt_profile **out, pt_arena *arena, pt_executor *execut
     if (request.trace_path && executor->rank == 0)
         PT_TRY(start_trace(request.trace_path, executor->plan->config->logger.metrics_path, err));
     *out = PT_NEW(arena, pt_profile, 1);
-    **out = (pt_profile){{begin_work, end_work},
-                         arena,
-                         executor,
-                         request,
-                         first,
-                         last,
+    **out = (pt_profile){.observer = {begin_work, end_work},
+                         .of_actions = {.begin = begin_action, .end = end_action},
+                         .arena = arena,
+                         .executor = executor,
+                         .request = request,
+                         .first = first,
+                         .last = last,
                          .timeline = {.rank = executor->rank}};
     return executor->device->api->new_timer(executor->device, &(*out)->origin, err);
 }
@@ -206,7 +214,7 @@ pt_status pt_profile_begin(pt_profile *p, int64_t iteration, pt_error *err)
     PT_TRY(meet(p, err)); /* Some ranks have just read their timers. */
     if (iteration == p->first)
         device->api->record(device->main, p->origin);
-    p->executor->profile = p;
+    p->executor->observer = &p->of_actions;
     if (reports(p, p->executor->rank)) {
         device->observer = &p->observer;
         p->update = open_event(
@@ -271,7 +279,7 @@ pt_status pt_profile_end(pt_profile *p, int64_t iteration, pt_fault *fault, pt_e
 {
     if (!pt_profile_covers(p, iteration))
         return PT_OK;
-    p->executor->profile = NULL;
+    p->executor->observer = NULL;
     if (p->executor->device->observer)
         PT_TRY(read_timers(p, err));
     return iteration == p->last ? pt_profile_report(p, fault, err) : PT_OK;

@@ -2,6 +2,7 @@
  * Every rank makes the same calls. */
 #pragma once
 
+#include "exec/executor.h"
 #include "report/timeline.h"
 
 typedef struct {
@@ -10,11 +11,10 @@ typedef struct {
 } pt_profile_request;
 
 typedef struct pt_profile pt_profile;
-struct pt_executor;
 
 /* For a process that runs the updates from `first` to `last`. *out is NULL if there is nothing to
  * time, which the rest accept. It lives in `arena`. */
-pt_status pt_profile_open(pt_profile **out, pt_arena *arena, struct pt_executor *executor,
+pt_status pt_profile_open(pt_profile **out, pt_arena *arena, pt_executor *executor,
                           pt_profile_request request, int64_t first, int64_t last, pt_error *err);
 
 /* Such an update is queued without graphs, and is collected before the next is queued. */
@@ -27,7 +27,3 @@ pt_status pt_profile_end(pt_profile *p, int64_t iteration, pt_fault *fault, pt_e
 
 /* For a run that stops sooner. It reports only once. */
 pt_status pt_profile_report(pt_profile *p, pt_fault *fault, pt_error *err);
-
-/* For the executor, around each action of such an update. */
-void pt_profile_begin_action(pt_profile *p, const pt_action *action);
-void pt_profile_end_action(pt_profile *p, const pt_action *action);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "base/output.h"
-#include "train/trainer.h"
+#include "checkpoint/state/resume.h"
+#include "report/result.h"
 
 /* Starts as {0}, and then writes nothing. */
 typedef struct {

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "config/updates.h"
+#include "exec/driver.h"
 #include "exec/feed.h"
 #include "optim/schedule.h"
 #include "train/stop.h"
@@ -14,7 +15,7 @@ pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs 
     const pt_plan *plan = inputs->plan;
     *trainer = (pt_trainer){.inputs = inputs,
                             .sample = PT_NEW(arena, int32_t, plan->config->dataset.seq_length + 1)};
-    PT_TRY(pt_executor_open(&trainer->executor, arena, plan, device, comm, err));
+    PT_TRY(pt_driver_open(&trainer->executor, arena, plan, device, comm, err));
 
     const pt_stage *stage = trainer->executor.stage;
     int64_t feed_bytes = stage->buffers[stage->feed].bytes;
@@ -88,8 +89,8 @@ static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt
     int64_t first_sample = list->training ? progress_after(trainer, batch, 0).consumed_samples
                                           : batch * plan->config->validation.eval_global_batch_size;
     double began_s = pt_clock_seconds();
-    pt_status read = pt_feed_read(trainer->inputs, executor->rank, list, split, first_sample,
-                                  trainer->sample, slot->feed, err);
+    pt_status read = pt_feed_read(plan, trainer->inputs->dataset, executor->rank, list, split,
+                                  first_sample, trainer->sample, slot->feed, err);
     if (read != PT_OK && !trainer->defers_faults)
         return read;
     pt_fault_note(&trainer->fault, read, err);
@@ -104,7 +105,7 @@ static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt
     pt_launch(main, &(pt_op){PT_OP_TRANSFER, .transfer = in});
     slot->pace.n_recorded = 0;
     executor->pace = list->training ? &slot->pace : NULL;
-    pt_status status = pt_executor_run(executor, list, err);
+    pt_status status = pt_driver_run(executor, list, err);
     executor->pace = NULL;
     PT_TRY(status);
     if (list->training && plan->config->logger.metrics_path)

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "checkpoint/state/resume.h"
+#include "report/profile.h"
+#include "report/result.h"
 
 typedef struct {
     pt_feed_head *feed;
@@ -10,8 +12,6 @@ typedef struct {
     pt_event *began, *done;
     pt_pace_slot pace;
 } pt_trainer_slot;
-
-typedef struct pt_update_result pt_update_result;
 
 typedef struct {
     const pt_inputs *inputs;
@@ -38,17 +38,6 @@ typedef struct {
     pt_status (*on_update)(void *context, const pt_update_result *result, pt_error *err);
     void *context;
 } pt_trainer;
-
-struct pt_update_result {
-    int64_t iteration; /* From 1. */
-    int64_t consumed_samples;
-    double loss, next_lr;
-    bool is_passed_over; /* By train.iterations_to_skip: nothing ran, and its measures are NaN. */
-    pt_step_state state;
-    double seconds; /* By the device's clock: the host hears of an update's end late. */
-    double mfu;     /* NaN if the peak is unknown. */
-    pt_pace pace;   /* Only with logger.metrics_path. */
-};
 
 /* The arena and the device own all that it holds. Collective, as are queueing and evaluating. */
 pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs *inputs,

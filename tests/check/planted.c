@@ -18,11 +18,12 @@ static bool is_planted(const char *fault)
 }
 
 /* As if each microbatch's gradient overwrote the one before. */
-WRAP(pt_status, pt_feed_read, const pt_inputs *inputs, int rank, const pt_action_list *list,
-     pt_split split, int64_t first_sample, int32_t *sample, void *feed, pt_error *err)
+WRAP(pt_status, pt_feed_read, const pt_plan *plan, const pt_dataset *dataset, int rank,
+     const pt_action_list *list, pt_split split, int64_t first_sample, int32_t *sample, void *feed,
+     pt_error *err)
 {
-    PT_TRY(real_pt_feed_read(inputs, rank, list, split, first_sample, sample, feed, err));
-    float *weights = pt_offset(feed, pt_plan_feed(inputs->plan, list).weights);
+    PT_TRY(real_pt_feed_read(plan, dataset, rank, list, split, first_sample, sample, feed, err));
+    float *weights = pt_offset(feed, pt_plan_feed(plan, list).weights);
     for (int i = 0; is_planted("last-microbatch") && i < list->n_microbatches - 1; i++)
         weights[i] = 0;
     if (is_planted("stuck") && rank == 1 && raise(SIGTERM) == 0)

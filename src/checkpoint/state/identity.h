@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/format/reader.h"
-#include "train/inputs.h"
+#include "checkpoint/state/inputs.h"
 
 /* Random, and never 0. */
 uint64_t pt_identity_draw(void);

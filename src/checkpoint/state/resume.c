@@ -240,19 +240,6 @@ pt_status pt_resume_lineage(const pt_listed **out, int *count, pt_arena *arena,
     return status;
 }
 
-bool pt_resume_has_checkpoints(const pt_config *config)
-{
-    pt_arena arena = {0};
-    const pt_listed *listed;
-    int count = 0;
-    for (pt_place place = PT_OWN; place <= PT_LOADED && !count; place++)
-        if (pt_start_folder(config, place))
-            pt_folder_list(&listed, &count, &arena, pt_start_folder(config, place),
-                           &(pt_error){{0}});
-    pt_arena_free(&arena);
-    return count > 0;
-}
-
 static pt_status load_first_weights(const loader *s, pt_error *err)
 {
     const pt_inputs *inputs = s->inputs;

@@ -3,9 +3,9 @@
 
 #include "checkpoint/foreign/assets.h"
 #include "checkpoint/format/folder.h"
+#include "checkpoint/state/inputs.h"
 #include "config/record/record.h"
 #include "exec/executor.h"
-#include "train/inputs.h"
 
 typedef struct {
     const char *folder; /* Of a checkpoint or an imported model; NULL for seeded weights. */
@@ -36,9 +36,6 @@ static inline bool pt_origin_owns(const pt_origin *origin, uint64_t id)
  * the oldest. None if it would start at update 0. They live in `arena`. */
 pt_status pt_resume_lineage(const pt_listed **out, int *count, pt_arena *arena,
                             const pt_config *config, pt_error *err);
-
-/* Whether checkpoint.save or checkpoint.load has any, so that the base model is not needed. */
-bool pt_resume_has_checkpoints(const pt_config *config);
 
 /* Collective. `out` lives in `arena`. */
 pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor,

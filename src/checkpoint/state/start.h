@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/format/folder.h"
-#include "train/inputs.h"
+#include "checkpoint/state/inputs.h"
 
 /* Nowhere is seeded weights, or an imported model's. */
 typedef enum { PT_NOWHERE, PT_OWN, PT_LOADED, PT_PRETRAINED, PT_PLACE_COUNT } pt_place;

@@ -1,7 +1,7 @@
 /* Which kernels this processor can run. */
 #pragma once
 
-#include "device/cpu/cpu.h"
+#include "device/cpu/isa.h"
 #include "device/cpu/run.h"
 
 /* Null if it cannot run them. */

@@ -1,9 +1,21 @@
-#include "train/inputs.h"
+#include "checkpoint/state/inputs.h"
 
 #include <string.h>
 
-#include "checkpoint/state/resume.h"
-#include "train/batches.h"
+#include "checkpoint/format/folder.h"
+#include "checkpoint/state/position.h"
+
+/* A run that resumes from one does not need its base model. */
+static bool has_checkpoints(const char *folder)
+{
+    pt_arena arena = {0};
+    const pt_listed *listed;
+    int count = 0;
+    if (folder)
+        pt_folder_list(&listed, &count, &arena, folder, &(pt_error){{0}});
+    pt_arena_free(&arena);
+    return count > 0;
+}
 
 pt_status pt_inputs_open(pt_inputs *inputs, const pt_plan *plan, pt_error *err)
 {
@@ -13,7 +25,8 @@ pt_status pt_inputs_open(pt_inputs *inputs, const pt_plan *plan, pt_error *err)
         return PT_OK;
     pt_status status = pt_hf_weights_open(&inputs->imported, plan->config, plan->model.tensors,
                                           plan->model.n_tensors, err);
-    if (status == PT_OK || !pt_resume_has_checkpoints(plan->config))
+    if (status == PT_OK || !(has_checkpoints(plan->config->checkpoint.save) ||
+                             has_checkpoints(plan->config->checkpoint.load)))
         return status;
     *err = (pt_error){{0}};
     return PT_OK;
@@ -36,8 +49,8 @@ pt_status pt_inputs_resume(const pt_inputs **out, pt_arena *arena, const pt_inpu
     *out = view;
     pt_status status = PT_OK;
     if (start != PT_DATA_AFRESH && !config->validation.skip_train) {
-        status = pt_batches_continue(&view->dataset, &view->data_warning, arena, config,
-                                     inputs->dataset, saved, start == PT_DATA_OF_OWN_RUN, err);
+        status = pt_position_continue(&view->dataset, &view->data_warning, arena, config,
+                                      inputs->dataset, saved, start == PT_DATA_OF_OWN_RUN, err);
     } else if (saved->manifest.data_record) {
         pt_data_history past;
         status = pt_data_history_read(&past, arena, saved->manifest.data_record, err);
