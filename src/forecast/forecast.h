@@ -1,7 +1,7 @@
 /* What a run would take, found in a time and a memory that do not grow with its microbatches. */
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/phases.h"
 
 /* Device memory outside the plan, which libraries take as they see fit. */
 typedef enum {
@@ -35,3 +35,17 @@ pt_forecast pt_forecast_briefly(pt_arena *arena, const pt_config *config);
 
 /* Over all stages and both lists. */
 int64_t pt_plan_n_actions(const pt_plan *plan);
+
+/* rendezvous.c: plays out every stage's lists, one action at a time and with no send buffered.
+ * Fails, saying where, unless all collectives, messages and waits meet their partners. */
+pt_status pt_plan_check(const pt_plan *plan, pt_error *err);
+
+/* timeline.c: the update's tasks as lines of text, stage by stage, and then a legend. */
+const char **pt_plan_timeline(pt_arena *arena, const pt_plan *plan, int *n_lines);
+
+/* traffic.c: for each stage, what the listed actions of the update send. */
+pt_traffic *pt_plan_traffic(pt_arena *arena, const pt_plan *plan);
+
+/* Fills in all estimates but fragmentation, and returns the sum. */
+int64_t pt_plan_estimate(const pt_config *config, const pt_model_work *work,
+                         int64_t estimates[PT_ESTIMATE_COUNT]);

@@ -2,7 +2,7 @@
  * left to prove is between stages, and between lanes. If stages that do one thing at a time reach
  * their ends, then so do those that overlap. */
 #include "base/count.h"
-#include "plan/plan.h"
+#include "forecast/forecast.h"
 
 typedef struct {
     const pt_stage *stage;

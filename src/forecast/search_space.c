@@ -6,6 +6,7 @@
 
 #include "base/count.h"
 #include "config/rules/mesh_sizes.h"
+#include "forecast/forecast.h"
 
 enum { MOST_TP = 64, MOST_PP = 128, MOST_VPP = 8, MOST_MICRO_BATCH = 64 };
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/count.h"
-#include "plan/phases.h"
+#include "forecast/forecast.h"
 
 enum { HALF_WIDTH = 40, WIDTH = 2 * HALF_WIDTH, MOST_ROWS = 16 };
 

@@ -1,6 +1,6 @@
 /* Counts what each action of an update sends. */
 #include "base/count.h"
-#include "plan/phases.h"
+#include "forecast/forecast.h"
 
 static void add_all_reduce(pt_traffic *traffic, const pt_plan *plan, int route, double bytes)
 {

@@ -1,7 +1,7 @@
 /* The phases that pt_plan_build goes through, in order. */
 #pragma once
 
-#include "forecast/forecast.h"
+#include "plan/plan.h"
 
 /* units.c: puts the stage's tensors in units. */
 void pt_plan_units(pt_arena *arena, pt_stage *stage);
@@ -108,12 +108,3 @@ void pt_plan_graphs(pt_arena *arena, pt_stage *stage);
 int pt_plan_add_buffer(pt_arena *arena, pt_stage *stage, pt_buffer buffer);
 int pt_plan_add_unit_buffer(pt_arena *arena, pt_stage *stage, int unit, pt_buffer buffer);
 void pt_plan_place_buffers(pt_arena *arena, pt_stage *stage);
-
-/* The rest read a plan, or do without one. */
-
-/* traffic.c: for each stage, what the listed actions of the update send. */
-pt_traffic *pt_plan_traffic(pt_arena *arena, const pt_plan *plan);
-
-/* forecast.c: fills in all but fragmentation, and returns the sum. */
-int64_t pt_plan_estimate(const pt_config *config, const pt_model_work *work,
-                         int64_t estimates[PT_ESTIMATE_COUNT]);

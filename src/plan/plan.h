@@ -77,13 +77,6 @@ const pt_plan *pt_plan_abridged(pt_arena *arena, const pt_config *config, int n_
 const pt_stage *pt_plan_stage_of(const pt_plan *plan, int rank);
 const pt_stage *pt_plan_fullest(const pt_plan *plan);
 
-/* rendezvous.c: plays out every stage's lists, one action at a time and with no send buffered.
- * Fails, saying where, unless all collectives, messages and waits meet their partners. */
-pt_status pt_plan_check(const pt_plan *plan, pt_error *err);
-
-/* timeline.c: the update's tasks as lines of text, stage by stage, and then a legend. */
-const char **pt_plan_timeline(pt_arena *arena, const pt_plan *plan, int *n_lines);
-
 /* weave_weights.c: the moves, in order, that bring a unit's last update to the ranks that keep its
  * weights. */
 typedef struct {

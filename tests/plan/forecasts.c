@@ -1,5 +1,6 @@
 /* Abridged lists, and the search's cost model, against whole plans. */
 #include "base/count.h"
+#include "forecast/forecast.h"
 #include "forecast/cost.h"
 #include "support/files.h"
 #include "support/settings.h"

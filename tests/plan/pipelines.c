@@ -1,5 +1,6 @@
 /* Pipeline schedules, played out on paper. */
 #include "base/count.h"
+#include "forecast/forecast.h"
 #include "plan/plan.h"
 #include "support/files.h"
 #include "support/settings.h"
