@@ -90,8 +90,6 @@ static void shrink_heads(pt_model_config *model)
 
     pt_latent_config *latent = &model->latent;
     if (latent->kv_lora_rank) {
-        latent->q_lora_rank = small_width(latent->q_lora_rank, 1);
-        latent->kv_lora_rank = small_width(latent->kv_lora_rank, 1);
         latent->qk_pos_emb_head_dim = HEAD / 2;
         latent->qk_head_dim = HEAD + latent->qk_head_dim % 8;
         latent->v_head_dim = HEAD + latent->v_head_dim % 8;
@@ -114,16 +112,13 @@ static void shrink_experts(pt_model_config *model)
     int64_t a_group = pt_ceil_div(routing->top_k * 3 / 2 + 1, routing->top_groups);
     int64_t enough = pt_max(2 * ep, a_group * routing->n_groups);
     moe->n_experts = pt_min(moe->n_experts, pt_round_up(enough, lcm(ep, routing->n_groups)));
-    moe->ffn_hidden_size = small_width(moe->ffn_hidden_size, model->expert_tensor_parallel_size);
-    moe->shared_hidden_size =
-        small_width(moe->shared_hidden_size, model->tensor_model_parallel_size);
 }
 
 static void shrink_model(pt_model_config *model)
 {
     int64_t tp = model->tensor_model_parallel_size;
     model->hidden_size = small_width(model->hidden_size, 1);
-    model->ffn_hidden_size = small_width(model->ffn_hidden_size, tp);
+    pt_layers_shrink(model, small_width);
     model->vocab_size = pt_round_up(VOCABULARY, tp) + model->vocab_size % tp;
     model->padding_token %= model->vocab_size;
     shrink_heads(model);

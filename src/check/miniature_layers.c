@@ -5,6 +5,7 @@
 #include "base/count.h"
 #include "base/random.h"
 #include "config/schema/schema.h"
+#include "config/sublayers.h"
 
 /* A longer pipeline is deep enough with one layer a chunk. */
 enum { FEW_CHUNKS = 4 };
@@ -22,9 +23,11 @@ static const int *first_rows(pt_arena *arena, const pt_model *model, int64_t n_l
 }
 
 /* Equal for layers that differ only in their number. */
-static uint64_t kind_of(const pt_tensor *first, const pt_tensor *end)
+static uint64_t kind_of(const pt_layer *layer, const pt_tensor *first, const pt_tensor *end)
 {
     uint64_t kind = 0;
+    for (int i = 0; i < layer->n_sublayers; i++)
+        kind = pt_random_at(kind, pt_sublayer_identity(layer->sublayers[i]));
     for (const pt_tensor *t = first; t < end; t++) {
         const char *within_layer = strchr(t->name + strlen("decoder.layers."), '.');
         uint64_t multipliers[2];
@@ -113,27 +116,22 @@ void pt_miniature_choose_layers(pt_arena *arena, pt_config *small, const pt_mode
     int64_t n_layers = model->num_layers;
     const int *firsts = first_rows(arena, whole, n_layers);
     uint64_t *kinds = PT_NEW(arena, uint64_t, n_layers);
-    const char *windowed = model->window ? model->windowed_layers : NULL;
     for (int64_t layer = 0; layer < n_layers; layer++)
-        kinds[layer] = kind_of(whole->tensors + firsts[layer], whole->tensors + firsts[layer + 1]) +
-                       (windowed && windowed[layer] == '1');
+        kinds[layer] = kind_of(&model->layers[layer], whole->tensors + firsts[layer],
+                               whole->tensors + firsts[layer + 1]);
     const bool *kept = choose(arena, model, kinds);
 
     pt_layer *layers = PT_NEW(arena, pt_layer, n_layers);
-    char *marks = windowed ? PT_NEW(arena, char, n_layers + 1) : NULL;
     pt_quantised_config quantised = small->quantised;
     model->num_layers = small->quantised.wide_at_start = small->quantised.wide_at_end = 0;
     for (int64_t layer = 0; layer < n_layers; layer++) {
         if (!kept[layer])
             continue;
-        if (windowed)
-            marks[model->num_layers] = windowed[layer];
         layers[model->num_layers++] = model->layers[layer];
         small->quantised.wide_at_start += layer < quantised.wide_at_start;
         small->quantised.wide_at_end += layer >= n_layers - quantised.wide_at_end;
     }
     model->layers = layers;
-    model->windowed_layers = marks;
 
     pt_tensor *origins = PT_NEW(arena, pt_tensor, whole->n_tensors);
     for (int t = 0, layer = -1, count = 0; t < whole->n_tensors; t++) {

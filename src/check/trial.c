@@ -76,37 +76,31 @@ static int64_t shrunk_width(int64_t width, int64_t n_ranks)
     return width ? shrunk(pt_ceil_div(width, n_ranks) + 16, 48) * pt_min(n_ranks, 2) : 0;
 }
 
-/* Each kind of sublayer that the whole model has, once. */
+/* Keeps one of each different sublayer of the whole model, as a layer of its own. */
 static void shrink_layers(pt_arena *arena, pt_model_config *model, const pt_config *whole)
 {
-    enum { MOST_KINDS = 2 * PT_LATENT_ATTENTION + PT_EXPERT_MLP };
-    bool has_attention[PT_LATENT_ATTENTION + 1][2] = {{true, true}};
-    bool has_mlp[PT_EXPERT_MLP + 1] = {true};
-    pt_layer *layers = PT_NEW(arena, pt_layer, MOST_KINDS);
-    char *marks = PT_NEW(arena, char, MOST_KINDS + 1);
+    pt_layer *layers = NULL;
     int count = 0;
-    for (int64_t i = 0; i < model->num_layers; i++) {
-        pt_layer layer = model->layers[i];
-        bool slides = pt_window_of(whole, i) > 0;
-        if (!has_attention[layer.attention][slides]) {
-            marks[count] = slides ? '1' : '0';
-            layers[count++].attention = layer.attention;
+    for (const pt_layer *layer = model->layers; layer < model->layers + model->num_layers;
+         layer++) {
+        for (int i = 0; i < layer->n_sublayers; i++) {
+            pt_sublayer sublayer = layer->sublayers[i];
+            sublayer.has_window &= pt_window_cuts(whole);
+            int same = 0;
+            while (same < count && pt_sublayer_identity(layers[same].sublayers[0]) !=
+                                       pt_sublayer_identity(sublayer))
+                same++;
+            if (same == count)
+                *PT_PUSH(arena, layers, count) =
+                    (pt_layer){.n_sublayers = 1, .sublayers = {sublayer}};
         }
-        if (!has_mlp[layer.mlp]) {
-            marks[count] = '0';
-            layers[count++].mlp = layer.mlp;
-        }
-        has_attention[layer.attention][slides] = has_mlp[layer.mlp] = true;
     }
     model->layers = layers;
-    model->windowed_layers = marks;
     model->num_layers = count;
 }
 
-static void shrink_experts(pt_moe_config *moe, int64_t tp, int64_t etp)
+static void shrink_experts(pt_moe_config *moe)
 {
-    moe->ffn_hidden_size = shrunk_width(moe->ffn_hidden_size, etp);
-    moe->shared_hidden_size = shrunk_width(moe->shared_hidden_size, tp);
     /* The same routing, among as many experts as take a warp's lanes round more than twice. */
     int64_t n_groups = moe->routing.n_groups;
     int64_t enough = pt_max(pt_ceil_div(72, n_groups), moe->routing.top_k);
@@ -120,14 +114,12 @@ pt_config pt_trial_shrink(pt_arena *arena, const pt_config *config)
     int64_t tp = model->tensor_model_parallel_size, cp = model->context_parallel_size;
     shrink_layers(arena, model, config);
     if (model->moe.n_experts)
-        shrink_experts(&model->moe, tp, model->expert_tensor_parallel_size);
+        shrink_experts(&model->moe);
+    pt_layers_shrink(model, shrunk_width);
     halve_splits(model);
     /* For two warps to share, unless experts would multiply it. */
     model->hidden_size = shrunk(model->hidden_size + 16, model->moe.n_experts > 16 ? 32 : 272);
-    model->ffn_hidden_size = shrunk_width(model->ffn_hidden_size, tp);
     model->vocab_size = shrunk_width(model->vocab_size, tp);
-    model->latent.q_lora_rank = shrunk_width(model->latent.q_lora_rank, 1);
-    model->latent.kv_lora_rank = shrunk_width(model->latent.kv_lora_rank, 1);
     model->padding_token %= pt_max(model->vocab_size, 1);
     model->num_query_groups = model->num_query_groups < model->num_attention_heads ? 1 : 2;
     model->num_attention_heads = 2;

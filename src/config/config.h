@@ -67,10 +67,34 @@ typedef struct {
     bool pads_to_capacity, keeps_heaviest;
 } pt_moe_config;
 
-/* The sublayers of one layer, either of which may be missing. */
+/* Each has a row in the table of config/sublayers.c. */
+typedef enum {
+    PT_PLAIN_ATTENTION,
+    PT_LATENT_ATTENTION,
+    PT_DENSE_MLP,
+    PT_EXPERT_MLP,
+    PT_SUBLAYER_KINDS
+} pt_sublayer_kind;
+
+/* The places where a sublayer may have a norm, as bits of a set. */
+enum {
+    PT_INPUT_NORM = 1,
+    PT_QK_NORMS = 2, /* On each query and key head, or on latent attention's latents. */
+};
+
+/* Describes one sublayer, which adds its result to the residual stream. */
 typedef struct {
-    enum { PT_NO_ATTENTION, PT_PLAIN_ATTENTION, PT_LATENT_ATTENTION } attention;
-    enum { PT_NO_MLP, PT_DENSE_MLP, PT_EXPERT_MLP } mlp;
+    pt_sublayer_kind kind;
+    bool has_window; /* Its queries see only the model's `window` of keys. */
+    bool rotates;    /* RoPE applies to its queries and keys. */
+    uint8_t norms;
+} pt_sublayer;
+
+enum { PT_MAX_SUBLAYERS = 2 };
+
+typedef struct {
+    pt_sublayer sublayers[PT_MAX_SUBLAYERS];
+    int n_sublayers;
 } pt_layer;
 
 typedef struct {
@@ -123,7 +147,6 @@ typedef struct {
     bool has_padding_token;
     int64_t n_unused_layers; /* An imported model's prediction layers, stored after the others. */
     int64_t window;          /* The most keys that a query sees, its own included; 0 is all. */
-    const char *windowed_layers; /* With a window, a 1 for each layer that has it and else a 0. */
     pt_family family;
     bool qkv_bias, attention_output_bias, mlp_bias;
 } pt_model_config;

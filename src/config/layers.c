@@ -6,25 +6,36 @@
 #include "config/pipeline.h"
 #include "config/resolve/formulas.h"
 
-static void read_pattern(pt_settings *s, const char *pattern)
+static bool pattern_has(pt_settings *s, pt_sublayer_kind kind)
 {
-    pt_layer *layers = PT_NEW(s->arena, pt_layer, strlen(pattern));
-    for (size_t i = 0; pattern[i]; i++) {
-        char symbol = pattern[i];
-        layers[i].attention = symbol == '*'   ? PT_PLAIN_ATTENTION
-                              : symbol == '+' ? PT_LATENT_ATTENTION
-                                              : PT_NO_ATTENTION;
-        layers[i].mlp = symbol == '-' ? PT_DENSE_MLP : symbol == 'E' ? PT_EXPERT_MLP : PT_NO_MLP;
-    }
-    s->layers = layers;
-    DERIVE("sublayers", GET("model.num_layers"));
-    DERIVE("has_attention", IS_SET(PATTERN_KEY) && strpbrk(pattern, "*+"));
-    DERIVE("has_latents", IS_SET(PATTERN_KEY) && strchr(pattern, '+'));
-    DERIVE("has_mlp", IS_SET(PATTERN_KEY) && strchr(pattern, '-'));
-    DERIVE("has_experts", IS_SET(PATTERN_KEY) && strchr(pattern, 'E'));
+    return strchr(pt_settings_read(s, PATTERN_KEY)->text, pt_sublayer_kinds[kind].symbol);
 }
 
-/* A 0 or a 1 for each layer; or NULL for a model that is dense or in doubt. */
+static void read_pattern(pt_settings *s, const char *pattern)
+{
+    char *symbols = PT_NEW(s->arena, char, 2 * strlen(pattern) + 1), *end = symbols;
+    for (const char *at = pattern; *at; at++) {
+        if (at > pattern)
+            *end++ = ' ';
+        *end++ = *at;
+    }
+    s->layer_symbols = symbols;
+    DERIVE("sublayers", GET("model.num_layers"));
+    for (pt_sublayer_kind kind = 0; kind < PT_SUBLAYER_KINDS; kind++)
+        DERIVE(pt_sublayer_kinds[kind].present, pattern_has(s, kind));
+    /* What holds for plain attention's heads holds for latent attention's too. */
+    DERIVE("has_attention", ON("has_attention") || ON("has_latents"));
+}
+
+bool pt_layers_know_pattern(const char *pattern)
+{
+    while (pt_sublayer_kind_of(*pattern) < PT_SUBLAYER_KINDS)
+        pattern++;
+    return !*pattern;
+}
+
+/* Returns a 1 for each layer with experts and else a 0; or NULL if the model is dense or in doubt.
+ */
 static const char *expert_layers(pt_settings *s, int n_layers)
 {
     static const char fix[] = "Write N for experts in every Nth layer from the first, or a 0 or a "
@@ -35,7 +46,7 @@ static const char *expert_layers(pt_settings *s, int n_layers)
     if (s->imported_experts && !WRITTEN(FREQUENCY_KEY))
         return s->imported_experts;
     const char *written =
-        pt_layers_read_frequency(s, FREQUENCY_KEY, n_layers, "moe-layers", fix).marks;
+        pt_layers_read_frequency(s, FREQUENCY_KEY, PT_FIRST_OF_EACH_N, n_layers, "moe-layers", fix);
     if (written && s->imported_experts && strcmp(written, s->imported_experts) != 0)
         pt_settings_report(s, "architecture", FREQUENCY_KEY " checkpoint.pretrained_checkpoint",
                            NULL,
@@ -44,7 +55,8 @@ static const char *expert_layers(pt_settings *s, int n_layers)
     return written;
 }
 
-/* Reads the keys that `list` came from, for their doubt. */
+/* Whether `list` holds the symbol. It reads the keys that `list` came from, to share their doubt.
+ */
 static bool lists(pt_settings *s, const char *list, char symbol)
 {
     bool listed = !IS_SET(PATTERN_KEY) && ON(EXPERTS_KEY) && ON("model.num_layers") &&
@@ -56,19 +68,56 @@ static void read_pairs(pt_settings *s)
 {
     int n_layers = (int)fmin(GET("model.num_layers"), PT_MAX_LAYERS);
     const char *experts = expert_layers(s, n_layers);
-    pt_layer dense = {ON(LATENT_KEY) ? PT_LATENT_ATTENTION : PT_PLAIN_ATTENTION, PT_DENSE_MLP};
-    pt_layer *layers = PT_NEW(s->arena, pt_layer, n_layers);
+    char attention =
+        pt_sublayer_kinds[ON(LATENT_KEY) ? PT_LATENT_ATTENTION : PT_PLAIN_ATTENTION].symbol;
+    char *symbols = PT_NEW(s->arena, char, 3 * n_layers + 1), *end = symbols;
     for (int i = 0; i < n_layers; i++) {
-        layers[i] = dense;
-        if (experts && experts[i] == '1')
-            layers[i].mlp = PT_EXPERT_MLP;
+        if (i > 0)
+            *end++ = ' ';
+        *end++ = attention;
+        *end++ =
+            pt_sublayer_kinds[experts && experts[i] == '1' ? PT_EXPERT_MLP : PT_DENSE_MLP].symbol;
     }
-    s->layers = layers;
+    s->layer_symbols = symbols;
     DERIVE("sublayers", 2 * GET("model.num_layers"));
     DERIVE("has_attention", !IS_SET(PATTERN_KEY));
     DERIVE("has_latents", !IS_SET(PATTERN_KEY) && ON(LATENT_KEY));
     DERIVE("has_mlp", lists(s, experts, '0'));
     DERIVE("has_experts", lists(s, experts, '1'));
+}
+
+int pt_layers_count(pt_settings *s)
+{
+    s->read_doubt = false;
+    const char *pattern = pt_settings_read(s, PATTERN_KEY)->text;
+    double count = fmin(GET("model.num_layers"), PT_MAX_LAYERS);
+    return s->read_doubt || (pattern && (double)strlen(pattern) != count) ? 0 : (int)count;
+}
+
+/* Returns a 1 for each layer that leaves out RoPE and else a 0; or NULL if none does. */
+static const char *unrotated_layers(pt_settings *s)
+{
+    static const char fix[] = "Write N for no RoPE in every Nth layer, or a 1 for each layer "
+                              "without it and a 0 for each other, as in [0, 0, 1].";
+    int n_layers = pt_layers_count(s);
+    const char *imported = s->imported_unrotated, *written = NULL;
+    imported = imported && strchr(imported, '1') ? imported : NULL;
+    if (!n_layers || !WRITTEN(NO_ROPE_KEY) || s->read_doubt)
+        return imported;
+    /* As in Megatron, 0 turns the key off. */
+    if (pt_settings_turned_on(s, NO_ROPE_KEY)) {
+        written = pt_layers_read_frequency(s, NO_ROPE_KEY, PT_LAST_OF_EACH_N, n_layers,
+                                           "rope-layers", fix);
+        if (!written)
+            return NULL;
+        written = strchr(written, '1') ? written : NULL;
+    }
+    if (IS_SET("model.family") && strcmp(written ? written : "", imported ? imported : "") != 0)
+        pt_settings_report(s, "architecture", NO_ROPE_KEY " checkpoint.pretrained_checkpoint", NULL,
+                           NO_ROPE_KEY
+                           " leaves RoPE out of other layers than the imported model does",
+                           "Remove " NO_ROPE_KEY ": the imported model supplies it.");
+    return written;
 }
 
 void pt_layers_read(pt_settings *s)
@@ -78,13 +127,14 @@ void pt_layers_read(pt_settings *s)
         read_pattern(s, pattern);
     else
         read_pairs(s);
+    const char *unrotated = unrotated_layers(s);
+    *pt_settings_at(s, UNROTATED_ROW) = (pt_value){.set = unrotated != NULL, .text = unrotated};
 }
 
-bool pt_layers_have(const pt_model_config *model, pt_layer sublayers)
+void pt_layers_describe(pt_settings *s, pt_model_config *model)
 {
-    for (const pt_layer *l = model->layers; l < model->layers + model->num_layers; l++)
-        if ((l->attention != PT_NO_ATTENTION && l->attention == sublayers.attention) ||
-            (l->mlp != PT_NO_MLP && l->mlp == sublayers.mlp))
-            return true;
-    return false;
+    pt_layers_from_text(model, s->arena,
+                        (pt_layers_text){.symbols = s->layer_symbols,
+                                         .windowed = pt_settings_at(s, WINDOWED_ROW)->text,
+                                         .unrotated = pt_settings_at(s, UNROTATED_ROW)->text});
 }

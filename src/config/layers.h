@@ -1,27 +1,42 @@
-/* The sublayers of each layer. */
+/* Reads the keys that say which sublayers each layer has, and which of them rotate. */
 #pragma once
 
 #include "config/settings.h"
+#include "config/sublayers.h"
 
 #define EXPERTS_KEY "model.num_moe_experts"
 #define FREQUENCY_KEY "model.moe_layer_freq"
 #define LATENT_KEY "model.multi_latent_attention"
+#define NO_ROPE_KEY "model.no_rope_freq"
+
+/* Derived rows of the schema, which hold the marks of a pt_layers_text. */
+#define WINDOWED_ROW "model.windowed_layers"
+#define UNROTATED_ROW "model.unrotated_layers"
 
 /* The `actions` rule refuses a deeper model, so no more layers than these are ever listed. */
 enum { PT_MAX_LAYERS = 1 << 21 };
 
-/* Fills s->layers, and derives which kinds of sublayer the model has. */
+/* Finds s->layer_symbols, which kinds of sublayer the model has, and the layers without RoPE. */
 void pt_layers_read(pt_settings *s);
 
-/* Whether some layer has one of these. */
-bool pt_layers_have(const pt_model_config *model, pt_layer sublayers);
+/* Gives the model its descriptors, from settings that the rules have passed. */
+void pt_layers_describe(pt_settings *s, pt_model_config *model);
 
-typedef struct {
-    const char *marks; /* A 0 or a 1 for each layer; NULL if the key was refused. */
-    double period;     /* N, or 0 for a list. */
-} pt_layer_list;
+/* Whether the pattern holds only the symbols of known kinds. */
+bool pt_layers_know_pattern(const char *pattern);
 
-/* Reads a key in any of Megatron's forms: N for every Nth of `n_layers`, a list, or a sum such as
- * [0]+[1]*3. Any other, or a list of another length, is reported with `rule` and `fix`. */
-pt_layer_list pt_layers_read_frequency(pt_settings *s, const char *key, int n_layers,
-                                       const char *rule, const char *fix);
+/* How a key's single number N spells a list. */
+typedef enum {
+    PT_FIRST_OF_EACH_N,   /* 1 0 0 1 0 0 */
+    PT_LAST_OF_EACH_N,    /* 0 0 1 0 0 1 */
+    PT_ALL_BUT_LAST_OF_N, /* 1 1 0 1 1 0 */
+} pt_period_meaning;
+
+/* Reads a key in any of Megatron's forms: a number, a list, or a sum such as [0]+[1]*3. Returns a 0
+ * or a 1 for each of `n_layers`. Any other form, or a list of another length, is reported with
+ * `rule` and `fix`, and gives NULL. */
+const char *pt_layers_read_frequency(pt_settings *s, const char *key, pt_period_meaning meaning,
+                                     int n_layers, const char *rule, const char *fix);
+
+/* The number of layers for such a list, or 0 if the pattern has another or either is in doubt. */
+int pt_layers_count(pt_settings *s);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "config/layers.h"
 #include "config/pipeline.h"
 #include "config/rules/mesh_sizes.h"
 #include "config/rules/rules.h"
@@ -118,7 +119,7 @@ static void walk_rules(pt_settings *s)
 static const pt_config *typed_config(pt_settings *s)
 {
     pt_config *config = pt_fields_fill(s->arena, s->values);
-    config->model.layers = s->layers;
+    pt_layers_describe(s, &config->model);
     config->model.chunk_layers = pt_pipeline_split(s);
     config->optimizer.param_groups = s->param_groups;
     config->optimizer.n_param_groups = s->n_param_groups;
@@ -185,8 +186,9 @@ uint64_t pt_config_fingerprint(const pt_config *config)
         hash = pt_random_at(pt_random_at(hash, group->min_ctas), group->max_ctas);
     }
     const pt_model_config *model = &config->model;
-    for (int64_t i = 0; i < model->num_layers; i++)
-        hash = pt_random_at(pt_random_at(hash, model->layers[i].attention), model->layers[i].mlp);
+    for (const pt_layer *l = model->layers; l < model->layers + model->num_layers; l++)
+        for (int i = 0; i < l->n_sublayers; i++)
+            hash = pt_random_at(pt_random_at(hash, i), pt_sublayer_identity(l->sublayers[i]));
     for (int64_t c = 0;
          c < model->pipeline_model_parallel_size * model->virtual_pipeline_model_parallel_size; c++)
         hash = pt_random_at(hash, model->chunk_layers[c]);

@@ -3,7 +3,7 @@ config_needs = [base_dep, yaml]
 config_dep = declare_dependency(
   link_with: static_library('config',
     'blend.c', 'findings.c', 'layers.c', 'load.c', 'pipeline.c', 'settings.c', 'signals.c',
-    'updates.c',
+    'sublayers.c', 'updates.c',
     'bridge/keys.c', 'bridge/limits_model.c', 'bridge/limits_precision.c',
     'bridge/limits_sharding.c', 'bridge/python_classes.c', 'bridge/python_values.c',
     'bridge/rewrites.c',

@@ -139,7 +139,7 @@ const char *pt_settings_parse(pt_arena *arena, const pt_key *key, const pt_node 
                    : pt_arena_printf(arena, "a list of names, at most %d", PT_MAX_NAMES);
     case PT_TREE:
         value->text = pt_tree_text(arena, node);
-        return *text || (node->kind == PT_LIST && node->count) ? NULL : "a text or a list";
+        return *text || node->kind == PT_LIST ? NULL : "a text or a list";
     case PT_NUMBERS:
         return parse_numbers(arena, key, node, value)
                    ? NULL

@@ -30,13 +30,14 @@ typedef struct {
     pt_cluster_config cluster;
     pt_param_group *param_groups;
     int n_param_groups;
-    const pt_layer *layers;
-    const char *imported_experts;  /* A 0 or a 1 for each layer of an imported model; or NULL. */
-    const char *imported_windows;  /* The same for its sliding window. */
-    const int64_t *written_chunks; /* The layers of each, from a layout or a pattern; or NULL. */
-    const pt_value *before_mesh;   /* The values from which other sizes can be tried. */
-    const char *nearest;           /* Those that were found, once a finding has needed them. */
-    pt_value *values;              /* One for each row of pt_schema. */
+    const char *layer_symbols;      /* The kinds of each layer's sublayers, as in "*- *E". */
+    const char *imported_experts;   /* A 0 or a 1 for each layer of an imported model; or NULL. */
+    const char *imported_windows;   /* The same for its sliding window. */
+    const char *imported_unrotated; /* The same, with a 1 for each layer without RoPE. */
+    const int64_t *written_chunks;  /* The layers of each, from a layout or a pattern; or NULL. */
+    const pt_value *before_mesh;    /* The values from which other sizes can be tried. */
+    const char *nearest;            /* Those that were found, once a finding has needed them. */
+    pt_value *values;               /* One for each row of pt_schema. */
     bool read_doubt;   /* Whether a value in doubt was read since this was last cleared. */
     bool model_unseen; /* The folder to import is not on this machine. */
 } pt_settings;

@@ -1,7 +1,7 @@
 /* Sliding windows: which layers attend to only their latest keys. */
 #pragma once
 
-#include "config/config.h"
+#include "config/sublayers.h"
 
 #define WINDOW_KEY "model.window_size"
 #define WINDOW_SKIP_KEY "model.window_attn_skip_freq"
@@ -19,15 +19,17 @@ static inline bool pt_window_cuts(const pt_config *config)
 /* The most keys that a layer's queries see, or 0 if that is all of the trained length. */
 static inline int64_t pt_window_of(const pt_config *config, int64_t layer)
 {
-    const pt_model_config *model = &config->model;
-    return pt_window_cuts(config) && model->windowed_layers[layer] == '1' ? model->window : 0;
+    const pt_sublayer *attention = pt_layer_attention(&config->model.layers[layer]);
+    return pt_window_cuts(config) && attention && attention->has_window ? config->model.window : 0;
 }
 
 /* Whether the model has a window, and attention without it too. */
 static inline bool pt_window_skips_layers(const pt_model_config *model)
 {
-    for (int64_t i = 0; model->window > 0 && i < model->num_layers; i++)
-        if (model->layers[i].attention != PT_NO_ATTENTION && model->windowed_layers[i] != '1')
+    for (int64_t i = 0; model->window > 0 && i < model->num_layers; i++) {
+        const pt_sublayer *attention = pt_layer_attention(&model->layers[i]);
+        if (attention && !attention->has_window)
             return true;
+    }
     return false;
 }

@@ -28,7 +28,9 @@ const char *const pt_cost_model[PT_COST_MODEL_LINES] = {
 };
 /* clang-format on */
 
-enum { MOST_KINDS = 16 };
+/* Blocks differ in work by their kind, window, rotation and number format. The two ends are extra.
+ */
+enum { MOST_KINDS = 8 * PT_SUBLAYER_KINDS + 2 };
 
 /* fmax() is a call, and this runs millions of times. */
 static double larger(double a, double b)

@@ -6,6 +6,7 @@
 
 #include "base/count.h"
 #include "config/rules/mesh_sizes.h"
+#include "config/sublayers.h"
 #include "forecast/forecast.h"
 
 enum { MOST_TP = 64, MOST_PP = 128, MOST_VPP = 8, MOST_MICRO_BATCH = 64 };
@@ -161,30 +162,31 @@ static bool divides_batches(const pt_space *space, const pt_candidate *c, int64_
            space->base.validation.eval_global_batch_size % at_once == 0;
 }
 
-static bool splits_layer(const pt_model_config *m, pt_layer layer, const pt_candidate *c)
+static pt_config config_on(const pt_space *space, const pt_candidate *mesh)
 {
-    int64_t groups = m->num_query_groups;
-    return (!layer.attention || m->num_attention_heads % c->tp == 0) &&
-           (layer.attention != PT_PLAIN_ATTENTION || groups % c->tp == 0 || c->tp % groups == 0) &&
-           (layer.mlp != PT_DENSE_MLP || m->ffn_hidden_size % c->tp == 0) &&
-           (layer.mlp != PT_EXPERT_MLP ||
-            (m->moe.shared_hidden_size % c->tp == 0 && m->moe.ffn_hidden_size % c->etp == 0));
+    pt_config config = space->base;
+    pt_model_config *model = &config.model;
+    model->tensor_model_parallel_size = mesh->tp;
+    model->sequence_parallel = pt_candidate_splits_sequence(space, mesh);
+    model->context_parallel_size = mesh->cp;
+    model->pipeline_model_parallel_size = model->microbatch_group_size_per_vp_stage = mesh->pp;
+    model->expert_model_parallel_size = mesh->ep;
+    model->expert_tensor_parallel_size = mesh->etp;
+    return config;
 }
 
 static bool is_sound(const pt_space *space, const pt_candidate *c)
 {
     const pt_config *base = &space->base;
-    bool sound =
-        base->world_size % (c->tp * c->cp * c->pp) == 0 &&
-        base->world_size % (c->etp * c->ep * c->pp) == 0 && (!space->tp || c->tp == space->tp) &&
-        (!space->cp || c->cp == space->cp) &&
-        divides_batches(space, c, pt_max(space->micro_batch, 1)) &&
-        c->tp <= base->model.vocab_size &&
-        (c->cp == 1 || base->dataset.seq_length % (2 * c->cp) == 0) &&
-        (!base->model.moe.n_experts || c->tp == 1 || pt_candidate_splits_sequence(space, c));
-    for (int64_t i = 0; sound && i < base->model.num_layers; i++)
-        sound = splits_layer(&base->model, base->model.layers[i], c);
-    return sound;
+    pt_config config = config_on(space, c);
+    return base->world_size % (c->tp * c->cp * c->pp) == 0 &&
+           base->world_size % (c->etp * c->ep * c->pp) == 0 && (!space->tp || c->tp == space->tp) &&
+           (!space->cp || c->cp == space->cp) &&
+           divides_batches(space, c, pt_max(space->micro_batch, 1)) &&
+           c->tp <= base->model.vocab_size &&
+           (c->cp == 1 || base->dataset.seq_length % (2 * c->cp) == 0) &&
+           (!base->model.moe.n_experts || c->tp == 1 || pt_candidate_splits_sequence(space, c)) &&
+           pt_layers_split(&config.model);
 }
 
 /* The next divisor of `count` after `divisor`, or 0 beyond `most`. */
@@ -319,19 +321,6 @@ static bool add_micro_batch(lister *l, int64_t micro_batch)
         if (c->pp == l->at.pp && (c->vpp == 1 || interleaves))
             add_chunking_choices(l, c);
     return might_any_fit(l, first);
-}
-
-static pt_config config_on(const pt_space *space, const pt_candidate *mesh)
-{
-    pt_config config = space->base;
-    pt_model_config *model = &config.model;
-    model->tensor_model_parallel_size = mesh->tp;
-    model->sequence_parallel = pt_candidate_splits_sequence(space, mesh);
-    model->context_parallel_size = mesh->cp;
-    model->pipeline_model_parallel_size = model->microbatch_group_size_per_vp_stage = mesh->pp;
-    model->expert_model_parallel_size = mesh->ep;
-    model->expert_tensor_parallel_size = mesh->etp;
-    return config;
 }
 
 /* The first that is allowed after `size`, or 0. */

@@ -26,12 +26,16 @@ typedef struct {
 typedef struct {
     const pt_block_type *type;
     const char *name;
-    int layer; /* -1 for the first block, and the number of layers for the last. */
+    int layer;            /* -1 for the first block, and the number of layers for the last. */
+    pt_sublayer sublayer; /* Zero for the two ends. */
     pt_param_rows params[PT_BLOCK_MAX_PARAMS]; /* Indexed by the type's own enum. */
 } pt_block;
 
 extern const pt_block_type pt_embedding_block, pt_attention_block, pt_latent_attention_block,
     pt_mlp_block, pt_moe_block, pt_head_block;
+
+/* A sublayer's first parameter is the norm of its input, which pt_model_build() declares. */
+enum { PT_INPUT_NORM_PARAM = 0 };
 
 /* The word embedding is declared first, so a tied head knows where to find it. */
 enum { PT_WORD_EMBEDDING_ROW = 0 };
@@ -44,6 +48,7 @@ struct pt_declaration {
     pt_param_rows *params; /* The block's, to fill. */
     const char *prefix;    /* Of its tensors' names. */
     int layer;
+    pt_sublayer sublayer;
 };
 
 typedef enum {

@@ -1,16 +1,32 @@
 #include "model/model.h"
 
+#include "config/sublayers.h"
+
+static const pt_block_type *const sublayer_types[PT_SUBLAYER_KINDS] = {
+    [PT_PLAIN_ATTENTION] = &pt_attention_block,
+    [PT_LATENT_ATTENTION] = &pt_latent_attention_block,
+    [PT_DENSE_MLP] = &pt_mlp_block,
+    [PT_EXPERT_MLP] = &pt_moe_block,
+};
+
 static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *type,
                       const char *prefix, const char *name)
 {
     pt_block *block = PT_PUSH(d->arena, model->blocks, model->n_blocks);
     block->type = type;
     block->layer = d->layer;
+    block->sublayer = d->sublayer;
     block->name = pt_arena_printf(d->arena, "%s%s", prefix, name);
     for (int i = 0; i < PT_BLOCK_MAX_PARAMS; i++)
         block->params[i] = (pt_param_rows){PT_NO_TENSOR, PT_NO_TENSOR};
     d->params = block->params;
     d->prefix = prefix;
+    if (d->sublayer.norms & PT_INPUT_NORM) {
+        bool is_attention = pt_sublayer_kinds[d->sublayer.kind].is_attention;
+        d->params[PT_INPUT_NORM_PARAM] =
+            pt_declare_norm(d, is_attention ? "input_layernorm" : "pre_mlp_layernorm",
+                            d->config->model.hidden_size, false);
+    }
     type->declare(d);
 }
 
@@ -22,16 +38,14 @@ pt_model pt_model_build(pt_arena *arena, const pt_config *config)
     add_block(&model, &d, &pt_embedding_block, "", "embedding");
     for (d.layer = 0; d.layer < config->model.num_layers; d.layer++) {
         const char *prefix = pt_arena_printf(arena, "decoder.layers.%d.", d.layer);
-        pt_layer layer = config->model.layers[d.layer];
-        if (layer.attention != PT_NO_ATTENTION)
-            add_block(&model, &d,
-                      layer.attention == PT_LATENT_ATTENTION ? &pt_latent_attention_block
-                                                             : &pt_attention_block,
-                      prefix, "self_attention");
-        if (layer.mlp != PT_NO_MLP)
-            add_block(&model, &d, layer.mlp == PT_EXPERT_MLP ? &pt_moe_block : &pt_mlp_block,
-                      prefix, "mlp");
+        const pt_layer *layer = &config->model.layers[d.layer];
+        for (int i = 0; i < layer->n_sublayers; i++) {
+            d.sublayer = layer->sublayers[i];
+            add_block(&model, &d, sublayer_types[d.sublayer.kind], prefix,
+                      pt_sublayer_kinds[d.sublayer.kind].is_attention ? "self_attention" : "mlp");
+        }
     }
+    d.sublayer = (pt_sublayer){0};
     add_block(&model, &d, &pt_head_block, "", "output_layer");
     model.tensors = d.tensors;
     model.n_tensors = d.n_tensors;

@@ -4,11 +4,8 @@
 
 int64_t pt_rope_width(const pt_model_config *config)
 {
-    for (int64_t layer = 0; layer < config->num_layers; layer++)
-        if (config->layers[layer].attention == PT_LATENT_ATTENTION)
-            return config->latent.qk_pos_emb_head_dim;
-        else if (config->layers[layer].attention == PT_PLAIN_ATTENTION)
-            break;
+    if (config->latent.qk_pos_emb_head_dim)
+        return config->latent.qk_pos_emb_head_dim;
     if (config->position_embedding_type != PT_ROPE)
         return 0;
     return (int64_t)((double)config->kv_channels * config->rotary_percent);
@@ -75,6 +72,6 @@ void pt_rope_apply(pt_frame *frame, pt_matrix x, int64_t head_width, int64_t fir
         .interleaved = config->rotary_interleaved,
         .inverse = inverse,
     };
-    if (rope.n_pairs)
+    if (frame->block->sublayer.rotates)
         pt_frame_launch(frame, (pt_op){PT_OP_ROPE, .rope = rope});
 }

@@ -149,8 +149,9 @@ static pt_block_work block_work(const pt_config *config, const pt_model *model,
 
 static bool are_alike(const pt_config *config, const pt_block *a, const pt_block *b)
 {
-    return a->type == b->type && (a->type->module != PT_ATTENTION_MODULE ||
-                                  pt_window_of(config, a->layer) == pt_window_of(config, b->layer));
+    return a->type == b->type && a->sublayer.rotates == b->sublayer.rotates &&
+           (a->type->module != PT_ATTENTION_MODULE ||
+            pt_window_of(config, a->layer) == pt_window_of(config, b->layer));
 }
 
 pt_model_work pt_plan_dry_run(pt_arena *arena, const pt_config *config, const pt_model *model)

@@ -1,5 +1,7 @@
 #include "report/router_losses.h"
 
+#include "config/sublayers.h"
+
 pt_router_losses pt_router_losses_of(const pt_model_config *config, pt_router_sums sums)
 {
     const struct {
@@ -12,7 +14,7 @@ pt_router_losses pt_router_losses_of(const pt_model_config *config, pt_router_su
     };
     double n_layers = 0;
     for (int64_t layer = 0; layer < config->num_layers; layer++)
-        n_layers += config->layers[layer].mlp == PT_EXPERT_MLP;
+        n_layers += pt_layer_has(&config->layers[layer], PT_EXPERT_MLP);
 
     pt_router_losses losses = {0};
     for (int i = 0; i < PT_N_ROUTER_LOSSES && n_layers > 0; i++) {

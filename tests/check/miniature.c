@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/count.h"
+#include "config/sublayers.h"
 #include "plan/plan.h"
 #include "support/files.h"
 #include "support/settings.h"
@@ -94,9 +95,15 @@ Test(miniature, keeps_documents_apart_and_layers_with_and_without_a_window_that_
     pt_config small = miniature(tiny_config(1, text_of("%s model.window_size=[4095,0]", settings)));
     cr_expect(small.dataset.reset_attention_mask && small.dataset.reset_position_ids);
     cr_expect(small.model.window > 1 && small.model.window < small.dataset.seq_length);
-    cr_expect_str_eq(small.model.windowed_layers, "10");
+    cr_expect_str_eq(pt_layers_to_text(test_arena(), &small.model).windowed, "10");
     small = miniature(tiny_config(1, text_of("%s model.window_size=[6143,0]", settings)));
     cr_expect_eq(small.model.window, 0);
+}
+
+Test(miniature, keeps_layers_with_and_without_rope)
+{
+    pt_config small = miniature(tiny_config(1, LARGE "model.no_rope_freq=12"));
+    cr_expect_str_eq(pt_layers_to_text(test_arena(), &small.model).unrotated, "01");
 }
 
 Test(miniature, drops_at_most_half_and_keeps_lower_rates)
@@ -136,7 +143,8 @@ Test(miniature, keeps_each_kind_of_layer_in_its_chunk_and_its_optimizer_group)
     const int64_t *chunks = small.model.chunk_layers;
     cr_assert(chunks[0] == 0 && chunks[1] == 4 && chunks[2] == 3);
     for (int layer = 0; layer < 7; layer++)
-        cr_expect_eq(small.model.layers[layer].mlp, layer < 3 ? PT_DENSE_MLP : PT_EXPERT_MLP);
+        cr_expect(
+            pt_layer_has(&small.model.layers[layer], layer < 3 ? PT_DENSE_MLP : PT_EXPERT_MLP));
     cr_expect(small.quantised.wide_at_start == 1 && small.quantised.wide_at_end == 1);
     pt_model model = pt_model_build(test_arena(), &small);
     for (const pt_tensor *t = model.tensors; t < model.tensors + model.n_tensors; t++) {

@@ -5,6 +5,7 @@
 
 #include "base/count.h"
 #include "base/random.h"
+#include "config/sublayers.h"
 
 typedef struct {
     const char *name;
@@ -170,7 +171,7 @@ static void add_llama(hf_model *model, const pt_model_config *c)
         MODULE(OURS("input_layernorm"), 0, false, {L("input_layernorm"), h});
         (c->family == PT_DEEPSEEK_V3 ? add_latent_attention : add_attention)(model, c, layer);
         MODULE(OURS("pre_mlp_layernorm"), 0, false, {L("post_attention_layernorm"), h});
-        if (c->layers ? c->layers[layer].mlp == PT_EXPERT_MLP : c->moe.n_experts > 0)
+        if (c->layers ? pt_layer_has(&c->layers[layer], PT_EXPERT_MLP) : c->moe.n_experts > 0)
             add_experts(model, c, layer);
         else
             add_mlp(model, OURS("mlp"), L("mlp"), c->ffn_hidden_size);

@@ -1,8 +1,9 @@
-/* What the keys of experts, latent attention and YaRN resolve to. */
+/* What the keys of layers, experts, latent attention and RoPE resolve to. */
 #include <math.h>
 
 #include "base/count.h"
 #include "config/loading.h"
+#include "config/schema/schema.h"
 
 #define MOE "model.num_moe_experts=8 "
 #define MLA "model.multi_latent_attention=true "
@@ -170,4 +171,47 @@ Test(layers, a_window_skips_every_nth_layer_or_those_listed)
         cr_expect_str_eq(
             windows_of(load(text_of("model.num_layers=4 model.window_size=[3,0] %s", cases[i][0]))),
             cases[i][1], "%s", cases[i][0]);
+}
+
+Test(layers, rope_skips_every_nth_layer_or_those_listed)
+{
+    /* The second column has a 1 for each layer that rotates. */
+    static const char *const cases[][2] = {
+        {"null", "1111"},
+        {"0", "1111"},
+        {"false", "1111"},
+        {"[]", "1111"},
+        {"1", "0000"},
+        {"2", "1010"},
+        {"3", "1101"},
+        {"[1,0,0,1]", "0110"},
+        {"[1]+[0]*3", "0111"},
+        {"2 model.hybrid_layer_pattern='*-**'", "1010"},
+        {"4 model.position_embedding_type=yarn model.yarn_rotary_scaling_factor=2", "1110"},
+        {"2 model.position_embedding_type=none", "0000"},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        loaded result = load(
+            text_of("model.num_layers=4 model.position_embedding_type=rope model.no_rope_freq=%s",
+                    cases[i][0]));
+        cr_assert(result.config, "%s", result.printed);
+        for (int layer = 0; layer < 4; layer++)
+            cr_expect_eq(result.config->model.layers[layer].sublayers[0].rotates,
+                         cases[i][1][layer] == '1', "%s, layer %d", cases[i][0], layer);
+    }
+}
+
+Test(layers, each_size_in_the_table_of_kinds_is_its_row_of_the_schema)
+{
+    for (pt_sublayer_kind kind = 0; kind < PT_SUBLAYER_KINDS; kind++) {
+        cr_expect_eq(pt_sublayer_kind_of(pt_sublayer_kinds[kind].symbol), kind);
+        cr_expect(pt_schema_find(pt_sublayer_kinds[kind].present));
+        PT_FOR_SIZES (size, kind) {
+            const pt_key *row = pt_schema_find(size->key);
+            cr_assert(row, "%s", size->key);
+            cr_expect(row->offset == (ptrdiff_t)(offsetof(pt_config, model) + size->offset) &&
+                          row->bytes == sizeof(int64_t),
+                      "%s", size->key);
+        }
+    }
 }

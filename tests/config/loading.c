@@ -55,12 +55,7 @@ void expect_findings(loaded result, const char *rules, const char *printed_part)
 
 const char *layers_of(const pt_model_config *model)
 {
-    static const char *const attention[] = {"", "*", "+"}, *const mlp[] = {"", "-", "E"};
-    const char *text = "";
-    for (int64_t i = 0; i < model->num_layers; i++)
-        text = text_of("%s %s%s", text, attention[model->layers[i].attention],
-                       mlp[model->layers[i].mlp]);
-    return text + 1;
+    return pt_layers_spell(test_arena(), model, " ");
 }
 
 static const char *routing_text(pt_routing r)
@@ -72,7 +67,9 @@ static const char *routing_text(pt_routing r)
 const char *windows_of(loaded result)
 {
     const pt_model_config *model = &accepted(result)->model;
-    return model->window ? text_of("%d %s", (int)model->window, model->windowed_layers) : "";
+    return model->window ? text_of("%d %s", (int)model->window,
+                                   pt_layers_to_text(test_arena(), model).windowed)
+                         : "";
 }
 
 void expect_routing(const pt_model_config *model, pt_routing want)

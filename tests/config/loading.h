@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/load.h"
+#include "config/sublayers.h"
 #include "support/files.h"
 
 typedef struct {

@@ -117,7 +117,7 @@ Test(pipeline, a_bad_layout_gets_one_finding_that_names_the_fault)
         expect_findings(load(text_of(PP "4 " LAYOUT "%s", cases[i][0])), "layout", cases[i][1]);
     expect_findings(load(PP "2 " LAYOUT "Et*2147483647|t*2147483647L"), "layout",
                     "4294967294 layers");
-    expect_findings(load(PP "4 " LAYOUT "[]"), "bad-value", "a text or a list");
+    expect_findings(load(PP "4 " LAYOUT "[]"), "layout", "does not end with the loss");
     expect_findings(load(PP "2 model.hybrid_layer_pattern=|"), "pattern", "no layers");
     expect_findings(load(PP "2 " LOSS "model.hybrid_layer_pattern=*|-"), "layers-split", "*|-");
 }

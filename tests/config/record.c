@@ -118,8 +118,15 @@ Test(record, restores_blends_windows_and_skipped_updates)
         "train.iterations_to_skip=[2,4-5]"));
     cr_expect_str_eq(config->dataset.data_path, "[3, \"a\", 1, \"b\"]");
     cr_expect_eq(config->model.window, 4);
-    cr_expect_str_eq(config->model.windowed_layers, "10");
+    cr_expect_str_eq(pt_layers_to_text(test_arena(), &config->model).windowed, "10");
     cr_expect_str_eq(config->train.iterations_to_skip, "2, 4-5");
+}
+
+Test(record, restores_the_layers_without_rope)
+{
+    const pt_config *config =
+        restored(config_of("model.position_embedding_type=rope model.no_rope_freq=[1,0]"));
+    cr_expect_str_eq(pt_layers_to_text(test_arena(), &config->model).unrotated, "10");
 }
 
 Test(record, keeps_any_bytes_of_a_path)

@@ -93,7 +93,7 @@ Test(lists, take_loose_spaces_and_flags_but_no_point_for_thousands)
     expect_findings(load("dataset.split=3,,1"), "bad-value", "commas");
     const pt_config *config = config_of(
         "model.num_layers=2 model.window_size=[4,0] model.window_attn_skip_freq=[False,True]");
-    cr_expect_str_eq(config->model.windowed_layers, "01");
+    cr_expect_str_eq(pt_layers_to_text(test_arena(), &config->model).windowed, "01");
     expect_findings(load("model.window_size=[4.000,0]"), "window", "4.000");
 }
 

@@ -1,4 +1,4 @@
-/* Packed documents and sliding windows, against runs that need no mask and against one rank. */
+/* Packed documents, sliding windows and layers without RoPE, against simpler runs and one rank. */
 #include "base/count.h"
 #include "plan/phases.h"
 #include "train/harness.h"
@@ -92,7 +92,7 @@ Test(documents, every_split_trains_as_one_rank_does)
         {4, PP(2) FSDP2 BLOCK_GRAPHS "model.cuda_graph_warmup_steps=1"},
     };
     for (int latent = 0; latent < 2; latent++) {
-        const char *model = latent ? PACKED LATENT : PACKED;
+        const char *model = latent ? PACKED LATENT : PACKED "model.no_rope_freq=2";
         run want = train_tiny(1, model);
         for (int i = latent; i < PT_LENGTH(cuts); i += 1 + latent) {
             run got = train_tiny(cuts[i].ranks, text_of("%s %s", model, cuts[i].settings));
@@ -108,4 +108,24 @@ Test(documents, a_window_saves_the_flops_of_the_scores_that_it_hides)
     /* A triangle of 11 - 5 tokens in one layer; six products of 48 columns, at two FLOPs each. */
     cr_expect_float_eq(all - pt_plan_sample_flops(pt_plan_build(test_arena(), cut)),
                        18 * 6 * 48 * 2, 1e-6);
+}
+
+Test(documents, layers_that_all_leave_out_rope_train_as_a_model_without_positions)
+{
+    run want = train_tiny(1, "model.position_embedding_type=none");
+    run got = train_tiny(1, "model.no_rope_freq=1");
+    cr_expect(have_same_bits(&got, &want));
+}
+
+/* The pattern's first layer is an MLP, which has nothing to rotate. */
+Test(documents, only_the_marked_layers_leave_out_rope)
+{
+    const char *model = "model.num_layers=2 model.hybrid_layer_pattern='-*'";
+    run rotated = train_tiny(1, model);
+    run unrotated = train_tiny(1, text_of("%s model.position_embedding_type=none", model));
+    run first = train_tiny(1, text_of("%s model.no_rope_freq=[1,0]", model));
+    run second = train_tiny(1, text_of("%s model.no_rope_freq=[0,1]", model));
+    cr_expect_not(have_same_bits(&rotated, &unrotated));
+    cr_expect(have_same_bits(&first, &rotated));
+    cr_expect(have_same_bits(&second, &unrotated));
 }

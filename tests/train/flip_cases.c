@@ -110,7 +110,7 @@ const flip_case flip_cases[] = {
     {IN_TEST, 0, "data/end_tokens.c", "dataset.allow_eod_mismatch="},
     {IN_NUMBERS, 1, "dataset.eod_id=32 model.window_size=[3,0]",
      "dataset.reset_position_ids=true dataset.reset_attention_mask=true model.window_size=[4,0] "
-     "model.window_attn_skip_freq=2"},
+     "model.window_attn_skip_freq=2 model.no_rope_freq=2"},
     {IN_FINDINGS, 1, MASKED, "tokenizer.tokenizer_type=NullTokenizer"},
 
     {IN_PLAN, 2, FOUR_LAYERS,

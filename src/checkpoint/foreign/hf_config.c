@@ -62,7 +62,7 @@ static int64_t count_layers(const pt_model_config *model)
 {
     int64_t count = 0;
     for (int64_t i = 0; i < model->num_layers; i++)
-        count += model->layers[i].mlp != PT_NO_MLP;
+        count += pt_layer_mlp(&model->layers[i]) != NULL;
     return pt_max(count, 1);
 }
 
@@ -70,9 +70,9 @@ static json_t *dense_layers(const pt_model_config *model)
 {
     json_t *list = json_array();
     for (int64_t i = 0, layer = 0; i < model->num_layers; i++) {
-        if (model->layers[i].mlp == PT_DENSE_MLP)
+        if (pt_layer_has(&model->layers[i], PT_DENSE_MLP))
             json_array_append_new(list, json_integer(layer));
-        layer += model->layers[i].mlp != PT_NO_MLP;
+        layer += pt_layer_mlp(&model->layers[i]) != NULL;
     }
     return list;
 }
@@ -159,9 +159,9 @@ static void write_layer_types(json_t *root, const pt_model_config *model, pt_fam
     json_t *types = json_array();
     json_int_t n_before = 0; /* All that older versions of Qwen read. */
     for (int64_t i = 0; i < model->num_layers; i++) {
-        if (model->layers[i].attention == PT_NO_ATTENTION)
+        if (!pt_layer_attention(&model->layers[i]))
             continue;
-        bool slides = model->windowed_layers[i] == '1';
+        bool slides = pt_layer_attention(&model->layers[i])->has_window;
         n_before += !slides && n_before == (json_int_t)json_array_size(types);
         json_array_append_new(types, json_string(slides ? SLIDING_TYPE : FULL_TYPE));
     }

@@ -172,24 +172,10 @@ static void compare_values(attempt *a, const pt_config *exported)
         blame(a, "model.moe_expert_capacity_factor", "");
 }
 
-/* As model.hybrid_layer_pattern spells them. */
-static const char *sublayers(pt_arena *arena, const pt_model_config *model)
-{
-    char *text = PT_NEW(arena, char, 2 * (size_t)model->num_layers + 1), *end = text;
-    for (const pt_layer *layer = model->layers; layer < model->layers + model->num_layers;
-         layer++) {
-        if (layer->attention != PT_NO_ATTENTION)
-            *end++ = layer->attention == PT_LATENT_ATTENTION ? '+' : '*';
-        if (layer->mlp != PT_NO_MLP)
-            *end++ = layer->mlp == PT_EXPERT_MLP ? 'E' : '-';
-    }
-    return text;
-}
-
 static void compare_sublayers(attempt *a, const pt_config *exported)
 {
-    const char *trained = sublayers(a->arena, &a->run->model);
-    if (strcmp(trained, sublayers(a->arena, &exported->model)) == 0)
+    const char *trained = pt_layers_spell(a->arena, &a->run->model, "");
+    if (strcmp(trained, pt_layers_spell(a->arena, &exported->model, "")) == 0)
         return;
     if (value_of(a->run, "model.hybrid_layer_pattern")->set) {
         blame(a, "model.hybrid_layer_pattern", "");
@@ -198,7 +184,7 @@ static void compare_sublayers(attempt *a, const pt_config *exported)
     const char *list = "";
     for (int64_t i = 0; i < a->run->model.num_layers; i++)
         list = pt_arena_printf(a->arena, "%s%s%d", list, i ? "," : "",
-                               a->run->model.layers[i].mlp == PT_EXPERT_MLP);
+                               pt_layer_has(&a->run->model.layers[i], PT_EXPERT_MLP));
     add_obstacle(a, pt_arena_printf(a->arena, "model.moe_layer_freq is [%s]", list));
 }
 
@@ -207,7 +193,7 @@ static const char *windows(pt_arena *arena, const pt_config *config)
 {
     char *text = PT_NEW(arena, char, config->model.num_layers + 1), *end = text;
     for (int64_t i = 0; i < config->model.num_layers; i++)
-        if (config->model.layers[i].attention != PT_NO_ATTENTION)
+        if (pt_layer_attention(&config->model.layers[i]))
             *end++ = pt_window_of(config, i) ? '1' : '0';
     return pt_window_cuts(config)
                ? pt_arena_printf(arena, "%" PRId64 " %s", config->model.window, text)
@@ -240,6 +226,8 @@ static const char *try_family(pt_hf_form *out, attempt a, const json_t *imported
         return *a.obstacles ? a.obstacles : "\n  its config.json could not be imported again";
     compare_sublayers(&a, out->config);
     compare_windows(&a, out->config);
+    if (pt_layers_to_text(a.arena, &a.run->model).unrotated)
+        blame(&a, "model.no_rope_freq", "");
     compare_values(&a, out->config);
     return a.obstacles;
 }

@@ -5,6 +5,7 @@
 
 #include "base/count.h"
 #include "checkpoint/foreign/hf_names.h"
+#include "config/sublayers.h"
 
 /* A wider tile would be written transposed in shorter pieces, and a narrower one would have the
  * same blocks read and checked more often. */
@@ -120,7 +121,8 @@ static void add_empty_shared_experts(listing *l)
     if (model->family != PT_DEEPSEEK_V3 || model->moe.shared_hidden_size)
         return;
     for (int layer = 0; layer < model->num_layers; layer++) {
-        for (int i = 0; i < PT_LENGTH(names) && model->layers[layer].mlp == PT_EXPERT_MLP; i++) {
+        for (int i = 0; i < PT_LENGTH(names) && pt_layer_has(&model->layers[layer], PT_EXPERT_MLP);
+             i++) {
             pt_hf_part part = {.name = pt_arena_printf(l->arena,
                                                        "layers.%d.mlp.shared_experts.%s.weight",
                                                        layer, names[i]),

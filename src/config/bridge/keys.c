@@ -185,7 +185,7 @@ static const struct {
      "mtp_hybrid_override_pattern mtp_layer_spec_transform mtp_loss_scaling_factor=0.1 "
      "mtp_num_layers mtp_standalone mtp_use_repeated_layer mup_attn_scale_power=1 "
      "mup_base_head_dim mup_base_hidden_size mup_embedding_mult=1 mup_output_mult=1 "
-     "mup_width_mult=1 no_rope_freq num_microbatches_with_partial_activation_checkpoints "
+     "mup_width_mult=1 num_microbatches_with_partial_activation_checkpoints "
      "offload_modules post_wrap_hooks pre_wrap_hooks qk_clip qk_clip_alpha=0.5 "
      "qk_clip_threshold=100 qk_l2_norm quant_recipe restore_modelopt_state "
      "sequence_packing_scheduler softmax_type=vanilla tensor_parallel_num_weight_shards "

@@ -24,10 +24,10 @@ static pt_yarn_config yarn_of(const pt_model_config *m)
 unsigned pt_record_features(const pt_config *config)
 {
     const pt_model_config *m = &config->model;
-    bool plain = pt_layers_have(m, (pt_layer){.attention = PT_PLAIN_ATTENTION});
-    bool latent = pt_layers_have(m, (pt_layer){.attention = PT_LATENT_ATTENTION});
-    bool dense = pt_layers_have(m, (pt_layer){.mlp = PT_DENSE_MLP});
-    bool experts = pt_layers_have(m, (pt_layer){.mlp = PT_EXPERT_MLP});
+    bool plain = pt_layers_have(m, PT_PLAIN_ATTENTION);
+    bool latent = pt_layers_have(m, PT_LATENT_ATTENTION);
+    bool dense = pt_layers_have(m, PT_DENSE_MLP);
+    bool experts = pt_layers_have(m, PT_EXPERT_MLP);
     bool rotates = latent || (plain && m->position_embedding_type == PT_ROPE);
     return PT_HAS_PLAIN * plain + PT_HAS_LATENT * latent + PT_HAS_ATTENTION * (plain || latent) +
            PT_HAS_LATENT_NORMS * (latent && m->qk_layernorm) + PT_HAS_DENSE * dense +
@@ -70,15 +70,24 @@ static double scale_before_yarn(const pt_model_config *model, const json_t *reco
     return model->softmax_scale / pow(pt_yarn_magnitude(factor, mscale), 2);
 }
 
-/* Attention that only one of the models has is a change of tensors, whatever its window. */
-static bool window_moves(const pt_model_config *a, const pt_model_config *b)
+/* Attention that only one of the models has is a change of tensors, whatever it does with
+ * positions. Adding or removing the window, or RoPE, is the change of another row. */
+static void judge_attention(pt_comparison *c, unsigned features)
 {
-    for (int64_t i = 0; a->window && b->window && i < pt_min(a->num_layers, b->num_layers); i++)
-        if (a->layers[i].attention != PT_NO_ATTENTION &&
-            b->layers[i].attention != PT_NO_ATTENTION &&
-            a->windowed_layers[i] != b->windowed_layers[i])
-            return true;
-    return false;
+    const pt_model_config *a = &c->before->model, *b = &c->now->model;
+    bool window_moves = false, rotation_moves = false;
+    for (int64_t i = 0; i < pt_min(a->num_layers, b->num_layers); i++) {
+        const pt_sublayer *was = pt_layer_attention(&a->layers[i]),
+                          *is = pt_layer_attention(&b->layers[i]);
+        window_moves |= was && is && was->has_window != is->has_window;
+        rotation_moves |= was && is && was->kind == is->kind && was->rotates != is->rotates;
+    }
+    if (window_moves && a->window && b->window && (features & PT_HAS_WINDOW))
+        pt_changes_judge(c, WINDOWED_ROW, PT_POSITIONS_CHANGE,
+                         pt_schema_find(WINDOWED_ROW)->source);
+    if (rotation_moves && (features & PT_HAS_ROTATION))
+        pt_changes_judge(c, UNROTATED_ROW, PT_POSITIONS_CHANGE,
+                         pt_schema_find(UNROTATED_ROW)->source);
 }
 
 /* Whether two values of a field describe one model. */
@@ -107,8 +116,6 @@ static pt_change_kind kind_of(const pt_comparison *c, const pt_key *key, unsigne
     if (strcmp(key->name, "model.moe.shared_hidden_size") == 0 &&
         (!a->moe.shared_hidden_size || !b->moe.shared_hidden_size))
         return PT_TENSORS_CHANGE;
-    if (strcmp(key->name, "model.windowed_layers") == 0 && !window_moves(a, b))
-        return PT_FREE_CHANGE;
     /* Latent attention rotates whatever this says, so only a table counts. */
     if (strcmp(key->name, "model.position_embedding_type") == 0 && !(features & PT_HAS_PLAIN) &&
         a->position_embedding_type != PT_LEARNED_POSITIONS &&
@@ -134,6 +141,7 @@ void pt_changes_judge_model(pt_comparison *c)
         if (key->offset != PT_NO_FIELD && pt_key_defines_model(key))
             pt_changes_judge(c, key->name, kind_of(c, key, features),
                              key->source ? key->source : "");
+    judge_attention(c, features);
     /* The two kinds of attention have tensors of the same names. */
     if ((features & PT_HAS_ATTENTION) && !(features & (PT_HAS_PLAIN | PT_HAS_LATENT)))
         pt_changes_judge(c, LAYERS_MEMBER, PT_ARCHITECTURE_CHANGE, PATTERN_KEY " " LATENT_KEY);

@@ -4,8 +4,6 @@
 
 /* For each layer the symbols of its sublayers, as in "*- *E". */
 #define LAYERS_MEMBER "model.layers"
-#define ATTENTION_SYMBOLS "*+"
-#define MLP_SYMBOLS "-E"
 
 #define CHUNKS_MEMBER "model.chunk_layers"
 #define GROUPS_MEMBER "optimizer.param_groups"

@@ -4,7 +4,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/count.h"
 #include "base/text.h"
+#include "config/layers.h"
 #include "config/record/format.h"
 #include "config/schema/fields.h"
 
@@ -64,18 +66,18 @@ static bool is_recorded(const pt_key *key, const pt_value *value)
     return !key->alias_of && key->role != PT_ROLE_INTERMEDIATE;
 }
 
-static json_t *layers_record(pt_arena *arena, const pt_model_config *model)
+/* The descriptors overrule the rows of marks, since a miniature keeps only some of the layers. */
+static void record_layers(json_t *record, pt_arena *arena, const pt_model_config *model)
 {
-    char *text = PT_NEW(arena, char, 3 * model->num_layers + 1), *end = text;
-    for (const pt_layer *l = model->layers; l < model->layers + model->num_layers; l++) {
-        if (l > model->layers)
-            *end++ = ' ';
-        if (l->attention != PT_NO_ATTENTION)
-            *end++ = ATTENTION_SYMBOLS[l->attention - PT_PLAIN_ATTENTION];
-        if (l->mlp != PT_NO_MLP)
-            *end++ = MLP_SYMBOLS[l->mlp - PT_DENSE_MLP];
-    }
-    return json_string(text);
+    pt_layers_text text = pt_layers_to_text(arena, model);
+    const char *const members[][2] = {{WINDOWED_ROW, text.windowed},
+                                      {UNROTATED_ROW, text.unrotated},
+                                      {LAYERS_MEMBER, text.symbols}};
+    for (int i = 0; i < PT_LENGTH(members); i++)
+        if (members[i][1])
+            json_object_set_new(record, members[i][0], json_string(members[i][1]));
+        else
+            json_object_del(record, members[i][0]);
 }
 
 static json_t *chunks_record(const pt_model_config *model)
@@ -108,7 +110,7 @@ json_t *pt_record_of(const pt_config *config)
         if (is_recorded(key, &value))
             json_object_set_new(record, key->name, value_record(&arena, key, &value));
     }
-    json_object_set_new(record, LAYERS_MEMBER, layers_record(&arena, &config->model));
+    record_layers(record, &arena, &config->model);
     json_object_set_new(record, CHUNKS_MEMBER, chunks_record(&config->model));
     if (config->optimizer.n_param_groups)
         json_object_set_new(record, GROUPS_MEMBER, groups_record(&arena, &config->optimizer));

@@ -115,30 +115,25 @@ static pt_status read_rows(pt_value *values, pt_arena *arena, const json_t *reco
     return PT_OK;
 }
 
-/* Steps over one of `symbols`, and gives its place from 1; or 0. */
-static int take_symbol(const char **at, const char *symbols)
+static bool miscounts(const char *marks, const pt_model_config *model)
 {
-    const char *found = **at ? strchr(symbols, **at) : NULL;
-    *at += found != NULL;
-    return found ? (int)(found - symbols) + 1 : 0;
+    return !marks || (int64_t)strlen(marks) != model->num_layers;
 }
 
-static bool read_layers(pt_model_config *model, pt_arena *arena, const json_t *member)
+static pt_status read_layers(pt_model_config *model, pt_arena *arena, const json_t *record,
+                             pt_error *err)
 {
-    const char *at = read_text(arena, member);
-    if (!at || model->num_layers > pt_min(PT_MAX_LAYERS, (int64_t)strlen(at)))
-        return false;
-    pt_layer *layers = PT_NEW(arena, pt_layer, model->num_layers);
-    model->layers = layers;
-    for (int64_t i = 0; i < model->num_layers; i++) {
-        if (i > 0 && !take_symbol(&at, " "))
-            return false;
-        layers[i].attention = take_symbol(&at, ATTENTION_SYMBOLS);
-        layers[i].mlp = take_symbol(&at, MLP_SYMBOLS);
-        if (layers[i].attention == PT_NO_ATTENTION && layers[i].mlp == PT_NO_MLP)
-            return false;
-    }
-    return !*at;
+    pt_layers_text text = {.symbols = read_text(arena, json_object_get(record, LAYERS_MEMBER)),
+                           .windowed = read_text(arena, json_object_get(record, WINDOWED_ROW)),
+                           .unrotated = read_text(arena, json_object_get(record, UNROTATED_ROW))};
+    if (model->window > 0 && miscounts(text.windowed, model))
+        return refuse_member(record, WINDOWED_ROW, err);
+    if (text.unrotated && miscounts(text.unrotated, model))
+        return refuse_member(record, UNROTATED_ROW, err);
+    if (!text.symbols || model->num_layers > PT_MAX_LAYERS ||
+        !pt_layers_from_text(model, arena, text))
+        return refuse_member(record, LAYERS_MEMBER, err);
+    return PT_OK;
 }
 
 static bool read_chunks(pt_model_config *model, pt_arena *arena, const json_t *member)
@@ -181,7 +176,7 @@ static bool latents_fit(const pt_model_config *model)
     return c->kv_lora_rank > 0 && c->qk_head_dim > 0 && c->qk_pos_emb_head_dim > 0 &&
            c->v_head_dim > 0 && c->qk_head_dim + c->qk_pos_emb_head_dim == model->kv_channels &&
            model->num_query_groups == model->num_attention_heads &&
-           !pt_layers_have(model, (pt_layer){.attention = PT_PLAIN_ATTENTION});
+           !pt_layers_have(model, PT_PLAIN_ATTENTION);
 }
 
 static bool experts_fit(const pt_moe_config *moe)
@@ -221,13 +216,10 @@ static const char *contradiction(const pt_config *config)
         return "a choice that was never resolved";
     if (model->num_attention_heads % model->num_query_groups)
         return "heads that do not split into their groups";
-    if (pt_layers_have(model, (pt_layer){.attention = PT_LATENT_ATTENTION}) && !latents_fit(model))
+    if (pt_layers_have(model, PT_LATENT_ATTENTION) && !latents_fit(model))
         return "latent attention whose sizes do not agree";
-    if (pt_layers_have(model, (pt_layer){.mlp = PT_EXPERT_MLP}) && !experts_fit(&model->moe))
+    if (pt_layers_have(model, PT_EXPERT_MLP) && !experts_fit(&model->moe))
         return "experts whose numbers do not agree";
-    if (model->window > 0 &&
-        (!model->windowed_layers || (int64_t)strlen(model->windowed_layers) != model->num_layers))
-        return "a window that miscounts the layers";
     if (!sizes_fit(model))
         return "a model that is too large";
     if (model->padding_token >= model->vocab_size)
@@ -245,8 +237,7 @@ pt_status pt_record_restore(const pt_config **out, pt_arena *arena, const json_t
     pt_value *values = pt_settings_defaults(arena);
     PT_TRY(read_rows(values, arena, record, err));
     pt_config *config = pt_fields_fill(arena, values);
-    if (!read_layers(&config->model, arena, json_object_get(record, LAYERS_MEMBER)))
-        return refuse_member(record, LAYERS_MEMBER, err);
+    PT_TRY(read_layers(&config->model, arena, record, err));
     if (!read_chunks(&config->model, arena, json_object_get(record, CHUNKS_MEMBER)))
         return refuse_member(record, CHUNKS_MEMBER, err);
     if (!read_groups(&config->optimizer, arena, json_object_get(record, GROUPS_MEMBER)))

@@ -1,5 +1,5 @@
-/* Parses moe_layer_freq and window_attn_skip_freq, whose sums and products of lists mean what they
- * do in Python. */
+/* Parses the keys that mark some of the layers, such as moe_layer_freq. Sums and products of
+ * lists mean what they do in Python. */
 #include <ctype.h>
 #include <math.h>
 #include <string.h>
@@ -14,7 +14,7 @@ typedef struct {
     const char *at, *fault;
     char *list;
     int length;
-    int n_added; /* Counts what a product with 0 took back too, which bounds the work. */
+    int n_added; /* Includes items that a product with 0 removed, so it bounds the work. */
 } parser;
 
 static void fail(parser *p, const char *fault)
@@ -101,8 +101,8 @@ static void read_sum(parser *p, int depth)
     } while (takes(p, '+'));
 }
 
-pt_layer_list pt_layers_read_frequency(pt_settings *s, const char *key, int n_layers,
-                                       const char *rule, const char *fix)
+const char *pt_layers_read_frequency(pt_settings *s, const char *key, pt_period_meaning meaning,
+                                     int n_layers, const char *rule, const char *fix)
 {
     pt_value *value = pt_settings_at(s, key);
     pt_node fallback = {.kind = PT_SCALAR, .text = value->text};
@@ -118,8 +118,10 @@ pt_layer_list pt_layers_read_frequency(pt_settings *s, const char *key, int n_la
         }
     } else if (pt_scalar_number(frequency->text, &period)) {
         expect(&p, period >= 1 && fmod(period, 1) == 0);
-        for (int i = 0; i < n_layers; i++)
-            add(&p, fmod(i, period) == 0 ? '1' : '0');
+        for (int i = 0; i < n_layers; i++) {
+            bool is_nth = fmod(i + (meaning != PT_FIRST_OF_EACH_N), period) == 0;
+            add(&p, is_nth != (meaning == PT_ALL_BUT_LAST_OF_N) ? '1' : '0');
+        }
     } else {
         read_sum(&p, 0);
         expect(&p, !peek(&p));
@@ -128,9 +130,9 @@ pt_layer_list pt_layers_read_frequency(pt_settings *s, const char *key, int n_la
     if (p.length != n_layers)
         fail(&p, FORMAT("lists %d layers, but the model has %d", p.length, n_layers));
     if (!p.fault)
-        return (pt_layer_list){p.list, period};
+        return p.list;
     value->in_doubt = true;
     pt_settings_report(s, rule, FORMAT("%s model.num_layers", key), NULL,
                        FORMAT("%s %s", key, p.fault), fix);
-    return (pt_layer_list){0};
+    return NULL;
 }

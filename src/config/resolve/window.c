@@ -20,23 +20,23 @@ static double written_keys(pt_settings *s)
     return size->set ? fmin(size->numbers[0] + 1, 9e15) : 0;
 }
 
-/* A 1 for each layer with attention that the key does not skip; or NULL, with the key in doubt. */
+/* Returns a 1 for each layer with attention that the key does not skip, or NULL if it is refused.
+ */
 static const char *written_layers(pt_settings *s, int n_layers)
 {
-    pt_layer_list list = {0};
+    static const char fix[] = "Write N for no window in every Nth layer, or a 1 for each layer "
+                              "that has it and a 0 for each other, as in [1, 1, 0].";
+    const char *pattern = pt_settings_at(s, PATTERN_KEY)->text, *listed = NULL;
     if (pt_settings_at(s, WINDOW_SKIP_KEY)->set) {
-        list =
-            pt_layers_read_frequency(s, WINDOW_SKIP_KEY, n_layers, "window-layers",
-                                     "Write N for no window in every Nth layer, or a 1 for each "
-                                     "layer that has it and a 0 for each other, as in [1, 1, 0].");
-        if (!list.marks)
+        listed = pt_layers_read_frequency(s, WINDOW_SKIP_KEY, PT_ALL_BUT_LAST_OF_N, n_layers,
+                                          "window-layers", fix);
+        if (!listed)
             return NULL;
     }
     char *marks = PT_NEW(s->arena, char, n_layers + 1);
     for (int i = 0; i < n_layers; i++) {
-        bool skipped =
-            list.period > 0 ? fmod(i + 1, list.period) == 0 : list.marks && list.marks[i] == '0';
-        marks[i] = skipped || s->layers[i].attention == PT_NO_ATTENTION ? '0' : '1';
+        bool attends = !pattern || pt_symbol_is_attention(pattern[i]);
+        marks[i] = attends && (!listed || listed[i] == '1') ? '1' : '0';
     }
     return marks;
 }
@@ -44,7 +44,7 @@ static const char *written_layers(pt_settings *s, int n_layers)
 /* A key may repeat the model's window, or differ where the trained length cannot tell. */
 static window check_against_imported(pt_settings *s, window written)
 {
-    window imported = {GET("imported.sliding_window"), s->imported_windows};
+    window imported = {.n_keys = GET("imported.sliding_window"), .layers = s->imported_windows};
     double length = GET("dataset.seq_length");
     double seen = written.n_keys > 0 ? fmin(written.n_keys, length) : length;
     if (IS_SET(WINDOW_KEY) && seen != fmin(imported.n_keys, length))
@@ -65,13 +65,12 @@ static window check_against_imported(pt_settings *s, window written)
 
 static window window_of(pt_settings *s)
 {
-    const char *pattern = pt_settings_read(s, PATTERN_KEY)->text;
-    double n_layers = fmin(GET("model.num_layers"), PT_MAX_LAYERS), n_keys = written_keys(s);
+    int n_layers = pt_layers_count(s);
+    double n_keys = written_keys(s);
     bool is_wanted = IS_SET(WINDOW_SKIP_KEY) || IS_SET("imported.sliding_window") || n_keys > 0;
-    bool miscounts = pattern && (double)strlen(pattern) != n_layers; /* A rule says so. */
-    if (!is_wanted || !IS_SET("dataset.seq_length") || miscounts || s->read_doubt)
+    if (!is_wanted || !IS_SET("dataset.seq_length") || !n_layers || s->read_doubt)
         return (window){0};
-    window found = {n_keys, written_layers(s, (int)n_layers)};
+    window found = {.n_keys = n_keys, .layers = written_layers(s, n_layers)};
     if (found.layers && s->imported_windows)
         found = check_against_imported(s, found);
     return found.n_keys > 0 && found.layers && strchr(found.layers, '1') ? found : (window){0};
@@ -79,9 +78,8 @@ static window window_of(pt_settings *s)
 
 void pt_settings_resolve_window(pt_settings *s)
 {
-    s->read_doubt = false;
     window found = window_of(s);
     pt_assign(s, "model.window", found.n_keys, NULL);
-    *pt_settings_at(s, "model.windowed_layers") =
+    *pt_settings_at(s, WINDOWED_ROW) =
         (pt_value){.set = found.layers != NULL, .text = found.layers};
 }

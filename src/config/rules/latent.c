@@ -1,4 +1,4 @@
-/* Rules on latent attention and on YaRN. */
+/* Rules on latent attention, on YaRN, and on layers without RoPE. */
 #include <string.h>
 
 #include "config/rules/terms.h"
@@ -23,8 +23,17 @@ static bool positions_say_yarn(pt_settings *s)
     return written && written->kind == PT_SCALAR && pt_scalar_same_name(written->text, "yarn");
 }
 
+static bool period_uneven(pt_settings *s)
+{
+    const pt_node *written = pt_settings_read(s, NO_ROPE_KEY)->written;
+    double period = 0;
+    return written && written->kind == PT_SCALAR && pt_scalar_number(written->text, &period) &&
+           period >= 1 && !pt_divides(period, GET("model.num_layers"));
+}
+
 /* clang-format off */
-WHEN(attention_mixed, PATTERN && strchr(PATTERN, '*') && (LATENT || ON(LATENT_KEY)))
+WHEN(attention_mixed, PATTERN && strchr(PATTERN, pt_sublayer_kinds[PT_PLAIN_ATTENTION].symbol) &&
+     (LATENT || ON(LATENT_KEY)))
 WHEN(latent_keys_foreign, LATENT && CHANGED("model.add_qkv_bias model.rotary_percent " SCALING_KEYS))
 WHEN(rope_types_differ, LATENT && !YARN && positions_say_yarn(s))
 WHEN(rotated_width_odd, LATENT && !pt_divides(2, GET("rotary_width")))
@@ -38,6 +47,10 @@ WHEN(plain_yarn_unused, (CHANGED(PLAIN_YARN_KEYS) && (LATENT || !YARN)) ||
 WHEN(scales_scores, LATENT && !ON("model.family") && ON("model.mscale_all_dim"))
 WHEN(latent_yarn_unused, CHANGED(scales_scores(s) ? LATENT_BAND_KEYS : LATENT_YARN_KEYS) &&
      !(LATENT && YARN) && !attention_mixed(s))
+
+WHEN(skips_rope, WRITTEN(NO_ROPE_KEY) && !ON("model.family") && IS_SET(UNROTATED_ROW))
+WHEN(latents_skip_rope, skips_rope(s) && LATENT)
+WHEN(rope_skips_unused, skips_rope(s) && !LATENT && GET("model.position_embedding_type") != PT_ROPE)
 
 const pt_rule pt_latent_rules[] = {
     {"pattern", PT_REFUSE, attention_mixed, PATTERN_KEY " " LATENT_KEY,
@@ -76,6 +89,19 @@ const pt_rule pt_latent_rules[] = {
      "these keys have no effect without YaRN in latent attention: {*}",
      "Set model.rope_type=yarn, or remove them. Plain attention has keys of its own, such as "
      "model.yarn_rotary_scaling_factor."},
+
+    {"rope-layers", PT_REFUSE,
+     .message = NO_ROPE_KEY " cannot be read, or miscounts the layers"},
+    {"mla", PT_REFUSE, latents_skip_rope, NO_ROPE_KEY " " LATENT_KEY,
+     "latent attention rotates in every layer, so " NO_ROPE_KEY " cannot leave any out",
+     "Remove " NO_ROPE_KEY ", or use plain attention."},
+    {"rope-unused", PT_WARN, rope_skips_unused, NO_ROPE_KEY " model.position_embedding_type",
+     NO_ROPE_KEY " has no effect with {model.position_embedding_type} positions",
+     "Set model.position_embedding_type=rope, or remove " NO_ROPE_KEY "."},
+    {"rope-period", PT_UPSTREAM_LIMIT, period_uneven, NO_ROPE_KEY " model.num_layers",
+     "Megatron refuses a " NO_ROPE_KEY " of {" NO_ROPE_KEY "} that does not divide "
+     "{model.num_layers} layers",
+     "For Megatron, write it as a list, with a 1 for each layer without RoPE."},
     {0},
 };
 /* clang-format on */

@@ -1,5 +1,7 @@
 /* Rules on how the sizes of the mesh fit the world, the model and the batch. The refusals among
  * them also judge the sizes that {nearest} offers. */
+#include <string.h>
+
 #include "config/rules/terms.h"
 
 #define WORLD GET("world_size")
@@ -8,6 +10,19 @@
 #define LAYERS GET("model.num_layers")
 #define SPELT_OUT ON("written_chunks")
 #define EVAL_BATCH_KEYS "validation.eval_global_batch_size validation.eval_micro_batch_size"
+#define UNEVEN(key) size_uneven(s, key)
+
+/* Whether some layer has this size, and the ranks that the table of kinds names cannot split it. */
+static bool size_uneven(pt_settings *s, const char *key)
+{
+    static const char *const ranks[PT_SPLITTER_COUNT] = {
+        [PT_BY_TP] = TP_KEY, [PT_BY_ETP] = ETP_KEY, [PT_BY_EP] = EP_KEY};
+    for (pt_sublayer_kind kind = 0; kind < PT_SUBLAYER_KINDS; kind++)
+        PT_FOR_SIZES (size, kind)
+            if (strcmp(size->key, key) == 0 && ON(pt_sublayer_kinds[kind].present))
+                return !pt_size_splits(size, GET(key), GET(ranks[size->split]));
+    return false;
+}
 
 /* A stage that no key sizes takes what is left. */
 static bool ends_miscount(pt_settings *s)
@@ -52,17 +67,17 @@ WHEN(world_uneven_for_experts, s->request->world_size && !world_uneven(s) && (EP
      !pt_divides(GET("expert_ranks"), WORLD))
 WHEN(instances_uneven, !pt_divides(INSTANCES, GET("dp_cp")))
 
-WHEN(heads_uneven, ON("has_attention") && !pt_divides(TP, HEADS))
+WHEN(heads_uneven, UNEVEN("model.num_attention_heads"))
 WHEN(groups_uneven, ON("has_attention") && !heads_uneven(s) && pt_divides(GROUPS, HEADS) &&
-     !pt_divides(TP, GROUPS) && !pt_divides(GROUPS, TP))
+     UNEVEN("model.num_query_groups"))
 /* The default width follows the heads. */
-WHEN(mlp_uneven, ON("has_mlp") && !pt_divides(TP, GET("model.ffn_hidden_size")) &&
+WHEN(mlp_uneven, UNEVEN("model.ffn_hidden_size") &&
      (WRITTEN("model.ffn_hidden_size") || !heads_uneven(s)))
-WHEN(shared_uneven, !pt_divides(TP, GET("model.moe.shared_hidden_size")))
+WHEN(shared_uneven, UNEVEN("model.moe.shared_hidden_size"))
 WHEN(layers_resist, heads_uneven(s) || groups_uneven(s) || mlp_uneven(s) || shared_uneven(s))
 WHEN(experts_absent, EP > 1 && !MOE)
-WHEN(experts_uneven, !pt_divides(EP, GET("model.moe.n_experts")))
-WHEN(expert_width_uneven, !pt_divides(ETP, GET("model.moe.ffn_hidden_size")) &&
+WHEN(experts_uneven, UNEVEN("model.moe.n_experts"))
+WHEN(expert_width_uneven, UNEVEN("model.moe.ffn_hidden_size") &&
      (WRITTEN(ETP_KEY) || !layers_resist(s)))
 WHEN(experts_resist, experts_absent(s) || experts_uneven(s) || expert_width_uneven(s))
 WHEN(edp_uneven, !instances_uneven(s) && !pt_divides(INSTANCES, GET("edp")))

@@ -8,6 +8,7 @@
 #include "base/count.h"
 #include "config/pipeline.h"
 #include "config/rules/rules.h"
+#include "config/sublayers.h"
 
 enum { MAX_CHOICES = 24, MAX_EP_CHOICES = 8, MAX_TRIALS = 256, MAX_WORLD_STEPS = 32 };
 
@@ -49,6 +50,17 @@ static double gcd(double a, double b)
 static double lcm(double a, double b)
 {
     return a / gcd(a, b) * b;
+}
+
+/* The greatest common divisor of the sizes that these ranks must divide, or 0 if there are none. */
+static double common_size(pt_settings *s, pt_splitter split)
+{
+    double common = 0;
+    for (pt_sublayer_kind kind = 0; kind < PT_SUBLAYER_KINDS; kind++)
+        PT_FOR_SIZES (size, kind)
+            if (size->split == split && !size->replicates && ON(pt_sublayer_kinds[kind].present))
+                common = gcd(common, GET(size->key));
+    return common;
 }
 
 static double etp_of(const double *of)
@@ -241,8 +253,8 @@ static givens read_givens(const pt_settings *settings)
                 .least_instances = 1 + needs_instances,
                 .micro_batch = GET("train.micro_batch_size"),
                 .eval_micro_batch = GET("validation.eval_micro_batch_size"),
-                .n_experts = GET("model.moe.n_experts"),
-                .expert_width = GET("model.moe.ffn_hidden_size"),
+                .n_experts = common_size(s, PT_BY_EP),
+                .expert_width = common_size(s, PT_BY_ETP),
                 .has_experts = ON("has_experts") ||
                                (pt_settings_at(s, "has_experts")->in_doubt && GET(EP_KEY) > 1),
                 .rounds_batch = ON("train.decrease_batch_size_if_needed")};
@@ -257,9 +269,7 @@ static double axis_multiple(pt_settings *s, const givens *g, int axis)
 {
     double count = g->written_chunks;
     if (axis == TP)
-        count = gcd(GET("has_attention") * GET("model.num_attention_heads"),
-                    gcd(GET("has_mlp") * GET("model.ffn_hidden_size"),
-                        GET("model.moe.shared_hidden_size")));
+        count = common_size(s, PT_BY_TP);
     else if (axis == EP)
         count = g->has_experts ? g->n_experts : 1;
     else if (axis == CP)

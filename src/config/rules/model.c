@@ -104,7 +104,7 @@ WHEN(rope_factor_unused, ROPE && !ON("model.rope_scaling") && GET("model.rope_sc
 WHEN(rope_bands_unused, ROPE && !ON("model.rope_scaling") && !rope_factor_unused(s) &&
      (GET("model.low_freq_factor") != 1 || GET("model.high_freq_factor") != 4 ||
       GET("model.old_context_len") != 8192))
-WHEN(pattern_unknown, PATTERN && PATTERN[strspn(PATTERN, "*+-E")])
+WHEN(pattern_unknown, PATTERN && !pt_layers_know_pattern(PATTERN))
 WHEN(pattern_miscounts, PATTERN && !pattern_unknown(s) && !IS_SET("model.family") &&
      (double)strlen(PATTERN) != GET("model.num_layers"))
 WHEN(prediction_left_out, ON("model.n_unused_layers"))

@@ -4,7 +4,7 @@
 #include "model/rope.h"
 #include "model/sublayer.h"
 
-enum { NORM, QKV, Q_NORM, K_NORM, PROJ };
+enum { NORM = PT_INPUT_NORM_PARAM, QKV, Q_NORM, K_NORM, PROJ };
 
 static void declare(pt_declaration *d)
 {
@@ -15,14 +15,18 @@ static void declare(pt_declaration *d)
         hidden,           {q, kv, kv}, config->init_method_std,
         config->qkv_bias, PT_CUT_ROWS, .copies = {0, PT_AXIS(PT_KV), PT_AXIS(PT_KV)}};
 
-    d->params[NORM] = pt_declare_norm(d, "input_layernorm", hidden, false);
     d->params[QKV] = pt_declare_linear(d, "self_attention.linear_qkv", qkv);
-    if (config->qk_layernorm) {
+    if (d->sublayer.norms & PT_QK_NORMS) {
         bool decays = d->config->optimizer.apply_wd_to_qk_layernorm;
         d->params[Q_NORM] = pt_declare_norm(d, "self_attention.q_layernorm", head, decays);
         d->params[K_NORM] = pt_declare_norm(d, "self_attention.k_layernorm", head, decays);
     }
     d->params[PROJ] = pt_declare_attention_output(d, q);
+}
+
+static bool has_qk_norms(const pt_frame *frame)
+{
+    return frame->block->sublayer.norms & PT_QK_NORMS;
 }
 
 /* Columns of the fused projection's result, or of its gradient. */
@@ -53,7 +57,7 @@ static saved_state lay_out(pt_frame *frame)
     s.core.q = s.projected.q;
     s.core.k = s.projected.k;
     s.core.v = s.projected.v;
-    if (config->qk_layernorm) {
+    if (has_qk_norms(frame)) {
         s.core.q = pt_frame_save(frame, s.core.q.cols);
         s.core.k = pt_frame_save(frame, s.core.k.cols);
         s.q_norm = pt_norm_of(frame, &frame->params[Q_NORM], s.core.q, s.projected.q);
@@ -65,7 +69,7 @@ static saved_state lay_out(pt_frame *frame)
 static void rotate(pt_frame *frame, pt_matrix q, pt_matrix k, bool inverse)
 {
     int64_t width = frame->config->model.kv_channels;
-    if (!frame->config->model.qk_layernorm) { /* Then k follows q in the same rows. */
+    if (!has_qk_norms(frame)) { /* Then k follows q in the same rows. */
         pt_rope_apply(frame, pt_matrix_cols(q, 0, q.cols + k.cols), width, 0, inverse);
         return;
     }
@@ -77,7 +81,7 @@ static void forward(pt_frame *frame)
 {
     saved_state s = lay_out(frame);
     pt_sublayer_enter(frame, &s.norm, &frame->params[QKV], s.projected.all);
-    if (frame->config->model.qk_layernorm) {
+    if (has_qk_norms(frame)) {
         pt_norm_forward(frame, &s.q_norm);
         pt_norm_forward(frame, &s.k_norm);
     }
@@ -97,7 +101,7 @@ static void backward(pt_frame *frame)
     s.core.dv = d.v;
     pt_context_attend_backward(frame, s.core);
     rotate(frame, d.q, d.k, true);
-    if (frame->config->model.qk_layernorm) {
+    if (has_qk_norms(frame)) {
         pt_norm_backward(frame, &s.q_norm, d.q, d.q, false);
         pt_norm_backward(frame, &s.k_norm, d.k, d.k, false);
     }

@@ -1,13 +1,13 @@
 /* The multi-latent attention sublayer: keys and values, and optionally queries, come through a
- * low_rank latent. Every tensor rank finds the latents whole, and expands them for its own heads. As
- * the backward pass is linear, their gradients can stay terms of a sum until the stream. */
+ * low_rank latent. Every tensor rank finds the latents whole, and expands them for its own heads.
+ * As the backward pass is linear, their gradients can stay terms of a sum until the stream. */
 #include "model/blocks.h"
 #include "model/context.h"
 #include "model/residual.h"
 #include "model/rope.h"
 #include "model/sublayer.h"
 
-enum { NORM, Q_DOWN, Q_NORM, Q_UP, KV_DOWN, KV_NORM, KV_UP, PROJ };
+enum { NORM = PT_INPUT_NORM_PARAM, Q_DOWN, Q_NORM, Q_UP, KV_DOWN, KV_NORM, KV_UP, PROJ };
 
 static pt_param_rows declare_linear(pt_declaration *d, const char *name, int64_t inputs,
                                     int64_t outputs, pt_cut cut)
@@ -24,11 +24,10 @@ static void declare(pt_declaration *d)
     int64_t q_width = heads * (c->qk_head_dim + c->qk_pos_emb_head_dim);
     bool decays = d->config->optimizer.apply_wd_to_qk_layernorm;
 
-    d->params[NORM] = pt_declare_norm(d, "input_layernorm", hidden, false);
     if (c->q_lora_rank) {
         d->params[Q_DOWN] =
             declare_linear(d, "linear_q_down_proj", hidden, c->q_lora_rank, PT_UNCUT);
-        if (config->qk_layernorm)
+        if (d->sublayer.norms & PT_QK_NORMS)
             d->params[Q_NORM] =
                 pt_declare_norm(d, "self_attention.q_layernorm", c->q_lora_rank, decays);
         d->params[Q_UP] =
@@ -38,7 +37,7 @@ static void declare(pt_declaration *d)
     }
     d->params[KV_DOWN] = declare_linear(d, "linear_kv_down_proj", hidden,
                                         c->kv_lora_rank + c->qk_pos_emb_head_dim, PT_UNCUT);
-    if (config->qk_layernorm)
+    if (d->sublayer.norms & PT_QK_NORMS)
         d->params[KV_NORM] =
             pt_declare_norm(d, "self_attention.kv_layernorm", c->kv_lora_rank, false);
     d->params[KV_UP] = declare_linear(d, "linear_kv_up_proj", c->kv_lora_rank,

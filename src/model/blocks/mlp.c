@@ -2,12 +2,11 @@
 #include "model/feed_forward.h"
 #include "model/sublayer.h"
 
-enum { NORM, FC1, FC2 };
+enum { NORM = PT_INPUT_NORM_PARAM, FC1, FC2 };
 
 static void declare(pt_declaration *d)
 {
     const pt_model_config *config = &d->config->model;
-    d->params[NORM] = pt_declare_norm(d, "pre_mlp_layernorm", config->hidden_size, false);
     pt_feed_forward_declare(d, &d->params[FC1], "mlp", config->ffn_hidden_size, 0);
 }
 

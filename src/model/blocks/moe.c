@@ -6,7 +6,7 @@
 #include "model/feed_forward.h"
 #include "model/sublayer.h"
 
-enum { NORM, ROUTER, SHARED_FC1, SHARED_FC2, EXPERT_BIAS, FC1, FC2 };
+enum { NORM = PT_INPUT_NORM_PARAM, ROUTER, SHARED_FC1, SHARED_FC2, EXPERT_BIAS, FC1, FC2 };
 
 static void declare(pt_declaration *d)
 {
@@ -17,7 +17,6 @@ static void declare(pt_declaration *d)
                               config->init_method_std,
                               .cut = PT_UNCUT,
                               .role = PT_WIDE_MATRIX};
-    d->params[NORM] = pt_declare_norm(d, "pre_mlp_layernorm", config->hidden_size, false);
     d->params[ROUTER] = pt_declare_linear(d, "mlp.router", router);
     if (moe->shared_hidden_size)
         pt_feed_forward_declare(d, &d->params[SHARED_FC1], "mlp.shared_experts",
