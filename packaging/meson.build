@@ -19,7 +19,8 @@ install_data(root / 'scripts/train.sbatch', root / 'scripts/pytorchjob.yaml',
 install_data('completion.bash', rename: 'ptrain', install_tag: 'runtime',
   install_dir: get_option('datadir') / 'bash-completion/completions')
 
-install_data(root / 'README.md', root / 'CONTRIBUTING.md', install_dir: data_dir, install_tag: 'doc')
+install_data(root / 'README.md', root / 'CHANGELOG.md', root / 'CONTRIBUTING.md',
+  install_dir: data_dir, install_tag: 'doc')
 install_subdir(root / 'docs', install_dir: data_dir, install_tag: 'doc')
 man_page = custom_target(input: ptrain, output: 'ptrain.1', capture: true,
   command: [find_program('man-page'), '@INPUT@'],
