@@ -6,7 +6,7 @@
 /* Monotonic, from an arbitrary start. */
 double pt_clock_seconds(void);
 
-/* For all of that time, whatever signals are caught meanwhile. */
+/* Sleeps for all of that time, whatever signals are caught meanwhile. */
 void pt_clock_sleep(double seconds);
 
 /* Times a wait, and starts as {0}. A long gap between two readings counts for little: the process

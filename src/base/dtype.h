@@ -28,7 +28,7 @@ PT_PORTABLE bool pt_dtype_is_float(pt_dtype dtype)
     return dtype == PT_F32 || dtype == PT_BF16 || dtype == PT_F16;
 }
 
-/* As in "bf16". */
+/* Returns a name such as "bf16". */
 const char *pt_dtype_name(pt_dtype dtype);
 
 PT_PORTABLE float pt_bf16_to_f32(uint16_t bits)
@@ -47,23 +47,23 @@ PT_PORTABLE uint16_t pt_f32_to_bf16(float value)
 
 PT_PORTABLE float pt_f16_to_f32(uint16_t bits)
 {
-    uint32_t magnitude = bits & 0x7fffu, wide = (magnitude << 13) + (112u << 23);
+    uint32_t magnitude = bits & 0x7fffu, single = (magnitude << 13) + (112u << 23);
     if (magnitude >= 0x7c00)
-        wide += 112u << 23;
+        single += 112u << 23;
     else if (magnitude < 0x400)
-        wide = pt_bits_of_f32((float)magnitude * 0x1p-24f);
-    return pt_f32_of_bits(wide | (uint32_t)(bits & 0x8000) << 16);
+        single = pt_bits_of_f32((float)magnitude * 0x1p-24f);
+    return pt_f32_of_bits(single | (uint32_t)(bits & 0x8000) << 16);
 }
 
 PT_PORTABLE uint16_t pt_f32_to_f16(float value)
 {
     uint32_t bits = pt_bits_of_f32(value), magnitude = bits & 0x7fffffff;
-    uint32_t narrow = (magnitude - (112u << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    uint32_t half = (magnitude - (112u << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
     if (magnitude >= 143u << 23)
-        narrow = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
+        half = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
     else if (magnitude < 113u << 23) /* The last bit of a half is a subnormal's step. */
-        narrow = pt_bits_of_f32(pt_f32_of_bits(magnitude) + 0.5f) - pt_bits_of_f32(0.5f);
-    return (uint16_t)(narrow | (bits >> 16 & 0x8000));
+        half = pt_bits_of_f32(pt_f32_of_bits(magnitude) + 0.5f) - pt_bits_of_f32(0.5f);
+    return (uint16_t)(half | (bits >> 16 & 0x8000));
 }
 
 /* One element of an array of fp32, bf16 or fp16. */

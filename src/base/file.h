@@ -22,7 +22,7 @@ bool pt_file_is_empty_or_missing(const char *path);
 /* Whether both paths lead to one file or folder. Either may be NULL. */
 bool pt_file_is_same(const char *a, const char *b);
 
-/* As "s3://bucket/run" is. */
+/* Whether the path has a scheme, as "s3://bucket/run" has. */
 bool pt_file_is_url(const char *path);
 
 /* Whether `name` ends in `suffix`, letter case included. */
@@ -38,7 +38,8 @@ typedef struct {
 /* Refuses a folder, a device or a pipe, without waiting for its writer. */
 pt_status pt_file_open(pt_file *out, const char *path, pt_error *err);
 
-/* For readers of more files than may be open at once: refuses one that is no longer `bytes` long.
+/* Opens a file again, for readers of more files than may be open at once. Refuses one that is no
+ * longer `bytes` long.
  */
 pt_status pt_file_reopen(pt_file *out, const char *path, int64_t bytes, pt_error *err);
 void pt_file_close(pt_file *file);

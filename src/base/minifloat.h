@@ -80,7 +80,7 @@ PT_PORTABLE uint8_t pt_f32_to_minifloat(pt_minifloat format, float value)
     return pt_minifloat_code(t, value, r.exponent, steps);
 }
 
-/* The same, but over all `random` the mean is the value, to 2⁻¹⁶ of a step. */
+/* Rounds stochastically: over all `random` the mean is the value, to 2⁻¹⁶ of a step. */
 PT_PORTABLE uint8_t pt_f32_to_minifloat_at_random(pt_minifloat format, float value, uint16_t random)
 {
     pt_minifloat_traits t = pt_minifloat_traits_of(format);

@@ -36,7 +36,7 @@ pt_status pt_output_write(pt_output *output, const void *data, int64_t bytes, pt
         done += pt_max(count, 0);
     }
     output->bytes += bytes;
-    /* Only advice, so that the disk works while the rest is prepared. */
+    /* This write-back is only advice, so that the disk works while the rest is prepared. */
     if (output->bytes - output->bytes_on_their_way >= WRITE_BACK_BYTES) {
         sync_file_range(output->descriptor, output->bytes_on_their_way, 0, SYNC_FILE_RANGE_WRITE);
         output->bytes_on_their_way = output->bytes;
@@ -96,7 +96,7 @@ pt_status pt_output_check_kind(const char *setting, const char *path, const char
                    setting, path, kind);
 }
 
-/* Where making one of those above fails, so does the last, with the reason. */
+/* A failure to make a parent is not checked, since making the folder itself then reports it. */
 pt_status pt_output_make_folder(const char *path, pt_error *err)
 {
     pt_arena arena = {0};

@@ -17,16 +17,16 @@ typedef struct {
 pt_status pt_output_create(pt_output *out, const char *path, pt_error *err);
 pt_status pt_output_write(pt_output *output, const void *data, int64_t bytes, pt_error *err);
 
-/* For a file that is not written in order: where the next write goes. */
+/* Sets where the next write goes, for a file that is not written in order. */
 pt_status pt_output_seek(pt_output *output, int64_t offset_bytes, pt_error *err);
 
 /* If `status` is PT_OK, first waits until the file is on the disk. Returns the first failure. */
 pt_status pt_output_close(pt_output *output, pt_status status, pt_error *err);
 
-/* All three. */
+/* Creates, writes and closes a file. */
 pt_status pt_output_file(const char *path, const void *data, int64_t bytes, pt_error *err);
 
-/* Of a file that is not empty. */
+/* Copies a file, which must not be empty. */
 pt_status pt_output_copy(const char *from, const char *to, pt_error *err);
 
 /* Refuses, with PT_ERR_INPUT, a file that `setting` would replace unless it begins as those of its
@@ -34,7 +34,7 @@ pt_status pt_output_copy(const char *from, const char *to, pt_error *err);
 pt_status pt_output_check_kind(const char *setting, const char *path, const char *kind,
                                const char *start, pt_error *err);
 
-/* With those above it. One that exists is fine. */
+/* Makes a folder and its parents. One that exists is fine. */
 pt_status pt_output_make_folder(const char *path, pt_error *err);
 
 /* Waits until the names in a folder are on the disk. */

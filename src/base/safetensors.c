@@ -182,13 +182,13 @@ static pt_status read_flat(const pt_file *file, const pt_stored_tensor *tensor, 
     if (tensor->dtype == PT_F32)
         return pt_file_read(file, start, count * width, values, err);
 
-    uint16_t narrow[32768];
-    for (int64_t done = 0; done < count; done += PT_LENGTH(narrow)) {
-        int64_t n = pt_min(count - done, PT_LENGTH(narrow));
-        PT_TRY(pt_file_read(file, start + done * width, n * width, narrow, err));
+    uint16_t halves[32768];
+    for (int64_t done = 0; done < count; done += PT_LENGTH(halves)) {
+        int64_t n = pt_min(count - done, PT_LENGTH(halves));
+        PT_TRY(pt_file_read(file, start + done * width, n * width, halves, err));
         bool is_bf16 = tensor->dtype == PT_BF16;
         for (int64_t i = 0; i < n; i++)
-            values[done + i] = is_bf16 ? pt_bf16_to_f32(narrow[i]) : pt_f16_to_f32(narrow[i]);
+            values[done + i] = is_bf16 ? pt_bf16_to_f32(halves[i]) : pt_f16_to_f32(halves[i]);
     }
     return PT_OK;
 }

@@ -6,12 +6,12 @@
 #include <stdbool.h>
 
 #include "base/arena.h"
-#include "base/error.h"
 #include "base/dtype.h"
+#include "base/error.h"
 
 typedef struct {
     const char *name;
-    const char *dtype_name; /* As the file spells it. */
+    const char *dtype_name; /* The type as the file spells it. */
     bool readable;          /* It is F32, BF16 or F16, */
     pt_dtype dtype;         /* and this says which. */
     int64_t n_dims;
@@ -36,7 +36,7 @@ pt_status pt_safetensors_list(pt_stored_tensors *list, pt_arena *arena, const ch
 pt_status pt_safetensors_read(const pt_stored_tensor *tensor, int64_t first, int64_t count,
                               float *values, pt_error *err);
 
-/* The same of a matrix's transpose. */
+/* Reads elements of a matrix's transpose in the same way. */
 pt_status pt_safetensors_read_transposed(const pt_stored_tensor *matrix, int64_t first,
                                          int64_t count, float *values, pt_error *err);
 

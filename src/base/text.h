@@ -29,5 +29,5 @@ char *pt_text_visible(pt_arena *arena, const char *text);
 /* Writes %XX for each byte of `special`, each % and each byte that is not printable ASCII. */
 const char *pt_text_escape(pt_arena *arena, const char *text, const char *special);
 
-/* And back; NULL if a % lacks its digits. */
+/* Undoes pt_text_escape(). Returns NULL if a % lacks its digits. */
 const char *pt_text_unescape(pt_arena *arena, const char *text);

@@ -67,7 +67,7 @@ typedef struct {
 
 /* An op, a collective or an exchange. The texts outlast the device. */
 typedef struct {
-    const pt_op *op; /* Or NULL, and then the rest describes it. */
+    const pt_op *op; /* NULL for a collective or a message, which the rest describes. */
     const char *name, *group, *subject;
     int64_t bytes;
 } pt_work;
@@ -82,9 +82,9 @@ struct pt_observer {
 struct pt_device {
     const pt_device_api *api;
     pt_stream *main;
-    pt_observer *observer; /* Or NULL. */
+    pt_observer *observer; /* NULL unless the run is being profiled. */
     bool host_addressable; /* The host can read and write PT_DEVICE_MEMORY. */
-    unsigned scalings;     /* Bit s: it has narrow products of the pt_scaling s. */
+    unsigned scalings;     /* Bit s: it has quantised products of the pt_scaling s. */
     char description[128]; /* For the start-up summary: "cpu (AVX-512, 2 threads a rank)". */
 };
 

@@ -10,7 +10,7 @@ PT_PORTABLE int pt_fraction_bits(pt_dtype dtype)
     return dtype == PT_BF16 ? 7 : dtype == PT_F16 ? 10 : 3;
 }
 
-/* These three are for fp16 and fp8. */
+/* The next three describe the range of fp16 and fp8. */
 PT_PORTABLE float pt_largest_finite(pt_dtype dtype)
 {
     return dtype == PT_F16 ? 65504 : 448;
@@ -50,7 +50,8 @@ PT_PORTABLE float pt_either_neighbour(pt_dtype dtype, float x, uint32_t draw)
     return copysignf(pt_f32_of_bits((pt_bits_of_f32(fabsf(x) + lift) + nudge) & kept) - lift, x);
 }
 
-/* To bf16 or fp16. What is beyond fp16's range is left for the store to round. */
+/* Rounds stochastically to bf16 or fp16. What is beyond fp16's range is left for the store to
+ * round. */
 PT_PORTABLE float pt_round_at_random(pt_dtype dtype, float x, uint32_t draw)
 {
     if (dtype == PT_BF16)
@@ -74,7 +75,8 @@ PT_PORTABLE float pt_remainder_join(float weight, uint16_t remainder)
     return pt_f32_of_bits(pt_bits_of_f32(weight) + (uint32_t)(int16_t)remainder);
 }
 
-/* These two take only the finite numbers that E4M3 holds, and are quicker than minifloat.h's. */
+/* The two FP8 conversions take only the finite numbers that E4M3 holds, and are quicker than
+ * minifloat.h's. */
 PT_PORTABLE float pt_fp8_value(uint32_t code)
 {
     float normal = pt_f32_of_bits(((code & 0x7f) << 20) + (120u << 23));

@@ -188,9 +188,9 @@ enum { PT_WIDEST_HEAD = 8192 };
 typedef struct {
     pt_matrix out, q, k, v;
     float *log_sum_exp;        /* [sequence][head][query]: written forward, read backward. */
-    int64_t n_queries, n_keys; /* Of each sequence. 0 < n_queries <= n_keys. */
-    int64_t head_width;        /* Of q and k. */
-    int64_t value_width;       /* Of v and out. */
+    int64_t n_queries, n_keys; /* The lengths of a sequence. 0 < n_queries <= n_keys. */
+    int64_t head_width;        /* The columns of one head of q and k. */
+    int64_t value_width;       /* The columns of one head of v and out. */
     int64_t first_head;        /* The number in the whole model of q's first head, for the mask. */
     float scale;
     pt_mask mask;
@@ -208,7 +208,7 @@ enum { PT_MOST_CUDNN_BYTES = 1 << 30 };
 /* Below this length attention is a small part of a step, so a slow kernel gets no warning. */
 enum { PT_COSTLY_ATTENTION_KEYS = 512 };
 
-/* On a GPU, other heads take plain kernels, which are many times slower. */
+/* Whether a GPU runs such heads on tensor cores. Its plain kernels are many times slower. */
 PT_PORTABLE bool pt_attention_suits_tensor_cores(pt_dtype dtype, int64_t head_width,
                                                  int64_t value_width)
 {
@@ -355,6 +355,6 @@ int64_t pt_op_workspace_bytes(const pt_op *op);
 /* "attention_backward" */
 const char *pt_op_name(pt_op_kind kind);
 
-/* Of its matrix products, without masked scores and those that a backward pass finds again. Scores
- * across documents count, as they depend on the data. */
+/* Counts the FLOPs of an op's matrix products, without masked scores and those that a backward pass
+ * finds again. Scores across documents count, as they depend on the data. */
 double pt_op_flops(const pt_op *op);

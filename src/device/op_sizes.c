@@ -1,4 +1,4 @@
-/* The memory that ops need: narrow operands, and workspaces that suit every device. */
+/* The memory that ops need: quantised operands, and workspaces that suit every device. */
 #include "device/expert_parts.h"
 #include "device/quantised_math.h"
 #include "device/routing_workspace.h"

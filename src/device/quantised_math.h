@@ -115,7 +115,8 @@ PT_PORTABLE pt_scale pt_nv_scale(pt_scale matrix, float amax)
     return scale;
 }
 
-/* What to cast. An infinite value becomes NaN, since it would saturate. Adding zero is exact. */
+/* Scales a value for its cast. An infinite value becomes NaN, since it would saturate. Adding zero
+ * is exact. */
 PT_PORTABLE float pt_scaled(float value, float to_code)
 {
     return value * to_code + value * 0;

@@ -35,7 +35,7 @@ typedef struct {
     int64_t rows, cols;
 } pt_quantised;
 
-/* It never shrinks as rows or columns grow. */
+/* The size of a quantised matrix, which never shrinks as rows or columns grow. */
 int64_t pt_quantised_bytes(pt_quantised_format format, int64_t rows, int64_t cols);
 
 /* Writes every byte of `straight` from x, and of `transposed` from xᵀ. They share a format, and

@@ -44,8 +44,8 @@ PT_PORTABLE int64_t pt_route_demand_offset(const pt_route_op *op, int64_t row)
     return (op->sequences.first_row + row) / op->sequences.rows_a_sequence * op->logits.cols;
 }
 
-/* In double, since devices' fp32 exponentials differ in their last bit and would break near ties
- * differently. Only the softmax functions read `softmax`. */
+/* A score is found in double, since devices' fp32 exponentials differ in their last bit and would
+ * break near ties differently. Only the softmax functions read `softmax`. */
 PT_PORTABLE double pt_route_score(pt_score_function function, double logit, pt_softmax softmax)
 {
     if (function == PT_SIGMOID)

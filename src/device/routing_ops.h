@@ -45,7 +45,7 @@ typedef struct {
     pt_routing routing;
     pt_row_sequences sequences;
     int32_t *choices; /* [row][top_k]: written forward, read backward. */
-    float *weights;   /* The same shape. Written forward. */
+    float *weights;   /* [row][top_k]: written forward. */
 
     /* Backward only. A penalty whose unit is 0 is not computed. */
     const float *dweights;

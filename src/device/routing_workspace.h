@@ -19,9 +19,9 @@ static inline int64_t pt_workspace_route_bytes(const pt_route_op *op)
 }
 
 typedef struct {
-    pt_router_sums *penalties; /* Of each row. */
-    float *total_demand;       /* Of each expert, over all sequences. */
-    int32_t *load;             /* Of each expert, from this op's rows. */
+    pt_router_sums *penalties; /* One for each row. */
+    float *total_demand;       /* [expert], summed over all sequences. */
+    int32_t *load;             /* [expert], counted over this op's rows. */
     int64_t bytes;
 } pt_route_backward_work;
 
@@ -45,7 +45,7 @@ typedef struct {
 } pt_sort_mark;
 
 typedef struct {
-    uint64_t *claims;       /* Of all choices, by expert. Only where weights decide. */
+    uint64_t *claims;       /* Every choice, grouped by expert. Only where weights decide. */
     uint64_t *least_claims; /* For each expert, the least that it accepts. Likewise. */
     int32_t *tallies;       /* For each expert. */
     int32_t *starts;        /* For each expert, and one more. */

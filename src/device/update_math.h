@@ -42,7 +42,7 @@ PT_PORTABLE int64_t pt_update_count(const pt_update_op *op)
 /* All rules and both kinds of decay as one formula, prepared in double. */
 typedef struct {
     float clip, grad_decay, beta1, rest1, beta2, rest2, unbias2, epsilon, step, shrink;
-    float m_share, g_share; /* Of Muon's direction. */
+    float m_share, g_share; /* The shares of m and the gradient in Muon's direction. */
     uint64_t moment_key, master_key;
     bool skipped;
 } pt_coefficients;

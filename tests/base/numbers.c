@@ -27,11 +27,11 @@ Test(dtype, fp16_widens_exactly)
 #ifdef __FLT16_MAX__
 __extension__ typedef _Float16 compiler_f16;
 
-static void expect_narrowed_as_by_the_compiler(float value)
+static void expect_rounded_as_by_the_compiler(float value)
 {
-    compiler_f16 narrow = (compiler_f16)value;
+    compiler_f16 half = (compiler_f16)value;
     uint16_t want, got = pt_f32_to_f16(value);
-    memcpy(&want, &narrow, sizeof want);
+    memcpy(&want, &half, sizeof want);
     if (isnan(value) ? !isnan(pt_f16_to_f32(got)) : got != want)
         cr_assert_fail("%a became %#x, not %#x", value, got, want);
 }
@@ -39,9 +39,9 @@ static void expect_narrowed_as_by_the_compiler(float value)
 Test(dtype, fp16_agrees_with_the_compiler_on_every_code)
 {
     for (int code = 0; code <= UINT16_MAX; code++) {
-        compiler_f16 narrow;
-        memcpy(&narrow, &(uint16_t){code}, sizeof narrow);
-        float want = narrow, got = pt_f16_to_f32(code);
+        compiler_f16 half;
+        memcpy(&half, &(uint16_t){code}, sizeof half);
+        float want = half, got = pt_f16_to_f32(code);
         if (isnan(want) ? !isnan(got) : pt_bits_of_f32(got) != pt_bits_of_f32(want))
             cr_assert_fail("%#x became %a, not %a", code, got, want);
     }
@@ -52,7 +52,7 @@ Test(dtype, fp16_agrees_with_the_compiler_on_and_beside_every_boundary)
 {
     for (uint32_t high = 0; high < 1u << 20; high++)
         for (int beside = -1; beside <= 1; beside++)
-            expect_narrowed_as_by_the_compiler(pt_f32_of_bits((high << 12) + beside));
+            expect_rounded_as_by_the_compiler(pt_f32_of_bits((high << 12) + beside));
 }
 #endif
 

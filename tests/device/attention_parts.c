@@ -45,7 +45,7 @@ static pt_matrix cut(pt_matrix m, int64_t first, part of)
     return pt_matrix_cols(pt_matrix_rows(m, first, of.end - first), of.kv_head * cols, cols);
 }
 
-static pt_attention_op narrowed(pt_attention_op op, part to)
+static pt_attention_op restricted(pt_attention_op op, part to)
 {
     op.n_queries = to.end - to.first;
     op.n_keys = to.end;
@@ -61,7 +61,7 @@ static pt_attention_op narrowed(pt_attention_op op, part to)
 static void check_part(pt_device *device, part p)
 {
     trial t = trial_build(&(op_case){"parts", build_whole, 1}, 0, ALL_F32, false);
-    pt_attention_op whole = t.ops[0].attention, some = with_outputs(&t, narrowed(whole, p));
+    pt_attention_op whole = t.ops[0].attention, some = with_outputs(&t, restricted(whole, p));
     /* So that the other queries add nothing to the gradients of keys and values. */
     for (int64_t row = 0; row < LENGTH; row++)
         for (int64_t col = 0; col < whole.dout.cols && (row < p.first || row >= p.end); col++)

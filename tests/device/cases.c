@@ -383,7 +383,7 @@ const op_case op_cases[] = {
     {"fill", fill, 36},
     {"copy", copy, 30},
     {"widening", widening_case, 2},
-    {"narrowing", narrowing_case, 2},
+    {"rounding to 16 bits", rounding_case, 2},
     {"moved bits", move_bits, 24},
     {"matmul", matmul, 240},
     {"column sum", column_sum, 18},
@@ -404,7 +404,7 @@ const op_case op_cases[] = {
     {"grouped", grouped_case, 120},
     {"large grouped", large_grouped_case, 24},
     {"quantise", quantise_case, 72},
-    {"narrow matmul", quantised_matmul_case, 60},
+    {"quantised matmul", quantised_matmul_case, 60},
     {"measure", measure_case, 24},
     {"pack", pack_case, 36},
     {"unpack", unpack_case, 36},
@@ -421,6 +421,6 @@ const op_case op_cases[] = {
     {"decide", decide_case, 24},
     {"mix", mix_case, 48},
     {"update", update_case, 48},
-    {"narrow update", low_precision_update_case, 240},
+    {"low-precision update", low_precision_update_case, 240},
 };
 const int n_op_cases = PT_LENGTH(op_cases);

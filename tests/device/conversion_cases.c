@@ -31,7 +31,7 @@ void widening_case(trial *t)
 }
 
 /* The tie above each finite number, and its two neighbours, with either sign. */
-void narrowing_case(trial *t)
+void rounding_case(trial *t)
 {
     int64_t cols = width_of(t);
     const float beyond[] = {1e5f, 3e38f, INFINITY, 1e-30f};

@@ -3,4 +3,4 @@
 #include "device/trial.h"
 
 void widening_case(trial *t);
-void narrowing_case(trial *t);
+void rounding_case(trial *t);

@@ -8,8 +8,8 @@ static int64_t token_width(trial *t)
     return SIZE(t, 1, 3, 16, 33, 64, 129, 515);
 }
 
-/* Deals rows to choices in any order, leaving some choices dropped and some rows unused. */
-static pt_dispatch_op dealt_rows(trial *t, int64_t n_tokens, int64_t *n_rows)
+/* Assigns rows to choices in any order, leaving some choices dropped and some rows unused. */
+static pt_dispatch_op assigned_rows(trial *t, int64_t n_tokens, int64_t *n_rows)
 {
     pt_dispatch_op op = {.top_k = SIZE(t, 1, 2, 5)};
     op.n_slices = SIZE(t, 1, 1, 2, 3);
@@ -50,7 +50,7 @@ static pt_matrix sorted_input(trial *t, const pt_dispatch_op *op, int64_t n_rows
 void dispatch_case(trial *t)
 {
     int64_t n_tokens = SIZE(t, 1, 9, 70), cols = token_width(t), n_rows;
-    pt_dispatch_op op = dealt_rows(t, n_tokens, &n_rows);
+    pt_dispatch_op op = assigned_rows(t, n_tokens, &n_rows);
     op.tokens = input(t, n_tokens, cols);
     op.sorted = output(t, n_rows, cols);
     launch(t, (pt_op){PT_OP_DISPATCH, .dispatch = op});
@@ -66,7 +66,7 @@ void dispatch_case(trial *t)
 void combine_case(trial *t)
 {
     int64_t n_tokens = SIZE(t, 1, 9, 70), cols = token_width(t), n_rows;
-    pt_dispatch_op op = dealt_rows(t, n_tokens, &n_rows);
+    pt_dispatch_op op = assigned_rows(t, n_tokens, &n_rows);
     op.sorted = sorted_input(t, &op, n_rows, cols);
     op.addend = optional(t, n_tokens, cols);
     op.tokens = output(t, n_tokens, cols);
@@ -83,7 +83,7 @@ void combine_case(trial *t)
 void weigh_case(trial *t)
 {
     int64_t n_tokens = SIZE(t, 1, 9, 70), cols = token_width(t), n_rows;
-    pt_dispatch_op op = dealt_rows(t, n_tokens, &n_rows);
+    pt_dispatch_op op = assigned_rows(t, n_tokens, &n_rows);
     op.sorted = sorted_input(t, &op, n_rows, cols);
     op.tokens = input(t, n_tokens, cols);
     op.weights = trial_output(t, PT_F32, 1, n_tokens * op.top_k).data;

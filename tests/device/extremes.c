@@ -118,25 +118,25 @@ Test(extremes, nan_reaches_every_result_that_depends_on_it)
     on_every_isa(check_nan_spreads);
 }
 
-static void check_narrowing(pt_device *device)
+static void check_rounding(pt_device *device)
 {
     const uint32_t patterns[] = {0x3f808000, 0x3f818000, 0x3f808001, 0x7f7fffff, 0x7f800000,
                                  0xff800000, 0x7fffffff, 0xffc00001, 0x80000000};
     for (int i = 0; i < PT_LENGTH(patterns); i++) {
-        float wide[17];
-        uint16_t narrow[17];
+        float singles[17];
+        uint16_t halves[17];
         for (int col = 0; col < 17; col++)
-            memcpy(&wide[col], &patterns[i], sizeof(float));
-        run_on(device, (pt_op){PT_OP_COPY,
-                               .copy = {pt_matrix_of(narrow, PT_BF16, 1, 17), ROW(wide), false}});
+            memcpy(&singles[col], &patterns[i], sizeof(float));
+        run_on(device, (pt_op){PT_OP_COPY, .copy = {pt_matrix_of(halves, PT_BF16, 1, 17),
+                                                    ROW(singles), false}});
         for (int col = 0; col < 17; col++)
-            cr_assert_eq(narrow[col], pt_f32_to_bf16(wide[col]), "%#x", patterns[i]);
+            cr_assert_eq(halves[col], pt_f32_to_bf16(singles[col]), "%#x", patterns[i]);
     }
 }
 
-Test(extremes, narrowing_rounds_ties_to_even_and_keeps_nan)
+Test(extremes, rounding_to_bf16_takes_ties_to_even_and_keeps_nan)
 {
-    on_every_isa(check_narrowing);
+    on_every_isa(check_rounding);
 }
 
 static void check_large_scores(pt_device *device)

@@ -36,7 +36,7 @@ static double half_a_step(pt_dtype dtype, double value)
 }
 
 /* An fp32 sum errs in proportion to its terms, which are near 1 or near the largest result. A
- * narrow result may add half a unit in its last place: one rounding, and no second. */
+ * 16-bit result may add half a unit in its last place: one rounding, and no second. */
 void expect_close(pt_matrix got, pt_matrix want, double tolerance, const char *what)
 {
     double slack = tolerance * fmax(1, largest_magnitude(want));

@@ -13,10 +13,10 @@ static pt_matrix widened(pt_arena *arena, const pt_update_op *op, pt_matrix m, e
 {
     if (!m.rows)
         return m;
-    pt_matrix wide = pt_matrix_of(PT_NEW(arena, double, m.cols + 1), PT_F64, 1, m.cols);
+    pt_matrix in_fp64 = pt_matrix_of(PT_NEW(arena, double, m.cols + 1), PT_F64, 1, m.cols);
     for (int64_t i = 0; i < m.cols; i++)
-        put(wide, 0, i, at(op, i));
-    return wide;
+        put(in_fp64, 0, i, at(op, i));
+    return in_fp64;
 }
 
 static double direction_at(const pt_update_op *op, int64_t i)

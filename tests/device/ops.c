@@ -95,19 +95,20 @@ Test(ops, every_backward_matches_finite_differences_of_its_forward)
     for (const op_case *c = op_cases; c < op_cases + n_op_cases; c++)
         for (int seed = 0; seed < c->n_seeds; seed++) {
             trial t = trial_build(c, seed, ALL_F32, true),
-                  wide = trial_build(c, seed, ALL_F64, true);
+                  in_fp64 = trial_build(c, seed, ALL_F64, true);
             cr_assert_eq(t.n_ops == 2, t.n_gradients > 0, "%s names no gradient", c->name);
             for (int i = 0; i < t.n_ops; i++)
                 run_on(device, t.ops[i]);
             pt_arena arena = {0};
-            char *start = snapshot(&arena, &wide), *found = snapshot(&arena, &wide);
+            char *start = snapshot(&arena, &in_fp64), *found = snapshot(&arena, &in_fp64);
             for (int i = 0; i < t.n_gradients; i++) {
-                difference(&wide, start, wide.gradients[i], found);
+                difference(&in_fp64, start, in_fp64.gradients[i], found);
                 expect_close(t.gradients[i].gradient,
-                             in_snapshot(&wide, found, wide.gradients[i].gradient), 1e-5, c->name);
+                             in_snapshot(&in_fp64, found, in_fp64.gradients[i].gradient), 1e-5,
+                             c->name);
             }
             pt_arena_free(&arena);
-            trial_free(&wide);
+            trial_free(&in_fp64);
             trial_free(&t);
         }
     device->api->close(device);

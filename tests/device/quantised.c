@@ -1,4 +1,4 @@
-/* What the narrow formats and their ops promise, beyond matching the reference. */
+/* What the FP8 and FP4 formats and their ops promise, beyond matching the reference. */
 #include <criterion/criterion.h>
 
 #include "base/arena.h"
@@ -19,7 +19,7 @@ static void close_device(void)
     pt_arena_free(&arena);
 }
 
-TestSuite(narrow, .init = open_device, .fini = close_device);
+TestSuite(quantised, .init = open_device, .fini = close_device);
 
 static const struct {
     int sign, largest;
@@ -28,7 +28,7 @@ static const struct {
              [PT_E5M2] = {128, 123, 0x1p-16, 57344},
              [PT_E2M1] = {8, 7, 0.5, 6}};
 
-Test(narrow, every_code_stands_for_its_number)
+Test(quantised, every_code_stands_for_its_number)
 {
     for (pt_minifloat format = PT_E4M3; format <= PT_E2M1; format++) {
         cr_expect_eq(pt_minifloat_to_f32(format, 1), CODES[format].least_value);
@@ -50,7 +50,7 @@ static void expect_code(pt_minifloat format, float value, int code)
                  format, value);
 }
 
-Test(narrow, casts_round_to_nearest_even_around_every_code_and_saturate)
+Test(quantised, casts_round_to_nearest_even_around_every_code_and_saturate)
 {
     for (pt_minifloat format = PT_E4M3; format <= PT_E2M1; format++) {
         int largest = CODES[format].largest;
@@ -108,7 +108,7 @@ static pt_matrix product(pt_quantised a, pt_quantised b)
 
 static const pt_quantised_format NVFP4 = {PT_E2M1, PT_NV_SCALES};
 
-Test(narrow, random_rounding_is_unbiased_and_follows_its_salt)
+Test(quantised, random_rounding_is_unbiased_and_follows_its_salt)
 {
     enum { SIDE = 16, N_DRAWS = 2000 };
     pt_matrix x = zeros(PT_F32, SIDE, SIDE);
@@ -153,7 +153,7 @@ static double error_of_squares(pt_matrix got, pt_matrix a)
     return sqrt(error / norm);
 }
 
-Test(narrow, the_hadamard_transform_cancels_in_a_product_even_of_a_partial_block)
+Test(quantised, the_hadamard_transform_cancels_in_a_product_even_of_a_partial_block)
 {
     pt_matrix x = normal(1, 21, 40);
     pt_quantised plain = quantised(NVFP4, (pt_quantise_op){.x = x}).transposed;
@@ -164,7 +164,7 @@ Test(narrow, the_hadamard_transform_cancels_in_a_product_even_of_a_partial_block
     cr_expect_gt(error_of_squares(product(turned, plain), x), 0.9);
 }
 
-Test(narrow, square_blocks_give_both_orientations_the_same_numbers)
+Test(quantised, square_blocks_give_both_orientations_the_same_numbers)
 {
     pt_quantise_op op =
         quantised(NVFP4, (pt_quantise_op){.x = normal(2, 150, 41), .square_blocks = true});
@@ -174,7 +174,7 @@ Test(narrow, square_blocks_give_both_orientations_the_same_numbers)
                          reference_quantised_value(op.transposed, col, row));
 }
 
-Test(narrow, a_value_that_is_not_finite_reaches_the_product_even_against_zeros)
+Test(quantised, a_value_that_is_not_finite_reaches_the_product_even_against_zeros)
 {
     const float specials[] = {INFINITY, -INFINITY, NAN}, expected[] = {0, 1};
     for (const pt_quantised_format *f = quantised_formats;
@@ -216,7 +216,7 @@ static void expect_same_numbers(pt_quantised_format format, pt_matrix a, pt_matr
                          reference_quantised_value(of_b, row, col));
 }
 
-Test(narrow, weights_packed_in_any_pieces_quantise_as_if_they_had_been_sent_whole)
+Test(quantised, weights_packed_in_any_pieces_quantise_as_if_they_had_been_sent_whole)
 {
     enum { ROWS = 19, COLS = 43, N_MATRICES = 3, COUNT = N_MATRICES * ROWS * COLS };
     pt_matrix masters = normal(4, 1, COUNT), sent = zeros(PT_BF16, 1, COUNT);

@@ -10,15 +10,15 @@ static void expect_finite_differences(pt_route_op op, int seed)
     const double step = 1e-6;
     for (int64_t row = 0; row < op.logits.rows; row++) {
         double logits[8];
-        pt_route_op wide = op;
-        wide.logits = (pt_matrix){logits, PT_F64, op.logits.rows, op.logits.cols, 0};
+        pt_route_op in_fp64 = op;
+        in_fp64.logits = (pt_matrix){logits, PT_F64, op.logits.rows, op.logits.cols, 0};
         for (int e = 0; e < op.logits.cols; e++)
             logits[e] = get(op.logits, row, e);
         for (int e = 0; e < op.logits.cols; e++) {
             logits[e] += step;
-            double rise = reference_route_objective(&wide, row);
+            double rise = reference_route_objective(&in_fp64, row);
             logits[e] -= 2 * step;
-            rise -= reference_route_objective(&wide, row);
+            rise -= reference_route_objective(&in_fp64, row);
             logits[e] += step;
             cr_assert_float_eq(get(op.dlogits, row, e), rise / (2 * step), 2e-6,
                                "seed %d, row %d, expert %d", seed, (int)row, e);

@@ -1,4 +1,4 @@
-/* What narrow optimizer state does over many updates, and however a row is cut. */
+/* What low-precision optimizer state does over many updates, and however a row is cut. */
 #include <float.h>
 #include <stdlib.h>
 
@@ -11,7 +11,7 @@ typedef struct {
     pt_dtype master, m, v;
 } formats;
 
-static const formats WIDE = {PT_F32, PT_F32, PT_F32};
+static const formats ALL_FP32 = {PT_F32, PT_F32, PT_F32};
 static const pt_dtype MOMENTS[] = {PT_F32, PT_BF16, PT_F16, PT_FP8};
 
 /* One tensor's state, which starts as zeros. */
@@ -116,7 +116,7 @@ static void on_every_isa(void (*check)(pt_device *one_thread, pt_device *three))
 
 static void check_cuts(pt_device *one_thread, pt_device *three)
 {
-    const formats types[] = {WIDE,
+    const formats types[] = {ALL_FP32,
                              {PT_REMAINDER, PT_BF16, PT_BF16},
                              {PT_BF16, PT_BF16, PT_BF16},
                              {PT_F16, PT_F16, PT_FP8},
@@ -149,23 +149,23 @@ static void check_remainders(pt_device *device, pt_device *unused)
     (void)unused;
     const float starts[] = {0x1.01p0f, -0x1.01p0f, 0x1.ffp3f, 0x1.00fffep0f,
                             -0.0f,     FLT_MAX,    1e-40f};
-    adam wide = adam_of(device, WIDE, 203);
+    adam in_fp32 = adam_of(device, ALL_FP32, 203);
     adam split = adam_of(device, (formats){PT_REMAINDER, PT_F32, PT_F32}, 203);
-    split.op.grad = wide.op.grad;
-    split.op.direction = wide.op.direction;
-    split.state->rates.weight_decay = wide.state->rates.weight_decay = 0.1;
-    fill_with_noise(wide.op.direction, -1);
-    memcpy(wide.op.direction.data, starts, sizeof starts);
-    assign(&wide);
+    split.op.grad = in_fp32.op.grad;
+    split.op.direction = in_fp32.op.direction;
+    split.state->rates.weight_decay = in_fp32.state->rates.weight_decay = 0.1;
+    fill_with_noise(in_fp32.op.direction, -1);
+    memcpy(in_fp32.op.direction.data, starts, sizeof starts);
+    assign(&in_fp32);
     assign(&split);
     cr_expect(get(split.op.weight, 0, 0) == 0x1.02p0 && get(split.op.weight, 0, 1) == -0x1.02p0);
     for (int t = 0; t < 200; t++) {
-        for (int64_t i = 0; i < wide.count; i++)
+        for (int64_t i = 0; i < in_fp32.count; i++)
             if (pt_bits_of_f32((float)master_at(&split.op, i)) !=
-                ((uint32_t *)wide.op.master.data)[i])
+                ((uint32_t *)in_fp32.op.master.data)[i])
                 cr_assert_fail("update %d, element %d", t, (int)i);
-        fill_with_noise(wide.op.grad, t);
-        step(&wide);
+        fill_with_noise(in_fp32.op.grad, t);
+        step(&in_fp32);
         step(&split);
     }
 }
@@ -234,7 +234,7 @@ static double root_at(const pt_update_op *op, int64_t i)
 }
 
 /* Gradients fall to a tenth, so v must come down by a thousandth at a time. */
-Test(updates, with_narrow_moments_track_fp32_over_a_long_run)
+Test(updates, with_low_precision_moments_track_fp32_over_a_long_run)
 {
     enum { N = 2048, N_STEPS = 4000 };
     /* A √v of three bits wanders by about a fifth, which makes 1/√v larger by (1/5)². */

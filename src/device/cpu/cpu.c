@@ -284,7 +284,7 @@ static pt_status cpu_alloc(pt_device *device, pt_memory_kind kind, int64_t bytes
     if (block.address == MAP_FAILED)
         return pt_fail(err, PT_ERR_RUN, "could not allocate %s of memory: %s",
                        pt_text_bytes((double)bytes).text, strerror(errno));
-    /* Only advice: a system without huge pages refuses it, and runs a little slower. */
+    /* Huge pages are only advice: a system without them refuses it, and runs a little slower. */
     if (bytes >= HUGE_PAGE_BYTES)
         madvise(block.address, block.bytes, MADV_HUGEPAGE);
     *PT_PUSH(&cpu->arena, cpu->mappings, cpu->n_mappings) = block;
@@ -295,7 +295,7 @@ static pt_status cpu_alloc(pt_device *device, pt_memory_kind kind, int64_t bytes
 static void cpu_close(pt_device *device)
 {
     cpu_device *cpu = (cpu_device *)device;
-    /* All end before any is released, since one may be waiting on another. */
+    /* All streams end before any is released, since one may be waiting on another. */
     for (cpu_stream *stream = cpu->side_streams; stream; stream = stream->next) {
         pthread_mutex_lock(&stream->lock);
         stream->closing = true;

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-/* In the order of their vectors' width. The baseline is SSE2 on x86-64 and NEON on AArch64. */
+/* Sets with wider vectors come later. The baseline is SSE2 on x86-64 and NEON on AArch64. */
 typedef enum { PT_ISA_BEST, PT_ISA_BASELINE, PT_ISA_AVX2, PT_ISA_AVX512 } pt_isa;
 
 bool pt_cpu_supports(pt_isa isa);

@@ -78,7 +78,7 @@ static pt_pair_product *find_pairs(const char **name)
 }
 #endif
 
-/* Of small whole numbers, whose sums are exact in any order. */
+/* The trial multiplies small whole numbers, whose sums are exact in any order. */
 bool pt_processor_pairs_agree(const pt_runner *runner)
 {
     enum { SIDE = 40, COUNT = SIDE * SIDE };

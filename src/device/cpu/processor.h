@@ -4,7 +4,7 @@
 #include "device/cpu/isa.h"
 #include "device/cpu/run.h"
 
-/* Null if it cannot run them. */
+/* Returns NULL if this processor lacks the instruction set. */
 const pt_kernels *pt_processor_kernels(pt_isa isa);
 
 /* Whether its `multiply_pairs` gives what its kernels do without it, on one small product. */

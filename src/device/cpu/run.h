@@ -11,7 +11,8 @@ typedef void pt_kernel(const pt_runner *runner, const pt_op *op);
 /* The ops that have vector code, as compiled for one instruction set. */
 typedef struct {
     const char *isa_name;
-    double (*multiply_add)(int64_t rounds); /* As fast as the core can. Returns the FLOPs. */
+    double (*multiply_add)(
+        int64_t rounds); /* Runs multiply-adds as fast as the core can. Returns the FLOPs. */
     pt_kernel *of_kind[PT_OP_KIND_COUNT];
 } pt_kernels;
 

@@ -6,7 +6,7 @@
 #include "device/device.h"
 
 typedef struct {
-    int n_gpus;          /* That this process sees; at least 1. */
+    int n_gpus;          /* How many this process sees; at least 1. */
     char libraries[256]; /* "driver 13.0, runtime 13.0, cuBLASLt 13.1.0, cuDNN 9.19.0" */
 } pt_cuda_system;
 
@@ -22,7 +22,7 @@ typedef struct {
     bool without_cudnn;
     bool plain_attention; /* Neither cuDNN nor our flash kernels: no tensor cores. */
     bool may_not_repeat;  /* Faster kernels may be used whose bits differ from run to run. */
-    bool urgent_streams;  /* Those beside the main one go first when a multiprocessor comes free. */
+    bool urgent_streams;  /* Side streams go first when a multiprocessor comes free. */
     bool quiet;           /* Another rank prints the warnings that all would give. */
 } pt_cuda_options;
 

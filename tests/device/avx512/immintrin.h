@@ -25,7 +25,7 @@ static inline float widened(pt_dtype dtype, uint16_t bits)
     return pt_float_load(dtype, &bits, 0);
 }
 
-static inline uint16_t narrowed(float value)
+static inline uint16_t to_fp16(float value)
 {
     uint16_t bits = 0;
     pt_float_store(PT_F16, &bits, 0, value);
@@ -85,7 +85,7 @@ static inline void multiply_tiles_of(int c, int a, int b)
 #define _mm512_min_ps(a, b) EACH_LANE(m512, (a)[at] < (b)[at] ? (a)[at] : (b)[at])
 #define _mm512_cvtepu16_epi32(x) EACH_LANE(m512i, ((m256h)(x))[at])
 #define _mm512_cvtph_ps(x) EACH_LANE(m512, widened(PT_F16, ((m256h)(x))[at]))
-#define _mm512_cvtps_ph(x, rounding) EACH_LANE(m256h, narrowed((x)[at]))
+#define _mm512_cvtps_ph(x, rounding) EACH_LANE(m256h, to_fp16((x)[at]))
 #define _mm512_dpbf16_ps dots
 #define _tile_loadconfig(from) memcpy(tile_registers()->shapes, from, 64)
 #define _tile_release() memset(tile_registers(), 0, sizeof(tile_state))

@@ -10,7 +10,7 @@ static float *query_sums(const problem *p, place at)
                pt_round_up(p->op->head_width, LANES);
 }
 
-/* Those of the keys, followed by those of their values. */
+/* Returns the keys' gradient sums, which those of their values follow. */
 static float *key_sums(const problem *p, place at)
 {
     int64_t width = pt_round_up(p->op->head_width, LANES) + pt_round_up(p->op->value_width, LANES);

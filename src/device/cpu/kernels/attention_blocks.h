@@ -20,7 +20,7 @@ _Static_assert((HEAD_BLOCKS + 1) * PT_WIDEST_VECTOR * PT_WIDEST_HEAD <= PT_SCRAT
 typedef struct {
     const pt_attention_op *op;
     int64_t n_sequences, n_heads, n_kv_heads;
-    int64_t first_query; /* As a position among the keys. */
+    int64_t first_query; /* Its position among the keys. */
     int64_t block, n_blocks, first_query_block;
     /* Backward only. */
     float *sums;
@@ -30,7 +30,7 @@ typedef struct {
 /* Some consecutive positions of one head of one sequence. */
 typedef struct {
     int64_t sequence, head, first, count;
-    int64_t row; /* Of the first, in its matrices. */
+    int64_t row; /* The matrix row of the first position. */
 } place;
 
 static inline problem problem_of(const pt_attention_op *op)
@@ -71,13 +71,13 @@ static inline int64_t first_key_block(const problem *p, int64_t sequence, int64_
     return pt_attention_first_key(p->op, sequence, position - p->first_query) / p->block;
 }
 
-/* Of q, k or their gradients. */
+/* Cuts a block out of q, k or their gradients. */
 static inline pt_matrix key_part(const problem *p, pt_matrix m, place at)
 {
     return block_of(m, at.row, at.head * p->op->head_width, at.count, p->op->head_width);
 }
 
-/* Of v, out or their gradients. */
+/* Cuts a block out of v, out or their gradients. */
 static inline pt_matrix value_part(const problem *p, pt_matrix m, place at)
 {
     return block_of(m, at.row, at.head * p->op->value_width, at.count, p->op->value_width);

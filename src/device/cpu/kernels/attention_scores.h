@@ -15,7 +15,7 @@ typedef struct {
     vec largest[BLOCK_VECTORS], total[BLOCK_VECTORS]; /* Forward: of the keys so far. */
     vec out_dot_dout[BLOCK_VECTORS];                  /* Backward. */
     uvec key_low[BLOCK_VECTORS], key_high[BLOCK_VECTORS];
-    ivec first_key[BLOCK_VECTORS]; /* That it sees. */
+    ivec first_key[BLOCK_VECTORS]; /* The first that the query sees. */
 } query_stats;
 
 static inline void find_mask_keys(const problem *p, place queries, query_stats *stats)
@@ -53,7 +53,7 @@ static inline overlap overlap_of(place queries, place keys)
     return (overlap){keys.count, lead, lead + 1 < keys.count ? DIAGONAL_STEP : PT_ATTENTION_BLOCK};
 }
 
-/* By the step of queries that has this one. */
+/* Counts the keys seen by the step of queries that holds this query. */
 static inline int64_t keys_seen(overlap o, int64_t query)
 {
     return pt_min(o.n_keys, o.lead + query - query % o.step + o.step);
@@ -64,7 +64,7 @@ static inline pt_matrix step_of(pt_matrix m, overlap o, int64_t query, int64_t r
     return block_of(m, 0, query, rows, pt_min(o.step, m.cols - query));
 }
 
-/* These three products leave out what is not seen. */
+/* The next three products leave out the keys that the causal mask hides. */
 static inline pt_matrix keys_by_queries(float **scratch, overlap o, pt_matrix k_kd, pt_matrix q_dq)
 {
     pt_matrix s_kq = take(scratch, k_kd.rows, q_dq.cols);
@@ -108,7 +108,7 @@ static inline pt_matrix score(float **scratch, overlap o, pt_matrix k_kd, pt_mat
     return s_kq;
 }
 
-/* Also where it comes before the query's first. */
+/* Masks the keys that lie before each query's window or document. */
 static inline void hide_early_keys(pt_matrix s_kq, overlap o, place queries, place keys,
                                    const query_stats *stats)
 {

@@ -1,4 +1,5 @@
-/* Runs of narrow codes. Every loop has a fixed length, which lets the compiler vectorise it. */
+/* Runs of FP8 and FP4 codes. Every loop has a fixed length, which lets the compiler vectorise it.
+ */
 #pragma once
 
 #include "device/cpu/kernels/kernels.h"
@@ -6,7 +7,7 @@
 
 enum { RUN = 64 };
 
-/* As bits. `count` is a constant. */
+/* Returns the largest magnitude as bits. `count` is a constant. */
 INLINE int32_t amax_of_run(const float *values, int count)
 {
     int32_t amax = 0;

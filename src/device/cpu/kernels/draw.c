@@ -7,7 +7,8 @@
  * were stored. */
 enum { BATCH = 16 * LANES };
 
-/* For normal positive x = m·2ᵉ with m in [√½, √2), by the series of 2·atanh((m - 1)/(m + 1)). */
+/* Finds ln x for normal positive x = m·2ᵉ with m in [√½, √2), by the series of 2·atanh((m - 1)/(m +
+ * 1)). */
 INLINE vec logarithm(vec x)
 {
     const int32_t root_half = 0x3f3504f3;
@@ -17,7 +18,7 @@ INLINE vec logarithm(vec x)
     return __builtin_convertvector(above >> 23, vec) * 0.693147181f + s * series;
 }
 
-/* For x in [0, 2π], as the sine of |x - π| - π/2. */
+/* Finds cos x for x in [0, 2π], as the sine of |x - π| - π/2. */
 INLINE vec cosine(vec x)
 {
     vec r = (vec)((uvec)(x - 3.14159265f) & 0x7fffffff) - 1.57079633f, z = r * r;

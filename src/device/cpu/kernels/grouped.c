@@ -14,7 +14,8 @@ typedef struct {
     int64_t threads, share_rows;
 } grouped_job;
 
-/* This leaves each group at least as many tasks as it has shares, with no table of them. */
+/* Numbering tasks this way leaves each group at least as many tasks as it has shares, with no table
+ * of them. */
 static int64_t first_task(const grouped_job *job, int64_t group)
 {
     return group + pt_grouped_first_row(job->op, group) / job->share_rows;

@@ -28,7 +28,8 @@ INLINE pt_matrix block_of(pt_matrix m, int64_t row, int64_t col, int64_t rows, i
     return pt_matrix_cols(pt_matrix_rows(m, row, rows), col, cols);
 }
 
-/* These fill all of `to`, on the calling thread. Its columns past the source's are zeros. */
+/* The block copies fill all of `to`, on the calling thread. Its columns past the source's are
+ * zeros. */
 void KERNEL(copy_block)(pt_matrix to, pt_matrix from);
 void KERNEL(transpose_block)(pt_matrix to, pt_matrix from);
 

@@ -64,7 +64,7 @@ static double row_loss(const pt_cross_entropy_op *op, int64_t row)
     }
     int64_t label = pt_cross_entropy_label_col(op, row);
     double labelled = label < 0 ? 0 : pt_dtype_load(logits.dtype, logits.data, label);
-    /* A narrow row would round its exponentials, so they are computed again instead. */
+    /* A 16-bit row would round its exponentials, so they are computed again instead. */
     bool kept = op->backward && logits.dtype == PT_F32 && op->n_parts == 0;
     pt_softmax s;
     if (op->n_parts > 0) {

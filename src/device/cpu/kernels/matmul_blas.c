@@ -18,9 +18,9 @@ static pt_matrix widened(pt_matrix m, float *scratch)
 {
     if (m.dtype == PT_F32)
         return m;
-    pt_matrix wide = pt_matrix_of(scratch, PT_F32, m.rows, m.cols);
-    KERNEL(copy_block)(wide, m);
-    return wide;
+    pt_matrix in_fp32 = pt_matrix_of(scratch, PT_F32, m.rows, m.cols);
+    KERNEL(copy_block)(in_fp32, m);
+    return in_fp32;
 }
 
 /* Puts the bias and addend in `sums`. Returns false, touching nothing, if there is neither. */

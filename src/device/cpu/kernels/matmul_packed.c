@@ -4,19 +4,19 @@
 #include "device/cpu/kernels/matmul_parts.h"
 
 enum {
-    ROWS = LANES == 16 ? 12 : 6, /* Of a strip: its sums with a panel fill the registers. */
+    ROWS = LANES == 16 ? 12 : 6, /* A strip's rows, whose sums fill the registers. */
     COLS = 2 * LANES,
     SLAB_DEPTH = 384,
     BLOCK_FLOATS = SLAB_DEPTH * (LANES == 16 ? 384 : 128),
     TILE_ROWS = 1032,
     TILE_COLS = 3072,
-    QUANTISED_TILE_COLS = 768, /* Of an output whose sums must wait in scratch. */
+    TILE_COLS_16_BIT = 768, /* A 16-bit output's sums wait in scratch. */
 };
 
 typedef struct {
     float b[BLOCK_FLOATS];
     float a[TILE_ROWS * SLAB_DEPTH + TILE_ROWS / ROWS * 16];
-    float sums[TILE_ROWS * QUANTISED_TILE_COLS];
+    float sums[TILE_ROWS * TILE_COLS_16_BIT];
 } tile_scratch;
 _Static_assert(sizeof(tile_scratch) <= PT_SCRATCH_FLOATS * sizeof(float), "scratch is too small");
 
@@ -135,7 +135,7 @@ INLINE void meet_rows(const meeting *m, float *c, int64_t c_stride, bool add, in
     }
 }
 
-/* It makes a whole number of thirds of a strip. */
+/* Multiplies a strip by a panel, rounding `rows` up to whole thirds of a strip. */
 static __attribute__((noinline)) void meet(const meeting *m, float *c, int64_t c_stride, bool add,
                                            int64_t rows)
 {
@@ -170,7 +170,7 @@ INLINE void add_to_whole(pt_dtype dtype, const pt_matmul_op *op, strip_rows rows
     }
 }
 
-/* The way out for a bias, another addend, a narrow output or an edge. */
+/* Stores sums the slow way: with a bias, another addend, a 16-bit output or at an edge. */
 static void meet_and_finish(const meeting *m, const pt_matmul_op *op, strip_rows rows, int64_t col)
 {
     _Alignas(64) float sums[ROWS * COLS];
@@ -299,7 +299,7 @@ static void multiply_tiles(const void *job, pt_task task)
 
 static tiling tiling_for(const pt_matmul_op *op, int64_t threads)
 {
-    tiling largest = {op, TILE_ROWS, needs_scratch_sums(op) ? QUANTISED_TILE_COLS : TILE_COLS};
+    tiling largest = {op, TILE_ROWS, needs_scratch_sums(op) ? TILE_COLS_16_BIT : TILE_COLS};
     return choose_tiling(largest, ROWS, COLS, threads);
 }
 

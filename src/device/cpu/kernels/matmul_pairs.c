@@ -68,7 +68,7 @@ static void multiply_by_tiles(float *square, const float *strip, const float *pa
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* These two pad with zeros. The depth runs along the rows of `from`, */
+/* Packs pairs of bf16, padded with zeros, where the depth runs along the rows of `from`. */
 static void pair_columns(pt_matrix to, pt_matrix from)
 {
     for (int64_t row = 0; row < to.rows; row++) {
@@ -80,7 +80,7 @@ static void pair_columns(pt_matrix to, pt_matrix from)
     }
 }
 
-/* or down its columns. */
+/* Packs them where the depth runs down the columns of `from`. */
 static void pair_rows(pt_matrix to, pt_matrix from)
 {
     for (int64_t k = 0; k < to.rows; k++) {

@@ -1,5 +1,5 @@
-/* The product of narrow operands. A task makes one tile of the output, and decodes a slab of each
- * operand at a time into its scratch. A code times its block's scale is exact in fp32. */
+/* The product of FP8 or FP4 operands. A task makes one tile of the output, and decodes a slab of
+ * each operand at a time into its scratch. A code times its block's scale is exact in fp32. */
 #include "device/cpu/kernels/codes.h"
 
 enum { TILE_ROWS = 384, TILE_COLS = 256, SLAB_DEPTH = 256 };

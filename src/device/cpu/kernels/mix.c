@@ -24,7 +24,7 @@ enum { MOST_PARTS = 256 };
 typedef struct {
     pt_matrix x;
     int64_t part_cols;
-    double *squares, *zeros; /* Of each part. */
+    double *squares, *zeros; /* One sum for each part. */
 } squares_job;
 
 static void square_part(const void *arg, pt_task task)

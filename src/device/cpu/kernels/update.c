@@ -1,5 +1,5 @@
-/* The optimizer's update for any rule and types, a block at a time: widen what is narrow, apply the
- * rule, and narrow it again. */
+/* The optimizer's update for any rule and types, a block at a time: convert to fp32, apply the
+ * rule, and round to the stored types. */
 #include "device/cpu/kernels/update.h"
 
 /* A block's columns. Past `count`, operands read as zero. */
@@ -8,8 +8,8 @@ typedef struct {
 } place;
 
 typedef union {
-    float wide[BLOCK];
-    uint16_t narrow[BLOCK];
+    float fp32[BLOCK];
+    uint16_t halves[BLOCK];
 } spare_block;
 
 INLINE void *address_at(const pt_matrix *m, place at)
@@ -45,8 +45,8 @@ static __attribute__((noinline)) void widen(float *restrict x, const pt_matrix *
 }
 
 /* With `exact`, the type holds every x, which saves rounding. */
-static __attribute__((noinline)) void narrow(const pt_matrix *m, place at, const float *restrict x,
-                                             bool exact)
+static __attribute__((noinline)) void store_rounded(const pt_matrix *m, place at,
+                                                    const float *restrict x, bool exact)
 {
     spare_block spare;
     void *to = at.count == BLOCK ? address_at(m, at) : &spare;
@@ -83,7 +83,7 @@ INLINE float *fetch(const pt_matrix *m, place at, float *room)
 INLINE void put_back(const pt_matrix *m, place at, const float *x, bool exact)
 {
     if (m->rows && address_at(m, at) != x)
-        narrow(m, at, x, exact);
+        store_rounded(m, at, x, exact);
 }
 
 /* Remainders are widened onto their weights. */

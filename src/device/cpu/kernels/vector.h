@@ -74,7 +74,7 @@ INLINE vec choose(ivec condition, vec yes, vec no)
     return (vec)((condition & (ivec)yes) | (~condition & (ivec)no));
 }
 
-/* These two yield `x` when it is NaN. */
+/* The two clamps yield `x` when it is NaN. */
 INLINE vec at_least(vec x, vec bound)
 {
 #if defined(X86)
@@ -202,7 +202,7 @@ INLINE vec load_whole(pt_dtype dtype, const void *data, int64_t col)
 #endif
 }
 
-/* Narrows as pt_float_store() does. */
+/* Rounds as pt_float_store() does. */
 INLINE void store_whole(pt_dtype dtype, void *data, int64_t col, vec x)
 {
     if (dtype == PT_F32) {
