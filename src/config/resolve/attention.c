@@ -61,7 +61,7 @@ static void resolve_latents(pt_settings *s)
     OVERWRITE("model.num_query_groups", GET("model.num_attention_heads"), "latent attention");
     DERIVE("model.kv_channels", GET("model.qk_head_dim") + GET("model.qk_pos_emb_head_dim"));
     /* Megatron's latent attention pairs neighbours although the key says false. */
-    DERIVE("model.rotary_interleaved", !ON("model.family") || ON("model.rotary_interleaved"));
+    DERIVE("model.rotary_interleaved", !IS_SET("model.family") || ON("model.rotary_interleaved"));
 }
 
 /* As in Megatron, these two keys scale the scores under plain RoPE too. */

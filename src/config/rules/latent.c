@@ -44,11 +44,11 @@ WHEN(yarn_band_reversed, GET("model.yarn.beta_fast") < GET("model.yarn.beta_slow
 WHEN(yarn_base_small, YARN && GET("model.rotary_base") <= 1)
 WHEN(plain_yarn_unused, (CHANGED(PLAIN_YARN_KEYS) && (LATENT || !YARN)) ||
      (CHANGED(YARN_ROUNDING_KEY) && !YARN))
-WHEN(scales_scores, LATENT && !ON("model.family") && ON("model.mscale_all_dim"))
+WHEN(scales_scores, LATENT && !IS_SET("model.family") && ON("model.mscale_all_dim"))
 WHEN(latent_yarn_unused, CHANGED(scales_scores(s) ? LATENT_BAND_KEYS : LATENT_YARN_KEYS) &&
      !(LATENT && YARN) && !attention_mixed(s))
 
-WHEN(skips_rope, WRITTEN(NO_ROPE_KEY) && !ON("model.family") && IS_SET(UNROTATED_ROW))
+WHEN(skips_rope, WRITTEN(NO_ROPE_KEY) && !IS_SET("model.family") && IS_SET(UNROTATED_ROW))
 WHEN(latents_skip_rope, skips_rope(s) && LATENT)
 WHEN(rope_skips_unused, skips_rope(s) && !LATENT && GET("model.position_embedding_type") != PT_ROPE)
 

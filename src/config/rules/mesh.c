@@ -57,8 +57,9 @@ static bool dispatch_too_large(pt_settings *s)
 /* A vocabulary from the tokenizer is one that Megatron pads. */
 static bool vocab_as_given(pt_settings *s)
 {
-    return ON("model.family") || (WRITTEN("model.vocab_size") && !ON("model.should_pad_vocab") &&
-                                  !ON("tokenizer.use_tokenizer_vocab_size"));
+    return IS_SET("model.family") ||
+           (WRITTEN("model.vocab_size") && !ON("model.should_pad_vocab") &&
+            !ON("tokenizer.use_tokenizer_vocab_size"));
 }
 
 /* clang-format off */
