@@ -64,7 +64,7 @@ bool takes_plain_kernels(const pt_attention_op &a, const pt_cuda_options &option
 
 bool is_aligned(pt_attention_op a)
 {
-    auto offsets = reinterpret_cast<uintptr_t>(a.log_sum_exp);
+    uintptr_t offsets = has_aligned_statistics(a) ? reinterpret_cast<uintptr_t>(a.log_sum_exp) : 0;
     for (pt_matrix *m : operands_of(a))
         offsets |= reinterpret_cast<uintptr_t>(m->data) | m->stride * pt_dtype_bytes(a.q.dtype);
     return offsets % library_alignment == 0;

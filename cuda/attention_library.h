@@ -12,6 +12,13 @@ namespace pt
 
 constexpr int64_t library_alignment = 16; /* In bytes. */
 
+/* Context parallelism cuts log_sum_exp into chunks of n_queries floats, so a library can count on
+ * its alignment only at some lengths. */
+inline bool has_aligned_statistics(const pt_attention_op &op)
+{
+    return op.n_queries * sizeof(float) % library_alignment == 0;
+}
+
 /* The forward or the backward pass, for one type and set of shapes, strides, masks and scale. */
 struct attention_plan {
     virtual ~attention_plan() = default;

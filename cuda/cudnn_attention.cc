@@ -217,6 +217,8 @@ struct cudnn final : attention_library {
     try {
         if (op.attention.has_documents || op.attention.mask.rate > 0)
             return pt_fail(err, PT_ERR_RUN, "it has neither our document masks nor our dropout");
+        if (!has_aligned_statistics(op.attention))
+            return pt_fail(err, PT_ERR_RUN, "it needs a number of queries that is a multiple of 4");
         if (op.kind == PT_OP_ATTENTION_BACKWARD && is_hopper &&
             (repeatable || op.attention.head_width <= 64))
             return pt_fail(err, PT_ERR_RUN, "our flash kernels are faster at this backward pass");

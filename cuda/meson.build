@@ -114,10 +114,10 @@ has_cudnn = false
 # Only cuDNN's headers are needed here. scripts/setup fetches the frontend's.
 frontend = '../.cudnn-frontend/include'
 if not fs.is_file(frontend / 'cudnn_frontend.h')
-  warning('Attention is built without cuDNN, and will be slow: run scripts/setup to fetch cudnn-frontend')
+  warning('Attention is built without cuDNN, which is faster at some shapes: run scripts/setup to fetch cudnn-frontend')
 elif not cpp.compiles('#include <cudnn.h>\nstatic_assert(CUDNN_MAJOR == 9);',
                       args: '-std=c++17', include_directories: cuda_includes, name: 'cuDNN 9')
-  warning('Attention is built without cuDNN, and will be slow: it needs the cudnn.h of cuDNN 9')
+  warning('Attention is built without cuDNN, which is faster at some shapes: it needs the cudnn.h of cuDNN 9')
 else
   has_cudnn = true
   # The frontend is slow to compile, and does little once its plans are built.

@@ -167,7 +167,8 @@ struct fake_plan final : pt::attention_plan {
         cr_assert_eq(op.q.rows, planned.attention.q.rows);
         cr_assert_eq(op.k.rows, planned.attention.k.rows);
         cr_assert_eq(op.k.stride, planned.attention.k.stride);
-        cr_assert_eq(reinterpret_cast<uintptr_t>(op.log_sum_exp) % pt::library_alignment, 0);
+        if (pt::has_aligned_statistics(op))
+            cr_assert_eq(reinterpret_cast<uintptr_t>(op.log_sum_exp) % pt::library_alignment, 0);
         if (workspace_bytes() > 0)
             assert_success(
                 cudaMemsetAsync(pt_offset(workspace, workspace_bytes() - 1), 0, 1, q.stream));
@@ -464,7 +465,7 @@ Test(attention_choice, a_library_that_ignores_a_window_documents_or_dropout_is_f
 
 Test(attention_choice, a_plan_serves_only_the_shapes_and_alignment_that_were_tried)
 {
-    bench b(flaw::none);
+    bench b(flaw::none, {}, 2, 72);
     cr_assert_eq(b.prepare_and_launch(forward), 1);
     cr_expect_eq(b.launch(backward), 0);
 

@@ -317,6 +317,15 @@ Test(runs, attention_backend_chooses_between_the_flash_kernels_and_the_plain_one
 
 #define BRIEF " train.global_batch_size=4 train.train_iters=2 model.num_layers=1 "
 
+/* With 3 queries and 2 heads, the second chunk's log_sum_exp starts 24 bytes in. */
+Test(runs, context_chunks_of_an_odd_length_stay_on_tensor_cores)
+{
+    const char *settings = TINY ALIGNED BF16 BRIEF CP(2) "model.seq_length=12";
+    curve got = on_gpus(2, 2, "", settings);
+    cr_expect_null(strstr(got.ended.err, "SLOW ATTENTION"), "%s", got.ended.err);
+    expect_same(got, on_cpu(2, settings), 5e-3, "chunks of 3");
+}
+
 Test(runs, muon_and_fp32_sums_over_nccl_match_the_cpu)
 {
     const char *muon = TINY BRIEF EXACT_MUON FSDP2 STEP_GRAPH "model.cuda_graph_warmup_steps=0";
