@@ -20,6 +20,8 @@
 #define NOTE_PERIOD_S 0.05 /* And as much again for every 128 ranks, up to the next. */
 #define FLAG_PERIOD_S 0.5
 
+#define SILENT_WAIT_S 20.0
+
 enum { FOLDER_BYTES = 128 };
 
 typedef struct {
@@ -27,6 +29,8 @@ typedef struct {
     char folder[FOLDER_BYTES]; /* Empty until the launch has an id. */
     const char *id_folder;     /* Where ranks ask for that id; NULL if the launcher gives one. */
     uint64_t launch_id;
+    bool leads_node;
+    double warn_after_s; /* Of waiting for the first step. INFINITY where no warning is due. */
     atomic_bool raised[PT_FLAG_COUNT];
     _Atomic double flag_read_at_s[PT_FLAG_COUNT];
 
@@ -71,13 +75,33 @@ static pt_status fail_in(const char *folder, int code, pt_error *err)
                                    : strerror(code));
 }
 
+/* A shell in a pod inherits these variables, so its user may not have meant to start a rank. */
+static void warn_of_wait(file_channel *self)
+{
+    fprintf(stderr,
+            "ptrain: warning: rank %d is still waiting for others of its %d ranks to start; to "
+            "train alone, unset RANK and WORLD_SIZE\n",
+            self->channel.rank, self->channel.world_size);
+    self->warn_after_s = INFINITY;
+}
+
+static int ask_for_id(file_channel *self, double limit_s)
+{
+    double first_s = fmin(self->warn_after_s, limit_s);
+    int code = pt_launch_id_ask(self->id_folder, self->period_s, first_s, &self->launch_id);
+    if (code != ETIMEDOUT || first_s == limit_s)
+        return code;
+    warn_of_wait(self);
+    return pt_launch_id_ask(self->id_folder, self->period_s, limit_s - first_s, &self->launch_id);
+}
+
 static pt_status name_folder(file_channel *self, double limit_s, pt_error *err)
 {
     int code = 0;
     if (self->channel.rank == 0)
         self->launch_id = pt_launch_id_draw();
     else
-        code = pt_launch_id_ask(self->id_folder, self->period_s, limit_s, &self->launch_id);
+        code = ask_for_id(self, limit_s);
     if (code == ETIMEDOUT)
         return pt_fail(err, PT_ERR_RUN,
                        "timed out after %g s waiting to hear from rank 0. Check that it runs "
@@ -94,7 +118,10 @@ static pt_status tell(pt_channel *channel, int step, const pt_note *note, double
                       pt_error *err)
 {
     file_channel *self = (file_channel *)channel;
-    if (self->id_folder && step == 0)
+    bool asks_for_id = self->id_folder && step == 0;
+    bool may_warn = asks_for_id && self->leads_node && note->verdict.status == PT_OK;
+    self->warn_after_s = may_warn ? fmin(SILENT_WAIT_S, limit_s / 2) : INFINITY;
+    if (asks_for_id)
         PT_TRY(name_folder(self, limit_s, err));
     self->step = step;
     self->n_heard = 1;
@@ -152,6 +179,8 @@ static void look_for_notes(file_channel *self)
     if (!self->has_digest &&
         (channel->rank == 0 || pt_wait_seconds(&self->waited) >= self->overdue_s))
         list_step(self);
+    if (self->n_unread == 0 && pt_wait_seconds(&self->waited) >= self->warn_after_s)
+        warn_of_wait(self);
     self->looked_at_s = pt_clock_seconds();
 }
 
@@ -271,6 +300,7 @@ pt_channel *pt_file_channel_open(pt_arena *arena, const pt_launcher *launcher)
         self->id_folder = pt_arena_printf(arena, ".ptrain-%s", launcher->start_name);
     else
         snprintf(self->folder, sizeof self->folder, ".ptrain-%s", launcher->start_name);
+    self->leads_node = launcher->local_rank == 0;
     self->steps_listed = PT_NEW(arena, int, launcher->n_tasks);
     self->unread = PT_NEW(arena, int, launcher->n_tasks);
     self->notes = PT_NEW(arena, pt_note, launcher->n_tasks);

@@ -4,9 +4,40 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* The owner and mode that the file system gives to a private folder of this user's. */
+static struct stat granted;
+
+static void find_granted(void)
+{
+    char name[] = ".ptrain-XXXXXX";
+    granted.st_uid = geteuid();
+    if (!mkdtemp(name))
+        return;
+    int folder = open(name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder >= 0) {
+        fstat(folder, &granted);
+        close(folder);
+    }
+    rmdir(name);
+}
+
+/* Some network volumes choose the owner or the mode themselves, as NFS does with root_squash. There
+ * a folder counts as private if it is as private as one that this process makes. */
+static bool is_private(const struct stat *about)
+{
+    mode_t of_others = about->st_mode & (S_IRWXG | S_IRWXO);
+    if (about->st_uid == geteuid() && !of_others)
+        return true;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_granted);
+    return about->st_uid == granted.st_uid && !(of_others & ~granted.st_mode);
+}
 
 /* Opening a folder anew is what makes NFS look for other nodes' files. Sets errno on failure. */
 static int open_folder(const char *path)
@@ -16,8 +47,7 @@ static int open_folder(const char *path)
         close(parent);
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     struct stat about;
-    if (folder < 0 || (fstat(folder, &about) == 0 && about.st_uid == geteuid() &&
-                       !(about.st_mode & (S_IRWXG | S_IRWXO))))
+    if (folder < 0 || (fstat(folder, &about) == 0 && is_private(&about)))
         return folder;
     close(folder);
     errno = EPERM;

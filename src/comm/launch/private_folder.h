@@ -1,5 +1,6 @@
-/* A folder that only this user can enter, in which processes on any node leave small files for
- * each other. Every call looks it up anew, so it sees what other nodes have done. */
+/* A folder that only this user can enter, as far as its file system allows, in which processes on
+ * any node leave small files for each other. Every call looks it up anew, so it sees what other
+ * nodes have done. */
 #pragma once
 
 #include <stdbool.h>
