@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "cli/ptrain.h"
 #include "support/files.h"
 #include "support/process.h"
 #include "support/settings.h"
@@ -238,6 +239,35 @@ Test(srun, what_a_killed_start_leaves_is_private_and_never_misleads)
     expect_failure(srun(2, "0", task_script("", "")), 3, "an earlier run has left its files there");
 }
 
+Test(srun, a_folder_that_was_opened_to_other_users_is_refused)
+{
+    const char *script = task_script("STANDIN_GPUS=2", "");
+    shell(STEP "SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=0 sh %s & "
+               "until [ -e .ptrain-7.2-*/0.0 ]; do sleep 0.05; done; kill -9 $!; "
+               "rm .ptrain-*/*; chmod g+w .ptrain-*",
+          script);
+    outcome job = srun(2, "0", script);
+    cr_expect_eq(job.status, 3, "%s", job.err);
+    expect_contains(job.err, "it is not private to this user");
+    cr_expect_eq(count_folders(), 1);
+}
+
+/* NFS does so with root_squash, and so do the usual volumes of the large clouds. */
+Test(torchrun, ranks_meet_on_a_volume_that_chooses_the_owner_and_mode_of_every_file)
+{
+    expect_trained(run(UNDER_TORCHRUN, 2, "STANDIN_GPUS=2 SPY_SQUASH=1", ""), "over nccl");
+}
+
+Test(torchrun, the_first_rank_of_a_node_says_why_it_waits)
+{
+    const char *script = task_script("PTRAIN_START_TIMEOUT_S=1", "");
+    const char *advice = "to train alone, unset RANK and WORLD_SIZE";
+    cr_expect_eq(count_occurrences(torchrun(2, "0", script).err, advice), 1);
+    cr_expect_eq(count_occurrences(torchrun(2, "1", script).err, advice), 0);
+    cr_expect_eq(count_occurrences(shell(MASTER "WORLD_SIZE=2 RANK=1 sh %s", script).err, advice),
+                 1);
+}
+
 Test(torchrun, a_rank_that_never_arrives_is_named)
 {
     const char *script = task_script("PTRAIN_START_TIMEOUT_S=2", "train.global_batch_size=3");
@@ -464,6 +494,43 @@ Test(ranks, the_check_of_memory_counts_what_the_driver_and_nccl_take)
     outcome tight = run(RANKS, 2, "STANDIN_GPUS=2 STANDIN_BYTES=2000000000", "");
     expect_trained(tight, "over nccl");
     cr_expect_eq(count_occurrences(tight.err, "warning: memory may run out"), 1, "%s", tight.err);
+}
+
+static double planned(const char *settings, const char *field)
+{
+    outcome plan = shell(BUILD_ROOT "/tests/cuda/ptrain plan " TINY_FILE TINY_DATA
+                                    "model.num_layers=1 train.global_batch_size=4 --json %s",
+                         settings);
+    cr_assert_eq(plan.status, 0, "%s", plan.err);
+    return json_field(plan.out, field);
+}
+
+/* The card has no room for cuDNN's workspace, but for all else that must fit. */
+static outcome run_without_room_for_cudnn(const char *settings)
+{
+    cr_assert_gt(planned(settings, "estimated_bytes_per_rank.cudnn"), 0);
+    double bytes = planned(settings, "bytes_per_rank.total") +
+                   planned(settings, "estimated_bytes_per_rank.cublas") +
+                   planned(settings, "estimated_bytes_per_rank.driver") / 2;
+    return run(RANKS, 1, text_of("STANDIN_BYTES=%.0f", bytes), settings);
+}
+
+Test(ranks, a_workspace_that_cudnn_may_not_take_refuses_no_run)
+{
+    outcome job = run_without_room_for_cudnn(BF16);
+    expect_trained(job, "a world of 1");
+    expect_contains(job.err, "warning: memory may run out");
+    expect_failure(run_without_room_for_cudnn(BF16 "model.deterministic_mode=false"), 1,
+                   "not enough memory");
+}
+
+Test(ranks, the_estimate_of_nccl_grows_with_the_pairs_that_muon_connects)
+{
+    const char *field = "estimated_bytes_per_rank.nccl";
+    cr_expect_eq(planned(SHARDED "--world-size 4", field),
+                 planned(SHARDED "--world-size 2", field));
+    cr_expect_gt(planned(SHARDED "optimizer.optimizer=muon --world-size 4", field),
+                 planned(SHARDED "optimizer.optimizer=muon --world-size 2", field));
 }
 
 Test(gpu_check, its_jobs_over_nccl_pass_on_the_stand_ins_and_a_failure_leaves_its_cause)

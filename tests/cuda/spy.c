@@ -6,7 +6,8 @@
  *   SPY_BUSY_S   after a rank's first all-reduce, its GPU seems to compute for this long
  *   SPY_LATE_S   rank 1 is this late for its second all-reduce
  *   SPY_STALL    if set, a look for the file "aborted" never ends
- *   SPY_NOTES    if set, prints each reading of another rank's note */
+ *   SPY_NOTES    if set, prints each reading of another rank's note
+ *   SPY_SQUASH   if set, every folder seems to be another user's, and open to all */
 #include <ctype.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -16,6 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -108,4 +110,14 @@ int openat(int fd, const char *file, int oflag, ...)
     if (getenv("SPY_NOTES") && isdigit(file[0]))
         dprintf(STDERR_FILENO, "spy: reads the note %s\n", file);
     return NEXT(openat)(fd, file, oflag, mode);
+}
+
+int fstat(int fd, struct stat *buf)
+{
+    int result = NEXT(fstat)(fd, buf);
+    if (result == 0 && S_ISDIR(buf->st_mode) && getenv("SPY_SQUASH")) {
+        buf->st_uid = geteuid() + 1;
+        buf->st_mode |= S_IRWXG | S_IRWXO;
+    }
+    return result;
 }
