@@ -84,3 +84,9 @@ Test(launch, a_build_without_mpi_names_what_it_lacks, .disabled = PT_HAVE_MPI)
 {
     expect_one_error(with(LAUNCH " 2", 0), 1, PT_HAVE_PMIX ? "-Dmpi=enabled" : "-Dpmix=enabled");
 }
+
+/* Open MPI 5's library may be loaded in place of 4's, so it does not matter which built this. */
+Test(launch, every_build_with_mpi_overrides_pmix_initialized, .disabled = !PT_HAVE_MPI)
+{
+    expect_contains(shell("nm -D --defined-only " BUILD_ROOT "/ptrain").out, " PMIx_Initialized\n");
+}
