@@ -22,8 +22,8 @@ from peer.metrics import Curves, curves
 # NCCL takes ranks with different NCCL_HOSTIDs for different hosts, so they may share a card.
 LOOPBACK = {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
 
-# Sixteen processes with tiny models have filled an H100's 80 GB.
-PROCESS_BYTES = 7 * gpu_memory.GIB
+# A process with a tiny model takes about 1.1 GiB on an H200.
+PROCESS_BYTES = 5 * gpu_memory.GIB // 2
 
 _next_gpu = itertools.count()
 
