@@ -81,6 +81,12 @@ Test(rules, every_row_has_a_case_and_is_graded_by_its_kind)
 
 Test(rules, a_warning_of_megatrons_limits_says_first_that_ptrain_accepts_the_setting)
 {
+    for (const pt_rule *rule = pt_rule_after(NULL); rule; rule = pt_rule_after(rule))
+        if (rule->kind == PT_UPSTREAM_LIMIT)
+            cr_expect(!fnmatch("Megatron*", rule->message, 0) &&
+                          !fnmatch("For Megatron, *", rule->fix, 0),
+                      "%s: %s", rule->id, rule->message);
+
     const char *shorter = "dataset.seq_length=4";
     expect_findings(load(shorter), "seq-match",
                     "warning: ptrain accepts this, but Megatron refuses");

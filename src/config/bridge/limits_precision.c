@@ -35,51 +35,61 @@ WHEN(ends_unlike_megatrons, RECIPE && KEEPS_ENDS &&
      (RECIPE == PT_DELAYED || fmax(AT_START, AT_END) > floor(GET("model.num_layers") / PP)))
 
 const pt_rule pt_precision_limits[] = {
-    {"muon-fp16", PT_UPSTREAM_LIMIT, muon_fp16, "optimizer.optimizer mixed_precision.fp16 model.fp16",
-     "Megatron refuses Muon in fp16",
-     "For Megatron, set mixed_precision=bf16_mixed."},
-    {"muon-fsdp", PT_UPSTREAM_LIMIT, muon_fsdp, "optimizer.optimizer ddp.use_megatron_fsdp",
-     "Megatron refuses Muon under FSDP",
-     "For Megatron, turn FSDP off and set optimizer.optimizer=dist_muon."},
-    {"layerwise", PT_UPSTREAM_LIMIT, layerwise_unlike_megatrons,
-     "optimizer.use_layer_wise_distributed_optimizer optimizer.optimizer " INSTANCES_KEY
-     " optimizer.optimizer_cpu_offload optimizer.overlap_param_gather_with_optimizer_step "
-     "comm_overlap.overlap_param_gather_with_optimizer_step",
-     "Megatron's layer-wise optimizer has one instance, no offload, and no gather during its "
-     "step: {*}",
-     "For Megatron, keep to those, or use Adam under the distributed optimizer."},
-    {"offload-optimizer", PT_UPSTREAM_LIMIT, offload_unlike_megatrons,
-     "optimizer.optimizer_cpu_offload optimizer.use_precision_aware_optimizer "
-     "optimizer.decoupled_weight_decay ddp.fp8_param_gather",
-     "Megatron offloads only a precision-aware AdamW, whose FP8 gather, if any, has delayed scaling",
-     "For Megatron, set optimizer.use_precision_aware_optimizer=true, "
-     "optimizer.decoupled_weight_decay=true and fp8_param_gather=false."},
+    {.id = "muon-fp16", .kind = PT_UPSTREAM_LIMIT, .broken = muon_fp16,
+     .keys = "optimizer.optimizer mixed_precision.fp16 model.fp16",
+     .message = "Megatron refuses Muon in fp16",
+     .fix = "For Megatron, set mixed_precision=bf16_mixed."},
+    {.id = "muon-fsdp", .kind = PT_UPSTREAM_LIMIT, .broken = muon_fsdp,
+     .keys = "optimizer.optimizer ddp.use_megatron_fsdp",
+     .message = "Megatron refuses Muon under FSDP",
+     .fix = "For Megatron, turn FSDP off and set optimizer.optimizer=dist_muon."},
+    {.id = "layerwise", .kind = PT_UPSTREAM_LIMIT, .broken = layerwise_unlike_megatrons,
+     .keys = "optimizer.use_layer_wise_distributed_optimizer optimizer.optimizer "
+             INSTANCES_KEY " optimizer.optimizer_cpu_offload "
+             "optimizer.overlap_param_gather_with_optimizer_step "
+             "comm_overlap.overlap_param_gather_with_optimizer_step",
+     .message = "Megatron's layer-wise optimizer has one instance, no offload, and no gather "
+                "during its step: {*}",
+     .fix = "For Megatron, keep to those, or use Adam under the distributed optimizer."},
+    {.id = "offload-optimizer", .kind = PT_UPSTREAM_LIMIT, .broken = offload_unlike_megatrons,
+     .keys = "optimizer.optimizer_cpu_offload optimizer.use_precision_aware_optimizer "
+             "optimizer.decoupled_weight_decay ddp.fp8_param_gather",
+     .message = "Megatron offloads only a precision-aware AdamW, whose FP8 gather, if any, has "
+                "delayed scaling",
+     .fix = "For Megatron, set optimizer.use_precision_aware_optimizer=true, "
+            "optimizer.decoupled_weight_decay=true and fp8_param_gather=false."},
 
-    {"pao-adam", PT_UPSTREAM_LIMIT, pao_not_adam,
-     "optimizer.use_precision_aware_optimizer optimizer.optimizer",
-     "Megatron's precision-aware optimizer is only Adam, not {optimizer.optimizer}",
-     "For Megatron, set optimizer.use_precision_aware_optimizer=false."},
-    {"pao-distopt", PT_UPSTREAM_LIMIT, pao_plain,
-     "optimizer.use_precision_aware_optimizer optimizer.use_distributed_optimizer",
-     "Megatron's precision-aware optimizer needs the distributed optimizer or FSDP",
-     "For Megatron, set optimizer.use_distributed_optimizer=true."},
-    {"pao-dtypes", PT_UPSTREAM_LIMIT, low_precision_state_alone,
-     STATE_KEYS " optimizer.use_precision_aware_optimizer",
-     "Megatron keeps low-precision optimizer state only under the precision-aware optimizer: {*}",
-     "For Megatron, set optimizer.use_precision_aware_optimizer=true."},
+    {.id = "pao-adam", .kind = PT_UPSTREAM_LIMIT, .broken = pao_not_adam,
+     .keys = "optimizer.use_precision_aware_optimizer optimizer.optimizer",
+     .message = "Megatron's precision-aware optimizer is only Adam, not {optimizer.optimizer}",
+     .fix = "For Megatron, set optimizer.use_precision_aware_optimizer=false."},
+    {.id = "pao-distopt", .kind = PT_UPSTREAM_LIMIT, .broken = pao_plain,
+     .keys = "optimizer.use_precision_aware_optimizer optimizer.use_distributed_optimizer",
+     .message = "Megatron's precision-aware optimizer needs the distributed optimizer or FSDP",
+     .fix = "For Megatron, set optimizer.use_distributed_optimizer=true."},
+    {.id = "pao-dtypes", .kind = PT_UPSTREAM_LIMIT, .broken = low_precision_state_alone,
+     .keys = STATE_KEYS " optimizer.use_precision_aware_optimizer",
+     .message = "Megatron keeps low-precision optimizer state only under the precision-aware "
+                "optimizer: {*}",
+     .fix = "For Megatron, set optimizer.use_precision_aware_optimizer=true."},
 
-    {"fp8-gather-distopt", PT_UPSTREAM_LIMIT, gather_plain, GATHER_KEYS " ddp.use_distributed_optimizer",
-     "Megatron refuses a quantised parameter all-gather where nothing is sharded, and the weights "
-     "stay in {precision.weights}: {*}",
-     "For Megatron, set ddp.use_distributed_optimizer=true, or turn the gather off."},
-    {"mxfp8-reuse", PT_UPSTREAM_LIMIT, reuse_unlike_megatrons,
-     "mixed_precision." REUSE " ddp." REUSE " mixed_precision.fp8_param_gather ddp.fp8_param_gather",
-     "Megatron's MXFP8 gather and " REUSE " need each other without FSDP",
-     "For Megatron, set " REUSE "={ddp.fp8_param_gather}; ptrain ignores it."},
-    {"fp8-edges", PT_UPSTREAM_LIMIT, ends_unlike_megatrons, END_KEYS,
-     "Megatron keeps end layers in 16 bits only without delayed scaling, and no more than a stage "
-     "holds; here they are {model.num_layers_at_start_in_bf16} and {model.num_layers_at_end_in_bf16}",
-     "For Megatron, set fp8_recipe=tensorwise and lower the counts, or first_last_layers_bf16=false."},
+    {.id = "fp8-gather-distopt", .kind = PT_UPSTREAM_LIMIT, .broken = gather_plain,
+     .keys = GATHER_KEYS " ddp.use_distributed_optimizer",
+     .message = "Megatron refuses a quantised parameter all-gather where nothing is sharded, and "
+                "the weights stay in {precision.weights}: {*}",
+     .fix = "For Megatron, set ddp.use_distributed_optimizer=true, or turn the gather off."},
+    {.id = "mxfp8-reuse", .kind = PT_UPSTREAM_LIMIT, .broken = reuse_unlike_megatrons,
+     .keys = "mixed_precision." REUSE " ddp." REUSE " mixed_precision.fp8_param_gather "
+             "ddp.fp8_param_gather",
+     .message = "Megatron's MXFP8 gather and " REUSE " need each other without FSDP",
+     .fix = "For Megatron, set " REUSE "={ddp.fp8_param_gather}; ptrain ignores it."},
+    {.id = "fp8-edges", .kind = PT_UPSTREAM_LIMIT, .broken = ends_unlike_megatrons,
+     .keys = END_KEYS,
+     .message = "Megatron keeps end layers in 16 bits only without delayed scaling, and no more "
+                "than a stage holds; here they are {model.num_layers_at_start_in_bf16} and "
+                "{model.num_layers_at_end_in_bf16}",
+     .fix = "For Megatron, set fp8_recipe=tensorwise and lower the counts, or "
+            "first_last_layers_bf16=false."},
     {0},
 };
 /* clang-format on */

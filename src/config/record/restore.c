@@ -8,6 +8,7 @@
 #include "config/layers.h"
 #include "config/record/format.h"
 #include "config/record/record.h"
+#include "config/rules/walk.h"
 #include "config/schema/fields.h"
 
 static bool read_number(const json_t *member, double *number)
@@ -84,6 +85,8 @@ static bool read_value(pt_arena *arena, const pt_key *key, const json_t *member,
 /* A value that is missing counts as 0, so a size must be there. */
 static bool is_in_range(const pt_key *key, double number)
 {
+    if (key->n_resolved_choices)
+        return number < key->n_resolved_choices;
     if (key->type != PT_WHOLE && key->type != PT_REAL)
         return true;
     bool fits = key->bytes != 4 || fabs(number) <= (key->type == PT_REAL ? FLT_MAX : 0x1p31 - 1);
@@ -106,10 +109,13 @@ static pt_status read_rows(pt_value *values, pt_arena *arena, const json_t *reco
     for (int i = 0; i < pt_schema_count; i++) {
         const pt_key *key = &pt_schema[i];
         const json_t *member = key->type == PT_SECTION ? NULL : json_object_get(record, key->name);
+        if (member && !read_value(arena, key, member, &values[i]))
+            return refuse_member(record, key->name, err);
         bool is_used =
             key->offset != PT_NO_FIELD || (member && pt_key_within(key->name, "imported"));
-        if ((member && !read_value(arena, key, member, &values[i])) ||
-            (is_used && !is_in_range(key, values[i].number)))
+        /* A derived value is 0 in a model without the feature that it describes. */
+        bool may_be_absent = !key->help && key->needs && values[i].number == 0;
+        if (is_used && !may_be_absent && !is_in_range(key, values[i].number))
             return refuse_member(record, key->name, err);
     }
     return PT_OK;
@@ -170,63 +176,38 @@ static bool read_groups(pt_optimizer_config *optimizer, pt_arena *arena, const j
     return !member || (json_is_array(member) && json_array_size(member) <= PT_MAX_PARAM_GROUPS);
 }
 
-static bool latents_fit(const pt_model_config *model)
+/* Now that the layers are known, the values that they need may not be 0. */
+static pt_status check_needed_rows(const pt_config *config, const json_t *record, pt_error *err)
 {
-    const pt_latent_config *c = &model->latent;
-    return c->kv_lora_rank > 0 && c->qk_head_dim > 0 && c->qk_pos_emb_head_dim > 0 &&
-           c->v_head_dim > 0 && c->qk_head_dim + c->qk_pos_emb_head_dim == model->kv_channels &&
-           model->num_query_groups == model->num_attention_heads &&
-           !pt_layers_have(model, PT_PLAIN_ATTENTION);
+    unsigned features = pt_record_features(config);
+    for (const pt_key *key = pt_schema; key < pt_schema + pt_schema_count; key++)
+        if (key->needs && key->offset != PT_NO_FIELD && !(key->needs & ~features) &&
+            !is_in_range(key, config->values[key - pt_schema].number))
+            return refuse_member(record, key->name, err);
+    return PT_OK;
 }
 
-static bool experts_fit(const pt_moe_config *moe)
+/* Resolving makes these true of every configuration, so no rule states them. */
+static const char *broken_invariant(const pt_config *config)
 {
-    const pt_routing *r = &moe->routing;
-    return moe->ffn_hidden_size > 0 && moe->n_experts <= PT_MOST_EXPERTS && r->top_k > 0 &&
-           r->top_k <= PT_MOST_CHOICES && r->top_groups > 0 && r->top_groups <= r->n_groups &&
-           moe->n_experts % r->n_groups == 0 &&
-           r->top_k <= moe->n_experts / r->n_groups * r->top_groups;
+    const pt_model_config *m = &config->model;
+    if (pt_layers_have(m, PT_LATENT_ATTENTION) &&
+        (m->latent.qk_head_dim + m->latent.qk_pos_emb_head_dim != m->kv_channels ||
+         m->num_query_groups != m->num_attention_heads || pt_layers_have(m, PT_PLAIN_ATTENTION)))
+        return "the sizes of latent attention do not agree";
+    if (m->padding_token >= m->vocab_size)
+        return "the padding token lies beyond the vocabulary";
+    if (config->scheduler.lr_warmup_steps >= config->scheduler.lr_decay_steps)
+        return "the warm-up outlasts the decay";
+    return NULL;
 }
 
-/* No stricter than the `sizes` rule, and enough that no count of elements or bytes overflows. */
-static bool sizes_fit(const pt_model_config *m)
+static const char *broken_rule(pt_arena *arena, pt_value *values)
 {
-    double gated = 1 + m->gated_linear_unit, hidden = (double)m->hidden_size;
-    double heads = (double)(m->num_attention_heads + 2 * m->num_query_groups) *
-                   (double)pt_max(m->kv_channels, m->latent.v_head_dim);
-    double latents =
-        (double)(m->latent.q_lora_rank + m->latent.kv_lora_rank + m->latent.qk_pos_emb_head_dim);
-    double mlp = gated * (double)m->ffn_hidden_size;
-    double experts =
-        gated * (double)m->moe.shared_hidden_size +
-        (double)m->moe.n_experts * fmax(gated * (double)m->moe.ffn_hidden_size, hidden);
-    double columns = (double)m->num_layers * (heads + mlp + experts + fmax(hidden, latents)) +
-                     (double)(m->vocab_size + m->max_position_embeddings);
-    return fmax(fmax(heads, latents), fmax(mlp, experts)) <= INT32_MAX &&
-           columns * fmax(hidden, latents) <= 0x1p52;
-}
-
-/* What makes no sense, of values that are each in range; or NULL. */
-static const char *contradiction(const pt_config *config)
-{
-    const pt_model_config *model = &config->model;
-    const pt_scheduler_config *s = &config->scheduler;
-    if ((int)model->position_embedding_type > PT_NO_POSITIONS ||
-        (int)config->optimizer.optimizer > PT_MUON || (int)config->quantised.recipe > PT_NVFP4)
-        return "a choice that was never resolved";
-    if (model->num_attention_heads % model->num_query_groups)
-        return "heads that do not split into their groups";
-    if (pt_layers_have(model, PT_LATENT_ATTENTION) && !latents_fit(model))
-        return "latent attention whose sizes do not agree";
-    if (pt_layers_have(model, PT_EXPERT_MLP) && !experts_fit(&model->moe))
-        return "experts whose numbers do not agree";
-    if (!sizes_fit(model))
-        return "a model that is too large";
-    if (model->padding_token >= model->vocab_size)
-        return "a padding token beyond the vocabulary";
-    if (s->lr_warmup_steps >= s->lr_decay_steps)
-        return "a warm-up that outlasts the decay";
-    return isnan(config->dataset.split[PT_TRAIN]) ? "a split without weights" : NULL;
+    pt_settings *s = &(pt_settings){.arena = arena, .values = values};
+    /* The rules on sizes read this count, which is not recorded. Each layer has at least one. */
+    *pt_settings_at(s, "sublayers") = *pt_settings_at(s, "model.num_layers");
+    return pt_rules_check_record(s);
 }
 
 pt_status pt_record_restore(const pt_config **out, pt_arena *arena, const json_t *record,
@@ -242,9 +223,11 @@ pt_status pt_record_restore(const pt_config **out, pt_arena *arena, const json_t
         return refuse_member(record, CHUNKS_MEMBER, err);
     if (!read_groups(&config->optimizer, arena, json_object_get(record, GROUPS_MEMBER)))
         return refuse_member(record, GROUPS_MEMBER, err);
-    const char *fault = contradiction(config);
+    PT_TRY(check_needed_rows(config, record, err));
+    const char *fault = broken_rule(arena, values);
+    fault = fault ? fault : broken_invariant(config);
     if (fault)
-        return pt_fail(err, PT_ERR_INPUT, "the recorded configuration has %s", fault);
+        return pt_fail(err, PT_ERR_INPUT, "the recorded configuration is impossible: %s", fault);
     *out = config;
     return PT_OK;
 }

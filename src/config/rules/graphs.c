@@ -1,4 +1,4 @@
-/* Rules on graphs and on recomputation. */
+/* Rules on CUDA graphs and on recomputation. */
 #include "config/rules/conditions.h"
 #include "config/yaml/scalar.h"
 
@@ -48,74 +48,86 @@ WHEN(modules_unused, !RECOMPUTES(PT_SELECTIVE_RECOMPUTE) &&
      PART(~PT_CORE_ATTENTION_MODULE))
 
 const pt_rule pt_graph_rules[] = {
-    {"graph-legacy", PT_WARN, graph_flags,
-     "model.enable_cuda_graph model.external_cuda_graph model.cuda_graph_impl",
-     "enable_cuda_graph and external_cuda_graph are older spellings; model.cuda_graph_impl is "
-     "{model.cuda_graph_impl}",
-     "Remove the older key, and write model.cuda_graph_impl={model.cuda_graph_impl}."},
-    {"graph-legacy", PT_WARN, iteration_as_scope,
-     "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
-     "the scope full_iteration is the older spelling of model.cuda_graph_impl=full_iteration",
-     "Remove the scope, and write model.cuda_graph_impl=full_iteration."},
-    {"graph-flags", PT_REFUSE, two_graph_flags, "model.enable_cuda_graph model.external_cuda_graph",
-     "two kinds of graph are asked for: {*}",
-     "Remove both, and set model.cuda_graph_impl."},
-    {"graph-scope", PT_REFUSE, scope_contradicts,
-     "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
-     "the scope {model.cuda_graph_modules} contradicts model.cuda_graph_impl={model.cuda_graph_impl}",
-     "Use full_iteration with no scope, or transformer_engine with attn, mlp or moe."},
-    {"graph-off", PT_WARN, scope_unused,
-     "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
-     "graphs are off, so the scope {model.cuda_graph_modules} has no effect",
-     "Set model.cuda_graph_impl, or remove the scope."},
-    {"graph-moe-part", PT_WARN, moe_part_scope, "model.cuda_graph_modules model.cuda_graph_scope",
-     "of {model.cuda_graph_modules}, moe_router and moe_preprocess get no graph of their own",
-     "Remove them, or capture the whole of an expert layer with moe."},
-    {"graph-moe", PT_REFUSE, dispatch_in_iteration, "model.cuda_graph_impl " CAPACITY_KEYS,
-     "the host sizes the experts' dispatch unless it is padded, so a full_iteration graph cannot "
-     "capture it",
-     PAD_FIX "model.cuda_graph_impl=transformer_engine and model.cuda_graph_modules=[attn,mlp]."},
-    {"graph-moe", PT_REFUSE, dispatch_in_block,
-     "model.cuda_graph_impl model.cuda_graph_modules model.cuda_graph_scope " CAPACITY_KEYS,
-     "the host sizes the experts' dispatch unless it is padded, so the scope "
-     "{model.cuda_graph_modules} of model.cuda_graph_impl={model.cuda_graph_impl} cannot capture it",
-     PAD_FIX "model.cuda_graph_modules=[attn,mlp]."},
-    {"graph-nan", PT_REFUSE, loss_check_captured,
-     "rerun_state_machine.check_for_nan_in_loss model.cuda_graph_impl",
-     "the host's check for a non-finite loss cannot be captured in a full_iteration graph",
-     "Set rerun_state_machine.check_for_nan_in_loss=false. Such an update is then skipped on the "
-     "device, and reported."},
-    {"graph-nan-grad", PT_REFUSE, grad_check_captured,
-     "ddp.check_for_nan_in_grad model.cuda_graph_impl",
-     "the host's check for a non-finite gradient cannot be captured in a full_iteration graph",
-     "Set ddp.check_for_nan_in_grad=false. Such an update is then skipped on the device, and "
-     "reported."},
+    {.id = "graph-legacy", .kind = PT_WARN, .broken = graph_flags,
+     .keys = "model.enable_cuda_graph model.external_cuda_graph model.cuda_graph_impl",
+     .message = "enable_cuda_graph and external_cuda_graph are older spellings; "
+                "model.cuda_graph_impl is {model.cuda_graph_impl}",
+     .fix = "Remove the older key, and write model.cuda_graph_impl={model.cuda_graph_impl}."},
+    {.id = "graph-legacy", .kind = PT_WARN, .broken = iteration_as_scope,
+     .keys = "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
+     .message = "the scope full_iteration is the older spelling of "
+                "model.cuda_graph_impl=full_iteration",
+     .fix = "Remove the scope, and write model.cuda_graph_impl=full_iteration."},
+    {.id = "graph-flags", .kind = PT_REFUSE, .broken = two_graph_flags,
+     .keys = "model.enable_cuda_graph model.external_cuda_graph",
+     .message = "two kinds of CUDA graph are asked for: {*}",
+     .fix = "Remove both, and set model.cuda_graph_impl."},
+    {.id = "graph-scope", .kind = PT_REFUSE, .broken = scope_contradicts,
+     .keys = "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
+     .message = "the scope {model.cuda_graph_modules} contradicts "
+                "model.cuda_graph_impl={model.cuda_graph_impl}",
+     .fix = "Use full_iteration with no scope, or transformer_engine with attn, mlp or moe."},
+    {.id = "graph-off", .kind = PT_WARN, .broken = scope_unused,
+     .keys = "model.cuda_graph_modules model.cuda_graph_scope model.cuda_graph_impl",
+     .message = "CUDA graphs are off, so the scope {model.cuda_graph_modules} has no effect",
+     .fix = "Set model.cuda_graph_impl, or remove the scope."},
+    {.id = "graph-moe-part", .kind = PT_WARN, .broken = moe_part_scope,
+     .keys = "model.cuda_graph_modules model.cuda_graph_scope",
+     .message = "of {model.cuda_graph_modules}, moe_router and moe_preprocess get no CUDA graph "
+                "of their own",
+     .fix = "Remove them, or capture the whole of an expert layer with moe."},
+    {.id = "graph-moe", .kind = PT_REFUSE, .broken = dispatch_in_iteration,
+     .keys = "model.cuda_graph_impl " CAPACITY_KEYS,
+     .message = "the host sizes the experts' all-to-all unless it is padded, so a full_iteration "
+                "CUDA graph cannot capture it",
+     .fix = PAD_FIX "model.cuda_graph_impl=transformer_engine and "
+            "model.cuda_graph_modules=[attn,mlp]."},
+    {.id = "graph-moe", .kind = PT_REFUSE, .broken = dispatch_in_block,
+     .keys = "model.cuda_graph_impl model.cuda_graph_modules model.cuda_graph_scope "
+             CAPACITY_KEYS,
+     .message = "the host sizes the experts' all-to-all unless it is padded, so the scope "
+                "{model.cuda_graph_modules} of model.cuda_graph_impl={model.cuda_graph_impl} "
+                "cannot capture it",
+     .fix = PAD_FIX "model.cuda_graph_modules=[attn,mlp]."},
+    {.id = "graph-nan", .kind = PT_REFUSE, .broken = loss_check_captured,
+     .keys = "rerun_state_machine.check_for_nan_in_loss model.cuda_graph_impl",
+     .message = "the host's check for a non-finite loss cannot be captured in a full_iteration "
+                "CUDA graph",
+     .fix = "Set rerun_state_machine.check_for_nan_in_loss=false. Such an update is then skipped "
+            "on the device, and reported."},
+    {.id = "graph-nan-grad", .kind = PT_REFUSE, .broken = grad_check_captured,
+     .keys = "ddp.check_for_nan_in_grad model.cuda_graph_impl",
+     .message = "the host's check for a non-finite gradient cannot be captured in a "
+                "full_iteration CUDA graph",
+     .fix = "Set ddp.check_for_nan_in_grad=false. Such an update is then skipped on the device, "
+            "and reported."},
 
-    {"offload-layers", PT_REFUSE, offload_unlike_megatrons,
-     "model.cpu_offloading model.cpu_offloading_num_layers " PP_KEY " model.recompute_granularity "
-     "model.cuda_graph_impl",
-     "ptrain offloads no activations, and Megatron none with a pipeline, recomputation, graphs of "
-     "layers, or from every layer: {*}",
-     "Remove the cpu_offloading keys. model.recompute_granularity also saves that memory."},
-    {"recompute-modules", PT_REFUSE, part_unsupported,
-     "model.recompute_modules model.recompute_granularity",
-     "of {model.recompute_modules}, ptrain cannot recompute shared_experts or mla_up_proj alone",
-     "Name moe, which covers the shared experts, or core_attn, layernorm or mlp; or set "
-     "model.recompute_granularity=full."},
-    {"recompute-unused", PT_WARN, method_unused,
-     "model.recompute_method model.recompute_num_layers model.recompute_granularity",
-     "a method or a number of layers has no effect without full recomputation: {*}",
-     "Set model.recompute_granularity=full, or remove them."},
-    {"recompute-unused", PT_WARN, modules_unused,
-     "model.recompute_modules model.recompute_granularity",
-     "the list {model.recompute_modules} has no effect without selective recomputation",
-     "Set model.recompute_granularity=selective, or remove model.recompute_modules."},
-    {"recompute-unused", PT_WARN, recomputed_part_absent,
-     "model.recompute_modules model.recompute_granularity",
-     "the list {model.recompute_modules} to recompute is empty, or names a part that this model "
-     "does not have",
-     "Name core_attn, layernorm, mlp or moe in model.recompute_modules, as far as the model has "
-     "them."},
+    {.id = "offload-layers", .kind = PT_REFUSE, .broken = offload_unlike_megatrons,
+     .keys = "model.cpu_offloading model.cpu_offloading_num_layers " PP_KEY " "
+             "model.recompute_granularity model.cuda_graph_impl",
+     .message = "ptrain offloads no activations, and Megatron none with a pipeline, "
+                "recomputation, graphs of layers, or from every layer: {*}",
+     .fix = "Remove the cpu_offloading keys. model.recompute_granularity also saves that memory."},
+    {.id = "recompute-modules", .kind = PT_REFUSE, .broken = part_unsupported,
+     .keys = "model.recompute_modules model.recompute_granularity",
+     .message = "of {model.recompute_modules}, ptrain cannot recompute shared_experts or "
+                "mla_up_proj alone",
+     .fix = "Name moe, which covers the shared experts, or core_attn, layernorm or mlp; or set "
+            "model.recompute_granularity=full."},
+    {.id = "recompute-unused", .kind = PT_WARN, .broken = method_unused,
+     .keys = "model.recompute_method model.recompute_num_layers model.recompute_granularity",
+     .message = "a method or a number of layers has no effect without full recomputation: {*}",
+     .fix = "Set model.recompute_granularity=full, or remove them."},
+    {.id = "recompute-unused", .kind = PT_WARN, .broken = modules_unused,
+     .keys = "model.recompute_modules model.recompute_granularity",
+     .message = "the list {model.recompute_modules} has no effect without selective recomputation",
+     .fix = "Set model.recompute_granularity=selective, or remove model.recompute_modules."},
+    {.id = "recompute-unused", .kind = PT_WARN, .broken = recomputed_part_absent,
+     .keys = "model.recompute_modules model.recompute_granularity",
+     .message = "the list {model.recompute_modules} to recompute is empty, or names a part that "
+                "this model does not have",
+     .fix = "Name core_attn, layernorm, mlp or moe in model.recompute_modules, as far as the "
+            "model has them."},
     {0},
 };
 /* clang-format on */

@@ -123,114 +123,143 @@ WHEN(window_skips_unused, IS_SET("model.window_attn_skip_freq") && !IS_SET("mode
      !IS_SET("imported.sliding_window"))
 
 const pt_rule pt_model_rules[] = {
-    {"architecture", PT_REFUSE, pattern_imported,
-     "model.hybrid_layer_pattern checkpoint.pretrained_checkpoint",
-     "the pattern {model.hybrid_layer_pattern} contradicts the imported {model.family} model",
-     "Remove model.hybrid_layer_pattern."},
-    {"architecture", PT_REFUSE, fusion_imported,
-     "model.bias_activation_fusion model.use_te_activation_func checkpoint.pretrained_checkpoint",
-     "a fused activation is the tanh GELU, but the imported model uses erf",
-     "Set model.bias_activation_fusion and model.use_te_activation_func to false."},
-    {"imported-mtp", PT_WARN, prediction_left_out, "checkpoint.pretrained_checkpoint",
-     "the imported model's multi-token prediction layers ({model.n_unused_layers}) are left out",
-     "The rest trains without them. If the weights lack them too, set num_nextn_predict_layers to 0 "
-     "in config.json."},
-    {"heads", PT_REFUSE, groups_uneven, "model.num_query_groups model.num_attention_heads",
-     "{model.num_attention_heads} attention heads do not split into {model.num_query_groups} groups",
-     "Set model.num_query_groups to a divisor of {model.num_attention_heads}."},
-    {"head-width", PT_REFUSE, head_width_uneven,
-     "model.num_attention_heads model.hidden_size model.kv_channels",
-     "a hidden size of {model.hidden_size} does not split over {model.num_attention_heads} heads",
-     "Set model.num_attention_heads to a divisor of {model.hidden_size}, or set model.kv_channels."},
-    {"head-width", PT_REFUSE, plain_head_too_wide,
-     "model.kv_channels model.num_attention_heads model.hidden_size",
-     "a head of {model.kv_channels} channels is wider than the 8192 that attention takes",
-     "Use more and narrower heads."},
-    {"head-width", PT_REFUSE, latent_head_too_wide,
-     "model.qk_head_dim model.qk_pos_emb_head_dim model.v_head_dim",
-     "a head's key of {model.kv_channels} channels, or its value of {model.v_head_dim}, is wider "
-     "than the 8192 that attention takes",
-     "Use more and narrower heads."},
-    {"rotary-width", PT_REFUSE, rotary_width_odd,
-     "model.rotary_percent model.kv_channels model.hidden_size model.num_attention_heads",
-     "RoPE rotates pairs, but {model.rotary_percent} of a head of {model.kv_channels} is "
-     "{rotary_width} channels",
-     "Choose model.kv_channels and model.rotary_percent to give an even number, at least 2."},
-    {"rope-bands", PT_REFUSE, bands_reversed, "model.low_freq_factor model.high_freq_factor",
-     "Llama-3's band from {model.low_freq_factor} to {model.high_freq_factor} is empty",
-     "Set model.high_freq_factor above {model.low_freq_factor}."},
-    {"rope-unused", PT_WARN, rope_keys_unused,
-     "model.rotary_base model.rotary_percent model.rotary_interleaved model.rope_scaling "
-     "model.seq_len_interpolation_factor model.position_embedding_type",
-     "RoPE's keys have no effect with {model.position_embedding_type} positions: {*}",
-     "Set model.position_embedding_type=rope, or remove them."},
-    {"rope-unused", PT_WARN, rope_factor_unused, "model.rope_scaling_factor model.rope_scaling",
-     "a RoPE scaling factor of {model.rope_scaling_factor} has no effect while scaling is off",
-     "Set model.rope_scaling=true, or remove the factor."},
-    {"rope-unused", PT_WARN, rope_bands_unused,
-     "model.low_freq_factor model.high_freq_factor model.old_context_len model.rope_scaling",
-     "Llama-3's bands have no effect while scaling is off: {*}",
-     "Set model.rope_scaling=true and model.rope_scaling_factor, or remove them."},
-    {"pattern", PT_REFUSE, pattern_unknown, "model.hybrid_layer_pattern",
-     "the pattern {model.hybrid_layer_pattern} holds a symbol that is unknown, or is one that "
-     "ptrain does not support: Mamba (M), gated delta net (G), sparse attention (D) or multi-token "
-     "prediction (/)",
-     "Use only * for attention, + for latent attention, - for an MLP, E for experts, and | between "
-     "chunks of a pipeline."},
-    {"pattern", PT_REFUSE, pattern_miscounts, "model.hybrid_layer_pattern model.num_layers",
-     "the pattern {model.hybrid_layer_pattern} does not have {model.num_layers} layers",
-     "Write one symbol a layer, or set model.num_layers=null to count them."},
-    {"vocab", PT_REFUSE, vocab_short, "model.vocab_size tokenizer.vocab_size",
-     "the model's {model.vocab_size} tokens are fewer than the tokenizer's {tokenizer.vocab_size}",
-     "Set model.vocab_size to at least {tokenizer.vocab_size}."},
-    {"vocab", PT_REFUSE, eod_beyond, "dataset.eod_id model.vocab_size",
-     "the end-of-document token {dataset.eod_id} lies beyond the model's {model.vocab_size}",
-     "Set dataset.eod_id below {model.vocab_size}."},
-    {"eod", PT_REFUSE, eod_missing,
-     "dataset.eod_mask_loss dataset.reset_position_ids dataset.reset_attention_mask dataset.eod_id",
-     "no token is known to end a document, which is needed for {*}",
-     "Set dataset.eod_id to that token, or those keys to false."},
-    {"seq-length", PT_REFUSE, sequence_longer, "dataset.seq_length model.seq_length",
-     "samples of {dataset.seq_length} tokens are longer than the model's {model.seq_length}",
-     "Set model.seq_length={dataset.seq_length}, or shorten dataset.seq_length."},
-    {"positions", PT_REFUSE, positions_short,
-     "dataset.seq_length model.seq_length model.max_position_embeddings",
-     "{dataset.seq_length} tokens do not fit a table of {model.max_position_embeddings} positions",
-     "Set model.seq_length and dataset.seq_length to at most {model.max_position_embeddings}."},
-    {"window", PT_REFUSE, window_misshapen, "model.window_size",
-     "{model.window_size} is not a causal window",
-     "Set model.window_size=[N, 0] for a token to attend to itself and the N before it. "
-     "Write N with no point."},
-    {"window-unused", PT_WARN, window_skips_unused, "model.window_attn_skip_freq model.window_size",
-     "model.window_attn_skip_freq has no effect without a window",
-     "Set model.window_size, or remove model.window_attn_skip_freq."},
-    {"sizes", PT_REFUSE, too_wide,
-     "model.ffn_hidden_size model.kv_channels model.num_attention_heads model.hidden_size "
-     "model.vocab_size",
-     "a matrix has 2^31 rows or more, with {model.num_attention_heads} heads of "
-     "{model.kv_channels}, an MLP of {model.ffn_hidden_size} and {model.vocab_size} tokens",
-     "Make the model narrower."},
-    {"sizes", PT_REFUSE, parts_too_wide,
-     EXPERTS_KEY " model.moe_ffn_hidden_size model.moe_shared_expert_intermediate_size "
-     "model.q_lora_rank model.kv_lora_rank model.hidden_size",
-     "a layer's experts together, or its latents, have 2^31 rows or more: {*}",
-     "Make them fewer or narrower."},
-    {"sizes", PT_REFUSE, too_long,
-     "dataset.seq_length model.seq_length train.micro_batch_size "
-     "validation.eval_micro_batch_size model.num_attention_heads",
-     "{dataset.seq_length} tokens times {model.num_attention_heads} heads, or times a microbatch of "
-     "{train.micro_batch_size} ({validation.eval_micro_batch_size} to evaluate), reach 2^31",
-     "Shorten the sequence, or make the microbatch smaller."},
-    {"sizes", PT_REFUSE, too_many_elements,
-     "model.hidden_size model.num_layers model.ffn_hidden_size model.vocab_size",
-     "{model.num_layers} layers of width {model.hidden_size}, with an MLP of "
-     "{model.ffn_hidden_size} and {model.vocab_size} tokens, come to over 2^52 values",
-     "Make the model or the microbatch smaller."},
-    {"sizes", PT_REFUSE, too_many_tokens,
-     "train.train_iters train.train_samples validation.eval_iters train.global_batch_size",
-     "{train.train_iters} updates, or {validation.eval_iters} batches of an evaluation, come to "
-     "over 2^53 samples or 2^62 tokens",
-     "Shorten the run."},
+    {.id = "architecture", .kind = PT_REFUSE, .broken = pattern_imported,
+     .keys = "model.hybrid_layer_pattern checkpoint.pretrained_checkpoint",
+     .message = "the pattern {model.hybrid_layer_pattern} contradicts the imported "
+                "{model.family} model",
+     .fix = "Remove model.hybrid_layer_pattern."},
+    {.id = "architecture", .kind = PT_REFUSE, .broken = fusion_imported,
+     .keys = "model.bias_activation_fusion model.use_te_activation_func "
+             "checkpoint.pretrained_checkpoint",
+     .message = "a fused activation is the tanh GELU, but the imported model uses erf",
+     .fix = "Set model.bias_activation_fusion and model.use_te_activation_func to false."},
+    {.id = "imported-mtp", .kind = PT_WARN, .broken = prediction_left_out,
+     .keys = "checkpoint.pretrained_checkpoint",
+     .message = "the imported model's multi-token prediction layers ({model.n_unused_layers}) "
+                "are left out",
+     .fix = "The rest trains without them. If the weights lack them too, set "
+            "num_nextn_predict_layers to 0 in config.json."},
+    {.id = "heads", .kind = PT_REFUSE, .broken = groups_uneven, .checks_records = true,
+     .keys = "model.num_query_groups model.num_attention_heads",
+     .message = "{model.num_attention_heads} attention heads do not split into "
+                "{model.num_query_groups} groups",
+     .fix = "Set model.num_query_groups to a divisor of {model.num_attention_heads}."},
+    {.id = "head-width", .kind = PT_REFUSE, .broken = head_width_uneven,
+     .keys = "model.num_attention_heads model.hidden_size model.kv_channels",
+     .message = "a hidden size of {model.hidden_size} does not split over "
+                "{model.num_attention_heads} heads",
+     .fix = "Set model.num_attention_heads to a divisor of {model.hidden_size}, or set "
+            "model.kv_channels."},
+    {.id = "head-width", .kind = PT_REFUSE, .broken = plain_head_too_wide,
+     .keys = "model.kv_channels model.num_attention_heads model.hidden_size",
+     .message = "a head of {model.kv_channels} channels is wider than the 8192 that attention "
+                "takes",
+     .fix = "Use more and narrower heads."},
+    {.id = "head-width", .kind = PT_REFUSE, .broken = latent_head_too_wide,
+     .keys = "model.qk_head_dim model.qk_pos_emb_head_dim model.v_head_dim",
+     .message = "a head's key of {model.kv_channels} channels, or its value of "
+                "{model.v_head_dim}, is wider than the 8192 that attention takes",
+     .fix = "Use more and narrower heads."},
+    {.id = "rotary-width", .kind = PT_REFUSE, .broken = rotary_width_odd,
+     .keys = "model.rotary_percent model.kv_channels model.hidden_size model.num_attention_heads",
+     .message = "RoPE rotates pairs, but {model.rotary_percent} of a head of {model.kv_channels} "
+                "is {rotary_width} channels",
+     .fix = "Choose model.kv_channels and model.rotary_percent to give an even number, at least "
+            "2."},
+    {.id = "rope-bands", .kind = PT_REFUSE, .broken = bands_reversed,
+     .keys = "model.low_freq_factor model.high_freq_factor",
+     .message = "Llama-3's band from {model.low_freq_factor} to {model.high_freq_factor} is empty",
+     .fix = "Set model.high_freq_factor above {model.low_freq_factor}."},
+    {.id = "rope-unused", .kind = PT_WARN, .broken = rope_keys_unused,
+     .keys = "model.rotary_base model.rotary_percent model.rotary_interleaved model.rope_scaling "
+             "model.seq_len_interpolation_factor model.position_embedding_type",
+     .message = "RoPE's keys have no effect with {model.position_embedding_type} positions: {*}",
+     .fix = "Set model.position_embedding_type=rope, or remove them."},
+    {.id = "rope-unused", .kind = PT_WARN, .broken = rope_factor_unused,
+     .keys = "model.rope_scaling_factor model.rope_scaling",
+     .message = "a RoPE scaling factor of {model.rope_scaling_factor} has no effect while "
+                "scaling is off",
+     .fix = "Set model.rope_scaling=true, or remove the factor."},
+    {.id = "rope-unused", .kind = PT_WARN, .broken = rope_bands_unused,
+     .keys = "model.low_freq_factor model.high_freq_factor model.old_context_len "
+             "model.rope_scaling",
+     .message = "Llama-3's bands have no effect while scaling is off: {*}",
+     .fix = "Set model.rope_scaling=true and model.rope_scaling_factor, or remove them."},
+    {.id = "pattern", .kind = PT_REFUSE, .broken = pattern_unknown,
+     .keys = "model.hybrid_layer_pattern",
+     .message = "the pattern {model.hybrid_layer_pattern} holds a symbol that is unknown, or is "
+                "one that ptrain does not support: Mamba (M), gated delta net (G), sparse "
+                "attention (D) or multi-token prediction (/)",
+     .fix = "Use only * for attention, + for latent attention, - for an MLP, E for experts, and "
+            "| between chunks of a pipeline."},
+    {.id = "pattern", .kind = PT_REFUSE, .broken = pattern_miscounts,
+     .keys = "model.hybrid_layer_pattern model.num_layers",
+     .message = "the pattern {model.hybrid_layer_pattern} does not have {model.num_layers} layers",
+     .fix = "Write one symbol a layer, or set model.num_layers=null to count them."},
+    {.id = "vocab", .kind = PT_REFUSE, .broken = vocab_short,
+     .keys = "model.vocab_size tokenizer.vocab_size",
+     .message = "the model's {model.vocab_size} tokens are fewer than the tokenizer's "
+                "{tokenizer.vocab_size}",
+     .fix = "Set model.vocab_size to at least {tokenizer.vocab_size}."},
+    {.id = "vocab", .kind = PT_REFUSE, .broken = eod_beyond,
+     .keys = "dataset.eod_id model.vocab_size",
+     .message = "the end-of-document token {dataset.eod_id} lies beyond the model's "
+                "{model.vocab_size}",
+     .fix = "Set dataset.eod_id below {model.vocab_size}."},
+    {.id = "eod", .kind = PT_REFUSE, .broken = eod_missing,
+     .keys = "dataset.eod_mask_loss dataset.reset_position_ids dataset.reset_attention_mask "
+             "dataset.eod_id",
+     .message = "no token is known to end a document, which is needed for {*}",
+     .fix = "Set dataset.eod_id to that token, or those keys to false."},
+    {.id = "seq-length", .kind = PT_REFUSE, .broken = sequence_longer,
+     .keys = "dataset.seq_length model.seq_length",
+     .message = "samples of {dataset.seq_length} tokens are longer than the model's "
+                "{model.seq_length}",
+     .fix = "Set model.seq_length={dataset.seq_length}, or shorten dataset.seq_length."},
+    {.id = "positions", .kind = PT_REFUSE, .broken = positions_short,
+     .keys = "dataset.seq_length model.seq_length model.max_position_embeddings",
+     .message = "{dataset.seq_length} tokens do not fit a table of "
+                "{model.max_position_embeddings} positions",
+     .fix = "Set model.seq_length and dataset.seq_length to at most "
+            "{model.max_position_embeddings}."},
+    {.id = "window", .kind = PT_REFUSE, .broken = window_misshapen,
+     .keys = "model.window_size",
+     .message = "{model.window_size} is not a causal window",
+     .fix = "Set model.window_size=[N, 0] for a token to attend to itself and the N before it. "
+            "Write N with no point."},
+    {.id = "window-unused", .kind = PT_WARN, .broken = window_skips_unused,
+     .keys = "model.window_attn_skip_freq model.window_size",
+     .message = "model.window_attn_skip_freq has no effect without a window",
+     .fix = "Set model.window_size, or remove model.window_attn_skip_freq."},
+    {.id = "sizes", .kind = PT_REFUSE, .broken = too_wide, .checks_records = true,
+     .keys = "model.ffn_hidden_size model.kv_channels model.num_attention_heads "
+             "model.hidden_size model.vocab_size",
+     .message = "a matrix has 2^31 rows or more, with {model.num_attention_heads} heads of "
+                "{model.kv_channels}, an MLP of {model.ffn_hidden_size} and {model.vocab_size} "
+                "tokens",
+     .fix = "Make the model narrower."},
+    {.id = "sizes", .kind = PT_REFUSE, .broken = parts_too_wide, .checks_records = true,
+     .keys = EXPERTS_KEY " model.moe_ffn_hidden_size model.moe_shared_expert_intermediate_size "
+             "model.q_lora_rank model.kv_lora_rank model.hidden_size",
+     .message = "a layer's experts together, or its latents, have 2^31 rows or more: {*}",
+     .fix = "Make them fewer or narrower."},
+    {.id = "sizes", .kind = PT_REFUSE, .broken = too_long, .checks_records = true,
+     .keys = "dataset.seq_length model.seq_length train.micro_batch_size "
+             "validation.eval_micro_batch_size model.num_attention_heads",
+     .message = "{dataset.seq_length} tokens times {model.num_attention_heads} heads, or times a "
+                "microbatch of {train.micro_batch_size} ({validation.eval_micro_batch_size} to "
+                "evaluate), reach 2^31",
+     .fix = "Shorten the sequence, or make the microbatch smaller."},
+    {.id = "sizes", .kind = PT_REFUSE, .broken = too_many_elements, .checks_records = true,
+     .keys = "model.hidden_size model.num_layers model.ffn_hidden_size model.vocab_size",
+     .message = "{model.num_layers} layers of width {model.hidden_size}, with an MLP of "
+                "{model.ffn_hidden_size} and {model.vocab_size} tokens, come to over 2^52 values",
+     .fix = "Make the model or the microbatch smaller."},
+    {.id = "sizes", .kind = PT_REFUSE, .broken = too_many_tokens,
+     .keys = "train.train_iters train.train_samples validation.eval_iters train.global_batch_size",
+     .message = "{train.train_iters} updates, or {validation.eval_iters} batches of an "
+                "evaluation, come to over 2^53 samples or 2^62 tokens",
+     .fix = "Shorten the run."},
     {0},
 };
 /* clang-format on */

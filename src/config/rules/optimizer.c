@@ -26,45 +26,54 @@ WHEN(decoupled_floor_high, ON("optimizer.has_decoupled_lr") &&
 WHEN(decoupled_floor_alone, !ON("optimizer.has_decoupled_lr") && WRITTEN("optimizer.decoupled_min_lr"))
 
 const pt_rule pt_optimizer_rules[] = {
-    {"muon-offload", PT_REFUSE, muon_offloaded, "optimizer.optimizer_cpu_offload optimizer.optimizer",
-     "ptrain cannot offload Muon's state",
-     "Set optimizer.optimizer_cpu_offload=false. To save memory, set optimizer.exp_avg_dtype=bf16."},
-    {"muon-momentum", PT_REFUSE, muon_scaled_momentum, "optimizer.exp_avg_dtype optimizer.optimizer",
-     "ptrain cannot keep Muon's momentum in {optimizer.exp_avg_dtype}",
-     "Set optimizer.exp_avg_dtype to bf16 or fp32."},
-    {"muon-blockwise", PT_REFUSE, muon_blocks_overlap,
-     "optimizer.muon_split_qkv optimizer.muon_tp_mode model.num_query_groups " TP_KEY,
-     "{" TP_KEY "} tensor ranks share {model.num_query_groups} key and value heads, whose copies "
-     "would drift apart if blockwise Muon joined each to its rank's queries",
-     "Set optimizer.muon_split_qkv=true, or optimizer.muon_tp_mode=duplicated."},
-    {"muon-reversed", PT_REFUSE, muon_reverses,
-     "optimizer.muon_num_ns_steps optimizer.muon_coefficient_type",
-     "after 4 of {optimizer.muon_num_ns_steps} steps the aol coefficients start again, as Megatron's "
-     "do, which reverses the update",
-     "Set optimizer.muon_num_ns_steps=4."},
-    {"muon-steps", PT_WARN, muon_restarts, "optimizer.muon_num_ns_steps optimizer.muon_coefficient_type",
-     "in {optimizer.muon_num_ns_steps} steps the {optimizer.muon_coefficient_type} coefficients start "
-     "again, as Megatron's do, which distorts the update",
-     "Set optimizer.muon_num_ns_steps to a multiple of 5."},
-    {"muon-unused", PT_WARN, muon_unused, MUON_KEYS " optimizer.muon_expert_tp_mode optimizer.optimizer",
-     "Muon's keys have no effect on {optimizer.optimizer}",
-     "Set optimizer.optimizer=muon, or remove them."},
-    {"offload-unused", PT_WARN, offload_half_written, OFFLOAD_KEYS,
-     "nothing is offloaded, as optimizer_cpu_offload is {optimizer.optimizer_cpu_offload} and "
-     "optimizer_offload_fraction is {optimizer.optimizer_offload_fraction}",
-     "Set optimizer.optimizer_cpu_offload=true and a fraction above 0, or remove both."},
-    {"lr-order", PT_REFUSE, decoupled_floor_high,
-     "optimizer.decoupled_min_lr optimizer.decoupled_lr optimizer.min_lr",
-     "the embedding's final learning rate {optimizer.decoupled_min_lr} is above its peak, "
-     "{optimizer.decoupled_lr}",
-     "Set optimizer.decoupled_min_lr to at most {optimizer.decoupled_lr}."},
-    {"clip-off", PT_WARN, clip_negative, "optimizer.clip_grad",
-     "a negative limit turns clipping off, as 0 does: {*}",
-     "Write 0, or the largest gradient norm."},
-    {"decoupled-unused", PT_WARN, decoupled_floor_alone,
-     "optimizer.decoupled_min_lr optimizer.decoupled_lr",
-     "optimizer.decoupled_min_lr has no effect without optimizer.decoupled_lr",
-     "Set optimizer.decoupled_lr, or remove it."},
+    {.id = "muon-offload", .kind = PT_REFUSE, .broken = muon_offloaded,
+     .keys = "optimizer.optimizer_cpu_offload optimizer.optimizer",
+     .message = "ptrain cannot offload Muon's state",
+     .fix = "Set optimizer.optimizer_cpu_offload=false. To save memory, set "
+            "optimizer.exp_avg_dtype=bf16."},
+    {.id = "muon-momentum", .kind = PT_REFUSE, .broken = muon_scaled_momentum,
+     .keys = "optimizer.exp_avg_dtype optimizer.optimizer",
+     .message = "ptrain cannot keep Muon's momentum in {optimizer.exp_avg_dtype}",
+     .fix = "Set optimizer.exp_avg_dtype to bf16 or fp32."},
+    {.id = "muon-blockwise", .kind = PT_REFUSE, .broken = muon_blocks_overlap,
+     .keys = "optimizer.muon_split_qkv optimizer.muon_tp_mode model.num_query_groups " TP_KEY,
+     .message = "{" TP_KEY "} tensor ranks share {model.num_query_groups} key and value heads, "
+                "whose copies would drift apart if blockwise Muon joined each to its rank's "
+                "queries",
+     .fix = "Set optimizer.muon_split_qkv=true, or optimizer.muon_tp_mode=duplicated."},
+    {.id = "muon-reversed", .kind = PT_REFUSE, .broken = muon_reverses,
+     .keys = "optimizer.muon_num_ns_steps optimizer.muon_coefficient_type",
+     .message = "after 4 of {optimizer.muon_num_ns_steps} steps the aol coefficients start "
+                "again, as Megatron's do, which reverses the update",
+     .fix = "Set optimizer.muon_num_ns_steps=4."},
+    {.id = "muon-steps", .kind = PT_WARN, .broken = muon_restarts,
+     .keys = "optimizer.muon_num_ns_steps optimizer.muon_coefficient_type",
+     .message = "in {optimizer.muon_num_ns_steps} steps the {optimizer.muon_coefficient_type} "
+                "coefficients start again, as Megatron's do, which distorts the update",
+     .fix = "Set optimizer.muon_num_ns_steps to a multiple of 5."},
+    {.id = "muon-unused", .kind = PT_WARN, .broken = muon_unused,
+     .keys = MUON_KEYS " optimizer.muon_expert_tp_mode optimizer.optimizer",
+     .message = "Muon's keys have no effect on {optimizer.optimizer}",
+     .fix = "Set optimizer.optimizer=muon, or remove them."},
+    {.id = "offload-unused", .kind = PT_WARN, .broken = offload_half_written,
+     .keys = OFFLOAD_KEYS,
+     .message = "nothing is offloaded, as optimizer_cpu_offload is "
+                "{optimizer.optimizer_cpu_offload} and optimizer_offload_fraction is "
+                "{optimizer.optimizer_offload_fraction}",
+     .fix = "Set optimizer.optimizer_cpu_offload=true and a fraction above 0, or remove both."},
+    {.id = "lr-order", .kind = PT_REFUSE, .broken = decoupled_floor_high,
+     .keys = "optimizer.decoupled_min_lr optimizer.decoupled_lr optimizer.min_lr",
+     .message = "the embedding's final learning rate {optimizer.decoupled_min_lr} is above its "
+                "peak, {optimizer.decoupled_lr}",
+     .fix = "Set optimizer.decoupled_min_lr to at most {optimizer.decoupled_lr}."},
+    {.id = "clip-off", .kind = PT_WARN, .broken = clip_negative,
+     .keys = "optimizer.clip_grad",
+     .message = "a negative limit turns clipping off, as 0 does: {*}",
+     .fix = "Write 0, or the largest gradient norm."},
+    {.id = "decoupled-unused", .kind = PT_WARN, .broken = decoupled_floor_alone,
+     .keys = "optimizer.decoupled_min_lr optimizer.decoupled_lr",
+     .message = "optimizer.decoupled_min_lr has no effect without optimizer.decoupled_lr",
+     .fix = "Set optimizer.decoupled_lr, or remove it."},
     {0},
 };
 /* clang-format on */

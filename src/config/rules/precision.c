@@ -55,65 +55,73 @@ WHEN(scale_vanishes, ON("optimizer.loss_scale") && GET("optimizer.loss_scale") <
 WHEN(scaler_unused, !DYNAMIC_SCALE && CHANGED(SCALER_KEYS("optimizer")))
 
 const pt_rule pt_precision_rules[] = {
-    {"one-precision", PT_REFUSE, two_precisions, "mixed_precision.fp32 " HALF_KEYS,
-     "more than one of fp32, bf16 and fp16 is asked for: {*}",
-     "Leave one of them on."},
-    {"one-precision", PT_REFUSE, dtype_contradicts,
-     "model.params_dtype mixed_precision.params_dtype " HALF_KEYS,
-     "params_dtype is {model.params_dtype}, but training is in {precision.weights}",
-     "Set mixed_precision={model.params_dtype}_mixed, or remove params_dtype."},
-    {"optimizer-precision", PT_WARN, optimizer_precision_unused,
-     "optimizer.bf16 optimizer.fp16 model.bf16 model.fp16",
-     "optimizer.bf16 is {optimizer.bf16} and optimizer.fp16 is {optimizer.fp16}, but training "
-     "follows the model, which is in {precision.weights}",
-     "Remove the optimizer's two keys; mixed_precision sets them with the model's."},
-    {"pao-match", PT_REFUSE, pao_mismatch,
-     "optimizer.bf16 optimizer.fp16 model.bf16 model.fp16 optimizer.use_precision_aware_optimizer",
-     "the precision-aware optimizer has bf16 {optimizer.bf16} and fp16 {optimizer.fp16}, but the "
-     "model is in {precision.weights}",
-     "Remove the optimizer's two keys; mixed_precision sets them with the model's."},
-    {"grad-dtype", PT_REFUSE, gradients_clash,
-     "ddp.megatron_fsdp_main_grads_dtype ddp.megatron_fsdp_grad_comm_dtype " HALF_KEYS,
-     "gradients that are kept in {precision.gradients} and sent in {precision.wire} do not go with "
-     "{precision.weights} weights",
-     "Set ddp.megatron_fsdp_main_grads_dtype and ddp.megatron_fsdp_grad_comm_dtype to fp32 or the "
-     "weights' type, or remove them."},
-    {"master-dtype", PT_REFUSE, two_masters, MASTER_KEY " " FSDP_MASTER_KEY,
-     "the master weights are given two types: {*}",
-     "Remove one of them."},
-    {"master-dtype", PT_REFUSE, master_coarser, MASTER_KEY " " FSDP_MASTER_KEY " " HALF_KEYS,
-     "{precision.master} master weights cannot hold {precision.weights} weights",
-     "Set main_params_dtype=fp32, or mixed_precision=bf16_mixed."},
-    {"moment-blocks", PT_REFUSE, moment_blocks_straddle_heads,
-     MOMENT_KEYS " model.kv_channels model.num_query_groups " TP_KEY,
-     "{" TP_KEY "} tensor ranks share {model.num_query_groups} key and value heads, so fp16 or fp8 "
-     "moments, which are scaled in blocks of 64, need heads whose width 64 divides, not "
-     "{model.kv_channels}",
-     "Keep the moments in bf16, or set " TP_KEY " to at most {model.num_query_groups}."},
-    {"state-unused", PT_WARN, main_grads_unused,
-     "optimizer.main_grads_dtype mixed_precision.grad_reduce_in_fp32 ddp.grad_reduce_in_fp32 "
-     "ddp.megatron_fsdp_main_grads_dtype",
-     "optimizer.main_grads_dtype is {optimizer.main_grads_dtype}, but as in Megatron-Bridge other "
-     "keys decide, and gradients are {precision.gradients}",
-     "For gradients of the weights' type, set grad_reduce_in_fp32=false, or under "
-     "FSDP ddp.megatron_fsdp_main_grads_dtype."},
-    {"state-unused", PT_WARN, second_moment_unused, "optimizer.exp_avg_sq_dtype optimizer.optimizer",
-     "SGD has no second moment to keep in {optimizer.exp_avg_sq_dtype}",
-     "Remove optimizer.exp_avg_sq_dtype."},
+    {.id = "one-precision", .kind = PT_REFUSE, .broken = two_precisions,
+     .keys = "mixed_precision.fp32 " HALF_KEYS,
+     .message = "more than one of fp32, bf16 and fp16 is asked for: {*}",
+     .fix = "Leave one of them on."},
+    {.id = "one-precision", .kind = PT_REFUSE, .broken = dtype_contradicts,
+     .keys = "model.params_dtype mixed_precision.params_dtype " HALF_KEYS,
+     .message = "params_dtype is {model.params_dtype}, but training is in {precision.weights}",
+     .fix = "Set mixed_precision={model.params_dtype}_mixed, or remove params_dtype."},
+    {.id = "optimizer-precision", .kind = PT_WARN, .broken = optimizer_precision_unused,
+     .keys = "optimizer.bf16 optimizer.fp16 model.bf16 model.fp16",
+     .message = "optimizer.bf16 is {optimizer.bf16} and optimizer.fp16 is {optimizer.fp16}, but "
+                "training follows the model, which is in {precision.weights}",
+     .fix = "Remove the optimizer's two keys; mixed_precision sets them with the model's."},
+    {.id = "pao-match", .kind = PT_REFUSE, .broken = pao_mismatch,
+     .keys = "optimizer.bf16 optimizer.fp16 model.bf16 model.fp16 "
+             "optimizer.use_precision_aware_optimizer",
+     .message = "the precision-aware optimizer has bf16 {optimizer.bf16} and fp16 "
+                "{optimizer.fp16}, but the model is in {precision.weights}",
+     .fix = "Remove the optimizer's two keys; mixed_precision sets them with the model's."},
+    {.id = "grad-dtype", .kind = PT_REFUSE, .broken = gradients_clash,
+     .keys = "ddp.megatron_fsdp_main_grads_dtype ddp.megatron_fsdp_grad_comm_dtype " HALF_KEYS,
+     .message = "gradients that are kept in {precision.gradients} and sent in {precision.wire} "
+                "do not go with {precision.weights} weights",
+     .fix = "Set ddp.megatron_fsdp_main_grads_dtype and ddp.megatron_fsdp_grad_comm_dtype to "
+            "fp32 or the weights' type, or remove them."},
+    {.id = "master-dtype", .kind = PT_REFUSE, .broken = two_masters,
+     .keys = MASTER_KEY " " FSDP_MASTER_KEY,
+     .message = "the master weights are given two types: {*}",
+     .fix = "Remove one of them."},
+    {.id = "master-dtype", .kind = PT_REFUSE, .broken = master_coarser,
+     .keys = MASTER_KEY " " FSDP_MASTER_KEY " " HALF_KEYS,
+     .message = "{precision.master} master weights cannot hold {precision.weights} weights",
+     .fix = "Set main_params_dtype=fp32, or mixed_precision=bf16_mixed."},
+    {.id = "moment-blocks", .kind = PT_REFUSE, .broken = moment_blocks_straddle_heads,
+     .keys = MOMENT_KEYS " model.kv_channels model.num_query_groups " TP_KEY,
+     .message = "{" TP_KEY "} tensor ranks share {model.num_query_groups} key and value heads, "
+                "so fp16 or fp8 moments, which are scaled in blocks of 64, need heads whose "
+                "width 64 divides, not {model.kv_channels}",
+     .fix = "Keep the moments in bf16, or set " TP_KEY " to at most {model.num_query_groups}."},
+    {.id = "state-unused", .kind = PT_WARN, .broken = main_grads_unused,
+     .keys = "optimizer.main_grads_dtype mixed_precision.grad_reduce_in_fp32 "
+             "ddp.grad_reduce_in_fp32 ddp.megatron_fsdp_main_grads_dtype",
+     .message = "optimizer.main_grads_dtype is {optimizer.main_grads_dtype}, but as in "
+                "Megatron-Bridge other keys decide, and gradients are {precision.gradients}",
+     .fix = "For gradients of the weights' type, set grad_reduce_in_fp32=false, or under FSDP "
+            "ddp.megatron_fsdp_main_grads_dtype."},
+    {.id = "state-unused", .kind = PT_WARN, .broken = second_moment_unused,
+     .keys = "optimizer.exp_avg_sq_dtype optimizer.optimizer",
+     .message = "SGD has no second moment to keep in {optimizer.exp_avg_sq_dtype}",
+     .fix = "Remove optimizer.exp_avg_sq_dtype."},
 
-    {"loss-scale", PT_REFUSE, scale_floor_high,
-     "optimizer.min_loss_scale optimizer.initial_loss_scale mixed_precision.min_loss_scale "
-     "mixed_precision.initial_loss_scale",
-     "the loss scale starts at {optimizer.initial_loss_scale}, below its minimum of "
-     "{optimizer.min_loss_scale}",
-     "Set min_loss_scale to at most {optimizer.initial_loss_scale}, or raise initial_loss_scale."},
-    {"loss-scale", PT_REFUSE, scale_vanishes, "optimizer.loss_scale mixed_precision.loss_scale",
-     "a loss scale of {optimizer.loss_scale} is too small for fp32",
-     "Set loss_scale to 1 or more, or to null for a dynamic scale."},
-    {"scaler-unused", PT_WARN, scaler_unused, SCALER_KEYS("optimizer") " " SCALER_KEYS("mixed_precision"),
-     "the loss scale is fixed at {optimizer.scaler.initial_scale}, so the dynamic scaler's keys "
-     "have no effect: {*}",
-     "Train in fp16 without a loss_scale, or remove them."},
+    {.id = "loss-scale", .kind = PT_REFUSE, .broken = scale_floor_high,
+     .keys = "optimizer.min_loss_scale optimizer.initial_loss_scale "
+             "mixed_precision.min_loss_scale mixed_precision.initial_loss_scale",
+     .message = "the loss scale starts at {optimizer.initial_loss_scale}, below its minimum of "
+                "{optimizer.min_loss_scale}",
+     .fix = "Set min_loss_scale to at most {optimizer.initial_loss_scale}, or raise "
+            "initial_loss_scale."},
+    {.id = "loss-scale", .kind = PT_REFUSE, .broken = scale_vanishes,
+     .keys = "optimizer.loss_scale mixed_precision.loss_scale",
+     .message = "a loss scale of {optimizer.loss_scale} is too small for fp32",
+     .fix = "Set loss_scale to 1 or more, or to null for a dynamic scale."},
+    {.id = "scaler-unused", .kind = PT_WARN, .broken = scaler_unused,
+     .keys = SCALER_KEYS("optimizer") " " SCALER_KEYS("mixed_precision"),
+     .message = "the loss scale is fixed at {optimizer.scaler.initial_scale}, so the dynamic "
+                "scaler's keys have no effect: {*}",
+     .fix = "Train in fp16 without a loss_scale, or remove them."},
     {0},
 };
 /* clang-format on */

@@ -19,6 +19,10 @@ typedef struct {
     pt_rule_kind kind;
     bool (*broken)(pt_settings *s); /* NULL where an earlier stage reports it. */
     const char *keys, *message, *fix;
+
+    /* The rule also guards against a damaged checkpoint. It must then read only recorded values,
+     * and may never become stricter, since every released checkpoint has to open. */
+    bool checks_records;
 } pt_rule;
 
 /* The table's parts, each ending in a row without an id. */
@@ -29,8 +33,11 @@ extern const pt_rule pt_model_rules[], pt_latent_rules[], pt_expert_rules[], pt_
 /* The parts in bridge/, on what only Megatron refuses or rewrites. A limit's message begins with
  * "Megatron" and its fix with "For Megatron,", so that a warning can say first that ptrain accepts
  * the setting. */
-extern const pt_rule pt_model_limits[], pt_precision_limits[], pt_sharding_limits[],
-    pt_rewrite_rules[];
+extern const pt_rule pt_model_limits[], pt_mesh_limits[], pt_precision_limits[],
+    pt_sharding_limits[], pt_rewrite_rules[];
 
 /* Walks all parts, from NULL to NULL. */
 const pt_rule *pt_rule_after(const pt_rule *rule);
+
+/* The first row with this id, or NULL. */
+const pt_rule *pt_rule_find(const char *id);

@@ -44,78 +44,100 @@ WHEN(model_missing, s->model_unseen && s->request->will_run)
 WHEN(model_unseen, s->model_unseen && !s->request->will_run)
 
 const pt_rule pt_run_rules[] = {
-    {"length", PT_REFUSE, two_lengths, "train.train_samples train.train_iters",
-     "the run's length is given twice: {*}",
-     "Set one of them to null."},
-    {"length", PT_REFUSE, no_length, "train.train_iters train.train_samples",
-     "the run has no updates",
-     "Set train.train_iters to 1 or more, or train.train_samples to a global batch or more."},
-    {"units", PT_REFUSE, units_mixed,
-     "scheduler.lr_decay_samples scheduler.lr_warmup_samples scheduler.lr_wsd_decay_samples "
-     "scheduler.lr_decay_iters scheduler.lr_warmup_iters scheduler.lr_wsd_decay_iters",
-     "the schedule mixes updates and samples: {*}",
-     "Use only the _iters keys or only the _samples keys, and set the others to null."},
-    {"units", PT_REFUSE, two_warmups,
-     "scheduler.lr_warmup_fraction scheduler.lr_warmup_iters scheduler.lr_warmup_samples",
-     "the warm-up is given both as a fraction and as a length: {*}",
-     "Set one of them to null."},
-    {"warmup", PT_WARN, warmup_capped,
-     "scheduler.lr_warmup_iters scheduler.lr_warmup_samples scheduler.lr_warmup_fraction "
-     "scheduler.lr_decay_iters train.train_iters",
-     "a warm-up of {wanted_warmup} samples does not end before the decay, at "
-     "{scheduler.lr_decay_steps}, so it is cut to {scheduler.lr_warmup_steps}",
-     "Shorten the warm-up, or lengthen the decay."},
-    {"wsd-unused", PT_WARN, wsd_unused,
-     "scheduler.lr_wsd_decay_iters scheduler.lr_wsd_decay_samples scheduler.lr_decay_style",
-     "WSD's tail has no effect on a {scheduler.lr_decay_style} schedule: {*}",
-     "Set scheduler.lr_decay_style=WSD, or remove the tail's length."},
-    {"lr-order", PT_REFUSE, min_lr_outside, "optimizer.min_lr optimizer.lr",
-     "the final learning rate {optimizer.min_lr} is not between 0 and the peak, {optimizer.lr}",
-     "Set optimizer.min_lr between 0 and {optimizer.lr}."},
-    {"lr-order", PT_REFUSE, warmup_starts_high, "scheduler.lr_warmup_init optimizer.lr",
-     "the warm-up starts at {scheduler.lr_warmup_init}, above the peak of {optimizer.lr}",
-     "Set scheduler.lr_warmup_init to at most {optimizer.lr}."},
-    {"wd-constant", PT_REFUSE, decay_not_constant,
-     "scheduler.start_weight_decay scheduler.end_weight_decay scheduler.weight_decay_incr_style",
-     "a constant weight decay cannot go from {scheduler.start_weight_decay} to "
-     "{scheduler.end_weight_decay}",
-     "Make the two equal, or set scheduler.weight_decay_incr_style to linear or cosine."},
+    {.id = "length", .kind = PT_REFUSE, .broken = two_lengths,
+     .keys = "train.train_samples train.train_iters",
+     .message = "the run's length is given twice: {*}",
+     .fix = "Set one of them to null."},
+    {.id = "length", .kind = PT_REFUSE, .broken = no_length,
+     .keys = "train.train_iters train.train_samples",
+     .message = "the run has no updates",
+     .fix = "Set train.train_iters to 1 or more, or train.train_samples to a global batch or "
+            "more."},
+    {.id = "units", .kind = PT_REFUSE, .broken = units_mixed,
+     .keys = "scheduler.lr_decay_samples scheduler.lr_warmup_samples "
+             "scheduler.lr_wsd_decay_samples scheduler.lr_decay_iters scheduler.lr_warmup_iters "
+             "scheduler.lr_wsd_decay_iters",
+     .message = "the schedule mixes updates and samples: {*}",
+     .fix = "Use only the _iters keys or only the _samples keys, and set the others to null."},
+    {.id = "units", .kind = PT_REFUSE, .broken = two_warmups,
+     .keys = "scheduler.lr_warmup_fraction scheduler.lr_warmup_iters scheduler.lr_warmup_samples",
+     .message = "the warm-up is given both as a fraction and as a length: {*}",
+     .fix = "Set one of them to null."},
+    {.id = "warmup", .kind = PT_WARN, .broken = warmup_capped,
+     .keys = "scheduler.lr_warmup_iters scheduler.lr_warmup_samples scheduler.lr_warmup_fraction "
+             "scheduler.lr_decay_iters train.train_iters",
+     .message = "a warm-up of {wanted_warmup} samples does not end before the decay, at "
+                "{scheduler.lr_decay_steps}, so it is cut to {scheduler.lr_warmup_steps}",
+     .fix = "Shorten the warm-up, or lengthen the decay."},
+    {.id = "wsd-unused", .kind = PT_WARN, .broken = wsd_unused,
+     .keys = "scheduler.lr_wsd_decay_iters scheduler.lr_wsd_decay_samples "
+             "scheduler.lr_decay_style",
+     .message = "WSD's cooldown has no effect on a {scheduler.lr_decay_style} schedule: {*}",
+     .fix = "Set scheduler.lr_decay_style=WSD, or remove the cooldown's length."},
+    {.id = "lr-order", .kind = PT_REFUSE, .broken = min_lr_outside,
+     .keys = "optimizer.min_lr optimizer.lr",
+     .message = "the final learning rate {optimizer.min_lr} is not between 0 and the peak, "
+                "{optimizer.lr}",
+     .fix = "Set optimizer.min_lr between 0 and {optimizer.lr}."},
+    {.id = "lr-order", .kind = PT_REFUSE, .broken = warmup_starts_high,
+     .keys = "scheduler.lr_warmup_init optimizer.lr",
+     .message = "the warm-up starts at {scheduler.lr_warmup_init}, above the peak of "
+                "{optimizer.lr}",
+     .fix = "Set scheduler.lr_warmup_init to at most {optimizer.lr}."},
+    {.id = "wd-constant", .kind = PT_REFUSE, .broken = decay_not_constant,
+     .keys = "scheduler.start_weight_decay scheduler.end_weight_decay "
+             "scheduler.weight_decay_incr_style",
+     .message = "a constant weight decay cannot go from {scheduler.start_weight_decay} to "
+                "{scheduler.end_weight_decay}",
+     .fix = "Make the two equal, or set scheduler.weight_decay_incr_style to linear or cosine."},
 
-    {"split", PT_REFUSE, no_training_share, "dataset.split",
-     "the split {dataset.split} leaves nothing to train on",
-     "Make its first weight positive, or set validation.skip_train=true."},
-    {"skip-train", PT_REFUSE, nothing_to_evaluate,
-     "validation.skip_train dataset.split validation.eval_iters",
-     "training is skipped, and {validation.eval_iters} batches of the split {dataset.split} leave "
-     "nothing to evaluate",
-     "Give dataset.split a second or third weight, and validation.eval_iters a positive value."},
-    {"blend", PT_REFUSE, two_blends, DATA_KEYS " dataset.blend",
-     "the data is named twice: for each split, and as a whole that dataset.split cuts",
-     "Set dataset.blend_per_split to null, or else dataset.data_path and dataset.blend."},
-    {"json-lines", PT_REFUSE, data_is_json, DATA_KEYS " dataset.byte_tokens",
-     "{json_data} is JSON Lines, whose braces, keys and escapes would be trained on as text",
-     "Tokenise it with ptrain-tokenize (docs/tokenising.md) and name the result, or set "
-     "dataset.byte_tokens=true."},
-    {"tokenizer-unused", PT_REFUSE_TO_RUN, tokenizer_unused,
-     "tokenizer.tokenizer_type tokenizer.tokenizer_model tokenizer.vocab_file dataset.data_path",
-     "a tokenizer is named, but ptrain never runs one, and takes the bytes of text for its "
-     "tokens: {*}",
-     "Tokenise the text with ptrain-tokenize (docs/tokenising.md) and name the result in "
-     "dataset.data_path, or set dataset.byte_tokens=true."},
-    {"no-data", PT_REFUSE_TO_RUN, no_data, "dataset.data_path dataset.mock",
-     "there is no data to run on",
-     "Set dataset.data_path, or dataset.mock=true."},
-    {"ckpt-paths", PT_REFUSE, model_missing, "checkpoint.pretrained_checkpoint",
-     "the folder {checkpoint.pretrained_checkpoint} does not exist or cannot be reached",
-     "Download the model, and set checkpoint.pretrained_checkpoint to its folder."},
-    {"unseen-path", PT_WARN, data_unseen, DATA_KEYS,
-     "{unseen_data} cannot be seen from here; no rule was skipped, as only a run reads data",
-     "Check that the path exists where the job runs."},
+    {.id = "split", .kind = PT_REFUSE, .broken = no_training_share, .checks_records = true,
+     .keys = "dataset.split",
+     .message = "the split {dataset.split} leaves nothing to train on",
+     .fix = "Make its first weight positive, or set validation.skip_train=true."},
+    {.id = "skip-train", .kind = PT_REFUSE, .broken = nothing_to_evaluate, .checks_records = true,
+     .keys = "validation.skip_train dataset.split validation.eval_iters",
+     .message = "training is skipped, and {validation.eval_iters} batches of the split "
+                "{dataset.split} leave nothing to evaluate",
+     .fix = "Give dataset.split a second or third weight, and validation.eval_iters a positive "
+            "value."},
+    {.id = "blend", .kind = PT_REFUSE, .broken = two_blends,
+     .keys = DATA_KEYS " dataset.blend",
+     .message = "the data is named twice: for each split, and as a whole that dataset.split cuts",
+     .fix = "Set dataset.blend_per_split to null, or else dataset.data_path and dataset.blend."},
+    {.id = "json-lines", .kind = PT_REFUSE, .broken = data_is_json,
+     .keys = DATA_KEYS " dataset.byte_tokens",
+     .message = "{json_data} is JSON Lines, whose braces, keys and escapes would be trained on "
+                "as text",
+     .fix = "Tokenise it with ptrain-tokenize (docs/tokenising.md) and name the result, or set "
+            "dataset.byte_tokens=true."},
+    {.id = "tokenizer-unused", .kind = PT_REFUSE_TO_RUN, .broken = tokenizer_unused,
+     .keys = "tokenizer.tokenizer_type tokenizer.tokenizer_model tokenizer.vocab_file "
+             "dataset.data_path",
+     .message = "a tokenizer is named, but ptrain never runs one, and takes the bytes of text "
+                "for its tokens: {*}",
+     .fix = "Tokenise the text with ptrain-tokenize (docs/tokenising.md) and name the result in "
+            "dataset.data_path, or set dataset.byte_tokens=true."},
+    {.id = "no-data", .kind = PT_REFUSE_TO_RUN, .broken = no_data,
+     .keys = "dataset.data_path dataset.mock",
+     .message = "there is no data to run on",
+     .fix = "Set dataset.data_path, or dataset.mock=true."},
+    {.id = "ckpt-paths", .kind = PT_REFUSE, .broken = model_missing,
+     .keys = "checkpoint.pretrained_checkpoint",
+     .message = "the folder {checkpoint.pretrained_checkpoint} does not exist or cannot be "
+                "reached",
+     .fix = "Download the model, and set checkpoint.pretrained_checkpoint to its folder."},
+    {.id = "unseen-path", .kind = PT_WARN, .broken = data_unseen,
+     .keys = DATA_KEYS,
+     .message = "{unseen_data} cannot be seen from here; no rule was skipped, as only a run "
+                "reads data",
+     .fix = "Check that the path exists where the job runs."},
     /* Last, to name all that were skipped. */
-    {"unseen-path", PT_WARN, model_unseen, "checkpoint.pretrained_checkpoint",
-     "{checkpoint.pretrained_checkpoint} cannot be seen from here, so these rules were skipped: "
-     "{skipped_rules}",
-     "Check where the folder exists, or copy its config.json to that path."},
+    {.id = "unseen-path", .kind = PT_WARN, .broken = model_unseen,
+     .keys = "checkpoint.pretrained_checkpoint",
+     .message = "{checkpoint.pretrained_checkpoint} cannot be seen from here, so these rules "
+                "were skipped: {skipped_rules}",
+     .fix = "Check where the folder exists, or copy its config.json to that path."},
     {0},
 };
 /* clang-format on */

@@ -25,22 +25,30 @@ WHEN(all_fp32, ATTENDS_FAR && IN_FP32)
 WHEN(products_mixed, LOOKS_AHEAD && TRAINS && IN_FP32 && GET("precision.gradients") == PT_BF16)
 
 const pt_rule pt_speed_rules[] = {
-    {"slow-on-gpu", PT_WARN, plain_heads_odd, "model.kv_channels model.hidden_size model.num_attention_heads",
-     "on a GPU, attention over heads of width {model.kv_channels} runs without tensor cores, many times slower",
-     "Make model.kv_channels a multiple of 8, up to 256."},
-    {"slow-on-gpu", PT_WARN, latent_heads_odd, "model.qk_head_dim model.qk_pos_emb_head_dim model.v_head_dim",
-     "on a GPU, latent attention over keys of width {model.kv_channels} and values of "
-     "{model.v_head_dim} runs without tensor cores, many times slower",
-     "Make both widths multiples of 8, up to 256."},
-    {"slow-on-gpu", PT_WARN, backend_plain, "model.attention_backend",
-     "on a GPU, {*} runs attention without tensor cores, many times slower",
-     "Set model.attention_backend=auto."},
-    {"slow-on-gpu", PT_WARN, all_fp32, "model.seq_length dataset.seq_length " PRECISION_KEYS,
-     "on a GPU, fp32 runs attention and matrix products without tensor cores, many times slower",
-     "For a GPU, set mixed_precision=bf16_mixed."},
-    {"slow-on-gpu", PT_WARN, products_mixed, "ddp.megatron_fsdp_main_grads_dtype optimizer.main_grads_dtype " PRECISION_KEYS,
-     "on a GPU, bf16 gradients of fp32 weights are computed without cuBLASLt, many times slower",
-     "Keep the gradients in fp32, or set mixed_precision=bf16_mixed."},
+    {.id = "slow-on-gpu", .kind = PT_WARN, .broken = plain_heads_odd,
+     .keys = "model.kv_channels model.hidden_size model.num_attention_heads",
+     .message = "on a GPU, attention over heads of width {model.kv_channels} runs without tensor "
+                "cores, many times slower",
+     .fix = "Make model.kv_channels a multiple of 8, up to 256."},
+    {.id = "slow-on-gpu", .kind = PT_WARN, .broken = latent_heads_odd,
+     .keys = "model.qk_head_dim model.qk_pos_emb_head_dim model.v_head_dim",
+     .message = "on a GPU, latent attention over keys of width {model.kv_channels} and values of "
+                "{model.v_head_dim} runs without tensor cores, many times slower",
+     .fix = "Make both widths multiples of 8, up to 256."},
+    {.id = "slow-on-gpu", .kind = PT_WARN, .broken = backend_plain,
+     .keys = "model.attention_backend",
+     .message = "on a GPU, {*} runs attention without tensor cores, many times slower",
+     .fix = "Set model.attention_backend=auto."},
+    {.id = "slow-on-gpu", .kind = PT_WARN, .broken = all_fp32,
+     .keys = "model.seq_length dataset.seq_length " PRECISION_KEYS,
+     .message = "on a GPU, fp32 runs attention and matrix products without tensor cores, many "
+                "times slower",
+     .fix = "For a GPU, set mixed_precision=bf16_mixed."},
+    {.id = "slow-on-gpu", .kind = PT_WARN, .broken = products_mixed,
+     .keys = "ddp.megatron_fsdp_main_grads_dtype optimizer.main_grads_dtype " PRECISION_KEYS,
+     .message = "on a GPU, bf16 gradients of fp32 weights are computed without cuBLASLt, many "
+                "times slower",
+     .fix = "Keep the gradients in fp32, or set mixed_precision=bf16_mixed."},
     {0},
 };
 /* clang-format on */

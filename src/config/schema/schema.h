@@ -70,6 +70,7 @@ typedef struct {
     const char *range;          /* An interval such as "[0, 1)". */
     const char *resolved_range; /* Replaces `range` in a checkpoint, where it differs. */
     const char *const *choices; /* PT_MAX_CHOICES names, indexed by the enum; some are NULL. */
+    int n_resolved_choices;     /* Unless 0, resolving replaces the choices from this one on. */
     const char *fallback;       /* The default. NULL if it is computed, or there is none. */
 
     /* The keys from which resolving computes the value, separated by spaces, the chief one first;
