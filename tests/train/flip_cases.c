@@ -19,7 +19,7 @@
 #define DIVERGING " model.init_method_std=3e38 "
 
 /* Keys that two sections share. */
-#define NARROW(section, bf16)                                                                      \
+#define QUANTISED(section, bf16)                                                                      \
     {IN_NUMBERS, 1, bf16, section "fp8=e4m3 " section "fp4=e2m1"},                                 \
     {IN_NUMBERS, 1, bf16 section "fp8=e4m3 " section "fp8_recipe=delayed "                         \
      section "fp8_amax_compute_algo=max " section "fp8_amax_history_len=4 train.train_iters=4",    \
@@ -105,9 +105,11 @@ const flip_case flip_cases[] = {
      "dataset.pad_id=101"},
     {IN_NUMBERS, 1, MASKED "dataset.eod_id=32 model.calculate_per_token_loss=false",
      "train.micro_batch_size=2"},
-    {IN_TEST, 0, "cli/data_changes.c", "dataset.allow_data_change="},
-    {IN_TEST, 0, "cli/tokenizers.c", "dataset.allow_other_tokenizer= tokenizer.tokenizer_model="},
-    {IN_TEST, 0, "data/end_tokens.c", "dataset.allow_eod_mismatch="},
+    {IN_OUTPUT, 1, RESUMING "rng.seed=7", "dataset.allow_data_change=true"},
+    {IN_OUTPUT, 1, "dataset.data_path=../corpus", "tokenizer.tokenizer_model=../other-tokenizer"},
+    {IN_OUTPUT, 1, "dataset.data_path=../corpus tokenizer.tokenizer_model=../other-tokenizer",
+     "dataset.allow_other_tokenizer=true"},
+    {IN_OUTPUT, 1, MASKED "dataset.eod_id=258", "dataset.allow_eod_mismatch=true"},
     {IN_NUMBERS, 1, "dataset.eod_id=32 model.window_size=[3,0]",
      "dataset.reset_position_ids=true dataset.reset_attention_mask=true model.window_size=[4,0] "
      "model.window_attn_skip_freq=2 model.no_rope_freq=2"},
@@ -149,8 +151,8 @@ const flip_case flip_cases[] = {
     {IN_NUMBERS, 3, MODEL_BF16 DISTOPT "train.global_batch_size=3",
      "ddp.grad_reduce_in_fp32=true ddp.reduce_scatter_with_fp32_accumulation=true"},
 
-    NARROW("model.", MODEL_BF16),
-    NARROW("mixed_precision.", MIXED_BF16),
+    QUANTISED("model.", MODEL_BF16),
+    QUANTISED("mixed_precision.", MIXED_BF16),
     SCALER("optimizer.", MODEL_FP16),
     SCALER("mixed_precision.", MIXED_FP16),
     {IN_PLAN, 2, MODEL_BF16 FSDP2 "model.fp8=e4m3", "model.fp8_param=true ddp.fp8_param_gather=true"},
@@ -207,7 +209,7 @@ const flip_case flip_cases[] = {
     {IN_FINDINGS, 1, "dataset.data_path=../documents.jsonl", "dataset.byte_tokens=true"},
     {IN_SIGNALS, 1, "", "train.exit_signal_handler=false train.exit_signal=SIGALRM"},
     {IN_NCCL, 4, FOUR_LAYERS HSDP "dist.use_sharp=true",
-     "dist.use_sharp=false dist.sharp_enabled_group=dp_replica "
+     "dist.use_sharp=false dist.sharp_enabled_group=dp_replica model.deterministic_mode=true "
      "dist.high_priority_stream_groups=[intra_dp_cp] dist.nccl_communicator_config_path=../nccl.yaml"},
 
     {IN_FINDINGS, 2, BF16 PP(2) BLOCK_GRAPHS "dataset.data_path=null",
@@ -218,14 +220,17 @@ const flip_case flip_cases[] = {
      "scheduler.wd_incr_steps=1 model.output_layer_init_method=1"},
     {IN_FINDINGS, 2, "train.global_batch_size=5", "train.decrease_batch_size_if_needed=true"},
 
-    {IN_TEST, 0, "cuda/runs.c", "model.attention_backend="},
-    {IN_TEST, 0, "cuda/clusters.c", "env_vars.STANDIN_GPUS= model.deterministic_mode="},
-    {IN_TEST, 0, "cli/profiles.c", "logger.peak_tflops="},
-    {IN_TEST, 0, "cli/tensorboard.c",
-     "logger.tensorboard_log_interval= logger.log_loss_scale_to_tensorboard= "
-     "logger.log_world_size_to_tensorboard= logger.log_timers_to_tensorboard= "
-     "logger.log_throughput_to_tensorboard= logger.log_validation_ppl_to_tensorboard="},
-    {IN_TEST, 0, "cli/save_faults.c", "dist.distributed_timeout_minutes="},
+    {IN_TENSORBOARD, 1, SPLIT "logger.tensorboard_dir=board",
+     "logger.tensorboard_log_interval=2 logger.log_loss_scale_to_tensorboard=false "
+     "logger.log_world_size_to_tensorboard=true logger.log_timers_to_tensorboard=true "
+     "logger.log_throughput_to_tensorboard=true logger.log_validation_ppl_to_tensorboard=true"},
+    /* Both keys decide how much workspace cuDNN may take. */
+    {IN_FORECAST, 1, BF16 "model.seq_length=512",
+     "model.attention_backend=flash model.deterministic_mode=false"},
+    {IN_COMMAND, 1, "logger.peak_tflops=1e9", "logger.peak_tflops=1e-20 env_vars.NCCL_DEBUG=WARN"},
+    /* The run waits for the writer of each checkpoint. */
+    {IN_COMMAND, 1, SAVING "checkpoint.save_interval=1 train.train_iters=8",
+     "dist.distributed_timeout_minutes=1e-12"},
 };
 /* clang-format on */
 

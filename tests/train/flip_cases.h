@@ -2,15 +2,17 @@
 #pragma once
 
 typedef enum {
-    IN_NUMBERS,  /* The metrics of a run: losses, norms, rates, scales, evaluations. */
-    IN_OUTPUT,   /* The words that a run prints or fails with. */
-    IN_FILES,    /* The names that it leaves, and the sizes of shards. */
-    IN_LAUNCHES, /* The number of ops that it queues. */
-    IN_PLAN,     /* Groups, chunks, planned bytes, action lists and graphs. */
-    IN_FINDINGS, /* The rules that are broken, for a key that is only checked. */
-    IN_SIGNALS,  /* Which of them the process catches. */
-    IN_NCCL,     /* The options that NCCL is given. */
-    IN_TEST,     /* It needs the executable or a GPU. `base` is a file of tests that sets it. */
+    IN_NUMBERS,     /* The metrics of a run: losses, norms, rates, scales, evaluations. */
+    IN_OUTPUT,      /* The words that a run prints or fails with. */
+    IN_FILES,       /* The names that it leaves, and the sizes of shards. */
+    IN_LAUNCHES,    /* The number of ops that it queues. */
+    IN_PLAN,        /* Groups, chunks, planned bytes, action lists and graphs. */
+    IN_FINDINGS,    /* The rules that are broken, for a key that is only checked. */
+    IN_SIGNALS,     /* Which of them the process catches. */
+    IN_NCCL,        /* The options and the algorithms that NCCL is given. */
+    IN_TENSORBOARD, /* The size of the event file, which grows with each point. */
+    IN_FORECAST,    /* The memory that `ptrain plan` expects a GPU to need. */
+    IN_COMMAND, /* The exit status and warnings of `ptrain run`, and whether its MFU is above 1. */
 } effect;
 
 /* Each word of `flips` is tried alone, over `base`. A run works in an empty folder beside `saved`,

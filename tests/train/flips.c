@@ -3,11 +3,15 @@
 #include <glob.h>
 #include <inttypes.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "config/settings.h"
 #include "config/signals.h"
+#include "data/pairs.h"
+#include "parallel/determinism.h"
 #include "parallel/tuning.h"
+#include "support/process.h"
 #include "train/flip_cases.h"
 #include "train/stop.h"
 #include "train/whole_run.h"
@@ -57,7 +61,11 @@ static const char *see_nccl(const pt_config *config)
 {
     pt_nccl_setup setup = {0};
     pt_tuning_apply(&setup, test_arena(), config);
-    const char *seen = pt_tuning_is_urgent(config) ? "urgent" : "";
+    pt_error err;
+    unsetenv("NCCL_ALGO");
+    assert_ok(pt_determinism_hold_nccl(config, &err), err);
+    const char *algorithms = getenv("NCCL_ALGO");
+    const char *seen = text_of("%d %s", pt_tuning_is_urgent(config), algorithms ? algorithms : "");
     for (int i = 0; i < setup.n_options; i++)
         seen = text_of("%s %d %d", seen, setup.options[i].max_ctas, setup.options[i].sharp);
     return seen;
@@ -79,6 +87,16 @@ static const char *see_files(void)
     return seen;
 }
 
+static const char *see_tensorboard(void)
+{
+    glob_t found;
+    size_t bytes;
+    cr_assert_eq(glob("board/events.*", 0, NULL, &found), 0);
+    read_file(found.gl_pathv[0], &bytes);
+    globfree(&found);
+    return text_of("%zu", bytes);
+}
+
 /* Dates and timings differ from run to run. */
 static const char *without_digits(const char *text)
 {
@@ -96,15 +114,34 @@ static const char *see_run(effect shows, const pt_config *config, const char *se
     if (shows == IN_OUTPUT)
         return without_digits(got.output);
     cr_expect_eq(got.status, PT_OK, "%s: %s", settings, got.output);
-    return shows == IN_NUMBERS ? got.metrics
-           : shows == IN_FILES ? see_files()
-                               : text_of("%" PRId64, got.n_launches);
+    return shows == IN_NUMBERS       ? got.metrics
+           : shows == IN_TENSORBOARD ? see_tensorboard()
+           : shows == IN_FILES       ? see_files()
+                                     : text_of("%" PRId64, got.n_launches);
+}
+
+static const char *see_forecast(const char *settings)
+{
+    outcome got = shell(PTRAIN " plan " TINY_FILE TINY_DATA "%s", settings);
+    cr_assert_eq(got.status, 0, "%s: %s", settings, got.err);
+    return got.out;
+}
+
+static const char *see_command(const char *folder, const char *settings)
+{
+    outcome got = shell("cd %s && " PTRAIN " run " TINY_FILE TINY_DATA
+                        "--device cpu --threads 1 logger.metrics_path=metrics %s",
+                        folder, settings);
+    const char *mfu = got.status == 0 ? strstr(read_file("metrics", NULL), "\"mfu\":") : NULL;
+    return text_of("%d %s %d", got.status, without_digits(got.err),
+                   mfu && strtod(strchr(mfu, ':') + 1, NULL) > 1);
 }
 
 static const char *see(const flip_case *c, const char *flip)
 {
     static int n_folders;
-    enter_folder(text_of("run%d", n_folders++));
+    const char *folder = text_of("run%d", n_folders++);
+    enter_folder(folder);
     const char *settings = text_of(FLIP_BASE "%s %s", c->base, flip), *rules = "";
     pt_config_request request = tiny_request(c->ranks, settings);
     pt_findings findings = {0};
@@ -115,24 +152,23 @@ static const char *see(const flip_case *c, const char *flip)
     if (c->shows == IN_FINDINGS)
         return rules;
     cr_assert_not_null(config, "%s:%s", settings, rules);
-    return c->shows == IN_PLAN      ? see_plan(config)
-           : c->shows == IN_SIGNALS ? see_signals(config)
-           : c->shows == IN_NCCL    ? see_nccl(config)
-                                    : see_run(c->shows, config, settings);
+    switch (c->shows) {
+    case IN_PLAN: return see_plan(config);
+    case IN_SIGNALS: return see_signals(config);
+    case IN_NCCL: return see_nccl(config);
+    case IN_FORECAST: return see_forecast(settings);
+    case IN_COMMAND: return see_command(folder, settings);
+    default: return see_run(c->shows, config, settings);
+    }
 }
 
 static void expect_effects(const flip_case *c)
 {
-    const char *before = c->shows == IN_TEST ? NULL : see(c, "");
+    const char *before = see(c, "");
     /* Otherwise any flip would seem to act. */
-    cr_assert(!before || strcmp(before, see(c, "")) == 0, "%s does not repeat", c->base);
-    for (char *rest = text_of("%s", c->flips), *flip; (flip = strsep(&rest, " "));) {
-        if (before)
-            cr_expect_str_neq(see(c, flip), before, "%s has no effect on %s", flip, c->base);
-        else
-            cr_expect(strstr(read_file(text_of(SOURCE_ROOT "/tests/%s", c->base), NULL), flip),
-                      "%s no longer sets %s", c->base, flip);
-    }
+    cr_assert_str_eq(before, see(c, ""), "%s does not repeat", c->base);
+    for (char *rest = text_of("%s", c->flips), *flip; (flip = strsep(&rest, " "));)
+        cr_expect_str_neq(see(c, flip), before, "%s has no effect on %s", flip, c->base);
 }
 
 Test(flips, each_has_its_effect)
@@ -140,7 +176,10 @@ Test(flips, each_has_its_effect)
     pt_stop_listen();
     write_text("nccl.yaml", "intra_dp_cp: {max_ctas: 4}");
     write_text("documents.jsonl", "{\"text\": \"Long enough for a few samples of eleven.\"}\n");
-    see(&(flip_case){IN_FILES, 1, .base = "checkpoint.save=../saved"},
+    write_documents("corpus", "The first document.|And the second one.");
+    write_record("corpus", tokenizer_json("\"a\": 0, \"b\": 1", "", ""), "", -1);
+    write_text("other-tokenizer/tokenizer.json", tokenizer_json("\"b\": 0, \"a\": 1", "", ""));
+    see(&(flip_case){.shows = IN_FILES, .ranks = 1, .base = "checkpoint.save=../saved"},
         "checkpoint.save_interval=1");
     for (int i = 0; i < n_flip_cases; i++)
         expect_effects(&flip_cases[i]);
