@@ -4,7 +4,7 @@
 #include "check/miniature_layers.h"
 #include "config/windows.h"
 
-/* Widths keep their remainder by the longest block that shares a scale. */
+/* Widths keep their remainder modulo BLOCK, the longest quantisation block. */
 enum { BLOCK = 32, HEAD = 16, VOCABULARY = 96, LEAST_LENGTH = 16, LEAST_TOKENS = 256 };
 
 static int64_t lcm(int64_t a, int64_t b)
@@ -53,28 +53,28 @@ pt_config pt_miniature_fewer_ranks(const pt_config *config, int most_ranks)
 {
     if (config->world_size <= most_ranks)
         return *config;
-    pt_config narrow = *config;
+    pt_config fewer = *config;
     pt_mesh was = pt_mesh_of(config);
     int others = was.size[PT_TP] * was.size[PT_PP], cp = was.size[PT_CP];
-    /* Context ranks are part of the data axis too, but go only when they are far too many. */
+    /* Context ranks are part of the data axis too, but are cut only if there are far too many. */
     while (cp > 3 && others * cp > 2 * most_ranks)
         cp /= 2;
-    narrow.model.context_parallel_size = cp;
-    int replica = others * cp, widest = (int)pt_min(most_ranks / replica, was.size[PT_DP]);
+    fewer.model.context_parallel_size = cp;
+    int replica = others * cp, most_dp = (int)pt_min(most_ranks / replica, was.size[PT_DP]);
     for (int step = 0;; step++) {
-        int dp = step < widest ? widest - step : step + 1; /* Down to 1, and then up. */
-        narrow.world_size = replica * dp;
-        if (narrow.world_size >= config->world_size)
+        int dp = step < most_dp ? most_dp - step : step + 1; /* It counts down to 1, and then up. */
+        fewer.world_size = replica * dp;
+        if (fewer.world_size >= config->world_size)
             return *config;
-        if (fold_data_axis(&narrow, &was))
+        if (fold_data_axis(&fewer, &was))
             break;
     }
-    int64_t dp = data_ranks(&narrow);
-    narrow.train.global_batch_size = config->train.global_batch_size / was.size[PT_DP] * dp;
-    return narrow;
+    int64_t dp = data_ranks(&fewer);
+    fewer.train.global_batch_size = config->train.global_batch_size / was.size[PT_DP] * dp;
+    return fewer;
 }
 
-/* Also widened, as a row so short that it can cancel would make rounding look large. */
+/* A small width grows too, because a very short row can cancel and make rounding look large. */
 static int64_t small_width(int64_t width, int64_t n_ranks)
 {
     return width ? (BLOCK + width / n_ranks % BLOCK) * n_ranks : 0;
@@ -103,7 +103,8 @@ static void shrink_heads(pt_model_config *model)
     model->softmax_scale = 1 / sqrt((double)model->kv_channels);
 }
 
-/* The fewest that give each expert rank two, and leave a token a choice within its groups. */
+/* Keeps the fewest experts that give each expert rank two, and leave a token a choice within its
+ * groups. */
 static void shrink_experts(pt_model_config *model)
 {
     pt_moe_config *moe = &model->moe;
@@ -129,7 +130,7 @@ static void shrink_model(pt_model_config *model)
         pt_max(model->ffn_hidden_size, model->num_attention_heads * model->kv_channels);
     model->init_method_std = 0.8 * pow((double)(model->hidden_size * widest), -0.25);
     model->embedding_init_method_std = 0.3;
-    /* A narrow row that loses nearly all its elements magnifies rounding in the next norm. */
+    /* A short row that loses nearly all its elements magnifies rounding in the next norm. */
     model->embedding_dropout = fmin(model->embedding_dropout, 0.5);
     model->hidden_dropout = fmin(model->hidden_dropout, 0.5);
     model->attention_dropout = fmin(model->attention_dropout, 0.5);
@@ -139,8 +140,8 @@ static void shrink_model(pt_model_config *model)
     model->cuda_graph_warmup_steps = pt_min(model->cuda_graph_warmup_steps, 1);
 }
 
-/* Enough for the pipeline's steady state. Under interleaving that is two groups, and a remainder
- * stays what it was: none, too few to fill the stages, or enough. */
+/* Keeps enough microbatches for the pipeline's steady state. Under interleaving that is two groups,
+ * and a remainder stays what it was: none, too few to fill the stages, or enough. */
 static int64_t shrink_microbatches(pt_model_config *model, int64_t count)
 {
     int64_t pp = model->pipeline_model_parallel_size;
@@ -197,7 +198,7 @@ static void tune_optimizer(pt_optimizer_config *optimizer)
     scaler->window = pt_min(scaler->window, 2);
 }
 
-/* The same curves, over few updates. */
+/* Keeps the schedule's curves, over a few updates. */
 static void shorten_schedule(pt_config *small)
 {
     pt_scheduler_config *s = &small->scheduler;
@@ -250,7 +251,7 @@ pt_config pt_miniature_of(pt_arena *arena, const pt_config *config)
     shorten_schedule(&small);
     small.quantised.amax_history_len = pt_min(small.quantised.amax_history_len, 2);
 
-    /* About as many buckets. */
+    /* The miniature has about as many buckets as the model. */
     pt_model model = pt_model_build(arena, &small);
     double share = (double)pt_model_parameters(&model) / (double)pt_model_parameters(&whole);
     small.ddp.bucket_size = (int64_t)ceil((double)config->ddp.bucket_size * fmin(share, 1));
@@ -282,7 +283,12 @@ pt_config pt_miniature_comparable(pt_config config)
 
 pt_config pt_miniature_in_fp32(pt_config config)
 {
-    config.precision = (pt_precision){PT_F32, PT_F32, PT_F32, PT_F32, PT_F32, PT_F32};
+    config.precision = (pt_precision){.weights = PT_F32,
+                                      .gradients = PT_F32,
+                                      .wire = PT_F32,
+                                      .master = PT_F32,
+                                      .m = PT_F32,
+                                      .v = PT_F32};
     config.quantised = (pt_quantised_config){.recipe = PT_NO_RECIPE};
     config.optimizer.muon.dtype = PT_F32;
     return config;

@@ -5,21 +5,22 @@
 #include "base/arena.h"
 #include "config/config.h"
 
-/* Those before the save are enough for a graph to be warmed up, captured and replayed. */
+/* The updates before the save are enough for a graph to be warmed up, captured and replayed. */
 enum { PT_MINIATURE_SAVED = 3, PT_MINIATURE_UPDATES = 4 };
 
-/* The same configuration on a data axis that is narrow enough for `most_ranks`, or else as narrow
+/* Returns the configuration on a data axis that is small enough for `most_ranks`, or else as small
  * as it can be. Each of the rank's groups that has several members keeps several. */
 pt_config pt_miniature_fewer_ranks(const pt_config *config, int most_ranks);
 
-/* On the same mesh, with mock data and seeded weights, and with no path to any file. */
+/* Returns a small model on the same mesh, with mock data and seeded weights, and with no path to
+ * any file. */
 pt_config pt_miniature_of(pt_arena *arena, const pt_config *config);
 
 /* Bits of a set: settings whose result depends on this layout by their definition. */
 enum { PT_BY_MUON_BLOCKS = 1, PT_BY_CAPACITY = 2, PT_BY_SCALES = 4 };
 unsigned pt_miniature_dependences(const pt_config *config);
 
-/* Without the first two of those. */
+/* Removes the dependence on Muon's blocks and on the experts' capacity. */
 pt_config pt_miniature_comparable(pt_config config);
 
 pt_config pt_miniature_in_fp32(pt_config config);

@@ -22,7 +22,7 @@ static const int *first_rows(pt_arena *arena, const pt_model *model, int64_t n_l
     return firsts;
 }
 
-/* Equal for layers that differ only in their number. */
+/* Returns a hash that is equal for layers that differ only in their number. */
 static uint64_t kind_of(const pt_layer *layer, const pt_tensor *first, const pt_tensor *end)
 {
     uint64_t kind = 0;
@@ -38,7 +38,8 @@ static uint64_t kind_of(const pt_layer *layer, const pt_tensor *first, const pt_
     return kind;
 }
 
-/* Marks the first of each kind, and then early ones until there are `least`. Returns how many. */
+/* Keeps the first layer of each kind, and then early ones until there are `least`. Returns how
+ * many. */
 static int64_t choose_in_chunk(bool *kept, const uint64_t *kinds, int64_t count, int64_t least)
 {
     int64_t n_kept = 0;
@@ -99,8 +100,10 @@ static void renumber_groups(pt_arena *arena, pt_config *small, const pt_tensor *
          t++) {
         const pt_tensor *is = &now.tensors[t], *was = &origins[t];
         if (is->lr_mult != was->lr_mult || is->decay_mult != was->decay_mult)
-            groups[count++] = (pt_param_group){
-                is->name, was->lr_mult, ungrouped.tensors[t].decay_mult ? was->decay_mult : 1};
+            groups[count++] =
+                (pt_param_group){.match = is->name,
+                                 .lr_mult = was->lr_mult,
+                                 .wd_mult = ungrouped.tensors[t].decay_mult ? was->decay_mult : 1};
     }
     memcpy(groups + count, optimizer->param_groups, optimizer->n_param_groups * sizeof *groups);
     optimizer->param_groups = groups;

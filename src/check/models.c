@@ -33,7 +33,8 @@ enum {
     DOCUMENTS,
 };
 
-/* They launch every op, with most options, at sizes on both sides of the kernels' tiles. */
+/* Together the models launch every op, with most options, at sizes on both sides of the kernels'
+ * tiles. */
 /* clang-format off */
 static const built_in models[] = {
     [GPT2] = {"a GPT-2",
@@ -84,7 +85,7 @@ static const built_in models[] = {
 };
 /* clang-format on */
 
-/* Some of them again, for the ops and types of other precisions and optimizers. */
+/* Some models run again, for the ops and types of other precisions and optimizers. */
 #define STATE(m, v)                                                                                \
     "use_precision_aware_optimizer: true, exp_avg_dtype: " #m ", exp_avg_sq_dtype: " #v
 
@@ -108,7 +109,8 @@ static variation plain(int model, pt_arena *arena, pt_dtype dtype)
     const char *precision = pt_arena_printf(arena, "{bf16: %s, grad_reduce_in_fp32: %s}",
                                             dtype == PT_BF16 ? "true" : "false",
                                             models[model].bf16_gradients ? "false" : "true");
-    return (variation){model, precision, models[model].optimizer};
+    return (variation){
+        .model = model, .precision = precision, .optimizer = models[model].optimizer};
 }
 
 /* A `world_size` of 0 is the smallest that fits. */
@@ -174,7 +176,7 @@ pt_status pt_check_ops(pt_device *device, pt_cpu_options reference, int64_t *n_c
     return PT_OK;
 }
 
-/* One is eager, one is captured, and the rest are replayed. */
+/* One update is eager, one is captured, and the rest are replayed. */
 enum { N_UPDATES = 4 };
 
 static pt_status train(pt_device *device, pt_comm *comm, pt_arena *arena, const pt_config *config,

@@ -54,7 +54,7 @@ pt_config pt_trial_of(const pt_config *config)
     trial.optimizer.lr = trial.optimizer.decoupled_lr = 0.02;
     trial.optimizer.n_param_groups = 0;
     trial.optimizer.offload_fraction = trial.optimizer.grad_norm_skip_threshold = 0;
-    /* Low, so that no update is skipped. */
+    /* The loss scale is low, so that no update is skipped. */
     trial.optimizer.scaler.initial_scale = fmin(config->optimizer.scaler.initial_scale, 8);
     trial.quantised.wide_at_start = trial.quantised.wide_at_end = 0;
     trial.quantised.amax_history_len = pt_min(config->quantised.amax_history_len, 2);
@@ -69,8 +69,8 @@ static int64_t shrunk(int64_t size, int64_t enough)
     return pt_min(size, enough + size % 16);
 }
 
-/* Of a width that ranks share, or 0. No row is so short that all of it could cancel, and leave
- * rounding to look large. */
+/* Shrinks a width that ranks split; 0 stays 0. No row becomes so short that it could cancel and
+ * make rounding look large. */
 static int64_t shrunk_width(int64_t width, int64_t n_ranks)
 {
     return width ? shrunk(pt_ceil_div(width, n_ranks) + 16, 48) * pt_min(n_ranks, 2) : 0;
@@ -101,7 +101,7 @@ static void shrink_layers(pt_arena *arena, pt_model_config *model, const pt_conf
 
 static void shrink_experts(pt_moe_config *moe)
 {
-    /* The same routing, among as many experts as take a warp's lanes round more than twice. */
+    /* The routing stays the same, among enough experts to fill a warp's lanes more than twice. */
     int64_t n_groups = moe->routing.n_groups;
     int64_t enough = pt_max(pt_ceil_div(72, n_groups), moe->routing.top_k);
     moe->n_experts = n_groups * pt_round_up(pt_min(moe->n_experts / n_groups, enough), 2);
@@ -117,13 +117,13 @@ pt_config pt_trial_shrink(pt_arena *arena, const pt_config *config)
         shrink_experts(&model->moe);
     pt_layers_shrink(model, shrunk_width);
     halve_splits(model);
-    /* For two warps to share, unless experts would multiply it. */
+    /* A row is long enough for two warps to share, unless many experts would multiply its cost. */
     model->hidden_size = shrunk(model->hidden_size + 16, model->moe.n_experts > 16 ? 32 : 272);
     model->vocab_size = shrunk_width(model->vocab_size, tp);
     model->padding_token %= pt_max(model->vocab_size, 1);
     model->num_query_groups = model->num_query_groups < model->num_attention_heads ? 1 : 2;
     model->num_attention_heads = 2;
-    /* Over one tile, in pieces that the tensor and context ranks can share out. */
+    /* A sequence is longer than one tile, and splits evenly over tensor and context ranks. */
     small.dataset.seq_length =
         pt_round_up(shrunk(small.dataset.seq_length, 80), tp * cp > 1 ? 4 : 1);
     model->max_position_embeddings = small.dataset.seq_length;

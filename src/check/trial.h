@@ -4,11 +4,12 @@
 #include "base/arena.h"
 #include "config/config.h"
 
-/* The model, length, types and optimizer of `config` as one stage on mock data, split at most in
- * two along an axis, with numbers at which every term of an op shows and none magnifies rounding.
+/* Returns the model, length, types and optimizer of `config` as one stage on mock data, split at
+ * most in two along an axis, with numbers at which every term of an op shows and none magnifies
+ * rounding.
  */
 pt_config pt_trial_of(const pt_config *config);
 
-/* A configuration that launches the same kinds of op with the same options, in moments. Its head
- * width is the same, and its other sizes are as well or as badly aligned. */
+/* Returns a configuration that launches the same kinds of op with the same options, in moments. Its
+ * head width is the same, and its other sizes are as well or as badly aligned. */
 pt_config pt_trial_shrink(pt_arena *arena, const pt_config *config);

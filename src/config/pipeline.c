@@ -1,4 +1,4 @@
-/* Deals the layers to the chunks of the pipeline. */
+/* Divides the layers among the chunks of the pipeline. */
 #include "config/pipeline.h"
 
 #include <string.h>

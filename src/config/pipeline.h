@@ -20,10 +20,10 @@ int pt_pipeline_count_ways(pt_settings *s);
 const int64_t *pt_pipeline_split(pt_settings *s);
 
 typedef struct {
-    int64_t *layers; /* Of each chunk. */
+    int64_t *layers; /* How many each chunk holds. */
     int n_chunks;
-    const char *fault; /* Or NULL. It completes "the layout ...". */
+    const char *fault; /* Completes the sentence "the layout ..."; NULL if it is sound. */
 } pt_chunks;
 
-/* Either of Megatron's forms: a text such as Et*3|(tt|)*2,L or a list of lists of names. */
+/* Parses either of Megatron's forms: a text such as Et*3|(tt|)*2,L or a list of lists of names. */
 pt_chunks pt_pipeline_parse_layout(pt_arena *arena, const pt_node *layout);

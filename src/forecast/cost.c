@@ -28,7 +28,8 @@ const char *const pt_cost_model[PT_COST_MODEL_LINES] = {
 };
 /* clang-format on */
 
-/* Blocks differ in work by their kind, window, rotation and number format. The two ends are extra.
+/* A sublayer's work depends on its kind, window, rotation and quantisation. The embedding and the
+ * head are two more.
  */
 enum { MOST_KINDS = 8 * PT_SUBLAYER_KINDS + 2 };
 
@@ -159,9 +160,11 @@ static widths widths_of(const pt_config *config)
     int64_t state = (p.master == p.weights ? 0 : pt_dtype_bytes(p.master)) + pt_dtype_bytes(p.m) +
                     (config->optimizer.optimizer == PT_ADAM ? pt_dtype_bytes(p.v) : 0);
     double packed = config->quantised.recipe == PT_NVFP4 ? 0.5 : 1;
-    return (widths){config->quantised.param_gather ? packed : (double)pt_dtype_bytes(p.weights),
-                    (double)pt_dtype_bytes(p.gradients), (double)pt_dtype_bytes(p.wire),
-                    (double)state};
+    return (widths){.weights =
+                        config->quantised.param_gather ? packed : (double)pt_dtype_bytes(p.weights),
+                    .gradients = (double)pt_dtype_bytes(p.gradients),
+                    .wire = (double)pt_dtype_bytes(p.wire),
+                    .state = (double)state};
 }
 
 /* What sharding adds to a stage. */
@@ -200,7 +203,7 @@ static void add_sharding(sharding_cost *cost, const pt_config *config, const pt_
             load->most_weights * (shards_weights * w.weights + shards_gradients * w.gradients);
 }
 
-/* What traffic adds to the compute that it runs beside. */
+/* The part of the traffic's time that compute does not hide. */
 static double exposed(double traffic_seconds, double compute_seconds)
 {
     return larger(traffic_seconds * OVERLAP_PERCENT / 100, traffic_seconds - compute_seconds);
@@ -218,7 +221,7 @@ pt_cost pt_cost_of(const pt_config *config, const pt_stage_load *loads)
     double slowest = 0, ending = 0, fullest = 0;
     for (int stage = 0; stage < pp; stage++) {
         const pt_stage_load *load = &loads[stage];
-        /* Of like stages, the first holds most. */
+        /* Among equal stages, the first holds the most activations. */
         if (stage && load->seconds == load[-1].seconds && load->saved_bytes == load[-1].saved_bytes)
             continue;
         sharding_cost cost = {.each_seconds = messages};
@@ -233,5 +236,5 @@ pt_cost pt_cost_of(const pt_config *config, const pt_stage_load *loads)
     }
     /* With fewer microbatches than stages, one microbatch's own journey sets the time. */
     double turns = larger(n_microbatches + (pp - 1) / vpp, pp + (n_microbatches - 1) / vpp);
-    return (pt_cost){turns * slowest + ending, fullest};
+    return (pt_cost){.seconds = turns * slowest + ending, .bytes = fullest};
 }

@@ -1,5 +1,5 @@
-/* The search's cost model: sums over rehearsed blocks, which are quick enough to take for every
- * layout. It ranks layouts and rules some out. Whether one fits is for its plan to say. */
+/* The search's cost model: sums over the dry runs of blocks, which are quick enough to take for
+ * every layout. It ranks layouts and rules some out. Whether one fits is for its plan to say. */
 #pragma once
 
 #include "plan/phases.h"
@@ -11,19 +11,19 @@ extern const char *const pt_cost_model[PT_COST_MODEL_LINES];
 /* What a stage does for one microbatch, before sharding. */
 typedef struct {
     double seconds;
-    double saved_bytes, passing_bytes; /* The second only while a pass runs. */
+    double saved_bytes, passing_bytes; /* The second are held only while a pass runs. */
 
-    /* Outside routed experts, and in them. */
+    /* Index 0 counts weights outside the routed experts, and index 1 those in them. */
     double n_weights[2], n_read[2], n_blocks[2];
-    double most_weights; /* Of a block. */
+    double most_weights; /* The weights of the largest block. */
 } pt_stage_load;
 
 typedef struct {
-    double seconds; /* Of an update. */
-    double bytes;   /* Of the fullest rank, without estimates, and meant to err low. */
+    double seconds; /* The time of an update. */
+    double bytes;   /* The fullest rank's memory, without estimates. It errs low. */
 } pt_cost;
 
-/* Fills one for each stage. They hold whatever the sharding. */
+/* Fills a load for each stage. The loads do not depend on the sharding. */
 void pt_cost_load_stages(const pt_config *config, const pt_model *model, const pt_model_work *work,
                          pt_stage_load *loads);
 

@@ -3,7 +3,7 @@
 #include "base/count.h"
 #include "plan/phases.h"
 
-enum { FEWEST_GROUPS = 2, MOST_ACTIONS = 250000 /* Which take about 100 MiB to build. */ };
+enum { FEWEST_GROUPS = 2, MOST_ACTIONS = 250000 /* These take about 100 MiB to build. */ };
 
 /* Allowances: the first two vary with the driver, the network and NCCL's version. */
 enum { MIB = 1 << 20, DRIVER_BYTES = 1536 * MIB, GROUP_BYTES = 384 * MIB };
@@ -13,7 +13,7 @@ enum { MIB = 1 << 20, DRIVER_BYTES = 1536 * MIB, GROUP_BYTES = 384 * MIB };
  * channels a peer on NVLink, and one that spans nodes has only a few. */
 enum { NODE_GPUS = 8, NVLINK_PEER_BYTES = 32 * 12 * MIB, SPANNING_PEER_BYTES = 64 * MIB };
 
-/* As the CUDA plug-in sets them. */
+/* The CUDA plug-in gives cuBLAS this much workspace. */
 enum { CUBLAS_BYTES = 48 * MIB };
 
 static int64_t cudnn_bytes(const pt_model_work *work)

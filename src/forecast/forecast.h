@@ -22,18 +22,18 @@ typedef struct {
 
 typedef struct {
     const pt_plan *plan;       /* Abridged if its lists would be very long. */
-    const pt_traffic *traffic; /* By stage. */
+    const pt_traffic *traffic; /* One for each stage. */
     int64_t estimates[PT_ESTIMATE_COUNT];
-    int64_t device_bytes; /* Of the fullest rank, with the estimates. */
+    int64_t device_bytes; /* The fullest rank's memory, with the estimates. */
 } pt_forecast;
 
 /* The result lives in `arena`, and `config` outlives it. */
 pt_forecast pt_forecast_of(pt_arena *arena, const pt_config *config);
 
-/* The same from the shortest lists, and without traffic. */
+/* Forecasts from the shortest action lists, and leaves out the traffic. */
 pt_forecast pt_forecast_briefly(pt_arena *arena, const pt_config *config);
 
-/* Over all stages and both lists. */
+/* Counts the actions of updates and evaluations, over all stages. */
 int64_t pt_plan_n_actions(const pt_plan *plan);
 
 /* rendezvous.c: plays out every stage's lists, one action at a time and with no send buffered.

@@ -36,7 +36,7 @@ static bool says(const pt_node *leaf, const char *value)
     return leaf && value && leaf->kind == PT_SCALAR && pt_scalar_same(leaf->text, value);
 }
 
-/* Only if that changes anything. NULL asks for the default. */
+/* Adds an override only if it changes something. NULL asks for the default. */
 static void set(speller *to, const char *key, const char *value)
 {
     const pt_node *leaf = written(to, key);
@@ -45,7 +45,7 @@ static void set(speller *to, const char *key, const char *value)
         add(to, key, value ? value : "null");
 }
 
-/* Those of the keys that were written, and the first in any case if it is `needed`. */
+/* Sets each of the keys that the user wrote, and the first in any case if it is `needed`. */
 static void set_all(speller *to, const char *keys, const char *value, bool needed)
 {
     char *rest = pt_arena_printf(to->arena, "%s", keys);
@@ -73,7 +73,7 @@ static void spell_mesh(speller *to, const pt_space *space, const pt_candidate *c
     add(to, PP_KEY, number(to, c->pp));
 }
 
-/* NULL if all chunks are alike. */
+/* Spells the chunks as a pipeline layout, or returns NULL if all are alike. */
 static const char *layout_text(const speller *to, const pt_chunking *chunking)
 {
     const int64_t *layers = chunking->layers;
@@ -158,7 +158,7 @@ static void spell_recomputation(speller *to, const pt_candidate *c)
 
 pt_layout pt_candidate_layout(pt_arena *arena, const pt_space *space, const pt_candidate *c)
 {
-    speller to = {space->written, arena, .layout.seconds = c->cost.seconds};
+    speller to = {.s = space->written, .arena = arena, .layout.seconds = c->cost.seconds};
     spell_mesh(&to, space, c);
     spell_chunking(&to, c->chunking, space->request->megatron);
     add(&to, "train.micro_batch_size", number(&to, c->micro_batch));

@@ -1,6 +1,6 @@
-/* The ranks of a stage share a list, so they post that stage's collectives in one order. What is
- * left to prove is between stages, and between lanes. If stages that do one thing at a time reach
- * their ends, then so do those that overlap. */
+/* Proves that a plan cannot deadlock. The ranks of a stage share a list, so they post that stage's
+ * collectives in one order. What is left to prove is between stages, and between lanes. If stages
+ * that do one thing at a time reach their ends, then so do those that overlap. */
 #include "base/count.h"
 #include "forecast/forecast.h"
 
@@ -8,10 +8,10 @@ typedef struct {
     const pt_stage *stage;
     const pt_action_list *list;
     int at;
-    unsigned matched; /* Of the messages of the exchange that it is in. */
+    unsigned matched; /* A bit for each completed message of its current exchange. */
 } player;
 
-/* NULL at the end. */
+/* Returns NULL at the end of the list. */
 static const pt_action *action_of(const player *p)
 {
     return p->at < p->list->n_actions ? &p->list->actions[p->at] : NULL;
@@ -145,7 +145,8 @@ pt_status pt_plan_check(const pt_plan *plan, pt_error *err)
     for (int training = 1; training >= 0 && status == PT_OK; training--) {
         for (int i = 0; i < n_stages; i++) {
             const pt_stage *stage = &plan->stages[i];
-            players[i] = (player){stage, .list = training ? &stage->update : &stage->evaluation};
+            players[i] =
+                (player){.stage = stage, .list = training ? &stage->update : &stage->evaluation};
         }
         status = play(players, n_stages, err);
         if (status != PT_OK)

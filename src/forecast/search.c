@@ -16,7 +16,7 @@ typedef struct {
     pt_arena *arena;
     pt_space space;
     pt_search *out;
-    int64_t work, n_choices; /* Spent on judging; and priced to bound meshes. */
+    int64_t work, n_choices; /* The work spent on plans, and the choices priced so far. */
 } searcher;
 
 static int order_of(double a, double b)
@@ -104,7 +104,7 @@ static bool try_mesh(searcher *s, pt_candidate mesh, bool smallest)
     s->work += (int64_t)CHOICE_WORK * count;
     qsort(choices, count, sizeof *choices, smallest ? by_bytes : by_seconds);
 
-    /* What the cost model missed in the last plan, it will miss in the next. */
+    /* The memory that the cost model missed in one plan, it will also miss in the next. */
     double missed = 0, memory = s->space.memory_bytes;
     for (int i = 0; i < count && !found; i++) {
         if (refused[i] ||
@@ -125,7 +125,7 @@ static bool try_mesh(searcher *s, pt_candidate mesh, bool smallest)
 static pt_cost bound_of(searcher *s, pt_candidate mesh)
 {
     const pt_space *space = &s->space;
-    pt_cost bound = {INFINITY, INFINITY};
+    pt_cost bound = {.seconds = INFINITY, .bytes = INFINITY};
     if (s->n_choices >= MOST_CHOICES) {
         s->out->stopped_early = true;
         return bound;
@@ -143,7 +143,8 @@ static pt_cost bound_of(searcher *s, pt_candidate mesh)
     return bound;
 }
 
-/* A mesh waits under its floor, with no bytes yet. At the front it gets its bound, and waits again.
+/* A best-first search. A mesh is queued by a quick lower bound on its time, with 0 bytes. When it
+ * first reaches the front it gets a tighter bound, and the second time it is planned.
  */
 static void try_quickest(searcher *s, pt_candidate *meshes, int count)
 {
@@ -204,7 +205,8 @@ pt_status pt_search_layouts(pt_search *out, pt_arena *arena, const pt_config_req
                             int64_t memory_bytes, pt_error *err)
 {
     *out = (pt_search){0};
-    searcher s = {arena, {request, .memory_bytes = (double)memory_bytes}, .out = out};
+    searcher s = {
+        .arena = arena, .space = {request, .memory_bytes = (double)memory_bytes}, .out = out};
     PT_TRY(pt_space_open(&s.space, arena, out, err));
     pt_candidate *meshes = pt_space_meshes(arena, &s.space, &out->n_meshes);
     if (!meshes)

@@ -14,7 +14,7 @@ enum { MOST_TP = 64, MOST_PP = 128, MOST_VPP = 8, MOST_MICRO_BATCH = 64 };
 /* Beyond a node's worth of context ranks, each must keep this many tokens of a sequence. */
 enum { FEW_CP = 8, FEWEST_TOKENS = 512 };
 
-/* One sample on a bare pipeline, which any model that is legal at all can take. */
+/* Loads a batch of one sample on a bare pipeline, which any model that is legal at all can take. */
 static const pt_config *load_pipeline(pt_arena *arena, const pt_space *space,
                                       const pt_chunking *chunking, bool megatron,
                                       pt_findings *findings)
@@ -25,12 +25,12 @@ static const pt_config *load_pipeline(pt_arena *arena, const pt_space *space,
     pt_settings *s = space->written;
     bool fsdp =
         ON("ddp.use_megatron_fsdp") || ON("dist.use_megatron_fsdp") || ON("ddp.use_custom_fsdp");
-    pt_candidate bare = {1,
-                         1,
-                         chunking->pp,
-                         1,
-                         1,
-                         chunking,
+    pt_candidate bare = {.tp = 1,
+                         .cp = 1,
+                         .pp = chunking->pp,
+                         .ep = 1,
+                         .etp = 1,
+                         .chunking = chunking,
                          .micro_batch = 1,
                          .strategy = fsdp ? PT_OPTIM_GRADS_PARAMS : PT_OPTIM,
                          .instances = 1};
@@ -63,9 +63,10 @@ static void list_chunkings(pt_arena *arena, pt_space *space)
             if (space->base.world_size % pp || pp * vpp > space->base.model.num_layers)
                 break;
             int before = space->n_chunkings;
-            add_chunking(arena, space, (pt_chunking){pp, vpp, .counts_loss = false});
+            add_chunking(arena, space, (pt_chunking){.pp = pp, .vpp = vpp, .counts_loss = false});
             if (pp > 1 && space->n_chunkings > before)
-                add_chunking(arena, space, (pt_chunking){pp, vpp, .counts_loss = true});
+                add_chunking(arena, space,
+                             (pt_chunking){.pp = pp, .vpp = vpp, .counts_loss = true});
         }
     }
 }
@@ -127,7 +128,9 @@ pt_status pt_space_open(pt_space *space, pt_arena *arena, pt_search *search, pt_
 {
     PT_TRY(check_files(space->request, err));
     pt_settings *s = space->written = PT_NEW(arena, pt_settings, 1);
-    *s = (pt_settings){arena, space->request, PT_NEW(arena, pt_findings, 1),
+    *s = (pt_settings){.arena = arena,
+                       .request = space->request,
+                       .findings = PT_NEW(arena, pt_findings, 1),
                        .values = PT_NEW(arena, pt_value, pt_schema_count)};
     pt_settings_merge(s);
     pt_settings_bind(s);
@@ -227,7 +230,7 @@ typedef struct {
     pt_config config;
     pt_candidate at, *found;
     int count;
-    pt_model_work work[2]; /* With the norms' results kept, and recomputed. */
+    pt_model_work work[2]; /* Index 1 recomputes the norms, and index 0 does not. */
     pt_stage_load *loads;
 } lister;
 
@@ -280,7 +283,7 @@ static bool might_any_fit(const lister *l, int first)
     return false;
 }
 
-/* The most recomputation, and if that might fit, the others from the least. */
+/* Tries full recomputation first and, if that might fit, the other kinds from the cheapest up. */
 static void add_chunking_choices(lister *l, const pt_chunking *chunking)
 {
     pt_model_config *model = &l->config.model;
@@ -323,7 +326,7 @@ static bool add_micro_batch(lister *l, int64_t micro_batch)
     return might_any_fit(l, first);
 }
 
-/* The first that is allowed after `size`, or 0. */
+/* The next allowed microbatch size after `size`, or 0. */
 static int64_t next_micro_batch(const pt_space *space, const pt_candidate *mesh, int64_t size)
 {
     if (space->micro_batch)
@@ -337,7 +340,10 @@ static int64_t next_micro_batch(const pt_space *space, const pt_candidate *mesh,
 pt_candidate *pt_space_choices(pt_arena *arena, const pt_space *space, pt_candidate mesh,
                                int *count)
 {
-    lister l = {arena, space, config_on(space, &mesh), mesh,
+    lister l = {.arena = arena,
+                .space = space,
+                .config = config_on(space, &mesh),
+                .at = mesh,
                 .loads = PT_NEW(arena, pt_stage_load, mesh.pp)};
     for (int64_t size = 0; (size = next_micro_batch(space, &mesh, size));)
         if (!add_micro_batch(&l, size))

@@ -5,11 +5,11 @@
 #include "forecast/cost.h"
 #include "forecast/layouts.h"
 
-/* A way to deal the layers to a pipeline. */
+/* A way to divide the layers among a pipeline's chunks. */
 typedef struct {
     int64_t pp, vpp;
     bool counts_loss;
-    const int64_t *layers; /* Of each chunk. */
+    const int64_t *layers; /* How many each chunk holds. */
 } pt_chunking;
 
 typedef struct {
@@ -23,10 +23,10 @@ typedef struct {
     pt_recompute_method method;
     int64_t n_recomputed_layers, recomputed_modules;
 
-    pt_cost cost; /* With the estimates. */
+    pt_cost cost; /* Its bytes include the estimates. */
 } pt_candidate;
 
-/* Bits of a set. */
+/* The parts of a candidate, as bits of a set. */
 enum { PT_CHUNKING = 1, PT_MICRO_BATCH = 2, PT_SHARDING = 4, PT_RECOMPUTATION = 8, PT_MESH = 16 };
 
 typedef struct {
@@ -45,14 +45,14 @@ typedef struct {
 
 pt_status pt_space_open(pt_space *space, pt_arena *arena, pt_search *search, pt_error *err);
 
-/* Those whose sizes divide the world, the model and the batch. Only the mesh of each is set. */
+/* Lists the meshes that divide the world, the model and the batch. No other choice is set. */
 pt_candidate *pt_space_meshes(pt_arena *arena, const pt_space *space, int *count);
 
 /* The choices on a mesh that are worth a look, with their costs. The rules may refuse some. */
 pt_candidate *pt_space_choices(pt_arena *arena, const pt_space *space, pt_candidate mesh,
                                int *count);
 
-/* A floor under those costs, which is much quicker to find. */
+/* A lower bound on the time of a mesh's choices, which is much quicker to find. */
 double pt_space_least_seconds(const pt_space *space, pt_candidate mesh);
 
 /* layout_keys.c */

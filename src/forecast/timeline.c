@@ -1,4 +1,4 @@
-/* Draws the timetable. Of a long one it keeps the start and the end, where stages are idle. */
+/* Draws the timetable. A long one is cut to the start and the end, where stages are idle. */
 #include <inttypes.h>
 
 #include "base/count.h"
@@ -6,7 +6,7 @@
 
 enum { HALF_WIDTH = 40, WIDTH = 2 * HALF_WIDTH, MOST_ROWS = 16 };
 
-/* `scale` ticks of the clock for each character, from `start`. */
+/* Draws a stage's line from the time `start`, with `scale` ticks for each character. */
 static char *draw(pt_arena *arena, const pt_timetable *table, int stage, int64_t start,
                   int64_t scale, int64_t width)
 {
@@ -18,7 +18,7 @@ static char *draw(pt_arena *arena, const pt_timetable *table, int stage, int64_t
             task++;
         if (task == end || task->start > time)
             continue;
-        /* Where tasks are narrower than a column, their numbers would only be noise. */
+        /* Where tasks are shorter than a column, their numbers would only be noise. */
         text[column] = scale > 1 ? "FB"[task->backward]
                                  : (char)((task->backward ? 'a' : '0') + task->microbatch % 10);
     }

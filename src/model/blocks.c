@@ -59,8 +59,8 @@ pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_s
         bias.rows *= shape.n_experts;
     }
     int weight_row = add_tensor(d, name, "weight", weight);
-    return (pt_param_rows){weight_row,
-                           shape.bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
+    return (pt_param_rows){.weight = weight_row,
+                           .bias = shape.bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
 }
 
 pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width, bool decays)
@@ -71,14 +71,16 @@ pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width
     gain.decay_mult = bias.decay_mult = decays;
     int gain_row = add_tensor(d, name, "weight", gain);
     bool has_bias = config->normalization == PT_LAYER_NORM;
-    return (pt_param_rows){gain_row, has_bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
+    return (pt_param_rows){.weight = gain_row,
+                           .bias = has_bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
 }
 
 pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_t n_experts)
 {
     pt_tensor bias = {
         .rows = 1, .cols = n_experts, .n_segments = 1, .segments = {n_experts}, .balances = true};
-    return (pt_param_rows){add_tensor(d, name, "expert_bias", bias), PT_NO_TENSOR};
+    return (pt_param_rows){.weight = add_tensor(d, name, "expert_bias", bias),
+                           .bias = PT_NO_TENSOR};
 }
 
 pt_param_rows pt_declare_attention_output(pt_declaration *d, int64_t width)

@@ -7,7 +7,7 @@
 
 enum { PT_BLOCK_MAX_PARAMS = 8, PT_NO_TENSOR = -1 };
 
-/* A layer's rows of the tensor table. */
+/* The rows of the tensor table that hold a linear layer or a norm. */
 typedef struct {
     int weight, bias;
 } pt_param_rows;
@@ -20,14 +20,14 @@ typedef struct {
     void (*forward)(pt_frame *frame);
     void (*backward)(pt_frame *frame);
     bool backward_ignores_weights;
-    pt_module module; /* 0 for the two ends. */
+    pt_module module; /* 0 for the embedding and the head. */
 } pt_block_type;
 
 typedef struct {
     const pt_block_type *type;
     const char *name;
     int layer;            /* -1 for the first block, and the number of layers for the last. */
-    pt_sublayer sublayer; /* Zero for the two ends. */
+    pt_sublayer sublayer; /* All zeros for the embedding and the head. */
     pt_param_rows params[PT_BLOCK_MAX_PARAMS]; /* Indexed by the type's own enum. */
 } pt_block;
 
@@ -45,25 +45,25 @@ struct pt_declaration {
     const pt_config *config;
     pt_tensor *tensors; /* The table so far. */
     int n_tensors;
-    pt_param_rows *params; /* The block's, to fill. */
-    const char *prefix;    /* Of its tensors' names. */
+    pt_param_rows *params; /* The block's own, which it fills in. */
+    const char *prefix;    /* Starts the name of each of its tensors. */
     int layer;
     pt_sublayer sublayer;
 };
 
 typedef enum {
-    PT_PROJECTION,      /* Muon updates it, and its products may be narrow. */
-    PT_WIDE_MATRIX,     /* Muon updates it: a router, or the table of positions. */
-    PT_VOCABULARY_TABLE /* Adam does, at the decoupled rate if there is one. */
+    PT_PROJECTION,         /* Muon updates it, and its products may be quantised. */
+    PT_UNQUANTISED_MATRIX, /* Muon updates it: a router, or the table of positions. */
+    PT_VOCABULARY_TABLE    /* Adam updates it, at the decoupled rate if there is one. */
 } pt_linear_role;
 
 typedef struct {
     int64_t inputs;
-    int64_t outputs[PT_MAX_SEGMENTS]; /* Of each fused part; the rest are 0. */
+    int64_t outputs[PT_MAX_SEGMENTS]; /* The width of each fused part; the rest are 0. */
     double init_std;
     bool bias;
-    pt_cut cut;                      /* Of the weight. */
-    pt_axes copies[PT_MAX_SEGMENTS]; /* Of a weight that is cut. */
+    pt_cut cut;                      /* How tensor ranks split the weight. */
+    pt_axes copies[PT_MAX_SEGMENTS]; /* The axes that replicate each part of a split weight. */
     int64_t n_experts;               /* Stacks that many layers, unless 0. */
     pt_linear_role role;
 } pt_linear_shape;
@@ -72,10 +72,10 @@ pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_s
 pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width, bool decays);
 pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_t n_experts);
 
-/* The last layer of either kind of attention, whose heads are `width` columns in all. */
+/* Declares the output projection of attention, whose heads are `width` columns in all. */
 pt_param_rows pt_declare_attention_output(pt_declaration *d, int64_t width);
 
-/* The initial deviation of a layer that adds to the residual stream. */
+/* The initial standard deviation of a linear layer that adds to the residual stream. */
 double pt_declare_residual_std(const pt_model_config *config);
 
 /* The first of optimizer.param_groups that matches the tensor's name, or NULL. */

@@ -9,21 +9,24 @@
 typedef struct {
     pt_frame *frame;
     int64_t length, piece; /* Tokens in a sequence, and in a piece of one. */
-    pt_matrix by_rank;     /* As collectives carry them. */
-    pt_matrix own;         /* This rank's rows of those. */
-    pt_matrix in_order;    /* Whole sequences. */
+    pt_matrix by_rank;     /* The rows in the order of the all-gather. */
+    pt_matrix own;         /* This rank's rows of `by_rank`. */
+    pt_matrix in_order;    /* The rows as whole sequences. */
 } key_table;
 
 static void copy(pt_frame *frame, pt_matrix to, pt_matrix from, bool add)
 {
-    pt_frame_launch(frame, (pt_op){PT_OP_COPY, .copy = {to, from, add}});
+    pt_frame_launch(frame, (pt_op){PT_OP_COPY, .copy = {.to = to, .from = from, .add = add}});
 }
 
 /* The piece that starts at row `first`, of every sequence, with a row for each sequence. */
 static pt_matrix pieces(const key_table *t, pt_matrix x, int64_t first, int64_t rows_a_sequence)
 {
-    return (pt_matrix){pt_matrix_rows(x, first, 0).data, x.dtype, x.rows / t->length,
-                       t->piece * x.cols, rows_a_sequence * x.cols};
+    return (pt_matrix){.data = pt_matrix_rows(x, first, 0).data,
+                       .dtype = x.dtype,
+                       .rows = x.rows / t->length,
+                       .cols = t->piece * x.cols,
+                       .stride = rows_a_sequence * x.cols};
 }
 
 static void reorder(const key_table *t, pt_matrix in_order, bool into_order)
@@ -157,7 +160,7 @@ static void attend(pt_frame *frame, pt_op_kind kind, pt_attention_op op)
         pt_frame_launch(frame, (pt_op){kind, .attention = op});
         return;
     }
-    /* As many heads as take the memory of the rank's own keys, or else enough to fill a GPU. */
+    /* Heads are gathered in batches no larger than the rank's own keys, or enough to fill a GPU. */
     enum { ENOUGH_COLUMNS = 4096 };
     int64_t used = frame->scratch.used, n_heads = op.k.cols / op.head_width;
     int64_t at_once = pt_max(pt_ceil_div(n_heads, frame->groups->mesh->size[PT_CP]),

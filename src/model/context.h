@@ -4,12 +4,12 @@
 
 #include "model/frame.h"
 
-/* An op with memory for its results. The caller adds q, k and v, and their gradients. */
+/* Returns an op with memory for its results. The caller adds q, k and v, and their gradients. */
 pt_attention_op pt_context_attention_of(pt_frame *frame, int64_t n_heads, int64_t head_width,
                                         int64_t value_width);
 
 void pt_context_attend(pt_frame *frame, pt_attention_op op);
 
-/* Finds the results again if they were not saved. */
+/* Recomputes attention's results if they were not saved. */
 void pt_context_restore(pt_frame *frame, pt_attention_op op);
 void pt_context_attend_backward(pt_frame *frame, pt_attention_op op);

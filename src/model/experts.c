@@ -32,7 +32,8 @@ static int32_t *save_indices(pt_frame *frame, int64_t count)
 pt_experts pt_experts_of(pt_frame *frame, const pt_route_op *route, const pt_param *fc1,
                          const pt_param *fc2)
 {
-    pt_experts e = {*fc1, *fc2, sort_of(frame, route), .weights = route->weights};
+    pt_experts e = {
+        .fc1 = *fc1, .fc2 = *fc2, .sort = sort_of(frame, route), .weights = route->weights};
     if (pt_groups_index(frame->groups, PT_ETP) != 0)
         e.fc2.bias = e.fc2.dbias = (pt_matrix){0};
 
@@ -83,26 +84,26 @@ static void multiply_grouped(const pt_wave *wave, pt_grouped_product product, co
                              pt_matrix y, pt_matrix x)
 {
     bool to_weight = product == PT_GROUPED_TO_WEIGHT;
-    pt_grouped_op op = {filled(wave, y),
-                        filled(wave, x),
-                        to_weight ? param->dweight : param->weight,
-                        to_weight ? param->dbias : param->bias,
-                        wave->ends,
-                        wave->sort->n_local,
-                        product};
+    pt_grouped_op op = {.y = filled(wave, y),
+                        .x = filled(wave, x),
+                        .weight = to_weight ? param->dweight : param->weight,
+                        .bias = to_weight ? param->dbias : param->bias,
+                        .ends = wave->ends,
+                        .n_groups = wave->sort->n_local,
+                        .product = product};
     if (wave->n_rows)
         pt_frame_launch(wave->frame, (pt_op){PT_OP_GROUPED, .grouped = op});
 }
 
-/* A rehearsal takes the way that needs most: one expert has every row. */
+/* A dry run takes the case that needs the most memory, in which one expert has every row. */
 static pt_range rows_of(const pt_wave *wave, int64_t expert)
 {
     if (wave->sort->padded)
         return pt_range_share(wave->n_rows, (int)wave->sort->n_local, (int)expert);
     if (!wave->ends)
-        return (pt_range){0, expert ? 0 : wave->n_rows};
+        return (pt_range){.first = 0, .count = expert ? 0 : wave->n_rows};
     int64_t first = expert ? wave->ends[expert - 1] : 0;
-    return (pt_range){first, wave->ends[expert] - first};
+    return (pt_range){.first = first, .count = wave->ends[expert] - first};
 }
 
 static pt_param param_of(const pt_wave *wave, const pt_param *stack, int64_t expert)
@@ -122,7 +123,7 @@ static pt_matrix within(pt_range rows, pt_matrix x)
     return pt_matrix_rows(x, rows.first, rows.count);
 }
 
-/* Narrow experts each have scales of their own, and so a product of their own. */
+/* Quantised experts each have scales of their own, and so a product of their own. */
 static void multiply(const pt_wave *wave, const pt_param *stack, pt_matrix y, pt_matrix x)
 {
     if (!stack->quantised.tensor)
@@ -151,12 +152,16 @@ static void multiply_backward(const pt_wave *wave, const pt_param *stack, pt_mat
     }
 }
 
-/* Backward, `y` holds its gradient, and `x` is replaced by its own. */
+/* In the backward pass, `y` holds its gradient, and `x` is replaced by its own. */
 static void activate(const pt_wave *wave, pt_op_kind kind, pt_matrix y, pt_matrix x)
 {
     const pt_model_config *config = &wave->frame->config->model;
-    pt_activation_op op = {filled(wave, y),           filled(wave, x), config->activation_func,
-                           config->gated_linear_unit, filled(wave, y), filled(wave, x)};
+    pt_activation_op op = {.y = filled(wave, y),
+                           .x = filled(wave, x),
+                           .function = config->activation_func,
+                           .gated = config->gated_linear_unit,
+                           .dy = filled(wave, y),
+                           .dx = filled(wave, x)};
     if (wave->n_rows)
         pt_frame_launch(wave->frame, (pt_op){kind, .activation = op});
 }
@@ -180,7 +185,7 @@ void pt_experts_forward(pt_frame *frame, const pt_experts *e, pt_matrix y, pt_ma
                               pt_matrix_of(e->sort.counts, PT_F32, 1, e->counts.cols));
 
     pt_wave wave = pt_wave_before_first(frame, &e->sort, e->counts);
-    /* Rows that travel wait in the memory of their results, which return after they have gone. */
+    /* The all-to-all sends rows from the results' buffer, which is free until they return. */
     pt_matrix sorted = wave.n_ranks > 1 ? e->results : e->inputs;
     pt_matrix activated = take_activated(frame, e);
     pt_matrix outputs = pt_wave_by_expert(&wave, e->results);
@@ -202,14 +207,14 @@ void pt_experts_backward(pt_frame *frame, const pt_experts *e, pt_matrix dx, flo
     weigh.weights = dweights;
     pt_frame_launch(frame, (pt_op){PT_OP_WEIGH, .dispatch = weigh});
 
-    /* The results have served. Their memory takes each gradient that goes out or comes back. */
+    /* The results are no longer needed, so their buffer holds the gradients sent and received. */
     pt_wave wave = pt_wave_before_first(frame, &e->sort, e->counts);
     pt_matrix gradients = pt_wave_by_expert(&wave, e->results),
               activated = take_activated(frame, e);
     dispatch(frame, between(e, dy, e->results, true));
     while (pt_wave_next(&wave)) {
         if (!wave.is_only) {
-            /* The inputs were lost. They go again, from where the gradients then arrive. */
+            /* Later waves overwrote the inputs, so they go again, from the gradients' buffer. */
             pt_matrix sorted = pt_matrix_rows(gradients, 0, e->results.rows);
             if (pt_wave_has_own_rows(&wave))
                 dispatch(frame, between(e, x, sorted, false));

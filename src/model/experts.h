@@ -1,18 +1,18 @@
 /* The routed experts: each token goes through the MLPs that it chose, on whichever ranks hold them.
  *
- * An expert that is split over ranks is treated as that many narrower ones, whose results add. */
+ * An expert that is split over ranks is treated as that many smaller experts, whose results add. */
 #pragma once
 
 #include "model/frame.h"
 
-/* What is saved for the backward pass. */
+/* What the experts save for the backward pass. */
 typedef struct {
     pt_param fc1, fc2;
     pt_sort_op sort;
     float *weights;
     pt_matrix counts;
-    pt_matrix inputs, hidden; /* Of the rows that came here. Lost if they came in several waves. */
-    pt_matrix results;        /* Of the rows that went out. */
+    pt_matrix inputs, hidden; /* The received rows, and fc1's result. Each wave overwrites them. */
+    pt_matrix results;        /* The experts' outputs for the rows that this rank sent. */
 } pt_experts;
 
 pt_experts pt_experts_of(pt_frame *frame, const pt_route_op *route, const pt_param *fc1,

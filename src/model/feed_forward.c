@@ -4,15 +4,18 @@ void pt_feed_forward_declare(pt_declaration *d, pt_param_rows *params, const cha
                              int64_t width, int64_t n_experts)
 {
     const pt_model_config *config = &d->config->model;
-    pt_linear_shape fc1 = {config->hidden_size,
-                           {width, config->gated_linear_unit ? width : 0},
-                           config->init_method_std,
-                           config->mlp_bias,
-                           PT_CUT_ROWS,
+    pt_linear_shape fc1 = {.inputs = config->hidden_size,
+                           .outputs = {width, config->gated_linear_unit ? width : 0},
+                           .init_std = config->init_method_std,
+                           .bias = config->mlp_bias,
+                           .cut = PT_CUT_ROWS,
                            .n_experts = n_experts};
-    pt_linear_shape fc2 = {
-        width,          {config->hidden_size}, pt_declare_residual_std(config), config->mlp_bias,
-        PT_CUT_COLUMNS, .n_experts = n_experts};
+    pt_linear_shape fc2 = {.inputs = width,
+                           .outputs = {config->hidden_size},
+                           .init_std = pt_declare_residual_std(config),
+                           .bias = config->mlp_bias,
+                           .cut = PT_CUT_COLUMNS,
+                           .n_experts = n_experts};
     params[0] = pt_declare_linear(d, pt_arena_printf(d->arena, "%s.linear_fc1", name), fc1);
     params[1] = pt_declare_linear(d, pt_arena_printf(d->arena, "%s.linear_fc2", name), fc2);
 }

@@ -8,7 +8,8 @@
 void pt_feed_forward_declare(pt_declaration *d, pt_param_rows *params, const char *name,
                              int64_t width, int64_t n_experts);
 
-/* Takes memory to save. x is the first layer's result, and y the second one's input. */
+/* Takes saved memory for the activation. x is the first layer's result, and y the second one's
+ * input. */
 pt_activation_op pt_feed_forward_activation(pt_frame *frame, const pt_param *layers);
 
 /* Turns dy into the gradient of the first layer's result, which it returns. */

@@ -41,7 +41,9 @@ static pt_quantised_param quantised_param_of(const pt_frame *frame, const pt_slo
     pt_scaling scaling = pt_quantised_format_of(&frame->config->quantised, false).scaling;
     int64_t offset_bytes = slot->offset / PT_PACKED_GROUP * pt_packed_group_bytes(scaling);
     return (pt_quantised_param){
-        slot->tensor, row, .packed = pt_offset(memory.weights, offset_bytes),
+        .tensor = slot->tensor,
+        .row = row,
+        .packed = pt_offset(memory.weights, offset_bytes),
         .amaxes = pt_offset(memory.amaxes, slot->first_amax * (int64_t)sizeof(float))};
 }
 
@@ -113,7 +115,8 @@ pt_mask pt_frame_mask(const pt_frame *frame, const char *site, double rate)
     if (!frame->training || rate == 0)
         return (pt_mask){0};
     uint64_t block_key = pt_random_named((uint64_t)frame->config->rng.seed, frame->block->name);
-    return (pt_mask){(float)rate, pt_random_named(block_key, site), frame->places};
+    return (pt_mask){
+        .rate = (float)rate, .key = pt_random_named(block_key, site), .places = frame->places};
 }
 
 pt_mask pt_mask_from_row(pt_mask mask, int64_t first)

@@ -7,10 +7,10 @@
 #include "model/model.h"
 #include "parallel/groups.h"
 
-/* What a layer whose products are in FP8 or FP4 needs besides. */
+/* The extra state of a linear layer whose products are in FP8 or FP4. */
 typedef struct {
     const pt_tensor *tensor; /* NULL for any other layer. */
-    int64_t row;             /* In the tensor table. */
+    int64_t row;             /* The weight's row of the tensor table. */
     int64_t matrix;          /* Which of the rank's experts, or 0. */
 
     /* If the weights are packed, the codes and amaxes of all the rank's part. The layer's `weight`
@@ -28,13 +28,14 @@ typedef struct {
 /* Delayed scaling follows the amaxes of a layer's input, and of its output's gradient. */
 enum { PT_INPUT_AMAX, PT_GRADIENT_AMAX, PT_AMAXES_A_TENSOR };
 
-/* Memory that a block takes from the front. The plan reserves what a measuring pass took. */
+/* A bump allocator for a block. The plan reserves what a dry run of the block took. */
 typedef struct {
     void *base;
     int64_t used, peak;
 } pt_region;
 
-/* Host memory in which a dropless expert layer plans its moves, among n ranks of L experts each. */
+/* Host memory in which a dropless expert layer plans its all-to-alls, among n ranks of L experts
+ * each. */
 typedef struct {
     pt_event *counted;
     float *counts;                 /* Staging memory: [n][n·L]. */
@@ -49,29 +50,30 @@ struct pt_frame {
     pt_stream *stream;
     pt_param params[PT_BLOCK_MAX_PARAMS];
     bool training;
-    int64_t n_tokens; /* This context rank's. */
+    int64_t n_tokens; /* The microbatch's tokens that this context rank holds. */
 
-    /* The residual stream. `input` lasts until the backward pass, which turns `gradient` in place
-     * from the output's into the input's. `output` is absent if nothing would read it. */
+    /* The residual stream: (n_tokens, hidden), or n_tokens / tp rows under sequence parallelism.
+     * `input` lasts until the backward pass, which turns `gradient` in place from the output's into
+     * the input's. `output` is absent if nothing would read it. */
     pt_matrix input, output, gradient;
-    pt_region saved; /* From forward to backward, which takes the same pieces in the same order. */
-    pt_region scratch; /* For this pass. */
+    pt_region saved;   /* Lasts until the backward pass, which takes the same pieces in order. */
+    pt_region scratch; /* Lasts for this pass. */
 
-    /* For each token: itself, its target or -1, its position, and its place in the run. */
+    /* Each token's id, its target or -1, its position, and its index in the whole run. */
     const int32_t *tokens, *labels, *positions;
     const int64_t *places;
-    const int32_t *document_starts; /* In the sequence; only under reset_attention_mask. */
+    const int32_t *document_starts; /* Offsets in the sequence, under reset_attention_mask. */
 
     const float *rope_table;
     const float *loss_weight; /* A target's share of the update's objective. */
-    const double *loss_scale; /* Which `loss_weight` already includes. */
+    const double *loss_scale; /* `loss_weight` already includes it. */
     const float *expected_amaxes;
     float *seen_amaxes;
     pt_totals *totals;
     const pt_host_counts *host;
 };
 
-/* A frame with shapes and no memory yet. */
+/* Returns a frame that has shapes but no memory yet. */
 pt_frame pt_frame_of(const pt_config *config, const pt_groups *groups, const pt_block *block,
                      int64_t n_sequences, bool training);
 
@@ -85,22 +87,22 @@ typedef struct {
 void pt_frame_bind(pt_frame *frame, int param, const pt_slot *slots, pt_unit_memory of_weight,
                    pt_unit_memory of_bias);
 
-/* The words whose embeddings and logits this rank holds. */
+/* The part of the vocabulary whose embeddings and logits this rank holds. */
 pt_range pt_frame_vocabulary(const pt_frame *frame);
 
 void *pt_region_take(pt_region *region, int64_t bytes);
 float *pt_region_floats(pt_region *region, int64_t count);
 
-/* Whether the backward pass must find a module's results again, and so where they belong. */
+/* Whether the backward pass recomputes a module's results, and so which region holds them. */
 bool pt_frame_recomputes(const pt_frame *frame, pt_module module);
 pt_region *pt_frame_region(pt_frame *frame, pt_module module);
 
-/* Activations. The last two have a row for each token. */
+/* These take memory for activations. The last two give a row for each token. */
 pt_matrix pt_frame_take(const pt_frame *frame, pt_region *region, int64_t rows, int64_t cols);
 pt_matrix pt_frame_save(pt_frame *frame, int64_t cols);
 pt_matrix pt_frame_scratch(pt_frame *frame, int64_t cols);
 
-/* The mask at a named place in this block. It keeps everything in evaluation. */
+/* The dropout mask at a named place in this block. It keeps everything in evaluation. */
 pt_mask pt_frame_mask(const pt_frame *frame, const char *site, double rate);
 
 /* The same mask for a matrix that starts at a later token. */

@@ -5,7 +5,12 @@
 void pt_linear_forward_adding(pt_frame *frame, const pt_param *param, pt_matrix y, pt_matrix x,
                               pt_matrix addend)
 {
-    pt_matmul_op product = {y, x, param->weight, param->bias, addend, .transpose_b = true};
+    pt_matmul_op product = {.out = y,
+                            .a = x,
+                            .b = param->weight,
+                            .bias = param->bias,
+                            .addend = addend,
+                            .transpose_b = true};
     if (param->quantised.tensor)
         pt_quantised_linear_forward(frame, param, y, x, addend);
     else
@@ -20,12 +25,14 @@ void pt_linear_forward(pt_frame *frame, const pt_param *param, pt_matrix y, pt_m
 static void linear_backward(pt_frame *frame, const pt_param *param, pt_matrix dx, pt_matrix x,
                             pt_matrix dy, pt_matrix addend)
 {
-    pt_matmul_op to_weight = {param->dweight, dy, x, .addend = param->dweight, .transpose_a = true};
-    pt_matmul_op to_input = {dx, dy, param->weight, .addend = addend};
+    pt_matmul_op to_weight = {
+        .out = param->dweight, .a = dy, .b = x, .addend = param->dweight, .transpose_a = true};
+    pt_matmul_op to_input = {.out = dx, .a = dy, .b = param->weight, .addend = addend};
     if (!param->quantised.tensor || !frame->config->quantised.wgrad)
         pt_frame_launch(frame, (pt_op){PT_OP_MATMUL, .matmul = to_weight});
     if (param->dbias.rows)
-        pt_frame_launch(frame, (pt_op){PT_OP_COLUMN_SUM, .column_sum = {param->dbias, dy}});
+        pt_frame_launch(frame,
+                        (pt_op){PT_OP_COLUMN_SUM, .column_sum = {.sum = param->dbias, .x = dy}});
     if (param->quantised.tensor)
         pt_quantised_linear_backward(frame, param, dx, x, dy, addend);
     else
@@ -47,8 +54,11 @@ void pt_linear_backward_adding(pt_frame *frame, const pt_param *param, pt_matrix
 pt_norm pt_norm_of(pt_frame *frame, const pt_param *param, pt_matrix y, pt_matrix x)
 {
     int64_t n_runs = x.rows * (x.cols / param->weight.cols);
-    return (pt_norm){param, y, x, pt_region_floats(&frame->saved, 2 * n_runs),
-                     frame->config->model.layernorm_epsilon};
+    return (pt_norm){.param = param,
+                     .y = y,
+                     .x = x,
+                     .stats = pt_region_floats(&frame->saved, 2 * n_runs),
+                     .epsilon = frame->config->model.layernorm_epsilon};
 }
 
 static pt_op norm_op(const pt_frame *frame, pt_op_kind kind, const pt_norm *norm)

@@ -18,7 +18,7 @@ static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *t
     block->sublayer = d->sublayer;
     block->name = pt_arena_printf(d->arena, "%s%s", prefix, name);
     for (int i = 0; i < PT_BLOCK_MAX_PARAMS; i++)
-        block->params[i] = (pt_param_rows){PT_NO_TENSOR, PT_NO_TENSOR};
+        block->params[i] = (pt_param_rows){.weight = PT_NO_TENSOR, .bias = PT_NO_TENSOR};
     d->params = block->params;
     d->prefix = prefix;
     if (d->sublayer.norms & PT_INPUT_NORM) {

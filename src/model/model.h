@@ -16,5 +16,5 @@ pt_model pt_model_build(pt_arena *arena, const pt_config *config);
 /* Whether one of optimizer.param_groups is the first to match some tensor. */
 bool pt_model_uses_group(const pt_config *config, int index);
 
-/* Those that gradients train. */
+/* Counts the parameters that gradients train. */
 int64_t pt_model_parameters(const pt_model *model);

@@ -6,10 +6,10 @@ static pt_quantised take_operand(pt_frame *frame, pt_quantised_format format, in
                                  int64_t cols)
 {
     void *data = pt_region_take(&frame->scratch, pt_quantised_bytes(format, rows, cols));
-    return (pt_quantised){data, format, rows, cols};
+    return (pt_quantised){.data = data, .format = format, .rows = rows, .cols = cols};
 }
 
-/* With scratch for the forms that are wanted. */
+/* Returns an op with scratch for each of the wanted forms of x. */
 static pt_quantise_op quantise_of(pt_frame *frame, pt_matrix x, bool is_gradient, unsigned forms)
 {
     pt_quantised_format format = pt_quantised_format_of(&frame->config->quantised, is_gradient);
@@ -44,7 +44,7 @@ static pt_quantise_op quantise_activation(pt_frame *frame, const pt_param *param
     return op;
 }
 
-/* Into scratch. An expert's matrix may start inside a group. */
+/* Unpacks the weight into scratch. An expert's matrix may start inside a group. */
 static pt_matrix unpack_weight(pt_frame *frame, const pt_param *param)
 {
     pt_quantised_format format = pt_quantised_format_of(&frame->config->quantised, false);
@@ -96,7 +96,8 @@ void pt_quantised_linear_forward(pt_frame *frame, const pt_param *param, pt_matr
     int64_t used = frame->scratch.used;
     pt_quantised weight = quantise_weight(frame, param, STRAIGHT);
     pt_quantised input = quantise_activation(frame, param, x, PT_INPUT_AMAX, STRAIGHT).straight;
-    multiply(frame, (pt_quantised_matmul_op){y, input, weight, param->bias, addend});
+    multiply(frame, (pt_quantised_matmul_op){
+                        .out = y, .a = input, .b = weight, .bias = param->bias, .addend = addend});
     frame->scratch.used = used;
 }
 
@@ -111,11 +112,14 @@ void pt_quantised_linear_backward(pt_frame *frame, const pt_param *param, pt_mat
         int64_t used_by_gradient = frame->scratch.used;
         pt_quantised input =
             quantise_activation(frame, param, x, PT_INPUT_AMAX, TRANSPOSED).transposed;
-        multiply(frame, (pt_quantised_matmul_op){param->dweight, gradient.transposed, input,
+        multiply(frame, (pt_quantised_matmul_op){.out = param->dweight,
+                                                 .a = gradient.transposed,
+                                                 .b = input,
                                                  .addend = param->dweight});
         frame->scratch.used = used_by_gradient;
     }
     pt_quantised weight = quantise_weight(frame, param, TRANSPOSED);
-    multiply(frame, (pt_quantised_matmul_op){dx, gradient.straight, weight, .addend = addend});
+    multiply(frame, (pt_quantised_matmul_op){
+                        .out = dx, .a = gradient.straight, .b = weight, .addend = addend});
     frame->scratch.used = used;
 }

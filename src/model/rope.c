@@ -28,7 +28,7 @@ static double yarn_pair(const pt_model_config *config, int64_t n_pairs, double t
            log(config->rotary_base);
 }
 
-/* YaRN does the same, with a blend that is linear in the pair's number. */
+/* YaRN also slows only the long waves, with a blend that is linear in the pair's number. */
 static double yarn_scale(const pt_model_config *config, int64_t n_pairs, int64_t pair)
 {
     const pt_yarn_config *yarn = &config->yarn;

@@ -3,7 +3,8 @@
 
 #include "model/frame.h"
 
-/* Floats in a position's row of the table; 0 for a model without rotary positions. */
+/* The number of floats in a position's row of the table, which is 0 for a model without rotary
+ * positions. */
 int64_t pt_rope_width(const pt_model_config *config);
 
 /* Fills host memory with the rows of `count` positions from `first`, as pt_rope_op reads them. */

@@ -12,7 +12,8 @@ pt_norm pt_norm_of_input(pt_frame *frame, const pt_param *param)
 
 void pt_norm_of_input_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dy, bool add)
 {
-    /* Ranks that hold the same tokens find the same gradient, which may enter the sum once. */
+    /* Ranks that hold the same tokens compute the same gradient, which must enter the sum only
+     * once. */
     pt_param param = *norm->param;
     if (frame->groups->mesh->size[PT_TP] > 1 && dy.rows == frame->n_tokens) {
         int64_t width = pt_round_up(dy.cols, PT_UNIT_ALIGNMENT);
@@ -61,7 +62,7 @@ void pt_sublayer_enter_backward(pt_frame *frame, const pt_norm *norm, const pt_p
 {
     pt_matrix dnormed = pt_sublayer_restore_norm(frame, norm);
     pt_fan_out_backward(frame, first, dnormed, norm->y, dy);
-    /* Added, because the gradient of the residual connection is already there. */
+    /* This adds, because the residual connection's gradient is already there. */
     pt_norm_of_input_backward(frame, norm, dnormed, true);
 }
 

@@ -18,12 +18,13 @@ void pt_sublayer_leave(pt_frame *frame, const pt_param *last, pt_matrix x);
 /* Returns the gradient of x, in scratch. */
 pt_matrix pt_sublayer_leave_backward(pt_frame *frame, const pt_param *last, pt_matrix x);
 
-/* The steps of those four, for a sublayer with several branches. */
+/* A sublayer with several branches uses the steps of the four functions above. */
 
-/* Finds the norm's result again if it was not saved, and returns scratch for its gradient. */
+/* Recomputes the norm's result if it was not saved, and returns scratch for its gradient. */
 pt_matrix pt_sublayer_restore_norm(pt_frame *frame, const pt_norm *norm);
 
-/* `first`, whose x is shaped like the residual stream, and `last`, whose y is. */
+/* Fan-out is the column-parallel `first`, and fan-in the row-parallel `last`. The first's x and the
+ * last's y are shaped like the residual stream. */
 void pt_fan_out(pt_frame *frame, const pt_param *first, pt_matrix y, pt_matrix x);
 void pt_fan_out_backward(pt_frame *frame, const pt_param *first, pt_matrix dx, pt_matrix x,
                          pt_matrix dy);

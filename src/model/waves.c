@@ -4,7 +4,7 @@
 
 #include "base/count.h"
 
-/* That can reach one rank, whatever tokens choose. */
+/* The most rows that can reach one rank, under any routing. */
 static int64_t most_rows(const pt_frame *frame, const pt_sort_op *sort)
 {
     int64_t n_ranks = frame->groups->mesh->size[PT_EXPERTS];
@@ -29,7 +29,8 @@ static void await_counts(const pt_wave *wave)
     pt_frame *frame = wave->frame;
     const pt_device_api *api = frame->stream->device->api;
     int64_t bytes = wave->counts.rows * wave->counts.cols * (int64_t)sizeof(float);
-    pt_transfer_op transfer = {frame->host->counts, wave->counts.data, bytes};
+    pt_transfer_op transfer = {
+        .to = frame->host->counts, .from = wave->counts.data, .bytes = bytes};
     if (wave->senders.first == 0)
         pt_launch(frame->stream, &(pt_op){PT_OP_TRANSFER, .transfer = transfer});
     api->record(frame->stream, frame->host->counted);
@@ -89,19 +90,23 @@ static void plan_from_counts(pt_wave *wave)
 
 pt_wave pt_wave_before_first(pt_frame *frame, const pt_sort_op *sort, pt_matrix counts)
 {
-    return (pt_wave){frame, sort, counts, .n_ranks = frame->groups->mesh->size[PT_EXPERTS]};
+    return (pt_wave){.frame = frame,
+                     .sort = sort,
+                     .counts = counts,
+                     .n_ranks = frame->groups->mesh->size[PT_EXPERTS]};
 }
 
 bool pt_wave_next(pt_wave *wave)
 {
-    wave->senders = (pt_range){wave->senders.first + wave->senders.count, 0};
+    wave->senders = (pt_range){.first = wave->senders.first + wave->senders.count, .count = 0};
     if (wave->senders.first == wave->n_ranks)
         return false;
     if (!wave->sort->padded && !wave->frame->groups->is_dry_run) {
         plan_from_counts(wave);
         return true;
     }
-    /* A rehearsal takes the way that needs most, unless it is to count traffic. */
+    /* A dry run takes the overflow path, which needs the most memory. When it counts traffic, it
+     * takes the balanced one. */
     wave->senders.count = wave->n_ranks;
     wave->n_rows = pt_wave_room(wave->frame, wave->sort);
     wave->is_only =
@@ -126,9 +131,11 @@ pt_matrix pt_wave_by_expert(const pt_wave *wave, pt_matrix sorted)
 static void regroup(const pt_wave *wave, pt_matrix by_sender, pt_matrix by_expert, bool back)
 {
     int64_t n_local = wave->sort->n_local;
-    pt_regroup_op op = {pt_matrix_rows(by_sender, 0, wave->n_rows),
-                        pt_matrix_rows(by_expert, 0, wave->n_rows),
-                        .n_sources = wave->senders.count, .n_experts = n_local, .back = back};
+    pt_regroup_op op = {.by_source = pt_matrix_rows(by_sender, 0, wave->n_rows),
+                        .by_expert = pt_matrix_rows(by_expert, 0, wave->n_rows),
+                        .n_sources = wave->senders.count,
+                        .n_experts = n_local,
+                        .back = back};
     if (!wave->sort->padded)
         op.counts =
             pt_matrix_cols(pt_matrix_rows(wave->counts, wave->senders.first, wave->senders.count),

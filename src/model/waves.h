@@ -1,25 +1,25 @@
 /* Carries sorted rows to the ranks that hold their experts, and back.
  *
  * A rank has room for half as many rows again as a balanced load would bring. Where some rank would
- * get more, the senders go in turns, or waves, of as many as fit. So memory holds whatever tokens
- * choose. All of these are collective over the ranks that share out the experts. */
+ * get more, the senders go in turns, or waves, of as many as fit. So memory suffices for any
+ * routing. All of these are collective over the expert-parallel ranks. */
 #pragma once
 
 #include "model/frame.h"
 
-/* Rows of a rank's buffers on the experts' side. */
+/* The number of rows in a rank's receive buffers. */
 int64_t pt_wave_room(const pt_frame *frame, const pt_sort_op *sort);
 
 typedef struct {
     pt_frame *frame;
     const pt_sort_op *sort;
-    pt_matrix counts; /* Every sender's, from its sort. */
+    pt_matrix counts; /* The rows that each sender has for each expert. */
     int n_ranks;
 
     pt_range senders;
     bool is_only;        /* No other wave reuses its buffers. */
-    int64_t n_rows;      /* That reach this rank. */
-    const int64_t *ends; /* As a pt_grouped_op takes them. NULL where loads are even. */
+    int64_t n_rows;      /* How many rows this rank receives. */
+    const int64_t *ends; /* Each expert's last row + 1; NULL where loads are even. */
 } pt_wave;
 
 pt_wave pt_wave_before_first(pt_frame *frame, const pt_sort_op *sort, pt_matrix counts);
@@ -30,8 +30,8 @@ bool pt_wave_next(pt_wave *wave);
 /* Whether this rank is among the senders. */
 bool pt_wave_has_own_rows(const pt_wave *wave);
 
-/* The experts' side of `sorted`: itself where nothing travels, or scratch. Where a wave is not the
- * only one, it has at least as many rows as `sorted`. */
+/* Returns the receive buffer for `sorted`: `sorted` itself on one rank, or else scratch. Where a
+ * wave is not the only one, it has at least as many rows as `sorted`. */
 pt_matrix pt_wave_by_expert(const pt_wave *wave, pt_matrix sorted);
 
 /* The first `n_rows` of `by_expert` hold the wave's rows, expert by expert. A rank's sorted rows

@@ -19,8 +19,8 @@
 
 static pt_config miniature(const pt_config *config)
 {
-    pt_config narrow = pt_miniature_fewer_ranks(config, 64);
-    return pt_miniature_of(test_arena(), &narrow);
+    pt_config fewer = pt_miniature_fewer_ranks(config, 64);
+    return pt_miniature_of(test_arena(), &fewer);
 }
 
 /* Its sizes, as a user would write them. */
@@ -59,7 +59,7 @@ static const char *overrides_of(const pt_config *small)
 Test(miniature, is_legal_and_has_every_group_of_the_layout)
 {
     const struct {
-        int ranks, narrowed;
+        int ranks, fewer_ranks;
         const char *settings;
     } cases[] = {
         {64, 64, TP(8) SP PP(4) VPP(3) DISTOPT},
@@ -74,7 +74,7 @@ Test(miniature, is_legal_and_has_every_group_of_the_layout)
         const pt_config *large =
             tiny_config(cases[i].ranks, text_of(LARGE "%s", cases[i].settings));
         pt_config small = miniature(large);
-        cr_expect_eq(small.world_size, cases[i].narrowed, "%d: %d", i, small.world_size);
+        cr_expect_eq(small.world_size, cases[i].fewer_ranks, "%d: %d", i, small.world_size);
         tiny_config(small.world_size, text_of("%s %s", cases[i].settings, overrides_of(&small)));
 
         pt_mesh was = pt_mesh_of(large), is = pt_mesh_of(&small);

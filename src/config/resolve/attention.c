@@ -8,11 +8,18 @@
 const pt_yarn_keys *pt_yarn_keys_of(bool latent)
 {
     static const pt_yarn_keys keys[] = {
-        [false] = {"model.yarn_rotary_scaling_factor",
-                   "model.yarn_original_max_position_embeddings", "model.yarn_beta_fast",
-                   "model.yarn_beta_slow", "model.yarn_mscale", "model.yarn_mscale_all_dim"},
-        [true] = {"model.rotary_scaling_factor", "model.original_max_position_embeddings",
-                  "model.beta_fast", "model.beta_slow", "model.mscale", "model.mscale_all_dim"},
+        [false] = {.factor = "model.yarn_rotary_scaling_factor",
+                   .original_context = "model.yarn_original_max_position_embeddings",
+                   .beta_fast = "model.yarn_beta_fast",
+                   .beta_slow = "model.yarn_beta_slow",
+                   .mscale = "model.yarn_mscale",
+                   .mscale_all_dim = "model.yarn_mscale_all_dim"},
+        [true] = {.factor = "model.rotary_scaling_factor",
+                  .original_context = "model.original_max_position_embeddings",
+                  .beta_fast = "model.beta_fast",
+                  .beta_slow = "model.beta_slow",
+                  .mscale = "model.mscale",
+                  .mscale_all_dim = "model.mscale_all_dim"},
     };
     return &keys[latent];
 }

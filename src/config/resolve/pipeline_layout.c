@@ -11,7 +11,7 @@ enum { MAX_CHUNKS = 1 << 16, MAX_STEPS = 1 << 22 };
 typedef struct {
     pt_arena *arena;
     pt_chunks chunks;
-    bool begun, ended; /* By the embedding, and by the loss. */
+    bool begun, ended; /* Whether the embedding, and the loss, have been read. */
     int n_steps;
 } parser;
 

@@ -9,7 +9,7 @@
 #include "config/windows.h"
 
 typedef struct {
-    double n_keys; /* 0 for none. */
+    double n_keys; /* 0 if there is no window. */
     const char *layers;
 } window;
 

@@ -74,7 +74,7 @@ static double smallest_world(const double *of, bool has_experts)
     return lcm(of[TP] * lcm(of[CP], of[INSTANCES]), expert_ranks) * of[PP];
 }
 
-/* A model that cannot be seen leaves no doubt: only ep could say that it has experts. */
+/* An imported model that is not on this machine counts as dense, unless ep is above 1. */
 double pt_smallest_world(pt_settings *s)
 {
     double of[N_SIZES] = {
@@ -214,7 +214,7 @@ static bool fit(const givens *g, double *of)
            nearest_divisors(replicas, g->least_instances, of[INSTANCES], &of[INSTANCES], 1);
 }
 
-/* Another batch changes what is trained, and an axis that was not asked for surprises more. */
+/* A new batch size costs extra because it changes what is trained, and so does a new axis. */
 static double cost(const double *written, const double *of)
 {
     double sum = 0;
@@ -279,7 +279,7 @@ static double axis_multiple(pt_settings *s, const givens *g, int axis)
     return fmin(gcd(g->world, count), 0x1p40);
 }
 
-/* The written size, 1, and the nearest others. */
+/* Lists the sizes to try for an axis: the written one, 1, and the nearest others. */
 static int axis_choices(pt_settings *s, const givens *g, int axis, double *out)
 {
     double written = g->written.of[axis];
@@ -300,7 +300,7 @@ static const char *changes(pt_settings *s, const givens *g, const sizes *z)
     return text;
 }
 
-/* As overrides, each after a space; or NULL. */
+/* Returns the cheapest change that works, as overrides that each follow a space; or NULL. */
 static const char *nearest_changes(pt_settings *s, const givens *g)
 {
     double choices[EP + 1][MAX_CHOICES];
@@ -319,7 +319,7 @@ static const char *nearest_changes(pt_settings *s, const givens *g)
         }
     }
     qsort(found, n_found, sizeof *found, by_cost);
-    /* Past the nearest few, only those with no axis but data are tried: they seldom fail. */
+    /* Past the nearest few, only purely data-parallel meshes are tried, as they seldom fail. */
     for (int i = 0, n_tried = 0; i < n_found; i++) {
         const double *of = found[i].of;
         bool repeated = i > 0 && by_cost(&found[i - 1], &found[i]) == 0;

@@ -21,6 +21,6 @@ static inline double pt_default_etp(double tp, double ep)
 
 double pt_smallest_world(pt_settings *s);
 
-/* A sentence or two: the least change of keys that passes pt_mesh_rules on this world, and the
- * nearest worlds on which the keys pass as they are. */
+/* Returns a sentence or two with the least change of keys that passes pt_mesh_rules on this world,
+ * and the nearest worlds on which the keys pass as they are. */
 const char *pt_nearest_sizes(pt_settings *s);

@@ -1,4 +1,9 @@
-/* The self-attention sublayer, with grouped queries, q/k norms and rotary positions. */
+/* The self-attention sublayer, with grouped queries, q/k norms and rotary positions.
+ *
+ *   input, output: (rows, hidden), where rows is tokens, or tokens / tp under sequence parallelism
+ *   projected.all: (tokens, q + 2·kv)
+ *   core.q, core.out: (tokens, q), where q is this rank's query heads × kv_channels
+ *   core.k, core.v: (tokens, kv), where kv is its key/value heads × kv_channels */
 #include "model/blocks.h"
 #include "model/context.h"
 #include "model/rope.h"
@@ -11,9 +16,12 @@ static void declare(pt_declaration *d)
     const pt_model_config *config = &d->config->model;
     int64_t hidden = config->hidden_size, head = config->kv_channels;
     int64_t q = config->num_attention_heads * head, kv = config->num_query_groups * head;
-    pt_linear_shape qkv = {
-        hidden,           {q, kv, kv}, config->init_method_std,
-        config->qkv_bias, PT_CUT_ROWS, .copies = {0, PT_AXIS(PT_KV), PT_AXIS(PT_KV)}};
+    pt_linear_shape qkv = {.inputs = hidden,
+                           .outputs = {q, kv, kv},
+                           .init_std = config->init_method_std,
+                           .bias = config->qkv_bias,
+                           .cut = PT_CUT_ROWS,
+                           .copies = {0, PT_AXIS(PT_KV), PT_AXIS(PT_KV)}};
 
     d->params[QKV] = pt_declare_linear(d, "self_attention.linear_qkv", qkv);
     if (d->sublayer.norms & PT_QK_NORMS) {
@@ -37,8 +45,10 @@ typedef struct {
 static heads split_heads(const pt_frame *frame, pt_matrix qkv)
 {
     int64_t q = frame->params[PROJ].weight.cols, kv = (qkv.cols - q) / 2;
-    return (heads){qkv, pt_matrix_cols(qkv, 0, q), pt_matrix_cols(qkv, q, kv),
-                   pt_matrix_cols(qkv, q + kv, kv)};
+    return (heads){.all = qkv,
+                   .q = pt_matrix_cols(qkv, 0, q),
+                   .k = pt_matrix_cols(qkv, q, kv),
+                   .v = pt_matrix_cols(qkv, q + kv, kv)};
 }
 
 typedef struct {

@@ -1,4 +1,8 @@
-/* The first block: tokens and learned positions to the residual stream. */
+/* The first block, which looks up tokens and learned positions to start the residual stream.
+ *
+ *   tokens, positions: (tokens)
+ *   word table: (vocabulary / tp, hidden); position table: (max positions, hidden)
+ *   output: (rows, hidden), where rows is tokens, or tokens / tp under sequence parallelism */
 #include "model/blocks.h"
 #include "model/residual.h"
 
@@ -14,11 +18,11 @@ static void declare(pt_declaration *d)
         .cut = PT_CUT_ROWS,
         .copies = {config->share_embeddings_and_output_weights ? PT_AXIS(PT_ENDS) : 0},
         .role = PT_VOCABULARY_TABLE};
-    pt_linear_shape positions = {words.inputs,
-                                 {config->max_position_embeddings},
-                                 words.init_std,
+    pt_linear_shape positions = {.inputs = words.inputs,
+                                 .outputs = {config->max_position_embeddings},
+                                 .init_std = words.init_std,
                                  .cut = PT_UNCUT,
-                                 .role = PT_WIDE_MATRIX};
+                                 .role = PT_UNQUANTISED_MATRIX};
     d->params[WORDS] = pt_declare_linear(d, "embedding.word_embeddings", words);
     if (config->position_embedding_type == PT_LEARNED_POSITIONS)
         d->params[POSITIONS] = pt_declare_linear(d, "embedding.position_embeddings", positions);
@@ -35,10 +39,14 @@ static void look_up(pt_frame *frame, pt_op_kind kind, pt_matrix x, pt_matrix wor
                     pt_matrix positions)
 {
     const pt_model_config *config = &frame->config->model;
-    pt_embed_op embed = {x, words, frame->tokens, pt_frame_vocabulary(frame).first,
+    pt_embed_op embed = {.x = x,
+                         .table = words,
+                         .ids = frame->tokens,
+                         .first_id = pt_frame_vocabulary(frame).first,
                          .frozen_id = config->has_padding_token ? config->padding_token : -1};
     pt_frame_launch(frame, (pt_op){kind, .embed = embed});
-    embed = (pt_embed_op){x, positions, frame->positions, .frozen_id = -1, .add = true};
+    embed = (pt_embed_op){
+        .x = x, .table = positions, .ids = frame->positions, .frozen_id = -1, .add = true};
     if (positions.rows && pt_residual_leads(frame))
         pt_frame_launch(frame, (pt_op){kind, .embed = embed});
 }
@@ -58,5 +66,5 @@ static void backward(pt_frame *frame)
             frame->params[WORDS].dweight, frame->params[POSITIONS].dweight);
 }
 
-const pt_block_type pt_embedding_block = {declare, forward, backward,
-                                          .backward_ignores_weights = true};
+const pt_block_type pt_embedding_block = {
+    .declare = declare, .forward = forward, .backward = backward, .backward_ignores_weights = true};

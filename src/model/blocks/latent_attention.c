@@ -1,6 +1,12 @@
 /* The multi-latent attention sublayer: keys and values, and optionally queries, come through a
- * low_rank latent. Every tensor rank finds the latents whole, and expands them for its own heads.
- * As the backward pass is linear, their gradients can stay terms of a sum until the stream. */
+ * low-rank latent. Every tensor rank computes the whole latents, and expands them for its own
+ * heads. The backward pass is linear, so the latents' gradients can stay partial sums until they
+ * reach the residual stream.
+ *
+ *   input, output: (rows, hidden), where rows is tokens, or tokens / tp under sequence parallelism
+ *   q.low_rank: (tokens, q_lora_rank); kv.low_rank: (tokens, kv_lora_rank + qk_pos_emb_head_dim)
+ *   core.q, core.k: (tokens, heads / tp × (qk_head_dim + qk_pos_emb_head_dim))
+ *   core.v, core.out: (tokens, heads / tp × v_head_dim) */
 #include "model/blocks.h"
 #include "model/context.h"
 #include "model/residual.h"
@@ -12,7 +18,10 @@ enum { NORM = PT_INPUT_NORM_PARAM, Q_DOWN, Q_NORM, Q_UP, KV_DOWN, KV_NORM, KV_UP
 static pt_param_rows declare_linear(pt_declaration *d, const char *name, int64_t inputs,
                                     int64_t outputs, pt_cut cut)
 {
-    pt_linear_shape shape = {inputs, {outputs}, d->config->model.init_method_std, .cut = cut};
+    pt_linear_shape shape = {.inputs = inputs,
+                             .outputs = {outputs},
+                             .init_std = d->config->model.init_method_std,
+                             .cut = cut};
     return pt_declare_linear(d, pt_arena_printf(d->arena, "self_attention.%s", name), shape);
 }
 
@@ -45,10 +54,10 @@ static void declare(pt_declaration *d)
     d->params[PROJ] = pt_declare_attention_output(d, heads * c->v_head_dim);
 }
 
-/* From the input to a latent, through its norm if it has one, to the heads. */
+/* A low-rank projection: down to a latent, through its norm if it has one, and up to the heads. */
 typedef struct {
     const pt_param *down, *up;
-    pt_matrix low_rank; /* The first layer's result, which starts with the latent. */
+    pt_matrix low_rank; /* The down projection's result, which starts with the latent. */
     pt_norm norm;       /* Without a `param`, y is x. */
 } path;
 
@@ -122,8 +131,11 @@ static void forward(pt_frame *frame)
     saved_state s = lay_out(frame);
     pt_norm_forward(frame, &s.norm);
     pt_matrix x = pt_residual_all_gather(frame, s.norm.y);
-    pt_latent_keys_op keys = {s.core.k, s.core.v, pt_frame_scratch(frame, s.kv.up->weight.rows),
-                              shared_key(&s, s.kv.low_rank), s.n_heads};
+    pt_latent_keys_op keys = {.k = s.core.k,
+                              .v = s.core.v,
+                              .expanded = pt_frame_scratch(frame, s.kv.up->weight.rows),
+                              .shared = shared_key(&s, s.kv.low_rank),
+                              .n_heads = s.n_heads};
     if (s.q.down)
         path_forward(frame, &s.q, s.core.q, x);
     else
@@ -146,8 +158,11 @@ static void backward(pt_frame *frame)
     pt_context_attend_backward(frame, s.core);
 
     pt_matrix dkv = pt_frame_scratch(frame, s.kv.low_rank.cols), dq = s.core.dq;
-    pt_latent_keys_op keys = {s.core.dk, s.core.dv, pt_frame_scratch(frame, s.kv.up->weight.rows),
-                              shared_key(&s, dkv), s.n_heads};
+    pt_latent_keys_op keys = {.k = s.core.dk,
+                              .v = s.core.dv,
+                              .expanded = pt_frame_scratch(frame, s.kv.up->weight.rows),
+                              .shared = shared_key(&s, dkv),
+                              .n_heads = s.n_heads};
     pt_frame_launch(frame, (pt_op){PT_OP_LATENT_KEYS_BACKWARD, .latent_keys = keys});
     rotate(frame, &s, dq, keys.shared, true);
     path_backward(frame, &s.kv, dkv, keys.expanded);

@@ -1,4 +1,8 @@
-/* The feed-forward sublayer, plain or gated. */
+/* The feed-forward sublayer, plain or gated.
+ *
+ *   input, output: (rows, hidden), where rows is tokens, or tokens / tp under sequence parallelism
+ *   activation.x: (tokens, ffn / tp), or (tokens, 2·ffn / tp) as gate and then up
+ *   activation.y: (tokens, ffn / tp) */
 #include "model/feed_forward.h"
 #include "model/sublayer.h"
 

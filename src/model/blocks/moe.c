@@ -1,5 +1,10 @@
 /* The mixture-of-experts sublayer: a router, the routed experts, and a shared one. Each tensor rank
- * routes its own run of the tokens. */
+ * routes its own run of the tokens.
+ *
+ *   input, output: (rows, hidden), where rows is tokens / tp
+ *   router logits: (rows, experts); choices and their weights: (rows, top_k)
+ *   shared expert's activation: (tokens, shared width / tp)
+ *   stacked fc1: (experts / ep × expert width / etp, hidden), with twice the rows if gated */
 #include <stddef.h>
 
 #include "model/experts.h"
@@ -12,11 +17,11 @@ static void declare(pt_declaration *d)
 {
     const pt_model_config *config = &d->config->model;
     const pt_moe_config *moe = &config->moe;
-    pt_linear_shape router = {config->hidden_size,
-                              {moe->n_experts},
-                              config->init_method_std,
+    pt_linear_shape router = {.inputs = config->hidden_size,
+                              .outputs = {moe->n_experts},
+                              .init_std = config->init_method_std,
                               .cut = PT_UNCUT,
-                              .role = PT_WIDE_MATRIX};
+                              .role = PT_UNQUANTISED_MATRIX};
     d->params[ROUTER] = pt_declare_linear(d, "mlp.router", router);
     if (moe->shared_hidden_size)
         pt_feed_forward_declare(d, &d->params[SHARED_FC1], "mlp.shared_experts",
@@ -32,7 +37,7 @@ static pt_matrix save_floats(pt_frame *frame, int64_t rows, int64_t cols)
     return pt_matrix_of(pt_region_floats(&frame->saved, rows * cols), PT_F32, rows, cols);
 }
 
-/* Each penalty is defined on a whole microbatch, and the objective takes their mean. */
+/* Each auxiliary loss is defined on a whole microbatch, and the objective takes their mean. */
 static void set_penalties(const pt_frame *frame, pt_route_op *route)
 {
     const pt_moe_config *moe = &frame->config->model.moe;
@@ -108,7 +113,7 @@ static void forward(pt_frame *frame)
         pt_sublayer_finish(frame);
 }
 
-/* Losses and loads are counted here, as only this pass is never repeated. */
+/* Losses and loads are counted here, because recomputation never repeats the backward pass. */
 static void route_backward(pt_frame *frame, pt_route_op route, pt_matrix dx, pt_matrix x)
 {
     const pt_axis sharing_sequences[] = {PT_TP, PT_CP};
