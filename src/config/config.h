@@ -10,17 +10,6 @@
 
 typedef enum { PT_LAYER_NORM, PT_RMS_NORM } pt_normalization;
 typedef enum { PT_LEARNED_POSITIONS, PT_ROPE, PT_NO_POSITIONS } pt_position_type;
-typedef enum {
-    PT_NOT_IMPORTED,
-    PT_GPT2,
-    PT_LLAMA,
-    PT_MISTRAL,
-    PT_QWEN2,
-    PT_QWEN3,
-    PT_MIXTRAL,
-    PT_QWEN3_MOE,
-    PT_DEEPSEEK_V3
-} pt_family;
 
 /* The middle two both capture single blocks. */
 typedef enum { PT_NO_GRAPHS, PT_LOCAL_GRAPHS, PT_ENGINE_GRAPHS, PT_ITERATION_GRAPH } pt_graph_impl;
@@ -147,7 +136,7 @@ typedef struct {
     bool has_padding_token;
     int64_t n_unused_layers; /* An imported model's prediction layers, stored after the others. */
     int64_t window;          /* The most keys that a query sees, its own included; 0 is all. */
-    pt_family family;
+    const char *family;      /* An imported model's model_type, which families/registry.h knows. */
     bool qkv_bias, attention_output_bias, mlp_bias;
 } pt_model_config;
 

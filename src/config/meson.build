@@ -1,5 +1,5 @@
 yaml = dependency('yaml-0.1')
-config_needs = [base_dep, yaml]
+config_needs = [families_dep, yaml]
 config_dep = declare_dependency(
   link_with: static_library('config',
     'blend.c', 'findings.c', 'layers.c', 'load.c', 'pipeline.c', 'settings.c', 'signals.c',
@@ -7,8 +7,8 @@ config_dep = declare_dependency(
     'bridge/keys.c', 'bridge/limits_mesh.c', 'bridge/limits_model.c',
     'bridge/limits_precision.c', 'bridge/limits_sharding.c', 'bridge/python_classes.c',
     'bridge/python_values.c', 'bridge/rewrites.c',
-    'import/experts.c', 'import/extras.c', 'import/import.c', 'import/importer.c',
-    'import/rope.c',
+    'import/extras.c', 'import/import.c', 'import/importer.c', 'import/model.c',
+    'import/rope.c', 'import/window.c',
     'record/changes.c', 'record/changes_model.c', 'record/changes_schedule.c',
     'record/record.c', 'record/restore.c',
     'resolve/attention.c', 'resolve/cluster.c', 'resolve/experts.c', 'resolve/folders.c',

@@ -6,10 +6,6 @@
 #define WINDOW_KEY "model.window_size"
 #define WINDOW_SKIP_KEY "model.window_attn_skip_freq"
 
-/* As the layer_types of a Hugging Face config.json spell them. */
-#define SLIDING_TYPE "sliding_attention"
-#define FULL_TYPE "full_attention"
-
 /* Whether the model has a window that is shorter than the trained length. */
 static inline bool pt_window_cuts(const pt_config *config)
 {

@@ -12,6 +12,11 @@ typedef struct {
     int64_t outputs;
 } segment;
 
+static bool is_family(const hf_model *model, const char *type)
+{
+    return strcmp(model->config.model.family, type) == 0;
+}
+
 static int64_t count_of(const hf_tensor *tensor)
 {
     return pt_max(tensor->rows, 1) * tensor->cols;
@@ -40,7 +45,7 @@ static void add_tensor(hf_model *model, const char *ours, const char *suffix, in
     tensor->name = text_of("%s.%s", ours, suffix);
     tensor->cols = inputs ? inputs : count;
     tensor->rows = inputs ? count / inputs : 1;
-    if (model->config.model.family == PT_GPT2 && strstr(ours, "linear_qkv"))
+    if (is_family(model, "gpt2") && strstr(ours, "linear_qkv"))
         for (tensor->n_segments = 0; tensor->n_segments < 3;)
             tensor->segments[tensor->n_segments++] = count / 3;
 }
@@ -48,7 +53,7 @@ static void add_tensor(hf_model *model, const char *ours, const char *suffix, in
 static void add_module(hf_model *model, const char *ours, int64_t inputs, bool bias,
                        const segment *segments)
 {
-    bool conv1d = model->config.model.family == PT_GPT2 && strstr(ours, "linear");
+    bool conv1d = is_family(model, "gpt2") && strstr(ours, "linear");
     add_tensor(model, ours, "weight", inputs, segments, conv1d);
     if (bias)
         add_tensor(model, ours, "bias", 0, segments, false);
@@ -146,7 +151,7 @@ static void add_experts(hf_model *model, const pt_model_config *c, int layer)
 {
     static const char *const names[][3] = {{"gate_proj", "up_proj", "down_proj"},
                                            {"w1", "w3", "w2"}};
-    bool mixtral = c->family == PT_MIXTRAL;
+    bool mixtral = is_family(model, "mixtral");
     const char *block = mixtral ? L("block_sparse_moe") : L("mlp");
     int64_t h = c->hidden_size, f = c->moe.ffn_hidden_size;
     MODULE(OURS("mlp.router"), h, false, {text_of("%s.gate", block), c->moe.n_experts});
@@ -169,7 +174,7 @@ static void add_llama(hf_model *model, const pt_model_config *c)
     MODULE("embedding.word_embeddings", h, false, {"embed_tokens", c->vocab_size});
     for (int layer = 0; layer < c->num_layers; layer++) {
         MODULE(OURS("input_layernorm"), 0, false, {L("input_layernorm"), h});
-        (c->family == PT_DEEPSEEK_V3 ? add_latent_attention : add_attention)(model, c, layer);
+        (is_family(model, "deepseek_v3") ? add_latent_attention : add_attention)(model, c, layer);
         MODULE(OURS("pre_mlp_layernorm"), 0, false, {L("post_attention_layernorm"), h});
         if (c->layers ? pt_layer_has(&c->layers[layer], PT_EXPERT_MLP) : c->moe.n_experts > 0)
             add_experts(model, c, layer);
@@ -184,7 +189,7 @@ hf_model *hf_model_new(pt_model_config config, const char *dtype)
     hf_model *model = PT_NEW(test_arena(), hf_model, 1);
     model->config.model = config;
     model->config.checkpoint.pretrained_checkpoint = scratch_path("model");
-    (config.family == PT_GPT2 ? add_gpt2 : add_llama)(model, &config);
+    (is_family(model, "gpt2") ? add_gpt2 : add_llama)(model, &config);
     if (!config.share_embeddings_and_output_weights)
         MODULE("output_layer", config.hidden_size, false, {"lm_head", config.vocab_size});
 

@@ -11,7 +11,7 @@
 #include "config/load.h"
 
 static const pt_model_config gpt2 = {
-    .family = PT_GPT2,
+    .family = "gpt2",
     .num_layers = 2,
     .hidden_size = 20,
     .ffn_hidden_size = 37,
@@ -21,7 +21,7 @@ static const pt_model_config gpt2 = {
 };
 
 static const pt_model_config llama = {
-    .family = PT_LLAMA,
+    .family = "llama",
     .num_layers = 11,
     .hidden_size = 6,
     .ffn_hidden_size = 10,
@@ -36,7 +36,7 @@ static const pt_model_config llama = {
 };
 
 static const pt_model_config deepseek = {
-    .family = PT_DEEPSEEK_V3,
+    .family = "deepseek_v3",
     .num_layers = 2,
     .hidden_size = 6,
     .vocab_size = 11,

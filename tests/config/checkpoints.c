@@ -96,5 +96,6 @@ Test(checkpoint_keys, a_model_stays_imported_once_a_run_has_saved_into_its_folde
     loaded result = load("model=null checkpoint.save=hub " PRETRAINED "hub");
     expect_findings(result, "", "");
     cr_expect_str_eq(accepted(result)->checkpoint.pretrained_checkpoint, "hub");
-    cr_expect(!result.config->checkpoint.pretrained_run && result.config->model.family == PT_GPT2);
+    cr_expect(!result.config->checkpoint.pretrained_run &&
+              strcmp(result.config->model.family, "gpt2") == 0);
 }

@@ -4,6 +4,9 @@
 #include "base/count.h"
 #include "config/loading.h"
 #include "config/record/record.h"
+#include "config/schema/schema.h"
+#include "config/words.h"
+#include "families/registry.h"
 
 /* `fields` is JSON with ' for ", each after a comma. */
 static loaded import(const char *type, const char *fields, const char *overrides)
@@ -24,38 +27,56 @@ Test(imported, absent_fields_take_each_familys_defaults)
 {
     static const struct {
         const char *type;
-        pt_family family;
         int64_t ffn, groups, head, vocab, eod;
     } cases[] = {
-        {"gpt2", PT_GPT2, 3072, 12, 64, 50257, 50256},
-        {"llama", PT_LLAMA, 11008, 32, 128, 32000, 2},
-        {"mistral", PT_MISTRAL, 14336, 8, 128, 32000, 2},
-        {"qwen2", PT_QWEN2, 22016, 32, 128, 151936, -1},
-        {"qwen3", PT_QWEN3, 22016, 32, 128, 151936, -1},
-        {"mixtral", PT_MIXTRAL, 14336, 8, 128, 32000, 2},
-        {"qwen3_moe", PT_QWEN3_MOE, 6144, 4, 64, 151936, -1},
-        {"deepseek_v3", PT_DEEPSEEK_V3, 18432, 128, 192, 129280, 1},
+        {"gpt2", 3072, 12, 64, 50257, 50256},   {"llama", 11008, 32, 128, 32000, 2},
+        {"mistral", 14336, 8, 128, 32000, 2},   {"qwen2", 22016, 32, 128, 151936, -1},
+        {"qwen3", 22016, 32, 128, 151936, -1},  {"mixtral", 14336, 8, 128, 32000, 2},
+        {"qwen3_moe", 6144, 4, 64, 151936, -1}, {"deepseek_v3", 18432, 128, 192, 129280, 1},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         const pt_config *c = accepted(import(cases[i].type, "", ""));
         const pt_model_config *m = &c->model;
-        bool gpt2 = cases[i].family == PT_GPT2;
-        cr_expect(m->family == cases[i].family && m->ffn_hidden_size == cases[i].ffn &&
-                  m->num_query_groups == cases[i].groups && m->kv_channels == cases[i].head &&
-                  m->vocab_size == cases[i].vocab && c->dataset.eod_id == cases[i].eod);
+        const char *type = cases[i].type;
+        bool gpt2 = strcmp(type, "gpt2") == 0;
+        cr_expect_str_eq(m->family, type);
+        cr_expect(m->ffn_hidden_size == cases[i].ffn && m->num_query_groups == cases[i].groups &&
+                  m->kv_channels == cases[i].head && m->vocab_size == cases[i].vocab &&
+                  c->dataset.eod_id == cases[i].eod);
         cr_expect(m->share_embeddings_and_output_weights == gpt2 && m->gated_linear_unit != gpt2);
         cr_expect(m->mlp_bias == gpt2 && m->attention_output_bias == gpt2);
-        cr_expect_eq(m->qkv_bias, gpt2 || m->family == PT_QWEN2);
-        cr_expect_eq(m->qk_layernorm, m->family >= PT_QWEN3 && m->family != PT_MIXTRAL);
+        cr_expect_eq(m->qkv_bias, pt_words_have("gpt2 qwen2", type));
+        cr_expect_eq(m->qk_layernorm, pt_words_have("qwen3 qwen3_moe deepseek_v3", type));
         cr_expect_eq(m->activation_func, gpt2 ? PT_GELU_TANH : PT_SILU);
         cr_expect_eq(m->normalization, gpt2 ? PT_LAYER_NORM : PT_RMS_NORM);
-        cr_expect_eq(m->layernorm_epsilon, gpt2 || m->family == PT_MIXTRAL ? 1e-5 : 1e-6);
+        cr_expect_eq(m->layernorm_epsilon, pt_words_have("gpt2 mixtral", type) ? 1e-5 : 1e-6);
         cr_expect_eq(m->hidden_dropout + m->attention_dropout + m->embedding_dropout,
                      gpt2 ? 0.1 + 0.1 + 0.1 : 0);
     }
     cr_expect_eq(model_of("qwen3", ", 'hidden_size': 64")->kv_channels, 128);
     cr_expect_eq(model_of("qwen2", ", 'hidden_size': 64")->kv_channels, 2);
     cr_expect_eq(model_of("mistral", ", 'num_key_value_heads': null")->num_query_groups, 32);
+}
+
+static void expect_rows_name_keys(const pt_family *family, const pt_family_row *row)
+{
+    for (; pt_family_is_row(row); row++) {
+        cr_expect(row->field || row->value, "%s: %s replaces no row", family->model_type, row->key);
+        cr_expect(!row->key || pt_schema_find(row->key), "%s", row->key);
+        cr_expect(!row->resolved_key || pt_schema_find(row->resolved_key), "%s", row->resolved_key);
+    }
+}
+
+Test(imported, every_registered_family_is_whole_and_imports_from_its_defaults)
+{
+    for (int i = 0; i < pt_family_count; i++) {
+        const pt_family *family = pt_families[i];
+        cr_expect_eq(pt_family_find(family->model_type), family);
+        cr_expect(family->class_name && family->names && (i == 0 || family->suits));
+        expect_rows_name_keys(family, pt_family_rows(test_arena(), family));
+        expect_rows_name_keys(family, pt_family_expert_rows(test_arena(), family));
+        cr_expect_str_eq(model_of(family->model_type, "")->family, family->model_type);
+    }
 }
 
 Test(imported, fields_count_only_in_the_families_that_read_them)

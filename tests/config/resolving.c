@@ -15,7 +15,7 @@ Test(resolving, defaults_follow_the_keys_that_were_written)
     cr_expect(m->ffn_hidden_size == 64 && m->num_query_groups == 4 && m->kv_channels == 4);
     cr_expect(m->softmax_scale == 0.5 && m->max_position_embeddings == 8);
     cr_expect(m->embedding_dropout == 0.3 && m->embedding_init_method_std == 0.5);
-    cr_expect(m->seq_len_interpolation_factor == 1 && m->family == PT_NOT_IMPORTED);
+    cr_expect(m->seq_len_interpolation_factor == 1 && !m->family);
     cr_expect(c->dataset.seq_length == 8 && c->dataset.random_seed == 5 && c->dataset.eod_id == -1);
     cr_expect(c->dataset.split[PT_TRAIN] == 1 && c->world_size == 1);
     cr_expect(c->scheduler.start_weight_decay == 0.01 && c->scheduler.end_weight_decay == 0.01);

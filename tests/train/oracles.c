@@ -17,7 +17,7 @@ static void expect_gradient_norms(const run *got, json_t *norms, const char *wha
     double *ours = NULL, *theirs = NULL;
     int n_ours = 0, n_theirs = 0;
     const pt_model *model = &got->plan->model;
-    bool is_gpt2 = got->plan->config->model.family == PT_GPT2;
+    bool is_gpt2 = strcmp(got->plan->config->model.family, "gpt2") == 0;
     for (int t = 0; t < model->n_tensors; t++) {
         const pt_tensor *tensor = &model->tensors[t];
         if (tensor->balances)

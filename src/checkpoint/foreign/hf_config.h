@@ -1,22 +1,30 @@
 /* Writes a run's architecture as a Hugging Face config.json. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/arena.h"
 #include "config/config.h"
+#include "families/family.h"
 
-/* The text, in `arena`. It says as much as the family can, which may not be all: hf_form.h checks.
- * `imported` is the config.json that the run started from, or NULL. With `keeps_architecture`, its
- * description of the model stands in place of the run's. */
-const char *pt_hf_config_text(pt_arena *arena, const pt_config *run, pt_family family,
-                              const json_t *imported, bool keeps_architecture, pt_dtype dtype);
+/* One way to describe a run in a config.json. */
+typedef struct {
+    pt_conversion conversion; /* It comes first, so that its callbacks can find the rest. */
+    const pt_config *run;
+    const char *obstacles; /* A line for each thing that the family cannot express. */
+} pt_hf_attempt;
 
-/* Its model_type. */
-const char *pt_hf_config_type(pt_family family);
+/* The attempt, and all that it gives, lives in `arena`. */
+pt_hf_attempt pt_hf_attempt_start(pt_arena *arena, const pt_config *run, const pt_family *family);
 
-/* PT_NOT_IMPORTED for NULL, and for a model_type that is none of ours. */
-pt_family pt_hf_config_family(const json_t *config);
+/* Adds an obstacle, unless the attempt has it already. */
+void pt_hf_attempt_add_obstacle(pt_hf_attempt *attempt, const char *line);
 
-/* Indented, in `arena`, with no more digits than its numbers need. */
+/* Returns a config.json that says as much as the family can, which may not be all: hf_form.h
+ * checks. `imported` is the config.json that the run started from, or NULL. With
+ * `keeps_architecture`, its description of the model stands in place of the run's. */
+const char *pt_hf_config_text(pt_hf_attempt *attempt, const json_t *imported,
+                              bool keeps_architecture, pt_dtype dtype);
+
+/* Returns NULL for NULL, and for a model_type that is none of ours. */
+const pt_family *pt_hf_config_family(const json_t *config);
+
+/* Returns the JSON indented, in `arena`, with no more digits than its numbers need. */
 const char *pt_hf_config_dump(pt_arena *arena, const json_t *root);

@@ -238,7 +238,7 @@ pt_status pt_hf_export_write(pt_hf_export *job, pt_reader *reader, pt_error *err
     if (status == PT_OK)
         status = pt_hf_tensors_list(&e.tensors, &e.arena, &e.form, reader, job->dtype, err);
     if (status == PT_OK) {
-        job->model_type = pt_hf_config_type(e.form.config->model.family);
+        job->model_type = e.form.family->model_type;
         job->weight_bytes = 0;
         status = write_folder(&e, err);
     }

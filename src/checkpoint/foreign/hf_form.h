@@ -1,13 +1,13 @@
 /* Finds the Hugging Face model that computes what a run trained. */
 #pragma once
 
-#include <jansson.h>
-
+#include "families/family.h"
 #include "model/model.h"
 
 typedef struct {
+    const pt_family *family;
     const char *config_json;
-    const pt_config *config; /* What importing that text gives. */
+    const pt_config *config; /* Importing `config_json` gives this. */
 
     /* Their blocks correspond one to one. The exported model may have more tensors, which are 0. */
     pt_model trained, exported;

@@ -1,35 +1,77 @@
 #include "checkpoint/foreign/hf_members.h"
 
+#include "base/count.h"
 #include "checkpoint/foreign/assets.h"
 #include "config/import/importer.h"
 #include "config/words.h"
+#include "families/registry.h"
 
-/* They describe the imported weights. */
-#define OF_WEIGHTS "_name_or_path transformers_weights num_mtp_layers "
+/* These members describe the imported weights, which training replaces. */
+#define WEIGHT_MEMBERS "_name_or_path transformers_weights num_mtp_layers"
 
-/* They follow the run, whatever its architecture. */
-#define OF_RUN                                                                                     \
-    "model_type architectures dtype torch_dtype max_position_embeddings attention_dropout "        \
-    "resid_pdrop embd_pdrop attn_pdrop num_nextn_predict_layers "
+/* These members follow the run, whatever its architecture. */
+#define RUN_MEMBERS "model_type architectures dtype torch_dtype max_position_embeddings"
 
-/* They would win over the spellings that we write. */
-#define ALIASES                                                                                    \
-    "hidden_size num_hidden_layers num_attention_heads rope_parameters "                           \
-    "original_max_position_embeddings num_experts num_local_experts "
+/* These would win over the fields of RoPE that export writes. */
+#define ROPE_ALIASES "rope_parameters original_max_position_embeddings"
 
-/* Another family would misread them, or does not overwrite them. */
-#define OF_FAMILY                                                                                  \
-    "auto_map attention_bias mlp_bias sliding_window use_sliding_window max_window_layers "        \
-    "layer_types head_dim n_embd n_layer n_head n_inner n_positions n_routed_experts "             \
-    "num_experts_per_tok moe_intermediate_size norm_topk_prob decoder_sparse_step "                \
-    "mlp_only_layers "
+/* Each list of members is one text with spaces between the names. Adding NULL adds nothing. */
+static const char *add_member(pt_arena *arena, const char *list, const char *name)
+{
+    return name ? pt_arena_printf(arena, "%s %s", list, name) : list;
+}
+
+/* Adds the name that `pick` returns for each of the family's rows. */
+static const char *add_rows(pt_arena *arena, const char *list, const pt_family *family,
+                            const char *(*pick)(const pt_family_row *row))
+{
+    const pt_family_row *tables[] = {pt_family_rows(arena, family),
+                                     pt_family_expert_rows(arena, family)};
+    for (int i = 0; i < PT_LENGTH(tables); i++)
+        for (const pt_family_row *row = tables[i]; pt_family_is_row(row); row++)
+            list = add_member(arena, list, pick(row));
+    return list;
+}
+
+static const char *alias_of(const pt_family_row *row)
+{
+    return row->alias;
+}
+
+static const char *exported_field(const pt_family_row *row)
+{
+    return row->is_import_only ? NULL : row->field;
+}
+
+/* A field that only gives a default is no part of the architecture. Of one that export does not
+ * write, it drops the alias, so that a hook can write that afresh. */
+static const char *training_field(const pt_family_row *row)
+{
+    if (row->reading != PT_READ_AS_DEFAULT)
+        return NULL;
+    return row->is_import_only ? row->alias : row->field;
+}
+
+/* Another family would misread these members, or would not overwrite them. */
+static const char *add_architectures(pt_arena *arena, const char *list)
+{
+    list = add_member(arena, list, "auto_map sliding_window layer_types");
+    for (int i = 0; i < pt_family_count; i++) {
+        const pt_family *family = pt_families[i];
+        list = add_rows(arena, list, family, exported_field);
+        list = add_member(arena, list, family->hook_fields);
+        list = add_member(arena, list, family->window.switch_field);
+        list = add_member(arena, list, family->window.first_layer_field);
+    }
+    return list;
+}
 
 static bool has_module(pt_arena *arena, const pt_manifest *manifest, const json_t *reference)
 {
     for (size_t i = 0; i < json_array_size(reference); i++)
         if (!has_module(arena, manifest, json_array_get(reference, i)))
             return false;
-    /* It is "module.Class", after "owner/repository--" if the code is on the hub. */
+    /* A reference is "module.Class", after "owner/repository--" if the code is on the hub. */
     const char *text = json_string_value(reference), *dot = text ? strrchr(text, '.') : NULL;
     if (!dot || strstr(text, "--"))
         return true;
@@ -53,13 +95,16 @@ void pt_hf_members_check_code(json_t *imported, pt_arena *arena, const pt_manife
         json_object_del(imported, "auto_map");
 }
 
-json_t *pt_hf_members_copy(const json_t *imported, bool is_same_family)
+json_t *pt_hf_members_copy(pt_arena *arena, const json_t *imported, const pt_family *family,
+                           bool is_same_family)
 {
+    const char *dropped = add_rows(arena, WEIGHT_MEMBERS " " ROPE_ALIASES, family, alias_of);
+    if (imported && !is_same_family)
+        dropped = add_architectures(arena, dropped);
     json_t *root = json_object(), *value;
     const char *name;
     json_object_foreach ((json_t *)imported, name, value)
-        if (!pt_words_have(is_same_family ? OF_WEIGHTS ALIASES : OF_WEIGHTS ALIASES OF_FAMILY,
-                           name))
+        if (!pt_words_have(dropped, name))
             json_object_set_new(root, name, json_deep_copy(value));
     return root;
 }
@@ -100,13 +145,15 @@ static bool is_well_spelt(pt_arena *arena, json_t *value, const json_t *ours)
     return is_plain;
 }
 
-void pt_hf_members_restore(json_t *root, pt_arena *arena, const json_t *imported)
+void pt_hf_members_restore(json_t *root, pt_arena *arena, const json_t *imported,
+                           const pt_family *family)
 {
+    const char *run_members = add_rows(arena, RUN_MEMBERS, family, training_field);
     const char *name;
     json_t *value;
     json_object_foreach ((json_t *)imported, name, value) {
         const json_t *ours = json_object_get(root, name);
-        if (!pt_words_have(OF_WEIGHTS, name) && !(ours && pt_words_have(OF_RUN, name)) &&
+        if (!pt_words_have(WEIGHT_MEMBERS, name) && !(ours && pt_words_have(run_members, name)) &&
             is_well_spelt(arena, value, ours))
             json_object_set(root, name, value);
     }

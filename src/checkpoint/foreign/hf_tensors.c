@@ -25,12 +25,12 @@ static void add(listing *l, const pt_hf_part *part, pt_dtype dtype, pt_hf_source
         memcpy(PT_NEW(l->arena, int64_t, PT_LENGTH(part->shape)), part->shape, sizeof part->shape);
     int64_t n_sources = l->list.count;
     *PT_PUSH(l->arena, l->list.sources, n_sources) = source;
-    *PT_PUSH(l->arena, l->list.stored, l->list.count) = (pt_stored_tensor){
-        .name = pt_hf_names_stored(l->arena, l->form->config->model.family, part->name),
-        .dtype = dtype,
-        .n_dims = part->n_dims,
-        .shape = shape,
-        .bytes = part->count * pt_dtype_bytes(dtype)};
+    *PT_PUSH(l->arena, l->list.stored, l->list.count) =
+        (pt_stored_tensor){.name = pt_hf_names_stored(l->arena, l->form->family, part->name),
+                           .dtype = dtype,
+                           .n_dims = part->n_dims,
+                           .shape = shape,
+                           .bytes = part->count * pt_dtype_bytes(dtype)};
 }
 
 /* Gives the weights what the exported configuration cannot say. `name` is ours. */
@@ -66,11 +66,13 @@ static void add_parts(listing *l, const pt_tensor *tensor, const pt_saved_array 
     int64_t first = 0;
     for (int64_t expert = 0; expert < pt_max(tensor->n_experts, 1); expert++) {
         pt_hf_part parts[PT_MAX_SEGMENTS];
-        int n_parts =
-            pt_hf_names_parts(parts, l->arena, l->form->config->model.family, tensor, expert);
+        int n_parts = pt_hf_names_parts(parts, l->arena, l->form->family, tensor, expert);
         for (int i = 0; i < n_parts; first += parts[i++].count) {
             int64_t cols = parts[i].n_dims == 1 ? 1 : tensor->cols;
-            pt_hf_source source = {array, first, parts[i].count / cols, cols,
+            pt_hf_source source = {.array = array,
+                                   .first = first,
+                                   .rows = parts[i].count / cols,
+                                   .cols = cols,
                                    .transposed = parts[i].transposed};
             fold(l, &source, tensor->name, i);
             add(l, &parts[i], tensor->balances ? PT_F32 : l->dtype, source);
@@ -94,7 +96,7 @@ static pt_status add_tensor(listing *l, const pt_tensor *tensor, int trained_row
     return PT_OK;
 }
 
-/* For each exported tensor, the trained one in the same place of the same block. */
+/* Returns, for each exported tensor, the trained one in the same place of the same block. */
 static const int *trained_rows(pt_arena *arena, const pt_hf_form *form)
 {
     int *rows = PT_NEW(arena, int, form->exported.n_tensors);
@@ -113,12 +115,12 @@ static const int *trained_rows(pt_arena *arena, const pt_hf_form *form)
     return rows;
 }
 
-/* Without shared experts, transformers' DeepSeek-V3 still asks for their matrices, of no width. */
+/* Without shared experts, some classes still ask for their matrices, of no width. */
 static void add_empty_shared_experts(listing *l)
 {
     static const char *const names[] = {"gate_proj", "up_proj", "down_proj"};
     const pt_model_config *model = &l->form->config->model;
-    if (model->family != PT_DEEPSEEK_V3 || model->moe.shared_hidden_size)
+    if (!l->form->family->stores_empty_shared_experts || model->moe.shared_hidden_size)
         return;
     for (int layer = 0; layer < model->num_layers; layer++) {
         for (int i = 0; i < PT_LENGTH(names) && pt_layer_has(&model->layers[layer], PT_EXPERT_MLP);
@@ -136,7 +138,7 @@ static void add_empty_shared_experts(listing *l)
 pt_status pt_hf_tensors_list(pt_hf_tensors *out, pt_arena *arena, const pt_hf_form *form,
                              const pt_reader *reader, pt_dtype dtype, pt_error *err)
 {
-    listing l = {arena, form, reader, dtype, {0}};
+    listing l = {.arena = arena, .form = form, .reader = reader, .dtype = dtype};
     const int *rows = trained_rows(arena, form);
     for (int balances = 1; balances >= 0; balances--)
         for (int i = 0; i < form->exported.n_tensors; i++)

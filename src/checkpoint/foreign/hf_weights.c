@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "checkpoint/foreign/hf_folder.h"
 #include "checkpoint/foreign/hf_names.h"
+#include "families/registry.h"
 
 /* Where a tensor's elements lie: in runs of the same parts, one for each expert that is stored by
  * itself, and otherwise just one. */
@@ -36,6 +37,7 @@ typedef enum { MISSING, EXTRA, MISSHAPEN, UNREADABLE, FAULT_COUNT } fault;
 /* The state of matching the folder's tensors with ours. */
 typedef struct {
     pt_arena *arena;
+    const pt_family *family;
     entry *entries; /* Sorted by bare name. */
     int64_t n_entries;
     struct {
@@ -49,9 +51,9 @@ static int by_bare_name(const void *left, const void *right)
     return strcmp(((const entry *)left)->bare_name, ((const entry *)right)->bare_name);
 }
 
-static bool is_left_out(const pt_model_config *model, const char *name)
+static bool is_left_out(const matching *m, const pt_model_config *model, const char *name)
 {
-    int64_t beyond = pt_hf_names_layer(name) - model->num_layers;
+    int64_t beyond = pt_hf_names_layer(m->family, name) - model->num_layers;
     return pt_hf_names_is_stale(name) || (beyond >= 0 && beyond < model->n_unused_layers);
 }
 
@@ -63,8 +65,8 @@ static pt_status list_entries(matching *m, const pt_model_config *model, const c
     m->entries = PT_NEW(m->arena, entry, (size_t)list.count);
     for (int64_t i = 0; i < list.count; i++) {
         const char *name = pt_hf_names_bare(m->arena, list.tensors[i].name);
-        if (!is_left_out(model, name))
-            m->entries[m->n_entries++] = (entry){name, &list.tensors[i], false};
+        if (!is_left_out(m, model, name))
+            m->entries[m->n_entries++] = (entry){.bare_name = name, .stored = &list.tensors[i]};
     }
     qsort(m->entries, (size_t)m->n_entries, sizeof(entry), by_bare_name);
     for (int64_t i = 1; i < m->n_entries; i++) {
@@ -127,7 +129,7 @@ static const pt_stored_tensor *match_part(matching *m, origin *out, const pt_mod
 {
     const pt_stored_tensor *stored = take(m, part->name, part);
     if (model->share_embeddings_and_output_weights &&
-        strcmp(part->name, pt_hf_names_embedding(m->arena, model->family)) == 0) {
+        strcmp(part->name, pt_hf_names_embedding(m->arena, m->family)) == 0) {
         /* Savers keep either name of a tied pair, or both. */
         const pt_stored_tensor *head = take(m, PT_HF_HEAD, part);
         if (stored)
@@ -150,8 +152,7 @@ static void match_tensor(matching *m, origin *out, const pt_model_config *model,
     out->run_count = pt_tensor_count(tensor) / out->n_runs;
     out->stored = PT_NEW(m->arena, const pt_stored_tensor *, (size_t)out->n_runs *PT_MAX_SEGMENTS);
     for (int64_t run = 0; run < out->n_runs; run++) {
-        out->n_parts =
-            fused ? 1 : pt_hf_names_parts(out->parts, m->arena, model->family, tensor, run);
+        out->n_parts = fused ? 1 : pt_hf_names_parts(out->parts, m->arena, m->family, tensor, run);
         for (int i = 0; i < out->n_parts; i++)
             out->stored[run * out->n_parts + i] = match_part(m, out, model, &out->parts[i]);
     }
@@ -182,7 +183,7 @@ static pt_status match_all(pt_hf_weights *weights, const pt_config *config,
                            const pt_tensor *tensors, int n_tensors, pt_error *err)
 {
     const char *folder = config->checkpoint.pretrained_checkpoint;
-    matching m = {.arena = &weights->arena};
+    matching m = {.arena = &weights->arena, .family = pt_family_find(config->model.family)};
     PT_TRY(list_entries(&m, &config->model, folder, err));
     weights->origins = PT_NEW(m.arena, origin, (size_t)n_tensors);
     for (int i = 0; i < n_tensors; i++)
@@ -219,8 +220,7 @@ void pt_hf_weights_close(pt_hf_weights *weights)
     pt_arena_free(&arena);
 }
 
-/* Each rank compares what it reads, so together they compare all and none reads beyond its shard.
- */
+/* Each rank compares only its own shard, and together the ranks compare the whole tensor. */
 static pt_status check_tied_head(const origin *from, int64_t first, int64_t count,
                                  const float *embedding, pt_error *err)
 {

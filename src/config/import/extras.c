@@ -13,13 +13,13 @@ static void check_fields(pt_importer *im)
                                                 "pruned_heads", "use_bidirectional_attention",
                                                 "per_layer_config"};
     for (int i = 0; i < PT_LENGTH(unimplemented); i++)
-        if (pt_import_says(im, unimplemented[i]))
-            pt_import_refuse_field(im, unimplemented[i],
-                                   pt_import_member(im->root, unimplemented[i]));
-    const json_t *causal = json_object_get(im->root, "is_causal");
-    if (causal && !pt_import_is_truthy(causal))
-        pt_import_refuse_field(im, "is_causal", causal);
-    if (pt_import_says(im, "configuration_files"))
+        if (pt_field_is_on(&im->conversion, unimplemented[i]))
+            pt_field_refuse(&im->conversion, unimplemented[i],
+                            pt_field_of(im->conversion.root, unimplemented[i]));
+    const json_t *causal = json_object_get(im->conversion.root, "is_causal");
+    if (causal && !pt_field_is_truthy(causal))
+        pt_field_refuse(&im->conversion, "is_causal", causal);
+    if (pt_field_is_on(&im->conversion, "configuration_files"))
         pt_import_refuse(im, "configuration_files has transformers read another file in its place",
                          "Copy the one that you mean over config.json, without that field.");
 }
@@ -27,8 +27,8 @@ static void check_fields(pt_importer *im)
 static void check_weights_name(pt_importer *im, const char *folder)
 {
     pt_settings *s = im->settings;
-    const json_t *field = pt_import_member(im->root, "transformers_weights");
-    const char *name = pt_import_text(s, field);
+    const json_t *field = pt_field_of(im->conversion.root, "transformers_weights");
+    const char *name = pt_field_text(s->arena, field);
     if (!field || strcmp(name, SINGLE_FILE) == 0 ||
         (strcmp(name, INDEX_FILE) == 0 && !pt_import_holds(s, folder, SINGLE_FILE)))
         return;
@@ -44,14 +44,15 @@ static void warn_of_code(pt_importer *im)
 {
     pt_settings *s = im->settings;
     const json_t *code =
-        pt_import_member(pt_import_member(im->root, "auto_map"), "AutoModelForCausalLM");
+        pt_field_of(pt_field_of(im->conversion.root, "auto_map"), "AutoModelForCausalLM");
     if (code)
-        pt_settings_report(s, "imported-code", FOLDER_KEY, &im->place,
-                           FORMAT("auto_map names Python code for the model, which is not run: "
-                                  "ptrain trains transformers' own %s",
-                                  pt_import_text(s, pt_import_member(im->root, "model_type"))),
-                           "That is what transformers loads without trust_remote_code. If the code "
-                           "computes the same, as DeepSeek's does, pass --ignore imported-code.");
+        pt_settings_report(
+            s, "imported-code", FOLDER_KEY, &im->place,
+            FORMAT("auto_map names Python code for the model, which is not run: "
+                   "ptrain trains transformers' own %s",
+                   pt_field_text(s->arena, pt_field_of(im->conversion.root, "model_type"))),
+            "That is what transformers loads without trust_remote_code. If the code "
+            "computes the same, as DeepSeek's does, pass --ignore imported-code.");
 }
 
 void pt_import_check_extras(pt_importer *im, const char *folder)

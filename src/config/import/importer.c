@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/text.h"
 #include "config/yaml/scalar.h"
 
@@ -45,25 +44,11 @@ void pt_import_refuse(pt_importer *im, const char *message, const char *fix)
     pt_settings_report(im->settings, "imported-model", FOLDER_KEY, &im->place, message, fix);
 }
 
-const char *pt_import_text(pt_settings *s, const json_t *value)
-{
-    if (pt_json_odd_number(value))
-        return FORMAT("%s", pt_json_odd_number(value));
-    if (json_is_string(value))
-        return FORMAT("%s", json_string_value(value));
-    if (json_is_number(value))
-        return FORMAT("%s", pt_text_exact(json_number_value(value)).text);
-    char text[120] = "null";
-    size_t bytes = value ? json_dumpb(value, text, sizeof text, JSON_ENCODE_ANY) : strlen(text);
-    return bytes > sizeof text ? "set" : FORMAT("%.*s", (int)bytes, text);
-}
-
-void pt_import_refuse_field(pt_importer *im, const char *name, const json_t *value)
+void pt_import_refuse_value(pt_importer *im, const char *name, const char *text, const char *wanted)
 {
     pt_settings *s = im->settings;
-    pt_import_refuse(
-        im, FORMAT("%s is %s, which ptrain does not implement", name, pt_import_text(s, value)),
-        "Start from a model without it.");
+    pt_import_refuse(im, FORMAT("%s is %s, but ptrain takes %s", name, text, wanted),
+                     "Start from another model, or correct config.json if it is damaged.");
 }
 
 static json_t *respelt(pt_settings *s, json_t *value)
@@ -92,23 +77,6 @@ void pt_import_respell(pt_settings *s, json_t *container)
         json_object_iter_set_new(container, at, respelt(s, json_object_iter_value(at)));
 }
 
-json_t *pt_import_member(const json_t *object, const char *name)
-{
-    json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
-
-bool pt_import_is_truthy(const json_t *value)
-{
-    return json_is_true(value) || json_number_value(value) != 0 || json_object_size(value) ||
-           json_array_size(value) || json_string_length(value);
-}
-
-bool pt_import_says(const pt_importer *im, const char *name)
-{
-    return pt_import_is_truthy(pt_import_member(im->root, name));
-}
-
 /* Fills `value`, or reports the field and puts the key in doubt. */
 static bool parse(pt_importer *im, const char *key, const char *name, const char *text,
                   pt_value *value)
@@ -117,8 +85,7 @@ static bool parse(pt_importer *im, const char *key, const char *name, const char
     const char *wanted = pt_settings_parse(s->arena, pt_schema_find(key),
                                            &(pt_node){.kind = PT_SCALAR, .text = text}, value);
     if (wanted) {
-        pt_import_refuse(im, FORMAT("%s is %s, but ptrain takes %s", name, text, wanted),
-                         "Start from another model, or correct config.json if it is damaged.");
+        pt_import_refuse_value(im, name, text, wanted);
         pt_settings_at(s, key)->in_doubt = true;
     }
     return !wanted;
@@ -128,6 +95,7 @@ void pt_import_fix(pt_importer *im, const char *key, const char *name, const cha
 {
     pt_settings *s = im->settings;
     pt_value *value = pt_settings_at(s, key), imported = {0};
+    im->is_fixed[value - s->values] = true;
     if (!parse(im, key, name, text, &imported))
         return;
     /* People round constants such as 128^-0.5. */
@@ -156,7 +124,7 @@ void pt_import_excuse(pt_importer *im, const char *keys)
 
 void pt_import_field(pt_importer *im, const char *key, const json_t *object, const char *name)
 {
-    pt_import_fix(im, key, name, pt_import_text(im->settings, pt_import_member(object, name)));
+    pt_import_fix(im, key, name, pt_field_text(im->settings->arena, pt_field_of(object, name)));
 }
 
 void pt_import_number(pt_importer *im, const char *key, const char *name, double number)
@@ -169,25 +137,9 @@ void pt_import_flag(pt_importer *im, const char *key, const char *name, bool fla
     pt_import_fix(im, key, name, flag ? "true" : "false");
 }
 
-void pt_import_field_or(pt_importer *im, const char *key, const char *name, double otherwise)
-{
-    if (pt_import_member(im->root, name))
-        pt_import_field(im, key, im->root, name);
-    else if (im->settings->read_doubt)
-        pt_settings_at(im->settings, key)->in_doubt = true;
-    else
-        pt_import_number(im, key, name, otherwise);
-}
-
-void pt_import_suggest(pt_importer *im, const char *key, const char *name, const json_t *field)
+void pt_import_suggest(pt_importer *im, const char *key, const char *name, const char *text)
 {
     pt_value *value = pt_settings_at(im->settings, key), imported = {0};
-    if (!value->written &&
-        parse(im, key, name, field ? pt_import_text(im->settings, field) : "0", &imported))
+    if (!value->written && parse(im, key, name, text, &imported))
         *value = imported;
-}
-
-void pt_import_suggest_field(pt_importer *im, const char *key, const char *name)
-{
-    pt_import_suggest(im, key, name, pt_import_member(im->root, name));
 }

@@ -1,25 +1,28 @@
-/* Turns the fields of a Hugging Face config.json into keys. `name` says where a value came from. */
+/* Sets keys from the fields of a Hugging Face config.json. Each `name` tells messages which field a
+ * value came from. */
 #pragma once
 
-#include <jansson.h>
-
 #include "config/settings.h"
+#include "families/fields.h"
 
 #define FOLDER_KEY "checkpoint.pretrained_checkpoint"
 
 typedef struct {
+    pt_conversion conversion; /* It comes first, so that its callbacks can find the importer. */
     pt_settings *settings;
-    pt_node place; /* Of config.json. */
-    json_t *root;
-    pt_family family;
+    pt_node place;  /* Findings point to this place in config.json. */
+    bool *is_fixed; /* For each row of the schema, whether pt_import_fix() has been given it. */
 } pt_importer;
 
 /* Whether the folder is a checkpoint of ours, or holds some, and so has nothing to import. */
 bool pt_import_is_run(pt_settings *s, const char *folder);
 
-/* The parts of a model that have files of their own. */
+/* Sets every key that the family's descriptor and config.json determine, and checks the extras. */
+void pt_import_model(pt_importer *im, const char *folder);
+
+/* These import the parts that all families with RoPE describe alike. */
 void pt_import_rope(pt_importer *im);
-void pt_import_experts(pt_importer *im);
+void pt_import_window(pt_importer *im);
 
 /* Reports what else would change transformers' result: in config.json, and in `folder` unless that
  * is NULL. */
@@ -28,16 +31,11 @@ void pt_import_check_extras(pt_importer *im, const char *folder);
 /* Within `container`, unquotes numbers and flags, and puts every other text in lower case. */
 void pt_import_respell(pt_settings *s, json_t *container);
 
-/* NULL for a null too. */
-json_t *pt_import_member(const json_t *object, const char *name);
-
-/* Whether Python would take the value, or the root's field, for true. */
-bool pt_import_is_truthy(const json_t *value);
-bool pt_import_says(const pt_importer *im, const char *name);
-const char *pt_import_text(pt_settings *s, const json_t *value);
-
 void pt_import_refuse(pt_importer *im, const char *message, const char *fix);
-void pt_import_refuse_field(pt_importer *im, const char *name, const json_t *value);
+
+/* Refuses a field's value, and says what ptrain takes instead. */
+void pt_import_refuse_value(pt_importer *im, const char *name, const char *text,
+                            const char *wanted);
 
 /* Each sets a part of the architecture, which a written key may repeat but not contradict. */
 void pt_import_fix(pt_importer *im, const char *key, const char *name, const char *text);
@@ -45,17 +43,14 @@ void pt_import_number(pt_importer *im, const char *key, const char *name, double
 void pt_import_flag(pt_importer *im, const char *key, const char *name, bool flag);
 void pt_import_field(pt_importer *im, const char *key, const json_t *object, const char *name);
 
+/* Sets a default, which a written key replaces. */
+void pt_import_suggest(pt_importer *im, const char *key, const char *name, const char *text);
+
 /* Forgets what was written for keys that describe the imported model in other words. */
 void pt_import_excuse(pt_importer *im, const char *keys);
 
-/* As pt_import_field(), for a field that the others determine where it is null. */
-void pt_import_field_or(pt_importer *im, const char *key, const char *name, double otherwise);
-
-/* A default, which a written key replaces. A null or an absent field gives 0. */
-void pt_import_suggest(pt_importer *im, const char *key, const char *name, const json_t *field);
-void pt_import_suggest_field(pt_importer *im, const char *key, const char *name);
-
+/* Whether the folder has a file or folder of that name. */
 bool pt_import_holds(pt_settings *s, const char *folder, const char *name);
 
-/* As iter_0000012 does. */
+/* Whether the name is that of one update's checkpoint, such as iter_0000012. */
 bool pt_import_names_an_update(const char *name);

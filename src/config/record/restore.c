@@ -10,6 +10,7 @@
 #include "config/record/record.h"
 #include "config/rules/walk.h"
 #include "config/schema/fields.h"
+#include "families/registry.h"
 
 static bool read_number(const json_t *member, double *number)
 {
@@ -195,6 +196,8 @@ static const char *broken_invariant(const pt_config *config)
         (m->latent.qk_head_dim + m->latent.qk_pos_emb_head_dim != m->kv_channels ||
          m->num_query_groups != m->num_attention_heads || pt_layers_have(m, PT_PLAIN_ATTENTION)))
         return "the sizes of latent attention do not agree";
+    if (m->family && !pt_family_find(m->family))
+        return "this version does not know its model.family";
     if (m->padding_token >= m->vocab_size)
         return "the padding token lies beyond the vocabulary";
     if (config->scheduler.lr_warmup_steps >= config->scheduler.lr_decay_steps)

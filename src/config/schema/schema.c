@@ -29,10 +29,6 @@ static names balancing = {[PT_AUX_LOSS] = "aux_loss",
                           "sinkhorn",
                           "quantile_balancing"};
 static names drop_policies = {[false] = "position", [true] = "probs"};
-static names families = {[PT_GPT2] = "gpt2",           [PT_LLAMA] = "llama",
-                         [PT_MISTRAL] = "mistral",     [PT_QWEN2] = "qwen2",
-                         [PT_QWEN3] = "qwen3",         [PT_MIXTRAL] = "mixtral",
-                         [PT_QWEN3_MOE] = "qwen3_moe", [PT_DEEPSEEK_V3] = "deepseek_v3"};
 static names dtypes = {[PT_F32] = "fp32", [PT_BF16] = "bf16", [PT_F16] = "fp16"};
 static names moments = {[PT_F32] = "fp32", [PT_BF16] = "bf16", [PT_F16] = "fp16", [PT_FP8] = "fp8"};
 static names masters = {
@@ -917,7 +913,7 @@ const pt_key pt_schema[] = {
     {OPERATION, FIELD(rerun_state_machine.check_for_nan_in_loss), FLAG, .fallback = "true",
      .help = "Stops the run if the loss is NaN or infinite."},
 
-    {OPERATION, FIELD(model.family), ONE_OF(families), .is_imported = true},
+    {OPERATION, FIELD(model.family), TEXT, .is_imported = true},
     {LAYOUT, FIELD(model.graphed_modules), ANY_OF(blocks)},
     {LAYOUT, FIELD(model.recomputed_modules), ANY_OF(blocks)},
     {TRAINING, FIELD(dataset.has_pad_id), FLAG},
