@@ -45,6 +45,31 @@ Test(starts, an_evaluation_is_of_what_is_named)
     expect_refusal(EVALUATION "checkpoint.load=typo", "\"typo\" has no checkpoint");
 }
 
+Test(starts, an_evaluation_of_a_branch_is_not_of_the_update_that_it_began_from)
+{
+#define BRANCH "checkpoint.load=base checkpoint.ckpt_step=2 "
+    expect_exit(0, JOB EVALUATED "checkpoint.save=base && " JOB EVALUATED BRANCH STOP(5));
+    cr_expect_eq(resumed_after(expect_exit(0, EVALUATION BRANCH)), 5);
+    cr_expect_eq(resumed_after(expect_exit(0, EVALUATION BRANCH "checkpoint.ckpt_step=4")), 4);
+    cr_expect_eq(resumed_after(expect_exit(0, EVALUATION BRANCH "checkpoint.save=null")), 2);
+}
+
+Test(starts, a_step_back_is_taken_again_to_skip_more_updates)
+{
+#define BACK JOB "checkpoint.ckpt_step=2 train.iterations_to_skip="
+    expect_exit(0, JOB "&& " BACK "3" STOP(5));
+    cr_expect_eq(resumed_after(expect_exit(0, BACK "3-4" STOP(5))), 2);
+    cr_expect(metric("skipped").values[3]);
+    cr_expect_eq(resumed_after(expect_exit(0, BACK "[4,6]")), 5);
+}
+
+Test(starts, a_fine_tuning_goes_back_to_an_update_with_the_number_of_its_base)
+{
+#define TUNING JOB "checkpoint.pretrained_checkpoint=base "
+    expect_exit(0, JOB "checkpoint.save=base" STOP(2) "&& " TUNING);
+    cr_expect_eq(resumed_after(expect_exit(0, TUNING "checkpoint.ckpt_step=2")), 2);
+}
+
 Test(starts, a_step_back_is_taken_once)
 {
     const char *const ways[] = {"checkpoint.ckpt_step=2", "checkpoint.load=saved/iter_0000002"};
@@ -119,6 +144,8 @@ Test(starts, a_base_model_is_known_by_its_weights)
 {
     expect_exit(0, COPY_MODEL IMPORTED STOP(2) "&& " PTRAIN " export saved tuned --dtype fp32");
     expect_refusal(IMPORTED "checkpoint.pretrained_checkpoint=tuned", NOT_BEGUN);
-    const char *moved = "mv model moved && " IMPORTED "checkpoint.pretrained_checkpoint=moved";
-    cr_expect_eq(resumed_after(expect_exit(0, moved)), 2);
+    expect_refusal(IMPORTED "checkpoint.pretrained_checkpoint=tuned", "name \"model\" as before");
+#define MOVED IMPORTED "checkpoint.pretrained_checkpoint=moved checkpoint.most_recent_k=1 "
+    cr_expect_eq(resumed_after(expect_exit(0, "mv model moved && " MOVED STOP(3))), 2);
+    cr_expect_eq(resumed_after(expect_exit(0, "rm -r moved && " MOVED)), 3);
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "checkpoint/state/identity.h"
+#include "config/updates.h"
 
 #define ANOTHER_FOLDER "To start a new run, set checkpoint.save to another folder"
 
@@ -85,13 +86,19 @@ static pt_status open_newest(pt_reader *out, bool *is_open, listing l, pt_error 
     return PT_OK;
 }
 
-/* Of a source that cannot be read, the path is all that is known. */
+/* The value of the place's key, which may also name an imported model; or NULL. */
+static const char *key_value(const pt_config *config, pt_place place)
+{
+    const char *imported = config->checkpoint.pretrained_checkpoint;
+    return place == PT_PRETRAINED && imported ? imported : pt_start_folder(config, place);
+}
+
+/* If a source cannot be read, its path is all that identifies it. */
 static pt_run_source describe(const search *s, pt_place place)
 {
     const pt_checkpoint_config *c = &s->config->checkpoint;
     bool is_imported = place == PT_PRETRAINED && c->pretrained_checkpoint;
-    pt_run_source source = pt_identity_of_path(is_imported ? c->pretrained_checkpoint
-                                                           : pt_start_folder(s->config, place));
+    pt_run_source source = pt_identity_of_path(key_value(s->config, place));
     source.is_weights_alone = place == PT_PRETRAINED || c->finetune;
     pt_error ignored;
     if (is_imported && s->inputs && s->inputs->imported && c->save &&
@@ -137,14 +144,55 @@ static pt_status lacks_step(const search *s, pt_place place, pt_error *err)
                    pt_start_folder(s->config, place));
 }
 
-/* A requeue repeats the command, so a step that the run saved under has been taken already. */
+/* Whether the command newly skips an update that the run has trained on since that step. */
+static bool skips_more(const search *s, const pt_config *saved)
+{
+    const char *now = s->config->train.iterations_to_skip, *then = saved->train.iterations_to_skip;
+    if (!now || (then && strcmp(now, then) == 0))
+        return false;
+    for (int64_t update = s->out->newest_own; update > s->out->step; update--)
+        if (pt_updates_have(now, update) && !pt_updates_have(then, update))
+            return true;
+    return false;
+}
+
+/* A requeue repeats the command, so a step that the run saved under has been taken already. An
+ * evaluation scores the step that it names, unless that only says where a branch began. */
 static bool has_taken_step(const search *s, const pt_config *saved, const pt_run_source *source)
 {
     const pt_checkpoint_config *c = &s->config->checkpoint;
-    if (s->own_step >= 0)
-        return is_same_path(saved->checkpoint.load, c->load);
-    return saved->checkpoint.ckpt_step == c->ckpt_step ||
-           (source && source->iteration == c->ckpt_step);
+    bool is_repeated = s->own_step >= 0 ? is_same_path(saved->checkpoint.load, c->load)
+                                        : saved->checkpoint.ckpt_step == c->ckpt_step;
+    return is_repeated &&
+           (s->trains ? !skips_more(s, saved) : source && source->iteration == s->out->step);
+}
+
+/* Which of the run's sources the command names, or NULL. A source that has moved and then gone is
+ * recognised by the path that the run last saved under. */
+static const pt_run_source *find_source(const search *s, const pt_run_identity *run,
+                                        const pt_config *saved)
+{
+    if (!s->named)
+        return NULL;
+    bool is_loaded = s->named == PT_LOADED;
+    pt_run_source named = is_loaded ? s->out->load : s->out->base;
+    const pt_run_source *source = pt_identity_find_source(run, named);
+    if (source || named.id ||
+        !is_same_path(key_value(saved, s->named), key_value(s->config, s->named)))
+        return source;
+    named.name = is_loaded ? run->load.name : run->base.name;
+    return pt_identity_find_source(run, named);
+}
+
+static const char *how_to_continue(const search *s, const pt_config *saved)
+{
+    const char *before = key_value(saved, s->named);
+    if (!before)
+        return "remove the key";
+    if (is_same_path(before, key_value(s->config, s->named)))
+        return "name what it began from";
+    return pt_arena_printf(s->arena, "name \"%s\" as before, even if that has moved or gone",
+                           before);
 }
 
 static pt_status refuse_another_run(const search *s, const pt_config *saved, bool began_there,
@@ -154,12 +202,9 @@ static pt_status refuse_another_run(const search *s, const pt_config *saved, boo
     if (!began_there)
         return pt_fail(err, PT_ERR_INPUT,
                        "\"%s\" holds a run that did not begin from %s\"%s\", which %s names. To "
-                       "continue that run, name what it began from. " ANOTHER_FOLDER,
+                       "continue that run, %s. " ANOTHER_FOLDER,
                        c->save, c->finetune && s->named == PT_LOADED ? "the weights of " : "",
-                       s->named == PT_PRETRAINED && c->pretrained_checkpoint
-                           ? c->pretrained_checkpoint
-                           : pt_start_folder(s->config, s->named),
-                       keys[s->named]);
+                       key_value(s->config, s->named), keys[s->named], how_to_continue(s, saved));
     if (c->finetune && s->named == PT_NOWHERE)
         return pt_fail(err, PT_ERR_INPUT,
                        "checkpoint.finetune would start a new run from \"%s\", and save it among "
@@ -180,15 +225,13 @@ static pt_status consider_own(search *s, const pt_reader *newest, pt_error *err)
 {
     pt_start *out = s->out;
     pt_run_identity run = pt_identity_of_checkpoint(newest);
-    const pt_run_source *source =
-        s->named ? pt_identity_find_source(&run, s->named == PT_LOADED ? out->load : out->base)
-                 : NULL;
+    const pt_run_source *source = find_source(s, &run, newest->config);
     bool began_there = !s->named || source;
     if (s->trains && s->inputs)
         PT_TRY(refuse_another_run(s, newest->config, began_there, err));
     if (!s->trains && !began_there)
         return PT_OK;
-    if (s->trains && out->step >= 0 && has_taken_step(s, newest->config, source)) {
+    if (out->step >= 0 && has_taken_step(s, newest->config, source)) {
         if (s->inputs)
             printf("the run has gone on from update %" PRId64
                    " already, and does not go back again\n",
