@@ -138,6 +138,21 @@ Test(save_damage, a_damaged_step_that_was_asked_for_has_no_fall_back)
                     "no whole checkpoint of checkpoint.ckpt_step");
 }
 
+Test(save_damage, an_evaluation_or_a_fine_tuning_takes_no_older_weights_unasked)
+{
+    prepare(JOB);
+    flip(NEWEST "part-00001.safetensors", -1);
+    const char *const uses[] = {
+        "validation.skip_train=true dataset.split=9,1,0 validation.eval_iters=1",
+        "checkpoint.save=null checkpoint.pretrained_checkpoint=saved",
+        "checkpoint.save=null checkpoint.load=saved checkpoint.finetune=true"};
+    for (int i = 0; i < PT_LENGTH(uses); i++) {
+        expect_refusal(text_of(JOB "%s", uses[i]), "set checkpoint.ckpt_step=1");
+        expect_contains(expect_exit(0, text_of(JOB "%s checkpoint.ckpt_step=1", uses[i])).out,
+                        "from saved/iter_0000001");
+    }
+}
+
 Test(save_damage, a_newer_format_is_refused_with_no_fall_back)
 {
     const char *want = prepare(JOB);

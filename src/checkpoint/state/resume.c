@@ -33,10 +33,16 @@ static bool has_dropped_optimizer(const loader *s, const pt_config *saved)
            saved->optimizer.optimizer == s->config->optimizer.optimizer;
 }
 
+static bool takes_weights_alone(const loader *s)
+{
+    return s->start.place == PT_PRETRAINED ||
+           (s->start.place == PT_LOADED && s->config->checkpoint.finetune);
+}
+
 static pt_load_mode mode_of(const loader *s, const pt_config *saved)
 {
     const pt_checkpoint_config *c = &s->config->checkpoint;
-    if (s->start.place == PT_PRETRAINED || (s->start.place == PT_LOADED && c->finetune))
+    if (takes_weights_alone(s))
         return PT_WEIGHTS_ALONE;
     bool loads_optimizer =
         c->load_optim || (has_dropped_optimizer(s, saved) && saved->checkpoint.save_optim);
@@ -178,6 +184,13 @@ static pt_status try_candidate(const loader *s, pt_reader *saved, pt_listed name
     return *is_damaged ? pt_restore_nothing(executor, err) : adopt(s, saved, mode, err);
 }
 
+/* A run that falls back to an older checkpoint trains the lost updates again. An evaluation or a
+ * fine-tuning would only take other weights than those that were asked for. */
+static bool may_fall_back(const loader *s)
+{
+    return !s->config->validation.skip_train && !takes_weights_alone(s);
+}
+
 static pt_status load_newest_whole(const loader *s, pt_error *err)
 {
     const char *folder = pt_start_folder(s->config, s->start.place);
@@ -192,6 +205,11 @@ static pt_status load_newest_whole(const loader *s, pt_error *err)
                 "again, move the folder away",
                 folder, s->start.step >= 0 ? "of checkpoint.ckpt_step" : "left");
         const char *path = pt_folder_path(s->arena, folder, choice - 2);
+        if (i && !may_fall_back(s))
+            return pt_fail(err, PT_ERR_INPUT,
+                           "the newest checkpoint in \"%s\" is damaged. Restore its files; or to "
+                           "take the one before, set checkpoint.ckpt_step=%" PRId64,
+                           folder, choice - 2);
         if (i && s->executor->rank == 0)
             fprintf(stderr, "ptrain: warning: FALLING BACK to the older checkpoint \"%s\"\n", path);
         pt_reader saved;
