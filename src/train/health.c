@@ -70,6 +70,14 @@ static void warn_of_skip(const pt_config *config, const pt_update_result *result
                 result->iteration);
 }
 
+static const char *advice_on_skips(const pt_update_result *result)
+{
+    return result->state.overflowed
+               ? "Their loss or gradient is not finite: check the initial weights, or go back with "
+                 "checkpoint.ckpt_step and lower optimizer.lr."
+               : "Raise optimizer.grad_norm_skip_threshold, or go back with checkpoint.ckpt_step.";
+}
+
 static pt_status check_streak(const pt_config *config, int64_t *n_skipped,
                               const pt_update_result *result, pt_error *err)
 {
@@ -81,12 +89,15 @@ static pt_status check_streak(const pt_config *config, int64_t *n_skipped,
     return pt_fail(err, PT_ERR_RUN,
                    "%" PRId64 " updates in a row were skipped, through update %" PRId64
                    ", so the run no longer trains. %s",
-                   *n_skipped, result->iteration,
-                   result->state.overflowed
-                       ? "Their loss or gradient is not finite: check the initial weights, or go "
-                         "back with checkpoint.ckpt_step and lower optimizer.lr."
-                       : "Raise optimizer.grad_norm_skip_threshold, or go back with "
-                         "checkpoint.ckpt_step.");
+                   *n_skipped, result->iteration, advice_on_skips(result));
+}
+
+pt_status pt_health_check_end(const pt_health *health, const pt_update_result *last, pt_error *err)
+{
+    if (last->state.updates_done > 0 || health->n_skipped == 0)
+        return PT_OK;
+    return pt_fail(err, PT_ERR_RUN, "every update was skipped, so the run has trained nothing. %s",
+                   advice_on_skips(last));
 }
 
 pt_status pt_health_check(pt_health *health, const pt_config *config,

@@ -105,7 +105,8 @@ Test(last_saves, a_log_that_cannot_be_written_saves)
 Test(last_saves, a_run_that_diverges_keeps_its_good_checkpoint)
 {
     expect_exit(0, JOB DIVERGING STOP(1) "&& cp -r saved good");
-    outcome got = expect_exit(3, JOB DIVERGING ON_TWO "optimizer.lr=1e30 ddp.check_for_nan_in_grad=true");
+    outcome got =
+        expect_exit(3, JOB DIVERGING ON_TWO "optimizer.lr=1e30 ddp.check_for_nan_in_grad=true");
     expect_contains(got.err, "of update 3 is not finite");
     cr_expect_str_eq(names_in("saved"), "iter_0000001 iter_0000002");
 
@@ -124,6 +125,14 @@ Test(last_saves, a_long_streak_of_skipped_updates_fails_the_run_even_across_a_re
     expect_contains(expect_exit(3, SKIPPING).err, "through update 25");
     expect_exit(0, SKIPPING "optimizer.grad_norm_skip_threshold=inf");
     expect_exit(0, QUICK "train.train_iters=30 train.iterations_to_skip=1-29");
+}
+
+Test(last_saves, a_short_run_that_applies_no_update_fails)
+{
+    const char *err = expect_exit(3, JOB ON_TWO "optimizer.grad_norm_skip_threshold=1e-9").err;
+    cr_expect_eq(count_occurrences(err, "has trained nothing"), 1, "%s", err);
+    cr_expect_str_eq(names_in("saved"), "");
+    expect_exit(0, JOB STOP(7) "&& " JOB "optimizer.grad_norm_skip_threshold=1e-9");
 }
 
 Test(last_saves, the_clock_saves_in_bounded_space)

@@ -105,7 +105,7 @@ Test(outputs, the_quickstart_learns)
 
 Test(outputs, zeros_and_updates_over_the_threshold_are_reported)
 {
-    outcome got = expect_exit(0, RUN "optimizer.log_num_zeros_in_grad=true "
+    outcome got = expect_exit(3, RUN "optimizer.log_num_zeros_in_grad=true "
                                      "optimizer.grad_norm_skip_threshold=1e-3");
     expect_contains(got.out, text_of("num zeros: %.0f |", metric("num_zeros").values[2]));
     cr_expect_eq(count_occurrences(got.err, "exceeds optimizer.grad_norm_skip_threshold"), 3);

@@ -8,7 +8,9 @@
 #include "cli/saving.h"
 
 /* Every update prints a warning, and the saver's thread a line that is shorter than ours. */
-#define NOISY QUICK SAVES "checkpoint.async_save=true optimizer.grad_norm_skip_threshold=1e-9 "
+#define NOISY                                                                                      \
+    QUICK SAVES "checkpoint.async_save=true optimizer.grad_norm_skip_threshold=1e-9 "              \
+                "train.train_iters=4 train.exit_interval=3 "
 
 /* All that a command sends to a terminal, which must be less than that can hold. */
 static const char *sent_by(const char *command, int status, unsigned short columns)
@@ -59,7 +61,7 @@ static bool matches(const char *text, const char *pattern)
 Test(progress_line, shows_the_time_left_and_leaves_no_trace_in_other_lines)
 {
     const char *sent = sent_by(NOISY ON_TWO, 0, 200), *screen = screen_of(sent);
-    cr_expect(matches(sent, text_of("update 2/3 \\(66%%\\) \\| 0:[0-9]{2}:[0-9]{2} left \\| "
+    cr_expect(matches(sent, text_of("update 2/4 \\(50%%\\) \\| 0:[0-9]{2}:[0-9]{2} left \\| "
                                     "[-.e0-9]+ s/update \\| loss %.4g\033",
                                     metric("loss").values[1])),
               "%s", sent);
