@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/count.h"
+#include "base/file.h"
 #include "config/yaml/scalar.h"
 #include "model/model.h"
 
@@ -129,7 +130,11 @@ static pt_status apply(pt_args *args, pt_command command, const char **ignored, 
         ignored[args->request.n_ignored_rules++] = value;
         break;
     case PROFILE: args->profile = true; break;
-    case TRACE: args->trace_path = value; break;
+    case TRACE:
+        if (pt_file_is_url(value))
+            return pt_fail(err, PT_ERR_USAGE, "--trace takes a file, and \"%s\" is a URL", value);
+        args->trace_path = value;
+        break;
     case MEGATRON: args->request.megatron = true; break;
     case STRICT: args->request.strict = true; break;
     case JSON: return choose_form(args, PT_AS_JSON, err);

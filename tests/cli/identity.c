@@ -149,5 +149,6 @@ Test(identity, a_url_never_becomes_a_folder)
     for (int i = 0; i < PT_LENGTH(keys); i++)
         expect_refusal(text_of(SIX "%s=s3://bucket/run", keys[i]), "is the URL");
     expect_refusal(JOB STOP(1) "&& " PTRAIN " export saved gs://bucket/model", "is a URL");
+    expect_contains(expect_exit(2, SIX "--trace s3://bucket/trace.json").err, "is a URL");
     cr_expect_str_eq(names_in("."), ".stderr .stdout metrics.jsonl saved");
 }
