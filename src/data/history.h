@@ -69,7 +69,7 @@ pt_sample_choice pt_blend_phase_sample(const pt_blend_phase *blend, const pt_sou
 /* The batch of an update, which counts from 1. False if the history starts later. */
 bool pt_data_history_batch(pt_batch_phase *out, const pt_data_history *history, int64_t update);
 
-/* As a checkpoint keeps it: JSON, which docs/data.md describes. */
+/* As a checkpoint keeps it: JSON, which docs/formats.md describes. */
 const char *pt_data_history_write(pt_arena *arena, const pt_data_history *history);
 pt_status pt_data_history_read(pt_data_history *out, pt_arena *arena, const char *text,
                                pt_error *err);

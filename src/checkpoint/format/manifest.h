@@ -1,5 +1,5 @@
 /* A checkpoint's index: where each range of each logical array lies, and the checksums of its
- * files. docs/checkpoints.md describes the format. */
+ * files. docs/formats.md describes the format. */
 #pragma once
 
 #include <jansson.h>
