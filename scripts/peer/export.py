@@ -72,6 +72,8 @@ SEEDED: dict[str, Settings] = {
     "heads that do not divide": {"num_attention_heads": 4, "activation_func": "squared_relu"},
     "a window": WINDOW,
     "a window in some layers": WINDOW | {"window_attn_skip_freq": 2},
+    "a layer without RoPE": FOLDED | WINDOW | {"no_rope_freq": 2, "window_attn_skip_freq": [1, 0]},
+    "biases, heads that do not divide": {"add_bias_linear": True, "num_attention_heads": 4},
     "experts with a window": WINDOW | EXPERTS | {"qk_layernorm": True},
     "q/k/v biases": FOLDED | {"add_qkv_bias": True, "num_attention_heads": 4},
     "q/k norms": FOLDED | {"qk_layernorm": True, "add_qkv_bias": True, "num_attention_heads": 4},

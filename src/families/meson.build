@@ -9,6 +9,7 @@ families = [
   'mixtral',
   'qwen3_moe',
   'deepseek_v3',
+  'smollm3',
 ]
 
 family_sources = ['activations.c', 'decoder.c', 'family.c', 'fields.c', 'registry.c']

@@ -73,6 +73,7 @@ Test(export, every_imported_model_keeps_its_loss_and_its_family)
         {"mistral", "mistral", FSDP1(optim_grads)},
         {"qwen2", "qwen2", PP(2) FSDP2},
         {"qwen3", "qwen3", CP(2) HSDP},
+        {"smollm3", "smollm3", TP(2) PP(2)},
         {"mixtral", "mixtral", EP(2) TP(2) ETP(2)},
         {"qwen3-moe", "qwen3_moe", EP(4)},
         {"qwen3-moe-yarn", "qwen3_moe", EP(2) DISTOPT},
@@ -83,6 +84,35 @@ Test(export, every_imported_model_keeps_its_loss_and_its_family)
         train_oracle(cases[i][0], text_of("--ranks 4 %s", cases[i][2]));
         expect_same_loss(cases[i][0], cases[i][1], 16);
     }
+}
+
+Test(export, smollm3_follows_pytorchs_curve_under_each_split_and_exports_its_last_loss)
+{
+    static const char *const cases[] = {TP(2) "model.sequence_parallel=true", CP(2), PP(2) FSDP2};
+    const char *run = "cd " ORACLES "/train/smollm3 && " PTRAIN " run config.yaml --device cpu "
+                      "--threads 1 train.micro_batch_size=6";
+    const char *metrics = scratch_path("metrics.jsonl");
+    json_t *expected = json_load_file(ORACLES "/train/smollm3/expected.json", 0, NULL), *point;
+    cr_assert_not_null(expected);
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        expect_exit(0, text_of("%s --ranks 4 %s checkpoint.save=%s logger.metrics_path=%s", run,
+                               cases[i], scratch_path("saved"), metrics));
+        size_t update;
+        json_array_foreach (json_object_get(expected, "loss"), update, point)
+            cr_expect_float_eq(metric("loss").values[update] / json_number_value(point), 1, 1e-5);
+        json_array_foreach (json_object_get(expected, "grad_norm"), update, point)
+            cr_expect_float_eq(metric("grad_norm").values[update] / json_number_value(point), 1,
+                               1e-5);
+
+        expect_exit(0, EXPORT "saved hf --dtype fp32 && rm -r saved metrics.jsonl");
+        expect_exit(0, text_of("%s checkpoint.pretrained_checkpoint=%s logger.metrics_path=%s "
+                               "train.exit_interval=1",
+                               run, scratch_path("hf"), metrics));
+        point = json_object_get(expected, "final_loss_on_first_batch");
+        cr_expect_float_eq(metric("loss").values[0] / json_number_value(point), 1, 1e-5);
+        expect_exit(0, "rm -r hf metrics.jsonl");
+    }
+    json_decref(expected);
 }
 
 Test(export, a_seeded_model_takes_the_family_that_fits)
@@ -100,6 +130,11 @@ Test(export, a_seeded_model_takes_the_family_that_fits)
         {"qwen2", SKIPPING},
         {"qwen2", FOLDED "model.add_qkv_bias=true"},
         {"qwen3", FOLDED "model.qk_layernorm=true model.add_qkv_bias=true"},
+        {"smollm3", FOLDED SKIPPING "model.no_rope_freq=[1,0]"},
+        {"smollm3",
+         "model.num_layers=4 'model.hybrid_layer_pattern=\"*-*-\"' model.no_rope_freq=[0,0,1,0]"},
+        /* The nearest family is Llama, whose heads must divide the hidden size. */
+        {"smollm3", FOUR_HEADS "model.add_bias_linear=true"},
         {"mixtral", EXPERTS ROUTER_LOSSES WINDOW},
         {"qwen3_moe", EXPERTS "model.qk_layernorm=true model.moe_layer_freq=[1,0] "
                               "model.moe_router_pre_softmax=true"},
@@ -150,7 +185,8 @@ Test(export, an_architecture_without_a_form_is_refused_by_key_and_value)
          "model.seq_len_interpolation_factor is 2"},
         {"model.num_layers=3 'model.hybrid_layer_pattern=\"*--\"'",
          "model.hybrid_layer_pattern is *--"},
-        {FOUR_HEADS "model.add_bias_linear=true", "model.num_attention_heads is 4"},
+        {GPT2 FOUR_HEADS "model.num_query_groups=4", "model.num_attention_heads is 4"},
+        {EXPERTS "model.no_rope_freq=2", "model.no_rope_freq is 2"},
         {"model.qk_layernorm=true model.add_bias_linear=true", "model.add_bias_linear is true"},
         {GPT2 "model.num_query_groups=2", "model.num_query_groups is 2"},
         {GPT2 WINDOW, "model.window_size is [3, 0]"},

@@ -5,6 +5,7 @@
 #include "config/loading.h"
 #include "config/record/record.h"
 #include "config/schema/schema.h"
+#include "config/sublayers.h"
 #include "config/words.h"
 #include "families/registry.h"
 
@@ -225,12 +226,33 @@ Test(imported, a_window_is_in_the_layers_where_transformers_has_it)
         {"qwen3", SWITCHED_ON ALTERNATE, "16 101"},
         {"qwen3", SWITCHED_ON ", 'layer_types': ['full_attention']", ""},
         {"qwen3_moe", SWITCHED_ON, "16 111"},
+        {"smollm3", SLIDES ", 'no_rope_layers': [1, 0, 1]", ""},
+        {"smollm3", SWITCHED_ON ", 'no_rope_layers': [1, 0, 1]", "16 010"},
+        {"smollm3", SWITCHED_ON ALTERNATE, "16 101"},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++)
         cr_expect_str_eq(windows_of(import(cases[i][0], cases[i][1], "")), cases[i][2], "%s%s",
                          cases[i][0], cases[i][1]);
     expect_findings(import("qwen3", SWITCHED_ON ", 'layer_types': ['sliding_attention']", ""),
                     "imported-model", "lists 1 layers");
+}
+
+Test(imported, smollm3_leaves_rope_out_of_the_layers_that_transformers_does)
+{
+    static const char *const cases[][3] = {
+        {"", "4", "000100"},
+        {", 'no_rope_layer_interval': 3, 'no_rope_layers': null", "3", "001001"},
+        {", 'no_rope_layers': [0, 1, true, false, 1, 1, 0]", "[1,0,0,1,0,0]", "100100"},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const char *fields = text_of(", 'num_hidden_layers': 6%s", cases[i][0]);
+        const pt_model_config *m = model_of("smollm3", fields);
+        cr_expect_str_eq(pt_layers_to_text(test_arena(), m).unrotated, cases[i][2]);
+        cr_expect(m->share_embeddings_and_output_weights && m->rotary_base == 2e6);
+        accepted(import("smollm3", fields, text_of("model.no_rope_freq=%s", cases[i][1])));
+        expect_findings(import("smollm3", fields, "model.no_rope_freq=2"), "architecture",
+                        "other layers");
+    }
 }
 
 Test(imported, a_key_may_add_a_window_or_repeat_it_but_not_change_it)
@@ -278,6 +300,10 @@ Test(imported, what_is_not_implemented_is_refused_by_name)
         {"llama", ", 'hidden_size': [1]", "hidden_size is ["},
         {"llama", ",\n 'hidden_size': ", "config.json:2: error: not valid JSON"},
         {"qwen3", ", 'layer_types': ['linear_attention']", "linear_attention"},
+        {"smollm3", ", 'no_rope_layers': [1, 0]", "no 0 or 1 for layer 2 of 36"},
+        {"smollm3", ", 'no_rope_layers': 4", "no 0 or 1 for layer 0"},
+        {"smollm3", ", 'no_rope_layer_interval': 0", "no_rope_layer_interval is 0"},
+        {"smollm3", SLIDES ALTERNATE, "use_sliding_window is false"},
         {"gpt2", ", 'scale_attn_by_inverse_layer_idx': true", "inverse_layer_idx"},
         {"gpt2", ", 'add_cross_attention': true", "add_cross_attention"},
         {"gpt2", ", 'n_head': 7", "n_embd / n_head"},
