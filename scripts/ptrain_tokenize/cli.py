@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -57,6 +58,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         parser.error("give at least one INPUT, and --output PREFIX")
     if not args.decode and args.output.rsplit("/")[-1] in ("", ".", ".."):
         parser.error("--output is a folder and the start of a name, such as data/corpus")
+    if not args.decode and re.match(r"[A-Za-z][\w+.-]*://", args.output):
+        parser.error("--output is a URL. Name a path, such as where that storage is mounted")
     if args.workers < 1:
         parser.error("--workers must be at least 1")
     try:
