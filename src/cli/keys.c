@@ -12,10 +12,14 @@ enum { PAGE_WIDTH = 100 };
 static const struct {
     const char *name, *meaning;
 } classes[] = {
-    [PT_HONOURED] = {"honoured", "Has its effect on every path."},
-    [PT_INERT] = {"inert", "Changes no result here. Accepted."},
-    [PT_UNSUPPORTED] = {"unsupported", "Refused, unless null or neutral: off, or the value shown."},
-    [PT_IGNORED] = {"ignored", "Cannot change the result. Gets a warning, unless null or neutral."},
+    [PT_HONOURED] = {"honoured", "ptrain implements it, on every device and in every layout."},
+    [PT_INERT] =
+        {"inert",
+         "It only picks a kernel or a Python detail in Megatron, so any value is accepted."},
+    [PT_UNSUPPORTED] = {"unsupported", "ptrain lacks the feature, so the key is refused unless it "
+                                       "is null, off, or the value shown."},
+    [PT_IGNORED] = {"ignored", "It asks for a service that ptrain lacks and that cannot change the "
+                               "result, so turning it on gives a warning."},
 };
 
 static const char *const types[] = {

@@ -2,8 +2,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "config/bridge/keys.h"
+#include "config/print.h"
 #include "config/schema/schema.h"
-#include "config/yaml/print.h"
 
 pt_status pt_command_validate(pt_arena *arena, const pt_args *args)
 {

@@ -65,7 +65,7 @@ static bool is_number(const pt_node *node)
     return node->kind == PT_SCALAR && pt_scalar_number(node->text, &(double){0});
 }
 
-/* Also one that is misspelt, such as 0,7 or 30%, which would otherwise pass for a path. */
+/* A misspelt weight such as 0,7 or 30% counts too, or it would pass for a path. */
 static bool looks_like_weight(const pt_node *node)
 {
     return is_number(node) || (node->kind == PT_SCALAR && strpbrk(node->text, ",%") &&
@@ -83,7 +83,7 @@ static bool add(pt_blend *blend, pt_arena *arena, const pt_node *weight, const p
                        item->weight > 0 && item->weight < 1e300);
 }
 
-/* Megatron's: weights and paths by turns, or only paths. */
+/* Parses Megatron's form of a blend: alternating weights and paths, or only paths. */
 static bool parse_flat(pt_blend *blend, pt_arena *arena, const pt_node *list)
 {
     bool is_weighted = list->count % 2 == 0;
@@ -115,7 +115,7 @@ static bool parse_words(pt_blend *blend, pt_arena *arena, const pt_node *text)
                                             : add(blend, arena, NULL, text);
 }
 
-/* Bridge's: [paths, weights], whose weights may be null. */
+/* Parses Bridge's form of a blend: [paths, weights], whose weights may be null. */
 static bool parse_pair(pt_blend *blend, pt_arena *arena, const pt_node *pair)
 {
     const pt_node *paths = pair->items;
@@ -197,7 +197,7 @@ static pt_blend take_list(pt_arena *arena, char **rest)
         double weight = strtod(at, &at);
         at += strcspn(at, "\"");
         at += *at != '\0';
-        *PT_PUSH(arena, blend.items, blend.count) = (pt_blend_item){at, weight};
+        *PT_PUSH(arena, blend.items, blend.count) = (pt_blend_item){.path = at, .weight = weight};
         char *end = at;
         for (; *at && *at != '"'; *end++ = *at++)
             at += *at == '\\' && at[1];
@@ -220,7 +220,7 @@ pt_blend pt_blend_read(pt_arena *arena, const char *text)
 {
     if (!text || *text == '[')
         return pt_blend_read_split(arena, text, PT_TRAIN);
-    pt_blend lone = {PT_NEW(arena, pt_blend_item, 1), 1};
+    pt_blend lone = {.items = PT_NEW(arena, pt_blend_item, 1), .count = 1};
     lone.items->path = text;
     return lone;
 }

@@ -15,12 +15,12 @@ typedef struct {
     int count;
 } pt_blend;
 
-/* Turn what was written into that text, which is NULL if nothing is named. False if it is neither
- * Megatron's form nor Bridge's. */
+/* These turn a written blend into its text form, which is NULL if it names nothing. They return
+ * false if it is in neither Megatron's form nor Bridge's. */
 bool pt_blend_spell(const char **text, pt_arena *arena, const pt_node *node);
 bool pt_blend_spell_per_split(const char **text, pt_arena *arena, const pt_node *node);
 
-/* And back. A NULL text has no items. */
+/* These parse the text form of a blend. A NULL text has no items. */
 pt_blend pt_blend_read(pt_arena *arena, const char *text);
 pt_blend pt_blend_read_split(pt_arena *arena, const char *text, pt_split split);
 
@@ -29,5 +29,5 @@ pt_blend pt_blend_read_split(pt_arena *arena, const char *text, pt_split split);
  * pair may come more than once. */
 const char **pt_blend_expand(pt_arena *arena, const char *path, int64_t *count);
 
-/* By its suffix. */
+/* Whether the path's suffix is that of a token file. */
 bool pt_blend_names_tokens(const char *path);

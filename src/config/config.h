@@ -11,13 +11,13 @@
 typedef enum { PT_LAYER_NORM, PT_RMS_NORM } pt_normalization;
 typedef enum { PT_LEARNED_POSITIONS, PT_ROPE, PT_NO_POSITIONS } pt_position_type;
 
-/* The middle two both capture single blocks. */
+/* CUDA graphs. The local and Transformer Engine kinds both capture single blocks. */
 typedef enum { PT_NO_GRAPHS, PT_LOCAL_GRAPHS, PT_ENGINE_GRAPHS, PT_ITERATION_GRAPH } pt_graph_impl;
 
-/* The last two keep to our own kernels. */
+/* Attention kernels on a GPU. Unfused and local use neither cuDNN nor flash attention. */
 typedef enum { PT_ANY_BACKEND, PT_FLASH, PT_FUSED, PT_UNFUSED, PT_LOCAL_BACKEND } pt_backend;
 
-/* Bits of a set. */
+/* The modules that can be recomputed or captured in a CUDA graph, as bits of a set. */
 typedef enum {
     PT_ATTENTION_MODULE = 1,
     PT_MLP_MODULE = 2,
@@ -26,8 +26,8 @@ typedef enum {
     PT_MOE_MODULE = 16,
 } pt_module;
 
-/* How full recomputation cuts a chunk's layers: into runs of recompute_num_layers, or that many
- * single layers and a rest that is kept. */
+/* Full activation recomputation covers either all of a chunk's layers, in groups of
+ * recompute_num_layers, or only that many single layers. */
 typedef enum { PT_NO_RECOMPUTE, PT_UNIFORM_RECOMPUTE, PT_BLOCK_RECOMPUTE } pt_recompute_method;
 
 /* Multi-latent attention. Its latents have norms under qk_layernorm. */
@@ -37,17 +37,17 @@ typedef struct {
     double norm_epsilon;
 } pt_latent_config;
 
-/* A `factor` of 0 is no YaRN. Its share of the softmax scale is already in softmax_scale. */
+/* YaRN is off if `factor` is 0. softmax_scale already includes its attention factor. */
 typedef struct {
     double factor, beta_fast, beta_slow;
     int64_t original_context;
-    bool rounds_range; /* The ends of the blended band are whole numbers. */
+    bool rounds_range; /* The interpolated band of frequencies has whole-number ends. */
     double amplitude;  /* Multiplies every cosine and sine. */
 } pt_yarn_config;
 
 typedef struct {
     int64_t n_experts;                           /* 0 if no layer has experts. */
-    int64_t ffn_hidden_size, shared_hidden_size; /* The second is 0 without shared experts. */
+    int64_t ffn_hidden_size, shared_hidden_size; /* 0 if there is no shared expert. */
     pt_routing routing;
     bool has_expert_bias;
     double bias_update_rate;
@@ -129,13 +129,13 @@ typedef struct {
 
     /* Derived. */
     const pt_layer *layers;
-    const int64_t *chunk_layers; /* How many each chunk holds. Chunk c is on stage c mod pp. */
-    int64_t recomputed_modules;  /* None under full recomputation. */
-    int64_t graphed_modules;     /* The kinds of block that get graphs of their own. */
-    int64_t padding_token;       /* If there is one, its embedding gets no gradient as an input. */
+    const int64_t *chunk_layers; /* Layers in each pipeline chunk. Chunk c is on stage c mod pp. */
+    int64_t recomputed_modules;  /* pt_module bits; none under full recomputation. */
+    int64_t graphed_modules;     /* pt_module bits of the blocks that get their own CUDA graphs. */
+    int64_t padding_token;       /* As an input, this token's embedding gets no gradient. */
     bool has_padding_token;
-    int64_t n_unused_layers; /* An imported model's prediction layers, stored after the others. */
-    int64_t window;          /* The most keys that a query sees, its own included; 0 is all. */
+    int64_t n_unused_layers; /* An imported model's multi-token prediction layers, left out. */
+    int64_t window;          /* Keys in the sliding window, the query's own included; 0 is all. */
     const char *family;      /* An imported model's model_type, which families/registry.h knows. */
     bool qkv_bias, attention_output_bias, mlp_bias;
 } pt_model_config;
@@ -155,7 +155,7 @@ typedef enum {
 } pt_muon_coefficients;
 typedef enum { PT_SPECTRAL, PT_SHAPE_SCALING, PT_UNIT_RMS_NORM } pt_muon_scale;
 
-/* The first two give the same result, and run alike. */
+/* Muon under tensor parallelism. ptrain runs duplicated and distributed the same way. */
 typedef enum { PT_DUPLICATED, PT_DISTRIBUTED, PT_BLOCKWISE } pt_muon_tp_mode;
 
 typedef struct {
@@ -165,15 +165,15 @@ typedef struct {
     pt_muon_coefficients coefficient_type;
     pt_muon_scale scale_mode;
     pt_muon_tp_mode tp_mode, expert_tp_mode;
-    pt_dtype dtype; /* Of the iteration: bf16 under muon_fp32_matmul_prec=medium, else fp32. */
+    pt_dtype dtype; /* Newton-Schulz runs in bf16 under muon_fp32_matmul_prec=medium, else fp32. */
 } pt_muon_config;
 
 typedef struct {
-    pt_update_rule optimizer; /* Under PT_MUON, what is not a matrix takes Adam. */
+    pt_update_rule optimizer; /* Under PT_MUON, Adam updates the tensors that are not matrices. */
     double lr, min_lr, clip_grad;
-    bool has_decoupled_lr; /* For the word embedding and the output matrix. */
+    bool has_decoupled_lr; /* The word embedding and the output layer have their own rate. */
     double decoupled_lr, decoupled_min_lr;
-    const pt_param_group *param_groups; /* The first that matches wins. */
+    const pt_param_group *param_groups; /* The first group that matches a tensor wins. */
     int n_param_groups;
     pt_muon_config muon;
     pt_scaler_rules scaler;          /* Without loss scaling, a fixed scale of 1. */
@@ -221,15 +221,15 @@ typedef struct {
 typedef enum { PT_TRAIN, PT_VALID, PT_TEST, PT_SPLIT_COUNT } pt_split;
 
 typedef struct {
-    /* As config/blend.h reads them. At most one is set, and neither with `mock`. */
+    /* config/blend.h reads these two. At most one is set, and neither with `mock`. */
     const char *data_path, *blend_per_split;
     bool mock, shuffle, byte_tokens, eod_mask_loss, reset_position_ids, reset_attention_mask;
-    int64_t seq_length; /* The length that is trained. */
+    int64_t seq_length; /* Tokens in a training sample. */
     int64_t random_seed;
-    int64_t eod_id;               /* -1 without one. */
+    int64_t eod_id;               /* The end-of-document token, or -1. */
     double split[PT_SPLIT_COUNT]; /* Weights that sum to 1. */
     bool allow_data_change, allow_other_tokenizer, allow_eod_mismatch;
-    bool has_pad_id; /* It is written. Otherwise the data and the model are asked. */
+    bool has_pad_id; /* The user wrote pad_id. Otherwise the tokenizer supplies it. */
     int64_t pad_id;  /* -1 for none. */
 } pt_dataset_config;
 
@@ -237,7 +237,7 @@ typedef struct {
     const char *name, *value;
 } pt_variable;
 
-/* For one of Megatron's groups. A number below 0, or a NULL, is unset. */
+/* NCCL's options for one of Megatron's process groups. A negative number or a NULL is unset. */
 typedef struct {
     const char *name;
     int min_ctas, max_ctas, cga_cluster_size;
@@ -247,15 +247,15 @@ typedef struct {
 
 typedef struct {
     pt_variable *env_vars;
-    pt_group_options *groups; /* From dist's file of options and its high_priority_stream_groups. */
+    pt_group_options *groups; /* From the NCCL keys of the dist section. */
     int n_env_vars, n_groups;
 } pt_cluster_config;
 
 typedef struct {
-    pt_dtype weights;   /* And activations. */
-    pt_dtype gradients; /* Where they accumulate. */
-    pt_dtype wire;      /* In which they are summed over ranks. */
-    pt_dtype master;    /* PT_REMAINDER only with bf16 weights. */
+    pt_dtype weights;   /* The type of weights and of activations. */
+    pt_dtype gradients; /* The type in which gradients accumulate. */
+    pt_dtype wire;      /* The type in which gradients are reduced over ranks. */
+    pt_dtype master;    /* The type of master weights; PT_REMAINDER only with bf16 weights. */
     pt_dtype m, v;
 } pt_precision;
 
@@ -265,11 +265,11 @@ typedef enum { PT_NO_RECIPE, PT_DELAYED, PT_TENSORWISE, PT_MXFP8, PT_NVFP4 } pt_
 typedef struct {
     pt_recipe recipe;
     bool hybrid;       /* Gradients are E5M2. */
-    bool wgrad;        /* The product that gives a weight's gradient is narrow too. */
-    bool param_gather; /* Sharded weights are kept and sent in the narrow format. */
+    bool wgrad;        /* Weight gradients are computed from quantised operands too. */
+    bool param_gather; /* The parameter all-gather moves weights in FP8 or FP4. */
     int64_t margin, amax_history_len;
-    bool amax_is_largest;               /* Of the history; otherwise the most recent. */
-    int64_t wide_at_start, wide_at_end; /* Layers of the whole model that stay in 16 bits. */
+    bool amax_is_largest;               /* Uses the history's largest amax, not its latest. */
+    int64_t wide_at_start, wide_at_end; /* How many first and last layers stay in 16 bits. */
 } pt_quantised_config;
 
 /* What to do about tensors that only the model has ("unexpected", as Megatron says) or that only
@@ -278,7 +278,7 @@ typedef enum {
     PT_ASSUME_OK_UNEXPECTED,
     PT_RAISE_UNEXPECTED,
     PT_RAISE_ALL,
-    PT_LOG_UNEXPECTED, /* From here on, the model's own start from seeded values. */
+    PT_LOG_UNEXPECTED, /* This and later choices initialise the model's extra tensors. */
     PT_LOG_ALL,
     PT_RETURN_UNEXPECTED,
     PT_RETURN_ALL,
@@ -292,7 +292,7 @@ typedef struct {
     const char *pretrained_run;        /* The same key, where it names checkpoints of ours. */
     int64_t save_interval;
     double save_interval_in_mins;     /* 0 is never. */
-    int64_t most_recent_k, ckpt_step; /* -1 keeps all, and takes the newest. */
+    int64_t most_recent_k, ckpt_step; /* -1 keeps all checkpoints, and loads the newest. */
     bool async_save, finetune, save_optim, load_optim, exit_on_missing_checkpoint;
     pt_strictness dist_ckpt_strictness;
 } pt_checkpoint_config;
@@ -322,11 +322,11 @@ typedef struct {
         int64_t train_iters;            /* Also derived from train_samples. */
         int64_t exit_interval;          /* 0 is never, as for every interval. */
         int64_t train_samples;          /* 0 unless it sets the length. */
-        const char *iterations_to_skip; /* As config/updates.h reads it. */
+        const char *iterations_to_skip; /* config/updates.h reads this list. */
         int64_t check_weight_hash_across_dp_replicas_interval;
         double exit_duration_in_mins; /* 0 is never. */
         bool exit_signal_handler;
-        int exit_signal; /* Stops the run, as SIGTERM, SIGINT and SIGUSR1 always do. */
+        int exit_signal; /* One more signal that stops the run, besides SIGTERM and its like. */
     } train;
     struct {
         int64_t eval_iters, eval_interval, eval_micro_batch_size, eval_global_batch_size;
@@ -364,5 +364,5 @@ typedef struct {
     pt_determinism determinism;
     int world_size;
 
-    const pt_value *values; /* For each row of the schema: what a checkpoint records. */
+    const pt_value *values; /* The value of each row of the schema, which checkpoints record. */
 } pt_config;

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-/* The file of an override. */
+/* Stands in for the file's name in a finding about an override. */
 #define PT_COMMAND_LINE "command line"
 
 typedef enum { PT_WARNING, PT_ERROR } pt_severity;
@@ -15,7 +15,7 @@ typedef struct {
     const char **keys;
     int n_keys;
     const char *file; /* Where the first written key stands; NULL if none was written. */
-    int line;         /* From 1; 0 if unknown. */
+    int line;         /* Lines count from 1; 0 if unknown. */
     const char *message, *fix;
 } pt_finding;
 
@@ -32,5 +32,5 @@ void pt_findings_print(const pt_findings *findings, FILE *out);
 void pt_findings_print_json(const pt_findings *findings, int world_size, const char *megatron,
                             FILE *out);
 
-/* As GitHub Actions' workflow commands, a line each. */
+/* Prints each finding as a workflow command of GitHub Actions. */
 void pt_findings_print_github(const pt_findings *findings, FILE *out);

@@ -12,8 +12,8 @@
 const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *request,
                                 pt_findings *findings);
 
-/* Whether --ignore can name it. */
+/* Whether a rule has this id, so that --ignore can name it. */
 bool pt_config_has_rule(const char *id);
 
-/* Equal for equal resolved settings, however they were spelt. */
+/* A hash of the resolved settings, which does not depend on how they were written. */
 uint64_t pt_config_fingerprint(const pt_config *config);

@@ -2,9 +2,9 @@ yaml = dependency('yaml-0.1')
 config_needs = [families_dep, yaml]
 config_dep = declare_dependency(
   link_with: static_library('config',
-    'blend.c', 'findings.c', 'layers.c', 'load.c', 'pipeline.c', 'settings.c', 'signals.c',
-    'sublayers.c', 'updates.c',
-    'bridge/keys.c', 'bridge/limits_mesh.c', 'bridge/limits_model.c',
+    'blend.c', 'findings.c', 'layers.c', 'load.c', 'pipeline.c', 'print.c', 'settings.c',
+    'signals.c', 'sublayers.c', 'updates.c',
+    'bridge/foreign_files.c', 'bridge/keys.c', 'bridge/limits_mesh.c', 'bridge/limits_model.c',
     'bridge/limits_precision.c', 'bridge/limits_sharding.c', 'bridge/python_classes.c',
     'bridge/python_values.c', 'bridge/rewrites.c',
     'import/extras.c', 'import/import.c', 'import/importer.c', 'import/model.c',
@@ -21,8 +21,7 @@ config_dep = declare_dependency(
     'rules/sharding.c', 'rules/speed.c', 'rules/walk.c',
     'schema/bind.c', 'schema/copies.c', 'schema/fields.c', 'schema/json_schema.c',
     'schema/schema.c',
-    'yaml/emit.c', 'yaml/foreign_files.c', 'yaml/merge.c', 'yaml/print.c', 'yaml/references.c',
-    'yaml/scalar.c', 'yaml/tree.c',
+    'yaml/emit.c', 'yaml/merge.c', 'yaml/references.c', 'yaml/scalar.c', 'yaml/tree.c',
     dependencies: config_needs),
   dependencies: config_needs,
 )

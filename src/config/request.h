@@ -4,9 +4,9 @@
 #include "config/config.h"
 
 typedef struct {
-    const char *const *files; /* Merged left to right, */
+    const char *const *files; /* These are merged from left to right. */
     int n_files;
-    const char *const *overrides; /* then each KEY=VALUE. */
+    const char *const *overrides; /* Each KEY=VALUE applies after the files. */
     int n_overrides;
     int world_size; /* 0 picks the smallest that the layout fits. */
     bool will_run;  /* Inputs must exist; otherwise a path that cannot be seen is a warning. */
@@ -15,11 +15,11 @@ typedef struct {
     const char *const *ignored_rules;
     int n_ignored_rules;
     const char *yaml;        /* Unless NULL, the text of a file that comes before the others. */
-    const char *config_json; /* Unless NULL, stands for that of checkpoint.pretrained_checkpoint. */
+    const char *config_json; /* Unless NULL, replaces the imported model's config.json. */
 
     /* Whether group `index` of optimizer.param_groups is the first to match some tensor. The model
      * knows, and lies above this layer. NULL leaves the groups unchecked. */
     bool (*group_is_used)(const pt_config *config, int index);
 
-    bool all_warnings; /* Also those that only `megatron` gives. */
+    bool all_warnings; /* Includes the warnings that only `megatron` gives. */
 } pt_config_request;

@@ -104,7 +104,7 @@ static bool parse_numbers(pt_arena *arena, const pt_key *key, const pt_node *nod
     return count > 0;
 }
 
-/* For the lists that are held as one text, and are unset if empty. */
+/* Finishes parsing a list that is held as one text. An empty list leaves the key unset. */
 static const char *spelt(bool is_read, pt_value *value, const char *wanted)
 {
     value->set = value->text != NULL;

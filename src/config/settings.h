@@ -10,12 +10,12 @@
 #include "config/yaml/tree.h"
 
 struct pt_value {
-    const pt_node *written; /* NULL unless the user gave it. */
+    const pt_node *written; /* What the user wrote, or NULL. */
     bool set, in_doubt;
     bool is_cleared; /* The user wrote null. */
-    double number;   /* Also a flag, a choice's index, or how many `numbers` there are. */
-    double numbers[PT_MAX_NUMBERS]; /* Also the first few of a list of choices, */
-    int n_choices;                  /* and how many that list has. */
+    double number;   /* A number, a flag, a choice's index, or the count of `numbers`. */
+    double numbers[PT_MAX_NUMBERS]; /* A list of numbers, or the first of a list of choices. */
+    int n_choices;                  /* The length of a list of choices. */
     const char *text;
 };
 
@@ -25,8 +25,8 @@ typedef struct {
     pt_findings *findings;
     pt_node *leaves; /* The merged files and overrides, with dotted keys. */
     int n_leaves;
-    int n_sources;    /* The files and overrides so far. */
-    int n_references; /* Of the form ${...}, so far. */
+    int n_sources;    /* How many files and overrides have been merged. */
+    int n_references; /* How many ${...} references have been resolved. */
     pt_cluster_config cluster;
     pt_param_group *param_groups;
     int n_param_groups;
@@ -34,18 +34,18 @@ typedef struct {
     const char *imported_experts;   /* A 0 or a 1 for each layer of an imported model; or NULL. */
     const char *imported_windows;   /* The same for its sliding window. */
     const char *imported_unrotated; /* The same, with a 1 for each layer without RoPE. */
-    const int64_t *written_chunks;  /* The layers of each, from a layout or a pattern; or NULL. */
-    const pt_value *before_mesh;    /* The values from which other sizes can be tried. */
-    const char *nearest;            /* Those that were found, once a finding has needed them. */
+    const int64_t *written_chunks;  /* Layers in each chunk of a layout or a pattern; or NULL. */
+    const pt_value *before_mesh;    /* The values before the mesh, for trying other sizes. */
+    const char *nearest;            /* Caches the advice on sizes that would work. */
     pt_value *values;               /* One for each row of pt_schema. */
     bool read_doubt;   /* Whether a value in doubt was read since this was last cleared. */
     bool model_unseen; /* The folder to import is not on this machine. */
 } pt_settings;
 
-/* pt_config_load(), for one who also wants the settings. Fill in their first three fields. */
+/* As pt_config_load(), but keeps the settings. The caller fills in their first three fields. */
 const pt_config *pt_settings_load(pt_settings *s);
 
-/* The stages, in order. Merging returns false if a whole file was lost. */
+/* The stages of loading, in order. Merging returns false if a whole file could not be read. */
 bool pt_settings_merge(pt_settings *s);
 void pt_settings_bind(pt_settings *s);
 void pt_settings_check_folders(pt_settings *s);
@@ -56,22 +56,22 @@ void pt_settings_resolve(pt_settings *s);
 /* The part of merging that resolves each ${...} within a leaf, in place. */
 void pt_settings_interpolate(pt_settings *s, pt_node *leaf);
 
-/* Asks the request about each of optimizer.param_groups, once nothing else is wrong. */
+/* Refuses a parameter group that matches no tensor. It runs once nothing else is wrong. */
 void pt_settings_check_param_groups(pt_settings *s, const pt_config *config);
 
 /* The part of resolving that reads checkpoint.pretrained_checkpoint. */
 void pt_settings_import(pt_settings *s);
 
-/* The parts that follow from the kinds of layer. */
+/* The parts of resolving that depend on the kinds of layer. */
 void pt_settings_resolve_attention(pt_settings *s);
 void pt_settings_resolve_experts(pt_settings *s);
 void pt_settings_resolve_window(pt_settings *s);
 
-/* The part that decides how state is sharded, and the part that follows from it. */
+/* The parts of resolving for the optimizer and for number formats. */
 void pt_settings_resolve_optimizer(pt_settings *s);
 void pt_settings_resolve_precision(pt_settings *s);
 
-/* The part that looks for the data. */
+/* The part of resolving that looks for the data files. */
 void pt_settings_resolve_sources(pt_settings *s);
 
 /* The part of resolving that depends on the sizes of the mesh. */
@@ -103,17 +103,17 @@ const char *pt_settings_show(const pt_settings *s, const char *key, const pt_val
 pt_node *pt_settings_leaf(const pt_settings *s, const char *key);
 bool pt_settings_has_section(const pt_settings *s, const char *section);
 
-/* Whether it is written as anything but null, false, 0 or empty. */
+/* Whether the key is written as anything but null, false, 0 or empty. */
 bool pt_settings_turned_on(const pt_settings *s, const char *key);
 
 /* Whether any of `keys`, separated by spaces, is written as something other than its default. */
 bool pt_settings_changed(pt_settings *s, const char *keys);
 
-/* For the keys within `outer` that something refused might have set. */
+/* Puts the unwritten keys within `outer` in doubt, because a refused input might have set them. */
 void pt_settings_doubt_unwritten(pt_settings *s, const char *outer);
 
-/* Adds a finding. `keys` are separated by spaces, or are the key of `at`. Without `at`, it stands
- * at the first of them that was written. The rule table gives it its severity later. */
+/* Adds a finding. `keys` are separated by spaces, or are the key of `at`. Without `at`, the finding
+ * points to the first of them that was written. The rule table gives it its severity later. */
 void pt_settings_report(pt_settings *s, const char *rule, const char *keys, const pt_node *at,
                         const char *message, const char *fix);
 

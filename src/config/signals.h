@@ -5,6 +5,6 @@
 
 #define SIGNAL_KEY "train.exit_signal"
 
-/* Both are indexed by the key's choice. */
+/* The choice of train.exit_signal indexes both arrays. */
 extern const char *const pt_signal_names[PT_MAX_CHOICES];
 extern const int pt_signal_numbers[PT_MAX_CHOICES];

@@ -3,9 +3,9 @@
 
 #include "config/yaml/tree.h"
 
-/* Turns what was written into that text, which is NULL for an empty list. False unless every item
- * is a number from 1, or a range of them. */
+/* Turns a written list into its text form, which is NULL if it is empty. Returns false unless every
+ * item is a number from 1, or a range of them. */
 bool pt_updates_spell(const char **text, pt_arena *arena, const pt_node *node);
 
-/* `text` may be NULL. */
+/* Whether the list has this update. `text` may be NULL. */
 bool pt_updates_have(const char *text, int64_t update);

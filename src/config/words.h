@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-/* `name` is the whole of one of them. */
+/* Whether `name` is one of the list's names. */
 static inline bool pt_words_have(const char *words, const char *name)
 {
     for (size_t length; *words; words += length + (words[length] == ' ')) {

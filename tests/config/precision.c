@@ -1,4 +1,4 @@
-/* The keys of number formats, of loss scaling, and of narrow linear layers. */
+/* The keys of number formats, of loss scaling, and of FP8 and FP4 linear layers. */
 #include "base/count.h"
 #include "config/loading.h"
 

@@ -67,8 +67,8 @@
 #define DELAYED FP8 "mixed_precision.fp8_recipe=delayed "
 #define MXFP8 "mixed_precision=bf16_with_mxfp8_mixed "
 #define NO_REUSE "mixed_precision.reuse_grad_buf_for_mxfp8_param_ag=false "
-#define WIDE_ENDS "mixed_precision.first_last_layers_bf16=true "
-#define WIDE_AT_START "mixed_precision.num_layers_at_start_in_bf16="
+#define BF16_ENDS "mixed_precision.first_last_layers_bf16=true "
+#define BF16_AT_START "mixed_precision.num_layers_at_start_in_bf16="
 #define MUON "optimizer.optimizer=muon "
 #define SGD "optimizer.optimizer=sgd "
 #define LAYERWISE "optimizer.use_layer_wise_distributed_optimizer=true "
@@ -381,14 +381,14 @@ const rule_case rule_cases[] = {
     {"fp8-gather-distopt", 1, MXFP8, MXFP8 DISTOPT},
     {"mxfp8-reuse", 2, DISTOPT MXFP8 NO_REUSE,
      V1 MXFP8 NO_REUSE},
-    {"fp8-edges", 1, DELAYED WIDE_ENDS WIDE_AT_START "1", FP8 WIDE_ENDS WIDE_AT_START "1"},
-    {"fp8-edges", 2, FP8 WIDE_ENDS WIDE_AT_START "3 model.num_layers=4 " PP "2",
-     FP8 WIDE_ENDS WIDE_AT_START "2 model.num_layers=4 " PP "2"},
+    {"fp8-edges", 1, DELAYED BF16_ENDS BF16_AT_START "1", FP8 BF16_ENDS BF16_AT_START "1"},
+    {"fp8-edges", 2, FP8 BF16_ENDS BF16_AT_START "3 model.num_layers=4 " PP "2",
+     FP8 BF16_ENDS BF16_AT_START "2 model.num_layers=4 " PP "2"},
     {"quant-unused", 2, FSDP MXFP8 NO_REUSE, FSDP MXFP8 NO_REUSE "ddp.data_parallel_sharding_strategy=optim"},
     {"quant-unused", 1, BF16 "mixed_precision.fp8_recipe=mxfp8", BF16 "mixed_precision.fp8_recipe=delayed"},
     {"quant-unused", 1, FP8 "mixed_precision.fp8_margin=1", DELAYED "mixed_precision.fp8_margin=1"},
-    {"quant-unused", 1, FP8 WIDE_ENDS, FP8 WIDE_AT_START "1"},
-    {"quant-unused", 1, FP8 WIDE_ENDS WIDE_AT_START "2", FP8 WIDE_ENDS WIDE_AT_START "2 model.num_layers=3"},
+    {"quant-unused", 1, FP8 BF16_ENDS, FP8 BF16_AT_START "1"},
+    {"quant-unused", 1, FP8 BF16_ENDS BF16_AT_START "2", FP8 BF16_ENDS BF16_AT_START "2 model.num_layers=3"},
 
     {"batch", 3, "", "train.decrease_batch_size_if_needed=true train.global_batch_size=6"},
     {"batch", 2, "dataset.split=1,1 validation.eval_iters=1 validation.eval_micro_batch_size=4",

@@ -1,7 +1,7 @@
 /* Holds --print to its promise. */
 #pragma once
 
-#include "config/yaml/print.h"
+#include "config/print.h"
 #include "support/files.h"
 
 /* Prints a configuration that has no errors, and then prints that text. */

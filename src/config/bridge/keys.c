@@ -234,15 +234,18 @@ const pt_known_key *pt_schema_known_keys(pt_arena *arena, int *count)
     *count = 0;
     for (int i = 0; i < pt_schema_count; i++)
         if (pt_schema[i].help)
-            *PT_PUSH(arena, keys, *count) = (pt_known_key){pt_schema[i].name, .class = PT_HONOURED};
+            *PT_PUSH(arena, keys, *count) =
+                (pt_known_key){.name = pt_schema[i].name, .class = PT_HONOURED};
     for (int i = 0; i < PT_LENGTH(groups); i++) {
         char *rest = pt_arena_printf(arena, "%s", groups[i].names);
         while (rest) {
             char *synonyms = strsep(&rest, " ");
             const char *name = strsep(&synonyms, "="), *neutral = strsep(&synonyms, "|");
             *PT_PUSH(arena, keys, *count) =
-                (pt_known_key){pt_arena_printf(arena, "%s%s", groups[i].section, name),
-                               groups[i].class, neutral, synonyms};
+                (pt_known_key){.name = pt_arena_printf(arena, "%s%s", groups[i].section, name),
+                               .class = groups[i].class,
+                               .neutral = neutral,
+                               .synonyms = synonyms};
         }
     }
     return keys;

@@ -11,7 +11,7 @@
 typedef enum {
     PT_HONOURED,
     PT_INERT,       /* Picks a fused kernel or a Python detail upstream. */
-    PT_UNSUPPORTED, /* Refused unless neutral. */
+    PT_UNSUPPORTED, /* It is refused unless its value is neutral. */
     PT_IGNORED,     /* A service that ptrain lacks, and that cannot change the result: a warning. */
 } pt_key_class;
 
@@ -19,10 +19,10 @@ typedef struct {
     const char *name; /* A key that is not honoured also covers all that is nested in it. */
     pt_key_class class;
     const char *neutral;  /* Besides null, the value that asks for nothing; NULL for "off". */
-    const char *synonyms; /* More such values, between bars; or NULL. */
+    const char *synonyms; /* More neutral values, separated by bars; or NULL. */
 } pt_known_key;
 
-/* The keys of all classes, the honoured first. */
+/* Lists the keys of all classes, the honoured ones first. */
 const pt_known_key *pt_schema_known_keys(pt_arena *arena, int *count);
 
 /* Whether `key` is an inert key, or lies within one. */

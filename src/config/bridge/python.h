@@ -10,7 +10,7 @@
     "Face folder in checkpoint.pretrained_checkpoint. For adapters or chat data, write such a "    \
     "folder with `ptrain export`, and fine-tune that with Hugging Face's tools."
 
-/* Whether it is a mapping with a _target_. */
+/* Whether the node is a saved Python object: a mapping with a _target_. */
 bool pt_python_is_object(const pt_node *node);
 
 /* Whether `item` is the exit_signal_handler of a `section` that Bridge saved, as the Python object
@@ -24,7 +24,7 @@ pt_node pt_python_value(pt_arena *arena, const char *key, const pt_node *node);
 /* Whether `key` names the class of a section. */
 bool pt_python_names_class(const char *key);
 
-/* model.transformer.x is model.x. Its class stays apart from the model's. */
+/* Turns model.transformer.x into model.x, but keeps the nested _target_ apart from the model's. */
 const char *pt_python_flat_key(pt_settings *s, const char *key);
 
 /* Refuses unknown classes, and sets the defaults of the known. Comes before any key is bound. */

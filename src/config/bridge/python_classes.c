@@ -25,58 +25,66 @@
 
 typedef struct {
     const char *key;
-    const char *names;    /* Globs, for a class anywhere in the package megatron. */
+    const char *names;    /* Globs that match a class anywhere in the package megatron. */
     const char *implied;  /* Each KEY=VALUE is a default. */
     const char *expected; /* Keys that the class may set, and that ptrain cannot infer. */
-    bool needs_pattern;   /* Without one, all its layers are Mamba's. */
+    bool needs_pattern;   /* Without a pattern, all its layers are Mamba's. */
 } python_class;
 
 /* clang-format off */
 static const python_class classes[] = {
-    {"_target_", .names = "ConfigContainer PretrainConfigContainer"},
-    {MODEL, .names = "GPTModelProvider"},
-    {MODEL, "MLAModelProvider", .implied = LATENT},
-    {MODEL, "GPTProvider[0-9]*", .expected = SIZED "model.bias_activation_fusion"},
-    {MODEL, "Llama31ModelProvider*", SCALED "8", .expected = SIZED},
-    {MODEL, "Llama32ModelProvider*", SCALED "32", .expected = SIZED},
-    {MODEL, "LlamaModelProvider Llama[23]ModelProvider* CodeLlamaModelProvider* MistralModelProvider",
-     DECODER, .expected = SIZED},
-    {MODEL, "Qwen2ModelProvider* Qwen25ModelProvider*", DECODER "model.add_qkv_bias=true",
-     .expected = SIZED},
-    {MODEL, "Qwen3ModelProvider*", DECODER "model.qk_layernorm=true",
+    {.key = "_target_", .names = "ConfigContainer PretrainConfigContainer"},
+    {.key = MODEL, .names = "GPTModelProvider"},
+    {.key = MODEL, .names = "MLAModelProvider", .implied = LATENT},
+    {.key = MODEL, .names = "GPTProvider[0-9]*", .expected = SIZED "model.bias_activation_fusion"},
+    {.key = MODEL, .names = "Llama31ModelProvider*", .implied = SCALED "8", .expected = SIZED},
+    {.key = MODEL, .names = "Llama32ModelProvider*", .implied = SCALED "32", .expected = SIZED},
+    {.key = MODEL,
+     .names = "LlamaModelProvider Llama[23]ModelProvider* CodeLlamaModelProvider* "
+              "MistralModelProvider",
+     .implied = DECODER, .expected = SIZED},
+    {.key = MODEL, .names = "Qwen2ModelProvider* Qwen25ModelProvider*",
+     .implied = DECODER "model.add_qkv_bias=true", .expected = SIZED},
+    {.key = MODEL, .names = "Qwen3ModelProvider*", .implied = DECODER "model.qk_layernorm=true",
      .expected = SIZED "model.kv_channels"},
-    {MODEL, "Qwen3MoEModelProvider*", DECODER "model.qk_layernorm=true",
+    {.key = MODEL, .names = "Qwen3MoEModelProvider*", .implied = DECODER "model.qk_layernorm=true",
      .expected = SIZED "model.kv_channels model.num_moe_experts model.moe_router_topk"},
-    {MODEL, "DeepSeekModelProvider DeepSeekProvider DeepSeekV[23]*Provider MoonlightModelProvider* "
-     "MoonlightProvider KimiK2Provider", DECODER LATENT "model.qk_layernorm=true",
+    {.key = MODEL,
+     .names = "DeepSeekModelProvider DeepSeekProvider DeepSeekV[23]*Provider "
+              "MoonlightModelProvider* MoonlightProvider KimiK2Provider",
+     .implied = DECODER LATENT "model.qk_layernorm=true",
      .expected = SIZED "model.num_moe_experts model.moe_router_score_function model.mscale_all_dim"},
-    {MODEL, "HybridModelProvider MambaModelProvider", HYBRID PLAIN_LAYERS, .needs_pattern = true},
+    {.key = MODEL, .names = "HybridModelProvider MambaModelProvider",
+     .implied = HYBRID PLAIN_LAYERS, .needs_pattern = true},
     /* Some versions save these without their functions. */
-    {MODEL, "GPTModelConfig BridgeGPTModelConfig", UNTIED "model.rope_scaling_factor=8",
-     .expected = "model.activation_func"},
-    {MODEL, "HybridModelConfig BridgeHybridModelConfig MambaModelConfig", HYBRID,
-     "model.activation_func", true},
-    {"model._builder_", .names = "GPTModelBuilder"},
-    {"model._builder_", "HybridModelBuilder MambaModelBuilder", .needs_pattern = true},
-    {NESTED_MODEL_KEY "._target_", .names = "TransformerConfig"},
-    {NESTED_MODEL_KEY "._target_", "MLATransformerConfig", .implied = LATENT},
-    {"dataset._target_", .names = "GPTDatasetConfig"},
-    {"dataset._target_", "MockGPTDatasetConfig", .implied = "dataset.mock=true"},
-    {"optimizer._target_", .names = "OptimizerConfig AdamOptimizerConfig"},
-    {"optimizer._target_", "SGDOptimizerConfig", .implied = "optimizer.optimizer=sgd"},
-    {"optimizer_config_override_provider._target_", .names = "OptimizerConfigOverrideProvider"},
-    {"checkpoint._target_", .names = "CheckpointConfig"},
-    {"comm_overlap._target_", .names = "CommOverlapConfig"},
-    {"ddp._target_", .names = "DistributedDataParallelConfig"},
-    {"dist._target_", .names = "DistributedInitConfig"},
-    {"logger._target_", .names = "LoggerConfig"},
-    {"mixed_precision._target_", .names = "MixedPrecisionConfig"},
-    {"rerun_state_machine._target_", .names = "RerunStateMachineConfig"},
-    {"rng._target_", .names = "RNGConfig"},
-    {"scheduler._target_", .names = "SchedulerConfig"},
-    {"tokenizer._target_", .names = "TokenizerConfig"},
-    {"train._target_", .names = "TrainingConfig"},
-    {"validation._target_", .names = "ValidationConfig"},
+    {.key = MODEL, .names = "GPTModelConfig BridgeGPTModelConfig",
+     .implied = UNTIED "model.rope_scaling_factor=8", .expected = "model.activation_func"},
+    {.key = MODEL, .names = "HybridModelConfig BridgeHybridModelConfig MambaModelConfig",
+     .implied = HYBRID, .expected = "model.activation_func", .needs_pattern = true},
+    {.key = "model._builder_", .names = "GPTModelBuilder"},
+    {.key = "model._builder_", .names = "HybridModelBuilder MambaModelBuilder",
+     .needs_pattern = true},
+    {.key = NESTED_MODEL_KEY "._target_", .names = "TransformerConfig"},
+    {.key = NESTED_MODEL_KEY "._target_", .names = "MLATransformerConfig", .implied = LATENT},
+    {.key = "dataset._target_", .names = "GPTDatasetConfig"},
+    {.key = "dataset._target_", .names = "MockGPTDatasetConfig", .implied = "dataset.mock=true"},
+    {.key = "optimizer._target_", .names = "OptimizerConfig AdamOptimizerConfig"},
+    {.key = "optimizer._target_", .names = "SGDOptimizerConfig",
+     .implied = "optimizer.optimizer=sgd"},
+    {.key = "optimizer_config_override_provider._target_",
+     .names = "OptimizerConfigOverrideProvider"},
+    {.key = "checkpoint._target_", .names = "CheckpointConfig"},
+    {.key = "comm_overlap._target_", .names = "CommOverlapConfig"},
+    {.key = "ddp._target_", .names = "DistributedDataParallelConfig"},
+    {.key = "dist._target_", .names = "DistributedInitConfig"},
+    {.key = "logger._target_", .names = "LoggerConfig"},
+    {.key = "mixed_precision._target_", .names = "MixedPrecisionConfig"},
+    {.key = "rerun_state_machine._target_", .names = "RerunStateMachineConfig"},
+    {.key = "rng._target_", .names = "RNGConfig"},
+    {.key = "scheduler._target_", .names = "SchedulerConfig"},
+    {.key = "tokenizer._target_", .names = "TokenizerConfig"},
+    {.key = "train._target_", .names = "TrainingConfig"},
+    {.key = "validation._target_", .names = "ValidationConfig"},
 };
 /* clang-format on */
 

@@ -39,7 +39,7 @@ bool pt_python_is_saved_handler(const pt_node *section, const pt_node *item)
     return pt_python_is_object(section) && signal && pt_python_is_object(signal);
 }
 
-/* `names` are between spaces, and Hydra's own are always allowed. */
+/* Whether the object has no members but `names`, which spaces separate, and Hydra's own. */
 static bool has_only(const pt_node *object, const char *names)
 {
     for (int i = 0; i < object->count; i++) {

@@ -8,14 +8,14 @@ typedef struct {
     pt_arena *arena;
     const pt_config *before, *now;
     json_t *record_before, *record_now;
-    pt_change *changes; /* Each starts as free. */
+    pt_change *changes; /* Each change starts as PT_FREE_CHANGE. */
     int count;
 } pt_comparison;
 
 bool pt_changes_differ(const pt_comparison *c, const char *name);
 
-/* Those of `keys`, separated by spaces, that have changed become at least of `kind`. Returns
- * whether there was one. */
+/* Raises the changes to `keys`, which spaces separate, to at least `kind`. Returns whether any of
+ * those keys has changed. */
 bool pt_changes_blame(pt_comparison *c, pt_change_kind kind, const char *keys);
 
 /* If the value `name` has changed, blames it and the keys from which it follows. A derived one

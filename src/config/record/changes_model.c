@@ -10,7 +10,7 @@
 #include "config/windows.h"
 #include "config/yarn.h"
 
-/* A kind of scaling that is off stretches positions as one with a factor of 1 does. */
+/* RoPE scaling that is off is the same as scaling by a factor of 1. */
 static double llama3_factor(const pt_model_config *m)
 {
     return m->rope_scaling ? m->rope_scaling_factor : 1;

@@ -5,11 +5,12 @@
 
 #define WITH_BATCH " train.global_batch_size"
 
-/* Two of these are equal if their rates are, so what has no effect is 0. Lengths are in samples. */
+/* A schedule in normal form: fields without effect are 0, so two curves are equal if their rates
+ * are. Lengths are in samples. */
 typedef struct {
-    double first, warmup; /* A line from `first` to `peak`, */
-    double peak, start;   /* which holds until `start`, */
-    pt_curve shape;       /* and then turns to `last` by `end`. */
+    double first, warmup; /* The rate rises in a line from `first` until `warmup`. */
+    double peak, start;   /* It stays at `peak` until `start`. */
+    pt_curve shape;       /* It then decays in this shape to `last`, at `end`. */
     double last, end;
 } curve;
 
@@ -88,8 +89,8 @@ static const char *warmup_keys(const json_t *record)
     return LENGTH_KEYS(record, "scheduler.lr_warmup", "scheduler.lr_warmup_fraction");
 }
 
-/* The keys that it comes from now; else those that it came from; else the decay's, of which a
- * warm-up may be a share. */
+/* Blames a changed horizon on the keys that set it now, or else on those that set it before, or
+ * else on the decay's keys, since a warm-up may be a fraction of the decay. */
 static void judge_horizon(pt_comparison *c, const char *name, const char *keys(const json_t *))
 {
     if (pt_changes_differ(c, name) &&

@@ -2,7 +2,7 @@
  * name: a flag, a number, a choice's name, a text, or a list of names or numbers. */
 #pragma once
 
-/* For each layer the symbols of its sublayers, as in "*- *E". */
+/* This member has the symbols of each layer's sublayers, as in "*- *E". */
 #define LAYERS_MEMBER "model.layers"
 
 #define CHUNKS_MEMBER "model.chunk_layers"

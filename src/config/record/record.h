@@ -9,9 +9,9 @@
 /* An object with a member for each key and derived value that is set. The caller owns it. */
 json_t *pt_record_of(const pt_config *config);
 
-/* The configuration again, in `arena`, with no file read and no rule walked. The record comes from
- * a file, so one that could not describe a model is an error. A key that it lacks has its default,
- * and one that this version lacks is passed over. */
+/* Rebuilds the configuration in `arena`, and reads no file. The record may be damaged, so one that
+ * could not describe a model is an error. A key that it lacks has its default, and one that this
+ * version lacks is passed over. */
 pt_status pt_record_restore(const pt_config **out, pt_arena *arena, const json_t *record,
                             pt_error *err);
 
@@ -28,7 +28,7 @@ const char *pt_record_source(pt_arena *arena, const pt_config *config, const cha
 typedef enum {
     PT_FREE_CHANGE,
     PT_RULE_CHANGE,      /* optimizer.optimizer */
-    PT_SCHEDULE_CHANGE,  /* Some learning rate or weight decay is another, at some sample. */
+    PT_SCHEDULE_CHANGE,  /* The learning rate or the weight decay differs at some sample. */
     PT_POSITIONS_CHANGE, /* Rotary settings and the window, which fine-tuning may change. */
     PT_TENSORS_CHANGE,   /* Adds or removes whole tensors: layers, biases, norms, tying. */
     PT_ARCHITECTURE_CHANGE,
@@ -39,7 +39,7 @@ typedef struct {
     const char *key, *before, *now; /* As a user would write them; "unset" for none. */
 } pt_change;
 
-/* Every key that users can write and whose value differs. One whose change has no effect on what
- * its kind names is free. A derived value is listed only if no key accounts for it. */
+/* Lists every key that users can write and whose value differs. A change that has no effect on the
+ * model or the schedule is free. A derived value is listed only if no key accounts for it. */
 const pt_change *pt_record_changes(pt_arena *arena, const pt_config *before, const pt_config *now,
                                    int *count);

@@ -23,7 +23,7 @@ static bool read_number(const json_t *member, double *number)
     return json_is_number(member);
 }
 
-/* NULL unless it is a text. */
+/* Returns NULL unless the member is a text. */
 static const char *read_text(pt_arena *arena, const json_t *member)
 {
     const json_t *escaped = json_object_get(member, ESCAPED_MEMBER);
@@ -83,7 +83,7 @@ static bool read_value(pt_arena *arena, const pt_key *key, const json_t *member,
     }
 }
 
-/* A value that is missing counts as 0, so a size must be there. */
+/* A missing value counts as 0, so a record that lacks a size is refused. */
 static bool is_in_range(const pt_key *key, double number)
 {
     if (key->n_resolved_choices)

@@ -24,7 +24,7 @@ static void read_variables(pt_settings *s)
         const char *name = strchr(leaf->key, '.');
         if (leaf->kind == PT_SCALAR && name && name[1] && !strpbrk(name + 1, ".="))
             *PT_PUSH(s->arena, s->cluster.env_vars, s->cluster.n_env_vars) =
-                (pt_variable){name + 1, leaf->text};
+                (pt_variable){.name = name + 1, .value = leaf->text};
         else
             pt_settings_report(s, "bad-value", leaf->key, leaf,
                                FORMAT("%s is %s, but env_vars takes a plain value for each name",
@@ -46,7 +46,8 @@ static pt_group_options *find_group(pt_settings *s, const char *key, const pt_no
             FORMAT("%s names \"%s\", which is no group, so it has no effect", key, name),
             FORMAT("Use one of %s.", megatron_groups));
     pt_group_options *group = PT_PUSH(s->arena, cluster->groups, cluster->n_groups);
-    *group = (pt_group_options){name, .min_ctas = -1, .max_ctas = -1, .cga_cluster_size = -1};
+    *group =
+        (pt_group_options){.name = name, .min_ctas = -1, .max_ctas = -1, .cga_cluster_size = -1};
     return group;
 }
 

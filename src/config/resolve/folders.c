@@ -96,7 +96,7 @@ void pt_settings_check_folders(pt_settings *s)
     if (!save || !load || strcmp(save, load) != 0)
         refuse_megatrons(s, SAVE_KEY);
 
-    /* A run says so as it claims the folder, and one that only evaluates never does. */
+    /* A run reports an unfit folder when it locks it, and a run that only evaluates needs none. */
     const char *unfit = save && !s->request->will_run ? unfit_for_saving(s, save) : NULL;
     if (unfit && !ON("validation.skip_train") && !ON("train.skip_train"))
         pt_settings_report(s, "ckpt-folder", SAVE_KEY, NULL,

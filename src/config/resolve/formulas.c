@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-/* Warns if that changes what the user wrote. A NULL `cause` makes the same setting plainer. */
+/* Replaces a key's value, and warns if that changes what the user wrote. Without a `cause`, the new
+ * value only restates the same setting, so there is no warning. */
 static void replace(pt_settings *s, const char *key, pt_value fresh, const char *cause)
 {
     pt_value *value = pt_settings_at(s, key);

@@ -15,7 +15,7 @@ void pt_assign_default(pt_settings *s, const char *key, double number);
 /* Overwrites `key` if `winner` is set. */
 void pt_assign_copy(pt_settings *s, const char *key, const char *winner);
 
-/* The same if `other` is on. */
+/* Overwrites `key` with `other` if that is on. */
 void pt_assign_if_on(pt_settings *s, const char *key, const char *other);
 
 /* Reports the key, and puts it in doubt, unless it has a value. */

@@ -54,7 +54,9 @@ static void read_group(pt_settings *s, int index, const pt_node *node)
     if (!values[MATCH].set && s->findings->count == n_findings)
         refuse(s, node, FORMAT(KEY "[%d] has no match", index));
     *PT_PUSH(s->arena, s->param_groups, s->n_param_groups) =
-        (pt_param_group){values[MATCH].text, values[LR_MULT].number, values[WD_MULT].number};
+        (pt_param_group){.match = values[MATCH].text,
+                         .lr_mult = values[LR_MULT].number,
+                         .wd_mult = values[WD_MULT].number};
 }
 
 void pt_settings_read_param_groups(pt_settings *s)

@@ -31,7 +31,7 @@ static void apply_mixed_precision(pt_settings *s)
         }
 }
 
-/* In doubt if both are asked for, which a rule refuses. */
+/* The result is in doubt if both bf16 and fp16 are asked for, which a rule refuses. */
 static double weights_dtype(pt_settings *s)
 {
     s->read_doubt |= ON("model.bf16") && ON("model.fp16");
@@ -79,12 +79,12 @@ static void resolve_scaler(pt_settings *s)
     IF_DYNAMIC("window", "optimizer.loss_scale_window");
     IF_DYNAMIC("hysteresis", "optimizer.hysteresis");
     IF_DYNAMIC("refills_when_clean", "optimizer.hysteresis_refill");
-    /* Such a scale finds its size by overflowing. */
+    /* A dynamic loss scale finds its size by overflowing, so an infinite gradient is no error. */
     OVERWRITE("ddp.check_for_nan_in_grad", ON("ddp.check_for_nan_in_grad") && !DYNAMIC,
               "dynamic loss scaling");
 }
 
-/* In doubt if it is both FP8 and FP4, or blockwise, which rules refuse. */
+/* The recipe is in doubt if it is both FP8 and FP4, or blockwise, which rules refuse. */
 static double recipe(pt_settings *s)
 {
     if (!ON("model.fp8"))
@@ -93,7 +93,7 @@ static double recipe(pt_settings *s)
     return GET("model.fp8_recipe");
 }
 
-static double wide_layers(pt_settings *s, const char *key)
+static double layers_in_16_bits(pt_settings *s, const char *key)
 {
     bool keeps_ends = ON("narrow.recipe") && ON("model.first_last_layers_bf16");
     return keeps_ends ? fmin(GET(key), GET("model.num_layers")) : 0;
@@ -115,8 +115,8 @@ static void resolve_quantised(pt_settings *s)
     IF_DELAYED("margin", "model.fp8_margin");
     IF_DELAYED("amax_history_len", "model.fp8_amax_history_len");
     IF_DELAYED("amax_is_largest", "model.fp8_amax_compute_algo");
-    DERIVE("narrow.wide_at_start", wide_layers(s, "model.num_layers_at_start_in_bf16"));
-    DERIVE("narrow.wide_at_end", wide_layers(s, "model.num_layers_at_end_in_bf16"));
+    DERIVE("narrow.wide_at_start", layers_in_16_bits(s, "model.num_layers_at_start_in_bf16"));
+    DERIVE("narrow.wide_at_end", layers_in_16_bits(s, "model.num_layers_at_end_in_bf16"));
 }
 
 static double master_dtype(pt_settings *s)
@@ -124,14 +124,14 @@ static double master_dtype(pt_settings *s)
     double dtype = GET("optimizer.main_params_dtype");
     if (dtype == PT_F32)
         dtype = fsdp_dtype(s, "ddp.megatron_fsdp_main_params_dtype", PT_F32);
-    /* A remainder completes a bf16 weight, and a narrow gather keeps none. */
+    /* A remainder completes a bf16 weight, and an FP8 or FP4 all-gather keeps no bf16 weights. */
     bool keeps_remainders = ON("optimizer.use_precision_aware_optimizer") &&
                             ON("optimizer.store_param_remainders") &&
                             GET("precision.weights") == PT_BF16 && !ON("narrow.param_gather");
     return dtype == PT_F32 && keeps_remainders ? PT_REMAINDER : dtype;
 }
 
-/* In doubt if Muon cannot keep it, which a rule refuses. */
+/* The type is in doubt if Muon cannot keep its momentum in it, which a rule refuses. */
 static double momentum_dtype(pt_settings *s)
 {
     pt_dtype dtype = (pt_dtype)GET("optimizer.exp_avg_dtype");

@@ -45,8 +45,8 @@ static bool may_be_set(const pt_settings *s, const char *key)
     return pt_settings_at(s, key)->set || pt_settings_at(s, key)->in_doubt;
 }
 
-/* Any other tokenizer has its size from its files, and Bridge's recipes leave a number in
- * tokenizer.vocab_size all the same. */
+/* Only these tokenizers read tokenizer.vocab_size. The others take their size from their files,
+ * though Bridge's recipes leave a number in the key. */
 static bool tokenizer_takes_size(pt_settings *s)
 {
     const char *type = pt_settings_at(s, "tokenizer.tokenizer_type")->text;
@@ -85,7 +85,7 @@ static void resolve_vocabulary(pt_settings *s)
                round_up(GET("model.vocab_size"), GET("model.make_vocab_size_divisible_by")));
 }
 
-/* Megatron saves the functions that it made from the deviations. */
+/* Megatron saves the initialiser functions that it made from the standard deviations. */
 static void settle_initialiser(pt_settings *s, const char *key, const char *deviation)
 {
     if (!pt_settings_at(s, key)->written)
@@ -115,7 +115,7 @@ static void resolve_model(pt_settings *s)
                    (ON("model.bias_activation_fusion") || ON("model.use_te_activation_func"))
                ? PT_GELU_TANH
                : GET("model.activation_func"));
-    /* The one key whose null is not its default. */
+    /* q_lora_rank is the one key for which null does not mean the default. */
     const pt_node *rank = pt_settings_leaf(s, "model.q_lora_rank");
     if (rank && rank->kind == PT_NULL)
         *pt_settings_at(s, "model.q_lora_rank") = (pt_value){.written = rank, .set = true};
@@ -143,7 +143,7 @@ static void resolve_model(pt_settings *s)
     pt_settings_resolve_window(s);
 }
 
-/* As torch.nn.Embedding reads it: a negative id counts from the end. */
+/* As in torch.nn.Embedding, a negative padding id counts from the end of the vocabulary. */
 static double padding_token(pt_settings *s)
 {
     double vocabulary = GET("model.vocab_size"), id = GET_OR("imported.pad_token_id", vocabulary);
@@ -279,7 +279,7 @@ static void resolve_batches(pt_settings *s)
                                                            : 0);
 }
 
-/* In doubt unless it is whole. The rules refuse the sizes that make it so. */
+/* A quotient that is not whole is in doubt. The rules refuse the sizes that cause it. */
 static double quotient(pt_settings *s, double count, double divisor)
 {
     s->read_doubt |= !pt_divides(divisor, count);
@@ -302,7 +302,7 @@ static void resolve_axes(pt_settings *s)
     DERIVE("dp", data_ranks(s));
     DERIVE("dp_cp", GET("dp") * GET(CP_KEY));
     DERIVE("edp", quotient(s, GET("dp_cp") * GET(TP_KEY), GET(ETP_KEY) * GET(EP_KEY)));
-    /* Without it, every tensor rank would route the same tokens. */
+    /* Without sequence parallelism, every tensor rank would route the same tokens. */
     DERIVE("model.sequence_parallel",
            GET(TP_KEY) > 1 && (ON("model.sequence_parallel") || ON("has_experts")));
     DERIVE("context_pieces", GET(CP_KEY) > 1 ? 2 * GET(CP_KEY) : 1);

@@ -1,4 +1,5 @@
-/* Joins the parts of the rule table. Ids that Megatron has a guard for keep its name. */
+/* Joins the parts of the rule table. A rule that mirrors a check of Megatron's has that check's
+ * name. */
 #include "config/rules/rules.h"
 
 #include <string.h>

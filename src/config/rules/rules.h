@@ -7,7 +7,7 @@ typedef enum {
     PT_REFUSE,
     PT_WARN,
     PT_UPSTREAM_LIMIT,   /* ptrain trains it and Megatron refuses it. */
-    PT_REFUSE_TO_RUN,    /* An input that `validate` can do without. */
+    PT_REFUSE_TO_RUN,    /* `run` needs an input that `validate` can do without. */
     PT_UPSTREAM_REWRITE, /* Megatron changes it and ptrain need not: a warning under --megatron. */
 } pt_rule_kind;
 
@@ -36,7 +36,7 @@ extern const pt_rule pt_model_rules[], pt_latent_rules[], pt_expert_rules[], pt_
 extern const pt_rule pt_model_limits[], pt_mesh_limits[], pt_precision_limits[],
     pt_sharding_limits[], pt_rewrite_rules[];
 
-/* Walks all parts, from NULL to NULL. */
+/* Iterates over the whole table. NULL gives the first rule, and the last rule gives NULL. */
 const pt_rule *pt_rule_after(const pt_rule *rule);
 
 /* The first row with this id, or NULL. */

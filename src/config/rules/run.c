@@ -132,7 +132,7 @@ const pt_rule pt_run_rules[] = {
      .message = "{unseen_data} cannot be seen from here; no rule was skipped, as only a run "
                 "reads data",
      .fix = "Check that the path exists where the job runs."},
-    /* Last, to name all that were skipped. */
+    /* This rule comes last, so that it can name every rule that was skipped. */
     {.id = "unseen-path", .kind = PT_WARN, .broken = model_unseen,
      .keys = "checkpoint.pretrained_checkpoint",
      .message = "{checkpoint.pretrained_checkpoint} cannot be seen from here, so these rules "

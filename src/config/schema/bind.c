@@ -1,4 +1,4 @@
-/* Classes each written key, gives the honoured ones their values, and refuses the rest. */
+/* Classifies each written key, gives the honoured ones their values, and refuses the rest. */
 #include <fnmatch.h>
 #include <limits.h>
 #include <string.h>
@@ -17,7 +17,7 @@ typedef struct {
     int count, n_unknown;
 } dictionary;
 
-/* Insertions, deletions, changes and swaps of neighbours. */
+/* Counts insertions, deletions, substitutions and swaps of neighbours. */
 static int edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
 {
     int rows = (int)pt_min((int64_t)a_length, MAX_COMPARED);
@@ -92,7 +92,7 @@ static const char *suggest(pt_settings *s, dictionary *known, const pt_node *lea
     return FORMAT("Did you mean %s?", nearest);
 }
 
-/* Where upstream has a guard on the value, the finding takes its name. */
+/* Where Megatron also checks the value, the finding takes the name of that check. */
 static const char *guard_of(const char *key)
 {
     static const char *const guards[][2] = {
@@ -125,7 +125,7 @@ static void bind_honoured(pt_settings *s, const pt_key *row, const pt_node *leaf
     bool nested = strcmp(leaf->key, row->name) != 0;
     if (leaf->kind == PT_NULL && !nested) {
         value->is_cleared = true;
-        /* Most often a line half written, or a shell variable that was not set. */
+        /* An empty value is most often a half-written line, or an unset shell variable. */
         if (!*leaf->text)
             pt_settings_report(s, "empty-value", row->name, leaf,
                                FORMAT("%s has no value, so it is unset", row->name),
@@ -179,7 +179,7 @@ static void bind_unsupported(pt_settings *s, const pt_known_key *key, const pt_n
 {
     static const struct {
         const char *name, *what, *fix;
-        const char *effect; /* What cannot be judged without it. */
+        const char *effect; /* The keys that cannot be judged without this one. */
     } features[] = {
         {"peft", "adapters such as LoRA", FINETUNING_FIX, "peft"},
         {"dataset.dataset_*", "fine-tuning datasets", FINETUNING_FIX, "dataset"},
@@ -246,7 +246,7 @@ static void bind_leaf(pt_settings *s, dictionary *known, const pt_node *leaf)
         refuse_as_section(s, leaf, leaf->key);
 }
 
-/* One finding for them all, at the first. */
+/* All ignored keys share one warning, which points to the first of them. */
 static void warn_of_ignored(pt_settings *s, const dictionary *known)
 {
     const char *keys = "", *list = "";

@@ -39,7 +39,7 @@ static const char *const settings[] = {
      "model.fp4_param"),
 };
 
-/* A key, and those that would overrule it if all of them are written. */
+/* Each row has a key, and the keys that would overrule it if all were written. */
 static const char *const overruled[][2] = {
     {"model.cuda_graph_impl", "model.enable_cuda_graph"},
     {"model.cuda_graph_impl", "model.external_cuda_graph"},
@@ -55,7 +55,7 @@ typedef struct {
     const pt_node *recipe;   /* A key that the name of a precision stands for; or NULL. */
     bool model_is_quantised; /* The model's own section turns FP8 or FP4 on. */
     bool mixed_has_type;     /* mixed_precision chooses fp32, bf16 or fp16. */
-    bool *is_dropped;        /* For each leaf. */
+    bool *is_dropped;        /* Marks each leaf that is to be removed. */
 } merger;
 
 static bool is_among(const char *keys, const pt_node *leaf)
@@ -97,13 +97,13 @@ static bool holds_against_defaults(const merger *m, const pt_node *leaf)
            (m->model_is_quantised && pt_key_within(leaf->key, "model"));
 }
 
-/* A null that replaced its own key only takes that key away. */
+/* A null that replaced an earlier value of its key unsets only that key, not its copies. */
 static bool takes_part(const pt_node *leaf)
 {
     return leaf->kind != PT_NULL || !leaf->replaces;
 }
 
-/* The leaf of the latest source. Among those of one source, it is the first in `keys`. */
+/* Finds the leaf that the latest file or override wrote. Within one, the first of `keys` wins. */
 static pt_node *latest_of(const merger *m, const char *keys, bool counts_recipe)
 {
     pt_settings *s = m->settings;

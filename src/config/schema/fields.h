@@ -3,10 +3,11 @@
 
 #include "config/settings.h"
 
-/* Whether its value is a text, and not a number. */
+/* Whether the key's value is a text, and not a number. */
 bool pt_key_is_text(const pt_key *key);
 
-/* The result keeps `values`, one for each row. Its lists are left for the caller. */
+/* Builds a configuration from `values`, one for each row, and keeps that array. The caller fills in
+ * the lists of layers, chunks and parameter groups. */
 pt_config *pt_fields_fill(pt_arena *arena, const pt_value *values);
 
 /* A row's value. Its field wins, since a copy such as verify's miniature changes only fields. */

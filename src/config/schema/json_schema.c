@@ -48,7 +48,7 @@ static json_t *text_like(const char *pattern)
     return json_pack("{ss ss}", "type", "string", "pattern", pattern);
 }
 
-/* Any of `names` in any letter case, after any Python module. `more` is a further pattern. */
+/* Matches any of `names`, in any letter case and after any Python module, or the pattern `more`. */
 static json_t *spelt_like(pt_arena *arena, const json_t *names, const char *more)
 {
     const char *pattern = more;

@@ -10,8 +10,8 @@
  * leaves the rules to `validate`. */
 json_t *pt_json_schema(pt_arena *arena);
 
-/* NULL for a key without choices. */
+/* The key's choices as a list, or NULL if it has none. */
 json_t *pt_json_choices(const pt_key *row);
 
-/* null where the default is computed, or there is none. */
+/* The key's default. It is JSON's null where the default is computed, or there is none. */
 json_t *pt_json_default(const pt_key *row);

@@ -11,20 +11,20 @@ typedef enum {
     PT_WHOLE,
     PT_REAL,
     PT_CHOICE,
-    PT_CHOICES, /* Any of them, as a list or between commas. Choice i is bit i of the number. */
+    PT_CHOICES, /* A list of choices. Choice i is bit i of the number. */
     PT_TEXT,
     PT_NUMBERS, /* Up to PT_MAX_NUMBERS, as a list or as "98,2,0". */
     PT_NAMES,   /* A list of words, held as one text with spaces between; unset if empty. */
     PT_SECTION, /* Keys that the user names, which a stage of their own reads. */
     PT_TREE,    /* A text or a list, which a later stage reads from what was written. */
     PT_SOURCE,  /* A path, or a blend of them. */
-    PT_SOURCES, /* One of those, or null, for each split. */
-    PT_UPDATES, /* A list of their numbers, and of ranges. */
+    PT_SOURCES, /* A path, a blend or null for each split. */
+    PT_UPDATES, /* A list of update numbers and ranges of them. */
 } pt_key_type;
 
 enum { PT_MAX_NUMBERS = 3, PT_MAX_NAMES = 64, PT_NO_FIELD = -1 };
 
-/* Checking one builds the model. */
+/* The limit is low because checking each parameter group builds the model. */
 enum { PT_MAX_PARAM_GROUPS = 1024 };
 
 /* What a row's value decides. Resuming, importing and exporting go by it. The first three define

@@ -12,11 +12,11 @@ typedef struct {
     pt_arena *arena;
     yaml_emitter_t emitter;
     yaml_event_t event;
-    const char *key; /* Of the leaf that is being written. */
-    bool is_text;    /* Whether it is one text, and so no number or flag. */
+    const char *key; /* The key of the leaf that is being written. */
+    bool is_text;    /* Whether that key takes a text, and so no number or flag. */
 } writer;
 
-/* Sends the event that `made` it. */
+/* Emits the current event, unless `made` says that libyaml could not initialise it. */
 static bool send(writer *w, int made)
 {
     return made && yaml_emitter_emit(&w->emitter, &w->event);

@@ -5,12 +5,12 @@
 #include "base/count.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "config/bridge/foreign_files.h"
 #include "config/bridge/keys.h"
 #include "config/bridge/python.h"
 #include "config/schema/copies.h"
 #include "config/schema/fields.h"
 #include "config/words.h"
-#include "config/yaml/foreign_files.h"
 #include "config/yaml/scalar.h"
 
 #define BF16 "{bf16: true, grad_reduce_in_fp32: true"
@@ -18,14 +18,14 @@
 #define DELAYED                                                                                    \
     ", fp8: hybrid, fp8_recipe: delayed, fp8_amax_history_len: 1024, "                             \
     "fp8_amax_compute_algo: max, fp8_param_gather: true}"
-#define CURRENT(wide)                                                                              \
+#define CURRENT(n_bf16)                                                                            \
     ", fp8: hybrid, fp8_recipe: tensorwise, fp8_param_gather: true, "                              \
-    "first_last_layers_bf16: true, num_layers_at_start_in_bf16: " #wide                            \
-    ", num_layers_at_end_in_bf16: " #wide "}"
+    "first_last_layers_bf16: true, num_layers_at_start_in_bf16: " #n_bf16                          \
+    ", num_layers_at_end_in_bf16: " #n_bf16 "}"
 #define MXFP8                                                                                      \
     ", fp8: e4m3, fp8_recipe: mxfp8, fp8_param_gather: true, "                                     \
     "reuse_grad_buf_for_mxfp8_param_ag: true}"
-/* It expands so that a rule can refuse it by name. */
+/* The blockwise recipe expands like the others, so that a rule can refuse it by name. */
 #define BLOCKWISE ", fp8: hybrid, fp8_recipe: blockwise}"
 
 static const struct {

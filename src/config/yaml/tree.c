@@ -53,7 +53,7 @@ char *pt_tree_read_file(pt_arena *arena, const char *path, size_t *bytes)
 static bool fail_at(reader *r, size_t line, const char *message, const char *fix)
 {
     *PT_PUSH(r->arena, r->tree.faults, r->tree.n_faults) =
-        (pt_tree_fault){(int)line, NULL, message, fix};
+        (pt_tree_fault){.line = (int)line, .message = message, .fix = fix};
     return false;
 }
 
@@ -300,7 +300,7 @@ static bool read_node(reader *r, pt_node *node, const char *path, int depth)
         return fail(r, pt_arena_printf(r->arena, "over %d anchors", MAX_ANCHORS),
                     "Leave only settings in the file.");
     if (whole && name)
-        *PT_PUSH(r->arena, r->anchors, r->n_anchors) = (anchor){name, *node};
+        *PT_PUSH(r->arena, r->anchors, r->n_anchors) = (anchor){.name = name, .node = *node};
     return whole;
 }
 

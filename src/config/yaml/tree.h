@@ -9,7 +9,7 @@
 /* Megatron-Bridge has under a thousand keys. */
 enum { PT_MAX_KEYS = 2048 };
 
-/* Of a section that is no setting, and only holds anchors. */
+/* A section with this prefix is no setting, and only holds YAML anchors. */
 #define PT_ANCHORS_PREFIX "x-"
 
 typedef enum {
@@ -22,8 +22,8 @@ typedef enum {
 
 typedef struct pt_node {
     pt_node_kind kind;
-    const char *text; /* Of a scalar or a null. The schema decides what it means. */
-    const char *key;  /* Within a mapping. */
+    const char *text; /* A scalar's or a null's text. The schema decides what it means. */
+    const char *key;  /* The node's key, if it is an item of a mapping. */
     struct pt_node *items;
     int count;
     const char *file;
@@ -34,7 +34,7 @@ typedef struct pt_node {
     /* Merging sets these on the leaves. */
     int source;        /* Counts the files, and then the overrides. */
     bool replaces;     /* An earlier source wrote the same key. */
-    bool is_of_recipe; /* The name of a precision stands for it. */
+    bool is_of_recipe; /* It came from expanding a precision recipe's name. */
 } pt_node;
 
 typedef struct {
@@ -55,5 +55,5 @@ char *pt_tree_read_file(pt_arena *arena, const char *path, size_t *bytes);
 /* Parses one document, with aliases and merge keys expanded. */
 pt_tree pt_tree_parse(pt_arena *arena, const char *file, const char *text, size_t bytes);
 
-/* In flow style and cut short, for messages and for comparing with a neutral value. */
+/* Spells a node in flow style, cut short, for messages and for comparing with a neutral value. */
 const char *pt_tree_text(pt_arena *arena, const pt_node *node);

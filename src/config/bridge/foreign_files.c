@@ -1,4 +1,4 @@
-#include "config/yaml/foreign_files.h"
+#include "config/bridge/foreign_files.h"
 
 #include <string.h>
 
@@ -27,7 +27,7 @@ pt_foreign_file pt_foreign_file_at(pt_settings *s, const char *path)
 pt_foreign_file pt_foreign_file_of(const pt_node *root)
 {
     static const struct {
-        const char *keys; /* All are there. */
+        const char *keys; /* The file has all of these keys. */
         pt_foreign_file file;
     } kinds[] = {
         {"sharded_backend common_backend",

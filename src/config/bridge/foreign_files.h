@@ -7,8 +7,8 @@ typedef struct {
     const char *what, *fix; /* NULL for a file that may be ours. */
 } pt_foreign_file;
 
-/* By its name, before it is read. */
+/* Recognises a file by its name, before it is read. */
 pt_foreign_file pt_foreign_file_at(pt_settings *s, const char *path);
 
-/* By the keys at its top. */
+/* Recognises a file by its top-level keys. */
 pt_foreign_file pt_foreign_file_of(const pt_node *root);

@@ -5,7 +5,7 @@
 #include "config/load.h"
 
 typedef struct {
-    const pt_config *config; /* As pt_config_load() returns it. */
+    const pt_config *config; /* The result of pt_config_load(). */
     const char *yaml;        /* NULL if a finding is an error. */
 } pt_printed_config;
 

@@ -1,7 +1,7 @@
 /* Not every resolved value can be written back, and some rules mind whether a key was written at
  * all. A list of such keys would go stale, so printing starts from what was written, and takes each
  * resolved value that a trial load shows to change nothing. */
-#include "config/yaml/print.h"
+#include "config/print.h"
 
 #include <math.h>
 #include <string.h>
@@ -13,8 +13,8 @@
 
 typedef struct {
     pt_node resolved;
-    bool is_taken;  /* It replaces what was written. */
-    bool is_blamed; /* By a new finding of the last trial. */
+    bool is_taken;  /* The resolved value replaces what was written. */
+    bool is_blamed; /* A new finding of the last trial load names this row. */
 } row_state;
 
 /* One pass over a loaded text. */
@@ -22,7 +22,7 @@ typedef struct {
     pt_settings settings;
     const pt_config *config;
     pt_findings findings;
-    row_state *rows; /* Of the schema, and one for the keys outside it. */
+    row_state *rows; /* One for each row of the schema, and one for all other keys. */
     int *owners;     /* For each leaf, the row that it lies within. */
     const char *unwritable;
 } pass;
@@ -38,7 +38,7 @@ static int owner_of(const pt_node *leaf)
 
 static void open_pass(pass *p, pt_arena *arena, const pt_config_request *request)
 {
-    *p = (pass){.settings = {arena, request, .findings = &p->findings}};
+    *p = (pass){.settings = {.arena = arena, .request = request, .findings = &p->findings}};
     p->config = pt_settings_load(&p->settings);
     p->rows = PT_NEW(arena, row_state, pt_schema_count + 1);
     p->owners = PT_NEW(arena, int, p->settings.n_leaves);
@@ -121,7 +121,7 @@ static const char *write_yaml(pass *p, pt_arena *arena)
     return pt_emit_leaves(arena, leaves, count, &p->unwritable);
 }
 
-/* Once such names agree. */
+/* Order no longer matters once the names of each setting agree, so this uses the schema's. */
 static const char *write_in_schema_order(pass *p, pt_arena *arena)
 {
     pt_node *leaves = NULL;
