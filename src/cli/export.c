@@ -69,7 +69,7 @@ static pt_status export_newest(pt_arena *arena, const pt_args *args, int *hold, 
 
 pt_status pt_command_export(pt_arena *arena, const pt_args *args)
 {
-    /* A limit on the size of files is then an error to clean up after, as a full disk is. */
+    /* A file size limit then fails the write, as a full disk does, and export cleans up. */
     signal(SIGXFSZ, SIG_IGN);
     pt_error err;
     int hold = -1;

@@ -233,7 +233,11 @@ hf_tensor *hf_model_tensor(hf_model *model, const char *name)
         if (strcmp(model->theirs[t].name, name) == 0)
             return &model->theirs[t];
     hf_tensor *added = PT_PUSH(test_arena(), model->theirs, model->n_theirs);
-    *added = (hf_tensor){name, "F32", 0, 4, PT_NEW(test_arena(), float, 4), .tensor = -1};
+    *added = (hf_tensor){.name = name,
+                         .dtype = "F32",
+                         .cols = 4,
+                         .values = PT_NEW(test_arena(), float, 4),
+                         .tensor = -1};
     return added;
 }
 
@@ -255,7 +259,7 @@ const char *write_safetensors(const char *name, const char *header, const void *
     return write_bytes(name, file, 8 + length + data_bytes);
 }
 
-/* For values in [1, 2). Returns the end of what it wrote. */
+/* Encodes values that lie in [1, 2), and returns the end of what it wrote. */
 static char *encode(char *at, const hf_tensor *tensor)
 {
     if (strcmp(tensor->dtype, "F32") == 0)

@@ -5,9 +5,9 @@
 #include "support/files.h"
 
 typedef struct {
-    const char *name;   /* Without "model." or "transformer.". */
+    const char *name;   /* The name lacks "model." or "transformer.". */
     const char *dtype;  /* Any but F32 and F16 is written as BF16's bytes. */
-    int64_t rows, cols; /* As stored; a vector has no rows. */
+    int64_t rows, cols; /* The file has this shape. A vector has no rows. */
     float *values;
 
     int tensor;    /* Which of ours it fills, or -1, */
@@ -24,13 +24,13 @@ typedef struct {
     int n_theirs;
 } hf_model;
 
-/* Random values that every dtype holds exactly, for a folder "model" that is not yet written. */
+/* Draws values that every dtype holds exactly, for a folder "model" that is not yet written. */
 hf_model *hf_model_new(pt_model_config config, const char *dtype);
 
 /* Stores each layer's experts in two tensors, as transformers 5 can. */
 void hf_model_fuse_experts(hf_model *model);
 
-/* The tensor of that name; a new vector of zeros if there is none. */
+/* Returns the tensor of that name, or a new vector of zeros if there is none. */
 hf_tensor *hf_model_tensor(hf_model *model, const char *name);
 void hf_model_drop(hf_model *model, const char *name);
 
@@ -38,6 +38,6 @@ void hf_model_drop(hf_model *model, const char *name);
 void hf_model_write(const hf_model *model, const char *file, const char *prefix, int first,
                     int end);
 
-/* The header's length, the header, and `data_bytes` of `data`, or of zeros if that is NULL. */
+/* Writes the header's length, the header, and `data_bytes` of `data`, or zeros if that is NULL. */
 const char *write_safetensors(const char *name, const char *header, const void *data,
                               size_t data_bytes);

@@ -66,7 +66,7 @@ static pt_hf_weights *open_weights(const hf_model *model)
     return weights;
 }
 
-/* In pieces of `step` elements, each into a buffer with a guard at both ends. */
+/* Reads in pieces of `step` elements, each into a buffer with a guard at both ends. */
 static float *read_tensor(const pt_hf_weights *weights, int tensor, int64_t count, int64_t step)
 {
     float *values = PT_NEW(test_arena(), float, (size_t)count);
@@ -334,7 +334,7 @@ static void write_index(const char *second_shard)
 Test(hf_folder, shards_may_be_links_as_in_the_hub_cache)
 {
     hf_model *model = hf_model_new(llama, "F16");
-    hf_model_write(model, "one", "model.", 0, 3); /* Between q and k. */
+    hf_model_write(model, "one", "model.", 0, 3); /* The first shard ends between q and k. */
     hf_model_write(model, "../blobs/2f", "model.", 3, model->n_theirs);
     cr_assert_eq(symlink("../blobs/2f", scratch_path("model/two")), 0);
     write_index("\"two\"");

@@ -222,14 +222,14 @@ static pt_stored_tensors stored_in(const char *folder)
 Test(export, a_bf16_run_gives_its_rounded_masters_and_an_fp32_router_bias)
 {
     train_tiny(DEEPSEEK BF16);
-    expect_exit(0, EXPORT "saved narrow && " EXPORT "saved wide --dtype=torch.Float32");
-    expect_contains(scratch_text("narrow/config.json"), "\"dtype\": \"bfloat16\"");
-    expect_contains(scratch_text("wide/config.json"), "\"dtype\": \"float32\"");
-    pt_stored_tensors narrow = stored_in("narrow"), wide = stored_in("wide");
-    cr_assert_eq(narrow.count, wide.count);
+    expect_exit(0, EXPORT "saved bf16 && " EXPORT "saved fp32 --dtype=torch.Float32");
+    expect_contains(scratch_text("bf16/config.json"), "\"dtype\": \"bfloat16\"");
+    expect_contains(scratch_text("fp32/config.json"), "\"dtype\": \"float32\"");
+    pt_stored_tensors bf16 = stored_in("bf16"), fp32 = stored_in("fp32");
+    cr_assert_eq(bf16.count, fp32.count);
     int n_rounded = 0, n_biases = 0;
-    for (const pt_stored_tensor *a = narrow.tensors; a < narrow.tensors + narrow.count; a++) {
-        const pt_stored_tensor *b = wide.tensors;
+    for (const pt_stored_tensor *a = bf16.tensors; a < bf16.tensors + bf16.count; a++) {
+        const pt_stored_tensor *b = fp32.tensors;
         while (strcmp(a->name, b->name) != 0)
             b++;
         bool is_bias = strstr(a->name, "e_score_correction_bias");
@@ -243,7 +243,7 @@ Test(export, a_bf16_run_gives_its_rounded_masters_and_an_fp32_router_bias)
         n_rounded += got != master;
         n_biases += is_bias;
     }
-    cr_expect_gt(n_rounded, narrow.count / 2);
+    cr_expect_gt(n_rounded, bf16.count / 2);
     cr_expect_eq(n_biases, 2);
 }
 
@@ -473,7 +473,7 @@ Test(export, shards_and_their_index_hold_the_same_model)
     train_tiny(GPT2);
     pt_reader reader;
     pt_error err;
-    pt_hf_export job = {scratch_path("hf"), PT_F32, .shard_bytes = 20000};
+    pt_hf_export job = {.destination = scratch_path("hf"), .dtype = PT_F32, .shard_bytes = 20000};
     assert_ok(pt_reader_open(&reader, scratch_path(update_folder(2)), &err), err);
     assert_ok(pt_hf_export_write(&job, &reader, &err), err);
 

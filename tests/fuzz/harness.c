@@ -70,7 +70,7 @@ WRAP(pt_status, pt_file_map, pt_mapping *out, const char *path, pt_error *err)
     return PT_OK;
 }
 
-/* Two levels deep, so that .. is scratch too. */
+/* The working folder is two levels deep, so that .. is scratch too. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {
     mkdir("scratch", 0700);

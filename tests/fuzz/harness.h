@@ -12,23 +12,24 @@ typedef struct {
     size_t bytes;
 } fuzz_input;
 
-/* Each fuzzer defines it. The input may be changed, and the arena is freed afterwards. */
+/* Each fuzzer defines this function. The input may be changed, and the arena is freed afterwards.
+ */
 void fuzz(pt_arena *arena, fuzz_input input);
 
-/* It may also define this, to change an input in a way that suits its format. Returns the new size;
- * by default, a number is replaced. */
+/* A fuzzer may also define this, to change an input in a way that suits its format. Returns the new
+ * size; by default, a number is replaced. */
 size_t fuzz_mutate(char *data, size_t bytes, size_t room, uint64_t random);
 
-/* One that lies at some limit. */
+/* Returns a number that lies at some limit. */
 const char *fuzz_edge_number(uint64_t random);
 
 /* Cuts `input` at the first `separator`, and returns what follows that; or {0}. */
 fuzz_input fuzz_split(fuzz_input *input, const char *separator);
 
-/* Between two parts of a binary input. scripts/fuzz writes it into seeds. */
+/* This separates two parts of a binary input. scripts/fuzz writes it into seeds. */
 #define FUZZ_PARTS "<part>"
 
-/* Without data, it removes the file. */
+/* Writes a file in the scratch folder, or removes it if the input has no data. */
 void fuzz_write(const char *name, fuzz_input content);
 
 /* Ends the run as a crash does. */

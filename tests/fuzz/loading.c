@@ -20,7 +20,7 @@ static void require_json(const pt_findings *findings)
     free(text);
 }
 
-/* Otherwise a run would save checkpoints that it cannot load. */
+/* The record must read back, or a run would save checkpoints that it cannot load. */
 static void require_restorable(pt_arena *arena, const pt_config *config)
 {
     json_t *record = pt_record_of(config);

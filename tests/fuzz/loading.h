@@ -4,5 +4,5 @@
 #include "config/load.h"
 #include "fuzz/harness.h"
 
-/* NULL if it is refused. */
+/* Returns NULL if the configuration is refused. */
 const pt_config *fuzz_load(pt_arena *arena, const pt_config_request *request);

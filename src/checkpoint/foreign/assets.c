@@ -5,7 +5,7 @@
 #include "checkpoint/foreign/hf_extras.h"
 #include "checkpoint/foreign/hf_folder.h"
 
-/* They stay in memory, and go into every checkpoint. The largest tokenizers take some 40 MiB. */
+/* Assets stay in memory, and go into every checkpoint. The largest tokenizers take some 40 MiB. */
 enum { MOST_BYTES = 256 << 20, MOST_FILES = 1024 };
 
 /* A checkpoint is one flat folder, and its manifest takes only plain names. */

@@ -10,13 +10,13 @@ typedef struct {
     int count;
 } pt_assets;
 
-/* These read them whole into `arena`. The first takes those of checkpoint.pretrained_checkpoint,
- * and warns of any that it has to leave out. */
+/* These read the assets whole into `arena`. The first takes those of
+ * checkpoint.pretrained_checkpoint, and warns of any that it has to leave out. */
 pt_status pt_assets_of_base(pt_assets *out, pt_arena *arena, const pt_config *config,
                             pt_error *err);
 pt_status pt_assets_of_checkpoint(pt_assets *out, pt_arena *arena, pt_reader *reader,
                                   pt_error *err);
 
-/* Where the checkpoint's file of that name lay within the model's folder; NULL if it is no asset.
- */
+/* Returns the path that the checkpoint's file of that name had within the model's folder, or NULL
+ * if the file is no asset. */
 const char *pt_asset_path(pt_arena *arena, const char *name);

@@ -5,8 +5,7 @@
 #include "base/count.h"
 #include "base/json.h"
 #include "checkpoint/foreign/hf_members.h"
-#include "config/settings.h"
-#include "config/sublayers.h"
+#include "config/schema/schema.h"
 #include "config/yaml/scalar.h"
 #include "config/yarn.h"
 #include "families/activations.h"
@@ -24,78 +23,6 @@ const pt_family *pt_hf_config_family(const json_t *config)
     return pt_family_find(json_string_value(json_object_get(config, "model_type")));
 }
 
-static const pt_value *value_of(const pt_config *run, const char *key)
-{
-    return &run->values[pt_schema_find(key) - pt_schema];
-}
-
-static const char *show(pt_conversion *c, const char *key)
-{
-    return pt_settings_show(&(pt_settings){.arena = c->arena}, key,
-                            value_of(((pt_hf_attempt *)c)->run, key));
-}
-
-/* transformers counts layers its own way, and its positions must cover the trained length. */
-static double get_key(pt_conversion *c, const char *key)
-{
-    const pt_config *run = ((pt_hf_attempt *)c)->run;
-    if (strcmp(key, "model.num_layers") == 0)
-        return fmax(c->n_layers, 1);
-    if (strcmp(key, "model.max_position_embeddings") == 0)
-        return (double)pt_max(run->model.max_position_embeddings, run->dataset.seq_length);
-    return value_of(run, key)->number;
-}
-
-static bool is_choice(pt_conversion *c, const char *key, const char *choice)
-{
-    return strcmp(show(c, key), choice) == 0;
-}
-
-void pt_hf_attempt_add_obstacle(pt_hf_attempt *attempt, const char *line)
-{
-    if (!strstr(attempt->obstacles, line))
-        attempt->obstacles =
-            pt_arena_printf(attempt->conversion.arena, "%s\n  %s", attempt->obstacles, line);
-}
-
-static void blame(pt_conversion *c, const char *key, const char *reason)
-{
-    pt_hf_attempt_add_obstacle((pt_hf_attempt *)c,
-                               pt_arena_printf(c->arena, "%s is %s%s", key, show(c, key), reason));
-}
-
-/* A layer of a hybrid pattern is one sublayer, and a layer of transformers' is two. */
-static void list_layers(pt_conversion *c, const pt_model_config *model)
-{
-    c->experts = PT_NEW(c->arena, char, model->num_layers + 1);
-    c->windowed = PT_NEW(c->arena, char, model->num_layers + 1);
-    c->unrotated = PT_NEW(c->arena, char, model->num_layers + 1);
-    const char *unrotated = pt_layers_to_text(c->arena, model).unrotated;
-    for (int64_t i = 0, n_attentions = 0; i < model->num_layers; i++) {
-        const pt_sublayer *attention = pt_layer_attention(&model->layers[i]);
-        const pt_sublayer *mlp = pt_layer_mlp(&model->layers[i]);
-        if (attention) {
-            c->windowed[n_attentions] = attention->has_window ? '1' : '0';
-            c->unrotated[n_attentions++] = unrotated && unrotated[i] == '1' ? '1' : '0';
-        }
-        if (mlp)
-            c->experts[c->n_layers++] = mlp->kind == PT_EXPERT_MLP ? '1' : '0';
-    }
-}
-
-pt_hf_attempt pt_hf_attempt_start(pt_arena *arena, const pt_config *run, const pt_family *family)
-{
-    pt_hf_attempt attempt = {.conversion = {.arena = arena,
-                                            .family = family,
-                                            .get = get_key,
-                                            .is = is_choice,
-                                            .blame = blame},
-                             .run = run,
-                             .obstacles = ""};
-    list_layers(&attempt.conversion, &run->model);
-    return attempt;
-}
-
 /* Reads a number as importing does, which takes a quoted one too. */
 static double number_in(const json_t *field)
 {
@@ -109,7 +36,7 @@ static bool any_key_is_on(pt_conversion *c, const pt_family_row *rows, const cha
 {
     for (const pt_family_row *row = rows; pt_family_is_row(row); row++)
         if (row->field && strcmp(row->field, field) == 0 &&
-            get_key(c, row->resolved_key ? row->resolved_key : row->key) != 0)
+            c->get(c, row->resolved_key ? row->resolved_key : row->key) != 0)
             return true;
     return false;
 }
@@ -120,15 +47,15 @@ static json_t *field_value(pt_conversion *c, const pt_family_row *rows, const pt
         return json_string(row->value);
     const char *key = row->resolved_key ? row->resolved_key : row->key;
     if (strcmp(key, PT_ACTIVATION_KEY) == 0)
-        return json_string(pt_activation_theirs(show(c, key)));
-    double number = get_key(c, key);
+        return json_string(pt_activation_theirs(pt_hf_attempt_show((pt_hf_attempt *)c, key)));
+    double number = c->get(c, key);
     if (number == 0 && row->reading == PT_READ_NULL_AS_0)
         return json_null();
     switch (pt_schema_find(key)->type) {
     case PT_FLAG: return json_boolean(any_key_is_on(c, rows, row->field));
     case PT_WHOLE: return json_integer((json_int_t)number);
     case PT_REAL: return json_real(number);
-    default: return json_string(show(c, key));
+    default: return json_string(pt_hf_attempt_show((pt_hf_attempt *)c, key));
     }
 }
 
@@ -139,7 +66,7 @@ static void write_rows(pt_conversion *c, const pt_family_row *rows)
             pt_field_set(c, row->field, field_value(c, rows, row));
 }
 
-static json_t *yarn_scaling(const pt_config *run)
+static json_t *yarn_scaling(pt_conversion *c, const pt_config *run)
 {
     const pt_yarn_config *yarn = &run->model.yarn;
     json_t *root = json_object();
@@ -152,8 +79,8 @@ static json_t *yarn_scaling(const pt_config *run)
         FLAG("truncate", false);
 
     const pt_yarn_keys *keys = pt_yarn_keys_of(run->model.latent.kv_lora_rank > 0);
-    double mscale = value_of(run, keys->mscale)->number;
-    double all_dim = value_of(run, keys->mscale_all_dim)->number;
+    double mscale = c->get(c, keys->mscale);
+    double all_dim = c->get(c, keys->mscale_all_dim);
     if (all_dim != 0) {
         REAL("mscale", mscale);
         REAL("mscale_all_dim", all_dim);
@@ -166,11 +93,11 @@ static json_t *yarn_scaling(const pt_config *run)
     return root;
 }
 
-static json_t *rope_scaling(const pt_config *run)
+static json_t *rope_scaling(pt_conversion *c, const pt_config *run)
 {
     const pt_model_config *model = &run->model;
     if (model->yarn.factor > 0)
-        return yarn_scaling(run);
+        return yarn_scaling(c, run);
     bool is_linear = model->seq_len_interpolation_factor != 1;
     if (model->rope_scaling && !(is_linear && model->rope_scaling_factor == 1))
         return json_pack("{ss sf sf sf sI}", "rope_type", "llama3", "factor",
@@ -188,11 +115,11 @@ static void write_rope(pt_conversion *c, const pt_config *run, const json_t *imp
 {
     json_t *root = c->root;
     const json_t *context = json_object_get(root, "max_position_embeddings");
-    double trained = get_key(c, "model.max_position_embeddings");
+    double trained = c->get(c, "model.max_position_embeddings");
     if (!pt_json_odd_number(context))
         WHOLE("max_position_embeddings", (json_int_t)fmin(fmax(number_in(context), trained), 9e18));
     REAL("rope_theta", run->model.rotary_base);
-    SET("rope_scaling", rope_scaling(run));
+    SET("rope_scaling", rope_scaling(c, run));
     pt_hf_members_keep_rope(json_object_get(root, "rope_scaling"), imported);
 }
 

@@ -1,21 +1,7 @@
 /* Writes a run's architecture as a Hugging Face config.json. */
 #pragma once
 
-#include "config/config.h"
-#include "families/family.h"
-
-/* One way to describe a run in a config.json. */
-typedef struct {
-    pt_conversion conversion; /* It comes first, so that its callbacks can find the rest. */
-    const pt_config *run;
-    const char *obstacles; /* A line for each thing that the family cannot express. */
-} pt_hf_attempt;
-
-/* The attempt, and all that it gives, lives in `arena`. */
-pt_hf_attempt pt_hf_attempt_start(pt_arena *arena, const pt_config *run, const pt_family *family);
-
-/* Adds an obstacle, unless the attempt has it already. */
-void pt_hf_attempt_add_obstacle(pt_hf_attempt *attempt, const char *line);
+#include "checkpoint/foreign/hf_attempt.h"
 
 /* Returns a config.json that says as much as the family can, which may not be all: hf_form.h
  * checks. `imported` is the config.json that the run started from, or NULL. With

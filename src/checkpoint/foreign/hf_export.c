@@ -89,7 +89,7 @@ static pt_status write_text(exporter *e, const char *name, const char *text, pt_
     return pt_output_file(draft_path(e, name), text, (int64_t)strlen(text), err);
 }
 
-/* Leaves *out NULL if the run imported none. */
+/* Leaves *out NULL if the run imported no config.json. */
 static pt_status read_imported_config(exporter *e, json_t **out, pt_error *err)
 {
     const pt_manifest *manifest = &e->reader->manifest;
@@ -141,10 +141,11 @@ static pt_status copy_imported_files(exporter *e, pt_error *err)
     return PT_OK;
 }
 
-/* The tensors from `first` on that share a file. */
+/* Returns the tensors from `first` on that fit into one file. */
 static pt_hf_tensors shard_from(const exporter *e, int64_t first)
 {
-    pt_hf_tensors shard = {e->tensors.stored + first, e->tensors.sources + first, 1};
+    pt_hf_tensors shard = {
+        .stored = e->tensors.stored + first, .sources = e->tensors.sources + first, .count = 1};
     for (int64_t bytes = shard.stored[0].bytes; first + shard.count < e->tensors.count;
          shard.count++) {
         bytes += shard.stored[shard.count].bytes;
@@ -214,7 +215,7 @@ static pt_status write_folder(exporter *e, pt_error *err)
 {
     const char *destination = e->job->destination;
     e->draft = pt_arena_printf(&e->arena, "%s.partial-%d", destination, (int)getpid());
-    /* Jobs in containers often have the same number. */
+    /* Jobs in containers often have the same process id. */
     while (pt_file_exists(e->draft))
         e->draft = pt_arena_printf(&e->arena, "%s+", e->draft);
     pt_status status = write_draft(e, err);

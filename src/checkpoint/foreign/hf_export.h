@@ -5,15 +5,16 @@
 
 #define PT_HF_SHARD_BYTES INT64_C(5000000000)
 
-/* The folder's own path, without links. Refuses one that holds anything, or cannot be replaced. */
+/* Sets `*out` to the folder's path with links resolved. Refuses a folder that is not empty, or that
+ * a rename cannot replace. */
 pt_status pt_hf_export_locate(const char **out, pt_arena *arena, const char *folder, pt_error *err);
 
 typedef struct {
-    const char *destination; /* From pt_hf_export_locate(). */
-    pt_dtype dtype;          /* fp32 or bf16. */
-    int64_t shard_bytes;     /* Only a file of one tensor holds more. */
+    const char *destination; /* pt_hf_export_locate() gives this path. */
+    pt_dtype dtype;          /* The weights are written in fp32 or bf16. */
+    int64_t shard_bytes;     /* A file is larger only if it holds a single tensor. */
 
-    /* Results. */
+    /* pt_hf_export_write() sets these. */
     const char *model_type;
     int64_t weight_bytes;
 } pt_hf_export;

@@ -29,7 +29,7 @@ static bool matches(const char *name, const char *const *globs)
     return false;
 }
 
-/* The weights in any format, with their indexes and the state of the trainer that made them. */
+/* Training outdates weights in any format, their indexes, and another trainer's state. */
 static bool is_outdated(const char *name)
 {
     static const char *const tokenizers[] = {"*tokenizer*", "*vocab*", NULL};
@@ -67,7 +67,7 @@ static bool is_private(const char *name)
            strcmp(name, "__pycache__") == 0;
 }
 
-/* A checkpoint of any trainer, an earlier export, or the model in another runtime's form. */
+/* Whether the folder is a checkpoint, an earlier export, or the model in another format. */
 static bool is_another_model(pt_arena *arena, const char *folder)
 {
     static const char *const marks[] = {"manifest.json", "trainer_state.json", "config.json"};
@@ -90,7 +90,7 @@ static void note_own(walk *w, const char *path)
         *PT_PUSH(w->arena, w->own, w->n_own) = info;
 }
 
-/* Earlier runs' metrics have been moved aside, to names that go on from it. */
+/* Earlier runs' metrics lie beside the file, under its name with a numbered suffix. */
 static void note_metrics(walk *w, const char *path)
 {
     note_own(w, path);
@@ -126,7 +126,8 @@ static bool is_own(const walk *w, const struct stat *info)
 
 static void visit(walk *w, const char *within, int depth);
 
-/* In the hub's cache every file is a link. One to a folder could lead anywhere, and is left. */
+/* In the hub's cache every file is a link. A link to a folder could lead anywhere, so the walk
+ * does not follow it. */
 static void visit_entry(walk *w, const char *within, int depth)
 {
     const char *path = pt_arena_printf(w->arena, "%s/%s", w->root, within);
@@ -134,7 +135,8 @@ static void visit_entry(walk *w, const char *within, int depth)
     bool is_broken = stat(path, &info) != 0;
     if (!is_broken && is_own(w, &info))
         return;
-    /* Reading a broken link reports it, where a missing tokenizer would show only after export. */
+    /* A broken link is listed, so that reading it fails now. Otherwise a missing tokenizer would
+     * show only after export. */
     if (S_ISREG(info.st_mode) || (is_broken && depth == 0))
         *PT_PUSH(w->arena, w->found.items, w->found.count) =
             (pt_hf_extra){.path = within, .depth = depth, .bytes = info.st_size};

@@ -5,8 +5,8 @@
 #include "config/config.h"
 
 typedef struct {
-    const char *path; /* Within the folder. */
-    int depth;        /* Of subfolders. */
+    const char *path; /* The path is relative to the model's folder. */
+    int depth;        /* The file lies this many subfolders down. */
     int64_t bytes;
 } pt_hf_extra;
 
@@ -15,6 +15,6 @@ typedef struct {
     int count;
 } pt_hf_extras;
 
-/* Those of checkpoint.pretrained_checkpoint, without the run's own data and outputs. The top
- * folder's come first, and the smaller before the larger. */
+/* Lists such files of checkpoint.pretrained_checkpoint, without the run's own data and outputs.
+ * The top folder's come first, and smaller files before larger ones. */
 pt_hf_extras pt_hf_extras_list(pt_arena *arena, const pt_config *config);

@@ -63,7 +63,7 @@ pt_status pt_hf_folder_list(pt_stored_tensors *list, pt_arena *arena, const char
 {
     const char *single = pt_arena_printf(arena, "%s/model.safetensors", folder);
     const char *index = pt_arena_printf(arena, "%s.index.json", single);
-    /* Where there are both, transformers too takes the single file. */
+    /* transformers also prefers the single file to an index. */
     if (pt_file_exists(single))
         return pt_safetensors_list(list, arena, single, err);
     if (pt_file_exists(index))

@@ -12,7 +12,7 @@
 /* These members follow the run, whatever its architecture. */
 #define RUN_MEMBERS "model_type architectures dtype torch_dtype max_position_embeddings"
 
-/* These would win over the fields of RoPE that export writes. */
+/* These members would win over the fields of RoPE that export writes. */
 #define ROPE_ALIASES "rope_parameters original_max_position_embeddings"
 
 /* Each list of members is one text with spaces between the names. Adding NULL adds nothing. */
@@ -43,8 +43,8 @@ static const char *exported_field(const pt_family_row *row)
     return row->is_import_only ? NULL : row->field;
 }
 
-/* A field that only gives a default is no part of the architecture. Of one that export does not
- * write, it drops the alias, so that a hook can write that afresh. */
+/* A field that only gives a default, such as a dropout, follows the run. If export does not write
+ * the field, it still drops the alias, which a hook may then write afresh. */
 static const char *training_field(const pt_family_row *row)
 {
     if (row->reading != PT_READ_AS_DEFAULT)

@@ -33,7 +33,7 @@ static void add(listing *l, const pt_hf_part *part, pt_dtype dtype, pt_hf_source
                            .bytes = part->count * pt_dtype_bytes(dtype)};
 }
 
-/* Gives the weights what the exported configuration cannot say. `name` is ours. */
+/* Folds into the weights what the exported config.json cannot say. `name` is our tensor's. */
 static void fold(const listing *l, pt_hf_source *source, const char *name, int segment)
 {
     const pt_model_config *run = &l->reader->config->model, *exported = &l->form->config->model;
@@ -149,14 +149,14 @@ pt_status pt_hf_tensors_list(pt_hf_tensors *out, pt_arena *arena, const pt_hf_fo
     return PT_OK;
 }
 
-/* A part of a source, on its way from the checkpoint to the file. */
+/* A tile holds a part of a source on its way from the checkpoint to the file. */
 typedef struct {
     int64_t first_row, first_col, rows, cols;
     float *values;
     void *stored;
 } tile;
 
-/* Sets the tile's size: what fits, of the rows that are evenly spaced in the array. */
+/* Sizes the tile to as many evenly spaced rows of the array as fit, and returns their box. */
 static pt_box next_box(tile *t, const pt_hf_source *source)
 {
     int64_t widest =
@@ -170,8 +170,10 @@ static pt_box next_box(tile *t, const pt_hf_source *source)
         step = 2;
         row += step * (within % half) + within / half - within;
     }
-    return (pt_box){source->first + row * source->cols + t->first_col, t->rows, t->cols,
-                    step * source->cols};
+    return (pt_box){.first = source->first + row * source->cols + t->first_col,
+                    .rows = t->rows,
+                    .cols = t->cols,
+                    .pitch = step * source->cols};
 }
 
 static pt_status read_tile(tile *t, const pt_hf_source *source, pt_reader *reader, pt_error *err)

@@ -6,24 +6,28 @@
 #include "checkpoint/foreign/hf_form.h"
 #include "checkpoint/format/reader.h"
 
-/* Rows of an array. Each element of a vector counts as a row. */
+/* A source is the rows of a checkpoint's array that make one exported tensor. Each element of a
+ * vector counts as a row. */
 typedef struct {
-    const pt_saved_array *array; /* NULL for zeros. */
-    int64_t first, rows, cols;   /* `first` is a flat element. */
+    const pt_saved_array *array; /* NULL makes a tensor of zeros. */
+    int64_t first, rows, cols;   /* `first` is an index into the flattened array. */
     bool transposed;
-    int64_t head_rows; /* Unless 0, each run of so many gives its even rows, and then its odd. */
+    /* Unless this is 0, each head of so many rows is written even rows first, which turns RoPE's
+     * interleaved pairs into halves. */
+    int64_t head_rows;
     float addend;
-    int64_t n_scaled_rows; /* The first so many are multiplied by `factor`. */
+    int64_t n_scaled_rows; /* This many leading rows are multiplied by `factor`. */
     double factor;
 } pt_hf_source;
 
 typedef struct {
-    pt_stored_tensor *stored; /* With names, types, shapes and `bytes`, */
-    pt_hf_source *sources;    /* and one of these for each. */
+    pt_stored_tensor *stored; /* These have their names, types, shapes and `bytes`. */
+    pt_hf_source *sources;    /* Each stored tensor has one source. */
     int64_t count;
 } pt_hf_tensors;
 
-/* The widest come first, so that each is aligned in its file. The result lives in `arena`. */
+/* Lists fp32 tensors before bf16 ones, so that each is aligned in its file. The result lives in
+ * `arena`. */
 pt_status pt_hf_tensors_list(pt_hf_tensors *out, pt_arena *arena, const pt_hf_form *form,
                              const pt_reader *reader, pt_dtype dtype, pt_error *err);
 

@@ -11,14 +11,14 @@
 #include "checkpoint/foreign/hf_names.h"
 #include "families/registry.h"
 
-/* Where a tensor's elements lie: in runs of the same parts, one for each expert that is stored by
- * itself, and otherwise just one. */
+/* An origin says where a tensor's elements are stored. They form one run of parts, or a run for
+ * each expert if the experts are stored one by one. */
 typedef struct {
     int n_parts;
     pt_hf_part parts[PT_MAX_SEGMENTS];
     int64_t n_runs, run_count;
-    const pt_stored_tensor **stored;   /* [run][part] */
-    const pt_stored_tensor *tied_head; /* A second copy, which must be equal; or NULL. */
+    const pt_stored_tensor **stored;   /* Shape: (runs, parts). */
+    const pt_stored_tensor *tied_head; /* Unless NULL, this copy must be equal. */
 } origin;
 
 struct pt_hf_weights {
@@ -38,7 +38,7 @@ typedef enum { MISSING, EXTRA, MISSHAPEN, UNREADABLE, FAULT_COUNT } fault;
 typedef struct {
     pt_arena *arena;
     const pt_family *family;
-    entry *entries; /* Sorted by bare name. */
+    entry *entries; /* They are sorted by bare name. */
     int64_t n_entries;
     struct {
         const char *first;
@@ -130,7 +130,7 @@ static const pt_stored_tensor *match_part(matching *m, origin *out, const pt_mod
     const pt_stored_tensor *stored = take(m, part->name, part);
     if (model->share_embeddings_and_output_weights &&
         strcmp(part->name, pt_hf_names_embedding(m->arena, m->family)) == 0) {
-        /* Savers keep either name of a tied pair, or both. */
+        /* A file may store a tied tensor under either of its names, or under both. */
         const pt_stored_tensor *head = take(m, PT_HF_HEAD, part);
         if (stored)
             out->tied_head = head;

@@ -33,7 +33,7 @@ static bool open_model(pt_importer *im, const char *folder)
     pt_settings *s = im->settings;
     const char *given = s->request->config_json;
     if (!given && access(folder, F_OK) != 0) {
-        /* A rule refuses a URL as such. */
+        /* A URL is left to the rule that refuses URLs. */
         s->model_unseen = !pt_file_is_url(folder);
         return false;
     }

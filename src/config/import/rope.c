@@ -60,7 +60,7 @@ static void import_yarn(pt_importer *im, const json_t *rope)
     const json_t *truncate = json_object_get(rope, "truncate");
     pt_import_flag(im, YARN_ROUNDING_KEY, "truncate", !truncate || pt_field_is_truthy(truncate));
 
-    /* Unlike Megatron, transformers takes the amplitude from the two only if it has both. */
+    /* Unlike Megatron, transformers takes the amplitude from the mscales only if it has both. */
     bool has_mscale = import_nonzero(im, keys->mscale, rope, "mscale", 1);
     bool has_all_dim = import_nonzero(im, keys->mscale_all_dim, rope, "mscale_all_dim", 0);
     if (pt_field_of(rope, "attention_factor"))

@@ -1,0 +1,81 @@
+#include "checkpoint/foreign/hf_attempt.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/count.h"
+#include "config/settings.h"
+#include "config/sublayers.h"
+
+static const pt_value *value_of(const pt_config *run, const char *key)
+{
+    return &run->values[pt_schema_find(key) - pt_schema];
+}
+
+const char *pt_hf_attempt_show(const pt_hf_attempt *attempt, const char *key)
+{
+    return pt_settings_show(&(pt_settings){.arena = attempt->conversion.arena}, key,
+                            value_of(attempt->run, key));
+}
+
+/* transformers counts layers its own way, and its positions must cover the trained length. */
+static double get_key(pt_conversion *c, const char *key)
+{
+    const pt_config *run = ((pt_hf_attempt *)c)->run;
+    if (strcmp(key, "model.num_layers") == 0)
+        return fmax(c->n_layers, 1);
+    if (strcmp(key, "model.max_position_embeddings") == 0)
+        return (double)pt_max(run->model.max_position_embeddings, run->dataset.seq_length);
+    return value_of(run, key)->number;
+}
+
+static bool is_choice(pt_conversion *c, const char *key, const char *choice)
+{
+    return strcmp(pt_hf_attempt_show((pt_hf_attempt *)c, key), choice) == 0;
+}
+
+void pt_hf_attempt_add_obstacle(pt_hf_attempt *attempt, const char *line)
+{
+    if (!strstr(attempt->obstacles, line))
+        attempt->obstacles =
+            pt_arena_printf(attempt->conversion.arena, "%s\n  %s", attempt->obstacles, line);
+}
+
+static void blame(pt_conversion *c, const char *key, const char *reason)
+{
+    pt_hf_attempt_add_obstacle(
+        (pt_hf_attempt *)c, pt_arena_printf(c->arena, "%s is %s%s", key,
+                                            pt_hf_attempt_show((pt_hf_attempt *)c, key), reason));
+}
+
+/* A layer of a hybrid pattern is one sublayer, and a layer of transformers' is two. */
+static void list_layers(pt_conversion *c, const pt_model_config *model)
+{
+    c->experts = PT_NEW(c->arena, char, model->num_layers + 1);
+    c->windowed = PT_NEW(c->arena, char, model->num_layers + 1);
+    c->unrotated = PT_NEW(c->arena, char, model->num_layers + 1);
+    const char *unrotated = pt_layers_to_text(c->arena, model).unrotated;
+    for (int64_t i = 0, n_attentions = 0; i < model->num_layers; i++) {
+        const pt_sublayer *attention = pt_layer_attention(&model->layers[i]);
+        const pt_sublayer *mlp = pt_layer_mlp(&model->layers[i]);
+        if (attention) {
+            c->windowed[n_attentions] = attention->has_window ? '1' : '0';
+            c->unrotated[n_attentions++] = unrotated && unrotated[i] == '1' ? '1' : '0';
+        }
+        if (mlp)
+            c->experts[c->n_layers++] = mlp->kind == PT_EXPERT_MLP ? '1' : '0';
+    }
+}
+
+pt_hf_attempt pt_hf_attempt_start(pt_arena *arena, const pt_config *run, const pt_family *family)
+{
+    pt_hf_attempt attempt = {.conversion = {.arena = arena,
+                                            .family = family,
+                                            .get = get_key,
+                                            .is = is_choice,
+                                            .blame = blame},
+                             .run = run,
+                             .obstacles = ""};
+    list_layers(&attempt.conversion, &run->model);
+    return attempt;
+}
