@@ -8,22 +8,18 @@
 #include "checkpoint/format/folder.h"
 #include "cli/commands.h"
 
-/* Leaves `reader` to be closed, whatever it returns. */
-static pt_status open_newest_whole(pt_reader *reader, const pt_listed *listed, int count,
-                                   pt_error *err)
+/* An older checkpoint is another model, so it never stands in for a damaged one. The caller closes
+ * `reader`, whatever this returns. */
+static pt_status open_newest(pt_reader *reader, const pt_listed *listed, int count, pt_error *err)
 {
-    for (int i = 0;; i++) {
-        pt_status status = pt_reader_open(reader, listed[i].path, err);
-        if (status == PT_OK)
-            status = pt_reader_verify(reader, err);
-        if (status != PT_ERR_INPUT || reader->is_newer || i + 1 == count)
-            return status;
-        fprintf(stderr,
-                "ptrain: warning: the checkpoint of update %" PRId64 " is damaged, so that of "
-                "update %" PRId64 " is tried instead: %s\n",
-                listed[i].iteration, listed[i + 1].iteration, err->message);
-        pt_reader_close(reader);
-    }
+    pt_error cause;
+    pt_status status = pt_reader_open(reader, listed->path, &cause);
+    if (status == PT_OK)
+        status = pt_reader_verify(reader, &cause);
+    if (status == PT_ERR_INPUT && !reader->is_newer && count > 1)
+        return pt_fail(err, status, "%s\nTo export the checkpoint before it, name \"%s\".",
+                       cause.message, listed[1].path);
+    return status == PT_OK ? PT_OK : pt_fail(err, status, "%s", cause.message);
 }
 
 static pt_status export_from(pt_reader *reader, const pt_args *args, const char *destination,
@@ -60,7 +56,7 @@ static pt_status export_newest(pt_arena *arena, const pt_args *args, int *hold, 
     PT_TRY(pt_hf_export_locate(&destination, arena, args->out_dir, err));
 
     pt_reader reader;
-    pt_status status = open_newest_whole(&reader, listed, count, err);
+    pt_status status = open_newest(&reader, listed, count, err);
     if (status == PT_OK)
         status = export_from(&reader, args, destination, err);
     pt_reader_close(&reader);

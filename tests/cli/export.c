@@ -386,7 +386,7 @@ static const char *damage(int update)
     return name;
 }
 
-Test(export, a_damaged_checkpoint_gives_way_loudly_to_the_one_before)
+Test(export, an_older_checkpoint_does_not_stand_in_for_a_damaged_one)
 {
     train_tiny("checkpoint.save_interval=1");
     expect_contains(expect_exit(0, EXPORT "saved newest").out, "update 2 ");
@@ -395,13 +395,10 @@ Test(export, a_damaged_checkpoint_gives_way_loudly_to_the_one_before)
 
     const char *file = damage(2);
     expect_contains(expect_exit(1, text_of(EXPORT "%s hf", update_folder(2))).err, file);
-    outcome got = expect_exit(0, EXPORT "saved hf && diff -r hf first");
+    outcome got = expect_exit(1, EXPORT "saved hf");
     expect_contains(got.err, file);
-    expect_contains(got.out, "update 1 ");
-
-    file = damage(1);
-    expect_contains(expect_exit(1, EXPORT "saved none").err, file);
-    cr_expect_str_eq(listing("."), "first hf metrics.jsonl newest saved ");
+    expect_contains(got.err, "name \"saved/iter_0000001\"");
+    cr_expect_str_eq(listing("."), "first metrics.jsonl newest saved ");
 }
 
 Test(export, a_newer_format_is_not_passed_over)
