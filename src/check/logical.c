@@ -63,7 +63,7 @@ pt_status pt_logical_read(const pt_executor *executor, pt_readable what, int row
     left.first -= shard.first;
     *count = left.count;
     double scale = 1;
-    if (what == PT_READ_GRADIENT && left.count && !slot->tensor->balances) {
+    if (what == PT_READ_GRADIENT && left.count && slot->tensor->role == PT_TRAINED) {
         double *used = &pt_executor_step_state(executor)->loss_scale;
         PT_TRY(fetch(executor, executor->staging, pt_matrix_of(used, PT_F64, 1, 1), err));
         scale = *(const double *)executor->staging;

@@ -318,6 +318,14 @@ pt_status pt_dataset_read(const pt_dataset *dataset, pt_split split, int64_t num
     return pt_source_read(c.source, c.first_token, c.n_tokens, tokens, err);
 }
 
+pt_status pt_dataset_sample(const pt_dataset *dataset, pt_split split, int64_t number,
+                            pt_sample *out, pt_error *err)
+{
+    PT_TRY(pt_dataset_read(dataset, split, number, out->tokens, err));
+    pt_sample_from_stream(out, &dataset->config->dataset, dataset->pad_id);
+    return PT_OK;
+}
+
 pt_status pt_dataset_locate(const pt_dataset *dataset, pt_split split, int64_t number,
                             pt_sample_place *out, pt_error *err)
 {

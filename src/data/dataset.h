@@ -4,6 +4,7 @@
 
 #include "data/corpus_tokenizers.h"
 #include "data/history.h"
+#include "data/sample.h"
 
 typedef struct pt_dataset pt_dataset;
 
@@ -63,6 +64,10 @@ const char *pt_dataset_describe(const pt_dataset *dataset, pt_arena *arena, int 
  * epochs. A token beyond the vocabulary is an error that says where it stands. */
 pt_status pt_dataset_read(const pt_dataset *dataset, pt_split split, int64_t number,
                           int32_t *tokens, pt_error *err);
+
+/* Reads the same sample with its targets and document boundaries. */
+pt_status pt_dataset_sample(const pt_dataset *dataset, pt_split split, int64_t number,
+                            pt_sample *out, pt_error *err);
 
 /* Where a sample's first token lies. All count from 0. */
 typedef struct {

@@ -3,7 +3,7 @@ data_dep = declare_dependency(
   link_with: static_library('data',
     'continuation.c', 'corpus_tokenizers.c', 'dataset.c', 'end_tokens.c', 'fingerprint.c',
     'folder_check.c', 'history.c', 'history_json.c', 'interleave.c', 'listing.c', 'mock.c',
-    'overlap.c', 'recall.c', 'shuffle.c', 'source.c', 'splits.c', 'text_check.c',
+    'overlap.c', 'recall.c', 'sample.c', 'shuffle.c', 'source.c', 'splits.c', 'text_check.c',
     'token_files.c', 'tokenizer.c',
     dependencies: data_needs),
   dependencies: data_needs,

@@ -84,8 +84,8 @@ void pt_state_update(const pt_executor *executor, pt_stream *stream, const pt_st
         pt_update_op update = pt_update_of(config, state, slot, &rows, held);
         pt_balance_op balance = {update.master, update.grad,
                                  (float)config->model.moe.bias_update_rate, state};
-        pt_launch(stream, unit->balances ? &(pt_op){PT_OP_BALANCE, .balance = balance}
-                                         : &(pt_op){PT_OP_UPDATE, .update = update});
+        pt_launch(stream, unit->role == PT_BALANCING ? &(pt_op){PT_OP_BALANCE, .balance = balance}
+                                                     : &(pt_op){PT_OP_UPDATE, .update = update});
     }
 }
 

@@ -2,8 +2,6 @@
 
 #include <stddef.h>
 
-#include "exec/feed.h"
-
 static pt_matrix totals_as(const pt_executor *executor, pt_dtype dtype)
 {
     return pt_matrix_of(&pt_executor_step_state(executor)->totals, dtype, 1,
@@ -109,7 +107,8 @@ void pt_step_queue_decision(const pt_executor *executor, pt_stream *stream)
     pt_decide_op args = {pt_executor_step_state(executor),
                          pt_executor_buffer(executor, executor->stage->feed),
                          {config->optimizer.clip_grad, config->optimizer.grad_norm_skip_threshold,
-                          pt_feed_planned_targets(config), config->optimizer.scaler}};
+                          executor->plan->model.objective->planned_targets(config),
+                          config->optimizer.scaler}};
     pt_launch(stream, &(pt_op){PT_OP_DECIDE, .decide = args});
 }
 

@@ -14,10 +14,11 @@ static void place_along(pt_placement *placement, const pt_mesh *mesh, pt_axis ax
 pt_placement pt_placement_of(const pt_tensor *tensor, const pt_ddp_config *ddp, const pt_mesh *mesh)
 {
     pt_placement placement = {0};
+    bool is_replicated = tensor->role == PT_BALANCING;
     place_along(&placement, mesh, tensor->n_experts ? PT_EXPERT_INNER : PT_INNER,
-                tensor->balances ? PT_NO_SHARD : ddp->inner);
+                is_replicated ? PT_NO_SHARD : ddp->inner);
     place_along(&placement, mesh, tensor->n_experts ? PT_EXPERT_OUTER : PT_OUTER,
-                tensor->balances ? PT_NO_SHARD : ddp->outer);
+                is_replicated ? PT_NO_SHARD : ddp->outer);
     return placement;
 }
 

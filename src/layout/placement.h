@@ -35,7 +35,8 @@ typedef struct {
     const char *name;
     pt_placement placement;
     pt_precision precision;
-    bool balances, is_packed; /* As its tensors do, and are. */
+    pt_tensor_role role; /* All its tensors have this role. */
+    bool is_packed;      /* Its weights are stored as FP8 or FP4 codes. */
     const pt_slot **slots;
     pt_stretch *stretches;
     int n_slots, n_stretches;

@@ -9,6 +9,14 @@ enum { PT_MAX_SEGMENTS = 3 };
 /* What the tensor ranks share out, segment by segment. */
 typedef enum { PT_UNCUT, PT_CUT_ROWS, PT_CUT_COLUMNS } pt_cut;
 
+/* How training changes a tensor. */
+typedef enum {
+    PT_TRAINED,   /* The optimizer updates it from its gradient. */
+    PT_FROZEN,    /* It has weights only: no gradient, master copy or optimizer state. */
+    PT_BALANCING, /* A router's bias, which follows the experts' loads in place of a gradient. */
+    PT_ROLE_COUNT,
+} pt_tensor_role;
+
 typedef struct {
     const char *name;   /* Megatron's; docs/architecture.md lists them. */
     int64_t rows, cols; /* A linear layer's outputs by inputs; a vector has one row. */
@@ -28,12 +36,12 @@ typedef struct {
     pt_axes copies[PT_MAX_SEGMENTS];
 
     float init_mean, init_std;
+    pt_tensor_role role;
 
     /* Its optimizer group. A multiplier is applied by the update, and nowhere else. */
     pt_update_rule rule;
     double lr_mult, decay_mult;
     bool has_decoupled_lr;
-    bool balances; /* A router's bias. In place of a gradient it has each expert's load. */
 
     bool is_quantised; /* Its products are in FP8 or FP4. */
 } pt_tensor;
@@ -57,7 +65,7 @@ static inline int64_t pt_tensor_held_matrices(const pt_tensor *tensor, const pt_
 /* Loads are counts, and a bias moves in steps too small for 16 bits. */
 static inline pt_precision pt_tensor_precision(const pt_tensor *tensor, const pt_config *config)
 {
-    return tensor->balances ? (pt_precision){.weights = PT_F32} : config->precision;
+    return tensor->role == PT_BALANCING ? (pt_precision){.weights = PT_F32} : config->precision;
 }
 
 /* Whether the weights are stored and sent in the narrow format. */

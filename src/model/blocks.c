@@ -7,15 +7,17 @@
 const pt_param_group *pt_param_group_of(const pt_optimizer_config *optimizer,
                                         const pt_tensor *tensor)
 {
-    for (int i = 0; i < optimizer->n_param_groups && !tensor->balances; i++)
+    for (int i = 0; i < optimizer->n_param_groups && tensor->role != PT_BALANCING; i++)
         if (fnmatch(optimizer->param_groups[i].match, tensor->name, 0) == 0)
             return &optimizer->param_groups[i];
     return NULL;
 }
 
-static int add_tensor(pt_declaration *d, const char *layer, const char *role, pt_tensor tensor)
+static int add_tensor(pt_declaration *d, const char *layer, const char *suffix, pt_tensor tensor)
 {
-    tensor.name = pt_arena_printf(d->arena, "%s%s.%s", d->prefix, layer, role);
+    tensor.name = pt_arena_printf(d->arena, "%s%s.%s", d->prefix, layer, suffix);
+    if (tensor.role == PT_TRAINED && d->config->validation.skip_train)
+        tensor.role = PT_FROZEN;
     for (int i = 0; i < tensor.n_segments && tensor.cut == PT_UNCUT; i++)
         tensor.copies[i] = PT_AXIS(pt_tensor_cutting_axis(&tensor));
     const pt_param_group *group = pt_param_group_of(&d->config->optimizer, &tensor);
@@ -77,8 +79,11 @@ pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width
 
 pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_t n_experts)
 {
-    pt_tensor bias = {
-        .rows = 1, .cols = n_experts, .n_segments = 1, .segments = {n_experts}, .balances = true};
+    pt_tensor bias = {.rows = 1,
+                      .cols = n_experts,
+                      .n_segments = 1,
+                      .segments = {n_experts},
+                      .role = PT_BALANCING};
     return (pt_param_rows){.weight = add_tensor(d, name, "expert_bias", bias),
                            .bias = PT_NO_TENSOR};
 }

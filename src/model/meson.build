@@ -2,7 +2,7 @@ model_needs = [device_dep, parallel_dep]
 model_dep = declare_dependency(
   link_with: static_library('model',
     'blocks.c', 'context.c', 'experts.c', 'feed_forward.c', 'frame.c', 'layers.c', 'model.c',
-    'quantised_linear.c', 'residual.c', 'rope.c', 'sublayer.c', 'waves.c',
+    'objective.c', 'quantised_linear.c', 'residual.c', 'rope.c', 'sublayer.c', 'waves.c',
     'blocks/attention.c', 'blocks/embedding.c', 'blocks/head.c', 'blocks/latent_attention.c',
     'blocks/mlp.c', 'blocks/moe.c',
     dependencies: model_needs),

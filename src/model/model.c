@@ -32,7 +32,7 @@ static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *t
 
 pt_model pt_model_build(pt_arena *arena, const pt_config *config)
 {
-    pt_model model = {0};
+    pt_model model = {.objective = pt_objective_of(config)};
     pt_declaration d = {.arena = arena, .config = config, .layer = -1};
 
     add_block(&model, &d, &pt_embedding_block, "", "embedding");
@@ -46,7 +46,7 @@ pt_model pt_model_build(pt_arena *arena, const pt_config *config)
         }
     }
     d.sublayer = (pt_sublayer){0};
-    add_block(&model, &d, &pt_head_block, "", "output_layer");
+    add_block(&model, &d, model.objective->head, "", "output_layer");
     model.tensors = d.tensors;
     model.n_tensors = d.n_tensors;
     return model;
@@ -67,6 +67,6 @@ int64_t pt_model_parameters(const pt_model *model)
 {
     int64_t count = 0;
     for (int i = 0; i < model->n_tensors; i++)
-        count += model->tensors[i].balances ? 0 : pt_tensor_count(&model->tensors[i]);
+        count += model->tensors[i].role == PT_BALANCING ? 0 : pt_tensor_count(&model->tensors[i]);
     return count;
 }

@@ -1,11 +1,11 @@
 /* A model is a list of blocks and the table of their tensors. */
 #pragma once
 
-#include "model/blocks.h"
+#include "model/objective.h"
 
-/* The first block turns tokens into the residual stream, and the last turns that into the loss.
- * The last has no forward pass in training: its backward pass finds the loss on the way. */
+/* The first block turns tokens into the residual stream, and the last is the objective's head. */
 typedef struct {
+    const pt_objective *objective;
     pt_block *blocks;
     pt_tensor *tensors;
     int n_blocks, n_tensors;

@@ -130,8 +130,8 @@ static pt_block_work block_work(const pt_config *config, const pt_model *model,
     pt_config wide = widened(config);
     pt_mesh mesh = pt_mesh_of(config);
     pt_block_work work = {block, .is_quantised = is_quantised(model, block)};
-    bool is_head = block == &model->blocks[model->n_blocks - 1];
-    for (pt_pass_kind kind = is_head ? PT_WHOLE_BACKWARD : 0; kind < PT_PASS_KINDS; kind++) {
+    bool runs_forward = pt_objective_runs_forward(model->objective, block, true);
+    for (pt_pass_kind kind = runs_forward ? 0 : PT_WHOLE_BACKWARD; kind < PT_PASS_KINDS; kind++) {
         if (kind == PT_UNREAD_FORWARD && !block->type->module)
             continue;
         work.passes[kind] = pass_work(&wide, &mesh, slots, block, kind);
@@ -183,11 +183,13 @@ double pt_plan_sample_flops(const pt_plan *plan)
     pt_arena temporary = {0};
     const pt_slot *slots = bare_slots(&temporary, &plan->model);
 
-    /* Every pass but the head's forward one. */
     double flops = 0;
-    for (int pass = 0; pass < 2 * plan->model.n_blocks - 1; pass++) {
-        pt_frame frame = pt_frame_of(&wide, &groups, &plan->model.blocks[pass / 2], 1, true);
-        flops += rehearse(&frame, slots, pass % 2 == 0).flops;
+    for (int pass = 0; pass < 2 * plan->model.n_blocks; pass++) {
+        const pt_block *block = &plan->model.blocks[pass / 2];
+        bool backward = pass % 2 == 0;
+        pt_frame frame = pt_frame_of(&wide, &groups, block, 1, true);
+        if (backward || pt_objective_runs_forward(plan->model.objective, block, true))
+            flops += rehearse(&frame, slots, backward).flops;
     }
     pt_arena_free(&temporary);
     return flops;

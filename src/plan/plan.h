@@ -84,7 +84,7 @@ typedef struct {
     pt_move_action moves[PT_AXIS_COUNT];
 } pt_gathers;
 
-pt_gathers pt_stage_publication(const pt_stage *stage, int unit);
+pt_gathers pt_stage_param_gathers(const pt_stage *stage, int unit);
 
 /* A rank's device memory. */
 int64_t pt_stage_bytes(const pt_stage *stage);

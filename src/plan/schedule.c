@@ -12,6 +12,7 @@
 typedef struct {
     pt_arena *arena;
     const pt_plan *plan;
+    bool training;
     pt_schedule schedule;
 } builder;
 
@@ -42,17 +43,19 @@ static int recomputed_from(const pt_plan *plan, int chunk, int block)
 
 static void add_forward(builder *b, const pt_task *task, int first, int end, bool repeats)
 {
+    const pt_model *model = &b->plan->model;
     for (int block = first; block < end; block++)
-        add_step(b, (pt_step){.block = block, .microbatch = task->microbatch, .repeats = repeats});
+        if (pt_objective_runs_forward(model->objective, &model->blocks[block], b->training))
+            add_step(b,
+                     (pt_step){.block = block, .microbatch = task->microbatch, .repeats = repeats});
 }
 
-static void add_passes(builder *b, const pt_task *task, bool training)
+static void add_passes(builder *b, const pt_task *task)
 {
     const pt_plan *plan = b->plan;
     int first = plan->chunk_starts[task->chunk], end = plan->chunk_starts[task->chunk + 1];
     if (!task->backward) {
-        /* In training the head has only a backward pass. */
-        add_forward(b, task, first, end - (training && end == plan->model.n_blocks), false);
+        add_forward(b, task, first, end, false);
         return;
     }
     for (int block = end - 1, restored = end; block >= first; block--) {
@@ -134,11 +137,11 @@ pt_schedule pt_plan_schedule(pt_arena *arena, const pt_stage *stage, const pt_ti
     assert(a.events);
     qsort(a.events, a.count, sizeof *a.events, compare_events);
 
-    bool training = own[timetable->n_tasks - 1].backward;
+    b.training = own[timetable->n_tasks - 1].backward;
     for (event *e = a.events; e < a.events + a.count; e++) {
         e->step.joins = e > a.events && e[-1].step.kind == PT_MESSAGE_STEP && e[-1].time == e->time;
         if (e->task)
-            add_passes(&b, e->task, training);
+            add_passes(&b, e->task);
         else
             add_step(&b, e->step);
     }

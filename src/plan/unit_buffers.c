@@ -81,9 +81,9 @@ static void add_buffers(pt_arena *arena, pt_stage *stage, int index)
     const pt_unit *unit = &stage->units[index];
     pt_precision precision = unit->precision;
     pt_unit_buffers *buffers = &stage->unit_buffers[index];
-    bool trains = !config->validation.skip_train;
+    bool trains = unit->role == PT_TRAINED;
     int64_t n_owned = pt_stage_n_owned(stage, index), n_groups = n_owned / PT_UNIT_ALIGNMENT;
-    double offloaded = trains && !unit->balances ? config->optimizer.offload_fraction : 0;
+    double offloaded = trains ? config->optimizer.offload_fraction : 0;
     buffers->n_resident = PT_UNIT_ALIGNMENT * (int64_t)((1 - offloaded) * (double)n_groups);
 
     add_weights(arena, stage, index);
@@ -93,12 +93,13 @@ static void add_buffers(pt_arena *arena, pt_stage *stage, int index)
     else
         add_array(arena, stage, index, PT_MASTER, precision.master, n_owned,
                   unit->is_packed ? n_owned : buffers->n_resident);
-    if (!trains)
+    /* A router's bias counts loads in its gradient buffer, unless the run has no updates. */
+    if (unit->role == PT_FROZEN || config->validation.skip_train)
         return;
     pt_buffer gradients = {PT_GRADIENTS, true, .dtype = precision.gradients,
                            .sharded = unit->placement.gradients};
     buffers->gradients = pt_plan_add_unit_buffer(arena, stage, index, gradients);
-    if (unit->balances)
+    if (!trains)
         return;
     add_moment(arena, stage, index, PT_M, precision.m, n_owned);
     add_moment(arena, stage, index, PT_V, precision.v, pt_min(n_owned, n_of_adam(unit)));

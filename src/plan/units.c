@@ -31,12 +31,12 @@ static bool is_tied(const pt_tensor *tensor)
 }
 
 /* Only tensors of one kind share a unit. */
-enum { PACKED = 1, OF_EXPERTS = 2, BALANCING = 4, N_KINDS = 8 };
+enum { PACKED = 1, OF_EXPERTS = 2, KINDS_A_ROLE = 4, N_KINDS = KINDS_A_ROLE * PT_ROLE_COUNT };
 
 static int kind_of(const pt_tensor *tensor, const pt_config *config)
 {
-    return (pt_tensor_is_packed(tensor, config) ? PACKED : 0) |
-           (tensor->n_experts ? OF_EXPERTS : 0) | (tensor->balances ? BALANCING : 0);
+    return (int)tensor->role * KINDS_A_ROLE + (pt_tensor_is_packed(tensor, config) ? PACKED : 0) +
+           (tensor->n_experts ? OF_EXPERTS : 0);
 }
 
 /* The latest unit of a kind. */
@@ -60,7 +60,7 @@ static void add_unit(pt_arena *arena, pt_stage *stage, const pt_tensor *first)
         .name = pt_arena_printf(arena, "the unit from %s", first->name),
         .placement = pt_placement_of(first, &plan->config->ddp, &plan->mesh),
         .precision = pt_tensor_precision(first, plan->config),
-        .balances = first->balances,
+        .role = first->role,
         .is_packed = pt_tensor_is_packed(first, plan->config),
     };
 }

@@ -39,9 +39,11 @@ static block_state *state_of(const activations *a, const pt_step *step)
 static pt_pass_action bind_activations(activations *a, const pt_step *step)
 {
     const pt_pass_cost *cost = &a->costs[2 * step->block + step->backward];
-    bool is_head = step->block == a->weaver->stage->plan->model.n_blocks - 1;
+    const pt_model *model = &a->weaver->stage->plan->model;
+    const pt_block *own = &model->blocks[step->block];
+    bool is_head = pt_objective_is_head(model->objective, own);
     block_state *block = state_of(a, step);
-    if (!step->backward || is_head)
+    if (!step->backward || !pt_objective_runs_forward(model->objective, own, true))
         block->saved = new_buffer(a, cost->saved_bytes);
     pt_pass_action action = {step->block, step->microbatch, .input = block->input,
                              .saved = block->saved, .scratch = new_buffer(a, cost->scratch_bytes)};

@@ -92,7 +92,7 @@ static pt_axes axis_to_scatter(const pt_weaver *w, const pt_unit *unit)
     pt_placement placement = unit->placement;
     pt_axes inner = placement.data & (PT_AXIS(PT_INNER) | PT_AXIS(PT_EXPERT_INNER));
     bool order_matters = pt_mesh_size(&w->stage->plan->mesh, placement.data & ~inner) > 2;
-    return order_matters && !unit->balances ? inner & ~placement.optimizer : 0;
+    return order_matters && unit->role == PT_TRAINED ? inner & ~placement.optimizer : 0;
 }
 
 /* no_sync: along these axes the sum stays partial until every microbatch is in it. */

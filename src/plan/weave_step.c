@@ -9,7 +9,7 @@ static void add_for_each_unit(pt_weaver *w, pt_action_kind kind)
 {
     for (int unit = 0; unit < w->stage->n_units; unit++) {
         const pt_unit *u = &w->stage->units[unit];
-        if ((kind != PT_NORM || !u->balances) && (kind != PT_PACK || u->is_packed))
+        if ((kind != PT_NORM || u->role == PT_TRAINED) && (kind != PT_PACK || u->is_packed))
             pt_weave_move(w, kind, PT_MAIN_LANE, (pt_move_action){.unit = unit});
     }
 }

@@ -16,7 +16,7 @@ static pt_gathers gathers_of(int unit, int to, pt_piece from, pt_axes axes)
     return gathers;
 }
 
-pt_gathers pt_stage_publication(const pt_stage *stage, int unit)
+pt_gathers pt_stage_param_gathers(const pt_stage *stage, int unit)
 {
     int home = stage->unit_buffers[unit].weights;
     pt_placement placement = stage->units[unit].placement;
@@ -35,7 +35,7 @@ void pt_weave_param_gather(pt_weaver *w, const pt_block_units *used)
     for (int i = 0; i < used->count; i++) {
         int unit = used->units[i];
         if (!w->units[unit].published)
-            gather(w, pt_stage_publication(w->stage, unit));
+            gather(w, pt_stage_param_gathers(w->stage, unit));
         w->units[unit].published = true;
     }
 }

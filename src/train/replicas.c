@@ -25,7 +25,7 @@ static pt_status download(const pt_replicas *replicas, const void *from, int64_t
 /* Outside its own shard a rank's weights are an update old. */
 static void gather_weights(const pt_executor *executor, int unit)
 {
-    pt_gathers gathers = pt_stage_publication(executor->stage, unit);
+    pt_gathers gathers = pt_stage_param_gathers(executor->stage, unit);
     for (int i = 0; i < gathers.count; i++)
         pt_action_queue(executor, &executor->stage->update,
                         &(pt_action){PT_GATHER, .move = gathers.moves[i]}, executor->device->main);

@@ -14,7 +14,7 @@ pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs 
 {
     const pt_plan *plan = inputs->plan;
     *trainer = (pt_trainer){.inputs = inputs,
-                            .sample = PT_NEW(arena, int32_t, plan->config->dataset.seq_length + 1)};
+                            .sample = pt_sample_new(arena, plan->config->dataset.seq_length)};
     PT_TRY(pt_driver_open(&trainer->executor, arena, plan, device, comm, err));
 
     const pt_stage *stage = trainer->executor.stage;
@@ -90,7 +90,7 @@ static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt
                                           : batch * plan->config->validation.eval_global_batch_size;
     double began_s = pt_clock_seconds();
     pt_status read = pt_feed_read(plan, trainer->inputs->dataset, executor->rank, list, split,
-                                  first_sample, trainer->sample, slot->feed, err);
+                                  first_sample, &trainer->sample, slot->feed, err);
     if (read != PT_OK && !trainer->defers_faults)
         return read;
     pt_fault_note(&trainer->fault, read, err);

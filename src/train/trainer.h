@@ -17,7 +17,7 @@ typedef struct {
     const pt_inputs *inputs;
     pt_executor executor;
     pt_trainer_slot slots[PT_STEPS_IN_FLIGHT];
-    int32_t *sample; /* Room to read one. */
+    pt_sample sample; /* The feed reads each sample into this one. */
     pt_origin origin;
     int64_t n_queued, n_collected; /* Updates since then, skipped ones included. */
     int64_t updates_done;          /* The run's that were applied, as last collected. */

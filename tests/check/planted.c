@@ -19,8 +19,8 @@ static bool is_planted(const char *fault)
 
 /* As if each microbatch's gradient overwrote the one before. */
 WRAP(pt_status, pt_feed_read, const pt_plan *plan, const pt_dataset *dataset, int rank,
-     const pt_action_list *list, pt_split split, int64_t first_sample, int32_t *sample, void *feed,
-     pt_error *err)
+     const pt_action_list *list, pt_split split, int64_t first_sample, pt_sample *sample,
+     void *feed, pt_error *err)
 {
     PT_TRY(real_pt_feed_read(plan, dataset, rank, list, split, first_sample, sample, feed, err));
     float *weights = pt_offset(feed, pt_plan_feed(plan, list).weights);

@@ -179,6 +179,8 @@ Test(sizes, the_logits_of_a_microbatch_never_exist_at_once)
 Test(sizes, evaluating_alone_takes_no_gradients_or_state)
 {
     const pt_plan *plan = plan_of(1, "validation.skip_train=true dataset.split=0,1");
+    for (int row = 0; row < plan->model.n_tensors; row++)
+        cr_expect_eq(plan->model.tensors[row].role, PT_FROZEN);
     cr_expect_eq(pt_plan_fullest(plan)->pool_bytes[PT_GRADIENTS] +
                      pt_plan_fullest(plan)->pool_bytes[PT_OPTIMIZER],
                  0);

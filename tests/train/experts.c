@@ -112,7 +112,7 @@ Test(experts, the_bias_moves_by_its_rate_against_the_load_of_the_whole_batch)
         train_tiny(8, SMALL DEEPSEEK_LIKE BF16 TP(2) SP CP(2) EP(2) FSDP2 "train.train_iters=1");
     int n_biases = 0;
     for (int t = 0; t < got.plan->model.n_tensors; t++) {
-        if (!got.plan->model.tensors[t].balances)
+        if (got.plan->model.tensors[t].role != PT_BALANCING)
             continue;
         n_biases++;
         const float *load = got.gradients[t], mean = 8 * 12 * 4 / 12.0f;

@@ -21,7 +21,7 @@ static double movement_error(const run *got, const json_t *moved, const char **w
     double worst = 0;
     for (int t = 0; t < got->plan->model.n_tensors; t++) {
         const pt_tensor *tensor = &got->plan->model.tensors[t];
-        if (tensor->balances)
+        if (tensor->role == PT_BALANCING)
             continue;
         int64_t count = pt_tensor_count(tensor);
         double along = 0, wanted = number_at(moved, tensor->name, 0);

@@ -20,7 +20,7 @@ static void expect_gradient_norms(const run *got, json_t *norms, const char *wha
     bool is_gpt2 = strcmp(got->plan->config->model.family, "gpt2") == 0;
     for (int t = 0; t < model->n_tensors; t++) {
         const pt_tensor *tensor = &model->tensors[t];
-        if (tensor->balances)
+        if (tensor->role == PT_BALANCING)
             continue; /* It has no gradient. */
         bool stored_fused = is_gpt2 || tensor->n_experts;
         const float *part = got->gradients[t];

@@ -75,7 +75,7 @@ static void add_parts(listing *l, const pt_tensor *tensor, const pt_saved_array 
                                    .cols = cols,
                                    .transposed = parts[i].transposed};
             fold(l, &source, tensor->name, i);
-            add(l, &parts[i], tensor->balances ? PT_F32 : l->dtype, source);
+            add(l, &parts[i], tensor->role == PT_BALANCING ? PT_F32 : l->dtype, source);
         }
     }
     assert(first == pt_tensor_count(tensor));
@@ -142,7 +142,7 @@ pt_status pt_hf_tensors_list(pt_hf_tensors *out, pt_arena *arena, const pt_hf_fo
     const int *rows = trained_rows(arena, form);
     for (int balances = 1; balances >= 0; balances--)
         for (int i = 0; i < form->exported.n_tensors; i++)
-            if (form->exported.tensors[i].balances == balances)
+            if ((form->exported.tensors[i].role == PT_BALANCING) == balances)
                 PT_TRY(add_tensor(&l, &form->exported.tensors[i], rows[i], err));
     add_empty_shared_experts(&l);
     *out = l.list;

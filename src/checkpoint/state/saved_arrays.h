@@ -35,7 +35,9 @@ static inline const char *pt_saved_amaxes_name(pt_arena *arena, const pt_tensor 
     return pt_arena_printf(arena, "%s:amaxes", tensor->name);
 }
 
+/* A run that only evaluates freezes its tensors, but the checkpoint that it reads has moments. */
 static inline bool pt_tensor_has_array(const pt_tensor *tensor, int array)
 {
-    return array == PT_MASTER || (!tensor->balances && (array == PT_M || tensor->rule == PT_ADAM));
+    return array == PT_MASTER ||
+           (tensor->role != PT_BALANCING && (array == PT_M || tensor->rule == PT_ADAM));
 }

@@ -1,0 +1,46 @@
+#include "model/objective.h"
+
+#include "base/count.h"
+
+/* No rank knows how many targets the others have masked, so the weights assume that none has. */
+static double every_position(const pt_config *config)
+{
+    return (double)config->train.global_batch_size * (double)config->dataset.seq_length;
+}
+
+static double share_of_update(const pt_config *config, pt_microbatch_counts counts)
+{
+    (void)counts;
+    return 1 / every_position(config);
+}
+
+/* Cross-entropy, averaged over all the targets of an update. */
+static const pt_objective mean_over_targets = {
+    .head = &pt_head_block,
+    .target_weight = share_of_update,
+    .planned_targets = every_position,
+};
+
+static double share_of_microbatch(const pt_config *config, pt_microbatch_counts counts)
+{
+    (void)config;
+    return 1 / ((double)counts.n_microbatches * (double)pt_max(counts.n_targets, 1));
+}
+
+static double no_correction(const pt_config *config)
+{
+    (void)config;
+    return 0;
+}
+
+/* Cross-entropy, averaged over each microbatch's targets and then over the microbatches. */
+static const pt_objective mean_over_microbatches = {
+    .head = &pt_head_block,
+    .target_weight = share_of_microbatch,
+    .planned_targets = no_correction,
+};
+
+const pt_objective *pt_objective_of(const pt_config *config)
+{
+    return config->model.calculate_per_token_loss ? &mean_over_targets : &mean_over_microbatches;
+}

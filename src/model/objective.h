@@ -1,0 +1,41 @@
+/* What training minimises, as a function of the targets' log-probabilities. A target's weight is
+ * the derivative of the objective by that target's negative log-probability. The head multiplies
+ * the target's gradient by it, so every later reduction is a plain sum. */
+#pragma once
+
+#include "model/blocks.h"
+
+/* A microbatch's place in its global batch. */
+typedef struct {
+    int64_t n_targets;      /* In its whole sequences, over all context-parallel ranks. */
+    int64_t n_microbatches; /* In the global batch, over all data-parallel ranks. */
+} pt_microbatch_counts;
+
+typedef struct {
+    /* The model's last block, which turns the residual stream into log-probabilities. */
+    const pt_block_type *head;
+
+    /* Returns the weight of each target of a microbatch. */
+    double (*target_weight)(const pt_config *config, pt_microbatch_counts counts);
+
+    /* Returns the number of targets in an update that the weights assume, which the optimizer step
+     * corrects to the real number. It is 0 if the weights need no correction. */
+    double (*planned_targets)(const pt_config *config);
+} pt_objective;
+
+const pt_objective *pt_objective_of(const pt_config *config);
+
+/* The head has no output, and its backward pass starts the gradient of the residual stream. */
+static inline bool pt_objective_is_head(const pt_objective *objective, const pt_block *block)
+{
+    return block->type == objective->head;
+}
+
+/* Every block has a forward pass, except the head in training. The objectives are linear in the
+ * log-probabilities, so the weights are known ahead, and the head's backward pass can find the loss
+ * and its gradient from the same logits. */
+static inline bool pt_objective_runs_forward(const pt_objective *objective, const pt_block *block,
+                                             bool training)
+{
+    return !training || !pt_objective_is_head(objective, block);
+}
