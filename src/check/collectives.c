@@ -4,7 +4,7 @@
 #include "base/count.h"
 #include "check/checks.h"
 
-/* Odd, so that the ranks' pieces are unaligned. */
+/* The count is odd, so that the ranks' pieces are unaligned. */
 enum { COUNT = 1021 };
 
 /* All that a host call needs to judge a result. */
@@ -47,7 +47,8 @@ static double expected(const trial *t, int64_t index)
     return sum;
 }
 
-/* Of the side that is whole in a collective of kind `whole_in`. */
+/* Returns the length of the buffer that holds all ranks' pieces in a collective of kind `whole_in`.
+ */
 static int64_t count_of(const trial *t, pt_collective_kind whole_in)
 {
     return t->kind == whole_in ? (int64_t)t->world_size * COUNT : COUNT;

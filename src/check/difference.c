@@ -24,7 +24,7 @@ static double element(const pt_op_output *of, int64_t row, int64_t col)
 }
 
 typedef struct {
-    double largest; /* Of the finite ones. */
+    double largest; /* The largest finite magnitude. */
     int64_t n_not_finite;
 } census;
 
@@ -41,7 +41,7 @@ static census census_of(const pt_op_output *of)
     return c;
 }
 
-/* The most by which the type's next number differs from x. */
+/* Returns a bound on the distance from x to the type's next number. */
 static double step_at(pt_dtype dtype, const pt_op_output *of, double x)
 {
     if (dtype != PT_BF16 && dtype != PT_F16 && dtype != PT_FP8)
@@ -54,11 +54,11 @@ static double step_at(pt_dtype dtype, const pt_op_output *of, double x)
 
 typedef struct {
     double tolerance;
-    int64_t n_not_finite, n_not_finite_on_cpu; /* Among all of the op's results. */
+    int64_t n_not_finite, n_not_finite_on_cpu; /* These count over all the op's outputs. */
 } verdict_rules;
 
-/* How far an overflow spreads, and whether as NaN, depends on how a sum is tiled. Its step is
- * skipped all the same, so long as both devices show it. */
+/* How far an overflow propagates, and whether as NaN, depends on how a sum is tiled. The update is
+ * skipped all the same, so long as both devices show the overflow. */
 static bool overflows_alike(const verdict_rules *rules, pt_dtype dtype, double a, double b,
                             double slack)
 {
@@ -76,7 +76,8 @@ static pt_status compare_output(const pt_op_output *got, const pt_op_output *wan
     pt_matrix m = want->values;
     double terms = census_of(&(pt_op_output){.values = want->terms}).largest;
     double slack = rules->tolerance * fmax(census_of(want).largest, terms) + FLT_MIN;
-    /* The least difference can round to the next number. With the same draws that is rare. */
+    /* A tiny difference can round to the next number. Stochastic rounding with the same random bits
+     * does so rarely. */
     int64_t roundings_left = want->drawn == PT_F32 ? INT64_MAX : A_FEW + m.rows * m.cols / 16;
     for (int64_t row = 0; row < m.rows; row++) {
         for (int64_t col = 0; col < m.cols; col++) {

@@ -3,7 +3,8 @@
 
 #include "device/op.h"
 
-/* `op` has run on `want`, and its twin on what `got` is a copy of. If they differ by no more than
- * rounding, makes `got` equal to `want`. Otherwise fails, naming the first element that is off. */
+/* `want` is the CPU's memory after `op`, and `got` is a copy of the tested device's after the same
+ * op. If they differ only by rounding, this makes `got` equal to `want`. Otherwise it fails, naming
+ * the first element that is off. */
 pt_status pt_difference_settle(const pt_op *op, void *got, const void *want, int64_t bytes,
                                pt_error *err);

@@ -24,7 +24,7 @@ static void copy(pt_stream *stream, const pt_collective *c, int64_t first, int64
         pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {to, from, false}});
 }
 
-/* Where more comes than went, the rest is zeros. */
+/* If the rank receives more than it sent, the rest is zeros. */
 static void all_to_all(pt_stream *stream, const pt_collective *c, const pt_group *group)
 {
     int64_t sent = 0, received = 0;

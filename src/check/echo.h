@@ -4,7 +4,7 @@
 #include "base/arena.h"
 #include "comm/comm.h"
 
-/* Peers hand a gather the rank's own piece, and add nothing to a sum, and return what an
- * all-to-all sends them. There are no exchanges. Every group has two ranks, but the
- * stage, which has all. */
+/* The imaginary peers answer an all-gather with the rank's own piece, add nothing to a sum, and
+ * return what an all-to-all sends them. There are no sends or receives. The stage's group has all
+ * ranks, and every other group has two. */
 pt_comm *pt_echo_comm(pt_arena *arena, int rank, int world_size);

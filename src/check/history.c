@@ -11,8 +11,9 @@ enum { TRAINING_LOSS, VALIDATION_LOSS, FIRST_ROUTER_LOSS };
  * of the weights themselves is a larger part. */
 static const double fp32_tolerance = 1e-5, fp32_weights_tolerance = 1e-4;
 
-/* In fewer bits, a layout may be a few times as far from one rank as that rank is from fp32. It
- * also rounds where one rank does not: in sums over ranks, whose errors add like a random walk. */
+/* In lower precision, a layout may be a few times as far from one rank as that rank is from fp32.
+ * It also rounds where one rank does not: in sums over ranks, whose errors add like a random walk.
+ */
 static const double rounding_multiple = 3, least_rounding = 0.015, rounding_a_rank = 0.004;
 
 static void add_term(pt_arena *arena, pt_history *history, pt_term term)
@@ -94,7 +95,7 @@ pt_status pt_history_record(pt_history *history, pt_moment moment, pt_error *err
     return PT_OK;
 }
 
-/* Of the difference. `b` may be NULL for zeros. */
+/* Returns the sum of squares of a - b. `b` may be NULL for zeros. */
 static double squares_of(const float *a, const float *b, int64_t count)
 {
     double squares = 0;
@@ -110,9 +111,8 @@ static double relative(double squares, double size)
     return squares == 0 ? 0 : sqrt(squares) / size;
 }
 
-/* A size is a root mean square: of a gradient, or of how far weights have moved. One that is nearly
- * nothing, as that of a key's bias, consists of rounding, and the model's typical size stands in.
- */
+/* A size is the root mean square of a gradient, or of how far weights have moved. A size near zero,
+ * such as that of a key's bias, is only rounding, so the model's typical size replaces it. */
 static void set_sizes(pt_history *history, pt_quantity quantity, int update)
 {
     pt_term *end = history->terms + history->n_terms;
@@ -133,7 +133,7 @@ static void set_sizes(pt_history *history, pt_quantity quantity, int update)
             t->sizes[update] = fmax(t->sizes[update], exp(logarithms / n_sizes) / 2);
 }
 
-/* The furthest that a term came from the same in fp32. */
+/* Returns a term's largest relative distance from the same term in fp32. */
 static double rounding_of(const pt_term *term, const pt_term *exact)
 {
     double most = 0;
@@ -190,7 +190,7 @@ static pt_status sum_over_world(const pt_executor *executor, double *values, int
 }
 
 typedef struct {
-    double squares, count; /* The first in units of the term's size. */
+    double squares, count; /* The squares are relative to the term's size. */
 } sums;
 
 static pt_status sum_term(const pt_term *term, pt_moment moment, sums *out, pt_error *err)

@@ -4,7 +4,7 @@
 #include "check/miniature.h"
 #include "train/trainer.h"
 
-/* In the order in which a difference is the most telling. */
+/* The quantities are ordered by how much a difference in each says about its cause. */
 typedef enum {
     PT_OF_GRADIENT,
     PT_OF_WEIGHTS,
@@ -13,14 +13,15 @@ typedef enum {
     PT_QUANTITY_COUNT
 } pt_quantity;
 
-/* A tensor's gradient or weights, or one number. Arrays by update start with the initial state. */
+/* One thing to compare: a tensor's gradient or weights, or one number. The arrays are indexed by
+ * update, and start with the initial state. */
 typedef struct {
     pt_quantity quantity;
     const char *name;
-    int index; /* In the tensor table, or among the losses. */
+    int index; /* Its index in the tensor table, or among the losses. */
     int64_t count;
     float *values[PT_MINIATURE_UPDATES + 1];
-    double sizes[PT_MINIATURE_UPDATES + 1]; /* To which distances are relative. */
+    double sizes[PT_MINIATURE_UPDATES + 1]; /* Distances are relative to these. */
     double tolerance;
 } pt_term;
 
@@ -29,8 +30,8 @@ typedef struct {
     int n_terms;
 } pt_history;
 
-/* A point of a run at which no update is queued. Without `update` or `evaluation`, it is a start.
- */
+/* A point of a run at which no update is queued. If `update` and `evaluation` are both NULL, the
+ * run has just started or resumed. */
 typedef struct {
     const pt_trainer *trainer;
     const pt_update_result *update;
@@ -39,7 +40,7 @@ typedef struct {
 
 pt_history pt_history_of(pt_arena *arena, const pt_plan *plan);
 
-/* On a world of one. */
+/* Records the terms that this moment has. The run has one rank. */
 pt_status pt_history_record(pt_history *history, pt_moment moment, pt_error *err);
 
 /* Sets sizes, and tolerances for a layout of `n_ranks`, once all is recorded. `exact` is the same

@@ -8,12 +8,12 @@
 #include "check/trial.h"
 #include "train/trainer.h"
 
-/* The second finds moments that are not zero. */
+/* The second update starts from moments that are not zero. */
 enum { N_UPDATES = 2 };
 
 typedef struct pair pair;
 
-/* A device's own functions, but for launch() and sync(). */
+/* One of the two devices, with its launch() and sync() intercepted. */
 typedef struct {
     pt_device_api api;
     const pt_device_api *real;
@@ -75,7 +75,7 @@ static pt_status compare_op(pair *p, const pt_op *tested, pt_error *err)
     assert(p->n_repeated < p->n_ops);
     pt_op *op = &p->ops[p->n_repeated++];
     if (op->kind == PT_OP_GROUPED)
-        op->grouped.ends = tested->grouped.ends; /* Its own have been written over. */
+        op->grouped.ends = tested->grouped.ends; /* The CPU's have been overwritten. */
     void *memory = memory_of(&p->tested);
     run_op(&p->tested, tested);
     run_op(&p->tested, &(pt_op){PT_OP_TRANSFER, .transfer = {p->mirror, memory, p->bytes}});
@@ -151,8 +151,9 @@ static pt_status evaluate(side *s, pt_error *err)
     return pt_trainer_evaluate(&s->trainer, PT_VALID, &(pt_evaluation){0}, err);
 }
 
-/* What only several ranks do: gradients change type for the wire, and are added on arrival. */
-static pt_status cross_wire(side *s, pt_error *err)
+/* Launches ops that otherwise need several ranks: gradients are cast to the communication type, and
+ * added on arrival. */
+static pt_status cast_and_add(side *s, pt_error *err)
 {
     (void)err;
     const pt_executor *executor = &s->trainer.executor;
@@ -178,12 +179,13 @@ static pt_status compare_run(pair *p, pt_error *err)
     for (int i = 0; i < N_UPDATES; i++)
         PT_TRY(compare_stage(p, update, err));
     PT_TRY(compare_stage(p, evaluate, err));
-    PT_TRY(compare_stage(p, cross_wire, err));
+    PT_TRY(compare_stage(p, cast_and_add, err));
     return finish(&p->tested, err);
 }
 
-/* The usual start would hide faults: biases of 0, gains of 1, and attention spread evenly. */
-static void enliven(const pt_model *model)
+/* The usual initialisation would hide faults, with its biases of 0, gains of 1 and uniform
+ * attention. */
+static void randomise_init(const pt_model *model)
 {
     for (pt_tensor *t = model->tensors; t < model->tensors + model->n_tensors; t++)
         t->init_std = t->decay_mult == 0 || t->rows == 1 ? 0.25f : 1 / sqrtf((float)t->cols);
@@ -196,7 +198,7 @@ static pt_status compare_rank(pt_device *device, pt_cpu_options reference, const
     PT_TRY(pt_cpu_open(&cpu, reference, err));
     pt_arena arena = {0};
     const pt_plan *plan = pt_plan_build(&arena, trial);
-    enliven(&plan->model);
+    randomise_init(&plan->model);
 
     pair p = {.arena = &arena,
               .comm = pt_echo_comm(&arena, rank, trial->world_size),
@@ -217,7 +219,8 @@ static pt_status compare_rank(pt_device *device, pt_cpu_options reference, const
     return status;
 }
 
-/* The first rank adds biases and positions, and the last one's words and heads start further on. */
+/* Two ranks cover all cases: only the first adds biases and positions, and the last has offsets
+ * into the vocabulary and the heads. */
 pt_status pt_lockstep_compare(pt_device *device, pt_cpu_options reference, const pt_config *config,
                               pt_op_counts *compared, pt_error *err)
 {

@@ -4,7 +4,8 @@
 #include "device/low_precision_state.h"
 #include "exec/state.h"
 
-/* The staging memory takes so many elements, and in its second half their remainders' weights. */
+/* The first half of the staging memory takes this many elements. The second takes the bf16 weights
+ * that master remainders complete. */
 enum { MOST_AT_ONCE = PT_STAGING_BYTES / 2 / sizeof(float) };
 
 static pt_status fetch(const pt_executor *executor, void *to, pt_matrix from, pt_error *err)
@@ -13,7 +14,7 @@ static pt_status fetch(const pt_executor *executor, void *to, pt_matrix from, pt
     return pt_executor_transfer(executor, transfer, err);
 }
 
-/* Absent if there is nothing to read. */
+/* Returns where a span lies, or an absent matrix if the unit has no such array. */
 static pt_matrix locate(const pt_executor *executor, pt_readable what, int unit, pt_range span)
 {
     if (what == PT_READ_GRADIENT)

@@ -1,4 +1,4 @@
-/* Tries exchanges and all-to-alls on numbers that tell where they came from. */
+/* Tries sends, receives and all-to-alls on numbers that tell where they came from. */
 #include <inttypes.h>
 
 #include "base/count.h"
@@ -126,7 +126,7 @@ static pt_status try_exchanges(bench *b, pt_group *ring, pt_error *err)
     return try_mover(b, "an exchange", go_round_both_ways, err);
 }
 
-static void deal(const bench *b, pt_stream *stream)
+static void all_to_all(const bench *b, pt_stream *stream)
 {
     pt_comm_post(b->group, stream,
                  &(pt_collective){PT_ALL_TO_ALL, PT_F32, COUNT, b->send, b->receive,
@@ -147,7 +147,7 @@ static pt_status try_all_to_all(bench *b, pt_comm *comm, pt_error *err)
         b->received.pieces[peer].count = COUNT * b->shares[peer * size + own];
     }
     PT_TRY(pt_comm_connect(b->group, PT_ALL_MEMBERS, err));
-    return try_mover(b, "an all-to-all", deal, err);
+    return try_mover(b, "an all-to-all", all_to_all, err);
 }
 
 pt_status pt_check_moves(pt_group *world, pt_stream *side, pt_error *err)

@@ -1,4 +1,4 @@
-/* What each op writes, and how far two right results of it can lie apart. */
+/* What each op writes, and how far apart two correct results of it can lie. */
 #pragma once
 
 #include "device/op.h"
@@ -10,17 +10,17 @@ typedef struct {
     pt_matrix values;
     pt_matrix terms; /* Optional: an input whose elements may cancel in `values`. */
 
-    /* For an update's state, as optimizer_ops.h has it. */
-    pt_matrix weight;   /* Of remainders. */
-    uint8_t *exponents; /* NULL unless it is scaled. */
+    /* These describe optimizer state, in the formats of optimizer_ops.h. */
+    pt_matrix weight;   /* The bf16 weights that master remainders complete. */
+    uint8_t *exponents; /* NULL unless the moment has block scales. */
     bool is_v;
-    pt_dtype drawn; /* Unless fp32: the type that it, or what it copies, is rounded to at random. */
+    pt_dtype drawn; /* The type that it or its source is rounded to stochastically; or fp32. */
 } pt_op_output;
 
 /* All other bytes of device memory, but for the workspace, are the same on every device. */
 typedef struct {
     pt_op_output items[PT_MOST_OUTPUTS]; /* Some are absent. */
-    double tolerance; /* As a share of an output's largest value or term, before it is rounded. */
+    double tolerance; /* A share of an output's largest value or term, before rounding. */
 } pt_outputs;
 
 pt_outputs pt_outputs_of(const pt_op *op);

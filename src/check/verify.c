@@ -7,8 +7,7 @@
 #include "checkpoint/format/folder.h"
 #include "train/loop.h"
 
-/* Rounding can turn a router's near tie the other way. Another seed has other ties, and the same
- * faults. */
+/* Rounding can flip a router's near tie. Another seed has other ties, but shows the same faults. */
 enum { MOST_SEEDS = 6 };
 
 /* A comparison under one seed. */
@@ -22,7 +21,7 @@ struct pt_verifier {
     const pt_config *miniature;
     const char *folder;
 
-    pthread_mutex_t lock; /* Of the rest. */
+    pthread_mutex_t lock; /* It guards the fields below. */
     pt_arena arena;
     fixture fixtures[PT_COMPARISON_COUNT][MOST_SEEDS];
     bool has_failed;
@@ -42,11 +41,11 @@ typedef struct {
 typedef struct {
     pt_history *history;
     bool records;
-    double *distances;         /* By update, and then by term. */
-    const double *of_unbroken; /* Unless NULL, those to which they must be equal. */
-    pt_verdicts *verdicts;     /* Or NULL. */
-    const pt_trainer *trainer; /* Of the latest start, */
-    bool has_ended;            /* and whether it reached the last update. */
+    double *distances;         /* Indexed by update, and then by term. */
+    const double *of_unbroken; /* Unless NULL, the distances must equal these. */
+    pt_verdicts *verdicts;     /* It may be NULL. */
+    const pt_trainer *trainer; /* The trainer of the latest start. */
+    bool has_ended;            /* That trainer reached the last update. */
 } watcher;
 
 static double share_of_tolerance(pt_gap gap)
@@ -97,7 +96,7 @@ static pt_status watch_update(void *context, const pt_update_result *result, pt_
     return watch(w, (pt_moment){w->trainer, .update = result}, err);
 }
 
-/* As one start of `ptrain run` would. */
+/* Trains as one start of `ptrain run` would. */
 static pt_status train(const rank *r, pt_comm *comm, const pt_inputs *inputs, watcher *w,
                        pt_error *err)
 {
@@ -126,7 +125,7 @@ static pt_status open_inputs(pt_verifier *v, pt_inputs *inputs, pt_config config
     return pt_inputs_open(inputs, pt_plan_build(&v->arena, kept), err);
 }
 
-/* The first rank of a process to come does it for the others. */
+/* Prepares a comparison. The first rank of a process to arrive does so for the others. */
 static pt_status prepare(const rank *r, pt_comparison_kind kind, int seed, pt_error *err)
 {
     pt_verifier *v = r->verifier;

@@ -7,22 +7,22 @@ typedef struct {
     pt_quantity quantity;
     const char *name; /* NULL if there is none. */
     int64_t update;   /* 0 for the initial weights. */
-    bool is_resumed;  /* The weights as that update's checkpoint gave them back. */
+    bool is_resumed;  /* The weights were just loaded from that update's checkpoint. */
     double distance, tolerance;
 } pt_gap;
 
 typedef enum {
     PT_IN_FP32,
     PT_IN_OWN_PRECISION,
-    PT_AS_WRITTEN, /* What depends on the layout, against the same layout without a resume. */
+    PT_AS_WRITTEN, /* Settings that depend on the layout, with a resume and without. */
     PT_COMPARISON_COUNT
 } pt_comparison_kind;
 
 typedef struct {
-    int n_seeds; /* That were tried; 0 if the comparison was not needed or not reached. */
+    int n_seeds; /* The seeds tried; 0 if the comparison was not needed or not reached. */
     bool is_done;
-    pt_gap first;                      /* To exceed its tolerance. */
-    pt_gap closest[PT_QUANTITY_COUNT]; /* To its tolerance, or the furthest beyond. */
+    pt_gap first;                      /* The first gap to exceed its tolerance. */
+    pt_gap closest[PT_QUANTITY_COUNT]; /* The largest gap, as a share of its tolerance. */
 } pt_verdicts;
 
 /* Gives a rank an idle device and its communicator, and an arena that outlasts both. It may end

@@ -20,7 +20,7 @@ struct pt_dataset {
     pt_arena arena; /* Empty in a view. */
     const pt_config *config;
 
-    /* As the configuration names them. */
+    /* The sources and splits that the configuration names. */
     pt_source *sources;
     pt_source_cut *cuts;
     int n_sources;
@@ -29,7 +29,7 @@ struct pt_dataset {
 
     /* Training follows the history. */
     pt_data_history history;
-    const pt_source **readers; /* For each of its sources; NULL for one that is not open. */
+    const pt_source **readers; /* One for each source of the history; NULL if it is not open. */
     int64_t pad_id;
 };
 
@@ -95,7 +95,8 @@ static pt_status lay_out(pt_dataset *d, pt_arena *arena, int64_t descriptors, pt
     return PT_OK;
 }
 
-/* Bytes and mock tokens are not the tokenizer's, and a token that ends documents must be learnt. */
+/* The tokenizer's pad token is masked, with two exceptions. Bytes and mock tokens are not that
+ * tokenizer's, and a token that also ends documents must be learnt. */
 static void settle_pad(pt_dataset *d)
 {
     const pt_dataset_config *settings = &d->config->dataset;

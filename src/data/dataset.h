@@ -8,45 +8,45 @@
 
 typedef struct pt_dataset pt_dataset;
 
-/* As a new run reads it. Refuses a source that is missing or damaged, a split that the run would
- * use but that holds no whole sample, held-out data that is also trained on, and tokens that do not
- * mean what the configuration takes them for. `config` outlives the dataset, which any number of
- * threads may read at once. */
+/* Opens the dataset as a new run reads it. Refuses a source that is missing or damaged, a split
+ * that the run would use but that holds no whole sample, held-out data that is also trained on, and
+ * tokens that do not mean what the configuration takes them for. `config` outlives the dataset,
+ * which any number of threads may read at once. */
 pt_status pt_dataset_open(pt_dataset **out, const pt_config *config, pt_error *err);
 void pt_dataset_close(pt_dataset *dataset);
 
-/* The history that a new run with `config` would start with. It lives in `arena`, and none of the
- * checks of what the tokens mean are made. */
+/* Finds the history that a new run with `config` would start with. It lives in `arena`. The meaning
+ * of the tokens is not checked. */
 pt_status pt_dataset_survey(pt_data_history *out, pt_arena *arena, const pt_config *config,
                             pt_error *err);
 
-/* These three give views of a dataset, which live in `arena`, borrow its files and are not closed.
- *
- * This one goes on from a checkpoint that has come as far as `reached`. `*harm` says how samples
- * would repeat, or change sides between training and the held-out data; or is NULL. */
+/* The next three functions give views of a dataset, which live in `arena`, borrow its files and are
+ * not closed. This view continues from a checkpoint that has come as far as `reached`. `*harm` says
+ * how samples would repeat, or move between training and the held-out data; or is NULL. */
 pt_dataset *pt_dataset_continued(pt_arena *arena, const pt_dataset *dataset,
                                  const pt_data_history *past, pt_batch_phase reached,
                                  const char **harm);
 
-/* For a model that was trained with that pad token; -1 changes nothing. */
+/* This view suits a model that was trained with that pad token; -1 changes nothing. */
 pt_dataset *pt_dataset_with_pad(pt_arena *arena, const pt_dataset *dataset, int64_t pad_id);
 
-/* Can read only the training samples of one batch of `past`. Fails if their files are gone. */
+/* This view can read only the training samples of one batch of `past`. Fails if their files are
+ * gone. */
 pt_status pt_dataset_recalled(const pt_dataset **out, pt_arena *arena, const pt_dataset *dataset,
                               const pt_data_history *past, pt_batch_phase batch, pt_error *err);
 
-/* It holds for any later sample, so every checkpoint of a process saves the same. */
+/* The history holds for any later sample, so every checkpoint of a process saves the same one. */
 const pt_data_history *pt_dataset_history(const pt_dataset *dataset);
 
 const pt_corpus_tokenizers *pt_dataset_tokenizers(const pt_dataset *dataset);
 
-/* The token that is no target; or -1. */
+/* Returns the pad token, which is never a target; or -1. */
 int64_t pt_dataset_pad_id(const pt_dataset *dataset);
 
-/* In one epoch of each source; 0 for a split that is left empty. */
+/* Counts a split's samples in one epoch of each source; 0 for a split that is left empty. */
 int64_t pt_dataset_samples(const pt_dataset *dataset, pt_split split);
 
-/* In all the sources, whatever their splits. */
+/* Counts the tokens in all the sources, whatever their splits. */
 int64_t pt_dataset_tokens(const pt_dataset *dataset);
 
 /* A hash of the sources' contents and splits, and of the pad token. */
@@ -72,10 +72,10 @@ pt_status pt_dataset_sample(const pt_dataset *dataset, pt_split split, int64_t n
 /* Where a sample's first token lies. All count from 0. */
 typedef struct {
     const char *source, *file; /* The dataset's; NULL for mock data. */
-    int64_t epoch;             /* Of the source. */
+    int64_t epoch;             /* The epoch of that source. */
     int64_t token, byte;       /* Within the file. */
     int64_t document;          /* Within a pair, or the file's number in a text; else -1. */
-    int64_t n_tokens;          /* Of the sample, whose length a recalled dataset takes from then. */
+    int64_t n_tokens;          /* The sample's length at the time when it was read. */
     bool is_text;
 } pt_sample_place;
 

@@ -3,6 +3,6 @@
 
 #include "exec/executor.h"
 
-/* Ordering it with other streams is the caller's business. */
+/* Queues an action on `stream`. The caller orders it with the other streams. */
 void pt_action_queue(const pt_executor *executor, const pt_action_list *list,
                      const pt_action *action, pt_stream *stream);

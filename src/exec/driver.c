@@ -19,7 +19,7 @@ static void prepare_op(pt_stream *stream, const pt_op *op)
         p->status = p->device->api->prepare(p->device, op, p->err);
 }
 
-/* Every microbatch launches the first one's ops. */
+/* Later microbatches launch the same ops as the first, so only the first needs preparing. */
 static bool has_new_products(const pt_action *action)
 {
     return action->kind == PT_MUON_ROUND ||
@@ -81,7 +81,8 @@ pt_status pt_driver_open(pt_executor *executor, pt_arena *arena, const pt_plan *
     PT_TRY(pt_groups_open(&executor->groups, comm, &plan->mesh, err));
     executor->muon_shares = pt_muon_round_shares(arena, &stage->muon);
 
-    /* First, because a device may need memory for a while to try its libraries out. */
+    /* Ops are prepared before allocating, since a device may need memory for a while to try its
+     * libraries. */
     PT_TRY(prepare_list(*executor, &stage->update, err));
     PT_TRY(prepare_list(*executor, &stage->evaluation, err));
 

@@ -3,7 +3,7 @@
 
 #include "exec/executor.h"
 
-/* Takes all the memory that the run will need, from the device, which owns it. Collective. */
+/* Allocates all the memory that the run will need. The device owns it. Collective. */
 pt_status pt_driver_open(pt_executor *executor, pt_arena *arena, const pt_plan *plan,
                          pt_device *device, pt_comm *comm, pt_error *err);
 

@@ -32,7 +32,9 @@ typedef struct {
     pt_stream *stream;
     int index, member;
 
-    /* Empty rows, at the start of the pieces in the order of their owners, and of their holders. */
+    /* These empty rows point at two buffers of pieces. The rank's own pieces are in the order of
+     * their matrices' owners, and those of the matrix that it owns are in the order of their
+     * holders. */
     pt_matrix own_pieces, others_pieces;
 } round_state;
 
@@ -58,7 +60,8 @@ static void update_piece(const round_state *r, pt_update_rule rule, const pt_muo
     pt_launch(r->stream, &(pt_op){PT_OP_UPDATE, .update = op});
 }
 
-/* Advances the momenta of the pieces that this rank sends, or of those that a copy sends. */
+/* Advances the momenta of the pieces that this rank sends, or of those that a replica sends for it.
+ */
 static void find_directions(const round_state *r, bool of_sent)
 {
     pt_matrix row = r->own_pieces;
@@ -85,7 +88,7 @@ static void apply_directions(const round_state *r)
     }
 }
 
-/* Copies the pieces that came into their places in `whole`, or those that go `back` out of them. */
+/* Copies the received pieces into their places in `whole`, or `back` out of them. */
 static void arrange(const round_state *r, const pt_muon_matrix *matrix, pt_matrix whole, bool back)
 {
     pt_matrix row = r->others_pieces;
@@ -108,9 +111,10 @@ static void arrange(const round_state *r, const pt_muon_matrix *matrix, pt_matri
     }
 }
 
-static void deal(const round_state *r, bool back)
+static void all_to_all(const round_state *r, bool back)
 {
-    /* As columns, since the shares count elements. */
+    /* The buffers have one column, because the all-to-all counts rows and the shares count
+     * elements. */
     pt_matrix own = pt_matrix_of(r->own_pieces.data, r->own_pieces.dtype, 0, 1), others = own;
     others.data = r->others_pieces.data;
     if (r->plan->mesh.size[PT_STAGE] > 1)
@@ -133,9 +137,10 @@ void pt_muon_round_queue(const pt_executor *executor, pt_stream *stream, pt_roun
                      pt_matrix_of(scratch, config->dtype, 1, 0),
                      pt_matrix_of(pt_offset(scratch, plan->others_pieces), config->dtype, 1, 0)};
 
-    find_directions(&r, false); /* Which the next call writes over. */
+    /* Unsent pieces only need their momenta, so the second call may overwrite their directions. */
+    find_directions(&r, false);
     find_directions(&r, true);
-    deal(&r, false);
+    all_to_all(&r, false);
     const pt_muon_matrix *matrix = pt_muon_owned(plan, r.index, r.member);
     if (matrix) {
         pt_matrix whole = pt_matrix_of(pt_offset(scratch, plan->whole_matrix), config->dtype,
@@ -145,6 +150,6 @@ void pt_muon_round_queue(const pt_executor *executor, pt_stream *stream, pt_roun
                          pt_offset(scratch, plan->workspace));
         arrange(&r, matrix, whole, true);
     }
-    deal(&r, true);
+    all_to_all(&r, true);
     apply_directions(&r);
 }

@@ -83,7 +83,7 @@ void pt_pace_compare(const pt_pace_slot *slot, const pt_groups *groups, pt_strea
 pt_pace pt_pace_result(const pt_pace_slot *slot, int world_size)
 {
     pt_pace_extremes all = *slot->received;
-    /* A rank that had no time to tell sent a zero. */
+    /* A rank that had no measurement sent a zero. */
     if (all.negated_fastest_s == 0)
         return (pt_pace){all.data_wait_s, world_size == 1 ? 0 : -1, NAN, NAN};
     tagged_time slowest = {all.slowest};

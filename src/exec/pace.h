@@ -1,17 +1,17 @@
-/* Finds which rank holds the others back. All ranks end an update together, so each times what it
- * does alone: reading its samples, and its passes over the first microbatch. */
+/* Finds the straggler among the ranks. All ranks end an update together, so each times what it does
+ * alone: reading its samples, and its passes over the first microbatch. */
 #pragma once
 
 #include "plan/plan.h"
 
-/* What the ranks keep the largest of. */
+/* The ranks all-reduce these fields to their maxima. */
 typedef struct {
     float data_wait_s;
     float slowest; /* Seconds, with the rank in the last bits. */
     float negated_fastest_s;
 } pt_pace_extremes;
 
-/* Of one update. */
+/* The timers and results of one update in flight. */
 typedef struct {
     pt_event **timers; /* Two for each pass; NULL where nothing is timed. */
     int n_timers, n_recorded;
@@ -20,23 +20,23 @@ typedef struct {
 
 typedef struct {
     double data_wait_s;
-    int slowest_rank;            /* -1 if it is not known, */
-    double slowest_s, fastest_s; /* and then NaN, as for a rank alone. */
+    int slowest_rank;            /* It is -1 if it is not known. */
+    double slowest_s, fastest_s; /* These are NaN if unknown, or for a single rank. */
 } pt_pace;
 
-/* The arena and the device own what it holds. */
+/* The arena and the device own the slot's memory and timers. */
 pt_status pt_pace_open(pt_pace_slot *slot, pt_arena *arena, const pt_stage *stage,
                        pt_device *device, pt_error *err);
 
-/* Call it just before and after queueing an action of the update. `slot` may be NULL. */
+/* Records a timer. Call it just before and after queueing an action. `slot` may be NULL. */
 void pt_pace_mark(pt_pace_slot *slot, pt_device *device, const pt_action *action);
 
-/* The time of the passes, or `otherwise` if the device has not done them. */
+/* Returns the time of the timed passes, or `otherwise` if the device has not finished them. */
 double pt_pace_seconds(const pt_pace_slot *slot, pt_device *device, double otherwise);
 
 /* Queues the comparison with the other ranks, through a little device `scratch`. Collective. */
 void pt_pace_compare(const pt_pace_slot *slot, const pt_groups *groups, pt_stream *stream,
                      void *scratch, double data_wait_s, double pass_s);
 
-/* Once that has run. */
+/* Returns the result of the comparison, once the device has run it. */
 pt_pace pt_pace_result(const pt_pace_slot *slot, int world_size);

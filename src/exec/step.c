@@ -16,7 +16,8 @@ void pt_step_clear_totals(const pt_executor *executor, pt_stream *stream)
     pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {totals, fed, false}});
 }
 
-/* The host cannot know the scale in time, so the device applies it to the weights that were fed. */
+/* The host cannot know the loss scale in time, so the device multiplies the targets' weights by it.
+ */
 void pt_step_scale_loss(const pt_executor *executor, pt_stream *stream)
 {
     const pt_action_list *list = &executor->stage->update;
@@ -28,7 +29,7 @@ void pt_step_scale_loss(const pt_executor *executor, pt_stream *stream)
     pt_launch(stream, &(pt_op){PT_OP_MIX, .mix = scale});
 }
 
-/* The elements of `wanted` that this rank updates. There may be none. */
+/* Returns the gradient of the elements of `wanted` that this rank updates. There may be none. */
 static pt_matrix gradient_in(const pt_executor *executor, int unit, pt_range wanted)
 {
     pt_range held =
@@ -75,7 +76,8 @@ static void add_squares(const pt_executor *executor, pt_stream *stream, int unit
         pt_launch(stream, &(pt_op){PT_OP_SUM_SQUARES, .sum_squares = squares});
 }
 
-/* Every element counts once: replicas each take a part, and only the first copy takes any. */
+/* Every element must count once. Data-parallel replicas each take a part, and of the ranks that
+ * hold copies of a tensor only the first takes any. */
 void pt_step_add_squares(const pt_executor *executor, pt_stream *stream, int index)
 {
     const pt_unit *unit = &executor->stage->units[index];
@@ -89,7 +91,8 @@ void pt_step_add_squares(const pt_executor *executor, pt_stream *stream, int ind
             add_squares(executor, stream, index, range);
             continue;
         }
-        for (int i = 0; i < unit->n_slots; i++) /* The zeros between tensors are no gradients. */
+        /* The padding between tensors must not count as zeros of the gradient. */
+        for (int i = 0; i < unit->n_slots; i++)
             add_squares(executor, stream, index,
                         pt_shard_overlap(mesh, executor->rank, range, unit->slots[i]));
     }
@@ -112,7 +115,7 @@ void pt_step_queue_decision(const pt_executor *executor, pt_stream *stream)
     pt_launch(stream, &(pt_op){PT_OP_DECIDE, .decide = args});
 }
 
-/* Over the world, so that every rank keeps the same history whatever the layout. */
+/* The maximum is taken over the world, so that every rank keeps the same history on any layout. */
 void pt_step_track_amaxes(const pt_executor *executor, pt_stream *stream)
 {
     const pt_quantised_config *quantised = &executor->plan->config->quantised;

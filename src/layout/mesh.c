@@ -26,10 +26,10 @@ pt_mesh pt_mesh_of(const pt_config *config)
     set_axis(&mesh, PT_INNER, stage / (tp * instances), tp);
     set_axis(&mesh, PT_OUTER, instances, stage / instances);
     set_axis(&mesh, PT_KV, shares_heads ? tp / (int)model->num_query_groups : 1, 1);
-    /* The stages between are first in groups of their own. */
+    /* A stage between the first and the last has index 0 in a group of its own. */
     set_axis(&mesh, PT_ENDS, shares_embedding ? 2 : 1, stage * (int)pt_max(pp - 1, 1));
 
-    /* Without experts, their mesh is the dense one. */
+    /* In a model without experts, the expert mesh is the dense one. */
     int etp = model->moe.n_experts ? (int)model->expert_tensor_parallel_size : tp;
     int ep = model->moe.n_experts ? (int)model->expert_model_parallel_size : 1;
     set_axis(&mesh, PT_ETP, etp, 1);

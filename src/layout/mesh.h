@@ -1,4 +1,4 @@
-/* Ranks as points on named axes. */
+/* The device mesh: ranks as points on named axes. */
 #pragma once
 
 #include "config/config.h"
@@ -17,7 +17,7 @@ typedef enum {
     PT_PP,
     PT_ETP,
     PT_EP,
-    PT_EXPERTS, /* Those two as one: the ranks that hold all experts between them. */
+    PT_EXPERTS, /* etp and ep together: the ranks that hold all experts between them. */
     PT_KV,      /* The tensor ranks that serve one key/value head. */
     PT_ENDS,    /* The first and last stage, if they share the embedding. */
     PT_STAGE,   /* All the ranks of a stage. */
@@ -34,24 +34,24 @@ enum {
 
 typedef struct {
     int size[PT_AXIS_COUNT];
-    int stride[PT_AXIS_COUNT]; /* With ranks numbered stage by stage. */
-    bool dp_varies_slowest;    /* They are numbered that way unless this is set. */
-    pt_axes busy;              /* Those of several ranks along which anything travels. */
-    pt_axes pairwise;          /* Of those, the ones that carry all-to-alls. */
+    int stride[PT_AXIS_COUNT]; /* These apply to ranks numbered stage by stage. */
+    bool dp_varies_slowest;    /* If set, the real ranks are in tp-cp-pp-dp order. */
+    pt_axes busy;              /* The axes of several ranks that carry any traffic. */
+    pt_axes pairwise;          /* The busy axes that carry all-to-alls. */
 } pt_mesh;
 
 pt_mesh pt_mesh_of(const pt_config *config);
 
-/* Ranks in a group. */
+/* Returns the number of ranks in a group. */
 int pt_mesh_size(const pt_mesh *mesh, pt_axes axes);
 
-/* A rank's place in its group, whose members are in rank order. */
+/* Returns a rank's index in its group, whose members are in rank order. */
 int pt_mesh_index(const pt_mesh *mesh, int rank, pt_axis axis);
 
-/* A number below the world's size that the ranks of a group share, and no others. */
+/* Returns a number below the world's size that the ranks of a group share, and no others. */
 int pt_mesh_group(const pt_mesh *mesh, int rank, pt_axes axes);
 
-/* Megatron's name for the groups along an axis, where it has one. */
+/* Returns the name of the groups along an axis, which is Megatron's where it has one. */
 const char *pt_mesh_axis_name(pt_axis axis);
 
 /* A sequence is cut into two pieces for each context rank. Each takes an early piece (`half` 0) and

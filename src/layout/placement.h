@@ -3,9 +3,9 @@
 
 #include "layout/tensor.h"
 
-/* Of the axes over which a gradient is summed, those over which each thing is sharded. Along the
- * others, weights and optimizer state are replicated and gradients are partial sums. An axis of one
- * rank is in none. */
+/* `data` is the data-parallel axes, over which a gradient is summed. The other fields are the
+ * subsets over which each thing is sharded. Along the rest, weights and optimizer state are
+ * replicated and gradients are partial sums. An axis of one rank is in no set. */
 typedef struct {
     pt_axes data, weights, gradients, optimizer;
 } pt_placement;
@@ -16,21 +16,23 @@ pt_placement pt_placement_of(const pt_tensor *tensor, const pt_ddp_config *ddp,
 /* Tensors and shards start at multiples of this many elements, which suits any vector width. */
 enum { PT_UNIT_ALIGNMENT = 64 };
 
-/* Where a rank's part of a tensor lies. Zeros pad a part that is smaller than others. */
+/* Where a rank's part of a tensor lies in its unit. Zeros pad a part that is smaller than rank 0's.
+ */
 typedef struct {
     const pt_tensor *tensor;
     int unit;
     int64_t offset;
-    int64_t first_amax; /* Among those of a packed unit. */
+    int64_t first_amax; /* Its index among the amaxes of a packed unit. */
 } pt_slot;
 
-/* Elements of a unit that have the same copies. */
+/* A range of a unit, and the model-parallel axes along which ranks hold copies of it. */
 typedef struct {
     pt_range range;
     pt_axes copies;
 } pt_stretch;
 
-/* The parts of some tensors in one flat buffer, which is gathered and reduced as a whole. */
+/* A unit is a flat buffer of a rank's parts of some tensors, which is gathered and reduced as a
+ * whole: an FSDP unit, or a DDP bucket. */
 typedef struct {
     const char *name;
     pt_placement placement;
@@ -40,7 +42,7 @@ typedef struct {
     const pt_slot **slots;
     pt_stretch *stretches;
     int n_slots, n_stretches;
-    int64_t count; /* With zeros between and after, so that it splits evenly over every axis. */
+    int64_t count; /* It includes padding, so that the unit splits evenly over every axis. */
     int64_t n_amaxes;
 } pt_unit;
 
@@ -52,8 +54,9 @@ static inline bool pt_unit_gathers_copies(const pt_unit *unit, const pt_mesh *me
     return mesh->size[axis] > 2 && (unit->placement.data & ~unit->placement.optimizer);
 }
 
-/* A rank's share of `whole`. An inner axis splits first, so an outer one splits an inner shard. */
+/* Returns a rank's shard of `whole`. The inner axis splits first, and the outer one splits that
+ * shard. */
 pt_range pt_shard_of(const pt_mesh *mesh, int rank, pt_range whole, pt_axes sharded);
 
-/* What a shard of a unit holds of one tensor, in the unit's elements. May be empty. */
+/* Returns the range of a unit that both the shard and the tensor cover. It may be empty. */
 pt_range pt_shard_overlap(const pt_mesh *mesh, int rank, pt_range shard, const pt_slot *slot);

@@ -22,8 +22,8 @@ int pt_tensor_sharers(const pt_tensor *tensor, const pt_mesh *mesh, int segment)
     return pt_mesh_size(mesh, tensor->copies[segment] & within);
 }
 
-/* Either cut takes the same ranges from each of some lines: the rows, or each matrix as one line.
- */
+/* Either cut takes the same ranges from every line. A line is a row under a cut by columns, and
+ * otherwise a whole matrix. */
 typedef struct {
     int64_t first_line, n_lines, line_length, held_length;
     pt_range held[PT_MAX_SEGMENTS];

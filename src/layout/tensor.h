@@ -6,7 +6,7 @@
 
 enum { PT_MAX_SEGMENTS = 3 };
 
-/* What the tensor ranks share out, segment by segment. */
+/* The dimension that tensor parallelism splits, in each segment separately. */
 typedef enum { PT_UNCUT, PT_CUT_ROWS, PT_CUT_COLUMNS } pt_cut;
 
 /* How training changes a tensor. */
@@ -18,11 +18,11 @@ typedef enum {
 } pt_tensor_role;
 
 typedef struct {
-    const char *name;   /* Megatron's; docs/architecture.md lists them. */
+    const char *name;   /* Megatron's name for it; docs/architecture.md lists them. */
     int64_t rows, cols; /* A linear layer's outputs by inputs; a vector has one row. */
 
-    /* Unless 0, the rows are those of so many experts in turn, which expert ranks share out. The
-     * rest of the row then describes one expert. */
+    /* Unless this is 0, the tensor stacks that many experts by rows, and expert parallelism splits
+     * them. The fields below then describe one expert. */
     int64_t n_experts;
 
     /* The lengths, in flat elements, of the parts that are fused one after another: all of q, of k
@@ -30,15 +30,16 @@ typedef struct {
     int n_segments;
     int64_t segments[PT_MAX_SEGMENTS];
 
-    /* Besides the data axes, those along which ranks hold the same elements of a segment. Each
-     * copy's gradient is a term of a sum that the step takes. */
+    /* `copies` has the axes, besides the data-parallel ones, along which ranks hold the same
+     * elements of a segment. Each such rank computes part of the gradient, and the optimizer step
+     * adds the parts. */
     pt_cut cut;
     pt_axes copies[PT_MAX_SEGMENTS];
 
     float init_mean, init_std;
     pt_tensor_role role;
 
-    /* Its optimizer group. A multiplier is applied by the update, and nowhere else. */
+    /* These come from the tensor's parameter group. Only the update applies the multipliers. */
     pt_update_rule rule;
     double lr_mult, decay_mult;
     bool has_decoupled_lr;
@@ -56,19 +57,19 @@ static inline pt_axis pt_tensor_cutting_axis(const pt_tensor *tensor)
     return tensor->n_experts ? PT_ETP : PT_TP;
 }
 
-/* The experts that a rank holds a part of, or 1. */
+/* Returns the number of experts that a rank holds a part of, or 1 for a dense tensor. */
 static inline int64_t pt_tensor_held_matrices(const pt_tensor *tensor, const pt_mesh *mesh)
 {
     return tensor->n_experts ? tensor->n_experts / mesh->size[PT_EP] : 1;
 }
 
-/* Loads are counts, and a bias moves in steps too small for 16 bits. */
+/* A router's bias is always fp32: its loads are counts, and its steps are too small for 16 bits. */
 static inline pt_precision pt_tensor_precision(const pt_tensor *tensor, const pt_config *config)
 {
     return tensor->role == PT_BALANCING ? (pt_precision){.weights = PT_F32} : config->precision;
 }
 
-/* Whether the weights are stored and sent in the narrow format. */
+/* Whether the weights are stored and all-gathered as FP8 or FP4 codes. */
 static inline bool pt_tensor_is_packed(const pt_tensor *tensor, const pt_config *config)
 {
     return tensor->is_quantised && config->quantised.param_gather;
@@ -87,24 +88,24 @@ typedef struct {
     int64_t first, count;
 } pt_range;
 
-/* May be empty. */
+/* Returns the intersection, which may be empty. */
 pt_range pt_range_overlap(pt_range a, pt_range b);
 
-/* One of `n_parts` runs of `count` things. They differ by at most one, and the longer come first.
- */
+/* Splits `count` things into `n_parts` ranges, and returns one. Their lengths differ by at most
+ * one, and the longer come first. */
 pt_range pt_range_share(int64_t count, int n_parts, int index);
 
-/* What a rank holds of a tensor: its share of each segment, packed as a smaller tensor. None holds
- * more than rank 0. */
+/* A rank's model-parallel part of a tensor: its share of each segment, joined into a smaller
+ * tensor. No rank holds more than rank 0. */
 typedef struct {
     int64_t rows, cols;
     int64_t segments[PT_MAX_SEGMENTS];
-    int64_t n_matrices; /* Its experts, or 1. */
+    int64_t n_matrices; /* The rank's experts, or 1 for a dense tensor. */
 } pt_part;
 
 pt_part pt_tensor_part(const pt_tensor *tensor, const pt_mesh *mesh, int rank);
 
-/* How many of the ranks along the cutting axis hold each share of a segment. */
+/* Returns how many of the tensor-parallel ranks hold each share of a segment. */
 int pt_tensor_sharers(const pt_tensor *tensor, const pt_mesh *mesh, int segment);
 
 /* Consecutive elements of a part, which in the logical tensor are `rows` runs of `cols` elements,
@@ -113,5 +114,5 @@ typedef struct {
     int64_t first, rows, cols, pitch;
 } pt_box;
 
-/* The longest box with which a range of the rank's part begins. The range is not empty. */
+/* Returns the longest box with which a range of the rank's part begins. The range is not empty. */
 pt_box pt_tensor_box(const pt_tensor *tensor, const pt_mesh *mesh, int rank, pt_range range);

@@ -38,7 +38,7 @@ static void add_tensor(pt_arena *arena, pt_muon_plan *plan, const pt_muon_config
 {
     const pt_tensor *tensor = slot->tensor;
     bool blockwise = (tensor->n_experts ? muon->expert_tp_mode : muon->tp_mode) == PT_BLOCKWISE;
-    /* Only q, k and v are three. Gate and up stay one matrix. */
+    /* Only the fused q, k and v has three segments. Gate and up stay one matrix. */
     int step = muon->split_qkv && tensor->n_segments == 3 ? 1 : tensor->n_segments;
     for (int64_t expert = 0; expert < pt_max(tensor->n_experts, 1); expert++)
         for (int segment = 0; segment < tensor->n_segments; segment += step)
@@ -47,7 +47,7 @@ static void add_tensor(pt_arena *arena, pt_muon_plan *plan, const pt_muon_config
                        blockwise);
 }
 
-/* A round lasts as long as its largest matrix, so like goes with like. */
+/* A round lasts as long as its largest matrix, so matrices of similar size share a round. */
 static int compare_matrices(const void *a, const void *b)
 {
     const pt_muon_matrix *x = a, *y = b;
@@ -69,7 +69,8 @@ static pt_axes copies_of(const pt_muon_matrix *matrix, int segment)
     return matrix->slot->tensor->copies[segment] | (placement.data & ~placement.optimizer);
 }
 
-/* By units and not by ranks, of which there may be thousands. */
+/* Bounds the elements that any rank holds in a round. It walks units, since there may be thousands
+ * of ranks. */
 static int64_t most_held(const pt_muon_plan *plan, int round)
 {
     int64_t total = 0, in_unit = 0;
@@ -129,8 +130,8 @@ pt_muon_plan pt_muon_plan_of(pt_arena *arena, const pt_config *config, const pt_
         return plan;
     qsort(plan.matrices, plan.n_matrices, sizeof *plan.matrices, compare_matrices);
 
-    /* Experts come first. Renumbered to visit the expert ranks in turn, as owners do, an expert
-     * that is not split stays among the ranks that hold it. */
+    /* Experts sort first. Owners visit the expert-parallel ranks in turn, so experts are renumbered
+     * to do the same. An expert that is not split then stays among the ranks that hold it. */
     for (pt_muon_matrix *m = plan.matrices; m < plan.matrices + plan.n_matrices; m++)
         m->expert = m->expert % mesh->size[PT_EP] * pt_tensor_held_matrices(m->slot->tensor, mesh) +
                     m->expert / mesh->size[PT_EP];
@@ -145,7 +146,7 @@ const pt_muon_matrix *pt_muon_owned(const pt_muon_plan *plan, int round, int own
     return owner < n_members(plan) && index < plan->n_matrices ? &plan->matrices[index] : NULL;
 }
 
-/* In the holder's copy of the unit. */
+/* Returns the range of a segment within the holder's unit. */
 static pt_range segment_of(const pt_muon_plan *plan, const pt_muon_matrix *matrix, int segment,
                            int holder)
 {

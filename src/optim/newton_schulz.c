@@ -41,7 +41,7 @@ static polynomial polynomial_of(pt_muon_coefficients set, int64_t step)
     return sets[set].steps[sets[set].cycles ? step % count : pt_min(step, count - 1)];
 }
 
-/* Squares of the shorter side. */
+/* The workspace: x's sum of squares, and two matrices of (side, side), for x's shorter side. */
 typedef struct {
     double *squares;
     pt_matrix gram, gram_squared;
@@ -87,7 +87,8 @@ void pt_newton_schulz(pt_stream *stream, const pt_muon_config *muon, pt_matrix x
     pt_launch(stream, &(pt_op){PT_OP_FILL, .fill = {.out = pt_matrix_of(s.squares, PT_F32, 1, 2)}});
     pt_launch(stream, &(pt_op){PT_OP_SUM_SQUARES, .sum_squares = {.x = flat, .sum = s.squares}});
 
-    /* The steps go to and fro, from the side that ends them in x. */
+    /* The steps alternate between two buffers, and start in the one that makes the last end in x.
+     */
     const pt_matrix sides[] = {x, pt_matrix_of(spare, x.dtype, x.rows, x.cols)};
     int64_t n_steps = muon->num_ns_steps;
     pt_mix_op normalise = {sides[n_steps % 2], x, .a = 1, .squares = s.squares};

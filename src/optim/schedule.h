@@ -3,6 +3,6 @@
 
 #include "config/config.h"
 
-/* For the update that follows successful ones of so many samples in all, less Adam's corrections.
- */
+/* Returns the rates of the next update, after applied updates of `n_samples` samples in all. The
+ * caller fills in Adam's bias corrections. */
 pt_rates pt_schedule_rates(const pt_config *config, int64_t n_samples);

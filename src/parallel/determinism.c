@@ -6,7 +6,7 @@
 
 #include "base/count.h"
 
-/* The orders of Tree and NVLS may change between runs, so Megatron refuses them too. */
+/* Tree and NVLS may sum in another order on each run, so Megatron refuses them too. */
 static bool repeats(const char *name, size_t length)
 {
     static const char *const names[] = {"Ring", "CollnetDirect", "CollnetChain"};

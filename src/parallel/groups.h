@@ -13,12 +13,13 @@ typedef struct {
 typedef struct {
     const pt_mesh *mesh;
     int rank;
-    pt_tally *tally; /* Unless NULL, a rehearsal counts here what it would send under even loads. */
-    bool is_dry_run; /* Nothing is moved, so none of these is needed. */
+    pt_tally *tally; /* Unless NULL, a dry run counts here what it would send under even loads. */
+    bool is_dry_run; /* A dry run posts nothing, and needs no groups. */
     pt_group *along[PT_AXIS_COUNT], *world; /* NULL where the group is the rank alone. */
 } pt_groups;
 
-/* Collective over the world. The job owns the groups, and `mesh` outlives them. */
+/* Creates the process groups. Collective over the world. The job owns them, and `mesh` outlives
+ * them. */
 pt_status pt_groups_open(pt_groups *groups, pt_comm *comm, const pt_mesh *mesh, pt_error *err);
 
 static inline int pt_groups_index(const pt_groups *groups, pt_axis axis)
@@ -33,24 +34,25 @@ static inline bool pt_groups_is_first(const pt_groups *groups, pt_axes axes)
            pt_mesh_group(groups->mesh, groups->rank, 0);
 }
 
-/* Queues the move from one dense matrix to another, either of which may lie inside the other. A
- * larger `to` gathers the ranks' shards. Otherwise `from` is a partial sum, and `to` gets the
- * rank's shard of the total, or all of it. Collective over the group. */
+/* Queues the collective that turns `from` into `to`: an all-gather if `to` is larger, a
+ * reduce-scatter if it is smaller, and otherwise an all-reduce. Both are dense, and either may lie
+ * inside the other. */
 void pt_groups_redistribute(const pt_groups *groups, pt_axis axis, pt_stream *stream, pt_matrix to,
                             pt_matrix from, const char *subject);
 
-/* What each of `size` ranks sends in such a move, round a ring. */
+/* Returns the bytes that each of `size` ranks sends in such a collective, by the ring algorithm. */
 double pt_redistribution_bytes(int size, double to_bytes, double from_bytes);
 
-/* An all-to-all of equal pieces of `from`; or of `shares`, as in a pt_collective, which then counts
- * its rows. A rehearsal takes the smaller matrix to be what even loads would move. */
+/* Queues an all-to-all of equal pieces of `from`, or of as many rows as `shares` gives, as in a
+ * pt_collective. A dry run takes the smaller matrix to be what even loads would move. */
 void pt_groups_all_to_all(const pt_groups *groups, pt_axis axis, pt_stream *stream, pt_matrix to,
                           pt_matrix from, const int64_t *shares, const char *subject);
 
-/* In place, over one of the groups. `values` is a row of fp32. */
+/* All-reduces `values`, a row of fp32, to their maxima in place. `group` is NULL for a rank alone.
+ */
 void pt_groups_keep_largest(pt_group *group, pt_stream *stream, pt_matrix values,
                             const char *subject);
 
-/* Sums in place over every rank. */
+/* All-reduces `values` to their sums in place, over every rank. */
 void pt_groups_sum_over_world(const pt_groups *groups, pt_stream *stream, pt_matrix values,
                               const char *subject);

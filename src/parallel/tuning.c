@@ -15,8 +15,9 @@ static int first_set(int number, int otherwise)
     return number < 0 ? otherwise : number;
 }
 
-/* Megatron's groups that are these ranks. It reduces between instances with the options of
- * inter_ep_dp, and gathers shared key/value heads within tp. */
+/* Returns the names of Megatron's groups that have the same ranks as an axis. Megatron reduces
+ * between instances with the options of inter_ep_dp, and gathers shared key/value heads within tp.
+ */
 static const char *const *names_of(const pt_config *config, pt_axis axis)
 {
     static const char *const only_instance[][4] = {
@@ -50,7 +51,8 @@ static pt_group_options options_of(const pt_config *config, pt_axis axis)
         const pt_group_options *given = named(config, *names);
         if (!given)
             continue;
-        if (out.min_ctas < 0 && out.max_ctas < 0) { /* As a pair, which must not cross. */
+        /* Both bounds come from one group, so that the minimum cannot exceed the maximum. */
+        if (out.min_ctas < 0 && out.max_ctas < 0) {
             out.min_ctas = given->min_ctas;
             out.max_ctas = given->max_ctas;
         }

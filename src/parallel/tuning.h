@@ -1,4 +1,4 @@
-/* Gives our groups the options that the configuration holds under Megatron's names. */
+/* Gives our process groups the NCCL options that the configuration holds under Megatron's names. */
 #pragma once
 
 #include "base/arena.h"

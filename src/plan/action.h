@@ -10,27 +10,27 @@ typedef enum {
     PT_WEIGHTS,
     PT_GRADIENTS,
     PT_OPTIMIZER,
-    PT_ACTIVATIONS, /* The step's scratch reuses their memory. */
-    PT_OFFLOADED,   /* In host memory, and so not one of the device's. */
+    PT_ACTIVATIONS, /* The optimizer step's scratch reuses this memory. */
+    PT_OFFLOADED,   /* This pool is in host memory. */
     PT_POOL_COUNT,
     PT_DEVICE_POOLS = PT_OFFLOADED,
 } pt_pool;
 
-/* Buffers are named by their place in their stage's table, where the first stands for none. */
+/* A buffer is named by its index in its stage's table. Index 0 stands for no buffer. */
 enum { PT_NO_BUFFER = 0 };
 
 typedef struct {
     pt_pool pool;
     bool persistent;       /* Otherwise it lives from the first action that names it to the last. */
-    int64_t bytes, offset; /* In its pool. */
+    int64_t bytes, offset; /* The offset is within the pool. */
 
-    /* Of a buffer that holds a unit: the type, and the axes over which it holds only a shard. */
+    /* A buffer that holds a unit has a type, and axes over which it holds only a shard. */
     pt_dtype dtype;
     pt_axes sharded;
-    int group_bytes; /* With PT_BYTE: for each PT_UNIT_ALIGNMENT elements. */
+    int group_bytes; /* With PT_BYTE, the bytes that hold PT_UNIT_ALIGNMENT elements. */
 } pt_buffer;
 
-/* The values of its type that a buffer has for so many elements of a unit. */
+/* Returns how many values of the buffer's type hold `count` elements of a unit. */
 static inline int64_t pt_buffer_values(const pt_buffer *buffer, int64_t count)
 {
     return buffer->dtype == PT_BYTE ? count / PT_UNIT_ALIGNMENT * buffer->group_bytes : count;
@@ -41,7 +41,7 @@ static inline int64_t pt_buffer_bytes(const pt_buffer *buffer, int64_t count)
     return pt_buffer_values(buffer, count) * pt_dtype_bytes(buffer->dtype);
 }
 
-/* The rank's shard over `sharded` of a unit, inside a buffer that holds at least that. */
+/* The rank's shard of a unit over the axes `sharded`, inside a buffer that holds at least that. */
 typedef struct {
     int buffer;
     pt_axes sharded;
@@ -55,25 +55,24 @@ typedef enum {
     PT_EXCHANGE, /* Uses `exchange`. */
 
     /* These use `move`. */
-    PT_GATHER,              /* Along `axis`. */
-    PT_REDUCE,              /* Gradients, along `axis`: scattered if `to` is sharded over it. */
-    PT_GRADIENT_ALL_TO_ALL, /* Gradients, along `axis`: `to` gets each rank's term of this rank's
-                               shard. */
+    PT_GATHER, /* All-gathers along `axis`. */
+    PT_REDUCE, /* All-reduces along `axis`, or reduce-scatters if `to` is sharded over it. */
+    PT_GRADIENT_ALL_TO_ALL, /* Gives `to` every rank's gradient of this rank's shard. */
     PT_ZERO,                /* to = 0 */
     PT_COPY,                /* to = from */
     PT_ADD,                 /* to += from */
     PT_SUM,                 /* to = the sum of the terms in `from` */
-    PT_ADD_SUM,             /* to += that */
+    PT_ADD_SUM,             /* to += the sum of the terms in `from` */
     PT_RELEASE,             /* Ends the life of `from`, once every lane is done with it. */
 
     /* These use only the unit of `move`, and act on the elements that the rank updates. */
-    PT_SUM_COPIES, /* Of gradients, over the tensor ranks or stages that hold the same elements. */
-    PT_NORM,       /* Adds the rank's share of their squares to the totals. */
-    PT_PACK,       /* Weights, from their masters. */
+    PT_SUM_COPIES, /* Sums gradients over the tensor ranks or stages that hold the same elements. */
+    PT_NORM,       /* Adds the rank's share of the squared gradient norm to the totals. */
+    PT_PACK,       /* Quantises the master weights into FP8 or FP4 codes. */
 
     /* These use `state`. */
     PT_FETCH,
-    PT_UPDATE, /* Of all but Muon's matrices. */
+    PT_UPDATE, /* Updates all tensors but Muon's matrices. */
     PT_STORE,
 
     PT_MUON_ROUND, /* Uses `round`. */
@@ -81,20 +80,20 @@ typedef enum {
     /* These use none. */
     PT_CLEAR_TOTALS,
     PT_SCALE_LOSS,
-    PT_JOIN, /* Ends the microbatches, with the other lanes idle. The step follows. */
+    PT_JOIN, /* Waits for the other lanes after the last microbatch, before the optimizer step. */
     PT_SUM_TOTALS,
     PT_DECIDE,
     PT_TRACK_AMAXES,
 } pt_action_kind;
 
-/* Experts are apart from the rest of a block, packed matrices from the rest of each, and a router's
- * bias from everything. */
+/* A block's experts have their own unit, and so has its router's bias. Packed matrices, among the
+ * experts and outside them, make two more. */
 enum { PT_BLOCK_MAX_UNITS = 5, PT_ACTION_MAX_BUFFERS = 5 + 2 * PT_BLOCK_MAX_UNITS };
 
 typedef struct {
     int block, microbatch;
     int input, output, gradient, saved, scratch;
-    int weights[PT_BLOCK_MAX_UNITS], gradients[PT_BLOCK_MAX_UNITS]; /* Whole units. */
+    int weights[PT_BLOCK_MAX_UNITS], gradients[PT_BLOCK_MAX_UNITS]; /* These hold whole units. */
 } pt_pass_action;
 
 typedef struct {
@@ -103,11 +102,11 @@ typedef struct {
     pt_piece to, from;
 } pt_move_action;
 
-/* Some of a unit's optimizer state. */
+/* A range of a unit's optimizer state. */
 typedef struct {
     int unit;
-    pt_range span; /* Of the rank's shard, from its start. */
-    int window;    /* Holds what is offloaded of it, from a fetch to a store. */
+    pt_range span; /* It counts from the start of the rank's shard. */
+    int window;    /* This buffer holds offloaded state from its fetch to its store. */
 } pt_state_action;
 
 typedef struct {
@@ -127,9 +126,9 @@ typedef struct {
     pt_planned_message messages[PT_EXCHANGE_MAX_MESSAGES];
 } pt_exchange_action;
 
-/* Blocks run on the main lane, overlapped moves on the data lane, and exchanges on the pipe lane.
- * In the step those two fetch and store offloaded state. An action on either follows all the main
- * lane's earlier ones. */
+/* A lane is a stream. Blocks run on the main lane, overlapped data-parallel collectives on the data
+ * lane, and pipeline messages on the pipe lane. In the optimizer step the last two fetch and store
+ * offloaded state. An action on either starts after all the main lane's earlier ones. */
 typedef enum { PT_MAIN_LANE, PT_DATA_LANE, PT_PIPE_LANE, PT_LANE_COUNT } pt_lane;
 
 typedef struct {
@@ -146,22 +145,23 @@ typedef struct {
     };
 } pt_action;
 
-/* Actions that are captured as one graph. The first may await signals, which it does outside the
- * graph. Either no other signals or awaits, or none is outstanding at either end. */
+/* A range of actions that is captured as one CUDA graph. The first action may await signals, and
+ * does so outside the graph. The rest signal or await only if no signal is outstanding at either
+ * end. */
 typedef struct {
     int first, end;
 } pt_span;
 
-/* The same for every rank of a stage. */
+/* Every rank of a pipeline stage runs the same list. */
 typedef struct {
     pt_action *actions;
     int n_actions;
     int n_events[PT_LANE_COUNT]; /* The most signals that are given and not yet awaited. */
-    pt_span *graphs;             /* In order, and apart. */
+    pt_span *graphs;             /* They are in order and do not overlap. */
     int n_graphs;
     bool training;
     int n_microbatches;
-    int n_listed; /* Those that the actions cover: all, unless the plan is abridged. */
+    int n_listed; /* The microbatches that have actions: all, unless the plan is abridged. */
     int64_t micro_batch_size;
 } pt_action_list;
 
@@ -170,6 +170,6 @@ static inline bool pt_action_is_pass(const pt_action *action)
     return action->kind == PT_FORWARD || action->kind == PT_BACKWARD;
 }
 
-/* Writes the buffers that an action reads or writes, and returns their number. Transient buffers
- * are all there; so is every persistent one that another lane than the main one can touch. */
+/* Lists the buffers that an action reads or writes, and returns their number. The list has every
+ * transient buffer, and every persistent one that a lane other than the main one can touch. */
 int pt_action_buffers(const pt_action *action, int buffers[PT_ACTION_MAX_BUFFERS]);

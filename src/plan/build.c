@@ -47,7 +47,7 @@ static void build_lists(pt_arena *arena, pt_plan *plan, bool training, int64_t m
     pt_arena_free(&shared);
 }
 
-static int add_fixture(pt_arena *arena, pt_stage *stage, int64_t bytes)
+static int add_persistent(pt_arena *arena, pt_stage *stage, int64_t bytes)
 {
     pt_buffer buffer = {.pool = PT_ACTIVATIONS, .persistent = true, .bytes = bytes};
     return pt_plan_add_buffer(arena, stage, buffer);
@@ -60,12 +60,12 @@ static void finish_stage(pt_arena *arena, pt_stage *stage)
     int64_t feed_bytes =
         pt_max(pt_plan_feed(plan, &stage->update).end, pt_plan_feed(plan, &stage->evaluation).end);
     int64_t rope_floats = plan->config->dataset.seq_length * pt_rope_width(&plan->config->model);
-    stage->step_state = add_fixture(arena, stage, sizeof(pt_step_state));
-    stage->feed = add_fixture(arena, stage, feed_bytes);
-    stage->rope_table = add_fixture(arena, stage, rope_floats * pt_dtype_bytes(PT_F32));
+    stage->step_state = add_persistent(arena, stage, sizeof(pt_step_state));
+    stage->feed = add_persistent(arena, stage, feed_bytes);
+    stage->rope_table = add_persistent(arena, stage, rope_floats * pt_dtype_bytes(PT_F32));
     pt_matrix history = pt_plan_amax_history(plan, NULL);
     stage->amax_history =
-        add_fixture(arena, stage, history.rows * history.cols * pt_dtype_bytes(PT_F32));
+        add_persistent(arena, stage, history.rows * history.cols * pt_dtype_bytes(PT_F32));
     pt_plan_place_buffers(arena, stage);
 }
 
@@ -81,7 +81,7 @@ const pt_plan *pt_plan_abridged(pt_arena *arena, const pt_config *config, int n_
     plan->stages = PT_NEW(arena, pt_stage, n_stages);
     for (int i = 0; i < n_stages; i++) {
         plan->stages[i] = (pt_stage){plan, .index = i};
-        add_fixture(arena, &plan->stages[i], 0); /* PT_NO_BUFFER */
+        add_persistent(arena, &plan->stages[i], 0); /* PT_NO_BUFFER */
         pt_plan_units(arena, &plan->stages[i]);
         pt_plan_unit_buffers(arena, &plan->stages[i]);
     }

@@ -1,4 +1,5 @@
-/* Which actions are captured. A graph changes how actions are queued, and never the list. */
+/* Chooses the actions that CUDA graphs capture. A graph changes how actions are queued, and never
+ * the list. */
 #include "plan/phases.h"
 
 static bool has_own_graph(const pt_plan *plan, const pt_action *action)

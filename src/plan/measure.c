@@ -7,7 +7,7 @@ typedef struct {
     pt_stream stream;
     const pt_config *config;
     bool backward;
-    int n_slices;     /* Of each expert. */
+    int n_slices;     /* The ranks that split each expert. */
     int64_t n_routed; /* The rows that experts get if their loads are even. */
     pt_pass_work work;
 } counter;
@@ -25,8 +25,8 @@ static double flops_of(const counter *counted, const pt_op *op)
                                                                                : 0;
 }
 
-/* A backward pass keeps dq in fp32, and dk and dv for each query head. To repeat its bits it also
- * keeps every score, unless our own kernels take over. */
+/* cuDNN's backward pass keeps dq in fp32, and dk and dv for each query head. When deterministic it
+ * also keeps every score, unless our own kernels take over. */
 static int64_t cudnn_bytes(const pt_config *config, const pt_attention_op *a)
 {
     if (config->model.attention_backend == PT_FLASH ||
@@ -52,13 +52,13 @@ static void count(pt_stream *stream, const pt_op *op)
     counted->work.n_ops++;
 }
 
-/* No rank has larger parts than the first, or attends to more keys. */
+/* A dry run plays rank 0, since no rank has larger shards or attends to more keys. */
 static pt_groups dry_run_groups(const pt_mesh *mesh)
 {
     return (pt_groups){mesh, .rank = 0, .is_dry_run = true};
 }
 
-static pt_pass_work rehearse(pt_frame *frame, const pt_slot *slots, bool backward)
+static pt_pass_work dry_run_pass(pt_frame *frame, const pt_slot *slots, bool backward)
 {
     static const pt_device_api api = {.launch = count};
     pt_device device = {.api = &api};
@@ -82,7 +82,7 @@ pt_pass_cost pt_plan_measure(const pt_stage *stage, const pt_action_list *list, 
     pt_groups groups = dry_run_groups(&plan->mesh);
     pt_frame frame = pt_frame_of(plan->config, &groups, &plan->model.blocks[block],
                                  list->micro_batch_size, list->training);
-    return rehearse(&frame, stage->slots, backward).cost;
+    return dry_run_pass(&frame, stage->slots, backward).cost;
 }
 
 static const pt_slot *bare_slots(pt_arena *arena, const pt_model *model)
@@ -93,12 +93,12 @@ static const pt_slot *bare_slots(pt_arena *arena, const pt_model *model)
     return slots;
 }
 
-/* Narrow products count as the wide ones that they replace. */
-static pt_config widened(const pt_config *config)
+/* FP8 and FP4 products count as the unquantised ones that they replace. */
+static pt_config without_quantisation(const pt_config *config)
 {
-    pt_config wide = *config;
-    wide.quantised.recipe = PT_NO_RECIPE;
-    return wide;
+    pt_config unquantised = *config;
+    unquantised.quantised.recipe = PT_NO_RECIPE;
+    return unquantised;
 }
 
 static pt_pass_work pass_work(const pt_config *config, const pt_mesh *mesh, const pt_slot *slots,
@@ -110,7 +110,7 @@ static pt_pass_work pass_work(const pt_config *config, const pt_mesh *mesh, cons
     pt_frame frame = pt_frame_of(config, &groups, block, config->train.micro_batch_size, true);
     if (kind == PT_UNREAD_FORWARD)
         frame.output = (pt_matrix){0};
-    pt_pass_work work = rehearse(&frame, slots, kind == PT_WHOLE_BACKWARD);
+    pt_pass_work work = dry_run_pass(&frame, slots, kind == PT_WHOLE_BACKWARD);
     work.sent = sent;
     return work;
 }
@@ -127,14 +127,14 @@ static bool is_quantised(const pt_model *model, const pt_block *block)
 static pt_block_work block_work(const pt_config *config, const pt_model *model,
                                 const pt_slot *slots, const pt_block *block)
 {
-    pt_config wide = widened(config);
+    pt_config unquantised = without_quantisation(config);
     pt_mesh mesh = pt_mesh_of(config);
     pt_block_work work = {block, .is_quantised = is_quantised(model, block)};
     bool runs_forward = pt_objective_runs_forward(model->objective, block, true);
     for (pt_pass_kind kind = runs_forward ? 0 : PT_WHOLE_BACKWARD; kind < PT_PASS_KINDS; kind++) {
         if (kind == PT_UNREAD_FORWARD && !block->type->module)
             continue;
-        work.passes[kind] = pass_work(&wide, &mesh, slots, block, kind);
+        work.passes[kind] = pass_work(&unquantised, &mesh, slots, block, kind);
         if (work.is_quantised)
             work.passes[kind].cost = pass_work(config, &mesh, slots, block, kind).cost;
     }
@@ -160,10 +160,10 @@ pt_model_work pt_plan_dry_run(pt_arena *arena, const pt_config *config, const pt
     pt_model_work work = {.kind_of_block = PT_NEW(arena, int, model->n_blocks)};
     for (int i = 0; i < model->n_blocks; i++) {
         const pt_block *block = &model->blocks[i];
-        bool narrow = config->quantised.recipe != PT_NO_RECIPE && is_quantised(model, block);
+        bool quantised = config->quantised.recipe != PT_NO_RECIPE && is_quantised(model, block);
         int kind = 0;
         while (kind < work.n_kinds && (!are_alike(config, work.kinds[kind].first, block) ||
-                                       work.kinds[kind].is_quantised != narrow))
+                                       work.kinds[kind].is_quantised != quantised))
             kind++;
         if (kind == work.n_kinds)
             *PT_PUSH(arena, work.kinds, work.n_kinds) = block_work(config, model, slots, block);
@@ -172,14 +172,14 @@ pt_model_work pt_plan_dry_run(pt_arena *arena, const pt_config *config, const pt
     return work;
 }
 
-/* On a mesh of one rank, so that work which ranks repeat counts once. */
+/* The model runs on a mesh of one rank, so that work which ranks repeat counts once. */
 double pt_plan_sample_flops(const pt_plan *plan)
 {
     pt_mesh alone = {0};
     for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
         alone.size[axis] = alone.stride[axis] = 1;
     pt_groups groups = dry_run_groups(&alone);
-    pt_config wide = widened(plan->config);
+    pt_config unquantised = without_quantisation(plan->config);
     pt_arena temporary = {0};
     const pt_slot *slots = bare_slots(&temporary, &plan->model);
 
@@ -187,9 +187,9 @@ double pt_plan_sample_flops(const pt_plan *plan)
     for (int pass = 0; pass < 2 * plan->model.n_blocks; pass++) {
         const pt_block *block = &plan->model.blocks[pass / 2];
         bool backward = pass % 2 == 0;
-        pt_frame frame = pt_frame_of(&wide, &groups, block, 1, true);
+        pt_frame frame = pt_frame_of(&unquantised, &groups, block, 1, true);
         if (backward || pt_objective_runs_forward(plan->model.objective, block, true))
-            flops += rehearse(&frame, slots, backward).flops;
+            flops += dry_run_pass(&frame, slots, backward).flops;
     }
     pt_arena_free(&temporary);
     return flops;

@@ -19,7 +19,8 @@ int pt_plan_add_unit_buffer(pt_arena *arena, pt_stage *stage, int unit, pt_buffe
     return pt_plan_add_buffer(arena, stage, buffer);
 }
 
-/* Free ranges of bytes, ascending and apart. The last has no end, so something always fits. */
+/* The free ranges of bytes, ascending and not adjacent. The last has no end, so a buffer always
+ * fits. */
 typedef struct {
     pt_range *holes;
     int count;
@@ -65,7 +66,7 @@ static void give_back(free_list *list, pt_range range)
         merge_with_next(list, at - 1);
 }
 
-/* The last action to name each buffer. */
+/* Returns the index of the last action that names each buffer. */
 static int *find_last_uses(pt_arena *arena, const pt_stage *stage, const pt_action_list *list)
 {
     int *uses = PT_NEW(arena, int, stage->n_buffers);
@@ -77,7 +78,7 @@ static int *find_last_uses(pt_arena *arena, const pt_stage *stage, const pt_acti
     return uses;
 }
 
-/* Longest-lived first, so that memory is taken and returned like a stack. */
+/* Puts the longest-lived buffer first, so that memory is taken and returned like a stack. */
 static void sort_by_life(int *buffers, int count, const int *last_use)
 {
     for (int i = 1; i < count; i++) {

@@ -5,7 +5,8 @@
 #include "base/count.h"
 #include "plan/phases.h"
 
-/* A collective on the main lane does, so that the ranks of a group start theirs in one order. */
+/* A collective on the main lane waits for the whole data lane, so that the ranks of a group start
+ * their collectives in one order. A join waits for every lane. */
 static bool follows_whole_lane(pt_action_kind kind, pt_lane lane)
 {
     return kind == PT_JOIN || (lane == PT_DATA_LANE && (kind == PT_GATHER || kind == PT_REDUCE ||
@@ -25,7 +26,7 @@ static int count_events(const pt_action_list *list, pt_lane lane)
 
 static void order_lane(const pt_stage *stage, pt_action_list *list, pt_lane lane)
 {
-    /* Indices of actions. The first is on the main lane, so 0 means none. */
+    /* These variables hold indices of actions. Action 0 is on the main lane, so 0 can mean none. */
     pt_arena temporary = {0};
     int *touch = PT_NEW(&temporary, int, stage->n_buffers);
     int last = 0, awaited = 0;

@@ -18,18 +18,18 @@ typedef struct {
 } pt_task;
 
 typedef struct {
-    pt_task **of_stage; /* In order. */
-    int n_tasks;        /* Of each stage. */
+    pt_task **of_stage; /* Each stage's tasks, in order. */
+    int n_tasks;        /* Each stage has this many. */
     int64_t end;
     double bubble;
 } pt_timetable;
 
 pt_timetable pt_plan_timetable(pt_arena *arena, const pt_plan *plan, const pt_action_list *list);
 
-/* The most tasks that a stage has taken forward and not yet back. */
+/* Returns the most tasks that a stage has taken forward and not yet backward. */
 int pt_plan_most_in_flight(const pt_model_config *model, int n_microbatches, int stage);
 
-/* How many microbatches stand for all in lists of `n_groups` groups. */
+/* Returns how many microbatches a list keeps when it is abridged to `n_groups` groups. */
 int pt_plan_n_listed(const pt_plan *plan, int n_microbatches, int n_groups);
 
 /* schedule.c: the order of a stage's passes and messages, which says nothing of sharding. */
@@ -39,13 +39,13 @@ typedef struct {
     pt_step_kind kind;
     bool backward;
     int block, microbatch; /* A message carries the block's input, or the gradient of that. */
-    bool repeats;          /* A forward pass that has been made before. */
+    bool repeats;          /* It is a forward pass that recomputes activations. */
 
     int peer;   /* The stage at a message's other end. */
     bool sends; /* Otherwise it is received. */
     bool joins; /* It travels together with the message before it. */
 
-    int chunk; /* Whose updated weights to gather. */
+    int chunk; /* The chunk whose parameters are all-gathered. */
 } pt_step;
 
 typedef struct {
@@ -64,7 +64,7 @@ pt_pass_cost pt_plan_measure(const pt_stage *stage, const pt_action_list *list, 
                              bool backward);
 int64_t pt_plan_residual_count(const pt_plan *plan, const pt_action_list *list);
 
-/* A pass that is repeated may have nobody to read its output, and then does less. */
+/* A recomputed forward pass does less if nothing reads its output. */
 typedef enum { PT_WHOLE_FORWARD, PT_UNREAD_FORWARD, PT_WHOLE_BACKWARD, PT_PASS_KINDS } pt_pass_kind;
 
 /* What a block does in training, on one rank, if experts get even loads. */
@@ -76,12 +76,13 @@ typedef struct {
     int64_t cudnn_bytes; /* The largest workspace that cuDNN may take for attention. */
 } pt_pass_work;
 
-/* Of blocks that are alike in their type, their window and whether they are narrow. */
+/* The work of each block in a set that has one type, one window and one precision. */
 typedef struct {
     const pt_block *first;
     bool is_quantised;
     pt_pass_work passes[PT_PASS_KINDS];
-    int64_t n_weights[2]; /* A rank's, without biases: outside routed experts, and in them. */
+    int64_t
+        n_weights[2]; /* A rank's weights without biases: outside routed experts, and in them. */
 } pt_block_work;
 
 typedef struct {
@@ -89,10 +90,12 @@ typedef struct {
     int n_kinds, *kind_of_block;
 } pt_model_work;
 
-/* `config` may have another layout than the model was built for. */
+/* Runs each kind of block on a device that only counts. `config` may have another layout than the
+ * model was built for. */
 pt_model_work pt_plan_dry_run(pt_arena *arena, const pt_config *config, const pt_model *model);
 
-/* Of the matrix products that train on one sample, with causal attention at half. */
+/* Returns the FLOPs of the matrix products that train on one sample. Causal attention counts half.
+ */
 double pt_plan_sample_flops(const pt_plan *plan);
 
 /* weave.c: fills the list from the schedule, the moves that placements call for, and the step. */

@@ -7,14 +7,15 @@
 #include "optim/update.h"
 #include "plan/action.h"
 
-/* A unit's persistent buffers. Those that the run has no use for are PT_NO_BUFFER. A master of the
- * weights' type is the weights' own buffer. */
+/* A unit's persistent buffers. Those that the run has no use for are PT_NO_BUFFER. If master
+ * weights have the weights' type, they share the weights' buffer. */
 typedef struct {
     int weights, gradients, amaxes;
-    int copies; /* Lives only in the step, for gradients that pt_unit_gathers_copies. */
+    int copies; /* Scratch of the optimizer step, if pt_unit_gathers_copies(). */
 
-    /* An array that is offloaded has the first `n_resident` elements of the rank's shard on the
-     * device, and the rest on the host. v ends with Adam's tensors, which come first. */
+    /* An offloaded array has the first `n_resident` elements of the rank's shard on the device, and
+     * the rest on the host. The second moment covers only Adam's tensors, which come first in a
+     * unit. */
     int state[PT_STATE_ARRAYS], offloaded[PT_STATE_ARRAYS];
     int64_t n_resident;
 } pt_unit_buffers;
@@ -34,8 +35,8 @@ typedef struct {
     const pt_plan *plan;
     int index;
 
-    pt_slot *slots;              /* By row of the tensor table. Blank for other stages' tensors, */
-    pt_block_units *block_units; /* and for their blocks. */
+    pt_slot *slots;              /* One for each tensor; blank for other stages'. */
+    pt_block_units *block_units; /* One for each block; blank for other stages'. */
     pt_unit *units;
     pt_unit_buffers *unit_buffers;
     int n_units;
@@ -43,7 +44,7 @@ typedef struct {
     pt_buffer *buffers;
     int n_buffers;
     int step_state, feed, rope_table, amax_history; /* Persistent buffers. */
-    int start_up;                                   /* Scratch for before any list runs. */
+    int start_up;                                   /* Scratch to use between lists. */
     int64_t pool_bytes[PT_POOL_COUNT];
 
     pt_muon_plan muon;
@@ -64,21 +65,22 @@ struct pt_plan {
     pt_stage *stages;
 
     double bubble; /* A stage's idle time over its busy time, if all chunks take equally long. */
-    double flops;  /* The model's in an update, over the ranks. */
+    double flops;  /* The model's FLOPs in an update, divided by the number of ranks. */
 };
 
 /* The result lives in `arena`, and `config` outlives it. */
 const pt_plan *pt_plan_build(pt_arena *arena, const pt_config *config);
 
-/* To read, and not to run: lists keep `n_groups` groups of microbatches, at least two, and leave
- * out the others, which would repeat them. A group fills the pipeline once. */
+/* Builds a plan for forecasts, which cannot be run. Its lists keep `n_groups` groups of
+ * microbatches, at least two, since later groups would repeat them. A group fills the pipeline
+ * once. */
 const pt_plan *pt_plan_abridged(pt_arena *arena, const pt_config *config, int n_groups);
 
 const pt_stage *pt_plan_stage_of(const pt_plan *plan, int rank);
 const pt_stage *pt_plan_fullest(const pt_plan *plan);
 
-/* weave_weights.c: the moves, in order, that bring a unit's last update to the ranks that keep its
- * weights. */
+/* weave_weights.c: the parameter all-gathers, in order, that bring a unit's updated shards to the
+ * ranks that replicate its weights. */
 typedef struct {
     int count;
     pt_move_action moves[PT_AXIS_COUNT];
@@ -86,17 +88,18 @@ typedef struct {
 
 pt_gathers pt_stage_param_gathers(const pt_stage *stage, int unit);
 
-/* A rank's device memory. */
+/* Returns the device memory of one rank of the stage. */
 int64_t pt_stage_bytes(const pt_stage *stage);
 
-/* The elements of a unit that each rank updates. */
+/* Returns how many elements of a unit each rank updates. */
 int64_t pt_stage_n_owned(const pt_stage *stage, int unit);
 
-/* Where one of a unit's offloaded arrays starts in a window of `count` elements. */
+/* Returns the byte at which one of a unit's offloaded arrays starts in a window of `count`
+ * elements. */
 int64_t pt_stage_window_offset(const pt_stage *stage, int unit, int array, int64_t count);
 
-/* Delayed scaling's table: these rows, of which the last goes on for the history's length, and
- * PT_AMAXES_A_TENSOR columns for each row of the tensor table. Absent under other recipes. */
+/* Delayed FP8 scaling keeps its amaxes in a table with these rows, of which the last repeats for
+ * the history's length. Each tensor has PT_AMAXES_A_TENSOR columns. Other recipes have no table. */
 enum { PT_SEEN_AMAXES, PT_EXPECTED_AMAXES, PT_PAST_AMAXES };
 pt_matrix pt_plan_amax_history(const pt_plan *plan, void *data);
 
@@ -105,14 +108,14 @@ bool pt_plan_scales_loss(const pt_config *config);
 
 bool pt_plan_evaluates(const pt_config *config, pt_split split);
 
-/* What the host sends for a list starts with this. */
+/* The feed is what the host sends to the device before a list runs. It starts with this header. */
 typedef struct {
     pt_rate_window window;
-    pt_totals totals; /* To start from. */
+    pt_totals totals; /* The values that the totals start from. */
 } pt_feed_head;
 
-/* Byte offsets of the rest. `weights` has a value for each microbatch, and the others one for each
- * of its `n_tokens`. `document_starts` is empty without dataset.reset_attention_mask. */
+/* Byte offsets of the feed's arrays. `weights` is (microbatches), and the others are (microbatches,
+ * n_tokens). `document_starts` is empty without dataset.reset_attention_mask. */
 typedef struct {
     int64_t n_tokens;
     int64_t places, tokens, labels, positions, document_starts, weights, end;

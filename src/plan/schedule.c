@@ -21,7 +21,8 @@ static void add_step(builder *b, pt_step step)
     *PT_PUSH(b->arena, b->schedule.steps, b->schedule.count) = step;
 }
 
-/* The first of the blocks that are recomputed together with `block`, or -1 if it is kept. */
+/* Returns the first of the blocks that are recomputed together with `block`, or -1 if its
+ * activations are saved. */
 static int recomputed_from(const pt_plan *plan, int chunk, int block)
 {
     const pt_model_config *config = &plan->config->model;
@@ -71,7 +72,7 @@ static void add_passes(builder *b, const pt_task *task)
 typedef struct {
     int64_t time;
     pt_step step;
-    const pt_task *task; /* For passes. */
+    const pt_task *task; /* NULL unless the event is a task's passes. */
 } event;
 
 typedef struct {
@@ -109,8 +110,9 @@ static void add_message(builder *b, agenda *a, int stage, const pt_task *task)
     *PT_PUSH(b->arena, a->events, a->count) = (event){task->end, message, NULL};
 }
 
-/* All stages gather a round's weights at once: when the first stage begins the round before. */
-static void add_publications(builder *b, agenda *a, int stage, const pt_timetable *timetable)
+/* Under align_param_gather, all stages all-gather the parameters of a round of chunks at once, when
+ * the first stage begins the round before. */
+static void add_param_gathers(builder *b, agenda *a, int stage, const pt_timetable *timetable)
 {
     int n_stages = b->plan->mesh.size[PT_PP];
     const pt_task *task = timetable->of_stage[0];
@@ -133,7 +135,7 @@ pt_schedule pt_plan_schedule(pt_arena *arena, const pt_stage *stage, const pt_ti
         for (int i = 0; i < timetable->n_tasks; i++)
             add_message(&b, &a, stage->index, &timetable->of_stage[other][i]);
     if (b.plan->config->ddp.align_param_gather)
-        add_publications(&b, &a, stage->index, timetable);
+        add_param_gathers(&b, &a, stage->index, timetable);
     assert(a.events);
     qsort(a.events, a.count, sizeof *a.events, compare_events);
 

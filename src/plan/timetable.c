@@ -1,5 +1,6 @@
-/* One forward, one backward: each stage runs ahead by some forward tasks, alternates, and drains.
- * With one stage that is plain accumulation, and with several chunks a stage it is interleaving. */
+/* The 1F1B schedule: each stage warms up with some forward tasks, alternates forward and backward,
+ * and drains. With one stage that is gradient accumulation, and with several chunks a stage it is
+ * the interleaved schedule. */
 #include <assert.h>
 
 #include "base/count.h"
@@ -12,8 +13,8 @@ typedef struct {
     int group;
 } shape;
 
-/* Microbatches go through the rounds in groups. One that is smaller than the pipeline would stall
- * it, so such a remainder is shared out among the groups before it. */
+/* Microbatches go through the rounds in groups. A group that is smaller than the pipeline would
+ * stall it, so such a remainder is divided among the groups before it. */
 static int group_size(const shape *s, int index)
 {
     int n_full = s->n_microbatches / s->group, rest = s->n_microbatches % s->group;
@@ -22,7 +23,7 @@ static int group_size(const shape *s, int index)
     return index < n_full ? s->group : rest;
 }
 
-/* The order of one direction's tasks, on the first stage. */
+/* Returns the first stage's tasks of one direction, in order. */
 static pt_task *order_of(pt_arena *arena, const shape *s, bool backward)
 {
     pt_task *tasks = PT_NEW(arena, pt_task, (size_t)s->n_microbatches * s->n_rounds), *next = tasks;
@@ -35,7 +36,7 @@ static pt_task *order_of(pt_arena *arena, const shape *s, bool backward)
     return tasks;
 }
 
-static int lead_of(const shape *s, int stage)
+static int warmup_tasks(const shape *s, int stage)
 {
     int later_stages = s->n_stages - 1 - stage;
     return s->n_rounds == 1 ? later_stages
@@ -50,10 +51,10 @@ static pt_timetable order_tasks(pt_arena *arena, const shape *s, bool training)
     const pt_task *forward = order_of(arena, s, false), *backward = order_of(arena, s, true);
     for (int stage = 0; stage < s->n_stages; stage++) {
         pt_task *tasks = table.of_stage[stage] = PT_NEW(arena, pt_task, table.n_tasks);
-        int lead = training ? lead_of(s, stage) : n_each_way;
+        int warmup = training ? warmup_tasks(s, stage) : n_each_way;
         for (int i = 0, n_forward = 0; i < table.n_tasks; i++) {
             int n_backward = i - n_forward;
-            bool goes_forward = n_forward < n_each_way && n_forward - n_backward <= lead;
+            bool goes_forward = n_forward < n_each_way && n_forward - n_backward <= warmup;
             tasks[i] = goes_forward ? forward[n_forward++] : backward[n_backward];
             tasks[i].chunk += stage;
         }
@@ -61,14 +62,14 @@ static pt_timetable order_tasks(pt_arena *arena, const shape *s, bool training)
     return table;
 }
 
-/* Where a microbatch is on its way out and back. */
+/* How many tasks a microbatch has been through, and when the last one ended. */
 typedef struct {
     int n_done;
     int64_t ready;
 } journey;
 
-/* Starts a task as early as its stage and its microbatch allow, unless its input has no time yet.
- */
+/* Starts a task as early as its stage and its microbatch allow. Returns false if the task that
+ * makes its input has no time yet. */
 static bool time_task(pt_task *task, int64_t stage_free, journey *microbatch, int n_chunks)
 {
     if (microbatch->n_done != (task->backward ? 2 * n_chunks - 1 - task->chunk : task->chunk))
@@ -114,7 +115,7 @@ static shape shape_of(const pt_model_config *model, int n_microbatches)
 int pt_plan_most_in_flight(const pt_model_config *model, int n_microbatches, int stage)
 {
     shape s = shape_of(model, n_microbatches);
-    return (int)pt_min(lead_of(&s, stage) + 1, (int64_t)n_microbatches * s.n_rounds);
+    return (int)pt_min(warmup_tasks(&s, stage) + 1, (int64_t)n_microbatches * s.n_rounds);
 }
 
 /* The first group keeps its size, since that sets how far the stages run ahead. */

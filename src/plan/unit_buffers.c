@@ -31,7 +31,8 @@ static int64_t n_of_adam(const pt_unit *unit)
     return unit->count;
 }
 
-/* For the first `count` elements of the shard, of which `n_resident` may be on the device. */
+/* Adds a state array for the first `count` elements of the shard. Those beyond `n_resident` are
+ * offloaded. */
 static void add_array(pt_arena *arena, pt_stage *stage, int unit, int array, pt_dtype dtype,
                       int64_t count, int64_t n_resident)
 {
@@ -87,7 +88,7 @@ static void add_buffers(pt_arena *arena, pt_stage *stage, int index)
     buffers->n_resident = PT_UNIT_ALIGNMENT * (int64_t)((1 - offloaded) * (double)n_groups);
 
     add_weights(arena, stage, index);
-    /* Packing reads all of a master twice, so that one stays on the device. */
+    /* Quantising reads all the master weights twice, so a packed unit's are never offloaded. */
     if (!unit->is_packed && (!trains || precision.master == precision.weights))
         buffers->state[PT_MASTER] = buffers->weights;
     else

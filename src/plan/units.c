@@ -39,7 +39,7 @@ static int kind_of(const pt_tensor *tensor, const pt_config *config)
            (tensor->n_experts ? OF_EXPERTS : 0);
 }
 
-/* The latest unit of a kind. */
+/* The unit that is being filled with tensors of one kind. */
 typedef struct {
     int unit;
     user last;
@@ -86,7 +86,7 @@ static void choose_units(pt_arena *arena, pt_stage *stage, const user *of_tensor
     }
 }
 
-/* Lengthens the unit by elements that have these copies. */
+/* Appends `count` elements, of which the ranks along `copies` hold copies. */
 static void extend(pt_arena *arena, const pt_mesh *mesh, pt_unit *unit, int64_t count,
                    pt_axes copies)
 {
@@ -139,7 +139,7 @@ static void lay_out_units(pt_arena *arena, pt_stage *stage)
     }
 }
 
-/* Returns its index in `used`. */
+/* Adds the unit of a tensor to `used`, and returns its index there. */
 static int use_unit_of(pt_block_units *used, const pt_stage *stage, int row)
 {
     if (row == PT_NO_TENSOR)

@@ -11,9 +11,9 @@ typedef struct {
 typedef struct {
     pt_weaver *weaver;
     int64_t residual_count;
-    block_state *blocks;    /* By microbatch, then block. */
-    int *residual_gradient; /* By microbatch. */
-    pt_pass_cost *costs;    /* By block, forward and backward. */
+    block_state *blocks;    /* Indexed by microbatch, then by block. */
+    int *residual_gradient; /* One for each microbatch. */
+    pt_pass_cost *costs;    /* Two for each block: forward and backward. */
     int being_sent;
 } activations;
 
@@ -34,8 +34,8 @@ static block_state *state_of(const activations *a, const pt_step *step)
     return &a->blocks[step->microbatch * n_blocks + step->block];
 }
 
-/* A buffer lasts until the last action that names it, so what a repeated pass replaces is dropped
- * as soon as the first pass has ended. */
+/* A buffer lasts until the last action that names it. So the activations that recomputation
+ * replaces are freed as soon as the first forward pass has ended. */
 static pt_pass_action bind_activations(activations *a, const pt_step *step)
 {
     const pt_pass_cost *cost = &a->costs[2 * step->block + step->backward];
@@ -85,7 +85,7 @@ static void add_message(activations *a, const pt_step *step, pt_exchange_action 
     int *buffer =
         step->backward ? &a->residual_gradient[step->microbatch] : &state_of(a, step)->input;
     if (step->sends) {
-        /* The send before has had a whole task in which to end. */
+        /* The previous send has had a whole task in which to finish. */
         release_sent(a);
         a->being_sent = *buffer;
     } else {

@@ -36,7 +36,8 @@ void pt_weave_release_in_flight(pt_weaver *w)
     w->n_in_flight = 0;
 }
 
-/* The terms travel unsummed, and each rank adds those of its own shard in fp32. */
+/* A reduce-scatter with fp32 accumulation: an all-to-all moves the gradients unsummed, and each
+ * rank adds those of its own shard in fp32. */
 static void all_to_all_and_sum(pt_weaver *w, pt_move_action move, pt_action_kind sum)
 {
     pt_dtype wire = w->stage->units[move.unit].precision.wire;
@@ -47,7 +48,8 @@ static void all_to_all_and_sum(pt_weaver *w, pt_move_action move, pt_action_kind
     release_after_next_pass(w, terms.buffer);
 }
 
-/* Sums `from` along an axis in the wire's type, and leaves the result in `to` by `store`. */
+/* Sums `from` along an axis in the communication type, and then copies or adds the result to `to`,
+ * as `store` says. */
 static void reduce(pt_weaver *w, pt_move_action move, pt_action_kind store)
 {
     pt_precision precision = w->stage->units[move.unit].precision;
@@ -85,8 +87,9 @@ static void reduce_sharded_axis(pt_weaver *w, int unit, pt_axis axis, bool first
     w->units[unit].gradients = PT_NO_BUFFER;
 }
 
-/* Replicas that each summed the same terms between instances would do so in groups of their own,
- * where NCCL may choose different orders, and would drift apart. So each sums a part of them. */
+/* Under HSDP, replicas that each all-reduced the whole gradient between instances would do so in
+ * separate groups. NCCL may sum those in different orders, and the replicas would drift apart. So
+ * each replica reduces a shard, and they all-gather the result. */
 static pt_axes axis_to_scatter(const pt_weaver *w, const pt_unit *unit)
 {
     pt_placement placement = unit->placement;

@@ -1,8 +1,10 @@
-/* The step: one norm and one decision over all groups, and then each rule's update. */
+/* Adds the optimizer step: one gradient norm and one decision for all parameter groups, and then
+ * each rule's update. */
 #include "base/count.h"
 #include "plan/weaver.h"
 
-/* Windows are small beside what is offloaded, yet long enough to fill the bus. */
+/* Offloaded state visits the device in windows, which are small beside the whole, yet large enough
+ * to saturate the bus. */
 enum { LEAST_WINDOWS = 16, MOST_WINDOW_ELEMENTS = 1 << 23 };
 
 static void add_for_each_unit(pt_weaver *w, pt_action_kind kind)
@@ -35,7 +37,8 @@ static void add_sum_of_copies(pt_weaver *w, int index)
                   (pt_move_action){.unit = index, .to = {*terms, 0}});
 }
 
-/* Each unit's resident state, and then its offloaded state in windows. */
+/* Cuts each unit's optimizer state into its part on the device, and windows of its offloaded part.
+ */
 static pt_state_action *cut_state(pt_weaver *w, pt_arena *arena, int *count)
 {
     const pt_stage *stage = w->stage;
@@ -59,7 +62,7 @@ static pt_state_action *cut_state(pt_weaver *w, pt_arena *arena, int *count)
     return parts;
 }
 
-/* Returns where the next search starts. */
+/* Fetches the first offloaded part from `at` on, and returns the index after it. */
 static int fetch_next(pt_weaver *w, const pt_state_action *parts, int count, int at)
 {
     while (at < count && parts[at].window == PT_NO_BUFFER)

@@ -2,15 +2,16 @@
  * early they are fetched, and nothing else. */
 #include "plan/weaver.h"
 
-/* Undoes `axes` of the sharding of `from`, last split first, into the buffer `to`. */
+/* Returns the all-gathers that unshard `from` over `axes` into the buffer `to`, last split first.
+ */
 static pt_gathers gathers_of(int unit, int to, pt_piece from, pt_axes axes)
 {
     pt_gathers gathers = {0};
     for (int axis = PT_AXIS_COUNT - 1; axis >= 0; axis--) {
         if (axes & PT_AXIS(axis)) {
-            pt_piece wider = {to, from.sharded & ~PT_AXIS(axis)};
-            gathers.moves[gathers.count++] = (pt_move_action){unit, axis, wider, from};
-            from = wider;
+            pt_piece gathered = {to, from.sharded & ~PT_AXIS(axis)};
+            gathers.moves[gathers.count++] = (pt_move_action){unit, axis, gathered, from};
+            from = gathered;
         }
     }
     return gathers;
@@ -34,9 +35,9 @@ void pt_weave_param_gather(pt_weaver *w, const pt_block_units *used)
 {
     for (int i = 0; i < used->count; i++) {
         int unit = used->units[i];
-        if (!w->units[unit].published)
+        if (!w->units[unit].is_gathered)
             gather(w, pt_stage_param_gathers(w->stage, unit));
-        w->units[unit].published = true;
+        w->units[unit].is_gathered = true;
     }
 }
 
@@ -59,7 +60,7 @@ static void fetch_weights(pt_weaver *w, const pt_block_units *used)
     }
 }
 
-/* NULL for a step that reads no weights. */
+/* Returns the units whose weights a step reads, or NULL if it reads none. */
 static const pt_block_units *units_read(const pt_weaver *w, int at)
 {
     const pt_step *step = &w->schedule.steps[at];
@@ -86,7 +87,8 @@ static bool same_units(const pt_block_units *a, const pt_block_units *b)
     return same;
 }
 
-/* The first other set of units that is read after step `at`, or its own at the end. */
+/* Returns the next different set of units that is read after step `at`, or `now` if there is none.
+ */
 static const pt_block_units *next_units(const pt_weaver *w, int at, const pt_block_units *now)
 {
     for (int i = at + 1; i < w->schedule.count; i++) {
@@ -97,7 +99,8 @@ static const pt_block_units *next_units(const pt_weaver *w, int at, const pt_blo
     return now;
 }
 
-/* Keeps whole the weights of this pass and at most those needed next. */
+/* Frees the gathered weights that neither this pass nor the next needs, and prefetches the next's.
+ */
 static void move_on(pt_weaver *w, int at, const pt_block_units *now)
 {
     const pt_block_units *next = next_units(w, at, now);

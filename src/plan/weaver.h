@@ -4,9 +4,9 @@
 #include "plan/phases.h"
 
 typedef struct {
-    bool published; /* The last update has reached the ranks that replicate these weights. */
-    int weights;    /* The buffer that holds them whole, if any does. */
-    int gradients;  /* The buffer that backward passes add to, if one is open. */
+    bool is_gathered; /* The parameter all-gather after the last update is in the list. */
+    int weights;      /* The buffer that holds the unsharded weights, if any does. */
+    int gradients;    /* The buffer that backward passes add to, if one is open. */
     int backwards_a_microbatch, backwards_done;
 } pt_unit_state;
 
@@ -44,7 +44,7 @@ static inline void pt_weave_release(pt_weaver *w, int buffer)
 
 /* weave_weights.c */
 
-/* Gathers the last update to the ranks that keep these weights, if that is still to do. */
+/* Adds the parameter all-gathers of these units, unless the list already has them. */
 void pt_weave_param_gather(pt_weaver *w, const pt_block_units *used);
 
 /* Gives the pass that is step `at` the weights that it reads. */

@@ -18,7 +18,8 @@ typedef struct {
     void (*fault)(pt_op *op);
 } faulty;
 
-/* A check may lend the device other functions meanwhile, so this cannot be found through it. */
+/* A check may replace the device's functions for a while, so the fault cannot be found through
+ * them. */
 static _Thread_local faulty planted;
 
 static void launch_faulty(pt_stream *stream, const pt_op *op)
@@ -262,7 +263,8 @@ Test(quick_check, never_adds_to_stale_memory_on_a_rank_that_discards_a_gradient)
 {
     pt_error err = {{0}};
     assert_ok(check_quickly(count_gains_from_zero, SPLITTABLE TP(2), &err), err);
-    /* Three norms in two updates: the first rank's first microbatch, and both of the other's. */
+    /* There are three norms and two updates. Gradients start from zero in the first rank's first
+     * microbatch, and in both of the other rank's. */
     cr_expect_eq(n_gains_from_zero, 3 * 2 * (1 + 2));
 }
 

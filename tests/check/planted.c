@@ -17,7 +17,7 @@ static bool is_planted(const char *fault)
     return chosen && strcmp(chosen, fault) == 0;
 }
 
-/* As if each microbatch's gradient overwrote the one before. */
+/* "last-microbatch" acts as if each microbatch's gradient overwrote the one before. */
 WRAP(pt_status, pt_feed_read, const pt_plan *plan, const pt_dataset *dataset, int rank,
      const pt_action_list *list, pt_split split, int64_t first_sample, pt_sample *sample,
      void *feed, pt_error *err)
@@ -46,7 +46,7 @@ WRAP(void, pt_step_sum_copies, const pt_executor *executor, pt_stream *stream, i
         real_pt_step_sum_copies(executor, stream, index);
 }
 
-/* Of a unit's reduced gradient. */
+/* Returns the factor by which the fault scales a unit's reduced gradient. */
 static float wrong_factor(const pt_executor *executor, const pt_unit *unit)
 {
     const pt_config *config = executor->plan->config;
@@ -85,7 +85,7 @@ WRAP(pt_status, pt_restore_moments, const pt_executor *executor, pt_reader *save
     return is_planted("lost-moments") ? PT_OK : real_pt_restore_moments(executor, saved, err);
 }
 
-/* As a stack may have left them. */
+/* "stale-verdicts" leaves garbage in the results, as an uninitialised stack would. */
 WRAP(pt_status, pt_verifier_run, pt_verifier *verifier, pt_equip *equip, void *context,
      pt_verdicts *out, pt_error *err)
 {

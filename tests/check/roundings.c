@@ -1,4 +1,5 @@
-/* What two right devices may disagree on in narrow state and after an overflow, and what not. */
+/* What two correct devices may disagree on, in low-precision optimizer state and after an overflow.
+ */
 #include "base/count.h"
 #include "check/difference.h"
 #include "device/cpu/cpu.h"
@@ -124,7 +125,7 @@ Test(roundings, hide_no_wrong_exponent_or_remainder)
     }
 }
 
-Test(roundings, an_overflow_may_spread_differently_but_not_vanish_or_appear)
+Test(roundings, an_overflow_may_propagate_differently_but_not_vanish_or_appear)
 {
     const float inf = INFINITY, most = 65504;
     const struct {

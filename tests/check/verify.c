@@ -9,7 +9,7 @@
 #define VERIFY " verify " TINY_FILE " --device cpu --threads 1 model.ffn_hidden_size=42 "
 #define TIED " model.share_embeddings_and_output_weights=true "
 
-/* Whatever happens, it leaves nothing behind. */
+/* Runs `verify`, and expects it to leave no files behind whatever happens. */
 static outcome verify(const char *program, const char *settings)
 {
     outcome got = shell("mkdir -p tmp && TMPDIR=tmp %s" VERIFY "%s", program, settings);
@@ -121,7 +121,7 @@ Test(verify, needs_no_data_or_weights_and_touches_none_of_the_users_files)
     cr_expect_str_eq(read_file(scratch_path("metrics.jsonl"), NULL), "kept\n");
 }
 
-Test(verify, says_that_it_narrowed_the_data_axis)
+Test(verify, says_that_it_shrank_the_data_axis)
 {
     expect_verdict(verify(PTRAIN, HSDP "model.num_layers=1 train.global_batch_size=8192 "
                                        "--world-size 8192"),

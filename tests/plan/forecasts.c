@@ -1,7 +1,7 @@
 /* Abridged lists, and the search's cost model, against whole plans. */
 #include "base/count.h"
-#include "forecast/forecast.h"
 #include "forecast/cost.h"
+#include "forecast/forecast.h"
 #include "support/files.h"
 #include "support/settings.h"
 
@@ -42,7 +42,8 @@ Test(forecasts, the_traffic_of_very_many_microbatches_is_that_of_whole_lists)
                                0.01, "stage %d, route %d", stage, route);
 }
 
-/* Too high, and the search would pass over layouts that fit; too low, and it would plan in vain. */
+/* An estimate that is too high makes the search skip layouts that fit, and one too low makes it
+ * plan in vain. */
 Test(forecasts, the_cost_model_is_a_little_under_the_allocator)
 {
     static const struct {

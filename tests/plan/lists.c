@@ -32,7 +32,7 @@ static bool conflict(const pt_stage *stage, const pt_action *a, const pt_action 
 static int expect_no_race(const pt_stage *stage, const pt_action_list *list, pt_lane lane,
                           const char *what)
 {
-    int ended = 0, overlapped = 0; /* Its actions before `ended` are known to be done. */
+    int ended = 0, overlapped = 0; /* The lane's actions before `ended` are known to be done. */
     for (int i = 0; i < list->n_actions; i++) {
         const pt_action *action = &list->actions[i];
         if (action->lane == lane)
@@ -60,7 +60,7 @@ static int expect_no_race(const pt_stage *stage, const pt_action_list *list, pt_
 static void expect_live_buffers_apart(const pt_stage *stage, const pt_action_list *list,
                                       const char *what)
 {
-    /* Counted from 1, so that 0 is a buffer of the other list. */
+    /* Actions count from 1, so that 0 marks a buffer of the other list. */
     int *first = PT_NEW(test_arena(), int, stage->n_buffers);
     int *last = PT_NEW(test_arena(), int, stage->n_buffers);
     for (int i = 0; i < list->n_actions; i++) {
@@ -133,7 +133,7 @@ Test(lists, overlap_puts_communication_beside_nearly_every_pass)
 {
     const pt_stage *on = stages_of(4, HFSDP OVERLAP), *off = stages_of(4, HFSDP NO_OVERLAP);
     int passes = count_kind(&on->update, PT_FORWARD) + count_kind(&on->update, PT_BACKWARD);
-    /* Only where the microbatch turns round are the next weights already there. */
+    /* The next weights are already there only where a microbatch turns from forward to backward. */
     cr_expect_geq(expect_no_race(on, &on->update, PT_DATA_LANE, "on"),
                   passes - on->update.n_microbatches);
     cr_expect_eq(expect_no_race(off, &off->update, PT_DATA_LANE, "off"), 0);
@@ -229,14 +229,17 @@ static double gathered_bytes(const char *settings)
     return (double)bytes;
 }
 
-Test(lists, a_narrow_parameter_gather_sends_narrow_weights)
+Test(lists, a_quantised_parameter_gather_sends_fp8_or_fp4_codes)
 {
     for (int fsdp = 0; fsdp < 2; fsdp++) {
         const char *sharding = fsdp ? FSDP2 : DISTOPT;
-        double wide = gathered_bytes(text_of(BF16 "%s", sharding));
-        cr_expect_float_eq(gathered_bytes(text_of(DELAYED "%s", sharding)) / wide, 8 / 16.0, 0.005);
-        cr_expect_float_eq(gathered_bytes(text_of(MXFP8 "%s", sharding)) / wide, 8.25 / 16, 0.005);
-        cr_expect_float_eq(gathered_bytes(text_of(NVFP4 "%s", sharding)) / wide, 4 / 16.0, 0.005);
+        double in_bf16 = gathered_bytes(text_of(BF16 "%s", sharding));
+        cr_expect_float_eq(gathered_bytes(text_of(DELAYED "%s", sharding)) / in_bf16, 8 / 16.0,
+                           0.005);
+        cr_expect_float_eq(gathered_bytes(text_of(MXFP8 "%s", sharding)) / in_bf16, 8.25 / 16,
+                           0.005);
+        cr_expect_float_eq(gathered_bytes(text_of(NVFP4 "%s", sharding)) / in_bf16, 4 / 16.0,
+                           0.005);
     }
 }
 

@@ -25,7 +25,7 @@ Test(sizes, gpt2_has_its_published_parameters_and_megatrons_flops)
 static void expect_bytes_a_parameter(const char *settings, double weights, double gradients,
                                      double optimizer)
 {
-    /* So deep that the few whole units that FSDP holds at a time weigh little. */
+    /* The model is so deep that the few unsharded units that FSDP holds at a time weigh little. */
     const pt_plan *plan = plan_of(
         8, text_of("model.num_layers=400 model.hidden_size=256 model.ffn_hidden_size=704 %s",
                    settings));
@@ -53,7 +53,7 @@ Test(sizes, each_strategy_shards_what_it_names)
     expect_bytes_a_parameter(HFSDP, 1, 1, 1);
 }
 
-Test(sizes, narrow_state_and_muon_take_what_their_formats_do)
+Test(sizes, low_precision_state_and_muon_take_what_their_formats_do)
 {
     expect_bytes_a_parameter(BF16 STATE(bf16, bf16), 2, 4, 6);
     expect_bytes_a_parameter(BF16 STATE(fp8, fp8) BF16_GRADIENTS FSDP2, 2 / 8.0, 2 / 8.0, 4 / 8.0);
@@ -83,7 +83,7 @@ Test(sizes, no_split_or_recomputation_changes_the_count_of_flops)
                      plan_of(4, model)->flops, "%s", settings[i]);
 }
 
-/* In residual streams of a whole microbatch. */
+/* Returns a layer's saved activations, as a multiple of one microbatch's residual stream. */
 static double saved_a_layer(int ranks, const char *settings)
 {
     double bytes[2];
@@ -140,8 +140,9 @@ Test(sizes, context_ranks_never_hold_all_heads_of_a_whole_sequence)
 Test(sizes, dropless_memory_does_not_grow_with_the_expert_ranks)
 {
     double alone = (double)plan_of(32, MANY_EXPERTS)->stages->pool_bytes[PT_ACTIVATIONS];
-    double spread = (double)plan_of(32, MANY_EXPERTS EP(32))->stages->pool_bytes[PT_ACTIVATIONS];
-    cr_expect_lt(spread, 1.5 * alone);
+    double over_32_ranks =
+        (double)plan_of(32, MANY_EXPERTS EP(32))->stages->pool_bytes[PT_ACTIVATIONS];
+    cr_expect_lt(over_32_ranks, 1.5 * alone);
 }
 
 Test(sizes, experts_count_the_flops_of_their_choices_and_shard_over_their_own_axis)

@@ -67,11 +67,11 @@ Test(experts, a_capacity_drops_the_same_tokens_with_or_without_padding)
 
     run tight = train_tiny(1, text_of("%s model.moe_expert_capacity_factor=0.8", model));
     run padded = train_tiny(4, text_of("%s" PADDED(0.8) EP(2) ETP(2), model));
-    run spread = train_tiny(4, text_of("%s model.moe_expert_capacity_factor=0.8" EP(4), model));
+    run parallel = train_tiny(4, text_of("%s model.moe_expert_capacity_factor=0.8" EP(4), model));
     run earliest =
         train_tiny(1, text_of("%s" PADDED(0.8) "model.moe_token_drop_policy=position", model));
     expect_same_training(&padded, &tight, "padded");
-    expect_same_training(&spread, &tight, "not padded");
+    expect_same_training(&parallel, &tight, "not padded");
     cr_expect_gt(gradient_distance(&tight, &dropless), 0.1);
     cr_expect_gt(gradient_distance(&tight, &earliest), 0.1);
 }

@@ -15,7 +15,7 @@ typedef struct {
     float **gradients, **initial, **final, **momenta;
 } run;
 
-/* For the trainers that are opened from then on. */
+/* The instruction set of the trainers that are opened from then on. */
 extern pt_isa harness_isa;
 
 run train(const pt_config *config);
@@ -36,10 +36,10 @@ double gradient_distance(const run *got, const run *want);
 /* The largest relative difference over all losses and gradient norms. */
 double curve_distance(const run *got, const run *want);
 
-/* In the curve and the final weights. */
+/* Compares the bits of the curves and of the final weights. */
 bool have_same_bits(const run *got, const run *want);
 
-/* Gradients first, since Adam hides a wrong scale, then the curve and the weights. */
+/* Compares gradients first, since Adam hides a wrong scale, and then the curve and the weights. */
 void expect_same_training(const run *got, const run *want, const char *what);
 
 /* What expect_same_training() would fail on; or NULL. */

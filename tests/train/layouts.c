@@ -74,9 +74,9 @@ Test(layouts, bf16_stays_near_one_rank_on_every_layout)
     }
 }
 
-Test(layouts, narrow_gradients_and_wires_round_but_lose_nothing)
+Test(layouts, gradients_and_reductions_in_16_bits_round_but_lose_nothing)
 {
-    static const layout narrow[] = {
+    static const layout in_16_bits[] = {
         {4, "mixed_precision.grad_reduce_in_fp32=false"},
         {4, DISTOPT "mixed_precision.grad_reduce_in_fp32=false"},
         {4, HFSDP "mixed_precision.grad_reduce_in_fp32=false"},
@@ -86,10 +86,10 @@ Test(layouts, narrow_gradients_and_wires_round_but_lose_nothing)
         {4, HFSDP "ddp.megatron_fsdp_main_grads_dtype=bf16 ddp.megatron_fsdp_grad_comm_dtype=fp32"},
     };
     run want = train_tiny(1, BF16);
-    for (int i = 0; i < PT_LENGTH(narrow); i++) {
-        run got = train_tiny(narrow[i].ranks, text_of(BF16 "%s", narrow[i].settings));
+    for (int i = 0; i < PT_LENGTH(in_16_bits); i++) {
+        run got = train_tiny(in_16_bits[i].ranks, text_of(BF16 "%s", in_16_bits[i].settings));
         /* A few roundings of 2^-9 each; one lost sample in 24 would be ten times as much. */
         double off = gradient_distance(&got, &want);
-        cr_expect(off > 1e-4 && off < 1e-2, "%s: %g", narrow[i].settings, off);
+        cr_expect(off > 1e-4 && off < 1e-2, "%s: %g", in_16_bits[i].settings, off);
     }
 }

@@ -72,8 +72,8 @@ Test(optimizers, every_rule_and_group_moves_each_tensor_as_pytorch_does)
     globfree(&oracles);
 }
 
-/* Of the worst tensor's change: the error in its length, and one less its cosine with the other's.
- */
+/* The worst tensor's change: the error in its length, and one minus its cosine with the
+ * reference's. */
 typedef struct {
     double amount, direction;
 } movement;
@@ -105,7 +105,7 @@ static void expect_every_sharding_and_precision(const char *rule)
     static const struct {
         const char *settings;
         movement allowed;
-        bool scales_momentum; /* Which Muon refuses. */
+        bool scales_momentum; /* Muon refuses it. */
     } precisions[] = {
         {"", {1e-5, 1e-9}, false},
         {BF16 STATE(bf16, bf16), {0.01, 0.005}, false},

@@ -129,7 +129,7 @@ Test(precision, fp32_accumulation_rounds_once_on_every_path_and_a_plain_sum_at_e
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         const char *both = text_of(
             "%s" BF16_GRADIENTS "train.train_iters=1 train.micro_batch_size=3", cases[i][0]);
-        /* The same bf16 terms, on an fp32 wire. */
+        /* The same bf16 gradients are reduced in fp32. */
         run exact =
             train_tiny(8, text_of("%s" FSDP2 "ddp.megatron_fsdp_grad_comm_dtype=fp32", both));
         run once = train_tiny(8, text_of("%s %s" FP32_SUMS, both, cases[i][1]));

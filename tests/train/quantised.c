@@ -3,18 +3,18 @@
 #include "exec/actions.h"
 #include "train/harness.h"
 
-#define WIDE_WEIGHTS                                                                               \
+#define BF16_WEIGHTS                                                                               \
     " mixed_precision.fp8_param_gather=false mixed_precision.fp4_param_gather=false "
 #define ONE_UPDATE " train.train_iters=1 train.micro_batch_size=6 model.init_method_std=0.05 "
 
-/* With bounds on a gradient's error, from the format's last digit. */
+/* Each recipe has bounds on a gradient's error, which follow from its format's last digit. */
 static const struct {
     const char *settings;
     double least, most;
 } recipes[] = {
     {DELAYED, 0.03, 0.25}, {TENSORWISE, 0.03, 0.25}, {MXFP8, 0.03, 0.15}, {NVFP4, 0.12, 0.6}};
 
-Test(narrow, every_kind_of_layer_has_a_gradient_within_the_formats_rounding)
+Test(quantised, every_kind_of_layer_has_a_gradient_within_the_formats_rounding)
 {
     /* Every token takes every expert, so that rounding cannot change a choice. */
     static const layout models[] = {
@@ -36,7 +36,7 @@ Test(narrow, every_kind_of_layer_has_a_gradient_within_the_formats_rounding)
     }
 }
 
-Test(narrow, packed_weights_give_the_same_gradient_however_they_are_sharded)
+Test(quantised, packed_weights_give_the_same_gradient_however_they_are_sharded)
 {
     static const layout shardings[] = {
         {4, DISTOPT}, {2, FSDP1(optim_grads) NO_OVERLAP}, {4, HFSDP}, {4, PP(2) HSDP}};
@@ -51,17 +51,18 @@ Test(narrow, packed_weights_give_the_same_gradient_however_they_are_sharded)
     }
 }
 
-Test(narrow, packing_adds_no_rounding_where_both_products_share_their_scales)
+Test(quantised, packing_adds_no_rounding_where_both_products_share_their_scales)
 {
     static const char *const sharing[] = {TENSORWISE, NVFP4};
     for (int r = 0; r < PT_LENGTH(sharing); r++) {
         const char *model = text_of(FSDP2 EXPERTS "train.micro_batch_size=12 %s", sharing[r]);
-        run packed = train_tiny(2, model), wide = train_tiny(2, text_of("%s" WIDE_WEIGHTS, model));
-        cr_expect_lt(curve_distance(&packed, &wide), 1e-5, "%s", sharing[r]);
+        run packed = train_tiny(2, model),
+            in_bf16 = train_tiny(2, text_of("%s" BF16_WEIGHTS, model));
+        cr_expect_lt(curve_distance(&packed, &in_bf16), 1e-5, "%s", sharing[r]);
     }
 }
 
-Test(narrow, delayed_scales_start_as_current_ones_and_then_follow_one_history_on_every_layout)
+Test(quantised, delayed_scales_start_as_current_ones_and_then_follow_one_history_on_every_layout)
 {
     const char *model = DISTOPT "train.micro_batch_size=6";
     run current = train_tiny(1, text_of(TENSORWISE "%s", model));
@@ -73,7 +74,7 @@ Test(narrow, delayed_scales_start_as_current_ones_and_then_follow_one_history_on
     cr_expect_lt(curve_distance(&got, &want), 1e-5);
 }
 
-Test(narrow, delayed_scales_fit_inputs_and_gradients_of_any_size)
+Test(quantised, delayed_scales_fit_inputs_and_gradients_of_any_size)
 {
     /* The gradients are now far the larger, and a power of two changes none of their digits. */
     const char *model = DELAYED "train.micro_batch_size=24 ";
@@ -92,7 +93,7 @@ static pt_status update_around_evaluations(pt_trainer *trainer, void *context, p
     return PT_OK;
 }
 
-Test(narrow, evaluation_leaves_no_trace_in_the_delayed_scales)
+Test(quantised, evaluation_leaves_no_trace_in_the_delayed_scales)
 {
     run want = train_tiny(1, DELAYED "train.global_batch_size=1 dataset.split=1,0,1 "
                                      "validation.eval_iters=8");
@@ -101,15 +102,15 @@ Test(narrow, evaluation_leaves_no_trace_in_the_delayed_scales)
     cr_expect_eq(last.state.grad_norm, want.updates[2].state.grad_norm);
 }
 
-Test(narrow, fp8_wgrad_only_rounds_the_gradients_of_narrow_weights)
+Test(quantised, fp8_wgrad_only_rounds_the_gradients_of_quantised_weights)
 {
-    run narrow = train_tiny(1, ONE_UPDATE TENSORWISE);
-    run wide = train_tiny(1, ONE_UPDATE TENSORWISE "mixed_precision.fp8_wgrad=false");
-    for (int t = 0; t < wide.plan->model.n_tensors; t++) {
-        const pt_tensor *tensor = &wide.plan->model.tensors[t];
+    run quantised = train_tiny(1, ONE_UPDATE TENSORWISE);
+    run in_bf16 = train_tiny(1, ONE_UPDATE TENSORWISE "mixed_precision.fp8_wgrad=false");
+    for (int t = 0; t < in_bf16.plan->model.n_tensors; t++) {
+        const pt_tensor *tensor = &in_bf16.plan->model.tensors[t];
         int64_t count = pt_tensor_count(tensor);
-        double change = distance(wide.gradients[t], narrow.gradients[t], count) /
-                        length_of(narrow.gradients[t], count);
+        double change = distance(in_bf16.gradients[t], quantised.gradients[t], count) /
+                        length_of(quantised.gradients[t], count);
         cr_expect(tensor->is_quantised ? change > 0 && change < 0x1p-3 : change == 0, "%s: %g",
                   tensor->name, change);
     }
@@ -142,7 +143,7 @@ static pt_status take_census(pt_trainer *trainer, void *context, pt_error *err)
     return PT_OK;
 }
 
-Test(narrow, nvfp4_rounds_gradients_at_random_and_transforms_the_weight_gradients_operands)
+Test(quantised, nvfp4_rounds_gradients_at_random_and_transforms_the_weight_gradients_operands)
 {
     static const pt_device_api api = {.launch = count_op};
     census c = {.stream = {&(pt_device){.api = &api}}};
@@ -157,7 +158,7 @@ Test(narrow, nvfp4_rounds_gradients_at_random_and_transforms_the_weight_gradient
     cr_expect_eq(c.transformed, 2 * n_projections);
 }
 
-Test(narrow, each_option_of_a_recipe_has_an_effect)
+Test(quantised, each_option_of_a_recipe_has_an_effect)
 {
     static const char *const options[] = {
         "fp8=e4m3",
@@ -174,7 +175,7 @@ Test(narrow, each_option_of_a_recipe_has_an_effect)
     }
 }
 
-Test(narrow, layers_at_the_ends_stay_in_bf16_on_request)
+Test(quantised, layers_at_the_ends_stay_in_bf16_on_request)
 {
     run want = train_tiny(2, BF16 FSDP2);
     run got = train_tiny(2, MXFP8 FSDP2 "mixed_precision.first_last_layers_bf16=true "

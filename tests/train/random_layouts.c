@@ -34,7 +34,7 @@ static int divisor_of(dice *d, int number)
     }
 }
 
-/* One at a time, since C leaves the order of a call's arguments open. */
+/* Settings are added one at a time, since C leaves the order of a call's arguments open. */
 static void add(const char **settings, const char *more)
 {
     *settings = text_of("%s %s", *settings, more);
@@ -144,7 +144,7 @@ static const char *draw_layout(dice *d)
     add(&s, recomputations[roll(d, 0, PT_LENGTH(recomputations) - 1)]);
     const char *graph = graphs[roll(d, 0, PT_LENGTH(graphs) - 1)];
     add(&s, graph);
-    add(&s, d->ep && graph[0] ? PADDED(100) : ""); /* Which drops nothing. */
+    add(&s, d->ep && graph[0] ? PADDED(100) : ""); /* It drops nothing. */
     set(&s, "model.cuda_graph_warmup_steps", roll(d, 0, 1));
     return s;
 }

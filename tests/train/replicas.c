@@ -35,7 +35,7 @@ static void post_badly(pt_group *group, pt_stream *stream, const pt_collective *
         *link->byte ^= 1;
 }
 
-/* Of the last element that the rank holds; NULL if it holds none. */
+/* Returns the last byte of the rank's part of a tensor, or NULL if it holds none. */
 static char *last_byte(const pt_executor *executor, int row, bool *is_gathered)
 {
     const pt_slot *slot = &executor->stage->slots[row];

@@ -165,13 +165,13 @@ Test(resuming, a_run_over_three_layouts_ends_where_one_rank_does)
 
 Test(resuming, state_changes_its_type_with_one_rounding)
 {
-    const char *load = text_of("checkpoint.load=%s", scratch_path("wide"));
-    run_leg(NULL, 1, SCHEDULE "train.exit_interval=2", "wide", run_loop);
-    run_leg(NULL, 2, text_of(SCHEDULE BF16 DISTOPT STATE(fp16, fp8) "%s", load), "narrow",
+    const char *load = text_of("checkpoint.load=%s", scratch_path("fp32"));
+    run_leg(NULL, 1, SCHEDULE "train.exit_interval=2", "fp32", run_loop);
+    run_leg(NULL, 2, text_of(SCHEDULE BF16 DISTOPT STATE(fp16, fp8) "%s", load), "low-precision",
             save_at_once);
-    run_leg(NULL, 3, text_of(SCHEDULE "checkpoint.load=%s", scratch_path("narrow")), "again",
+    run_leg(NULL, 3, text_of(SCHEDULE "checkpoint.load=%s", scratch_path("low-precision")), "again",
             save_at_once);
-    double off = checkpoint_distance("again", "wide", 2);
+    double off = checkpoint_distance("again", "fp32", 2);
     /* v is the square of a root with three bits. */
     cr_expect(off > 0x1p-6 && off < 0x1p-3, "%g", off);
 }

@@ -26,7 +26,7 @@ void enter_folder(const char *name)
 }
 
 typedef struct {
-    pt_device_api api; /* The device's, but for launch. */
+    pt_device_api api; /* The device's functions, with launch replaced. */
     const pt_device_api *real;
     _Atomic int64_t n_launches;
     pt_arena arena;

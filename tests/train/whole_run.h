@@ -7,11 +7,11 @@
 typedef struct {
     pt_status status;
     const char *output;  /* Both streams, and the error. */
-    const char *metrics; /* Of the file `metrics`, less the timings. */
-    int64_t n_launches;  /* Of ops, on rank 0. */
+    const char *metrics; /* The file `metrics`, without the timings. */
+    int64_t n_launches;  /* It counts rank 0's ops. */
 } whole_run;
 
-/* Of tests/tiny.yaml, overridden by the words of `settings`. */
+/* Returns a request for tests/tiny.yaml, overridden by the words of `settings`. */
 pt_config_request tiny_request(int ranks, const char *settings);
 
 /* Makes a folder in the test's own, and works in it. */

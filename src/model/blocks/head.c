@@ -1,7 +1,5 @@
-/* The last block: final norm, logits and cross-entropy.
- *
- * Logits exist for one chunk of tokens at a time. So that they need not be computed twice, training
- * takes the loss and its gradient together, in the backward pass. */
+/* The last block: final norm, logits and cross-entropy. Logits exist for one chunk of tokens at a
+ * time, so training takes the loss and its gradient together, as model/objective.h describes. */
 #include <stddef.h>
 
 #include "base/count.h"
@@ -11,9 +9,8 @@
 
 enum { NORM, OUTPUT };
 
-/* Every chunk passes over the output matrix and its gradient, so it needs enough tokens to repay
- * that: FEW_TOKENS on a processor, and about MANY_TOKENS on a GPU, whose microbatches are larger.
- */
+/* Every chunk reads the output matrix and its gradient, so it needs enough tokens to repay that:
+ * FEW_TOKENS on a CPU, and about MANY_TOKENS on a GPU, whose microbatches are larger. */
 enum { FEW_TOKENS = 512, MANY_TOKENS = 4096 };
 enum { CHUNKS = 2, SMALL_CHUNK_LOGITS = 1 << 24, LOGITS_ALIGNMENT = 16 };
 
@@ -46,7 +43,8 @@ static pt_matrix take_logits(pt_frame *frame)
     return (pt_matrix){data, weight.dtype, rows, weight.rows, stride};
 }
 
-/* Of the tokens from `first`. A softmax that is split needs two numbers a token from each part. */
+/* Adds the loss of the tokens from `first`. If tensor parallelism splits the vocabulary, the ranks
+ * all-gather each token's largest logit and sum of exponentials. */
 static void cross_entropy(pt_frame *frame, pt_matrix logits, int64_t first, bool backward)
 {
     pt_cross_entropy_op loss = {
@@ -72,7 +70,8 @@ static void cross_entropy(pt_frame *frame, pt_matrix logits, int64_t first, bool
     frame->scratch.used = used;
 }
 
-/* With `backward`, leaves the gradient of the norm's result in frame->gradient. */
+/* input: (tokens, hidden); weight: (vocabulary / tp, hidden); logits: (chunk, vocabulary / tp).
+ * With `backward`, this leaves the gradient of the norm's result in frame->gradient. */
 static pt_norm find_loss(pt_frame *frame, bool backward)
 {
     const pt_param *output = &frame->params[OUTPUT];
