@@ -103,7 +103,15 @@ static bool find_resolved(pt_settings *s, const pt_key *row, pt_node *node)
            (node->kind == PT_SCALAR && strcmp(leaf->text, node->text) != 0);
 }
 
-/* A null is left out, unless it is a value. The order stays, as the later of two names may win. */
+/* Most nulls only unset their key, and are left out. That of checkpoint.save says that the run is
+ * meant to save nothing. */
+static bool null_has_meaning(const pt_settings *s, int row)
+{
+    return row < pt_schema_count &&
+           (s->values[row].written || strcmp(pt_schema[row].name, "checkpoint.save") == 0);
+}
+
+/* The order of the leaves stays, as the later of two names may win. */
 static const char *write_yaml(pass *p, pt_arena *arena)
 {
     const pt_settings *s = &p->settings;
@@ -111,8 +119,7 @@ static const char *write_yaml(pass *p, pt_arena *arena)
     int count = 0;
     for (int i = 0; i < s->n_leaves; i++) {
         int row = p->owners[i];
-        if (!p->rows[row].is_taken &&
-            (s->leaves[i].kind != PT_NULL || (row < pt_schema_count && s->values[row].written)))
+        if (!p->rows[row].is_taken && (s->leaves[i].kind != PT_NULL || null_has_meaning(s, row)))
             *PT_PUSH(arena, leaves, count) = s->leaves[i];
     }
     for (int row = 0; row < pt_schema_count; row++)

@@ -35,6 +35,7 @@ Test(printing, shows_what_was_resolved_in_words_that_read_back)
          "  - match: '*.weight'\n    lr_mult: 0.5\n"},
         {"checkpoint: {save: '007', load: 'null', ckpt_format: torch_dist}",
          "format: torch_dist\n"},
+        {"checkpoint: {save: null, save_interval: 1}", "  save: null\n"},
         {"dataset: {blend: [[a, b], [3, 1]]}", "  blend:\n  - [a, b]\n  - [3, 1]\n"},
         {"dataset: {data_path: '12'}", "  data_path: \"12\"\n"},
         {"dataset: {blend_per_split: [[[a], null], null, null]}", "  - - [a]\n"},

@@ -416,6 +416,7 @@ const rule_case rule_cases[] = {
     {"ckpt-keep", 1, SAVE "kept checkpoint.most_recent_k=0", SAVE "kept checkpoint.most_recent_k=1"},
     {"ckpt-main", 1, MASTERS, MASTERS "checkpoint.load_optim=false"},
     {"ckpt-unused", 1, "checkpoint.save_interval=1", SAVE "each checkpoint.save_interval=1"},
+    {"ckpt-unused", 1, "checkpoint.save_interval=1", "checkpoint.save_interval=1 checkpoint.save=null"},
     {"ckpt-unused", 1, "checkpoint.most_recent_k=2", "checkpoint.most_recent_k=-1"},
     {"ckpt-no-optim", 1, SAVE "bare checkpoint.save_optim=false", "checkpoint.save_optim=false"},
     {"v2-checkpoint", 2, V2 SAVE "v2", V1 DTENSOR SAVE "v1"},

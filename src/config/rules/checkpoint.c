@@ -31,8 +31,9 @@ WHEN(masters_twice, SAYS("checkpoint.load_main_params_from_ckpt") && ON("checkpo
 WHEN(two_schedules, ON("scheduler.override_opt_param_scheduler") &&
      ON("scheduler.use_checkpoint_opt_param_scheduler"))
 
-WHEN(saving_unused, (ON("checkpoint.save_interval") || GET("checkpoint.most_recent_k") > 0) &&
-     !SAVES && !async_alone(s))
+/* A run that is meant to save nothing says so with checkpoint.save=null. */
+WHEN(save_forgotten, (ON("checkpoint.save_interval") || GET("checkpoint.most_recent_k") > 0) &&
+     !SAVES && !pt_settings_leaf(s, SAVE_KEY) && TRAINS && !async_alone(s))
 WHEN(state_unsaved, !ON("checkpoint.save_optim") && SAVES)
 WHEN(signals_lose_work, !ON(HANDLER_KEY) && SAVES)
 WHEN(signal_unused, !ON(HANDLER_KEY) && GET("train.exit_signal_number") != SIGTERM && !SAVES)
@@ -75,10 +76,10 @@ const pt_rule pt_checkpoint_rules[] = {
      .message = "the configuration's schedule and a checkpoint's cannot both win: {*}",
      .fix = "Turn one of them off."},
 
-    {.id = "ckpt-unused", .kind = PT_WARN, .broken = saving_unused,
+    {.id = "ckpt-unused", .kind = PT_REFUSE_TO_RUN, .broken = save_forgotten,
      .keys = "checkpoint.save_interval checkpoint.most_recent_k " SAVE_KEY,
-     .message = "there is no folder to save to, so nothing is saved: {*}",
-     .fix = "Set " SAVE_KEY ", or remove these keys."},
+     .message = "checkpoints are asked for, but there is no folder to save them to: {*}",
+     .fix = "Set " SAVE_KEY ". To train without saving, write " SAVE_KEY "=null."},
     {.id = "ckpt-no-optim", .kind = PT_WARN, .broken = state_unsaved,
      .keys = "checkpoint.save_optim " SAVE_KEY,
      .message = "the checkpoints in {" SAVE_KEY "} will lack the optimizer's state, so repeating "
