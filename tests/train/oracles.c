@@ -1,46 +1,46 @@
 /* Imported models against the curves that PyTorch trains in float64. */
 #include <glob.h>
 #include <jansson.h>
-#include <stdlib.h>
 #include <unistd.h>
 
+#include "checkpoint/foreign/hf_names.h"
+#include "families/registry.h"
 #include "train/harness.h"
 
-static int by_value(const void *a, const void *b)
+/* Compares one stored tensor's gradient, and takes its name out of `norms`. */
+static void expect_norm(json_t *norms, pt_hf_part part, const float *gradient, const char *what)
 {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+    const json_t *norm = json_object_get(norms, part.name);
+    cr_assert(norm, "%s has no gradient of %s", what, part.name);
+    double got = length_of(gradient, part.count), want = json_number_value(norm);
+    cr_expect_leq(fabs(got / want - 1), 1e-5, "%s: %s is %g, not %g", what, part.name, got, want);
+    json_object_del(norms, part.name);
 }
 
-/* Compared as sorted lists, which needs no second table of names. */
-static void expect_gradient_norms(const run *got, json_t *norms, const char *what)
+/* The oracles have the names of transformers 5, which stacks a layer's experts in one tensor. */
+static void expect_gradient_norms(const run *got, json_t *by_stored_name, const char *what)
 {
-    double *ours = NULL, *theirs = NULL;
-    int n_ours = 0, n_theirs = 0;
+    json_t *norms = json_object(), *norm;
+    const char *name;
+    json_object_foreach (by_stored_name, name, norm)
+        json_object_set(norms, pt_hf_names_bare(test_arena(), name), norm);
+
     const pt_model *model = &got->plan->model;
-    bool is_gpt2 = strcmp(got->plan->config->model.family, "gpt2") == 0;
+    const pt_family *family = pt_family_find(got->plan->config->model.family);
     for (int t = 0; t < model->n_tensors; t++) {
         const pt_tensor *tensor = &model->tensors[t];
-        if (tensor->role == PT_BALANCING)
-            continue; /* It has no gradient. */
-        bool stored_fused = is_gpt2 || tensor->n_experts;
-        const float *part = got->gradients[t];
-        for (int s = 0; s < (stored_fused ? 1 : tensor->n_segments); s++) {
-            int64_t count = stored_fused ? pt_tensor_count(tensor) : tensor->segments[s];
-            *PT_PUSH(test_arena(), ours, n_ours) = length_of(part, count);
-            part += count;
-        }
+        if (tensor->role != PT_TRAINED)
+            continue;
+        pt_hf_part parts[PT_MAX_SEGMENTS] = {pt_hf_names_fused_experts(test_arena(), tensor)};
+        int n_parts = parts->name ? 1 : pt_hf_names_parts(parts, test_arena(), family, tensor, 0);
+        cr_assert_gt(n_parts, 0, "%s has no name for %s", what, tensor->name);
+        const float *gradient = got->gradients[t];
+        for (int i = 0; i < n_parts; gradient += parts[i++].count)
+            expect_norm(norms, parts[i], gradient, what);
     }
-    const char *name;
-    json_t *norm;
     json_object_foreach (norms, name, norm)
-        *PT_PUSH(test_arena(), theirs, n_theirs) = json_number_value(norm);
-
-    cr_assert(ours && theirs && n_ours == n_theirs, "%s", what);
-    qsort(ours, n_ours, sizeof *ours, by_value);
-    qsort(theirs, n_theirs, sizeof *theirs, by_value);
-    for (int i = 0; i < n_ours; i++)
-        cr_expect_leq(fabs(ours[i] / theirs[i] - 1), 1e-5, "%s: %g, not %g", what, ours[i],
-                      theirs[i]);
+        cr_expect_fail("%s: we have no gradient of %s", what, name);
+    json_decref(norms);
 }
 
 static void expect_point(const json_t *expected, const char *key, int update, double got,
