@@ -81,11 +81,18 @@ static pt_status try_one(bench *b, pt_stream *stream, const trial *t, bool in_pl
     pt_op call = {PT_OP_HOST_CALL, .host_call = {.function = judge}};
     _Static_assert(sizeof *t <= sizeof call.host_call.args, "a trial fits a host call");
     memcpy(call.host_call.args, t, sizeof *t);
-    pt_transfer_op result = {b->host, receive, count_of(t, PT_ALL_GATHER) * size};
+    pt_transfer_op result = {
+        .to = b->host, .from = receive, .bytes = count_of(t, PT_ALL_GATHER) * size};
 
-    pt_launch(stream, &(pt_op){PT_OP_TRANSFER, .transfer = {send, b->host, n_sent * size}});
+    pt_launch(stream, &(pt_op){PT_OP_TRANSFER,
+                               .transfer = {.to = send, .from = b->host, .bytes = n_sent * size}});
     pt_comm_post(b->world, stream,
-                 &(pt_collective){t->kind, t->dtype, COUNT, send, receive, "known numbers",
+                 &(pt_collective){.kind = t->kind,
+                                  .dtype = t->dtype,
+                                  .count = COUNT,
+                                  .send = send,
+                                  .receive = receive,
+                                  .subject = "known numbers",
                                   .largest = t->largest});
     pt_launch(stream, &(pt_op){PT_OP_TRANSFER, .transfer = result});
     pt_launch(stream, &call);
@@ -99,7 +106,13 @@ static pt_status try_one(bench *b, pt_stream *stream, const trial *t, bool in_pl
 static pt_status try_named(bench *b, pt_stream *stream, pt_collective c, bool in_place,
                            pt_error *err)
 {
-    trial t = {b->host, &b->n_judged, c.kind, c.dtype, b->world->index, b->world->size, c.largest};
+    trial t = {.result = b->host,
+               .n_judged = &b->n_judged,
+               .kind = c.kind,
+               .dtype = c.dtype,
+               .rank = b->world->index,
+               .world_size = b->world->size,
+               .largest = c.largest};
     pt_status status = try_one(b, stream, &t, in_place, err);
     if (status != PT_OK)
         pt_error_context(err, "%s of %s%s on the %s stream", c.largest ? "maximum" : names[c.kind],
@@ -113,10 +126,13 @@ static pt_status try_all(bench *b, pt_stream *stream, bool in_place, pt_error *e
     static const pt_dtype summed[] = {PT_F32, PT_BF16, PT_F16, PT_F64};
     for (pt_collective_kind kind = 0; kind < PT_LENGTH(names); kind++)
         for (int i = 0; i < PT_LENGTH(summed); i++)
-            PT_TRY(try_named(b, stream, (pt_collective){kind, .dtype = summed[i]}, in_place, err));
-    PT_TRY(try_named(b, stream, (pt_collective){PT_ALL_GATHER, .dtype = PT_BYTE}, in_place, err));
-    return try_named(b, stream, (pt_collective){PT_ALL_REDUCE, PT_F32, .largest = true}, in_place,
-                     err);
+            PT_TRY(try_named(b, stream, (pt_collective){.kind = kind, .dtype = summed[i]}, in_place,
+                             err));
+    PT_TRY(try_named(b, stream, (pt_collective){.kind = PT_ALL_GATHER, .dtype = PT_BYTE}, in_place,
+                     err));
+    return try_named(b, stream,
+                     (pt_collective){.kind = PT_ALL_REDUCE, .dtype = PT_F32, .largest = true},
+                     in_place, err);
 }
 
 pt_status pt_check_collectives(pt_device *device, pt_comm *comm, pt_error *err)

@@ -21,7 +21,7 @@ static void copy(pt_stream *stream, const pt_collective *c, int64_t first, int64
     pt_matrix from = pt_matrix_of((void *)c->send, c->dtype, 1, count), to = from;
     to.data = pt_offset(c->receive, first * pt_dtype_bytes(c->dtype));
     if (count && to.data != from.data)
-        pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {to, from, false}});
+        pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {.to = to, .from = from}});
 }
 
 /* If the rank receives more than it sent, the rest is zeros. */
@@ -52,8 +52,8 @@ pt_comm *pt_echo_comm(pt_arena *arena, int rank, int world_size)
 {
     static const pt_comm_api api = {.split = split, .post = post};
     echo *self = PT_NEW(arena, echo, 1);
-    *self = (echo){{&api, rank, world_size},
-                   {&self->comm, "echo", rank % 2, 2},
-                   {&self->comm, "echo", rank, world_size}};
+    *self = (echo){.comm = {.api = &api, .rank = rank, .world_size = world_size},
+                   .pair = {.comm = &self->comm, .name = "echo", .index = rank % 2, .size = 2},
+                   .all = {.comm = &self->comm, .name = "echo", .index = rank, .size = world_size}};
     return &self->comm;
 }

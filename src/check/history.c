@@ -33,16 +33,25 @@ pt_history pt_history_of(pt_arena *arena, const pt_plan *plan)
         int row = i < n_tensors ? n_tensors - 1 - i : i - n_tensors;
         const pt_tensor *tensor = &plan->model.tensors[row];
         add_term(arena, &history,
-                 (pt_term){i < n_tensors ? PT_OF_GRADIENT : PT_OF_WEIGHTS, tensor->name, row,
+                 (pt_term){.quantity = i < n_tensors ? PT_OF_GRADIENT : PT_OF_WEIGHTS,
+                           .name = tensor->name,
+                           .index = row,
                            .count = pt_tensor_count(tensor)});
     }
-    add_term(arena, &history, (pt_term){PT_OF_LOSS, "loss", TRAINING_LOSS, .count = 1});
-    add_term(arena, &history, (pt_term){PT_OF_LOSS, "valid_loss", VALIDATION_LOSS, .count = 1});
+    add_term(arena, &history,
+             (pt_term){.quantity = PT_OF_LOSS, .name = "loss", .index = TRAINING_LOSS, .count = 1});
+    add_term(
+        arena, &history,
+        (pt_term){
+            .quantity = PT_OF_LOSS, .name = "valid_loss", .index = VALIDATION_LOSS, .count = 1});
     pt_router_losses router = pt_router_losses_of(&plan->config->model, (pt_router_sums){0});
     for (int i = 0; i < router.count; i++)
         add_term(arena, &history,
-                 (pt_term){PT_OF_LOSS, router.names[i], FIRST_ROUTER_LOSS + i, .count = 1});
-    add_term(arena, &history, (pt_term){PT_OF_NORM, "grad_norm", .count = 1});
+                 (pt_term){.quantity = PT_OF_LOSS,
+                           .name = router.names[i],
+                           .index = FIRST_ROUTER_LOSS + i,
+                           .count = 1});
+    add_term(arena, &history, (pt_term){.quantity = PT_OF_NORM, .name = "grad_norm", .count = 1});
     return history;
 }
 
@@ -178,12 +187,14 @@ static pt_status sum_over_world(const pt_executor *executor, double *values, int
                                      pt_min(most, count - first));
         int64_t bytes = row.cols * (int64_t)sizeof *values;
         memcpy(executor->staging, values + first, (size_t)bytes);
-        PT_TRY(pt_executor_transfer(executor, (pt_transfer_op){row.data, executor->staging, bytes},
-                                    err));
+        PT_TRY(pt_executor_transfer(
+            executor, (pt_transfer_op){.to = row.data, .from = executor->staging, .bytes = bytes},
+            err));
         pt_groups_sum_over_world(&executor->groups, executor->device->main, row,
                                  "the differences from one rank");
-        PT_TRY(pt_executor_transfer(executor, (pt_transfer_op){executor->staging, row.data, bytes},
-                                    err));
+        PT_TRY(pt_executor_transfer(
+            executor, (pt_transfer_op){.to = executor->staging, .from = row.data, .bytes = bytes},
+            err));
         memcpy(values + first, executor->staging, (size_t)bytes);
     }
     return PT_OK;
@@ -201,7 +212,7 @@ static pt_status sum_term(const pt_term *term, pt_moment moment, sums *out, pt_e
     int64_t count = 0;
     pt_status status = read_term(term, moment, got, &count, err);
     double distance = relative(squares_of(got, want, term->count), term->sizes[update_of(moment)]);
-    *out = (sums){distance * distance, (double)count};
+    *out = (sums){.squares = distance * distance, .count = (double)count};
     pt_arena_free(&arena);
     return status;
 }

@@ -78,12 +78,14 @@ static pt_status compare_op(pair *p, const pt_op *tested, pt_error *err)
         op->grouped.ends = tested->grouped.ends; /* The CPU's have been overwritten. */
     void *memory = memory_of(&p->tested);
     run_op(&p->tested, tested);
-    run_op(&p->tested, &(pt_op){PT_OP_TRANSFER, .transfer = {p->mirror, memory, p->bytes}});
+    run_op(&p->tested, &(pt_op){PT_OP_TRANSFER,
+                                .transfer = {.to = p->mirror, .from = memory, .bytes = p->bytes}});
     run_op(&p->cpu, op);
     PT_TRY(finish(&p->tested, err));
     PT_TRY(finish(&p->cpu, err));
     PT_TRY(pt_difference_settle(op, p->mirror, memory_of(&p->cpu), p->bytes, err));
-    run_op(&p->tested, &(pt_op){PT_OP_TRANSFER, .transfer = {memory, p->mirror, p->bytes}});
+    run_op(&p->tested, &(pt_op){PT_OP_TRANSFER,
+                                .transfer = {.to = memory, .from = p->mirror, .bytes = p->bytes}});
     p->compared->in_all++;
     p->compared->of_kind[op->kind]++;
     return PT_OK;
@@ -164,10 +166,11 @@ static pt_status cast_and_add(side *s, pt_error *err)
                                    executor->plan->config->precision.wire, 2, count);
     pt_matrix both = pt_matrix_of(gradients.data, gradients.dtype, 2, count);
     pt_stream *main = executor->device->main;
-    pt_launch(main, &(pt_op){PT_OP_COPY, .copy = {terms, both, false}});
-    pt_launch(main, &(pt_op){PT_OP_COPY, .copy = {both, terms, true}});
-    pt_launch(main,
-              &(pt_op){PT_OP_SUM_ROWS, .sum_rows = {pt_matrix_rows(both, 0, 1), terms, true}});
+    pt_launch(main, &(pt_op){PT_OP_COPY, .copy = {.to = terms, .from = both}});
+    pt_launch(main, &(pt_op){PT_OP_COPY, .copy = {.to = both, .from = terms, .add = true}});
+    pt_launch(main, &(pt_op){PT_OP_SUM_ROWS, .sum_rows = {.out = pt_matrix_rows(both, 0, 1),
+                                                          .terms = terms,
+                                                          .add = true}});
     return PT_OK;
 }
 

@@ -10,7 +10,8 @@ enum { MOST_AT_ONCE = PT_STAGING_BYTES / 2 / sizeof(float) };
 
 static pt_status fetch(const pt_executor *executor, void *to, pt_matrix from, pt_error *err)
 {
-    pt_transfer_op transfer = {to, from.data, from.cols * pt_dtype_bytes(from.dtype)};
+    pt_transfer_op transfer = {
+        .to = to, .from = from.data, .bytes = from.cols * pt_dtype_bytes(from.dtype)};
     return pt_executor_transfer(executor, transfer, err);
 }
 
@@ -44,7 +45,8 @@ static pt_status stage_span(const pt_executor *executor, int unit, pt_matrix row
     if (row.dtype != PT_REMAINDER)
         return PT_OK;
     const pt_stage *stage = executor->stage;
-    pt_piece piece = {stage->unit_buffers[unit].weights, stage->units[unit].placement.optimizer};
+    pt_piece piece = {.buffer = stage->unit_buffers[unit].weights,
+                      .sharded = stage->units[unit].placement.optimizer};
     return fetch(executor, pt_offset(executor->staging, PT_STAGING_BYTES / 2),
                  pt_matrix_cols(pt_executor_piece(executor, unit, piece), span.first, span.count),
                  err);

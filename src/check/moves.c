@@ -76,13 +76,16 @@ static pt_status try_once(bench *b, mover *move, pt_graph *graph, pt_error *err)
     pt_device *device = b->device;
     b->round++;
     fill(b);
-    pt_launch(device->main, &(pt_op){PT_OP_TRANSFER, .transfer = {b->send, b->host, MOST_BYTES}});
+    pt_launch(device->main,
+              &(pt_op){PT_OP_TRANSFER,
+                       .transfer = {.to = b->send, .from = b->host, .bytes = MOST_BYTES}});
     if (graph)
         device->api->replay(device, graph);
     else
         move(b, device->main);
     pt_launch(device->main,
-              &(pt_op){PT_OP_TRANSFER, .transfer = {b->host, b->receive, MOST_BYTES}});
+              &(pt_op){PT_OP_TRANSFER,
+                       .transfer = {.to = b->host, .from = b->receive, .bytes = MOST_BYTES}});
     device->api->record(device->main, b->event);
     PT_TRY(device->api->sync(device, b->event, err));
     return judge(b, err);
@@ -109,10 +112,18 @@ static void go_round_both_ways(const bench *b, pt_stream *stream)
 {
     for (int way = 0; way < 2; way++) {
         int64_t first = (int64_t)way * COUNT;
-        pt_message out = {b->sent.pieces[way].peer, true, way, b->send + first};
-        pt_message in = {b->received.pieces[way].peer, false, way, b->receive + first};
+        pt_message out = {
+            .peer = b->sent.pieces[way].peer, .sends = true, .tag = way, .data = b->send + first};
+        pt_message in = {.peer = b->received.pieces[way].peer,
+                         .sends = false,
+                         .tag = way,
+                         .data = b->receive + first};
         pt_comm_exchange(b->group, stream,
-                         &(pt_exchange){PT_F32, COUNT, 2, {out, in}, "known numbers"});
+                         &(pt_exchange){.dtype = PT_F32,
+                                        .count = COUNT,
+                                        .n_messages = 2,
+                                        .messages = {out, in},
+                                        .subject = "known numbers"});
     }
 }
 
@@ -120,8 +131,8 @@ static pt_status try_exchanges(bench *b, pt_group *ring, pt_error *err)
 {
     int next = (ring->index + 1) % ring->size, before = (ring->index + ring->size - 1) % ring->size;
     b->group = ring;
-    b->sent = (packing){2, {{next, COUNT}, {before, COUNT}}};
-    b->received = (packing){2, {{before, COUNT}, {next, COUNT}}};
+    b->sent = (packing){.n_pieces = 2, .pieces = {{next, COUNT}, {before, COUNT}}};
+    b->received = (packing){.n_pieces = 2, .pieces = {{before, COUNT}, {next, COUNT}}};
     PT_TRY(pt_comm_connect(ring, PT_NEIGHBOURS, err));
     return try_mover(b, "an exchange", go_round_both_ways, err);
 }
@@ -129,8 +140,13 @@ static pt_status try_exchanges(bench *b, pt_group *ring, pt_error *err)
 static void all_to_all(const bench *b, pt_stream *stream)
 {
     pt_comm_post(b->group, stream,
-                 &(pt_collective){PT_ALL_TO_ALL, PT_F32, COUNT, b->send, b->receive,
-                                  "known numbers", .shares = b->shares});
+                 &(pt_collective){.kind = PT_ALL_TO_ALL,
+                                  .dtype = PT_F32,
+                                  .count = COUNT,
+                                  .send = b->send,
+                                  .receive = b->receive,
+                                  .subject = "known numbers",
+                                  .shares = b->shares});
 }
 
 static pt_status try_all_to_all(bench *b, pt_comm *comm, pt_error *err)
@@ -162,7 +178,13 @@ pt_status pt_check_moves(pt_group *world, pt_stream *side, pt_error *err)
     PT_TRY(api->alloc(device, PT_DEVICE_MEMORY, MOST_BYTES, &send, err));
     PT_TRY(api->alloc(device, PT_DEVICE_MEMORY, MOST_BYTES, &receive, err));
     PT_TRY(api->new_event(device, &event, err));
-    bench b = {device, side, event, host, send, receive, .shares = shares};
+    bench b = {.device = device,
+               .side = side,
+               .event = event,
+               .host = host,
+               .send = send,
+               .receive = receive,
+               .shares = shares};
     if (world->size > 1)
         PT_TRY(try_exchanges(&b, world, err));
     return try_all_to_all(&b, world->comm, err);

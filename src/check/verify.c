@@ -76,9 +76,12 @@ static pt_status watch(const watcher *w, pt_moment moment, pt_error *err)
         if (distances[i] < 0)
             continue;
         w->distances[first + i] = distances[i];
-        pt_gap gap = {term->quantity, term->name,
-                      update,         update && !moment.update && !moment.evaluation,
-                      distances[i],   term->tolerance};
+        pt_gap gap = {.quantity = term->quantity,
+                      .name = term->name,
+                      .update = update,
+                      .is_resumed = update && !moment.update && !moment.evaluation,
+                      .distance = distances[i],
+                      .tolerance = term->tolerance};
         if (w->of_unbroken && isfinite(gap.distance)) {
             gap.distance = fabs(gap.distance - w->of_unbroken[first + i]);
             gap.tolerance = 0;
@@ -93,7 +96,7 @@ static pt_status watch(const watcher *w, pt_moment moment, pt_error *err)
 static pt_status watch_update(void *context, const pt_update_result *result, pt_error *err)
 {
     const watcher *w = context;
-    return watch(w, (pt_moment){w->trainer, .update = result}, err);
+    return watch(w, (pt_moment){.trainer = w->trainer, .update = result}, err);
 }
 
 /* Trains as one start of `ptrain run` would. */
@@ -115,7 +118,7 @@ static pt_status train(const rank *r, pt_comm *comm, const pt_inputs *inputs, wa
         return PT_OK;
     pt_evaluation evaluation;
     PT_TRY(pt_trainer_evaluate(trainer, PT_VALID, &evaluation, err));
-    return watch(w, (pt_moment){trainer, .evaluation = &evaluation}, err);
+    return watch(w, (pt_moment){.trainer = trainer, .evaluation = &evaluation}, err);
 }
 
 static pt_status open_inputs(pt_verifier *v, pt_inputs *inputs, pt_config config, pt_error *err)
@@ -147,7 +150,7 @@ static pt_status prepare(const rank *r, pt_comparison_kind kind, int seed, pt_er
         PT_TRY(open_inputs(v, &f->one_rank, pt_miniature_on_one_rank(&v->arena, config), err));
         f->history = pt_history_of(&v->arena, f->one_rank.plan);
         PT_TRY(train(r, pt_echo_comm(r->arena, 0, 1), &f->one_rank,
-                     &(watcher){&f->history, .records = true}, err));
+                     &(watcher){.history = &f->history, .records = true}, err));
         pt_history_finish(&f->history,
                           kind == PT_IN_FP32 ? NULL : &v->fixtures[PT_IN_FP32][seed].history,
                           config.world_size);
@@ -184,7 +187,7 @@ static pt_status compare(rank *r, pt_arena *arena, pt_comparison_kind kind, int 
     PT_TRY(prepare_once(r, kind, seed, err));
     fixture *f = &r->verifier->fixtures[kind][seed];
     int64_t n_distances = (PT_MINIATURE_UPDATES + 1) * f->history.n_terms;
-    watcher w = {&f->history, .distances = PT_NEW(arena, double, n_distances)};
+    watcher w = {.history = &f->history, .distances = PT_NEW(arena, double, n_distances)};
     if (kind == PT_AS_WRITTEN) {
         PT_TRY(train(r, r->comm, &f->unbroken, &w, err));
         PT_TRY(equip(r, err));
@@ -217,7 +220,7 @@ static bool is_needed(const pt_config *config, pt_comparison_kind kind)
 pt_status pt_verifier_run(pt_verifier *verifier, pt_equip *equip_rank, void *context,
                           pt_verdicts out[PT_COMPARISON_COUNT], pt_error *err)
 {
-    rank r = {verifier, equip_rank, .context = context};
+    rank r = {.verifier = verifier, .equip = equip_rank, .context = context};
     const pt_config *config = verifier->miniature;
     /* Every rank decides from these whether to go on, even after a comparison that is skipped. */
     memset(out, 0, PT_COMPARISON_COUNT * sizeof *out);
@@ -243,7 +246,10 @@ pt_verifier *pt_verifier_open(const pt_config *miniature, const char *folder)
 {
     pt_arena arena = {0};
     pt_verifier *verifier = PT_NEW(&arena, pt_verifier, 1);
-    *verifier = (pt_verifier){miniature, folder, .lock = PTHREAD_MUTEX_INITIALIZER, .arena = arena};
+    *verifier = (pt_verifier){.miniature = miniature,
+                              .folder = folder,
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .arena = arena};
     return verifier;
 }
 

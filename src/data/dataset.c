@@ -40,9 +40,9 @@ static pt_status open_sources(pt_dataset *d, pt_arena *arena, pt_split_list *lis
     for (pt_split split = PT_TRAIN; split < PT_SPLIT_COUNT; split++)
         lists[split].blend = pt_blend_read_split(arena, settings->blend_per_split, split);
     if (!settings->blend_per_split)
-        lists[PT_TRAIN].blend = settings->data_path
-                                    ? pt_blend_read(arena, settings->data_path)
-                                    : (pt_blend){PT_NEW(arena, pt_blend_item, 1), .count = 1};
+        lists[PT_TRAIN].blend =
+            settings->data_path ? pt_blend_read(arena, settings->data_path)
+                                : (pt_blend){.items = PT_NEW(arena, pt_blend_item, 1), .count = 1};
 
     int count =
         lists[PT_TRAIN].blend.count + lists[PT_VALID].blend.count + lists[PT_TEST].blend.count;

@@ -26,9 +26,9 @@ static pt_unit_memory memory_of(const pt_executor *executor, const pt_pass_actio
 {
     int unit = executor->stage->block_units[pass->block].units[at];
     return (pt_unit_memory){
-        pt_executor_buffer(executor, pass->weights[at]),
-        pt_executor_buffer(executor, pass->gradients[at]),
-        pt_executor_buffer(executor, executor->stage->unit_buffers[unit].amaxes)};
+        .weights = pt_executor_buffer(executor, pass->weights[at]),
+        .gradients = pt_executor_buffer(executor, pass->gradients[at]),
+        .amaxes = pt_executor_buffer(executor, executor->stage->unit_buffers[unit].amaxes)};
 }
 
 static void run_pass(const pt_executor *executor, pt_stream *stream, const pt_action_list *list,
@@ -75,11 +75,15 @@ static void run_move(const pt_executor *executor, pt_stream *stream, const pt_ac
     if (action->kind == PT_ZERO) {
         pt_launch(stream, &(pt_op){PT_OP_FILL, .fill = {.out = to}});
     } else if (action->kind == PT_COPY || action->kind == PT_ADD) {
-        pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {to, from, action->kind == PT_ADD}});
+        pt_launch(
+            stream,
+            &(pt_op){PT_OP_COPY, .copy = {.to = to, .from = from, .add = action->kind == PT_ADD}});
     } else if (action->kind == PT_SUM || action->kind == PT_ADD_SUM) {
         pt_matrix terms = pt_matrix_of(from.data, from.dtype, from.cols / to.cols, to.cols);
-        pt_launch(stream,
-                  &(pt_op){PT_OP_SUM_ROWS, .sum_rows = {to, terms, action->kind == PT_ADD_SUM}});
+        pt_launch(
+            stream,
+            &(pt_op){PT_OP_SUM_ROWS,
+                     .sum_rows = {.out = to, .terms = terms, .add = action->kind == PT_ADD_SUM}});
     } else if (action->kind == PT_GRADIENT_ALL_TO_ALL) {
         pt_groups_all_to_all(&executor->groups, move->axis, stream, to, from, NULL, name);
     } else {
@@ -90,12 +94,16 @@ static void run_move(const pt_executor *executor, pt_stream *stream, const pt_ac
 static void run_exchange(const pt_executor *executor, pt_stream *stream,
                          const pt_exchange_action *planned)
 {
-    pt_exchange exchange = {executor->plan->config->precision.weights, planned->count,
-                            planned->n_messages, .subject = "a microbatch"};
+    pt_exchange exchange = {.dtype = executor->plan->config->precision.weights,
+                            .count = planned->count,
+                            .n_messages = planned->n_messages,
+                            .subject = "a microbatch"};
     for (int i = 0; i < planned->n_messages; i++) {
         const pt_planned_message *m = &planned->messages[i];
-        exchange.messages[i] = (pt_message){m->stage, m->sends, m->microbatch,
-                                            pt_executor_buffer(executor, m->buffer)};
+        exchange.messages[i] = (pt_message){.peer = m->stage,
+                                            .sends = m->sends,
+                                            .tag = m->microbatch,
+                                            .data = pt_executor_buffer(executor, m->buffer)};
     }
     pt_comm_exchange(executor->groups.along[PT_PP], stream, &exchange);
 }

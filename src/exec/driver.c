@@ -29,7 +29,10 @@ static bool has_new_products(const pt_action *action)
 static pt_status prepare_list(pt_executor executor, const pt_action_list *list, pt_error *err)
 {
     static const pt_device_api api = {.launch = prepare_op};
-    preparer p = {{&(pt_device){.api = &api}}, executor.device, PT_OK, err};
+    preparer p = {.stream = {.device = &(pt_device){.api = &api}},
+                  .device = executor.device,
+                  .status = PT_OK,
+                  .err = err};
     executor.groups.is_dry_run = true;
     for (int i = 0; i < list->n_actions; i++)
         if (has_new_products(&list->actions[i]))

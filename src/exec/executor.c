@@ -53,11 +53,13 @@ pt_status pt_executor_agree(const pt_executor *executor, int64_t *value, const c
     digits[1] = (float)(*value % EXACT_IN_FP32);
     pt_matrix row =
         pt_matrix_of(pt_executor_buffer(executor, executor->stage->start_up), PT_F32, 1, 2);
-    PT_TRY(pt_executor_transfer(executor, (pt_transfer_op){row.data, digits, 2 * sizeof *digits},
-                                err));
+    PT_TRY(pt_executor_transfer(
+        executor, (pt_transfer_op){.to = row.data, .from = digits, .bytes = 2 * sizeof *digits},
+        err));
     pt_groups_keep_largest(executor->groups.world, executor->device->main, row, subject);
-    PT_TRY(pt_executor_transfer(executor, (pt_transfer_op){digits, row.data, 2 * sizeof *digits},
-                                err));
+    PT_TRY(pt_executor_transfer(
+        executor, (pt_transfer_op){.to = digits, .from = row.data, .bytes = 2 * sizeof *digits},
+        err));
     *value = (int64_t)digits[0] * EXACT_IN_FP32 + (int64_t)digits[1];
     return PT_OK;
 }
@@ -98,7 +100,8 @@ pt_matrix pt_executor_piece(const pt_executor *executor, int unit, pt_piece piec
 pt_matrix pt_executor_gradient(const pt_executor *executor, int unit)
 {
     const pt_stage *stage = executor->stage;
-    pt_piece piece = {stage->unit_buffers[unit].gradients, stage->units[unit].placement.optimizer};
+    pt_piece piece = {.buffer = stage->unit_buffers[unit].gradients,
+                      .sharded = stage->units[unit].placement.optimizer};
     return pt_executor_piece(executor, unit, piece);
 }
 

@@ -50,7 +50,7 @@ static void update_piece(const round_state *r, pt_update_rule rule, const pt_muo
 {
     const pt_executor *executor = r->executor;
     int unit = matrix->slot->unit;
-    pt_state_action all = {unit, .span = {0, pt_stage_n_owned(executor->stage, unit)}};
+    pt_state_action all = {.unit = unit, .span = {0, pt_stage_n_owned(executor->stage, unit)}};
     pt_optimizer_rows rows = pt_state_rows(executor, &all);
     pt_update_op op = pt_update_of(executor->plan->config, pt_executor_step_state(executor),
                                    matrix->slot, &rows, piece);
@@ -101,9 +101,12 @@ static void arrange(const round_state *r, const pt_muon_matrix *matrix, pt_matri
                 int64_t count = box.rows * box.cols;
                 pt_matrix packed =
                     pt_matrix_of(take(&row, count).data, row.dtype, box.rows, box.cols);
-                pt_matrix placed = {pt_matrix_cols(whole, box.first, 0).data, whole.dtype, box.rows,
-                                    box.cols, box.pitch};
-                pt_copy_op copy = {back ? packed : placed, back ? placed : packed, false};
+                pt_matrix placed = {.data = pt_matrix_cols(whole, box.first, 0).data,
+                                    .dtype = whole.dtype,
+                                    .rows = box.rows,
+                                    .cols = box.cols,
+                                    .stride = box.pitch};
+                pt_copy_op copy = {.to = back ? packed : placed, .from = back ? placed : packed};
                 pt_launch(r->stream, &(pt_op){PT_OP_COPY, .copy = copy});
                 left = (pt_range){left.first + count, left.count - count};
             }
@@ -128,14 +131,15 @@ void pt_muon_round_queue(const pt_executor *executor, pt_stream *stream, pt_roun
     const pt_muon_plan *plan = &executor->stage->muon;
     const pt_muon_config *config = &executor->plan->config->optimizer.muon;
     void *scratch = pt_executor_buffer(executor, action.scratch);
-    round_state r = {executor,
-                     plan,
-                     config,
-                     stream,
-                     action.index,
-                     pt_groups_index(&executor->groups, PT_STAGE),
-                     pt_matrix_of(scratch, config->dtype, 1, 0),
-                     pt_matrix_of(pt_offset(scratch, plan->others_pieces), config->dtype, 1, 0)};
+    round_state r = {.executor = executor,
+                     .plan = plan,
+                     .config = config,
+                     .stream = stream,
+                     .index = action.index,
+                     .member = pt_groups_index(&executor->groups, PT_STAGE),
+                     .own_pieces = pt_matrix_of(scratch, config->dtype, 1, 0),
+                     .others_pieces = pt_matrix_of(pt_offset(scratch, plan->others_pieces),
+                                                   config->dtype, 1, 0)};
 
     /* Unsent pieces only need their momenta, so the second call may overwrite their directions. */
     find_directions(&r, false);

@@ -62,7 +62,9 @@ typedef union {
 void pt_pace_compare(const pt_pace_slot *slot, const pt_groups *groups, pt_stream *stream,
                      void *scratch, double data_wait_s, double pass_s)
 {
-    *slot->sent = (pt_pace_extremes){(float)data_wait_s, 0, pass_s > 0 ? (float)-pass_s : 0};
+    *slot->sent = (pt_pace_extremes){.data_wait_s = (float)data_wait_s,
+                                     .slowest = 0,
+                                     .negated_fastest_s = pass_s > 0 ? (float)-pass_s : 0};
     if (!groups->world) {
         *slot->received = *slot->sent;
         return;
@@ -73,11 +75,14 @@ void pt_pace_compare(const pt_pace_slot *slot, const pt_groups *groups, pt_strea
         slot->sent->slowest = own.seconds;
     }
     int64_t bytes = sizeof *slot->sent;
-    pt_launch(stream, &(pt_op){PT_OP_TRANSFER, .transfer = {scratch, slot->sent, bytes}});
+    pt_launch(stream, &(pt_op){PT_OP_TRANSFER,
+                               .transfer = {.to = scratch, .from = slot->sent, .bytes = bytes}});
     pt_groups_keep_largest(groups->world, stream,
                            pt_matrix_of(scratch, PT_F32, 1, bytes / (int64_t)sizeof(float)),
                            "the ranks' pace");
-    pt_launch(stream, &(pt_op){PT_OP_TRANSFER, .transfer = {slot->received, scratch, bytes}});
+    pt_launch(stream,
+              &(pt_op){PT_OP_TRANSFER,
+                       .transfer = {.to = slot->received, .from = scratch, .bytes = bytes}});
 }
 
 pt_pace pt_pace_result(const pt_pace_slot *slot, int world_size)
@@ -85,8 +90,13 @@ pt_pace pt_pace_result(const pt_pace_slot *slot, int world_size)
     pt_pace_extremes all = *slot->received;
     /* A rank that had no measurement sent a zero. */
     if (all.negated_fastest_s == 0)
-        return (pt_pace){all.data_wait_s, world_size == 1 ? 0 : -1, NAN, NAN};
+        return (pt_pace){.data_wait_s = all.data_wait_s,
+                         .slowest_rank = world_size == 1 ? 0 : -1,
+                         .slowest_s = NAN,
+                         .fastest_s = NAN};
     tagged_time slowest = {all.slowest};
-    return (pt_pace){all.data_wait_s, (int)(slowest.bits & rank_bits(world_size)),
-                     fmaxf(all.slowest, -all.negated_fastest_s), -all.negated_fastest_s};
+    return (pt_pace){.data_wait_s = all.data_wait_s,
+                     .slowest_rank = (int)(slowest.bits & rank_bits(world_size)),
+                     .slowest_s = fmaxf(all.slowest, -all.negated_fastest_s),
+                     .fastest_s = -all.negated_fastest_s};
 }

@@ -15,7 +15,8 @@ void *pt_state_address(const pt_executor *executor, int unit, int array, int64_t
     if (buffers->offloaded[array] != PT_NO_BUFFER && element >= buffers->n_resident)
         return pt_offset(pt_executor_buffer(executor, buffers->offloaded[array]),
                          pt_buffer_bytes(resident, element - buffers->n_resident));
-    pt_piece piece = {buffers->state[array], stage->units[unit].placement.optimizer};
+    pt_piece piece = {.buffer = buffers->state[array],
+                      .sharded = stage->units[unit].placement.optimizer};
     return pt_offset(pt_executor_piece(executor, unit, piece).data,
                      pt_buffer_bytes(resident, element));
 }
@@ -24,7 +25,8 @@ pt_optimizer_rows pt_state_rows(const pt_executor *executor, const pt_state_acti
 {
     const pt_stage *stage = executor->stage;
     const pt_unit_buffers *buffers = &stage->unit_buffers[part->unit];
-    pt_piece weights = {buffers->weights, stage->units[part->unit].placement.optimizer};
+    pt_piece weights = {.buffer = buffers->weights,
+                        .sharded = stage->units[part->unit].placement.optimizer};
     pt_optimizer_rows rows = {
         .range = {pt_executor_shard(executor, part->unit, weights.sharded).first + part->span.first,
                   part->span.count},
@@ -64,8 +66,9 @@ void pt_state_move(const pt_executor *executor, pt_stream *stream, const pt_stat
             continue;
         pt_matrix window = rows.state[array];
         void *host = pt_state_address(executor, part->unit, array, part->span.first);
-        pt_transfer_op transfer = {to_host ? host : window.data, to_host ? window.data : host,
-                                   window.cols * pt_dtype_bytes(window.dtype)};
+        pt_transfer_op transfer = {.to = to_host ? host : window.data,
+                                   .from = to_host ? window.data : host,
+                                   .bytes = window.cols * pt_dtype_bytes(window.dtype)};
         pt_launch(stream, &(pt_op){PT_OP_TRANSFER, .transfer = transfer});
     }
 }
@@ -82,8 +85,10 @@ void pt_state_update(const pt_executor *executor, pt_stream *stream, const pt_st
         if (!held.count || slot->tensor->rule == PT_MUON || slot->tensor->lr_mult == 0)
             continue;
         pt_update_op update = pt_update_of(config, state, slot, &rows, held);
-        pt_balance_op balance = {update.master, update.grad,
-                                 (float)config->model.moe.bias_update_rate, state};
+        pt_balance_op balance = {.bias = update.master,
+                                 .load = update.grad,
+                                 .rate = (float)config->model.moe.bias_update_rate,
+                                 .state = state};
         pt_launch(stream, unit->role == PT_BALANCING ? &(pt_op){PT_OP_BALANCE, .balance = balance}
                                                      : &(pt_op){PT_OP_UPDATE, .update = update});
     }
@@ -94,7 +99,7 @@ static void launch_for_each_slot(const pt_executor *executor, pt_stream *stream,
 {
     const pt_unit *unit = &executor->stage->units[index];
     const pt_unit_buffers *buffers = &executor->stage->unit_buffers[index];
-    pt_piece weights = {buffers->weights, unit->placement.optimizer};
+    pt_piece weights = {.buffer = buffers->weights, .sharded = unit->placement.optimizer};
     pt_range shard = pt_executor_shard(executor, index, weights.sharded);
     for (int i = 0; i < unit->n_slots; i++) {
         const pt_slot *slot = unit->slots[i];

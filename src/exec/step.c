@@ -13,7 +13,7 @@ void pt_step_clear_totals(const pt_executor *executor, pt_stream *stream)
     pt_matrix totals = totals_as(executor, PT_BYTE), fed = totals;
     fed.data = pt_offset(pt_executor_buffer(executor, executor->stage->feed),
                          offsetof(pt_feed_head, totals));
-    pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {totals, fed, false}});
+    pt_launch(stream, &(pt_op){PT_OP_COPY, .copy = {.to = totals, .from = fed}});
 }
 
 /* The host cannot know the loss scale in time, so the device multiplies the targets' weights by it.
@@ -24,7 +24,9 @@ void pt_step_scale_loss(const pt_executor *executor, pt_stream *stream)
     void *feed = pt_executor_buffer(executor, executor->stage->feed);
     pt_matrix weights = pt_matrix_of(pt_offset(feed, pt_plan_feed(executor->plan, list).weights),
                                      PT_F32, 1, list->n_microbatches);
-    pt_mix_op scale = {weights, weights, .a = 1,
+    pt_mix_op scale = {.out = weights,
+                       .x = weights,
+                       .a = 1,
                        .factor = &pt_executor_step_state(executor)->scaler.scale};
     pt_launch(stream, &(pt_op){PT_OP_MIX, .mix = scale});
 }
@@ -70,8 +72,9 @@ static void add_squares(const pt_executor *executor, pt_stream *stream, int unit
 {
     pt_totals *totals = &pt_executor_step_state(executor)->totals;
     bool counts_zeros = executor->plan->config->optimizer.log_num_zeros_in_grad;
-    pt_sum_squares_op squares = {gradient_in(executor, unit, range), &totals->grad_squares,
-                                 counts_zeros ? &totals->n_zeros : NULL};
+    pt_sum_squares_op squares = {.x = gradient_in(executor, unit, range),
+                                 .sum = &totals->grad_squares,
+                                 .n_zeros = counts_zeros ? &totals->n_zeros : NULL};
     if (squares.x.cols)
         pt_launch(stream, &(pt_op){PT_OP_SUM_SQUARES, .sum_squares = squares});
 }
@@ -107,11 +110,13 @@ void pt_step_sum_totals(const pt_executor *executor, pt_stream *stream)
 void pt_step_queue_decision(const pt_executor *executor, pt_stream *stream)
 {
     const pt_config *config = executor->plan->config;
-    pt_decide_op args = {pt_executor_step_state(executor),
-                         pt_executor_buffer(executor, executor->stage->feed),
-                         {config->optimizer.clip_grad, config->optimizer.grad_norm_skip_threshold,
-                          executor->plan->model.objective->planned_targets(config),
-                          config->optimizer.scaler}};
+    pt_decide_op args = {
+        .state = pt_executor_step_state(executor),
+        .window = pt_executor_buffer(executor, executor->stage->feed),
+        .rules = {.clip_norm = config->optimizer.clip_grad,
+                  .skip_norm = config->optimizer.grad_norm_skip_threshold,
+                  .planned_targets = executor->plan->model.objective->planned_targets(config),
+                  .scaler = config->optimizer.scaler}};
     pt_launch(stream, &(pt_op){PT_OP_DECIDE, .decide = args});
 }
 
@@ -119,10 +124,12 @@ void pt_step_queue_decision(const pt_executor *executor, pt_stream *stream)
 void pt_step_track_amaxes(const pt_executor *executor, pt_stream *stream)
 {
     const pt_quantised_config *quantised = &executor->plan->config->quantised;
-    pt_track_op track = {pt_executor_amaxes(executor, PT_PAST_AMAXES, quantised->amax_history_len),
-                         pt_executor_amaxes(executor, PT_SEEN_AMAXES, 1),
-                         pt_executor_amaxes(executor, PT_EXPECTED_AMAXES, 1),
-                         pt_executor_step_state(executor), quantised->amax_is_largest};
+    pt_track_op track = {
+        .history = pt_executor_amaxes(executor, PT_PAST_AMAXES, quantised->amax_history_len),
+        .seen = pt_executor_amaxes(executor, PT_SEEN_AMAXES, 1),
+        .expected = pt_executor_amaxes(executor, PT_EXPECTED_AMAXES, 1),
+        .state = pt_executor_step_state(executor),
+        .largest = quantised->amax_is_largest};
     pt_groups_keep_largest(executor->groups.world, stream, track.seen, "the FP8 amaxes");
     pt_launch(stream, &(pt_op){PT_OP_TRACK, .track = track});
 }

@@ -79,9 +79,10 @@ static inline pt_quantised_format pt_quantised_format_of(const pt_quantised_conf
                                                          bool of_gradient)
 {
     if (quantised->recipe == PT_NVFP4)
-        return (pt_quantised_format){PT_E2M1, PT_NV_SCALES};
-    return (pt_quantised_format){of_gradient && quantised->hybrid ? PT_E5M2 : PT_E4M3,
-                                 quantised->recipe == PT_MXFP8 ? PT_MX_SCALES : PT_TENSOR_SCALE};
+        return (pt_quantised_format){.code = PT_E2M1, .scaling = PT_NV_SCALES};
+    return (pt_quantised_format){.code = of_gradient && quantised->hybrid ? PT_E5M2 : PT_E4M3,
+                                 .scaling = quantised->recipe == PT_MXFP8 ? PT_MX_SCALES
+                                                                          : PT_TENSOR_SCALE};
 }
 
 typedef struct {

@@ -43,7 +43,11 @@ static void add_tensor(pt_arena *arena, pt_muon_plan *plan, const pt_muon_config
     for (int64_t expert = 0; expert < pt_max(tensor->n_experts, 1); expert++)
         for (int segment = 0; segment < tensor->n_segments; segment += step)
             add_blocks(arena, plan,
-                       (pt_muon_matrix){unit, slot, expert, segment, .end_segment = segment + step},
+                       (pt_muon_matrix){.unit = unit,
+                                        .slot = slot,
+                                        .expert = expert,
+                                        .first_segment = segment,
+                                        .end_segment = segment + step},
                        blockwise);
 }
 
@@ -202,7 +206,8 @@ pt_box pt_muon_box(const pt_muon_plan *plan, const pt_muon_matrix *matrix, int h
     const pt_tensor *tensor = matrix->slot->tensor;
     if (matrix->block != PT_WHOLE_MATRIX) {
         int64_t start = segment_of(plan, matrix, matrix->first_segment, holder).first;
-        return (pt_box){piece.first - start, 1, piece.count, piece.count};
+        return (pt_box){
+            .first = piece.first - start, .rows = 1, .cols = piece.count, .pitch = piece.count};
     }
     piece.first -= matrix->slot->offset;
     pt_box box = pt_tensor_box(tensor, &plan->mesh, holder, piece);

@@ -52,10 +52,11 @@ static scratch scratch_of(void *workspace, pt_dtype dtype, int64_t side)
 {
     int64_t second =
         PT_BUFFER_ALIGNMENT + pt_round_up(side * side * pt_dtype_bytes(dtype), PT_BUFFER_ALIGNMENT);
-    return (scratch){workspace,
-                     pt_matrix_of(pt_offset(workspace, PT_BUFFER_ALIGNMENT), dtype, side, side),
-                     pt_matrix_of(pt_offset(workspace, second), PT_F32, side, side),
-                     second + side * side * pt_dtype_bytes(PT_F32)};
+    return (scratch){.squares = workspace,
+                     .gram =
+                         pt_matrix_of(pt_offset(workspace, PT_BUFFER_ALIGNMENT), dtype, side, side),
+                     .gram_squared = pt_matrix_of(pt_offset(workspace, second), PT_F32, side, side),
+                     .bytes = second + side * side * pt_dtype_bytes(PT_F32)};
 }
 
 int64_t pt_newton_schulz_bytes(const pt_muon_config *muon, int64_t rows, int64_t cols)
@@ -72,11 +73,15 @@ static void multiply(pt_stream *stream, pt_matmul_op product)
 static void iterate(pt_stream *stream, polynomial p, const scratch *s, pt_matrix next, pt_matrix x)
 {
     bool tall = x.rows > x.cols;
-    multiply(stream, (pt_matmul_op){s->gram, x, x, .transpose_a = tall, .transpose_b = !tall});
-    multiply(stream, (pt_matmul_op){s->gram_squared, s->gram, s->gram, .transpose_b = true});
-    pt_mix_op factor = {s->gram, s->gram_squared, s->gram, p.c, p.b, .c = p.a};
+    multiply(
+        stream,
+        (pt_matmul_op){.out = s->gram, .a = x, .b = x, .transpose_a = tall, .transpose_b = !tall});
+    multiply(stream, (pt_matmul_op){
+                         .out = s->gram_squared, .a = s->gram, .b = s->gram, .transpose_b = true});
+    pt_mix_op factor = {
+        .out = s->gram, .x = s->gram_squared, .y = s->gram, .a = p.c, .b = p.b, .c = p.a};
     pt_launch(stream, &(pt_op){PT_OP_MIX, .mix = factor});
-    multiply(stream, (pt_matmul_op){next, tall ? x : s->gram, .b = tall ? s->gram : x});
+    multiply(stream, (pt_matmul_op){.out = next, .a = tall ? x : s->gram, .b = tall ? s->gram : x});
 }
 
 void pt_newton_schulz(pt_stream *stream, const pt_muon_config *muon, pt_matrix x, void *spare,
@@ -91,7 +96,7 @@ void pt_newton_schulz(pt_stream *stream, const pt_muon_config *muon, pt_matrix x
      */
     const pt_matrix sides[] = {x, pt_matrix_of(spare, x.dtype, x.rows, x.cols)};
     int64_t n_steps = muon->num_ns_steps;
-    pt_mix_op normalise = {sides[n_steps % 2], x, .a = 1, .squares = s.squares};
+    pt_mix_op normalise = {.out = sides[n_steps % 2], .x = x, .a = 1, .squares = s.squares};
     pt_launch(stream, &(pt_op){PT_OP_MIX, .mix = normalise});
     for (int64_t step = 0; step < n_steps; step++)
         iterate(stream, polynomial_of(muon->coefficient_type, step), &s,

@@ -80,8 +80,13 @@ void pt_groups_all_to_all(const pt_groups *groups, pt_axis axis, pt_stream *stre
     }
     assert(groups->mesh->pairwise & PT_AXIS(axis));
     int64_t count = shares ? from.cols : from.rows * from.cols / size;
-    pt_collective collective = {PT_ALL_TO_ALL, from.dtype, count,           from.data,
-                                to.data,       subject,    .shares = shares};
+    pt_collective collective = {.kind = PT_ALL_TO_ALL,
+                                .dtype = from.dtype,
+                                .count = count,
+                                .send = from.data,
+                                .receive = to.data,
+                                .subject = subject,
+                                .shares = shares};
     pt_comm_post(groups->along[axis], stream, &collective);
 }
 
@@ -94,8 +99,13 @@ void pt_groups_sum_over_world(const pt_groups *groups, pt_stream *stream, pt_mat
 void pt_groups_keep_largest(pt_group *group, pt_stream *stream, pt_matrix values,
                             const char *subject)
 {
-    pt_collective collective = {PT_ALL_REDUCE, PT_F32,  values.cols,    values.data,
-                                values.data,   subject, .largest = true};
+    pt_collective collective = {.kind = PT_ALL_REDUCE,
+                                .dtype = PT_F32,
+                                .count = values.cols,
+                                .send = values.data,
+                                .receive = values.data,
+                                .subject = subject,
+                                .largest = true};
     if (group)
         pt_comm_post(group, stream, &collective);
 }

@@ -46,7 +46,8 @@ static const char *const *names_of(const pt_config *config, pt_axis axis)
 /* The first of those groups to set an option decides it. */
 static pt_group_options options_of(const pt_config *config, pt_axis axis)
 {
-    pt_group_options out = {pt_mesh_axis_name(axis), -1, -1, .cga_cluster_size = -1};
+    pt_group_options out = {
+        .name = pt_mesh_axis_name(axis), .min_ctas = -1, .max_ctas = -1, .cga_cluster_size = -1};
     for (const char *const *names = names_of(config, axis); *names; names++) {
         const pt_group_options *given = named(config, *names);
         if (!given)
@@ -72,9 +73,12 @@ void pt_tuning_apply(pt_nccl_setup *setup, pt_arena *arena, const pt_config *con
     for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
         pt_group_options given = options_of(config, axis);
         *PT_PUSH(arena, all, setup->n_options) =
-            (pt_nccl_options){given.name,     given.min_ctas,
-                              given.max_ctas, given.cga_cluster_size,
-                              given.net_name, .sharp = config->dist.use_sharp && axis == in_switch};
+            (pt_nccl_options){.group = given.name,
+                              .min_ctas = given.min_ctas,
+                              .max_ctas = given.max_ctas,
+                              .cga_cluster_size = given.cga_cluster_size,
+                              .net_name = given.net_name,
+                              .sharp = config->dist.use_sharp && axis == in_switch};
     }
     setup->options = all;
 }

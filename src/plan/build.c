@@ -80,7 +80,7 @@ const pt_plan *pt_plan_abridged(pt_arena *arena, const pt_config *config, int n_
     int n_stages = plan->mesh.size[PT_PP];
     plan->stages = PT_NEW(arena, pt_stage, n_stages);
     for (int i = 0; i < n_stages; i++) {
-        plan->stages[i] = (pt_stage){plan, .index = i};
+        plan->stages[i] = (pt_stage){.plan = plan, .index = i};
         add_persistent(arena, &plan->stages[i], 0); /* PT_NO_BUFFER */
         pt_plan_units(arena, &plan->stages[i]);
         pt_plan_unit_buffers(arena, &plan->stages[i]);

@@ -14,12 +14,13 @@ void pt_plan_graphs(pt_arena *arena, pt_stage *stage)
     pt_action_list *list = &stage->update;
     for (int i = 0; i < list->n_actions; i++) {
         if (has_own_graph(plan, &list->actions[i]))
-            *PT_PUSH(arena, list->graphs, list->n_graphs) = (pt_span){i, i + 1};
+            *PT_PUSH(arena, list->graphs, list->n_graphs) = (pt_span){.first = i, .end = i + 1};
         if (list->actions[i].kind != PT_JOIN)
             continue;
         if (plan->config->model.cuda_graph_impl == PT_ITERATION_GRAPH)
-            *PT_PUSH(arena, list->graphs, list->n_graphs) = (pt_span){0, i + 1};
+            *PT_PUSH(arena, list->graphs, list->n_graphs) = (pt_span){.first = 0, .end = i + 1};
         if (plan->config->optimizer.optimizer_cuda_graph)
-            *PT_PUSH(arena, list->graphs, list->n_graphs) = (pt_span){i + 1, list->n_actions};
+            *PT_PUSH(arena, list->graphs, list->n_graphs) =
+                (pt_span){.first = i + 1, .end = list->n_actions};
     }
 }

@@ -55,14 +55,14 @@ static void count(pt_stream *stream, const pt_op *op)
 /* A dry run plays rank 0, since no rank has larger shards or attends to more keys. */
 static pt_groups dry_run_groups(const pt_mesh *mesh)
 {
-    return (pt_groups){mesh, .rank = 0, .is_dry_run = true};
+    return (pt_groups){.mesh = mesh, .rank = 0, .is_dry_run = true};
 }
 
 static pt_pass_work dry_run_pass(pt_frame *frame, const pt_slot *slots, bool backward)
 {
     static const pt_device_api api = {.launch = count};
     pt_device device = {.api = &api};
-    counter counted = {.stream = {&device},
+    counter counted = {.stream = {.device = &device},
                        .config = frame->config,
                        .backward = backward,
                        .n_slices = frame->groups->mesh->size[PT_ETP]};
@@ -71,7 +71,8 @@ static pt_pass_work dry_run_pass(pt_frame *frame, const pt_slot *slots, bool bac
         pt_frame_bind(frame, param, slots, (pt_unit_memory){0}, (pt_unit_memory){0});
     (backward ? frame->block->type->backward : frame->block->type->forward)(frame);
     frame->stream = NULL;
-    counted.work.cost = (pt_pass_cost){frame->saved.peak, frame->scratch.peak};
+    counted.work.cost =
+        (pt_pass_cost){.saved_bytes = frame->saved.peak, .scratch_bytes = frame->scratch.peak};
     return counted.work;
 }
 
@@ -129,7 +130,7 @@ static pt_block_work block_work(const pt_config *config, const pt_model *model,
 {
     pt_config unquantised = without_quantisation(config);
     pt_mesh mesh = pt_mesh_of(config);
-    pt_block_work work = {block, .is_quantised = is_quantised(model, block)};
+    pt_block_work work = {.first = block, .is_quantised = is_quantised(model, block)};
     bool runs_forward = pt_objective_runs_forward(model->objective, block, true);
     for (pt_pass_kind kind = runs_forward ? 0 : PT_WHOLE_BACKWARD; kind < PT_PASS_KINDS; kind++) {
         if (kind == PT_UNREAD_FORWARD && !block->type->module)

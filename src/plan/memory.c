@@ -96,7 +96,8 @@ static void place_transients(pt_stage *stage, const pt_action_list *list, const 
     bool *placed = PT_NEW(&temporary, bool, stage->n_buffers);
     free_list pools[PT_POOL_COUNT];
     for (pt_pool pool = 0; pool < PT_POOL_COUNT; pool++) {
-        pools[pool] = (free_list){PT_NEW(&temporary, pt_range, stage->n_buffers + 1), 1};
+        pools[pool] =
+            (free_list){.holes = PT_NEW(&temporary, pt_range, stage->n_buffers + 1), .count = 1};
         pools[pool].holes[0] = (pt_range){floors[pool], INT64_MAX - floors[pool]};
     }
 
@@ -141,5 +142,5 @@ void pt_plan_place_buffers(pt_arena *arena, pt_stage *stage)
     int64_t floor = floors[PT_ACTIVATIONS], *end = &stage->pool_bytes[PT_ACTIVATIONS];
     *end = pt_max(*end, floor + PT_LEAST_START_UP_BYTES);
     stage->start_up = pt_plan_add_buffer(
-        arena, stage, (pt_buffer){PT_ACTIVATIONS, .bytes = *end - floor, .offset = floor});
+        arena, stage, (pt_buffer){.pool = PT_ACTIVATIONS, .bytes = *end - floor, .offset = floor});
 }

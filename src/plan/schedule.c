@@ -107,7 +107,7 @@ static void add_message(builder *b, agenda *a, int stage, const pt_task *task)
                        .microbatch = task->microbatch,
                        .peer = stage == from ? to : from,
                        .sends = stage == from};
-    *PT_PUSH(b->arena, a->events, a->count) = (event){task->end, message, NULL};
+    *PT_PUSH(b->arena, a->events, a->count) = (event){.time = task->end, .step = message};
 }
 
 /* Under align_param_gather, all stages all-gather the parameters of a round of chunks at once, when
@@ -120,7 +120,7 @@ static void add_param_gathers(builder *b, agenda *a, int stage, const pt_timetab
         while (task->chunk < chunk - stage - n_stages)
             task++;
         *PT_PUSH(b->arena, a->events, a->count) =
-            (event){task->start, {PT_PARAM_GATHER_STEP, .chunk = chunk}, NULL};
+            (event){.time = task->start, .step = {.kind = PT_PARAM_GATHER_STEP, .chunk = chunk}};
     }
 }
 
@@ -130,7 +130,8 @@ pt_schedule pt_plan_schedule(pt_arena *arena, const pt_stage *stage, const pt_ti
     agenda a = {0};
     const pt_task *own = timetable->of_stage[stage->index];
     for (const pt_task *task = own; task < own + timetable->n_tasks; task++)
-        *PT_PUSH(arena, a.events, a.count) = (event){task->end, {.kind = PT_PASS_STEP}, task};
+        *PT_PUSH(arena, a.events, a.count) =
+            (event){.time = task->end, .step = {.kind = PT_PASS_STEP}, .task = task};
     for (int other = 0; other < b.plan->mesh.size[PT_PP]; other++)
         for (int i = 0; i < timetable->n_tasks; i++)
             add_message(&b, &a, stage->index, &timetable->of_stage[other][i]);

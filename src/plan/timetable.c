@@ -31,7 +31,8 @@ static pt_task *order_of(pt_arena *arena, const shape *s, bool backward)
         for (int round = 0; round < s->n_rounds; round++)
             for (int i = 0; i < group_size(s, index); i++)
                 *next++ =
-                    (pt_task){backward, (backward ? s->n_rounds - 1 - round : round) * s->n_stages,
+                    (pt_task){.backward = backward,
+                              .chunk = (backward ? s->n_rounds - 1 - round : round) * s->n_stages,
                               .microbatch = first + i};
     return tasks;
 }
@@ -46,7 +47,7 @@ static int warmup_tasks(const shape *s, int stage)
 static pt_timetable order_tasks(pt_arena *arena, const shape *s, bool training)
 {
     int n_each_way = s->n_microbatches * s->n_rounds;
-    pt_timetable table = {PT_NEW(arena, pt_task *, s->n_stages),
+    pt_timetable table = {.of_stage = PT_NEW(arena, pt_task *, s->n_stages),
                           .n_tasks = (training ? 2 : 1) * n_each_way};
     const pt_task *forward = order_of(arena, s, false), *backward = order_of(arena, s, true);
     for (int stage = 0; stage < s->n_stages; stage++) {
@@ -76,7 +77,7 @@ static bool time_task(pt_task *task, int64_t stage_free, journey *microbatch, in
         return false;
     task->start = pt_max(stage_free, microbatch->ready);
     task->end = task->start + (task->backward ? BACKWARD_TIME : FORWARD_TIME);
-    *microbatch = (journey){microbatch->n_done + 1, task->end};
+    *microbatch = (journey){.n_done = microbatch->n_done + 1, .ready = task->end};
     return true;
 }
 
@@ -108,8 +109,10 @@ static shape shape_of(const pt_model_config *model, int n_microbatches)
 {
     int64_t n_stages = model->pipeline_model_parallel_size;
     int64_t group = pt_max(model->microbatch_group_size_per_vp_stage, n_stages);
-    return (shape){(int)n_stages, (int)model->virtual_pipeline_model_parallel_size, n_microbatches,
-                   (int)pt_min(group, n_microbatches)};
+    return (shape){.n_stages = (int)n_stages,
+                   .n_rounds = (int)model->virtual_pipeline_model_parallel_size,
+                   .n_microbatches = n_microbatches,
+                   .group = (int)pt_min(group, n_microbatches)};
 }
 
 int pt_plan_most_in_flight(const pt_model_config *model, int n_microbatches, int stage)

@@ -37,8 +37,11 @@ static void add_array(pt_arena *arena, pt_stage *stage, int unit, int array, pt_
                       int64_t count, int64_t n_resident)
 {
     pt_unit_buffers *buffers = &stage->unit_buffers[unit];
-    pt_buffer buffer = {PT_OPTIMIZER, true, .dtype = dtype,
-                        .sharded = stage->units[unit].placement.optimizer, .group_bytes = 1};
+    pt_buffer buffer = {.pool = PT_OPTIMIZER,
+                        .persistent = true,
+                        .dtype = dtype,
+                        .sharded = stage->units[unit].placement.optimizer,
+                        .group_bytes = 1};
     buffer.bytes = pt_buffer_bytes(&buffer, pt_min(count, n_resident));
     buffers->state[array] = pt_plan_add_buffer(arena, stage, buffer);
     if (count <= n_resident)
@@ -63,7 +66,9 @@ static void add_weights(pt_arena *arena, pt_stage *stage, int index)
 {
     const pt_unit *unit = &stage->units[index];
     pt_unit_buffers *buffers = &stage->unit_buffers[index];
-    pt_buffer weights = {PT_WEIGHTS, true, .dtype = unit->precision.weights,
+    pt_buffer weights = {.pool = PT_WEIGHTS,
+                         .persistent = true,
+                         .dtype = unit->precision.weights,
                          .sharded = unit->placement.weights};
     if (unit->is_packed) {
         pt_quantised_format format = pt_quantised_format_of(&stage->plan->config->quantised, false);
@@ -71,7 +76,8 @@ static void add_weights(pt_arena *arena, pt_stage *stage, int index)
         weights.group_bytes = (int)pt_packed_group_bytes(format.scaling);
     }
     buffers->weights = pt_plan_add_unit_buffer(arena, stage, index, weights);
-    pt_buffer amaxes = {PT_WEIGHTS, true, .bytes = unit->n_amaxes * pt_dtype_bytes(PT_F32)};
+    pt_buffer amaxes = {
+        .pool = PT_WEIGHTS, .persistent = true, .bytes = unit->n_amaxes * pt_dtype_bytes(PT_F32)};
     if (unit->n_amaxes)
         buffers->amaxes = pt_plan_add_buffer(arena, stage, amaxes);
 }
@@ -97,7 +103,9 @@ static void add_buffers(pt_arena *arena, pt_stage *stage, int index)
     /* A router's bias counts loads in its gradient buffer, unless the run has no updates. */
     if (unit->role == PT_FROZEN || config->validation.skip_train)
         return;
-    pt_buffer gradients = {PT_GRADIENTS, true, .dtype = precision.gradients,
+    pt_buffer gradients = {.pool = PT_GRADIENTS,
+                           .persistent = true,
+                           .dtype = precision.gradients,
                            .sharded = unit->placement.gradients};
     buffers->gradients = pt_plan_add_unit_buffer(arena, stage, index, gradients);
     if (!trains)

@@ -19,7 +19,7 @@ static void note_users(const pt_plan *plan, int chunk, user *of_tensor)
             const int both[] = {rows.weight, rows.bias};
             for (int i = 0; i < 2 && both[i] != PT_NO_TENSOR; i++)
                 if (!of_tensor[both[i]].exists)
-                    of_tensor[both[i]] = (user){true, block, chunk};
+                    of_tensor[both[i]] = (user){.exists = true, .block = block, .chunk = chunk};
         }
     }
 }
@@ -82,7 +82,7 @@ static void choose_units(pt_arena *arena, pt_stage *stage, const user *of_tensor
         pt_part largest = pt_tensor_part(tensor, &plan->mesh, 0);
         open->count += largest.rows * largest.cols;
         open->last = of_tensor[row];
-        stage->slots[row] = (pt_slot){tensor, .unit = open->unit};
+        stage->slots[row] = (pt_slot){.tensor = tensor, .unit = open->unit};
     }
 }
 
@@ -94,7 +94,7 @@ static void extend(pt_arena *arena, const pt_mesh *mesh, pt_unit *unit, int64_t 
         copies = 0;
     if (!unit->n_stretches || unit->stretches[unit->n_stretches - 1].copies != copies)
         *PT_PUSH(arena, unit->stretches, unit->n_stretches) =
-            (pt_stretch){{unit->count, 0}, copies};
+            (pt_stretch){.range = {unit->count, 0}, .copies = copies};
     unit->stretches[unit->n_stretches - 1].range.count += count;
     unit->count += count;
 }

@@ -45,8 +45,11 @@ static pt_pass_action bind_activations(activations *a, const pt_step *step)
     block_state *block = state_of(a, step);
     if (!step->backward || !pt_objective_runs_forward(model->objective, own, true))
         block->saved = new_buffer(a, cost->saved_bytes);
-    pt_pass_action action = {step->block, step->microbatch, .input = block->input,
-                             .saved = block->saved, .scratch = new_buffer(a, cost->scratch_bytes)};
+    pt_pass_action action = {.block = step->block,
+                             .microbatch = step->microbatch,
+                             .input = block->input,
+                             .saved = block->saved,
+                             .scratch = new_buffer(a, cost->scratch_bytes)};
     if (step->backward) {
         if (is_head)
             a->residual_gradient[step->microbatch] = new_residual(a);
@@ -65,8 +68,9 @@ static void weave_pass(pt_weaver *w, activations *a, int at)
     pt_weave_weights(w, at, &action);
     for (int i = 0; step->backward && i < used->count; i++)
         action.gradients[i] = pt_weave_open_gradients(w, used->units[i]);
-    pt_weave_action(
-        w, (pt_action){step->backward ? PT_BACKWARD : PT_FORWARD, PT_MAIN_LANE, .pass = action});
+    pt_weave_action(w, (pt_action){.kind = step->backward ? PT_BACKWARD : PT_FORWARD,
+                                   .lane = PT_MAIN_LANE,
+                                   .pass = action});
 
     pt_weave_release_in_flight(w);
     for (int i = 0; step->backward && i < used->count; i++)
@@ -93,7 +97,10 @@ static void add_message(activations *a, const pt_step *step, pt_exchange_action 
     }
     assert(exchange->n_messages < PT_EXCHANGE_MAX_MESSAGES);
     exchange->messages[exchange->n_messages++] =
-        (pt_planned_message){step->peer, step->sends, step->microbatch, *buffer};
+        (pt_planned_message){.stage = step->peer,
+                             .sends = step->sends,
+                             .microbatch = step->microbatch,
+                             .buffer = *buffer};
 }
 
 static void weave_exchange(pt_weaver *w, activations *a, int at)
@@ -103,7 +110,8 @@ static void weave_exchange(pt_weaver *w, activations *a, int at)
         add_message(a, &w->schedule.steps[at++], &exchange);
     while (at < w->schedule.count && w->schedule.steps[at].kind == PT_MESSAGE_STEP &&
            w->schedule.steps[at].joins);
-    pt_weave_action(w, (pt_action){PT_EXCHANGE, PT_PIPE_LANE, .exchange = exchange});
+    pt_weave_action(w,
+                    (pt_action){.kind = PT_EXCHANGE, .lane = PT_PIPE_LANE, .exchange = exchange});
 }
 
 static void gather_chunk_params(pt_weaver *w, int chunk)

@@ -4,7 +4,7 @@
 
 static int new_gradients(pt_weaver *w, int unit, pt_dtype dtype, pt_axes sharded)
 {
-    pt_buffer buffer = {PT_GRADIENTS, .dtype = dtype, .sharded = sharded};
+    pt_buffer buffer = {.pool = PT_GRADIENTS, .dtype = dtype, .sharded = sharded};
     return pt_plan_add_unit_buffer(w->arena, w->stage, unit, buffer);
 }
 
@@ -17,7 +17,7 @@ int pt_weave_open_gradients(pt_weaver *w, int unit)
                                ? new_gradients(w, unit, dtype, 0)
                                : w->stage->unit_buffers[unit].gradients;
         pt_weave_move(w, PT_ZERO, PT_MAIN_LANE,
-                      (pt_move_action){unit, .to = {state->gradients, 0}});
+                      (pt_move_action){.unit = unit, .to = {.buffer = state->gradients}});
     }
     return state->gradients;
 }
@@ -41,10 +41,14 @@ void pt_weave_release_in_flight(pt_weaver *w)
 static void all_to_all_and_sum(pt_weaver *w, pt_move_action move, pt_action_kind sum)
 {
     pt_dtype wire = w->stage->units[move.unit].precision.wire;
-    pt_piece terms = {new_gradients(w, move.unit, wire, move.from.sharded), move.from.sharded};
-    pt_weave_move(w, PT_GRADIENT_ALL_TO_ALL, w->reduce_lane,
-                  (pt_move_action){move.unit, move.axis, terms, move.from});
-    pt_weave_move(w, sum, w->reduce_lane, (pt_move_action){move.unit, move.axis, move.to, terms});
+    pt_piece terms = {.buffer = new_gradients(w, move.unit, wire, move.from.sharded),
+                      .sharded = move.from.sharded};
+    pt_weave_move(
+        w, PT_GRADIENT_ALL_TO_ALL, w->reduce_lane,
+        (pt_move_action){.unit = move.unit, .axis = move.axis, .to = terms, .from = move.from});
+    pt_weave_move(
+        w, sum, w->reduce_lane,
+        (pt_move_action){.unit = move.unit, .axis = move.axis, .to = move.to, .from = terms});
     release_after_next_pass(w, terms.buffer);
 }
 
@@ -56,33 +60,41 @@ static void reduce(pt_weaver *w, pt_move_action move, pt_action_kind store)
     pt_piece sent = move.from;
     if (precision.wire != precision.gradients) {
         sent.buffer = new_gradients(w, move.unit, precision.wire, sent.sharded);
-        pt_weave_move(w, PT_COPY, w->reduce_lane, (pt_move_action){move.unit, 0, sent, move.from});
+        pt_weave_move(w, PT_COPY, w->reduce_lane,
+                      (pt_move_action){.unit = move.unit, .to = sent, .from = move.from});
         release_after_next_pass(w, sent.buffer);
     }
-    pt_piece sum = {sent.buffer, move.to.sharded};
-    pt_piece shard = {sent.buffer, sent.sharded | PT_AXIS(move.axis)};
+    pt_piece sum = {.buffer = sent.buffer, .sharded = move.to.sharded};
+    pt_piece shard = {.buffer = sent.buffer, .sharded = sent.sharded | PT_AXIS(move.axis)};
     if (!w->config->ddp.reduce_scatter_with_fp32_accumulation || precision.wire == PT_F32) {
-        pt_weave_move(w, PT_REDUCE, w->reduce_lane,
-                      (pt_move_action){move.unit, move.axis, sum, sent});
+        pt_weave_move(
+            w, PT_REDUCE, w->reduce_lane,
+            (pt_move_action){.unit = move.unit, .axis = move.axis, .to = sum, .from = sent});
     } else if (sum.sharded == shard.sharded) {
-        all_to_all_and_sum(w, (pt_move_action){move.unit, move.axis, move.to, sent},
-                           store == PT_ADD ? PT_ADD_SUM : PT_SUM);
+        all_to_all_and_sum(
+            w, (pt_move_action){.unit = move.unit, .axis = move.axis, .to = move.to, .from = sent},
+            store == PT_ADD ? PT_ADD_SUM : PT_SUM);
         return;
     } else {
-        all_to_all_and_sum(w, (pt_move_action){move.unit, move.axis, shard, sent}, PT_SUM);
-        pt_weave_move(w, PT_GATHER, w->reduce_lane,
-                      (pt_move_action){move.unit, move.axis, sum, shard});
+        all_to_all_and_sum(
+            w, (pt_move_action){.unit = move.unit, .axis = move.axis, .to = shard, .from = sent},
+            PT_SUM);
+        pt_weave_move(
+            w, PT_GATHER, w->reduce_lane,
+            (pt_move_action){.unit = move.unit, .axis = move.axis, .to = sum, .from = shard});
     }
     if (sum.buffer != move.to.buffer)
-        pt_weave_move(w, store, w->reduce_lane, (pt_move_action){move.unit, 0, move.to, sum});
+        pt_weave_move(w, store, w->reduce_lane,
+                      (pt_move_action){.unit = move.unit, .to = move.to, .from = sum});
 }
 
 /* Only an inner axis can shard gradients. It reduces every microbatch, into the rank's shard. */
 static void reduce_sharded_axis(pt_weaver *w, int unit, pt_axis axis, bool first_microbatch)
 {
-    pt_piece whole = {w->units[unit].gradients, 0};
-    pt_piece shard = {w->stage->unit_buffers[unit].gradients, PT_AXIS(axis)};
-    reduce(w, (pt_move_action){unit, axis, shard, whole}, first_microbatch ? PT_COPY : PT_ADD);
+    pt_piece whole = {.buffer = w->units[unit].gradients};
+    pt_piece shard = {.buffer = w->stage->unit_buffers[unit].gradients, .sharded = PT_AXIS(axis)};
+    reduce(w, (pt_move_action){.unit = unit, .axis = axis, .to = shard, .from = whole},
+           first_microbatch ? PT_COPY : PT_ADD);
     release_after_next_pass(w, whole.buffer);
     w->units[unit].gradients = PT_NO_BUFFER;
 }
@@ -104,11 +116,14 @@ static void reduce_partial_axes(pt_weaver *w, int unit)
     pt_placement placement = w->stage->units[unit].placement;
     pt_axes scattered = axis_to_scatter(w, &w->stage->units[unit]);
     pt_axes sharded = scattered ? scattered : placement.optimizer;
-    pt_piece partial = {w->stage->unit_buffers[unit].gradients, placement.gradients};
+    pt_piece partial = {.buffer = w->stage->unit_buffers[unit].gradients,
+                        .sharded = placement.gradients};
     for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++) {
         if (placement.data & ~placement.gradients & PT_AXIS(axis)) {
-            pt_piece sum = {partial.buffer, partial.sharded | (sharded & PT_AXIS(axis))};
-            reduce(w, (pt_move_action){unit, axis, sum, partial}, PT_COPY);
+            pt_piece sum = {.buffer = partial.buffer,
+                            .sharded = partial.sharded | (sharded & PT_AXIS(axis))};
+            reduce(w, (pt_move_action){.unit = unit, .axis = axis, .to = sum, .from = partial},
+                   PT_COPY);
             partial = sum;
         }
     }
@@ -117,7 +132,7 @@ static void reduce_partial_axes(pt_weaver *w, int unit)
             pt_weave_move(
                 w, PT_GATHER, w->reduce_lane,
                 (pt_move_action){
-                    .unit = unit, .axis = axis, .to = {partial.buffer, 0}, .from = partial});
+                    .unit = unit, .axis = axis, .to = {.buffer = partial.buffer}, .from = partial});
 }
 
 void pt_weave_finish_backward(pt_weaver *w, int unit)

@@ -18,7 +18,8 @@ static void add_for_each_unit(pt_weaver *w, pt_action_kind kind)
 
 static int new_scratch(pt_weaver *w, int64_t bytes)
 {
-    return pt_plan_add_buffer(w->arena, w->stage, (pt_buffer){PT_ACTIVATIONS, .bytes = bytes});
+    return pt_plan_add_buffer(w->arena, w->stage,
+                              (pt_buffer){.pool = PT_ACTIVATIONS, .bytes = bytes});
 }
 
 static void add_sum_of_copies(pt_weaver *w, int index)
@@ -34,7 +35,7 @@ static void add_sum_of_copies(pt_weaver *w, int index)
     if (n_terms)
         *terms = new_scratch(w, n_terms * pt_dtype_bytes(unit->precision.gradients));
     pt_weave_move(w, PT_SUM_COPIES, PT_MAIN_LANE,
-                  (pt_move_action){.unit = index, .to = {*terms, 0}});
+                  (pt_move_action){.unit = index, .to = {.buffer = *terms}});
 }
 
 /* Cuts each unit's optimizer state into its part on the device, and windows of its offloaded part.
@@ -52,11 +53,12 @@ static pt_state_action *cut_state(pt_weaver *w, pt_arena *arena, int *count)
     for (int unit = 0; unit < stage->n_units; unit++) {
         int64_t first = stage->unit_buffers[unit].n_resident, end = pt_stage_n_owned(stage, unit);
         if (first)
-            *PT_PUSH(arena, parts, *count) = (pt_state_action){unit, .span = {0, first}};
+            *PT_PUSH(arena, parts, *count) = (pt_state_action){.unit = unit, .span = {0, first}};
         for (; first < end; first += most) {
             pt_range span = {first, pt_min(most, end - first)};
             int64_t bytes = pt_stage_window_offset(stage, unit, PT_STATE_ARRAYS, span.count);
-            *PT_PUSH(arena, parts, *count) = (pt_state_action){unit, span, new_scratch(w, bytes)};
+            *PT_PUSH(arena, parts, *count) =
+                (pt_state_action){.unit = unit, .span = span, .window = new_scratch(w, bytes)};
         }
     }
     return parts;
@@ -68,7 +70,7 @@ static int fetch_next(pt_weaver *w, const pt_state_action *parts, int count, int
     while (at < count && parts[at].window == PT_NO_BUFFER)
         at++;
     if (at < count)
-        pt_weave_action(w, (pt_action){PT_FETCH, PT_DATA_LANE, .state = parts[at]});
+        pt_weave_action(w, (pt_action){.kind = PT_FETCH, .lane = PT_DATA_LANE, .state = parts[at]});
     return at + 1;
 }
 
@@ -82,10 +84,10 @@ static void add_updates(pt_weaver *w)
         bool is_offloaded = parts[i].window != PT_NO_BUFFER;
         if (is_offloaded)
             next = fetch_next(w, parts, count, next);
-        pt_weave_action(w, (pt_action){PT_UPDATE, PT_MAIN_LANE, .state = parts[i]});
+        pt_weave_action(w, (pt_action){.kind = PT_UPDATE, .lane = PT_MAIN_LANE, .state = parts[i]});
         if (!is_offloaded)
             continue;
-        pt_weave_action(w, (pt_action){PT_STORE, PT_PIPE_LANE, .state = parts[i]});
+        pt_weave_action(w, (pt_action){.kind = PT_STORE, .lane = PT_PIPE_LANE, .state = parts[i]});
         if (leaving != PT_NO_BUFFER)
             pt_weave_release(w, leaving);
         leaving = parts[i].window;
@@ -102,7 +104,9 @@ static void add_muon_rounds(pt_weaver *w)
         pt_muon_plan_of(w->arena, w->config, &stage->plan->mesh, stage->units, stage->n_units);
     int scratch = stage->muon.n_rounds ? new_scratch(w, stage->muon.end) : PT_NO_BUFFER;
     for (int round = 0; round < stage->muon.n_rounds; round++)
-        pt_weave_action(w, (pt_action){PT_MUON_ROUND, PT_MAIN_LANE, .round = {round, scratch}});
+        pt_weave_action(w, (pt_action){.kind = PT_MUON_ROUND,
+                                       .lane = PT_MAIN_LANE,
+                                       .round = {.index = round, .scratch = scratch}});
 }
 
 void pt_weave_step(pt_weaver *w)

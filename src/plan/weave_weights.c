@@ -9,8 +9,9 @@ static pt_gathers gathers_of(int unit, int to, pt_piece from, pt_axes axes)
     pt_gathers gathers = {0};
     for (int axis = PT_AXIS_COUNT - 1; axis >= 0; axis--) {
         if (axes & PT_AXIS(axis)) {
-            pt_piece gathered = {to, from.sharded & ~PT_AXIS(axis)};
-            gathers.moves[gathers.count++] = (pt_move_action){unit, axis, gathered, from};
+            pt_piece gathered = {.buffer = to, .sharded = from.sharded & ~PT_AXIS(axis)};
+            gathers.moves[gathers.count++] =
+                (pt_move_action){.unit = unit, .axis = axis, .to = gathered, .from = from};
             from = gathered;
         }
     }
@@ -21,7 +22,7 @@ pt_gathers pt_stage_param_gathers(const pt_stage *stage, int unit)
 {
     int home = stage->unit_buffers[unit].weights;
     pt_placement placement = stage->units[unit].placement;
-    return gathers_of(unit, home, (pt_piece){home, placement.optimizer},
+    return gathers_of(unit, home, (pt_piece){.buffer = home, .sharded = placement.optimizer},
                       placement.optimizer & ~placement.weights);
 }
 
@@ -55,7 +56,8 @@ static void fetch_weights(pt_weaver *w, const pt_block_units *used)
             whole.persistent = false;
             whole.sharded = 0;
             state->weights = pt_plan_add_unit_buffer(w->arena, w->stage, unit, whole);
-            gather(w, gathers_of(unit, state->weights, (pt_piece){home, sharded}, sharded));
+            gather(w, gathers_of(unit, state->weights,
+                                 (pt_piece){.buffer = home, .sharded = sharded}, sharded));
         }
     }
 }

@@ -34,12 +34,12 @@ static inline void pt_weave_action(pt_weaver *w, pt_action action)
 static inline void pt_weave_move(pt_weaver *w, pt_action_kind kind, pt_lane lane,
                                  pt_move_action move)
 {
-    pt_weave_action(w, (pt_action){kind, lane, .move = move});
+    pt_weave_action(w, (pt_action){.kind = kind, .lane = lane, .move = move});
 }
 
 static inline void pt_weave_release(pt_weaver *w, int buffer)
 {
-    pt_weave_move(w, PT_RELEASE, PT_MAIN_LANE, (pt_move_action){.from = {buffer, 0}});
+    pt_weave_move(w, PT_RELEASE, PT_MAIN_LANE, (pt_move_action){.from = {.buffer = buffer}});
 }
 
 /* weave_weights.c */

@@ -40,7 +40,8 @@ static pt_matrix take_logits(pt_frame *frame)
     int64_t rows = pt_ceil_div(frame->n_tokens, pt_ceil_div(frame->n_tokens, most_tokens));
     int64_t stride = pt_round_up(weight.rows, LOGITS_ALIGNMENT);
     void *data = pt_region_take(&frame->scratch, rows * stride * pt_dtype_bytes(weight.dtype));
-    return (pt_matrix){data, weight.dtype, rows, weight.rows, stride};
+    return (pt_matrix){
+        .data = data, .dtype = weight.dtype, .rows = rows, .cols = weight.rows, .stride = stride};
 }
 
 /* Adds the loss of the tokens from `first`. If tensor parallelism splits the vocabulary, the ranks
@@ -61,7 +62,8 @@ static void cross_entropy(pt_frame *frame, pt_matrix logits, int64_t first, bool
         pt_matrix all = pt_matrix_of(pt_region_floats(&frame->scratch, 2 * logits.rows * tp),
                                      PT_F32, tp, 2 * logits.rows);
         pt_matrix own = pt_matrix_rows(all, pt_groups_index(frame->groups, PT_TP), 1);
-        pt_frame_launch(frame, (pt_op){PT_OP_LOGIT_STATS, .logit_stats = {logits, own.data}});
+        pt_frame_launch(frame, (pt_op){PT_OP_LOGIT_STATS,
+                                       .logit_stats = {.logits = logits, .stats = own.data}});
         pt_frame_redistribute(frame, PT_TP, all, own);
         loss.stats = all.data;
         loss.n_parts = tp;
