@@ -129,3 +129,13 @@ Test(documents, only_the_marked_layers_leave_out_rope)
     cr_expect(have_same_bits(&first, &rotated));
     cr_expect(have_same_bits(&second, &unrotated));
 }
+
+Test(documents, a_plan_counts_no_rotation_in_a_layer_without_rope)
+{
+    const pt_config *config = tiny_config(1, "model.no_rope_freq=2");
+    pt_model model = pt_model_build(test_arena(), config);
+    pt_model_work work = pt_plan_dry_run(test_arena(), config, &model);
+    /* Blocks 1 and 3 are the two layers' attention. */
+    cr_expect_eq(work.kinds[work.kind_of_block[1]].passes[PT_WHOLE_FORWARD].n_ops,
+                 work.kinds[work.kind_of_block[3]].passes[PT_WHOLE_FORWARD].n_ops + 1);
+}
