@@ -31,7 +31,7 @@ typedef struct {
 extern const pt_kind_row pt_sublayer_kinds[PT_SUBLAYER_KINDS];
 
 #define PT_FOR_SIZES(size, kind)                                                                   \
-    for (const pt_sublayer_size *size = pt_sublayer_kinds[kind].sizes; size->key; size++)
+    for (const pt_sublayer_size *(size) = pt_sublayer_kinds[kind].sizes; (size)->key; (size)++)
 
 /* Returns PT_SUBLAYER_KINDS if no kind has the symbol. */
 pt_sublayer_kind pt_sublayer_kind_of(char symbol);
