@@ -80,7 +80,11 @@ static void keep_mathematics(pt_space *space, pt_search *search)
     bool has_aux_loss = base->model.moe.n_experts && base->model.moe.aux_coeff > 0;
     bool is_blockwise = base->optimizer.optimizer == PT_MUON &&
                         (muon->tp_mode == PT_BLOCKWISE || muon->expert_tp_mode == PT_BLOCKWISE);
-    bool has_masked_mean = base->dataset.eod_mask_loss && !base->model.calculate_per_token_loss;
+    /* Only a run reads the tokenizer, so any corpus may have padding unless a key rules it out. */
+    const pt_dataset_config *data = &base->dataset;
+    bool may_pad = data->has_pad_id ? data->pad_id >= 0 : data->data_path || data->blend_per_split;
+    bool has_masked_mean =
+        (data->eod_mask_loss || may_pad) && !base->model.calculate_per_token_loss;
     if (has_capacity || has_aux_loss || has_masked_mean) {
         space->micro_batch = (int64_t)GET_OR("train.micro_batch_size", 1);
         search->kept[search->n_kept++] = FORMAT("the microbatch size, on which %s depends",

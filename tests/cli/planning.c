@@ -199,6 +199,8 @@ Test(planning, the_search_keeps_what_the_mathematics_depends_on)
         {EXPERTS "model.moe_aux_loss_coeff=0.1", "micro_batch_size=12"},
         {"dataset.eod_mask_loss=true dataset.eod_id=10 model.calculate_per_token_loss=false",
          "micro_batch_size=12"},
+        {"dataset.pad_id=10 model.calculate_per_token_loss=false", "micro_batch_size=12"},
+        {"model.calculate_per_token_loss=false", "micro_batch_size=12"},
         {EXPERTS PADDED(1), "context_parallel_size=2"},
         {EXACT_MUON "optimizer.muon_tp_mode=blockwise", "tensor_model_parallel_size=2"},
         {BF16 FSDP2 "ddp.megatron_fsdp_main_grads_dtype=bf16", "use_distributed_optimizer"},
