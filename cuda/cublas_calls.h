@@ -1,7 +1,7 @@
 /* Short forms of the calls that describe a product to cuBLASLt. */
 #pragma once
 
-#include "matmul_plan.h"
+#include "cublas_library.h"
 
 #define CUBLAS_TRY(call)                                                                           \
     do {                                                                                           \

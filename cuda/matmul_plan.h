@@ -2,20 +2,11 @@
 #pragma once
 
 #include <array>
-#include <cublasLt.h>
 
-#include "context.h"
+#include "cublas_library.h"
 
 namespace pt
 {
-
-struct cublas {
-    /* What NVIDIA advises for Hopper and later. */
-    static constexpr int64_t workspace_bytes = 32 << 20;
-
-    cublasLtHandle_t handle;
-    void *workspace;
-};
 
 /* Owns what describes one product to cuBLASLt. */
 struct descriptors {

@@ -60,8 +60,9 @@ bool judge(nccl_comm &self, const nccl_task &t, ncclResult_t state, double waite
         pt_error what;
         pt_error_set(&what, "timed out after %g s in", self.setup.timeout_s);
         report(self, t, what.message, "");
-    } else if (self.setup.owes_last_words && self.setup.owes_last_words(self.setup.job, waited_s)) {
-        self.setup.say_last_words(self.setup.job, ("waiting in " + t.text()).c_str());
+    } else if (self.setup.must_report_wait &&
+               self.setup.must_report_wait(self.setup.job, waited_s)) {
+        self.setup.report_wait(self.setup.job, ("waiting in " + t.text()).c_str());
     }
     return self.status == PT_OK;
 }

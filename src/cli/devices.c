@@ -80,10 +80,10 @@ static pt_status connect_nccl(pt_devices *d, pt_arena *arena, const pt_config *c
     d->over_nccl = true;
     d->nccl = (pt_nccl_setup){.id = ids[0],
                               .timeout_s = timeout_s,
-                              .is_aborted = pt_job_is_aborted,
-                              .lose_peer = pt_job_lose_peer,
-                              .owes_last_words = pt_job_owes_last_words,
-                              .say_last_words = pt_job_say_last_words};
+                              .is_aborted = pt_endpoint_is_aborted,
+                              .lose_peer = pt_endpoint_lose_peer,
+                              .must_report_wait = pt_endpoint_must_report_wait,
+                              .report_wait = pt_endpoint_report_wait};
     return PT_OK;
 }
 

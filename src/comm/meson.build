@@ -4,8 +4,8 @@ mpi = dependency('ompi-c', include_type: 'system',
 
 comm_sources = files(
   'collectives/endpoint.c', 'collectives/signature.c', 'collectives/staged.c',
-  'collectives/sum.c', 'collectives/thread_exchange.c', 'collectives/thread_transport.c',
-  'collectives/waiting.c',
+  'collectives/sum.c', 'collectives/thread_exchange.c', 'collectives/thread_meeting.c',
+  'collectives/thread_transport.c', 'collectives/waiting.c',
   'launch/file_channel.c', 'launch/job.c', 'launch/launch_id.c', 'launch/launcher.c',
   'launch/private_folder.c', 'launch/process_job.c', 'launch/thread_job.c',
   'launch/verdict.c',

@@ -23,12 +23,13 @@ typedef struct {
     const pt_nccl_options *options;
     int n_options;
 
-    /* The rank's end of its job, which carries word of failures; and job.h's functions on it. */
+    /* The rank's end of its job, which carries word of failures; and endpoint.h's functions on it.
+     */
     pt_comm *job;
     bool (*is_aborted)(pt_comm *job);
     void (*lose_peer)(pt_comm *job, pt_error *cause);
-    bool (*owes_last_words)(pt_comm *job, double waited_s); /* May be NULL. */
-    void (*say_last_words)(pt_comm *job, const char *waiting);
+    bool (*must_report_wait)(pt_comm *job, double waited_s); /* May be NULL. */
+    void (*report_wait)(pt_comm *job, const char *waiting);
 } pt_nccl_setup;
 
 typedef struct pt_nccl_api {

@@ -172,7 +172,7 @@ pt_status botch_moves(const rank *self, const char *how, pt_error *err)
     }
     PT_TRY(try_exchange(self, group, e, err));
     /* The first rank to end starts the job's own clock, which must not run out first. */
-    for (int i = 0; i < 70 && !pt_job_is_aborted(self->comm); i++)
+    for (int i = 0; i < 70 && !pt_endpoint_is_aborted(self->comm); i++)
         usleep(10000);
     return PT_OK;
 }

@@ -18,13 +18,13 @@ static void abort_for(pt_endpoint *endpoint, const pt_error *cause)
     endpoint->transport->abort(endpoint);
 }
 
-bool pt_job_is_aborted(pt_comm *comm)
+bool pt_endpoint_is_aborted(pt_comm *comm)
 {
     pt_endpoint *endpoint = (pt_endpoint *)comm;
     return endpoint->transport->is_aborted(endpoint);
 }
 
-void pt_job_lose_peer(pt_comm *comm, pt_error *cause)
+void pt_endpoint_lose_peer(pt_comm *comm, pt_error *cause)
 {
     pt_endpoint *endpoint = (pt_endpoint *)comm;
     endpoint->lost_peer = true;
@@ -34,14 +34,14 @@ void pt_job_lose_peer(pt_comm *comm, pt_error *cause)
     abort_for(endpoint, cause);
 }
 
-bool pt_job_owes_last_words(pt_comm *comm, double waited_s)
+bool pt_endpoint_must_report_wait(pt_comm *comm, double waited_s)
 {
     pt_endpoint *endpoint = (pt_endpoint *)comm;
     return waited_s >= endpoint->stuck_s && endpoint->got_sigterm && endpoint->got_sigterm() &&
-           !atomic_exchange(&endpoint->said_last_words, true);
+           !atomic_exchange(&endpoint->has_reported_wait, true);
 }
 
-void pt_job_say_last_words(pt_comm *comm, const char *waiting)
+void pt_endpoint_report_wait(pt_comm *comm, const char *waiting)
 {
     fprintf(stderr, "ptrain: warning: rank %d on %s got SIGTERM and is still %s\n", comm->rank,
             ((pt_endpoint *)comm)->hosts[comm->rank].name, waiting);

@@ -6,7 +6,7 @@
 #include "base/arena.h"
 #include "base/clock.h"
 #include "comm/collectives/waiting.h"
-#include "comm/launch/job.h"
+#include "comm/comm.h"
 
 typedef struct pt_endpoint pt_endpoint;
 
@@ -48,12 +48,26 @@ struct pt_endpoint {
 
     bool (*got_sigterm)(void); /* May be NULL. */
     double stuck_s; /* After that signal, a wait of this length may be the rank's last. */
-    atomic_bool said_last_words;
+    atomic_bool has_reported_wait;
 };
+
+typedef pt_status pt_rank_main(pt_comm *comm, void *context, pt_error *err);
 
 /* Runs one rank, and aborts the job if it fails. */
 pt_status pt_endpoint_run(pt_endpoint *endpoint, pt_rank_main *rank_main, void *context,
                           pt_error *err);
+
+/* These four serve a rank whose collectives go through NCCL as well. Any thread may call them, on
+ * the `comm` that rank_main got. */
+bool pt_endpoint_is_aborted(pt_comm *comm);
+
+/* Aborts the job for a failure that may be a symptom of a peer's. May add the host to `cause`. */
+void pt_endpoint_lose_peer(pt_comm *comm, pt_error *cause);
+
+/* Every wait for peers polls this. It is true at most once, when the rank is stuck after SIGTERM.
+ * The caller then describes its wait to pt_endpoint_report_wait, from the word "waiting" on. */
+bool pt_endpoint_must_report_wait(pt_comm *comm, double waited_s);
+void pt_endpoint_report_wait(pt_comm *comm, const char *waiting);
 
 /* The error of a wait that ended because another rank failed. */
 static inline pt_status pt_endpoint_echo(pt_error *err)

@@ -83,8 +83,8 @@ static pt_status await_chunk(traffic *t, int *nth, pt_error *err)
         if (endpoint->transport->is_aborted(endpoint))
             return pt_endpoint_echo(err);
         PT_TRY(check_mpi(t, code, err));
-        if (pt_job_owes_last_words(&endpoint->comm, wait.waited_s))
-            pt_exchange_say_last_words(t->team, t->exchange, t->ended);
+        if (pt_endpoint_must_report_wait(&endpoint->comm, wait.waited_s))
+            pt_exchange_report_wait(t->team, t->exchange, t->ended);
     } while (pt_wait_pause(&wait, endpoint->timeout_s));
     return pt_exchange_timed_out(t->team, t->exchange, t->ended, err);
 }

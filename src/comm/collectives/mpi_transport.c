@@ -142,9 +142,9 @@ static pt_status await_round(const transfer *t, pt_error *err)
             return pt_endpoint_echo(err);
         if (code != MPI_SUCCESS)
             return mpi_failed(t, code, err);
-        if (pt_job_owes_last_words(&endpoint->comm, wait.waited_s)) {
+        if (pt_endpoint_must_report_wait(&endpoint->comm, wait.waited_s)) {
             pt_rank_list awaited = late_members(t);
-            pt_signature_say_last_words(t->team, &t->signature, &awaited);
+            pt_signature_report_wait(t->team, &t->signature, &awaited);
         }
     } while (pt_wait_pause(&wait, endpoint->timeout_s));
     pt_rank_list awaited = late_members(t);

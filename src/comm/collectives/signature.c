@@ -83,12 +83,12 @@ static pt_error time_out_text(const pt_team *team, const pt_rank_list *awaited)
     return what;
 }
 
-static void say_last_words(const pt_team *team, const pt_rank_list *awaited, const char *in)
+static void report_wait(const pt_team *team, const pt_rank_list *awaited, const char *in)
 {
     pt_error waiting;
     pt_error_set(&waiting, "waiting for %s in %s in group \"%s\"", awaited->text, in,
                  team->group.name);
-    pt_job_say_last_words(team->group.comm, waiting.message);
+    pt_endpoint_report_wait(team->group.comm, waiting.message);
 }
 
 pt_status pt_signature_lost_peer(const pt_team *team, const pt_signature *signature,
@@ -103,10 +103,10 @@ pt_status pt_signature_timed_out(const pt_team *team, const pt_signature *signat
     return pt_signature_lost_peer(team, signature, time_out_text(team, awaited).message, err);
 }
 
-void pt_signature_say_last_words(const pt_team *team, const pt_signature *signature,
-                                 const pt_rank_list *awaited)
+void pt_signature_report_wait(const pt_team *team, const pt_signature *signature,
+                              const pt_rank_list *awaited)
 {
-    say_last_words(team, awaited, describe(signature).text);
+    report_wait(team, awaited, describe(signature).text);
 }
 
 pt_label pt_label_of(const pt_exchange *exchange, const pt_message *message)
@@ -178,8 +178,8 @@ pt_status pt_exchange_timed_out(const pt_team *team, const pt_exchange *exchange
     return pt_exchange_lost_peer(team, exchange, ended, time_out_text(team, &awaited).message, err);
 }
 
-void pt_exchange_say_last_words(const pt_team *team, const pt_exchange *exchange, const bool *ended)
+void pt_exchange_report_wait(const pt_team *team, const pt_exchange *exchange, const bool *ended)
 {
     pt_rank_list awaited = late_peers(team, exchange, ended);
-    say_last_words(team, &awaited, describe_rest(team, exchange, ended).text);
+    report_wait(team, &awaited, describe_rest(team, exchange, ended).text);
 }

@@ -45,8 +45,7 @@ pt_status pt_exchange_lost_peer(const pt_team *team, const pt_exchange *exchange
 pt_status pt_exchange_timed_out(const pt_team *team, const pt_exchange *exchange, const bool *ended,
                                 pt_error *err);
 
-/* When pt_job_owes_last_words() says so. */
-void pt_signature_say_last_words(const pt_team *team, const pt_signature *signature,
-                                 const pt_rank_list *awaited);
-void pt_exchange_say_last_words(const pt_team *team, const pt_exchange *exchange,
-                                const bool *ended);
+/* When pt_endpoint_must_report_wait() says so. */
+void pt_signature_report_wait(const pt_team *team, const pt_signature *signature,
+                              const pt_rank_list *awaited);
+void pt_exchange_report_wait(const pt_team *team, const pt_exchange *exchange, const bool *ended);

@@ -1,8 +1,10 @@
-/* What the members of one group share when they are threads. The hub's lock guards it. */
+/* What ranks share when they are threads: a meeting for each group, and one hub, whose lock guards
+ * them all. */
 #pragma once
 
+#include <pthread.h>
+
 #include "comm/collectives/signature.h"
-#include "comm/collectives/thread_transport.h"
 
 /* A member's exchange, while it runs. */
 typedef struct {
@@ -28,6 +30,21 @@ typedef struct pt_meeting {
     void **receives;
     pt_offer *offers;
 } pt_meeting;
+
+/* What the endpoints share. */
+typedef struct {
+    pthread_mutex_t lock;
+    bool spins; /* Every rank has a core. */
+    bool aborted;
+    struct pt_meeting *meetings;
+    pt_arena arena;
+} pt_thread_hub;
+
+void pt_thread_hub_init(pt_thread_hub *hub, int world_size);
+void pt_thread_hub_destroy(pt_thread_hub *hub);
+
+/* With the lock held: sleeps until `signal` comes, or it is time to look at a deadline again. */
+void pt_thread_hub_doze(pt_thread_hub *hub, pthread_cond_t *signal);
 
 /* Without the lock. Where every rank has a core, watches `counter` for about as long as falling
  * asleep and being woken would take. Returns whether it has reached `target`. */

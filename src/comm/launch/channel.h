@@ -2,18 +2,10 @@
 #pragma once
 
 #include "base/arena.h"
-#include "comm/launch/job.h"
 #include "comm/launch/launcher.h"
-#include "comm/launch/verdict.h"
+#include "comm/launch/note.h"
 
 #define PT_START_TIMEOUT_VARIABLE "PTRAIN_START_TIMEOUT_S"
-
-/* What a process tells all others after each step. */
-typedef struct {
-    pt_verdict verdict;
-    pt_host host;
-    char data[PT_JOB_DATA_BYTES];
-} pt_note;
 
 /* Once a process raises one, it stays raised for all. */
 typedef enum {

@@ -7,7 +7,8 @@
  * seconds, from the environment, or ten minutes. */
 #pragma once
 
-#include "comm/comm.h"
+#include "comm/collectives/endpoint.h"
+#include "comm/launch/note.h"
 
 typedef struct {
     int world_size;
@@ -23,17 +24,9 @@ typedef struct {
  * fails: print the message, then close the job. */
 pt_status pt_job_open(pt_job **out, int ranks, pt_error *err);
 
-/* What all processes must share. */
-typedef struct {
-    uint64_t build, config;
-    bool on_gpu; /* Set it whatever the status: only GPU ranks meet through files. */
-} pt_job_identity;
-
 /* Compares notes before anything is allocated. `status` and `err` come in as the outcome of this
  * process's own preparation; `identity` counts only if that went well everywhere. */
 pt_status pt_job_agree(pt_job *job, pt_status status, pt_job_identity identity, pt_error *err);
-
-enum { PT_JOB_DATA_BYTES = 512 };
 
 /* Fills `all` with `bytes` for each rank: the `own` of its process. `status` is as in agree. */
 pt_status pt_job_gather(pt_job *job, pt_status status, const void *own, size_t bytes, void *all,
@@ -47,24 +40,11 @@ pt_status pt_job_connect(pt_job *job, const char *why, const char **transport, p
  * time out. Given a way to tell, a rank that is then stuck says what it waits for. */
 void pt_job_heed(pt_job *job, bool (*got_sigterm)(void));
 
-typedef pt_status pt_rank_main(pt_comm *comm, void *context, pt_error *err);
-
 /* Runs `rank_main` for each rank of this process, once a job. No wait for a peer lasts beyond
  * `timeout_s`. After a failure it gives up on ranks that do not stop within seconds, so `context`
  * must last until the job is closed. */
 pt_status pt_job_run(pt_job *job, pt_rank_main *rank_main, void *context, double timeout_s,
                      pt_error *err);
-
-/* For a rank whose collectives go another way. Any thread may call them, on the `comm` that
- * rank_main got. The second aborts the job, for a failure that may be a symptom of a peer's,
- * and may add the host to `cause`. */
-bool pt_job_is_aborted(pt_comm *comm);
-void pt_job_lose_peer(pt_comm *comm, pt_error *cause);
-
-/* For any wait on peers to poll. The first is true at most once, and the caller then passes the
- * second a description of the wait, from "waiting" on. */
-bool pt_job_owes_last_words(pt_comm *comm, double waited_s);
-void pt_job_say_last_words(pt_comm *comm, const char *waiting);
 
 /* Call it after printing: a launcher may end all processes as soon as one exits. If a rank
  * was given up on, it ends the job's processes with the job's status instead of returning. */

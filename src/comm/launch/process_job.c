@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "comm/collectives/endpoint.h"
 #include "comm/launch/channel.h"
 #if PT_HAVE_MPI
 #include "comm/collectives/mpi_transport.h"

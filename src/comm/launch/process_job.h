@@ -2,8 +2,9 @@
 #pragma once
 
 #include "base/arena.h"
-#include "comm/launch/job.h"
+#include "comm/collectives/endpoint.h"
 #include "comm/launch/launcher.h"
+#include "comm/launch/note.h"
 
 typedef struct pt_process_job pt_process_job;
 

@@ -1,7 +1,7 @@
 /* A job whose ranks are threads of this process. */
 #pragma once
 
-#include "comm/launch/job.h"
+#include "comm/collectives/endpoint.h"
 
 typedef struct pt_thread_job pt_thread_job;
 

@@ -43,10 +43,11 @@ static const char *run(scene *play, int ranks, bool over_nccl, double timeout_s)
 {
     setenv("STANDIN_GPUS", "4", 1);
     const pt_nccl_api *nccl = pt_cuda_entry.plugin->nccl;
-    cast c = {
-        play,
-        over_nccl,
-        {.timeout_s = timeout_s, .is_aborted = pt_job_is_aborted, .lose_peer = pt_job_lose_peer}};
+    cast c = {play,
+              over_nccl,
+              {.timeout_s = timeout_s,
+               .is_aborted = pt_endpoint_is_aborted,
+               .lose_peer = pt_endpoint_lose_peer}};
     pt_error err = {{0}};
     if (over_nccl && !nccl)
         cr_skip_test("this build has no NCCL");
