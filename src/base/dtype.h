@@ -58,12 +58,12 @@ PT_PORTABLE float pt_f16_to_f32(uint16_t bits)
 PT_PORTABLE uint16_t pt_f32_to_f16(float value)
 {
     uint32_t bits = pt_bits_of_f32(value), magnitude = bits & 0x7fffffff;
-    uint32_t half = (magnitude - (112u << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    uint32_t code = (magnitude - (112u << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
     if (magnitude >= 143u << 23)
-        half = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
+        code = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
     else if (magnitude < 113u << 23) /* The last bit of a half is a subnormal's step. */
-        half = pt_bits_of_f32(pt_f32_of_bits(magnitude) + 0.5f) - pt_bits_of_f32(0.5f);
-    return (uint16_t)(half | (bits >> 16 & 0x8000));
+        code = pt_bits_of_f32(pt_f32_of_bits(magnitude) + 0.5f) - pt_bits_of_f32(0.5f);
+    return (uint16_t)(code | (bits >> 16 & 0x8000));
 }
 
 /* One element of an array of fp32, bf16 or fp16. */
