@@ -369,6 +369,16 @@ Test(export, a_fine_tunes_rotation_and_length_replace_the_imported_ones)
     expect_same_loss("fine-tuned", "mistral", 80);
 }
 
+Test(export, a_fine_tunes_layers_without_rope_replace_the_imported_ones)
+{
+    train_oracle("smollm3", "checkpoint.save=first");
+    train_tiny(FOUR_HEADS "model.num_layers=4 model.hidden_size=32 model.ffn_hidden_size=48 "
+                          "model.layernorm_epsilon=1e-6 model.rotary_base=100 "
+                          "model.share_embeddings_and_output_weights=true "
+                          "checkpoint.pretrained_checkpoint=first model.no_rope_freq=[1,0,0,0]");
+    expect_same_loss("fine-tuned", "smollm3", 11);
+}
+
 static const char *update_folder(int update)
 {
     return shell("ls -d saved/*%d | tr -d '\\n'", update).out;

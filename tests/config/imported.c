@@ -80,6 +80,18 @@ Test(imported, every_registered_family_is_whole_and_imports_from_its_defaults)
     }
 }
 
+Test(imported, a_checkpoint_records_its_family_by_a_name_that_must_be_known)
+{
+    json_t *record = pt_record_of(accepted(import("qwen3_moe", "", "")));
+    cr_expect_str_eq(json_string_value(json_object_get(record, "model.family")), "qwen3_moe");
+    json_object_set_new(record, "model.family", json_string("unheard_of"));
+    const pt_config *restored;
+    pt_error err;
+    cr_expect_eq(pt_record_restore(&restored, test_arena(), record, &err), PT_ERR_INPUT);
+    expect_contains(err.message, "model.family");
+    json_decref(record);
+}
+
 Test(imported, fields_count_only_in_the_families_that_read_them)
 {
     const char *biases = ", 'attention_bias': true, 'mlp_bias': true";
