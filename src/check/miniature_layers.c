@@ -126,13 +126,13 @@ void pt_miniature_choose_layers(pt_arena *arena, pt_config *small, const pt_mode
 
     pt_layer *layers = PT_NEW(arena, pt_layer, n_layers);
     pt_quantised_config quantised = small->quantised;
-    model->num_layers = small->quantised.wide_at_start = small->quantised.wide_at_end = 0;
+    model->num_layers = small->quantised.n_bf16_at_start = small->quantised.n_bf16_at_end = 0;
     for (int64_t layer = 0; layer < n_layers; layer++) {
         if (!kept[layer])
             continue;
         layers[model->num_layers++] = model->layers[layer];
-        small->quantised.wide_at_start += layer < quantised.wide_at_start;
-        small->quantised.wide_at_end += layer >= n_layers - quantised.wide_at_end;
+        small->quantised.n_bf16_at_start += layer < quantised.n_bf16_at_start;
+        small->quantised.n_bf16_at_end += layer >= n_layers - quantised.n_bf16_at_end;
     }
     model->layers = layers;
 

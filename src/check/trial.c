@@ -56,7 +56,7 @@ pt_config pt_trial_of(const pt_config *config)
     trial.optimizer.offload_fraction = trial.optimizer.grad_norm_skip_threshold = 0;
     /* The loss scale is low, so that no update is skipped. */
     trial.optimizer.scaler.initial_scale = fmin(config->optimizer.scaler.initial_scale, 8);
-    trial.quantised.wide_at_start = trial.quantised.wide_at_end = 0;
+    trial.quantised.n_bf16_at_start = trial.quantised.n_bf16_at_end = 0;
     trial.quantised.amax_history_len = pt_min(config->quantised.amax_history_len, 2);
     trial.optimizer.adam_eps = 1e-3;
     trial.optimizer.clip_grad = config->optimizer.clip_grad > 0 ? 0.5 : 0;

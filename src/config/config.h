@@ -268,8 +268,8 @@ typedef struct {
     bool wgrad;        /* Weight gradients are computed from quantised operands too. */
     bool param_gather; /* The parameter all-gather moves weights in FP8 or FP4. */
     int64_t margin, amax_history_len;
-    bool amax_is_largest;               /* Uses the history's largest amax, not its latest. */
-    int64_t wide_at_start, wide_at_end; /* How many first and last layers stay in 16 bits. */
+    bool amax_is_largest;                   /* Uses the history's largest amax, not its latest. */
+    int64_t n_bf16_at_start, n_bf16_at_end; /* How many first and last layers stay in 16 bits. */
 } pt_quantised_config;
 
 /* What to do about tensors that only the model has ("unexpected", as Megatron says) or that only

@@ -32,8 +32,8 @@ static int add_tensor(pt_declaration *d, const char *layer, const char *suffix, 
 static bool layer_is_quantised(const pt_declaration *d)
 {
     const pt_quantised_config *quantised = &d->config->quantised;
-    return quantised->recipe != PT_NO_RECIPE && d->layer >= quantised->wide_at_start &&
-           d->layer < d->config->model.num_layers - quantised->wide_at_end;
+    return quantised->recipe != PT_NO_RECIPE && d->layer >= quantised->n_bf16_at_start &&
+           d->layer < d->config->model.num_layers - quantised->n_bf16_at_end;
 }
 
 pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape)

@@ -145,7 +145,7 @@ Test(miniature, keeps_each_kind_of_layer_in_its_chunk_and_its_optimizer_group)
     for (int layer = 0; layer < 7; layer++)
         cr_expect(
             pt_layer_has(&small.model.layers[layer], layer < 3 ? PT_DENSE_MLP : PT_EXPERT_MLP));
-    cr_expect(small.quantised.wide_at_start == 1 && small.quantised.wide_at_end == 1);
+    cr_expect(small.quantised.n_bf16_at_start == 1 && small.quantised.n_bf16_at_end == 1);
     pt_model model = pt_model_build(test_arena(), &small);
     for (const pt_tensor *t = model.tensors; t < model.tensors + model.n_tensors; t++) {
         cr_expect_eq(t->lr_mult, strstr(t->name, "layers.5.mlp.") ? 0.5 : 1, "%s", t->name);

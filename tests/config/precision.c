@@ -125,8 +125,8 @@ Test(scaler_keys, impossible_bounds_are_refused_in_both_sections)
 static const char *quantised_text(pt_quantised_config n)
 {
     return text_of("{%d %d %d %d %d %d %d %d %d}", n.recipe, n.hybrid, n.wgrad, n.param_gather,
-                   (int)n.margin, (int)n.amax_history_len, n.amax_is_largest, (int)n.wide_at_start,
-                   (int)n.wide_at_end);
+                   (int)n.margin, (int)n.amax_history_len, n.amax_is_largest,
+                   (int)n.n_bf16_at_start, (int)n.n_bf16_at_end);
 }
 
 Test(quantised_keys, every_named_recipe_sets_what_bridges_does)
