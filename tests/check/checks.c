@@ -165,7 +165,7 @@ Test(quick_check, names_each_planted_fault_in_fp8)
         void (*fault)(pt_op *op);
         const char *named;
     } quantised_faults[] = {{no_margin, "op quantise is wrong"},
-                            {quantised_overwrites, "op quantised_matmul is wrong"},
+                            {quantised_overwrites, "op narrow_matmul is wrong"},
                             {measures_one, "op measure is wrong"},
                             {latest_amax, "op track is wrong"}};
     for (int i = 0; i < PT_LENGTH(quantised_faults); i++) {

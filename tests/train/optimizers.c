@@ -214,10 +214,13 @@ Test(optimizers, each_set_of_coefficients_gives_pytorchs_iteration_wide_and_tall
     cr_assert_eq(json_array_size(json_object_get(oracle, "cases")), 12);
     size_t index;
     json_array_foreach (json_object_get(oracle, "cases"), index, one) {
-        const char *what =
-            text_of(EXACT_MUON "optimizer.muon_coefficient_type=%s optimizer.muon_num_ns_steps=%d",
-                    json_string_value(json_object_get(one, "coefficient_type")),
-                    (int)json_integer_value(json_object_get(one, "steps")));
+        const char *set =
+            text_of(EXACT_MUON "optimizer.muon_coefficient_type=%s optimizer.muon_num_ns_steps=4",
+                    json_string_value(json_object_get(one, "coefficient_type")));
+        /* The oracle also has counts of steps that the rules refuse. */
+        pt_muon_config muon = tiny_config(1, set)->optimizer.muon;
+        muon.num_ns_steps = json_integer_value(json_object_get(one, "steps"));
+        const char *what = text_of("case %zu, %s", index, set);
         for (int tall = 0; tall < 2; tall++) {
             float got[COUNT], want[COUNT];
             for (int i = 0; i < COUNT; i++) {
@@ -225,7 +228,7 @@ Test(optimizers, each_set_of_coefficients_gives_pytorchs_iteration_wide_and_tall
                 got[at] = (float)number_at(oracle, "matrix", i);
                 want[at] = (float)number_at(one, "result", i);
             }
-            orthogonalise(device, &tiny_config(1, what)->optimizer.muon,
+            orthogonalise(device, &muon,
                           pt_matrix_of(got, PT_F32, tall ? COLS : ROWS, tall ? ROWS : COLS));
             cr_expect_leq(distance(got, want, COUNT), 1e-4 * length_of(want, COUNT), "%s", what);
         }

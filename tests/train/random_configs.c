@@ -79,6 +79,7 @@ static const char *const changes[] = {
     "dataset.eod_mask_loss=true dataset.eod_id=32",
     "dataset.reset_position_ids=true;false dataset.reset_attention_mask=true;false dataset.eod_id=32",
     "model.window_size=[1,0];[4,0];[-1,0] model.window_attn_skip_freq=null;1;2",
+    "model.no_rope_freq=1;2",
     "dataset.data_path=null dataset.mock=true",
     "checkpoint.save_interval=1;2;3 checkpoint.most_recent_k=-1;1;2",
 };
@@ -176,13 +177,20 @@ static const char *draw_config(uint64_t *state, int *ranks)
     return settings;
 }
 
+/* A drawn threshold may lie below every gradient norm, and the run then rightly fails. */
+static bool skipped_every_update(const whole_run *got)
+{
+    return strstr(got->output, "trained nothing. Raise optimizer.grad_norm_skip_threshold");
+}
+
 static whole_run run_leg(pt_config_request request, const char *what)
 {
     request.will_run = true;
     const pt_config *config = pt_config_load(test_arena(), &request, &(pt_findings){0});
     cr_assert_not_null(config, "run refuses %s", what);
     whole_run got = run_whole(config);
-    cr_expect_eq(got.status, PT_OK, "%s\n%s", got.output, what);
+    if (!skipped_every_update(&got))
+        cr_expect_eq(got.status, PT_OK, "%s\n%s", got.output, what);
     return got;
 }
 
@@ -214,6 +222,8 @@ static void expect_trains_and_resumes(long draw)
     enter_folder(text_of("whole%ld", draw));
     const char *yaml = expect_reads_back(request, what).yaml;
     whole_run whole = run_leg((pt_config_request){.yaml = yaml, .world_size = ranks}, what);
+    if (skipped_every_update(&whole))
+        return;
     const char *whole_state = saved_state();
     cr_expect(strstr(whole.metrics, "test_loss") && *whole_state, "%s", what);
 
