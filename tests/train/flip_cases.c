@@ -33,8 +33,11 @@
     {IN_FINDINGS, 2, bf16 PP(2), section "params_dtype=fp16 " section "pipeline_dtype=fp32"}
 #define SCALER(section, fp16)                                                                      \
     {IN_NUMBERS, 1, fp16,                                                                          \
-     section "loss_scale=8 " section "initial_loss_scale=8 " section "min_loss_scale=4e9 "         \
+     section "loss_scale=8 " section "initial_loss_scale=8 "                                       \
      section "hysteresis=1 " section "loss_scale_backoff_factor=0.25"},                            \
+    {IN_NUMBERS, 1, fp16 section "initial_loss_scale=1e6 "                                         \
+     section "loss_scale_backoff_factor=1e-4",                                                     \
+     section "min_loss_scale=1000"},                                                               \
     {IN_NUMBERS, 1, fp16 section "initial_loss_scale=8 " section "loss_scale_window=1",            \
      section "loss_scale_window=2 " section "loss_scale_growth_factor=4"},                         \
     /* The scale sinks to where only some batches overflow. */                                     \
@@ -58,7 +61,7 @@ const flip_case flip_cases[] = {
      "optimizer.optimizer=sgd optimizer.lr=0.1 optimizer.min_lr=0 optimizer.decoupled_lr=0.1 "
      "optimizer.param_groups=[{match:\t\"*.mlp.*\",lr_mult:\t2}] optimizer.weight_decay=0 "
      "optimizer.decoupled_weight_decay=false optimizer.clip_grad=0 "
-     "optimizer.grad_norm_skip_threshold=0.1 optimizer.log_num_zeros_in_grad=true "
+     "optimizer.grad_norm_skip_threshold=7 optimizer.log_num_zeros_in_grad=true "
      "logger.log_num_zeros_in_grad=true optimizer.adam_beta1=0.5 optimizer.adam_beta2=0.5 "
      "optimizer.adam_eps=0.1 optimizer.exp_avg_dtype=fp8 optimizer.exp_avg_sq_dtype=fp8 "
      "scheduler.lr_decay_style=cosine scheduler.lr_decay_iters=9 scheduler.lr_decay_samples=9 "
