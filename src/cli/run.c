@@ -202,7 +202,10 @@ static bool checks_gpu(const session *s, int rank)
  * to our attention on the run's own shapes. */
 static pt_status check_gpu(const session *s, int rank, pt_error *err)
 {
-    pt_cuda_options options = {s->devices.seats[rank].gpu, .without_cudnn = true, .quiet = true};
+    pt_cuda_options options = {.gpu = s->devices.seats[rank].gpu,
+                               .without_cudnn = true,
+                               .plain_attention = s->devices.cuda_options.plain_attention,
+                               .quiet = true};
     pt_device *device = NULL;
     PT_TRY(s->devices.cuda->open(&device, options, err));
     pt_arena arena = {0};
