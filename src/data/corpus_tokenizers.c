@@ -54,7 +54,7 @@ static void note_use(pt_corpus_tokenizer *t, pt_arena *arena, int64_t id)
     *PT_PUSH(arena, t->used_ids, t->n_used) = id;
 }
 
-static pt_status add_summary(pt_corpus_tokenizers *all, pt_arena *arena, const pt_part *part,
+static pt_status add_summary(pt_corpus_tokenizers *all, pt_arena *arena, const pt_source_part *part,
                              const char *path, json_t *summary, pt_error *err)
 {
     json_int_t version, n_tokens, eod_id, pad_id;
@@ -86,7 +86,7 @@ static pt_status add_summary(pt_corpus_tokenizers *all, pt_arena *arena, const p
     return PT_OK;
 }
 
-static pt_status read_record(pt_corpus_tokenizers *all, pt_arena *arena, const pt_part *part,
+static pt_status read_record(pt_corpus_tokenizers *all, pt_arena *arena, const pt_source_part *part,
                              pt_error *err)
 {
     const char *path = pt_listing_partner(arena, part->file.path, ".bin", ".meta.json");

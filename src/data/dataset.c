@@ -338,7 +338,7 @@ pt_status pt_dataset_locate(const pt_dataset *dataset, pt_split split, int64_t n
                              .n_tokens = c.n_tokens};
     if (!c.source->path)
         return PT_OK;
-    const pt_part *part = pt_source_part_of(c.source, c.first_token);
+    const pt_source_part *part = pt_source_part_of(c.source, c.first_token);
     out->file = part->file.path;
     out->token -= part->first_token;
     out->byte = part->header_bytes + out->token * part->type.bytes;

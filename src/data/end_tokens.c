@@ -47,7 +47,7 @@ static pt_status check_occurs(const pt_source *source, int64_t n_windows, pt_err
 }
 
 typedef struct {
-    const pt_part *part;
+    const pt_source_part *part;
     int64_t document;
     int32_t last_token;
 } example;
@@ -88,7 +88,7 @@ static void look_at(survey *s, const pt_source *source, example e, int64_t pad_i
 }
 
 /* A pair of one document is only a run of tokens, and says nothing about where documents end. */
-static int64_t documents_in(const pt_part *part)
+static int64_t documents_in(const pt_source_part *part)
 {
     return part->format == PT_PAIR_PART && part->n_documents > 1 ? part->n_documents : 0;
 }
@@ -101,7 +101,7 @@ static survey survey_documents(const pt_source *source, int64_t n_wanted, int64_
     int64_t total = 0, before = 0;
     for (int64_t i = 0; i < source->n_parts; i++)
         total += documents_in(&source->parts[i]);
-    const pt_part *part = source->parts;
+    const pt_source_part *part = source->parts;
     for (int64_t first = 0, step = pt_ceil_div(total, n_wanted); first < total; first += step) {
         int64_t document = first + (int64_t)(pt_random_at(0, (uint64_t)first) %
                                              (uint64_t)pt_min(step, total - first));

@@ -3,9 +3,9 @@
 #include <fnmatch.h>
 #include <string.h>
 
-static const pt_part *find_shard(const pt_source *source, const char *pattern)
+static const pt_source_part *find_shard(const pt_source *source, const char *pattern)
 {
-    for (const pt_part *p = source->parts; p != source->parts + source->n_parts; p++)
+    for (const pt_source_part *p = source->parts; p != source->parts + source->n_parts; p++)
         if (p->format == PT_SHARD_PART && fnmatch(pattern, basename(p->file.path), 0) == 0)
             return p;
     return NULL;
@@ -48,7 +48,7 @@ pt_status pt_folder_check_source(const pt_source *source, pt_error *err)
 {
     if (source->config->dataset.allow_data_change)
         return PT_OK;
-    const pt_part *held_out = source->is_folder ? find_shard(source, "*_val[._]*") : NULL;
+    const pt_source_part *held_out = source->is_folder ? find_shard(source, "*_val[._]*") : NULL;
     if (held_out && find_shard(source, "*_train[._]*"))
         return pt_fail(err, PT_ERR_INPUT,
                        "\"%s\" would train on llm.c's validation shard \"%s\". Name the training "

@@ -13,7 +13,8 @@ const pt_config *pt_recall_config(pt_arena *arena, const pt_config *config)
     return lenient;
 }
 
-static bool begins_with(const pt_part *part, pt_file_fingerprint has, pt_file_fingerprint sought)
+static bool begins_with(const pt_source_part *part, pt_file_fingerprint has,
+                        pt_file_fingerprint sought)
 {
     if (has.n_tokens <= sought.n_tokens)
         return has.whole == sought.whole;
@@ -48,7 +49,7 @@ static int64_t take_parts(pt_source *out, const pt_source *from)
     int64_t n_missing = 0;
     for (int64_t i = 0, first_token = 0; i < out->n_parts; i++) {
         pt_file_fingerprint sought = out->content.files[i];
-        pt_part *part = &out->parts[i];
+        pt_source_part *part = &out->parts[i];
         int64_t found = part->file.path ? -1 : find_part(from, sought, i);
         if (found >= 0) {
             *part = from->parts[found];
@@ -80,7 +81,7 @@ pt_status pt_recall_source(const pt_source **out, pt_arena *arena, const pt_sour
     pt_source *source = PT_NEW(arena, pt_source, 1);
     *source = (pt_source){.config = open->config,
                           .path = past->path,
-                          .parts = PT_NEW(arena, pt_part, past->content.n_files),
+                          .parts = PT_NEW(arena, pt_source_part, past->content.n_files),
                           .n_parts = past->content.n_files,
                           .n_tokens = past->content.n_tokens,
                           .content = past->content};

@@ -10,19 +10,19 @@
 #include "data/token_files.h"
 
 /* What comes with a corpus, and is passed over among token files. */
-static bool is_note(const pt_part *part)
+static bool is_note(const pt_source_part *part)
 {
     return part->format == PT_TEXT_PART &&
            (pt_listing_is_note(part->file.path) || pt_listing_is_cache(part->file.path));
 }
 
 typedef struct {
-    const pt_part *token_part; /* Any one; NULL in a source of text. */
-    pt_status notes;           /* Whether they would pass for text, */
-    pt_error fault;            /* and why not. */
+    const pt_source_part *token_part; /* Any one; NULL in a source of text. */
+    pt_status notes;                  /* Whether they would pass for text, */
+    pt_error fault;                   /* and why not. */
 } survey;
 
-static pt_status open_part(pt_part *part, pt_arena *arena, const pt_config *config,
+static pt_status open_part(pt_source_part *part, pt_arena *arena, const pt_config *config,
                            int64_t index_entries, survey *seen, pt_error *err)
 {
     const char *path = part->file.path,
@@ -38,7 +38,7 @@ static pt_status open_part(pt_part *part, pt_arena *arena, const pt_config *conf
         seen->token_part = part;
         return pt_token_files_open_shard(part, &head, err);
     }
-    *part = (pt_part){
+    *part = (pt_source_part){
         part->file, PT_TEXT_PART, {1, false}, .n_tokens = head.file_bytes, .n_documents = 1};
     if (head.file_bytes == 0)
         return PT_OK;
@@ -57,7 +57,7 @@ static pt_status check_kinds(const pt_source *source, const survey *seen, pt_err
             *err = seen->fault;
         return seen->notes;
     }
-    for (const pt_part *p = source->parts; p != source->parts + source->n_parts; p++) {
+    for (const pt_source_part *p = source->parts; p != source->parts + source->n_parts; p++) {
         if (p->format != PT_TEXT_PART || is_note(p))
             continue;
         if (p->file.bytes == 0)
@@ -77,7 +77,7 @@ static void join_parts(pt_source *source, bool is_text)
     int64_t n_kept = 0, n_pairs = 0, n_shards = 0;
     bool has_many_documents = false;
     for (int64_t i = 0; i < source->n_parts; i++) {
-        pt_part part = source->parts[i];
+        pt_source_part part = source->parts[i];
         if (part.format == PT_TEXT_PART && (!is_text || part.n_tokens == 0))
             continue;
         part.first_token = source->n_tokens;
@@ -102,7 +102,7 @@ static pt_status take_fingerprint(pt_source *source, pt_arena *arena, bool is_te
 {
     pt_file_fingerprint *files = PT_NEW(arena, pt_file_fingerprint, source->n_parts);
     for (int64_t i = 0; i < source->n_parts; i++) {
-        pt_part *part = &source->parts[i];
+        pt_source_part *part = &source->parts[i];
         pt_file file;
         PT_TRY(pt_file_reopen(&file, part->file.path, part->file.bytes, err));
         pt_status status =
@@ -127,10 +127,10 @@ pt_status pt_source_open(pt_source *source, pt_arena *arena, const pt_config *co
         return PT_OK;
     pt_listing files;
     PT_TRY(pt_listing_of(&files, arena, path, err));
-    source->parts = PT_NEW(arena, pt_part, files.count);
+    source->parts = PT_NEW(arena, pt_source_part, files.count);
     survey seen = {0};
     for (int64_t i = 0; i < files.count; i++) {
-        pt_part *part = &source->parts[source->n_parts++];
+        pt_source_part *part = &source->parts[source->n_parts++];
         part->file = (pt_file){files.paths[i], .descriptor = -1};
         PT_TRY(open_part(part, arena, config, budget->index_entries / files.count, &seen, err));
     }
@@ -175,7 +175,7 @@ const char *pt_source_describe(const pt_source *source, pt_arena *arena)
 
 const char *pt_source_warning(const pt_source *source, pt_arena *arena)
 {
-    for (const pt_part *p = source->parts; p != source->parts + source->n_parts; p++) {
+    for (const pt_source_part *p = source->parts; p != source->parts + source->n_parts; p++) {
         if (p->oddity && !source->config->dataset.byte_tokens)
             return pt_arena_printf(arena,
                                    "\"%s\" has %s, whose bytes are tokens too. Convert it, with "
@@ -185,7 +185,7 @@ const char *pt_source_warning(const pt_source *source, pt_arena *arena)
     return NULL;
 }
 
-static pt_status refuse_token(const pt_part *part, int64_t offset_bytes, int64_t token,
+static pt_status refuse_token(const pt_source_part *part, int64_t offset_bytes, int64_t token,
                               int64_t vocab_size, pt_error *err)
 {
     const char *fix =
@@ -201,8 +201,8 @@ static pt_status refuse_token(const pt_part *part, int64_t offset_bytes, int64_t
 }
 
 /* Not through a mapping, where a file that is cut short during the run would kill the process. */
-static pt_status read_file(const pt_part *part, const pt_file *file, int64_t first, int64_t count,
-                           int64_t vocab_size, int32_t *tokens, pt_error *err)
+static pt_status read_file(const pt_source_part *part, const pt_file *file, int64_t first,
+                           int64_t count, int64_t vocab_size, int32_t *tokens, pt_error *err)
 {
     uint8_t bytes[32768];
     int64_t width = part->type.bytes, most = PT_LENGTH(bytes) / width;
@@ -221,14 +221,14 @@ static pt_status read_file(const pt_part *part, const pt_file *file, int64_t fir
 
 static int compare_token_with_part(const void *key, const void *item)
 {
-    const pt_part *part = item;
+    const pt_source_part *part = item;
     int64_t offset = *(const int64_t *)key - part->first_token;
     return offset < 0 ? -1 : offset >= part->n_tokens;
 }
 
-const pt_part *pt_source_part_of(const pt_source *source, int64_t token)
+const pt_source_part *pt_source_part_of(const pt_source *source, int64_t token)
 {
-    return bsearch(&token, source->parts, (size_t)source->n_parts, sizeof(pt_part),
+    return bsearch(&token, source->parts, (size_t)source->n_parts, sizeof(pt_source_part),
                    compare_token_with_part);
 }
 
@@ -239,7 +239,7 @@ pt_status pt_source_read(const pt_source *source, int64_t first, int64_t count, 
         pt_mock_read(source->config, first, count, tokens);
         return PT_OK;
     }
-    const pt_part *part = pt_source_part_of(source, first);
+    const pt_source_part *part = pt_source_part_of(source, first);
     for (int64_t done = 0; done < count; part++) {
         int64_t offset = first + done - part->first_token;
         int64_t n = pt_min(count - done, part->n_tokens - offset);
@@ -265,7 +265,7 @@ pt_status pt_source_find_sequence(const pt_source *source, int64_t sequence, int
     *token = source->n_tokens;
     if (sequence == source->n_sequences)
         return PT_OK;
-    const pt_part *part = source->parts;
+    const pt_source_part *part = source->parts;
     for (; sequence >= part->n_sequences; part++)
         sequence -= part->n_sequences;
     PT_TRY(pt_token_files_find_sequence(part, sequence, token, err));

@@ -2,37 +2,14 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/file.h"
 #include "config/config.h"
 #include "data/fingerprint.h"
-
-typedef enum { PT_TEXT_PART, PT_SHARD_PART, PT_PAIR_PART } pt_part_format;
-
-typedef struct {
-    int bytes;
-    bool is_signed;
-} pt_token_type;
-
-/* One file of tokens. */
-typedef struct {
-    pt_file file; /* Closed between reads if its descriptor is -1. */
-    pt_part_format format;
-    pt_token_type type;
-    int64_t header_bytes, first_token, n_tokens;
-    int64_t n_documents; /* 0 where the format does not say. */
-
-    const char *oddity; /* Of a text: what an editor may have added unasked, or NULL. */
-
-    /* Of a Megatron pair. */
-    const char *index_path;
-    int64_t index_bytes, n_sequences;
-    int64_t n_bounds; /* In its list of documents' first sequences. */
-} pt_part;
+#include "data/source_part.h"
 
 typedef struct pt_source {
     const pt_config *config;
     const char *path; /* NULL for mock data. */
-    pt_part *parts;
+    pt_source_part *parts;
     int64_t n_parts, n_tokens;
     int64_t n_documents; /* 0 where some part does not say. */
     int64_t n_sequences; /* 0 where splits may fall at any token. */
@@ -64,7 +41,7 @@ pt_status pt_source_read(const pt_source *source, int64_t first, int64_t count, 
                          pt_error *err);
 
 /* The part that holds a token. Not for mock data. */
-const pt_part *pt_source_part_of(const pt_source *source, int64_t token);
+const pt_source_part *pt_source_part_of(const pt_source *source, int64_t token);
 
 /* The first token of a sequence, from 0 to n_sequences inclusive. */
 pt_status pt_source_find_sequence(const pt_source *source, int64_t sequence, int64_t *token,

@@ -1,6 +1,7 @@
 #include "data/token_files.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/count.h"
 #include "base/text.h"
@@ -51,7 +52,7 @@ static pt_status read_number(const pt_file *index, int64_t offset_bytes, int64_t
     return pt_file_read(index, offset_bytes, sizeof *number, number, err);
 }
 
-static pt_status read_index_header(pt_part *part, const pt_file_head *head, pt_error *err)
+static pt_status read_index_header(pt_source_part *part, const pt_file_head *head, pt_error *err)
 {
     const char *path = part->index_path;
     if (memcmp(head->data, legacy_magic, sizeof legacy_magic) == 0)
@@ -92,17 +93,17 @@ static pt_status read_index_header(pt_part *part, const pt_file_head *head, pt_e
                        : pt_fail(err, PT_ERR_INPUT, "\"%s\" is empty: it lists no sequences", path);
 }
 
-static int64_t offset_at(const pt_part *part, int64_t sequence)
+static int64_t offset_at(const pt_source_part *part, int64_t sequence)
 {
     return LENGTHS_AT + 4 * part->n_sequences + 8 * sequence;
 }
 
-static int64_t bound_at(const pt_part *part, int64_t document)
+static int64_t bound_at(const pt_source_part *part, int64_t document)
 {
     return offset_at(part, part->n_sequences) + 8 * document;
 }
 
-static pt_status refuse_sequence(const pt_part *part, int64_t sequence, pt_error *err)
+static pt_status refuse_sequence(const pt_source_part *part, int64_t sequence, pt_error *err)
 {
     return pt_fail(err, PT_ERR_INPUT,
                    "\"%s\" is damaged: the length at byte %s and the offset at byte %s do not put "
@@ -117,8 +118,8 @@ enum { MOST_AT_ONCE = 2048 };
 /* Where `count` sequences from `first` end in the .bin. Megatron writes sequences back to back,
  * which is what lets us read the .bin as one run of tokens; this checks that each next one starts
  * there. */
-static pt_status find_end(const pt_part *part, const pt_file *index, int64_t first, int64_t count,
-                          int64_t *end_bytes, pt_error *err)
+static pt_status find_end(const pt_source_part *part, const pt_file *index, int64_t first,
+                          int64_t count, int64_t *end_bytes, pt_error *err)
 {
     int32_t lengths[MOST_AT_ONCE];
     int64_t starts[MOST_AT_ONCE + 1], width = part->type.bytes;
@@ -135,7 +136,7 @@ static pt_status find_end(const pt_part *part, const pt_file *index, int64_t fir
 
 /* Megatron's builder lists a document only when it is told to end one, and its GPT datasets do not
  * mind. An index that lists none has a document for each sequence. */
-static pt_status count_documents(pt_part *part, const pt_file *index, pt_error *err)
+static pt_status count_documents(pt_source_part *part, const pt_file *index, pt_error *err)
 {
     int64_t at = bound_at(part, part->n_bounds - 1), last_bound = 0;
     PT_TRY(read_number(index, at, &last_bound, err));
@@ -149,7 +150,7 @@ static pt_status count_documents(pt_part *part, const pt_file *index, pt_error *
 }
 
 /* Images lie between the texts throughout, so the first modes tell. */
-static pt_status check_modes(const pt_part *part, const pt_file *index, pt_error *err)
+static pt_status check_modes(const pt_source_part *part, const pt_file *index, pt_error *err)
 {
     uint8_t modes[4 * MOST_AT_ONCE];
     int64_t at = bound_at(part, part->n_bounds), count = pt_min(index->bytes - at, sizeof modes);
@@ -164,7 +165,7 @@ static pt_status check_modes(const pt_part *part, const pt_file *index, pt_error
 }
 
 /* A large index is only sampled, so that start-up does not grow with the data. */
-static pt_status check_index(pt_part *part, const pt_file *index, int64_t index_entries,
+static pt_status check_index(pt_source_part *part, const pt_file *index, int64_t index_entries,
                              int64_t *end_bytes, pt_error *err)
 {
     PT_TRY(count_documents(part, index, err));
@@ -179,8 +180,8 @@ static pt_status check_index(pt_part *part, const pt_file *index, int64_t index_
     return find_end(part, index, n - 1, 1, end_bytes, err);
 }
 
-pt_status pt_token_files_open_pair(pt_part *part, const char *index_path, int64_t index_entries,
-                                   pt_error *err)
+pt_status pt_token_files_open_pair(pt_source_part *part, const char *index_path,
+                                   int64_t index_entries, pt_error *err)
 {
     part->format = PT_PAIR_PART;
     part->index_path = index_path;
@@ -200,7 +201,7 @@ pt_status pt_token_files_open_pair(pt_part *part, const char *index_path, int64_
     return check_size(part->file.path, part->file.bytes, end_bytes, "its .idx file", err);
 }
 
-pt_status pt_token_files_find_sequence(const pt_part *part, int64_t sequence, int64_t *token,
+pt_status pt_token_files_find_sequence(const pt_source_part *part, int64_t sequence, int64_t *token,
                                        pt_error *err)
 {
     *token = 0;
@@ -228,7 +229,7 @@ static pt_status bisect(const pt_file *index, int64_t offset_bytes, int64_t coun
     return PT_OK;
 }
 
-pt_status pt_token_files_find_document(const pt_part *part, int64_t token, int64_t *document,
+pt_status pt_token_files_find_document(const pt_source_part *part, int64_t token, int64_t *document,
                                        pt_error *err)
 {
     pt_file index;
@@ -243,7 +244,7 @@ pt_status pt_token_files_find_document(const pt_part *part, int64_t token, int64
     return status;
 }
 
-pt_status pt_token_files_find_bounds(const pt_part *part, int64_t document, int64_t *first,
+pt_status pt_token_files_find_bounds(const pt_source_part *part, int64_t document, int64_t *first,
                                      int64_t *end, pt_error *err)
 {
     int64_t sequences[2] = {document, document + 1};
@@ -284,7 +285,7 @@ bool pt_token_files_is_shard(const pt_file_head *head)
     return find_shard_format(head) != NULL;
 }
 
-pt_status pt_token_files_open_shard(pt_part *part, const pt_file_head *head, pt_error *err)
+pt_status pt_token_files_open_shard(pt_source_part *part, const pt_file_head *head, pt_error *err)
 {
     const char *path = part->file.path;
     PT_TRY(check_has_header(path, head->file_bytes, SHARD_HEADER_BYTES, err));

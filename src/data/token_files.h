@@ -1,7 +1,7 @@
 /* The headers and indexes of token files: Megatron's .bin/.idx pairs and llm.c's shards. */
 #pragma once
 
-#include "data/source.h"
+#include "data/source_part.h"
 
 /* Little-endian, and at any alignment. */
 static inline int64_t pt_token_load(const uint8_t *at, pt_token_type type)
@@ -17,16 +17,16 @@ bool pt_token_files_is_index(const pt_file_head *head);
 bool pt_token_files_is_shard(const pt_file_head *head);
 
 /* Each fills in a part that has its path. An index of over `index_entries` is only sampled. */
-pt_status pt_token_files_open_pair(pt_part *part, const char *index_path, int64_t index_entries,
-                                   pt_error *err);
-pt_status pt_token_files_open_shard(pt_part *part, const pt_file_head *head, pt_error *err);
+pt_status pt_token_files_open_pair(pt_source_part *part, const char *index_path,
+                                   int64_t index_entries, pt_error *err);
+pt_status pt_token_files_open_shard(pt_source_part *part, const pt_file_head *head, pt_error *err);
 
 /* Within a pair: the first token of a sequence, and the document that holds a token. */
-pt_status pt_token_files_find_sequence(const pt_part *part, int64_t sequence, int64_t *token,
+pt_status pt_token_files_find_sequence(const pt_source_part *part, int64_t sequence, int64_t *token,
                                        pt_error *err);
-pt_status pt_token_files_find_document(const pt_part *part, int64_t token, int64_t *document,
+pt_status pt_token_files_find_document(const pt_source_part *part, int64_t token, int64_t *document,
                                        pt_error *err);
 
 /* A pair's document is its tokens [*first, *end). */
-pt_status pt_token_files_find_bounds(const pt_part *part, int64_t document, int64_t *first,
+pt_status pt_token_files_find_bounds(const pt_source_part *part, int64_t document, int64_t *first,
                                      int64_t *end, pt_error *err);
