@@ -170,7 +170,7 @@ static pt_status find_flag(flag *out, pt_command command, const char *word, pt_e
     return pt_fail(err, PT_ERR_USAGE, "unknown option \"%s\"", word);
 }
 
-/* Sweeps leave paths such as runs/lr=0.1/config.yaml. */
+/* Tells KEY=VALUE from a file, since sweeps leave paths such as runs/lr=0.1/config.yaml. */
 static bool is_override(const char *word)
 {
     return word[strcspn(word, "=/")] == '=' && access(word, F_OK) != 0;

@@ -1,4 +1,4 @@
-/* The words after a command's name. */
+/* Parses the command line after the command's name. */
 #pragma once
 
 #include "config/load.h"
@@ -20,14 +20,14 @@ typedef enum { PT_ANY_DEVICE, PT_CPU, PT_CUDA } pt_device_choice;
 
 typedef struct {
     pt_config_request request;
-    int ranks, threads, update; /* 0 if not given. */
+    int ranks, threads, update; /* Each is 0 if it is not given. */
     pt_device_choice device;
     pt_form form;
     bool print, groups, search, profile;
-    const char *trace_path;           /* Or NULL. */
-    int64_t memory_bytes;             /* 0 if not given. */
-    const char *checkpoint, *out_dir; /* Of export, */
-    const char *dtype;                /* and "fp32", "bf16" or NULL. */
+    const char *trace_path;           /* The file of --trace, or NULL. */
+    int64_t memory_bytes;             /* The value of --memory, or 0. */
+    const char *checkpoint, *out_dir; /* These are the arguments of export. */
+    const char *dtype;                /* "fp32", "bf16" or NULL. */
 } pt_args;
 
 /* The result points into `words` and `arena`. */

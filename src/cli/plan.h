@@ -13,7 +13,7 @@
 pt_status pt_plan_refuse(pt_arena *arena, const pt_args *args, pt_findings findings,
                          const char *why);
 
-/* Prints it on a line, and frees it. */
+/* Prints `root` on one line, and frees it. */
 void pt_plan_print_json(json_t *root);
 
 /* plan_report.c. `memory_bytes` is the device's, or 0. */

@@ -1,4 +1,4 @@
-/* The ranks of every group, under Megatron's names. */
+/* Lists the ranks of every process group, under Megatron's names. */
 #include "base/count.h"
 #include "cli/plan.h"
 
@@ -14,7 +14,7 @@ static json_t *ranks_by_group(pt_arena *arena, const pt_plan *plan, pt_axes axes
     return groups;
 }
 
-/* The first rank of each pipeline, and `with_last` any other that ends it. */
+/* Lists the first rank of each pipeline, and if `with_last` also its last. */
 static json_t *ends_of(const json_t *pipelines, bool with_last)
 {
     json_t *groups = json_array(), *ranks;

@@ -1,4 +1,4 @@
-/* A forecast as JSON, and as text. */
+/* Prints a forecast as JSON, and as text. */
 #include <math.h>
 
 #include "base/count.h"
@@ -11,7 +11,7 @@ typedef struct {
     double bytes;
 } figure;
 
-/* Named sizes, which JSON gives in full and text without the zeros. */
+/* Named sizes in bytes. JSON has them all, and text leaves out the zeros. */
 typedef struct {
     figure items[PT_ROUTE_COUNT];
     int count;
@@ -37,7 +37,7 @@ static figures estimates_of(const pt_forecast *forecast)
     return f;
 }
 
-/* Of the rank that takes most, beside a GPU. */
+/* The host memory of the GPU rank that takes most. */
 static figures host_memory_of(const pt_plan *plan)
 {
     figures most = {0};
@@ -53,7 +53,7 @@ static figures host_memory_of(const pt_plan *plan)
     return most;
 }
 
-/* Along each axis, the most of any of these stages. */
+/* The largest traffic of any of these stages, along each axis. */
 static figures traffic_of(const pt_traffic *stages, int n_stages)
 {
     figures f = {0};

@@ -35,7 +35,7 @@ static json_t *search_json(const pt_search *search, const pt_args *args)
                      search->n_layouts ? json_null() : layout_json(&search->nearest));
 }
 
-/* On one line, quoted for a shell. No value holds a quote. */
+/* Prints a layout's overrides on one line, quoted for a shell. No value holds a quote. */
 static void print_overrides(const pt_layout *layout)
 {
     fputs("   ", stdout);
@@ -83,7 +83,8 @@ pt_status pt_plan_search_command(pt_arena *arena, const pt_args *args)
 
     fflush(stdout);
     if (search.nearest.overrides) {
-        fputs("ptrain: no layout fits. Add ranks, or narrow or offload the optimizer's state.\n",
+        fputs("ptrain: no layout fits. Add ranks, offload the optimizer's state, or lower its "
+              "precision.\n",
               stderr);
         return PT_ERR_INPUT;
     }

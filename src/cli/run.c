@@ -25,7 +25,7 @@ typedef struct {
     pt_findings findings;
     pt_inputs inputs;
     pt_devices devices;
-    int lock; /* Of checkpoint.save, or -1. */
+    int lock; /* The descriptor that locks checkpoint.save, or -1. */
     atomic_bool was_stopped;
 } session;
 
@@ -48,7 +48,8 @@ static pt_status check_memory(const pt_stage *stage, int n_ranks, int64_t availa
               "the model.");
 }
 
-/* By the cards' sizes. Allocating finds what other programs have taken. */
+/* Compares the plan with the cards' total memory. What other programs have taken shows when the run
+ * allocates. */
 static pt_status check_gpu_memory(const session *s, pt_arena *arena, pt_error *err)
 {
     int n_ranks = s->job->launched ? 1 : s->job->world_size;
@@ -62,7 +63,7 @@ static pt_status check_gpu_memory(const session *s, pt_arena *arena, pt_error *e
     return pt_overheads_check(&s->devices, s->inputs.plan, err);
 }
 
-/* The CPU's memory is the host's already. */
+/* A CPU run has nothing to offload, since its memory is the host's already. */
 static const pt_config *without_offload(const session *s, pt_arena *arena, const pt_config *config)
 {
     if (s->job->leads)
@@ -75,7 +76,7 @@ static const pt_config *without_offload(const session *s, pt_arena *arena, const
     return resident;
 }
 
-/* Of all this node's CPU ranks. */
+/* The host memory that async_save takes for all of this node's CPU ranks. */
 static int64_t snapshot_bytes(const session *s, const pt_plan *plan)
 {
     return plan->config->checkpoint.async_save
@@ -108,7 +109,8 @@ static pt_status prepare(session *s, pt_arena *arena, const pt_args *args, pt_er
     return pt_inputs_open(&s->inputs, plan, err);
 }
 
-/* After the processes have agreed, so that tasks which would each lead alone touch nothing. */
+/* Locks checkpoint.save. The processes agree first, so that tasks which each take themselves for
+ * rank 0 touch nothing. */
 static pt_status claim_folder(session *s, pt_error *err)
 {
     const pt_config *config = s->inputs.plan->config;
@@ -120,7 +122,8 @@ static pt_status claim_folder(session *s, pt_error *err)
     return status;
 }
 
-/* The data's fingerprint is in it, since one path can name other data on another node. */
+/* What all processes must share. It includes the data's fingerprint, since one path can name other
+ * data on another node. */
 static pt_job_identity identify(const session *s, pt_status prepared)
 {
     pt_job_identity identity = {.on_gpu = s->devices.on_gpu};
@@ -198,8 +201,8 @@ static bool checks_gpu(const session *s, int rank)
     return s->devices.on_gpu;
 }
 
-/* On a device of its own, which leaves nothing behind. cuDNN is left out: the run's device holds it
- * to our attention on the run's own shapes. */
+/* Compares the GPU's ops with the CPU's, on a separate device object that leaves nothing behind.
+ * cuDNN is left out: the run's device checks it against our attention on the run's own shapes. */
 static pt_status check_gpu(const session *s, int rank, pt_error *err)
 {
     pt_cuda_options options = {.gpu = s->devices.seats[rank].gpu,
@@ -272,7 +275,7 @@ static void warn_of_transport(const pt_config *config, const pt_devices *devices
               stderr);
 }
 
-/* Launchers requeue a job that ends with PT_STOPPED, so that must mean that it can continue. */
+/* Launchers requeue a job that ends with PT_STOPPED, so only a run that can continue returns it. */
 static pt_status status_of_stop(const session *s, pt_error *err)
 {
     const pt_config *config = s->inputs.plan->config;
@@ -323,7 +326,7 @@ pt_status pt_command_run(pt_arena *arena, const pt_args *args)
         status = status_of_stop(&s, &err);
     if (status != PT_OK && status != PT_STOPPED && err.message[0])
         fprintf(stderr, "ptrain: %s\n", err.message);
-    pt_job_close(s.job); /* First, since a stuck rank may still be reading the inputs. */
+    pt_job_close(s.job); /* This comes first, since a stuck rank may still be reading the inputs. */
     pt_inputs_close(&s.inputs);
     if (s.lock >= 0)
         close(s.lock);

@@ -15,7 +15,7 @@ typedef struct {
     int64_t n_tokens;
 } sample;
 
-/* Tabs and line ends stay. What else a terminal would act on becomes \xNN. */
+/* A sample's bytes as text. Tabs and line ends stay, and other control codes become \xNN. */
 static char *text_of(pt_arena *arena, const sample *s)
 {
     char *text = PT_NEW(arena, char, 4 * s->n_tokens + 1), *end = text;

@@ -113,16 +113,18 @@ static void print_precision(const pt_config *config)
                                           [PT_NVFP4] = "; NVFP4 products"};
     pt_precision precision = config->precision;
     const pt_scaler_rules *scaler = &config->optimizer.scaler;
-    bool deals = config->ddp.reduce_scatter_with_fp32_accumulation && precision.wire != PT_F32;
+    bool sums_in_fp32 =
+        config->ddp.reduce_scatter_with_fp32_accumulation && precision.wire != PT_F32;
     char scale[64] = "";
     if (pt_plan_scales_loss(config))
         snprintf(scale, sizeof scale, "; loss scale %s %.10g", scaler->window ? "from" : "fixed at",
                  scaler->initial_scale);
     pt_summary_line("precision", "%s weights, %s gradients, %s %s%s%s%s%s",
                     pt_dtype_name(precision.weights), pt_dtype_name(precision.gradients),
-                    deals ? "sent in" : "reduced in", pt_dtype_name(precision.wire),
-                    deals ? " and summed in fp32" : "", scale, recipes[config->quantised.recipe],
-                    config->quantised.param_gather ? ", with narrow weights" : "");
+                    sums_in_fp32 ? "sent in" : "reduced in", pt_dtype_name(precision.wire),
+                    sums_in_fp32 ? " and summed in fp32" : "", scale,
+                    recipes[config->quantised.recipe],
+                    config->quantised.param_gather ? ", with quantised weights" : "");
 }
 
 static void print_optimizer(const pt_plan *plan)

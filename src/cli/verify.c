@@ -14,8 +14,8 @@
 #include "cli/verify_report.h"
 #include "train/stop.h"
 
-/* Ranks in one process: those that any machine runs in seconds, and the most that it is asked to.
- */
+/* Limits on the ranks in one process: as many as any machine runs in seconds, and the most that are
+ * tried. */
 enum { FEW_RANKS = 64, RANKS_A_CORE = 4, MOST_RANKS = 4096 };
 
 /* Ranks wait while their neighbours train the whole batch alone. */
@@ -56,13 +56,13 @@ static pt_status load(session *s, pt_arena *arena, const pt_args *args, pt_error
     int most_ranks = s->job->launched
                          ? s->job->world_size
                          : (int)pt_max(FEW_RANKS, RANKS_A_CORE * pt_host_cores(false).own);
-    pt_config narrow = pt_miniature_fewer_ranks(config, most_ranks);
-    if (narrow.world_size > pt_max(most_ranks, MOST_RANKS))
+    pt_config shrunk = pt_miniature_fewer_ranks(config, most_ranks);
+    if (shrunk.world_size > pt_max(most_ranks, MOST_RANKS))
         return pt_fail(err, PT_ERR_INPUT,
-                       "this layout needs %d ranks even on its narrowest data axis, and a process "
+                       "this layout needs %d ranks even on its smallest data axis, and a process "
                        "takes %d. Start verify under a launcher",
-                       narrow.world_size, MOST_RANKS);
-    s->miniature = pt_miniature_of(arena, &narrow);
+                       shrunk.world_size, MOST_RANKS);
+    s->miniature = pt_miniature_of(arena, &shrunk);
     double *minutes = &s->miniature.dist.distributed_timeout_minutes;
     *minutes = fmax(*minutes, least_timeout_s / 60);
     s->report.miniature = &s->miniature;
@@ -100,7 +100,8 @@ typedef struct {
     pt_rank rank;
 } seat;
 
-/* A new device frees the last run's memory and threads, but NCCL's id serves only once. */
+/* Opens a new device for each run, which frees the last run's memory and threads. NCCL's id can be
+ * used only once. */
 static pt_status equip(void *context, pt_device **device, pt_comm **comm, pt_arena **arena,
                        pt_error *err)
 {
@@ -179,7 +180,8 @@ static pt_status run_job(session *s, pt_arena *arena, const pt_args *args, pt_er
     PT_TRY(status);
 
     PT_TRY(pt_devices_connect_for(&s->devices, arena, &s->miniature, err));
-    s->devices.cuda_options.quiet = true; /* Which kernels are slow here says nothing of the run. */
+    /* A miniature's slow kernels say nothing of the real run. */
+    s->devices.cuda_options.quiet = true;
     s->report.device = s->devices.on_gpu ? "cuda" : "cpu";
     s->report.transport = s->devices.transport;
     if (s->job->leads && args->form == PT_AS_TEXT)

@@ -30,7 +30,7 @@ bool pt_verify_is_ok(const pt_verify_report *report)
     return !report->failure && !first_difference(report);
 }
 
-static const char *narrowing_of(pt_arena *arena, const pt_verify_report *report)
+static const char *shrinking_of(pt_arena *arena, const pt_verify_report *report)
 {
     static const struct {
         const char *name;
@@ -47,7 +47,7 @@ static const char *narrowing_of(pt_arena *arena, const pt_verify_report *report)
     return text;
 }
 
-/* Where the miniature is not simply the user's run at a smaller size. Ends in NULL. */
+/* Lists how the miniature differs from the user's run, besides its size. The list ends in NULL. */
 static const char **notes_of(pt_arena *arena, const pt_verify_report *report)
 {
     static const struct {
@@ -63,7 +63,7 @@ static const char **notes_of(pt_arena *arena, const pt_verify_report *report)
     };
     const char **notes = PT_NEW(arena, const char *, PT_LENGTH(dependences) + 2), **next = notes;
     if (report->miniature->world_size < report->config->world_size)
-        *next++ = narrowing_of(arena, report);
+        *next++ = shrinking_of(arena, report);
     for (int i = 0; i < PT_LENGTH(dependences); i++)
         if (pt_miniature_dependences(report->miniature) & dependences[i].dependence)
             *next++ = dependences[i].text;

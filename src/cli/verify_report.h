@@ -3,7 +3,7 @@
 
 #include "check/verify.h"
 
-/* What was not reached is NULL. */
+/* A field is NULL if the command ended before that stage. */
 typedef struct {
     const pt_config *config, *miniature;
     const char *device, *transport;
@@ -13,7 +13,7 @@ typedef struct {
 
 bool pt_verify_is_ok(const pt_verify_report *report);
 
-/* The text's two halves, for before and after training. */
+/* These print the two halves of the text, before and after training. */
 void pt_verify_print_miniature(const pt_verify_report *report);
 void pt_verify_print_verdicts(const pt_verify_report *report);
 

@@ -14,9 +14,9 @@ typedef struct {
     pt_arena *arena;
     const pt_data_history *past, *wanted;
     pt_continuation out;
-    int64_t *positions; /* Of the sources of out.history. */
+    int64_t *positions; /* The samples that each source of out.history has given. */
     int *forerunners;   /* For each wanted source, the past one that it stands for, or NONE. */
-    bool *is_claimed;   /* For each past source, whether it is one of those. */
+    bool *is_claimed;   /* For each past source, whether it is some wanted source's forerunner. */
 } work;
 
 static void find_positions(work *w, int64_t consumed_samples)
@@ -61,8 +61,8 @@ static void try_to_claim(work *w, int wanted, int past, likeness *is_like)
     w->is_claimed[past] = true;
 }
 
-/* Content counts before paths, so that data may move. A blend may name one corpus twice, and those
- * are told apart by their places in it. */
+/* Matches each wanted source with a past one. Content counts before paths, so that data may move. A
+ * blend may name one corpus twice, and those two are told apart by their places in it. */
 static void find_forerunners(work *w)
 {
     static likeness *const likenesses[] = {has_same_content_and_path, has_same_content,
@@ -86,7 +86,8 @@ static const char *files_in(pt_arena *arena, const pt_source_cut *source)
         pt_text_count(source->content.n_files).text, source->content.n_files == 1 ? "" : "s");
 }
 
-/* Why the two do not give the same samples in the same order; or NULL. */
+/* Explains why two versions of a source do not give the same samples in the same order; or returns
+ * NULL. */
 static const char *difference(pt_arena *arena, const pt_source_cut *before,
                               const pt_source_cut *now)
 {
@@ -121,8 +122,9 @@ static bool is_related(const pt_source_cut *before, const pt_source_cut *now)
                .a;
 }
 
-/* The same epoch, and as many tokens into it. That is exact for a file that was mended in place,
- * and without shuffling for one that has grown or is cut to another length. */
+/* The position in a changed source: the same epoch, and as many tokens into it. That is exact for a
+ * file that was mended in place, and without shuffling for one that has grown or has another
+ * sequence length. */
 static int64_t nearest_position(const pt_source_cut *before, int64_t position,
                                 const pt_source_cut *now)
 {
@@ -157,7 +159,8 @@ static void place_source(work *w, int index)
             w->arena, "samples of \"%s\" would repeat or be missed, since %s", now->path, change);
 }
 
-/* Only sources that are new to the history are looked at, so what was accepted once stays so. */
+/* Describes data that a new source shares with a past one; or returns NULL. Only new sources are
+ * checked, so a change that was accepted once stays accepted. */
 static const char *find_overlap(const work *w)
 {
     const pt_data_history *h = &w->out.history;

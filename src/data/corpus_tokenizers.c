@@ -10,8 +10,8 @@
 #include "data/source.h"
 #include "data/text_check.h"
 
-/* A record is one object. Its first line has this opening and a summary, and the second the files.
- * Another tool's file of that name is passed over. */
+/* PREFIX.meta.json is one JSON object. Its first line has this opening and a summary, and its
+ * second the tokenizer's files. Another tool's file of that name is ignored. */
 #define OPENING "{\"ptrain_corpus\": "
 
 static pt_status refuse_record(const char *path, pt_error *err)
@@ -22,7 +22,7 @@ static pt_status refuse_record(const char *path, pt_error *err)
                    path);
 }
 
-/* Leaves `*out` NULL for a file that is no record. */
+/* Leaves `*out` NULL for a file that ptrain-tokenize did not write. */
 static pt_status read_summary(json_t **out, const char *path, pt_error *err)
 {
     struct stat info;
@@ -35,7 +35,7 @@ static pt_status read_summary(json_t **out, const char *path, pt_error *err)
     *out = is_record ? json_loadb((const char *)text.data + skipped, (size_t)text.bytes - skipped,
                                   JSON_DISABLE_EOF_CHECK, NULL)
                      : NULL;
-    /* A formatter of JSON spreads the record over many lines. */
+    /* A JSON formatter may have rewritten the file on many lines. */
     if (!is_record && memmem(text.data, (size_t)text.bytes, "\"ptrain_corpus\"", 15)) {
         json_t *root = pt_json_parse(text.data, (size_t)text.bytes, 0, &(json_error_t){0});
         *out = json_incref(json_object_get(root, "ptrain_corpus"));

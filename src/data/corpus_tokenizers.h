@@ -7,12 +7,12 @@
 
 typedef struct pt_source pt_source;
 
-/* The pairs that one tokenizer made share one of these. */
+/* One tokenizer, shared by all the .bin/.idx pairs that it made. */
 typedef struct {
-    const char *path; /* Of one of their records. */
+    const char *path; /* The PREFIX.meta.json of one of those pairs. */
     const char *digest;
     int64_t eod_id, pad_id;
-    int64_t *used_ids; /* The added tokens that occur in them. */
+    int64_t *used_ids; /* The added tokens that occur in those pairs. */
     int n_used;
 } pt_corpus_tokenizer;
 
@@ -21,22 +21,23 @@ typedef struct {
     pt_corpus_tokenizer *items;
     int count;
     const char *text_path; /* A source whose tokens are bytes; or NULL. */
-    bool has_tokens;       /* Some source is of token files, with a record or without. */
+    bool has_tokens;       /* Some source has token files, with or without a PREFIX.meta.json. */
 } pt_corpus_tokenizers;
 
-/* Reads only the first line of each record. */
+/* Collects the sources' tokenizers from the first line of each PREFIX.meta.json. */
 pt_status pt_corpus_tokenizers_read(pt_corpus_tokenizers *out, pt_arena *arena,
                                     const pt_source *sources, int n_sources, pt_error *err);
 
-/* Holds them to the tokenizers that the configuration names, or else to each other, and finds the
- * pad token, which is -1 if there is none. */
+/* Checks the tokenizers against those that the configuration names, or else against each other. It
+ * also finds the pad token, which is -1 if there is none. */
 pt_status pt_corpus_tokenizers_settle(const pt_corpus_tokenizers *all, int64_t *pad_id,
                                       pt_error *err);
 
-/* Refuses any that is not the model's, and bytes for tokens, unless the configuration allows it. */
+/* Refuses a tokenizer that is not the model's, and text read as bytes, unless the configuration
+ * allows it. */
 pt_status pt_corpus_tokenizers_check(const pt_corpus_tokenizers *all, const pt_tokenizer *model,
                                      pt_error *err);
 
-/* Reads the tokenizer's files out of its record, into `arena`. */
+/* Reads the tokenizer's files out of its PREFIX.meta.json, into `arena`. */
 pt_status pt_corpus_tokenizer_load(pt_tokenizer *out, pt_arena *arena,
                                    const pt_corpus_tokenizer *recorded, pt_error *err);

@@ -17,13 +17,14 @@ enum {
 
 #define ACCEPT " If that is meant, set dataset.allow_eod_mismatch=true."
 
-/* A bad token is the run's to report when it gets there, since it may be one that is skipped. */
+/* Returns false at a bad token. The run reports it if it gets there, since that update may be
+ * skipped. */
 static bool read_window(const pt_source *source, int64_t first, int64_t count, int32_t *tokens)
 {
     return pt_source_read(source, first, count, tokens, &(pt_error){{0}}) == PT_OK;
 }
 
-/* The windows cover a small source, and lie evenly over a large one, from its end back. */
+/* Looks for the end token in windows that cover a small source, and lie evenly over a large one. */
 static pt_status check_occurs(const pt_source *source, int64_t n_windows, pt_error *err)
 {
     int64_t eod_id = source->config->dataset.eod_id, n_read = 0;
@@ -57,7 +58,8 @@ typedef struct {
     example unmarked, cut;
 } survey;
 
-/* Some tools put the token before each document, and some pad with it. Neither cuts one. */
+/* Adds one document to the survey. Some tools put the end token before each document, and some pad
+ * with it. Neither counts as inside the document. */
 static void look_at(survey *s, const pt_source *source, example e, int64_t pad_id)
 {
     int64_t eod_id = source->config->dataset.eod_id, first, end;
@@ -69,7 +71,7 @@ static void look_at(survey *s, const pt_source *source, example e, int64_t pad_i
         !read_window(source, e.part->first_token + first, 1, &first_token))
         return;
     if (pad_id < 0 && count > 1 && tokens[count - 1] == tokens[count - 2])
-        pad_id = tokens[count - 1]; /* No tokenizer may be at hand to name it. */
+        pad_id = tokens[count - 1]; /* No tokenizer may have named the pad token. */
     bool is_marked = first_token == eod_id, is_cut = false;
     for (; high > 0 && (tokens[high - 1] == eod_id || tokens[high - 1] == pad_id); high--)
         is_marked |= tokens[high - 1] == eod_id;
@@ -93,8 +95,8 @@ static int64_t documents_in(const pt_source_part *part)
     return part->format == PT_PAIR_PART && part->n_documents > 1 ? part->n_documents : 0;
 }
 
-/* One document from each of `n_wanted` equal stretches. Its place there is drawn, since even steps
- * could fall in time with data that alternates. */
+/* Surveys one document from each of `n_wanted` equal stretches. Its place there is random, since
+ * even steps could keep hitting one kind in data that alternates. */
 static survey survey_documents(const pt_source *source, int64_t n_wanted, int64_t pad_id)
 {
     survey s = {0};

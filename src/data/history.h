@@ -1,28 +1,30 @@
-/* What a run has trained on: its sources, where each one stood whenever the blend changed, and its
- * batch sizes. From it follow the samples of every update, with no file read. */
+/* What a run has trained on: its sources, their positions whenever the blend changed, and its batch
+ * sizes. The samples of every update follow from it, without reading a file. */
 #pragma once
 
 #include "config/config.h"
 #include "data/fingerprint.h"
 
-/* A source as it was cut and shuffled. The same files cut or shuffled otherwise are another. */
+/* A source with its splits, sequence length and shuffle. If any of those changes, the history gets
+ * a new entry. */
 typedef struct {
     const char *path; /* Where it was last seen; NULL for mock data. */
     pt_fingerprint content;
     int64_t bounds[PT_SPLIT_COUNT + 1]; /* Split s is tokens [bounds[s], bounds[s + 1]). */
     int64_t seq_length, seed;
-    int64_t stream; /* Gives sources of one size different orders. */
+    int64_t stream; /* This gives sources of equal size different orders. */
     bool shuffle;
 } pt_source_cut;
 
 typedef struct {
     int64_t source;
-    int64_t weight;   /* In a blend by size, the samples of an epoch. */
-    int64_t position; /* The samples that the source had given, over all epochs, before. */
+    int64_t weight; /* In a blend by size, it is the samples in the source's epoch. */
+    /* The samples that the source had given before this blend, over all epochs. */
+    int64_t position;
 } pt_blend_term;
 
 typedef struct {
-    int64_t first_sample; /* The run's number of the first sample that it gave. */
+    int64_t first_sample; /* The run's number of this blend's first sample. */
     bool is_by_size;
     pt_blend_term *terms;
     int count;
@@ -44,32 +46,32 @@ typedef struct {
     pt_blend_phase *blends;
     pt_batch_phase *batches;
     int n_sources, n_blends, n_batches;
-    int64_t pad_id; /* The tokenizer's, which outlives its files here; or -1. */
+    int64_t pad_id; /* The tokenizer's pad token, kept in case its files go; or -1. */
 } pt_data_history;
 
-/* In one epoch. */
+/* The samples in one epoch of a split. */
 int64_t pt_source_cut_samples(const pt_source_cut *source, pt_split split);
 
 void pt_blend_phase_weigh(pt_blend_phase *blend, pt_arena *arena);
 
-/* Where the source of one of a blend's terms stands before the run's sample `number`. */
+/* How many samples the source of a blend's term has given before the run's sample `number`. */
 int64_t pt_blend_phase_position(const pt_blend_phase *blend, int term, int64_t number);
 
 typedef struct {
     int64_t source, epoch, first_token;
 } pt_sample_choice;
 
-/* The run's training sample `number`. */
+/* Locates the run's training sample `number`. */
 pt_sample_choice pt_data_history_sample(const pt_data_history *history, int64_t number);
 
-/* Sample `number` of a split, for a blend of any history's sources. */
+/* Locates sample `number` of a split. The blend's terms are indexes into `sources`. */
 pt_sample_choice pt_blend_phase_sample(const pt_blend_phase *blend, const pt_source_cut *sources,
                                        pt_split split, int64_t number);
 
-/* The batch of an update, which counts from 1. False if the history starts later. */
+/* Finds the batch of an update, which counts from 1. Returns false if the history starts later. */
 bool pt_data_history_batch(pt_batch_phase *out, const pt_data_history *history, int64_t update);
 
-/* As a checkpoint keeps it: JSON, which docs/formats.md describes. */
+/* These write and read a history as a checkpoint's JSON, which docs/formats.md describes. */
 const char *pt_data_history_write(pt_arena *arena, const pt_data_history *history);
 pt_status pt_data_history_read(pt_data_history *out, pt_arena *arena, const char *text,
                                pt_error *err);

@@ -7,7 +7,8 @@
 #include "base/text.h"
 #include "data/history.h"
 
-/* A source can have many thousand files, so they share one text of three numbers each. */
+/* A source can have many thousand files, so their fingerprints share one string, with three numbers
+ * for each. */
 enum { HEX_DIGITS = 16, FILE_DIGITS = 3 * HEX_DIGITS };
 
 #define SOURCE_FORM "{so sb ss s[IIII] sI sb sI sI}"
@@ -63,7 +64,7 @@ const char *pt_data_history_write(pt_arena *arena, const pt_data_history *h)
     return text;
 }
 
-/* So that sums of a few cannot overflow. */
+/* Counts are bounded, so that sums of a few cannot overflow. */
 static bool is_count(int64_t value)
 {
     return value >= 0 && value < INT64_C(1) << 56;

@@ -1,9 +1,9 @@
-/* The sources are cut into two groups of like weight, and so on down. Each cut deals out the
- * positions that reach it as evenly as whole numbers allow, which is off by half a sample at most,
- * and a group passes on only a share of its own error. */
+/* The sources are split into two groups of similar weight, and so on recursively. Each split
+ * divides its positions between its groups as evenly as whole numbers allow, which is off by half a
+ * sample at most, and a group passes on only a share of its own error. */
 #include "data/interleave.h"
 
-/* Of sources [low, high), the first of the second group. */
+/* Splits sources [low, high) in two, and returns the first source of the second group. */
 static int cut_of(const int64_t *sums, int low, int high)
 {
     int64_t half = sums[low] + (sums[high] - sums[low]) / 2;
@@ -15,7 +15,7 @@ static int cut_of(const int64_t *sums, int low, int high)
     return half - sums[below] <= sums[above] - half ? below : above;
 }
 
-/* How many of their first `count` positions the first group fills. */
+/* How many of the two groups' first `count` positions the first group fills. */
 static int64_t first_share(const int64_t *sums, int low, int cut, int high, int64_t count)
 {
     __extension__ __int128 part = sums[cut] - sums[low], whole = sums[high] - sums[low];

@@ -15,7 +15,7 @@
 typedef struct {
     pt_listing *out;
     pt_arena *arena;
-    json_t *folders_seen; /* As a set: links can lead to a folder again, or in a circle. */
+    json_t *folders_seen; /* A set of folders, since links can lead to one again, or in a circle. */
 } walk;
 
 const char *pt_listing_partner(pt_arena *arena, const char *path, const char *suffix,
@@ -43,8 +43,8 @@ bool pt_listing_is_note(const char *path)
     return matches_any(basename(path), names, PT_LENGTH(names));
 }
 
-/* Megatron Core names these for their dataset's class, and by default keeps them under
- * PREFIX/cache. Earlier versions have index-cache, or write them beside the pair. */
+/* Megatron Core names its index caches for the dataset's class, and by default keeps them under
+ * PREFIX/cache. Earlier versions use index-cache, or write them beside the pair. */
 bool pt_listing_is_cache(const char *path)
 {
     static const char *const paths[] = {"*/cache/*Dataset_indices/*", "*/index-cache/*"};

@@ -4,7 +4,8 @@
 
 #include "base/count.h"
 
-/* Folders of text often hold copies of a licence or a stub. Those do not count below this share. */
+/* Folders of text often hold copies of a licence or a stub. Such copies are tolerated below this
+ * share. */
 enum { TOLERATED_PERCENT = 1 };
 
 /* Tokens [first, end) of one file. */

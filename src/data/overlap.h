@@ -11,10 +11,10 @@ typedef struct {
 } pt_overlap_side;
 
 typedef struct {
-    const pt_source_cut *a, *b; /* NULL if there is no overlap. */
-    int64_t file;               /* One of b's that holds shared tokens. */
+    const pt_source_cut *a, *b; /* The two sources that overlap, or NULL. */
+    int64_t file;               /* A file of `b` that holds shared tokens. */
 } pt_overlap;
 
-/* A source's own splits never overlap, even if it holds a file twice. With `by_start`, a file
- * that has grown or shrunk counts as the same. */
+/* Finds the first overlap. A source's own splits never overlap, even if it holds a file twice. With
+ * `by_start`, a file that has grown or shrunk counts as the same. */
 pt_overlap pt_overlap_find(pt_overlap_side a, pt_overlap_side b, bool by_start);

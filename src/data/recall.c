@@ -29,13 +29,15 @@ static bool begins_with(const pt_source_part *part, pt_file_fingerprint has,
     return status == PT_OK && has.whole == sought.whole;
 }
 
-/* The search begins at `guess`, since files mostly keep their order. -1 is none. */
+/* Returns the index of the part with that fingerprint, or -1. The search begins at `guess`, since
+ * files mostly keep their order. */
 static int64_t find_part(const pt_source *source, pt_file_fingerprint sought, int64_t guess)
 {
     for (int64_t k = 0; k < source->n_parts; k++) {
         int64_t i = (guess + k) % source->n_parts;
         pt_file_fingerprint has = source->content.files[i];
-        bool is_short = sought.n_tokens < PT_FINGERPRINT_START_BYTES; /* Its start is all of it. */
+        /* Its start is the whole file. */
+        bool is_short = sought.n_tokens < PT_FINGERPRINT_START_BYTES;
         if ((has.start == sought.start || (is_short && k == 0)) &&
             begins_with(&source->parts[i], has, sought))
             return i;

@@ -3,5 +3,5 @@
 
 #include <stdint.h>
 
-/* Where the permutation of [0, count) that `key` picks sends `position`. */
+/* Returns element `position` of the permutation of [0, count) that `key` chooses. */
 int64_t pt_shuffle_at(uint64_t key, int64_t count, int64_t position);

@@ -9,7 +9,8 @@
 #include "data/text_check.h"
 #include "data/token_files.h"
 
-/* What comes with a corpus, and is passed over among token files. */
+/* Whether a file is a note or a cache that comes with a corpus. Those are ignored beside token
+ * files. */
 static bool is_note(const pt_source_part *part)
 {
     return part->format == PT_TEXT_PART &&
@@ -17,9 +18,9 @@ static bool is_note(const pt_source_part *part)
 }
 
 typedef struct {
-    const pt_source_part *token_part; /* Any one; NULL in a source of text. */
-    pt_status notes;                  /* Whether they would pass for text, */
-    pt_error fault;                   /* and why not. */
+    const pt_source_part *token_part; /* Any token file; NULL in a source of text. */
+    pt_status notes;                  /* Whether the notes would be accepted as text. */
+    pt_error fault;                   /* Why they would not. */
 } survey;
 
 static pt_status open_part(pt_source_part *part, pt_arena *arena, const pt_config *config,
@@ -200,7 +201,8 @@ static pt_status refuse_token(const pt_source_part *part, int64_t offset_bytes, 
                    part->file.path, token, pt_text_count(offset_bytes).text, vocab_size, fix);
 }
 
-/* Not through a mapping, where a file that is cut short during the run would kill the process. */
+/* Files are read and not mapped, since a mapped file that is truncated during the run would kill
+ * the process. */
 static pt_status read_file(const pt_source_part *part, const pt_file *file, int64_t first,
                            int64_t count, int64_t vocab_size, int32_t *tokens, pt_error *err)
 {

@@ -12,16 +12,16 @@ typedef struct {
 
 /* One file of tokens. */
 typedef struct {
-    pt_file file; /* Closed between reads if its descriptor is -1. */
+    pt_file file; /* It is closed between reads if its descriptor is -1. */
     pt_source_format format;
     pt_token_type type;
     int64_t header_bytes, first_token, n_tokens;
-    int64_t n_documents; /* 0 where the format does not say. */
+    int64_t n_documents; /* It is 0 where the format does not say. */
 
-    const char *oddity; /* Of a text: what an editor may have added unasked, or NULL. */
+    const char *oddity; /* In a text, what an editor may have added unasked; or NULL. */
 
-    /* Of a Megatron pair. */
+    /* The rest describes a Megatron pair's index. */
     const char *index_path;
     int64_t index_bytes, n_sequences;
-    int64_t n_bounds; /* In its list of documents' first sequences. */
+    int64_t n_bounds; /* The entries in its list of documents' first sequences. */
 } pt_source_part;

@@ -81,7 +81,7 @@ static pt_status refuse_short_split(const pt_source *source, const pt_source_cut
                    split == PT_TRAIN ? "" : "; or give it a share of 0, to do without it");
 }
 
-/* A source with a weight must give its share. One that goes by size may have nothing to give. */
+/* A source with a weight must have samples in the split. In a blend by size it may have none. */
 pt_status pt_splits_weigh(pt_blend_phase *out, pt_arena *arena, pt_split_list list, pt_split split,
                           const pt_source *sources, const pt_source_cut *cuts, pt_error *err)
 {

@@ -7,8 +7,8 @@
 
 extern const char *const pt_split_names[PT_SPLIT_COUNT];
 
-/* Under dataset.blend_per_split all of the source goes to `own`. `stream` is its place in the
- * blend. */
+/* Finds a source's split boundaries. Under dataset.blend_per_split all of it goes to the split
+ * `own`. `stream` is its place in the blend. */
 pt_status pt_splits_cut(pt_source_cut *out, const pt_source *source, pt_split own, int stream,
                         pt_error *err);
 
@@ -18,7 +18,8 @@ typedef struct {
     int first;
 } pt_split_list;
 
-/* Refuses a split that the run would use but that holds no whole sample. */
+/* Makes a split's blend, and refuses a split that the run would use but that holds no whole
+ * sample. */
 pt_status pt_splits_weigh(pt_blend_phase *out, pt_arena *arena, pt_split_list list, pt_split split,
                           const pt_source *sources, const pt_source_cut *cuts, pt_error *err);
 

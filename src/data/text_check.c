@@ -55,7 +55,7 @@ static bool looks_binary(const pt_file_head *head)
     return n_controls > 1 + head->count / 32;
 }
 
-/* Often named .json, so an object that fills the first line counts too. */
+/* JSON Lines files are often named .json, so an object that fills the first line counts too. */
 static bool looks_like_json_lines(const char *path, const pt_file_head *head)
 {
     if (pt_file_has_suffix(path, ".jsonl") || pt_file_has_suffix(path, ".ndjson"))

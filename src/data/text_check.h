@@ -9,12 +9,12 @@
 pt_status pt_text_check_file(const char *path, const pt_file_head *head, bool byte_tokens,
                              pt_error *err);
 
-/* "CRLF line ends", "a byte-order mark" or NULL. */
+/* Returns "CRLF line ends" or "a byte-order mark" if the text has them, and otherwise NULL. */
 const char *pt_text_check_oddity(const pt_file_head *head);
 
 /* Refuses text at `path` for an imported model that has a tokenizer of its own. */
 pt_status pt_text_check_model(pt_arena *arena, const pt_config *config, const char *path,
                               pt_error *err);
 
-/* That refusal, for a tokenizer that lies in `tokenizer`. */
+/* Refuses text at `path` for a model whose tokenizer lies in `tokenizer`. */
 pt_status pt_text_check_refuse_bytes(const char *path, const char *tokenizer, pt_error *err);

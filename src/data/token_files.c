@@ -9,7 +9,8 @@
 static const pt_token_type u8 = {1, false}, i8 = {1, true}, u16 = {2, false}, i16 = {2, true};
 static const pt_token_type u32 = {4, false}, i32 = {4, true}, i64 = {8, true};
 
-/* `authority` says who gave the size. */
+/* Refuses a file of the wrong size. `authority` names what gave the expected size, for the
+ * message. */
 static pt_status check_size(const char *path, int64_t bytes, int64_t wanted_bytes,
                             const char *authority, pt_error *err)
 {
@@ -36,7 +37,7 @@ static pt_status check_has_header(const char *path, int64_t bytes, int64_t heade
 static const char index_magic[9] = "MMIDIDX", legacy_magic[8] = "TNTIDX";
 enum { VERSION_AT = 9, TYPE_AT = 17, N_SEQUENCES_AT = 18, N_BOUNDS_AT = 26, LENGTHS_AT = 34 };
 
-/* By the code in the header. 6 and 7 are floating-point. */
+/* The token types, by their code in the index's header. Codes 6 and 7 are floating-point. */
 static const pt_token_type *const index_types[] = {NULL, &u8,  &i8,  &i16, &i32,
                                                    &i64, NULL, NULL, &u16};
 
@@ -115,9 +116,8 @@ static pt_status refuse_sequence(const pt_source_part *part, int64_t sequence, p
 
 enum { MOST_AT_ONCE = 2048 };
 
-/* Where `count` sequences from `first` end in the .bin. Megatron writes sequences back to back,
- * which is what lets us read the .bin as one run of tokens; this checks that each next one starts
- * there. */
+/* Finds where `count` sequences from `first` end in the .bin, and checks that they lie back to
+ * back. Megatron writes them so, which lets us read the .bin as one run of tokens. */
 static pt_status find_end(const pt_source_part *part, const pt_file *index, int64_t first,
                           int64_t count, int64_t *end_bytes, pt_error *err)
 {
@@ -149,7 +149,8 @@ static pt_status count_documents(pt_source_part *part, const pt_file *index, pt_
                    index->path, pt_text_count(at).text);
 }
 
-/* Images lie between the texts throughout, so the first modes tell. */
+/* Refuses a multimodal index. Its images lie between the texts throughout, so the first modes are
+ * enough. */
 static pt_status check_modes(const pt_source_part *part, const pt_file *index, pt_error *err)
 {
     uint8_t modes[4 * MOST_AT_ONCE];
@@ -217,7 +218,7 @@ pt_status pt_token_files_find_sequence(const pt_source_part *part, int64_t seque
     return start_bytes > part->file.bytes ? refuse_sequence(part, sequence - 1, err) : PT_OK;
 }
 
-/* Of `count` rising numbers in the index, the last that is at most `number`. */
+/* Finds the last of `count` rising numbers in the index that is at most `number`. */
 static pt_status bisect(const pt_file *index, int64_t offset_bytes, int64_t count, int64_t number,
                         int64_t *found, pt_error *err)
 {

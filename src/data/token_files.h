@@ -3,7 +3,7 @@
 
 #include "data/source_part.h"
 
-/* Little-endian, and at any alignment. */
+/* Loads a little-endian token from any alignment. */
 static inline int64_t pt_token_load(const uint8_t *at, pt_token_type type)
 {
     uint64_t bits = 0;
@@ -16,17 +16,18 @@ static inline int64_t pt_token_load(const uint8_t *at, pt_token_type type)
 bool pt_token_files_is_index(const pt_file_head *head);
 bool pt_token_files_is_shard(const pt_file_head *head);
 
-/* Each fills in a part that has its path. An index of over `index_entries` is only sampled. */
+/* These fill in a part whose path is set. An index of over `index_entries` entries is only
+ * sampled. */
 pt_status pt_token_files_open_pair(pt_source_part *part, const char *index_path,
                                    int64_t index_entries, pt_error *err);
 pt_status pt_token_files_open_shard(pt_source_part *part, const pt_file_head *head, pt_error *err);
 
-/* Within a pair: the first token of a sequence, and the document that holds a token. */
+/* These find, within a pair, the first token of a sequence and the document that holds a token. */
 pt_status pt_token_files_find_sequence(const pt_source_part *part, int64_t sequence, int64_t *token,
                                        pt_error *err);
 pt_status pt_token_files_find_document(const pt_source_part *part, int64_t token, int64_t *document,
                                        pt_error *err);
 
-/* A pair's document is its tokens [*first, *end). */
+/* Finds the tokens [*first, *end) of one of a pair's documents. */
 pt_status pt_token_files_find_bounds(const pt_source_part *part, int64_t document, int64_t *first,
                                      int64_t *end, pt_error *err);

@@ -60,7 +60,7 @@ static const char *text_of(const json_t *token)
 }
 
 typedef struct {
-    const char **names; /* By id; NULL for one that is not in use. */
+    const char **names; /* The names by id; NULL for an id that is not in use. */
     int64_t count;
 } name_table;
 
@@ -86,7 +86,8 @@ static int64_t id_of(name_table table, const char *name)
     return -1;
 }
 
-/* From an object of ids by name, or a Unigram model's list of names and scores. */
+/* Adds the names from an object of ids by name, or from a Unigram model's list of names and
+ * scores. */
 static void set_names(name_table *table, pt_arena *arena, json_t *vocab)
 {
     const char *name;
@@ -100,12 +101,13 @@ static void set_names(name_table *table, pt_arena *arena, json_t *vocab)
 
 typedef struct {
     pt_arena arena;
-    json_t *files[PT_TOKENIZER_FILE_COUNT]; /* They own the names. */
+    json_t *files[PT_TOKENIZER_FILE_COUNT]; /* These documents own the names. */
     name_table learnt, added;
-    uint64_t merges; /* A hash; 0 if they are unknown. */
+    uint64_t merges; /* A hash of the merges; 0 if they are unknown. */
 } vocabulary;
 
-/* Versions of the library write a merge as "a b" or as a pair, and order equal ranks apart. */
+/* Hashes the merges in any order. Versions of the tokenizers library write a merge as "a b" or as a
+ * pair, and order equal ranks differently. */
 static uint64_t hash_merges(pt_arena *arena, const json_t *merges)
 {
     uint64_t sum = 0;
@@ -134,7 +136,8 @@ static void read_settings(vocabulary *v, const pt_tokenizer *t)
         set_name(&v->added, &v->arena, strtod(id, NULL), text_of(token));
 }
 
-/* These files have megabytes. */
+/* Reads the vocabulary and the merges. Their files have megabytes, so callers avoid this if they
+ * can. */
 static void read_definition(vocabulary *v, const pt_tokenizer *t)
 {
     json_t *root = v->files[PT_TOKENIZER_JSON] = parse(t, PT_TOKENIZER_JSON), *token;
@@ -185,7 +188,8 @@ static bool is_special(const vocabulary *v, const char *name, bool searches_list
     return found;
 }
 
-/* In transformers the older file wins, unless the newer lists the added tokens. */
+/* In transformers special_tokens_map.json wins, unless tokenizer_config.json lists the added
+ * tokens. */
 static const char *pad_token(const vocabulary *v)
 {
     const json_t *settings = v->files[PT_TOKENIZER_CONFIG];

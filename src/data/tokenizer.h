@@ -19,9 +19,9 @@ typedef enum {
 extern const char *const pt_tokenizer_file_names[PT_TOKENIZER_FILE_COUNT];
 
 typedef struct {
-    const char *where; /* For messages. */
+    const char *where; /* Where it came from, for messages. */
     struct {
-        const void *data; /* NULL for one that it lacks. */
+        const void *data; /* It is NULL for a file that the tokenizer lacks. */
         int64_t bytes;
     } files[PT_TOKENIZER_FILE_COUNT];
 } pt_tokenizer;
@@ -30,13 +30,14 @@ typedef struct {
 pt_status pt_tokenizer_of_folder(pt_tokenizer *out, pt_arena *arena, const char *folder,
                                  pt_error *err);
 
-/* Whether it can be compared. */
+/* Whether it has a tokenizer.json or a vocab.json, and so can be compared. */
 bool pt_tokenizer_has_vocabulary(const pt_tokenizer *tokenizer);
 
-/* -1 unless it has a pad token that is none of its other special tokens. */
+/* The id of its pad token; -1 if it has none, or if that is also another special token. */
 int64_t pt_tokenizer_pad_id(const pt_tokenizer *tokenizer);
 
-/* Fails with the first difference in their vocabularies or merges. Of the added tokens only those
- * count that the corpus uses, since a base model and its chat model name the spare ones apart. */
+/* Fails with the first difference in the two tokenizers' vocabularies or merges. Only the added
+ * tokens that the corpus uses count, since a base model and its chat model name the spare ones
+ * differently. */
 pt_status pt_tokenizer_compare(const pt_tokenizer *corpus, const int64_t *used_ids, int n_used,
                                const pt_tokenizer *model, pt_error *err);

@@ -1,5 +1,5 @@
-/* A file is an event that names the version, and then pairs of events: scalars by update, and by
- * samples. */
+/* An event file starts with an event that names its version. Pairs of events follow: scalars by
+ * update, and by samples. */
 #include "report/event_file.h"
 
 #include <assert.h>
@@ -11,7 +11,7 @@
 /* A frame is a length, its checksum, the event, and its checksum. */
 enum { LENGTH_BYTES = 8, CHECKSUM_BYTES = 4 };
 
-/* A field's key is its number and its wire type. */
+/* Protobuf's wire types. A field's key is its number and its wire type. */
 enum { VARINT = 0, FIXED64 = 1, SIZED = 2, FIXED32 = 5 };
 enum {
     EVENT_TIME = 1 << 3 | FIXED64,
@@ -23,7 +23,7 @@ enum {
     VALUE_NUMBER = 2 << 3 | FIXED32,
 };
 
-/* After the time and both keys. */
+/* The step's offset in an event, after the time and both keys. */
 enum { STEP_AT = 1 + sizeof(double) + 1 };
 
 typedef struct {
@@ -118,7 +118,7 @@ pt_status pt_event_file_write(pt_output *file, const pt_scalars *scalars, pt_err
     return pt_output_write(file, frames.data, (int64_t)frames.count, err);
 }
 
-/* False at the end, and at a frame that is torn. */
+/* Returns false at the end of the file, and at a frame that was cut short. */
 static bool read_event(message *event, FILE *file)
 {
     uint64_t length;

@@ -8,12 +8,12 @@
 enum { PT_MOST_SCALARS = 16 };
 
 typedef struct {
-    const char *tag; /* Of up to 40 bytes. */
+    const char *tag; /* A tag has up to 40 bytes. */
     double value;
-    bool is_also_by_samples; /* As "TAG vs samples". */
+    bool is_also_by_samples; /* The value is also written as "TAG vs samples". */
 } pt_scalar;
 
-/* What is measured together. */
+/* The scalars of one update or one evaluation. */
 typedef struct {
     int64_t iteration, consumed_samples;
     int count;
@@ -26,10 +26,11 @@ pt_status pt_event_file_create(pt_output *out, const char *path, pt_error *err);
 pt_status pt_event_file_write(pt_output *file, const pt_scalars *scalars, pt_error *err);
 
 typedef struct {
-    int64_t bytes;  /* Through the last whole scalars that are kept; 0 if there are none. */
-    bool has_later; /* Whole scalars follow them. */
+    int64_t bytes;  /* The bytes to keep; 0 if no scalars are kept. */
+    bool has_later; /* Scalars of later updates follow those bytes. */
 } pt_event_extent;
 
-/* How far a file goes through an update. Sets `has[i]` if that update has `tags[i]`. */
+/* Measures the part of a file up to and including an update. Sets `has[i]` if that update has
+ * `tags[i]`. */
 pt_status pt_event_file_measure(pt_event_extent *out, const char *path, int64_t iteration,
                                 int n_tags, const char *const *tags, bool *has, pt_error *err);

@@ -3,7 +3,7 @@
 
 #include "report/result.h"
 
-/* Sums since the last line. Starts as {0}. */
+/* Sums over the updates since the last log line. It starts as {0}. */
 typedef struct {
     int64_t n_updates, n_skipped, n_nan;
     double loss, seconds;

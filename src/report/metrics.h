@@ -10,10 +10,12 @@ typedef struct {
     const pt_config *config;
     uint64_t run;
     FILE *file; /* NULL without logger.metrics_path, and then nothing is written. */
-    int64_t evaluated_at[PT_SPLIT_COUNT]; /* The last that an earlier leg wrote, or -1. */
+    /* The last update that was evaluated before resuming, or -1. */
+    int64_t evaluated_at[PT_SPLIT_COUNT];
 } pt_metrics;
 
-/* Takes the file as report/metrics_file.h says. Close it whatever this returns. */
+/* Opens the file as report/metrics_file.h describes. Call pt_metrics_close() even after a
+ * failure. */
 pt_status pt_metrics_open(pt_metrics *metrics, const pt_config *config, const pt_origin *origin,
                           pt_error *err);
 void pt_metrics_close(pt_metrics *metrics);

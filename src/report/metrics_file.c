@@ -17,7 +17,7 @@ typedef struct {
     pt_arena arena;
     const pt_config *config;
     const pt_origin *origin;
-    const char *path; /* Without links, so that the file moves and a link to it stays. */
+    const char *path; /* Links are resolved, so that the file is moved and a link to it stays. */
     FILE *file;
     int64_t *evaluated_at;
 } opener;
@@ -38,7 +38,8 @@ static const char *folder_of(opener *o)
     return dirname(pt_arena_printf(&o->arena, "%s", o->path));
 }
 
-/* Always to append, since a job that evaluates may add its lines to those of one that trains. */
+/* Opens the file to append, since a job that evaluates may add its lines to those of one that
+ * trains. */
 static pt_status open_at_path(opener *o, pt_error *err)
 {
     if (o->file)
@@ -53,7 +54,7 @@ static pt_status open_at_path(opener *o, pt_error *err)
     return PT_OK;
 }
 
-/* A job that starts at the same moment may have moved the file since it was opened. */
+/* Locks the file, and checks that a job which started at the same moment has not moved it. */
 static pt_status lock(const opener *o, pt_error *err)
 {
     struct stat held, named;
@@ -67,7 +68,7 @@ static pt_status lock(const opener *o, pt_error *err)
                    o->config->logger.metrics_path);
 }
 
-/* 0 if no line names a run, as those of evaluations and of earlier versions do not. */
+/* The id of the run that wrote a file, or 0. Evaluations and version 0.1.0 write no id. */
 static uint64_t owner_of(const char *path)
 {
     FILE *file = fopen(path, "rb");
@@ -115,7 +116,7 @@ static const char *next_free(opener *o, const char *stem)
     return numbered(o, stem, number);
 }
 
-/* The latest of the files that have moved aside, of those that are that run's; or NULL. */
+/* The newest of the files PATH.N that belongs to run `id`; or NULL. */
 static const char *find_moved(opener *o, uint64_t id)
 {
     for (int64_t number = INT32_MAX; id && (number = number_below(o, o->path, number));)
@@ -124,15 +125,16 @@ static const char *find_moved(opener *o, uint64_t id)
     return NULL;
 }
 
-/* The lines that lead to the run's first update. */
+/* The lines of the updates up to the checkpoint that the run starts from. */
 typedef struct {
     char *text;
     size_t bytes;
-    size_t bytes_in_place; /* So many start the file as it is. */
+    size_t bytes_in_place; /* This many bytes at the start of the file need no rewriting. */
     bool drops_lines;
 } history;
 
-/* A job that evaluates a checkpoint adds its line among those of later updates. */
+/* Keeps the lines up to the checkpoint. An evaluation's line may lie among those of later
+ * updates. */
 static void sift(opener *o, history *h, char *text, size_t bytes)
 {
     *h = (history){.text = text};
@@ -174,7 +176,8 @@ static pt_status append(const opener *o, const char *text, size_t bytes, pt_erro
     return is_written ? PT_OK : pt_metrics_file_fail(o->config, err);
 }
 
-/* What follows the update will be done again. */
+/* Removes the lines after the checkpoint from the run's own file, since those updates are
+ * repeated. */
 static pt_status cut_own(opener *o, pt_error *err)
 {
     history h;

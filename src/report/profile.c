@@ -19,11 +19,11 @@ struct pt_profile {
 
     pt_timeline timeline;
     size_t n_read;              /* Events of earlier updates, whose timers are free again. */
-    size_t update, pass, work;  /* The events that are open. */
-    int depth;                  /* Of work within work. */
-    pt_event *origin, **timers; /* Two for each event of this update. */
+    size_t update, pass, work;  /* The indexes of the events that have not ended. */
+    int depth;                  /* How deeply ops are nested. */
+    pt_event *origin, **timers; /* Each event of this update has two timers. */
     size_t n_timers;
-    pt_status status; /* Of making timers. */
+    pt_status status; /* The first failure to make a timer. */
     pt_error failure;
 };
 
@@ -154,8 +154,8 @@ static bool is_passed_over(const pt_executor *executor, int64_t iteration)
     return pt_updates_have(executor->plan->config->train.iterations_to_skip, iteration);
 }
 
-/* Narrows the updates to those that are timed, which are at least the last that runs. Returns
- * whether any does. */
+/* Reduces the range to the updates that are timed, which include at least the last one that runs.
+ * Returns whether any update runs. */
 static bool choose_updates(const pt_executor *executor, int64_t *first, int64_t *last)
 {
     int n_run = 0;
@@ -201,7 +201,7 @@ bool pt_profile_covers(const pt_profile *p, int64_t iteration)
            !is_passed_over(p->executor, iteration);
 }
 
-static pt_status meet(const pt_profile *p, pt_error *err)
+static pt_status barrier(const pt_profile *p, pt_error *err)
 {
     return pt_executor_agree(p->executor, &(int64_t){0}, "the profile", err);
 }
@@ -211,7 +211,7 @@ pt_status pt_profile_begin(pt_profile *p, int64_t iteration, pt_error *err)
     if (!pt_profile_covers(p, iteration))
         return PT_OK;
     pt_device *device = p->executor->device;
-    PT_TRY(meet(p, err)); /* Some ranks have just read their timers. */
+    PT_TRY(barrier(p, err)); /* Some ranks have just read their timers. */
     if (iteration == p->first)
         device->api->record(device->main, p->origin);
     p->executor->observer = &p->of_actions;
@@ -255,7 +255,7 @@ static pt_status report_own(const pt_profile *p, pt_error *err)
     return close_trace(p->request.trace_path, file, err);
 }
 
-/* In turns, since they share one file. */
+/* The ranks write their events in turn, since they share one file. */
 pt_status pt_profile_report(pt_profile *p, pt_fault *fault, pt_error *err)
 {
     if (!p || p->is_reported)
@@ -268,7 +268,7 @@ pt_status pt_profile_report(pt_profile *p, pt_fault *fault, pt_error *err)
             continue;
         if (rank == p->timeline.rank)
             pt_fault_note(fault, report_own(p, err), err);
-        PT_TRY(meet(p, err));
+        PT_TRY(barrier(p, err));
     }
     if (p->timeline.rank == 0 && p->request.trace_path)
         pt_fault_note(fault, add_to_trace(p->request.trace_path, "a", PT_TRACE_END, err), err);

@@ -17,7 +17,8 @@ typedef struct pt_profile pt_profile;
 pt_status pt_profile_open(pt_profile **out, pt_arena *arena, pt_executor *executor,
                           pt_profile_request request, int64_t first, int64_t last, pt_error *err);
 
-/* Such an update is queued without graphs, and is collected before the next is queued. */
+/* Whether an update is timed. It is then queued without graphs, and collected before the next is
+ * queued. */
 bool pt_profile_covers(const pt_profile *p, int64_t iteration);
 
 /* Call these around each update. The second reports after the last one that it covers. A trace
@@ -25,5 +26,6 @@ bool pt_profile_covers(const pt_profile *p, int64_t iteration);
 pt_status pt_profile_begin(pt_profile *p, int64_t iteration, pt_error *err);
 pt_status pt_profile_end(pt_profile *p, int64_t iteration, pt_fault *fault, pt_error *err);
 
-/* For a run that stops sooner. It reports only once. */
+/* Reports early, for a run that stops before the last timed update. Only the first report is
+ * made. */
 pt_status pt_profile_report(pt_profile *p, pt_fault *fault, pt_error *err);

@@ -48,7 +48,8 @@ static pt_short_text duration(double seconds)
     return out;
 }
 
-/* A line that wrapped could not be erased. A job in the background has no room at all. */
+/* The columns that the line may take. A line that wrapped could not be erased, and a background job
+ * gets none. */
 static int room_in_terminal(void)
 {
     pid_t foreground = tcgetpgrp(STDOUT_FILENO);

@@ -4,17 +4,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Starts as {0}, and then draws nothing. */
+/* A progress line of {0} draws nothing. */
 typedef struct {
     bool is_on, shares_with_errors;
     int64_t first, timed_from; /* Updates done at the start, and at `timed_from_s`. */
     double timed_from_s, drawn_s;
 } pt_progress_line;
 
-/* Stays off unless standard output is a terminal. One thread of a process may have one. */
+/* The line stays off unless standard output is a terminal. Only one thread of a process may have
+ * one. */
 pt_progress_line pt_progress_line_open(int64_t done);
 
-/* Whatever any thread prints next takes the line's place. */
+/* Draws the line. Whatever any thread prints next replaces it. */
 void pt_progress_line_draw(pt_progress_line *line, int64_t done, int64_t total, double loss);
 
 void pt_progress_line_close(pt_progress_line *line);

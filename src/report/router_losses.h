@@ -7,7 +7,7 @@
 enum { PT_N_ROUTER_LOSSES = 3 };
 
 typedef struct {
-    int count; /* Only those in use. */
+    int count; /* Only the losses that are in use are listed. */
     const char *names[PT_N_ROUTER_LOSSES];
     double values[PT_N_ROUTER_LOSSES];
 } pt_router_losses;

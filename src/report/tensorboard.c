@@ -12,7 +12,8 @@
 #include "report/event_file.h"
 #include "report/router_losses.h"
 
-/* Between them are a time in seconds, which orders the files, and the run's id. */
+/* An event file's name has these two ends. Between them are a time in seconds, which orders the
+ * files, and the run's id. */
 #define NAME_START "events.out.tfevents."
 #define NAME_END ".ptrain"
 
@@ -31,7 +32,7 @@ static pt_status name_key(pt_status status, pt_error *err)
 typedef struct {
     const char *name;
     int64_t seconds;
-    uint64_t run; /* 0 in the names that earlier versions gave. */
+    uint64_t run; /* The run's id, or 0 in the names that version 0.1.0 gave. */
 } event_file;
 
 typedef struct {
@@ -40,7 +41,7 @@ typedef struct {
     int count;
 } event_folder;
 
-/* False if the file is not ptrain's. */
+/* Returns false if ptrain did not write the file. */
 static bool parse_name(event_file *out, const char *name)
 {
     if (strncmp(name, NAME_START, strlen(NAME_START)) != 0)

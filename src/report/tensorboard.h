@@ -1,20 +1,21 @@
-/* Megatron's scalars in logger.tensorboard_dir, a file for each leg of a run. */
+/* Writes Megatron's scalars to logger.tensorboard_dir, in a new file each time that a run starts or
+ * resumes. */
 #pragma once
 
 #include "base/output.h"
 #include "checkpoint/state/resume.h"
 #include "report/result.h"
 
-/* Starts as {0}, and then writes nothing. */
+/* A board of {0} writes nothing. */
 typedef struct {
     const pt_plan *plan; /* NULL unless `file` is open. */
     pt_output file;
-    int64_t first;                      /* The update that this leg starts after, */
-    bool was_evaluated[PT_SPLIT_COUNT]; /* and what earlier legs wrote for it. */
+    int64_t first;                      /* The update that this process starts after. */
+    bool was_evaluated[PT_SPLIT_COUNT]; /* That update's evaluations are already written. */
 } pt_tensorboard;
 
-/* Takes out of the run's earlier files what this leg will do again. The arena outlives the board.
- * Close it whatever this returns. */
+/* Opens a new event file, and cuts from the run's earlier ones the updates that will be repeated.
+ * The arena must outlive the board. Call pt_tensorboard_close() even after a failure. */
 pt_status pt_tensorboard_open(pt_tensorboard *board, pt_arena *arena, const pt_plan *plan,
                               const pt_origin *origin, pt_error *err);
 void pt_tensorboard_close(pt_tensorboard *board);

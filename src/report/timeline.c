@@ -80,7 +80,7 @@ void pt_timeline_print_table(const pt_timeline *timeline, FILE *out)
 static void print_event(const pt_timed_event *event, int rank, FILE *out)
 {
     static const char *const kinds[] = {"op", "collective", "pass", "update"};
-    /* Whole nanoseconds, so that rounding cannot make neighbours overlap. */
+    /* Times are whole nanoseconds, so that rounding cannot make neighbours overlap. */
     double start_ns = round(1e9 * event->start_s), end_ns = round(1e9 * event->end_s);
     fprintf(out,
             ",\n{\"name\": \"%s\", \"cat\": \"%s\", \"ph\": \"X\", \"pid\": %d, \"tid\": %d, "

@@ -12,20 +12,20 @@ typedef struct {
     pt_lane lane;
     const char *name;
     const char *variant; /* A product's orientation, a collective's group or a pass's block. */
-    const char *subject; /* Of a collective. */
-    int64_t number;      /* Of a pass's microbatch, or an update. */
+    const char *subject; /* What a collective moves. */
+    int64_t number;      /* A pass's microbatch, or an update's number. */
     double flops;
     int64_t bytes;
-    double start_s, end_s; /* From a moment that the ranks shared. */
+    double start_s, end_s; /* Times count from a barrier of all ranks. */
 } pt_timed_event;
 
 typedef struct {
     int rank;
-    pt_timed_event *events; /* In the order of queueing. */
+    pt_timed_event *events; /* Events are in the order in which they were queued. */
     size_t n_events;
 } pt_timeline;
 
-/* A row for each kind of op and collective, with the longest first. */
+/* Prints a row for each kind of op and collective, with the longest first. */
 void pt_timeline_print_table(const pt_timeline *timeline, FILE *out);
 
 /* Chrome's trace format: the start, each rank's events, and the end. */

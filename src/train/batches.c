@@ -25,8 +25,8 @@ static int64_t consumed_in_metrics(const char *path, int64_t update)
     return consumed;
 }
 
-/* For an update before the oldest that a history knows, between two checkpoints of format 1. The
- * batch size changed only at a checkpoint, but that one may have been removed since. */
+/* Finds the batch of an update that is older than the history, from the format-1 checkpoints before
+ * and after it. The batch size changed only at a checkpoint, but that one may have been deleted. */
 static pt_status find_between(pt_batch_phase *out, const pt_config *config, pt_batch_phase before,
                               pt_batch_phase after, int64_t update, pt_error *err)
 {
@@ -71,7 +71,8 @@ static bool open_whole(pt_reader *out, const question *q, int index, int step)
     return false;
 }
 
-/* Without a history that reaches back so far, the checkpoints on either side know most. */
+/* Finds an update that the newest history does not reach back to, from the checkpoints on either
+ * side of it. */
 static pt_status find_by_neighbours(pt_data_history *past, pt_batch_phase *batch,
                                     const char **doubt, const question *q, pt_error *err)
 {

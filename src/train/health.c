@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
-/* So many overflows in a row, at a scale that cannot fall, are no accident of one batch. */
+/* This many overflows in a row, at a loss scale that cannot fall, are not the fault of one
+ * batch. */
 enum { MOST_STUCK_UPDATES = 10 };
 
-/* Skipped updates leave the weights as they are, so after this many the next will fare no better.
- */
+/* Skipped updates leave the weights as they are, so a run will not recover after this many. */
 enum { MOST_SKIPPED_UPDATES = 25 };
 
 static pt_status check_update(const pt_config *config, const pt_update_result *result,
@@ -55,7 +55,7 @@ static pt_status check_scale(const pt_config *config, int64_t *n_stuck,
                    rules->window ? "min_loss_scale" : "loss_scale");
 }
 
-/* A dynamic scale is meant to overflow now and then, and the log counts those. */
+/* Overflows of a dynamic loss scale get no warning: they are expected, and the log counts them. */
 static void warn_of_skip(const pt_config *config, const pt_update_result *result)
 {
     if (!result->state.overflowed)

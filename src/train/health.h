@@ -1,15 +1,16 @@
-/* Which updates end the run, and which only get a warning. */
+/* Decides which non-finite or skipped updates end the run, and which only get a warning. */
 #pragma once
 
 #include "train/trainer.h"
 
-/* Counts of the latest updates. */
+/* The lengths of the current streaks of bad updates. */
 typedef struct {
-    int64_t n_stuck;   /* They overflowed at a loss scale that cannot fall. */
-    int64_t n_skipped; /* They were skipped, and not just to find the loss scale. */
+    int64_t n_stuck;   /* Updates that overflowed at a loss scale that cannot fall. */
+    int64_t n_skipped; /* Skipped updates, but for those that only lower the loss scale. */
 } pt_health;
 
-/* Every rank comes to the same verdict. Only the one that `warns` prints. */
+/* Fails the run if an update calls for it. Every rank decides alike, and the one that `warns`
+ * prints the warnings. */
 pt_status pt_health_check(pt_health *health, const pt_config *config,
                           const pt_update_result *result, bool warns, pt_error *err);
 

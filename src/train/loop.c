@@ -13,20 +13,21 @@
 #include "train/replicas.h"
 #include "train/stop.h"
 
-/* All but the reports follow from what every rank has summed, so the ranks decide alike. */
+/* The loop's state. All but the reports follow from all-reduced values, so the ranks decide
+ * alike. */
 typedef struct {
     pt_trainer *trainer;
     const pt_config *config;
     int64_t end, last; /* The final update of the whole run, and of this process. */
     bool saves, stopping, evaluation_is_owed;
     bool failing;  /* Some rank has a fault, so the run is on its way to a last save. */
-    bool diverged; /* The fault is in the numbers. */
+    bool diverged; /* The fault is a non-finite value or a streak of skipped updates. */
     pt_health health;
-    pt_progress applied;   /* As of the latest update that changed the weights. */
-    int64_t validated_at;  /* The latest update whose validation was whole. */
-    int64_t interim_at;    /* The latest at which the clock has called for a save. */
+    pt_progress applied;   /* The progress after the latest update that changed the weights. */
+    int64_t validated_at;  /* The latest update whose validation was completed. */
+    int64_t interim_at;    /* The latest update at which the clock asked for a save. */
     int64_t updates_saved; /* The applied updates that the latest checkpoint holds. */
-    double saved_s;        /* When that save began, by this rank's clock. */
+    double saved_s;        /* When the latest save was made, by this rank's clock. */
     pt_saver saver;
     pt_replicas replicas;
     pt_profile *profile;
@@ -36,7 +37,7 @@ typedef struct {
     pt_tensorboard board;
     pt_log_interval interval;
     pt_progress_line line;
-    double loss; /* The latest. */
+    double loss; /* The latest update's loss. */
 } loop;
 
 static bool is_due(int64_t iteration, int64_t interval)
@@ -76,7 +77,7 @@ static bool checks_replicas(const loop *l, int64_t iteration)
     return is_due(iteration, l->config->train.check_weight_hash_across_dp_replicas_interval);
 }
 
-/* Whether the host hears this update's outcome before it queues another. The CPU has nothing to
+/* Whether the host waits for this update's result before it queues the next. The CPU has nothing to
  * gain by running ahead. */
 static bool pauses(const loop *l, int64_t iteration)
 {
@@ -85,9 +86,9 @@ static bool pauses(const loop *l, int64_t iteration)
            pt_profile_covers(l->profile, iteration) || l->trainer->on_update;
 }
 
-/* Where all ranks can act on what they hear at an update. Some may already have queued those up to
- * the next pause. */
-static int64_t next_meeting(const loop *l, int64_t iteration)
+/* The first update at which all ranks can act on what they learn at `iteration`. Some ranks may
+ * already have queued the updates up to the next pause. */
+static int64_t next_sync_point(const loop *l, int64_t iteration)
 {
     for (int ahead = 1; ahead < PT_STEPS_IN_FLIGHT && !pauses(l, iteration); ahead++)
         iteration++;
@@ -96,17 +97,17 @@ static int64_t next_meeting(const loop *l, int64_t iteration)
 
 static void end_after(loop *l, int64_t iteration)
 {
-    l->last = pt_min(l->last, next_meeting(l, iteration));
+    l->last = pt_min(l->last, next_sync_point(l, iteration));
 }
 
-/* For a failure that leaves the weights whole. The others hear of it with this rank's next batch.
- */
+/* Notes a failure that leaves the weights intact. The other ranks learn of it with this rank's next
+ * batch. */
 static void defer(loop *l, pt_status status, const pt_error *err)
 {
     pt_fault_note(&l->trainer->fault, status, err);
 }
 
-/* Every rank finds such a fault for itself. */
+/* Notes a numerical fault. Every rank finds it at the same update, so none needs to be told. */
 static void judge(loop *l, pt_status status, const pt_error *err)
 {
     defer(l, status, err);
@@ -129,18 +130,18 @@ static pt_status finish_update(loop *l, pt_error *err)
     pt_update_result result;
     PT_TRY(pt_trainer_collect(trainer, &result, err));
     const pt_totals *totals = &result.state.totals;
-    bool is_spoiled = totals->n_failed > 0;
+    bool is_poisoned = totals->n_failed > 0;
     if (!result.state.skipped)
         l->applied = pt_trainer_progress(trainer);
     l->stopping |= totals->n_stopping > 0;
-    l->failing |= is_spoiled;
+    l->failing |= is_poisoned;
     if (l->stopping)
         end_after(l, result.iteration);
     if (totals->n_saving > 0)
-        l->interim_at = next_meeting(l, result.iteration);
-    if (trainer->on_update && !is_spoiled)
+        l->interim_at = next_sync_point(l, result.iteration);
+    if (trainer->on_update && !is_poisoned)
         PT_TRY(trainer->on_update(trainer->context, &result, err));
-    if (l->reports && !is_spoiled)
+    if (l->reports && !is_poisoned)
         report_update(l, &result);
     if (!trainer->on_update && !l->failing)
         judge(l, pt_health_check(&l->health, l->config, &result, l->reports, err), err);
@@ -161,7 +162,8 @@ static void report_evaluation(loop *l, pt_split split, double loss)
     pt_log_evaluation(progress.iteration, split, loss);
 }
 
-/* One that a stop prevents or cuts short is owed. */
+/* Evaluates a split. If a stop prevents the evaluation or cuts it short, it is done after
+ * resuming. */
 static pt_status evaluate(loop *l, pt_split split, pt_error *err)
 {
     if (!pt_plan_evaluates(l->config, split) || l->failing)
@@ -210,7 +212,8 @@ static pt_status save_latest(loop *l, pt_error *err)
     return save(l, request, err);
 }
 
-/* The updates since the last one that was applied have changed nothing, so they are done again. */
+/* Saves the last update that was applied. Later ones changed nothing, and a resumed run repeats
+ * them. */
 static pt_status save_before_failing(loop *l, pt_error *err)
 {
     if (l->applied.updates_done <= l->updates_saved)
@@ -252,7 +255,8 @@ static pt_status train(loop *l, pt_error *err)
     return PT_OK;
 }
 
-/* Samples still count after a change of batch size. */
+/* With train.train_samples, the samples that are left decide, since the batch size may have
+ * changed. */
 int64_t pt_loop_updates_left(const pt_trainer *trainer)
 {
     const pt_config *config = trainer->inputs->plan->config;
@@ -310,13 +314,14 @@ static pt_status run(loop *l, pt_arena *arena, bool *was_stopped, pt_error *err)
     *was_stopped = l->stopping && !is_done;
     if (l->reports && !is_done && !l->failing)
         report_stop(l);
-    /* A rank that returned its fault sooner would end the job while rank 0 publishes or reports. */
+    /* A rank that returned its fault sooner would end the job while rank 0 commits a checkpoint or
+     * reports. */
     return l->saves || l->failing
                ? pt_executor_agree(&trainer->executor, &(int64_t){0}, "the end of the run", err)
                : PT_OK;
 }
 
-/* A rank's own fault comes before whatever followed from it. */
+/* Chooses the error to return. A rank's own fault comes before whatever followed from it. */
 static pt_status conclude(const loop *l, pt_status status, pt_error *err)
 {
     const pt_fault *fault = &l->trainer->fault;

@@ -3,10 +3,10 @@
 
 #include "train/trainer.h"
 
-/* Collective. Rank 0 alone reports. A failure that leaves the weights whole, on any rank, is
- * returned only once they are saved. Sets `*was_stopped` if a request to stop left work undone. The
- * arena outlives the device. */
+/* Runs to the end or to a stop. Collective, and rank 0 alone reports. A failure on any rank that
+ * leaves the weights intact is returned only once they are saved. Sets `*was_stopped` if a request
+ * to stop left work undone. The arena must outlive the device. */
 pt_status pt_loop_run(pt_trainer *trainer, pt_arena *arena, bool *was_stopped, pt_error *err);
 
-/* From where the trainer began to the end of the whole run. */
+/* The number of updates from where the trainer began to the end of the whole run. */
 int64_t pt_loop_updates_left(const pt_trainer *trainer);

@@ -14,7 +14,7 @@ pt_replicas pt_replicas_of(pt_arena *arena, const pt_executor *executor)
     return (pt_replicas){executor, PT_NEW(arena, uint64_t, executor->plan->model.n_tensors)};
 }
 
-/* Into the staging memory, once all that is queued has run. */
+/* Copies device memory into the staging memory, once all queued work has run. */
 static pt_status download(const pt_replicas *replicas, const void *from, int64_t bytes,
                           pt_error *err)
 {
@@ -22,7 +22,7 @@ static pt_status download(const pt_replicas *replicas, const void *from, int64_t
     return pt_executor_transfer(executor, (pt_transfer_op){executor->staging, from, bytes}, err);
 }
 
-/* Outside its own shard a rank's weights are an update old. */
+/* All-gathers a unit's weights, since outside its own shard a rank's copy is an update old. */
 static void gather_weights(const pt_executor *executor, int unit)
 {
     pt_gathers gathers = pt_stage_param_gathers(executor->stage, unit);
@@ -60,7 +60,7 @@ static pt_status hash_unit(const pt_replicas *replicas, int index, pt_axis axis,
     const pt_unit_buffers *buffers = &replicas->executor->stage->unit_buffers[index];
     bool is_replicated = unit->placement.data & ~unit->placement.weights & PT_AXIS(axis);
     pt_piece piece = {buffers->weights, unit->placement.weights};
-    /* Each tensor rank scales its own part, so copies may rightly have other codes. */
+    /* Each tensor rank quantises with its own scale, so copies may rightly have other codes. */
     if (unit->is_packed && !is_replicated)
         piece = (pt_piece){buffers->state[PT_MASTER], unit->placement.optimizer};
 
@@ -112,7 +112,7 @@ static pt_status compare_rows(const pt_replicas *replicas, pt_axis axis, pt_rang
     return PT_OK;
 }
 
-/* Over all stages, since a group may span two. */
+/* The limit holds for every stage, since a group of replicas may span two. */
 static int64_t most_hashes_at_once(const pt_plan *plan)
 {
     int64_t bytes = PT_STAGING_BYTES;

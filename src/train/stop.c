@@ -10,12 +10,12 @@
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2 && ATOMIC_BOOL_LOCK_FREE == 2,
                "a signal handler may only touch lock-free atomics");
 
-/* Signals belong to the process, so this is the one state that its ranks share unasked. */
+/* Signals belong to the process, so all of its ranks share this state. */
 static atomic_int first_signal;
 static atomic_bool got_sigterm;
-static double started_s; /* Set before there are other threads. */
+static double started_s; /* The start of the process. It is set before there are other threads. */
 
-/* What schedulers send, and what comes when a terminal closes or the log's reader ends. */
+/* The signals that schedulers send, and those of a closed terminal or a closed pipe. */
 static const int always_caught[] = {SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, SIGXCPU};
 
 static void note_signal(int number)
@@ -44,7 +44,7 @@ static void catch_signal(int number)
     handle_by(number, note_signal, number == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
 }
 
-/* By nohup, by a script for its background commands, or by a service manager. */
+/* Whether the parent left the signal ignored, as nohup, background jobs and service managers do. */
 static bool is_ignored_on_purpose(int number)
 {
     return (number == SIGHUP || number == SIGINT || number == SIGPIPE) &&
@@ -63,7 +63,8 @@ void pt_stop_listen(void)
 void pt_stop_configure(const pt_config *config)
 {
     if (config->train.exit_signal_handler) {
-        if (config->train.exit_signal != SIGINT) /* One may have come, and the next must kill. */
+        /* A SIGINT may have come, and a second must kill. */
+        if (config->train.exit_signal != SIGINT)
             catch_signal(config->train.exit_signal);
         return;
     }

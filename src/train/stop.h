@@ -13,8 +13,9 @@ void pt_stop_listen(void);
  * already come now has its usual effect. */
 void pt_stop_configure(const pt_config *config);
 
-/* The cause, as "SIGTERM" or "train.exit_duration_in_mins"; or NULL. Any thread may ask. */
+/* Why the process should stop, such as "SIGTERM" or "train.exit_duration_in_mins"; or NULL. Any
+ * thread may call it. */
 const char *pt_stop_cause(const pt_config *config);
 
-/* Whatever else came before it. */
+/* Whether SIGTERM has come, even after another signal. */
 bool pt_stop_got_sigterm(void);

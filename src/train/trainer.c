@@ -68,8 +68,9 @@ static pt_trainer_slot slot_of(const pt_trainer *trainer, int64_t batch)
     return trainer->slots[batch % PT_STEPS_IN_FLIGHT];
 }
 
-/* A loss of NaN skips the update. Zeros are a batch that every kernel can take. */
-static void spoil(pt_feed_head *feed, pt_feed_layout layout)
+/* Makes every rank skip this update, by a loss of NaN. The tokens become zeros, which every kernel
+ * can take. */
+static void poison(pt_feed_head *feed, pt_feed_layout layout)
 {
     memset(feed + 1, 0, (size_t)layout.end - sizeof *feed);
     feed->totals.loss.sum = NAN;
@@ -95,7 +96,7 @@ static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt
         return read;
     pt_fault_note(&trainer->fault, read, err);
     if (trainer->fault.status != PT_OK)
-        spoil(slot->feed, pt_plan_feed(plan, list));
+        poison(slot->feed, pt_plan_feed(plan, list));
     double data_wait_s = pt_clock_seconds() - began_s;
 
     pt_transfer_op in = {pt_executor_buffer(executor, executor->stage->feed), slot->feed,
@@ -126,7 +127,8 @@ static pt_status await_batch(const pt_trainer *trainer, int64_t batch, pt_step_s
     return PT_OK;
 }
 
-/* Such an update queues nothing, but takes its turn among those in flight. */
+/* An update in train.iterations_to_skip queues nothing, but takes its turn among those in
+ * flight. */
 static bool passes_over(const pt_trainer *trainer, int64_t batch)
 {
     return pt_updates_have(trainer->inputs->plan->config->train.iterations_to_skip,

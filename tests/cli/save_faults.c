@@ -1,4 +1,4 @@
-/* A save that fails, is killed or stalls at any call loses nothing that was published. */
+/* A save that fails, is killed or stalls at any call loses nothing that was committed. */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -62,7 +62,7 @@ static void strike_each_call(const char *job, int first_save, bool kills)
     expect_exit(0, text_of("%s && mv saved whole", job));
     const char *want = curve();
     int first = find(calls, 0, text_of("make saved/.saving-draft-%d", first_save)), n_struck = 0;
-    int published[] = {find(calls, 0, "rename " DRAFT(1) " "),
+    int committed[] = {find(calls, 0, "rename " DRAFT(1) " "),
                        find(calls, 0, "rename " DRAFT(2) " ")};
     for (int i = first; i < calls.count; i++) {
         const char *call = calls.lines[i];
@@ -80,10 +80,10 @@ static void strike_each_call(const char *job, int first_save, bool kills)
                             strstr(struck.err, strerror(cause))),
                   "%s: %s", call, struck.err);
 
-        /* Only rank 0's calls are in order with its publishing. */
+        /* Only rank 0's calls are in order with its committing. */
         bool may_lead = strstr(call, "make") || strstr(call, "00001.") || strstr(call, "/1.index");
         int newest = newest_committed();
-        cr_expect_geq(newest, may_lead ? 0 : (i > published[0]) + (i > published[1]), "%s", call);
+        cr_expect_geq(newest, may_lead ? 0 : (i > committed[0]) + (i > committed[1]), "%s", call);
         cr_expect_geq(newest, count_occurrences(struck.out, "saved \""), "%s", call);
         outcome repeated = expect_exit(0, job);
         cr_expect_eq(resumed_after(repeated), newest, "%s", call);
@@ -130,7 +130,7 @@ static void expect_order(trace calls, const char *const *starts)
     }
 }
 
-Test(save_faults, all_is_durable_before_it_is_published_and_that_before_anything_is_deleted)
+Test(save_faults, all_is_durable_before_it_is_committed_and_that_before_anything_is_deleted)
 {
     write_text("imported.yaml",
                "checkpoint: {pretrained_checkpoint: " ORACLES "/train/gpt2/model}\n"
@@ -139,8 +139,8 @@ Test(save_faults, all_is_durable_before_it_is_published_and_that_before_anything
     trace calls = trace_of(
         BUILD_ROOT "/tests/cli/ptrain-faulty run imported.yaml" TINY_DATA DISTOPT SAVES ON_TWO ASYNC
                    "checkpoint.most_recent_k=1 logger.metrics_path=logs/metrics --device cpu");
-    const char *publishing = "rename " DRAFT(2) " saved/iter_0000002";
-    int published = find(calls, 0, publishing), named = published;
+    const char *committing = "rename " DRAFT(2) " saved/iter_0000002";
+    int committed = find(calls, 0, committing), named = committed;
     while (named > 0 && strcmp(calls.lines[named], "sync " DRAFT(2)) != 0)
         named--;
     const char *names = names_in("saved/iter_0000002");
@@ -155,7 +155,7 @@ Test(save_faults, all_is_durable_before_it_is_published_and_that_before_anything
                                          "rename " DRAFT(2) "/1.index~", NULL});
     expect_order(calls, (const char *[]){"create logs/metrics", "sync logs", NULL});
     expect_order(calls, (const char *[]){"create " DRAFT(2) "/part-00000", "sync logs/metrics",
-                                         publishing, "sync saved", "rename saved/iter_0000001 ",
+                                         committing, "sync saved", "rename saved/iter_0000001 ",
                                          "sync saved", "delete saved/.saving-old", NULL});
 }
 

@@ -1,4 +1,4 @@
-/* The keys that say what is saved and what is loaded, and what may change between two legs. */
+/* The keys that say what is saved and what is loaded, and what may change at a resume. */
 #include "base/count.h"
 #include "cli/saving.h"
 
@@ -266,13 +266,13 @@ Test(save_keys, each_evaluation_has_one_line_however_often_the_job_is_repeated)
 
 Test(save_keys, evaluating_a_checkpoint_gives_the_loss_that_its_run_had)
 {
-#define NARROW                                                                                     \
+#define QUANTISED                                                                                  \
     DELAYED EVALUATED "model.hidden_size=32 model.ffn_hidden_size=32 model.seq_length=16 "         \
                       "mixed_precision.fp8_amax_history_len=5 "                                    \
                       "mixed_precision.fp8_amax_compute_algo=most_recent "
-    expect_exit(0, JOB NARROW STOP(4));
+    expect_exit(0, JOB QUANTISED STOP(4));
     double loss = metric("valid_loss").values[1];
-    expect_exit(0, "rm metrics.jsonl; " JOB NARROW "validation.skip_train=true");
+    expect_exit(0, "rm metrics.jsonl; " JOB QUANTISED "validation.skip_train=true");
     cr_expect_eq(metric("valid_loss").values[0], loss);
     cr_expect_eq(metric("iteration").values[0], 4);
 }

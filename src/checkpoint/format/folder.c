@@ -16,10 +16,10 @@
 
 #define UPDATE_NAME "iter_%07" PRId64
 #define LOCK_NAME ".lock"
-#define INTERIM_NAME ".interim" /* An empty file that marks a checkpoint of the clock's. */
-#define TEMPORARY ".saving-"    /* Starts the name of all that a new job may remove. */
+#define INTERIM_NAME ".interim" /* This empty file marks a checkpoint that the clock asked for. */
+#define TEMPORARY ".saving-"    /* A new job removes every name that starts with this. */
 
-/* -1 for any other name. */
+/* The update that a name such as iter_0000500 stands for, or -1 for any other name. */
 static int64_t iteration_of(const char *name)
 {
     char again[32];
@@ -117,8 +117,8 @@ int pt_folder_hold(const char *checkpoint)
     return lock_manifest(checkpoint, LOCK_SH);
 }
 
-/* A run deletes a checkpoint only once it has published a newer one. So one that is held, and is
- * then still the newest, stays. */
+/* A run deletes a checkpoint only after it has committed a newer one. So a checkpoint that is
+ * locked, and is then still the newest, stays. */
 pt_status pt_folder_list_and_hold(const pt_listed **out, int *count, int *hold, pt_arena *arena,
                                   const char *folder, pt_error *err)
 {
@@ -159,7 +159,8 @@ static pt_status claim(int *descriptor, pt_arena *arena, const char *folder, pt_
         return pt_fail(err, PT_ERR_INPUT,
                        "\"%s\" is the folder of one update. Name the one above it", folder);
     PT_TRY(pt_output_make_folder(folder, err));
-    /* For a new folder's own name. The one above may be unreadable, which is no reason to stop. */
+    /* This makes a new folder's own name durable. The parent may be unreadable, which is no reason
+     * to stop. */
     pt_output_sync_folder(pt_arena_printf(arena, "%s/..", folder), &(pt_error){{0}});
     PT_TRY(take_lock(descriptor, arena, folder, err));
     const char **names = NULL;
@@ -206,8 +207,8 @@ static pt_status set_aside(pt_arena *arena, const char *folder, const pt_listed 
     return PT_OK;
 }
 
-static pt_status publish(pt_arena *arena, const char *folder, const char *draft, int64_t iteration,
-                         int64_t parent, bool is_interim, pt_error *err)
+static pt_status commit(pt_arena *arena, const char *folder, const char *draft, int64_t iteration,
+                        int64_t parent, bool is_interim, pt_error *err)
 {
     const pt_listed *old;
     int n_old;
@@ -225,13 +226,13 @@ pt_status pt_folder_commit(const char *folder, const char *draft, int64_t iterat
                            bool is_interim, pt_error *err)
 {
     pt_arena arena = {0};
-    pt_status status = publish(&arena, folder, draft, iteration, parent, is_interim, err);
+    pt_status status = commit(&arena, folder, draft, iteration, parent, is_interim, err);
     pt_arena_free(&arena);
     return status;
 }
 
-/* False for a link, for another run's checkpoint, and for a folder that only has the name of one.
- */
+/* Reads the manifest of one of the run's checkpoints. Returns false for a link, for another run's
+ * checkpoint, and for a folder that only has the name of one. */
 static bool read_own(pt_manifest *out, pt_arena *arena, const pt_listed *old,
                      const pt_run_identity *run)
 {
@@ -289,7 +290,7 @@ static pt_status discard_unless_held(pt_arena *arena, const char *folder, const 
 static pt_status prune(pt_arena *arena, const char *folder, const pt_run_identity *run,
                        int64_t n_kept, pt_error *err)
 {
-    enum { INTERIM_KEPT = 2 }; /* The second is there to fall back on. */
+    enum { INTERIM_KEPT = 2 }; /* The second is kept in case the newest is damaged. */
     const pt_listed *all;
     int count;
     if (pt_folder_list(&all, &count, arena, folder, err) != PT_OK)

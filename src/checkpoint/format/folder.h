@@ -1,5 +1,5 @@
-/* A folder of checkpoints, each in a folder named for its update. One exists only once it is whole:
- * it is written under another name, and loses its own before it loses a file. */
+/* A folder of checkpoints, each in a subfolder named for its update. A checkpoint is written under
+ * a temporary name and renamed before it is deleted, so one that is listed is complete. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,13 +12,13 @@ typedef struct {
     const char *path;
 } pt_listed;
 
-/* Newest first. A folder that does not exist has none, and one update's folder lists itself,
- * with an iteration of -1. */
+/* Lists the checkpoints, newest first. A folder that does not exist has none, and one update's
+ * folder lists itself, with an iteration of -1. */
 pt_status pt_folder_list(const pt_listed **out, int *count, pt_arena *arena, const char *folder,
                          pt_error *err);
 
-/* Keeps retention from one update's folder until the result is closed. It is -1 if the checkpoint
- * has no manifest to open, or is being deleted. */
+/* Keeps retention from deleting a checkpoint until the returned descriptor is closed. Returns -1 if
+ * the checkpoint has no manifest to open, or is being deleted. */
 int pt_folder_hold(const char *checkpoint);
 
 /* Lists the checkpoints and holds the newest, while a run may be saving. Whatever this returns,
@@ -29,21 +29,22 @@ pt_status pt_folder_list_and_hold(const pt_listed **out, int *count, int *hold, 
 /* The update that the last name in a path stands for, or -1. */
 int64_t pt_folder_iteration(pt_arena *arena, const char *path);
 
-/* The folder itself for -1. */
+/* The path of an update's checkpoint, or `folder` itself for an iteration of -1. */
 const char *pt_folder_path(pt_arena *arena, const char *folder, int64_t iteration);
 
-/* Where that checkpoint is written. `job` keeps out the shard of a rank that outlived its own. */
+/* The temporary folder in which a checkpoint is written. `job` keeps out the shard of a rank that
+ * outlived an earlier job. */
 const char *pt_folder_draft(pt_arena *arena, const char *folder, int64_t iteration, int64_t job);
 
 /* Makes the folder, takes its lock, and removes what a killed job left. The lock lasts until
  * `*descriptor` is closed or the process ends. */
 pt_status pt_folder_claim(int *descriptor, const char *folder, pt_error *err);
 
-/* Whether a rank sees the folder that another has claimed, and can write there. */
+/* Checks that this rank sees the folder that rank 0 has claimed, and can write there. */
 pt_status pt_folder_try(const char *folder, int rank, pt_error *err);
 
-/* Gives a durable draft its name. Checkpoints after `parent`, from which this one descends, are of
- * another history or damaged: they are renamed and kept. */
+/* Renames a durable draft to its update's name. `parent` is the checkpoint that it descends from.
+ * Any after that are abandoned or damaged, and are renamed and kept. */
 pt_status pt_folder_commit(const char *folder, const char *draft, int64_t iteration, int64_t parent,
                            bool is_interim, pt_error *err);
 

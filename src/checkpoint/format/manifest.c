@@ -15,7 +15,7 @@
 #define OPENING "{\"checksum\": \"%016" PRIx64 "\",\n"
 enum { OPENING_BYTES = 33, HEX_DIGITS = 16 };
 
-/* The one list by which progress is both written and read. */
+/* Progress is both written and read by this table. */
 static const struct {
     const char *name;
     size_t offset;
@@ -101,8 +101,8 @@ static void print_run(FILE *out, const pt_run_identity *run)
     fputs("},\n", out);
 }
 
-/* As text and not as a tree, of which a large job's would take gigabytes. Our names need no
- * escapes. */
+/* Prints the manifest directly, since a large job's JSON tree would take gigabytes. Our names need
+ * no escapes. */
 static void print_manifest(FILE *out, const pt_manifest *m)
 {
     fprintf(out, "\"version\": %d,\n\"progress\": {", PT_FORMAT_VERSION);
@@ -161,7 +161,7 @@ const char *pt_manifest_text(pt_arena *arena, const pt_manifest *manifest)
 
 #define DAMAGE(...) pt_fail(err, PT_ERR_INPUT, __VA_ARGS__)
 
-/* So that sums of a few cannot overflow. */
+/* Sizes are bounded, so that sums of a few cannot overflow. */
 static bool is_size(int64_t value)
 {
     return value >= 0 && value < INT64_C(1) << 56;
@@ -319,7 +319,7 @@ static bool checksum_holds(const pt_mapping *text)
     return memcmp(opening, text->data, OPENING_BYTES) == 0;
 }
 
-/* The checksum comes last, since what else is wrong says more. */
+/* The checksum is tested last, since any other fault gives a more useful message. */
 pt_status pt_manifest_read(pt_manifest *out, pt_arena *arena, const char *path, bool *is_newer,
                            pt_error *err)
 {

@@ -8,43 +8,46 @@
 #include "layout/tensor.h"
 
 #define PT_MANIFEST "manifest.json"
-#define PT_IMPORTED_PREFIX "imported." /* Of the files that came with a Hugging Face model. */
+/* It starts the names of a Hugging Face model's other files. */
+#define PT_IMPORTED_PREFIX "imported."
 
 enum { PT_FORMAT_VERSION = 2, PT_CHECKED_BLOCK_BYTES = 1 << 20 };
 
-/* All of a run's state that is no array. */
+/* All of a run's state besides its arrays. */
 typedef struct {
-    int64_t iteration, consumed_samples;     /* With skipped updates. */
-    int64_t updates_done, scheduled_samples; /* Without. */
+    int64_t iteration, consumed_samples;     /* These include skipped updates. */
+    int64_t updates_done, scheduled_samples; /* These count only applied updates. */
     pt_scaler scaler;
     int64_t evaluation_is_owed; /* 1 if a stop cut this update's validation short. */
-    int64_t data_tokens;        /* That the sources held; 0 if the checkpoint does not say. */
-    int64_t skipped_in_a_row;   /* The latest updates, of those that count against a run. */
+    int64_t data_tokens;        /* The tokens in all sources; 0 if the checkpoint does not say. */
+    int64_t skipped_in_a_row;   /* The current streak of skipped updates. */
 } pt_progress;
 
-/* What a key named for a run to begin from. All is 0 if it named nothing. */
+/* The checkpoint or model that a run began from. Every field is 0 if there is none. */
 typedef struct {
     uint64_t name, place; /* Hashes of the path: as it was written, and without links. */
-    uint64_t id;          /* That run's, or a hash of an imported model's weights; 0 if unknown. */
-    int64_t iteration;    /* -1 if unknown. */
+    /* Its run's id, or a hash of an imported model's weights; 0 if unknown. */
+    uint64_t id;
+    int64_t iteration; /* The update that was loaded, or -1 if unknown. */
     bool is_weights_alone;
 } pt_run_source;
 
-/* Which run wrote a checkpoint. All is 0 in format 1. */
+/* Identifies the run that wrote a checkpoint. Every field is 0 in format 1. */
 typedef struct {
     uint64_t id;
-    uint64_t former_id;   /* Of the checkpoints that it took over with its folder, or else `id`. */
-    uint64_t home, inode; /* Of that folder: the hash of its path, and its number. */
-    pt_run_source load, base; /* checkpoint.load, and checkpoint.pretrained_checkpoint. */
+    /* The id on checkpoints that it took over with a copied folder, or else `id`. */
+    uint64_t former_id;
+    uint64_t home, inode; /* These identify checkpoint.save: the hash of its path, and its inode. */
+    pt_run_source load, base; /* What checkpoint.load and checkpoint.pretrained_checkpoint named. */
 } pt_run_identity;
 
 typedef struct {
     const char *name;
     int64_t bytes;
-    uint64_t *checksums; /* Of each block. */
+    uint64_t *checksums; /* There is one for each PT_CHECKED_BLOCK_BYTES. */
 } pt_saved_file;
 
-/* The box's elements lie in a file without gaps. */
+/* A box of an array, whose elements lie in a file without gaps. */
 typedef struct {
     int64_t file, offset_bytes;
     pt_box box;
@@ -62,11 +65,12 @@ typedef struct {
 typedef struct {
     pt_progress progress;
     pt_run_identity run;
-    /* JSON, of pt_record_of(). The second is an earlier run's, if its schedule is in force. */
+    /* Configurations as JSON, from pt_record_of(). The second is an earlier run's, if that run's
+     * schedule is in force. */
     const char *record, *schedule_record;
-    const char *data_record; /* JSON, of where each source is. NULL in format 1. */
+    const char *data_record; /* The data's history as JSON; NULL in format 1. */
     pt_saved_file *files;
-    pt_saved_array *arrays; /* By name, once it has been read or sorted. */
+    pt_saved_array *arrays; /* They are sorted by name once the manifest has been read or sorted. */
     int64_t n_files, n_arrays;
 } pt_manifest;
 
@@ -75,16 +79,16 @@ uint64_t pt_checksum(const void *data, int64_t bytes);
 /* Sorts the arrays, and joins those of one name. */
 void pt_manifest_sort(pt_manifest *manifest, pt_arena *arena);
 
-/* NULL if there is none. */
+/* The array of that name, or NULL. */
 const pt_saved_array *pt_manifest_find(const pt_manifest *manifest, const char *name);
 
-/* As text; NULL for what is no object. */
+/* Serialises a JSON object. Returns NULL for any other value. */
 const char *pt_manifest_record(pt_arena *arena, const json_t *record);
 
-/* NULL if the host has no memory for it. */
+/* Serialises the manifest. Returns NULL if the host has no memory for it. */
 const char *pt_manifest_text(pt_arena *arena, const pt_manifest *manifest);
 
-/* Sets *is_newer, and fails, if a later ptrain wrote it. Any other PT_ERR_INPUT is damage.
- * A file that is there and cannot be opened or read is PT_ERR_RUN. */
+/* Reads and checks a manifest. If a later ptrain wrote it, this sets *is_newer and fails. Any other
+ * PT_ERR_INPUT is damage. A file that exists and cannot be opened or read gives PT_ERR_RUN. */
 pt_status pt_manifest_read(pt_manifest *out, pt_arena *arena, const char *path, bool *is_newer,
                            pt_error *err);

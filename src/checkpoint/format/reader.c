@@ -61,7 +61,7 @@ static pt_status open_file(pt_reader *reader, int64_t index, pt_error *err)
     if (pt_file_open(&reader->file, reader->path, err) != PT_OK)
         return pt_file_is_empty_or_missing(reader->path) ? PT_ERR_INPUT : PT_ERR_RUN;
     reader->open_file = index;
-    /* Only advice: to read further ahead while a block is checked. */
+    /* This hint lets the kernel read ahead while a block is checked. */
     posix_fadvise(reader->file.descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
     if (reader->file.bytes == saved->bytes)
         return PT_OK;
@@ -137,7 +137,8 @@ static pt_range row_of(pt_box box, int64_t row)
     return (pt_range){box.first + row * box.pitch, box.cols};
 }
 
-/* Walks the rows of both in order, and so through the file once. Adds to *n_found. */
+/* Copies what a saved piece and a box have in common, and adds the count to *n_found. It walks the
+ * rows of both in order, and so reads the file once. */
 static pt_status read_overlap(pt_reader *reader, const pt_saved_piece *piece, int64_t width,
                               pt_box wanted, void *out, int64_t *n_found, pt_error *err)
 {
@@ -180,7 +181,7 @@ pt_status pt_reader_read_floats(pt_reader *reader, const pt_saved_array *array, 
                                 float *out, pt_error *err)
 {
     PT_TRY(pt_reader_read(reader, array, box, out, err));
-    /* In place, and so from the end. */
+    /* The values are converted to fp32 in place, so the loop runs from the end. */
     for (int64_t i = box.rows * box.cols - 1; i >= 0 && array->dtype != PT_F32; i--) {
         uint16_t bits;
         memcpy(&bits, pt_offset(out, 2 * i), sizeof bits);

@@ -1,5 +1,5 @@
-/* Reads any part of a checkpoint's arrays, and hands out no byte whose checksum has not held. For
- * one thread. Besides the manifest, it holds one block. */
+/* Reads any part of a checkpoint's arrays, and verifies the checksum of every byte that it returns.
+ * A reader serves one thread. Besides the manifest, it keeps one block in memory. */
 #pragma once
 
 #include <limits.h>
@@ -10,21 +10,21 @@
 typedef struct {
     const char *folder;
     pt_manifest manifest;
-    const pt_config *config;   /* The run's, when it saved. */
-    const pt_config *schedule; /* The one whose schedule was in force. */
+    const pt_config *config;   /* The run's configuration when it saved. */
+    const pt_config *schedule; /* The configuration whose schedule was in force. */
     bool is_newer;             /* Opening failed because a later ptrain wrote it. */
 
     pt_arena arena;
-    int hold; /* From pt_folder_hold(). */
+    int hold; /* The descriptor from pt_folder_hold(). */
     pt_file file;
     char path[PATH_MAX];
-    int64_t open_file, cached_file, cached_block; /* -1 for none. */
+    int64_t open_file, cached_file, cached_block; /* Each is -1 for none. */
     uint8_t *cache;
 } pt_reader;
 
-/* `folder` is one update's. Close the reader whatever this returns; until then no run deletes the
- * checkpoint. Here and below, PT_ERR_INPUT is damage, and the message names the file. A file that
- * is there and cannot be opened or read is no damage, but PT_ERR_RUN. */
+/* Opens one update's folder. Close the reader even after a failure; until then no run deletes the
+ * checkpoint. Here and below, PT_ERR_INPUT means damage, and the message names the file. A file
+ * that exists and cannot be opened or read gives PT_ERR_RUN. */
 pt_status pt_reader_open(pt_reader *out, const char *folder, pt_error *err);
 void pt_reader_close(pt_reader *reader);
 
@@ -34,9 +34,9 @@ pt_status pt_reader_read(pt_reader *reader, const pt_saved_array *array, pt_box 
 pt_status pt_reader_read_floats(pt_reader *reader, const pt_saved_array *array, pt_box box,
                                 float *out, pt_error *err);
 
-/* Of one of the manifest's files. */
+/* Reads a range of bytes from one of the manifest's files. */
 pt_status pt_reader_read_bytes(pt_reader *reader, int64_t file, int64_t offset_bytes, int64_t bytes,
                                void *out, pt_error *err);
 
-/* Reads every byte of every file. */
+/* Verifies every byte of every file. */
 pt_status pt_reader_verify(pt_reader *reader, pt_error *err);

@@ -8,13 +8,13 @@
 #include "base/output.h"
 #include "base/safetensors.h"
 
-/* A shard's own manifest. It appears once the shard is durable, and goes when it has been merged.
- */
+/* Each shard has a manifest of its own, with this suffix. It appears once the shard is durable, and
+ * is removed when it has been merged. */
 #define INDEX_SUFFIX ".index"
 
 enum { BLOCK = PT_CHECKED_BLOCK_BYTES };
 
-/* Takes the checksum of each block while it is in the cache. */
+/* An output file that takes the checksum of each block while the block is in the cache. */
 typedef struct {
     pt_arena *arena;
     pt_output output;
@@ -170,7 +170,8 @@ pt_status pt_shard_write(const char *draft, const pt_shard *shard, const atomic_
     return status;
 }
 
-/* Opening the folder makes NFS look again, where asking for a name would find a cached "no". */
+/* Listing the folder makes NFS look again, where a look-up by name would get a cached "not
+ * found". */
 int pt_shards_written(const char *draft)
 {
     DIR *folder = opendir(draft);

@@ -1,5 +1,5 @@
-/* Writes a draft of a checkpoint: each rank its own shard, and then one rank the manifest. They
- * tell each other nothing but through the draft's folder. */
+/* Writes a checkpoint into a temporary folder, the draft: each rank its own shard, and then one
+ * rank the manifest. The ranks communicate only through that folder. */
 #pragma once
 
 #include <stdatomic.h>
@@ -17,14 +17,15 @@ typedef void pt_shard_source(const void *context, int64_t entry, pt_range elemen
 
 typedef struct {
     int number;
-    const pt_shard_entry *entries; /* Those in fp32 first, so that none straddles a block. */
+    /* The fp32 entries come first, so that no element straddles a block. */
+    const pt_shard_entry *entries;
     int64_t n_entries;
     pt_shard_source *source;
     const void *context;
 } pt_shard;
 
-/* Refuses weights that are not finite, so that they never replace a good checkpoint. Fails without
- * a message once `cancelled` is set. */
+/* Writes one rank's shard. It refuses weights that are not finite, so that they never replace a
+ * good checkpoint, and fails without a message once `cancelled` is set. */
 pt_status pt_shard_write(const char *draft, const pt_shard *shard, const atomic_bool *cancelled,
                          pt_error *err);
 
@@ -38,7 +39,7 @@ typedef struct {
     int64_t bytes;
 } pt_asset;
 
-/* Makes the draft whole and durable, once all its shards are written. `head` has the progress and
- * the records. */
+/* Adds the assets and the manifest to a draft whose shards are all written, and makes it durable.
+ * `head` has the progress and the configurations. */
 pt_status pt_draft_finish(const char *draft, int n_shards, pt_manifest head, const pt_asset *assets,
                           int n_assets, pt_error *err);

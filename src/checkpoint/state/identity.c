@@ -43,7 +43,7 @@ pt_status pt_identity_of_model(uint64_t *out, const pt_inputs *inputs, pt_error 
         float values[64];
         int64_t count = pt_min(PT_LENGTH(values), tensor->rows * tensor->cols);
         PT_TRY(pt_hf_weights_read(inputs->imported, i, 0, count, values, err));
-        /* A sum, so that the order of the table does not matter. */
+        /* The hashes are summed, so that the order of the tensors does not matter. */
         *out += pt_random_named(pt_checksum(values, count * (int64_t)sizeof *values), tensor->name);
     }
     return PT_OK;

@@ -12,7 +12,7 @@ typedef struct {
     pt_reader *saved;
 } source;
 
-/* From the staging memory, which can then be filled again. */
+/* Copies the staging memory to the device, and waits until it can be filled again. */
 static pt_status upload(const pt_executor *executor, float *to, int64_t count, pt_error *err)
 {
     pt_transfer_op transfer = {to, executor->staging, count * (int64_t)sizeof *to};
@@ -95,7 +95,8 @@ static pt_status fill_part(const source *s, const pt_tensor *tensor, pt_range ra
     return PT_OK;
 }
 
-/* The start-up buffer has the values in fp32, and after them a master on its way to the host. */
+/* The most elements of a span. The start-up buffer holds their fp32 values, and after them master
+ * weights on their way to the host. */
 static int64_t most_at_once(const pt_stage *stage)
 {
     int64_t fitting = stage->buffers[stage->start_up].bytes / (2 * (int64_t)sizeof(float));
@@ -127,7 +128,8 @@ static pt_status fill_span(const source *s, const pt_slot *slot, pt_range span, 
     return PT_OK;
 }
 
-/* Where the file's bytes are the master's, they are read into place in one run. */
+/* Whether the file's bytes are exactly the master weights', so that one read can put them in
+ * place. */
 static bool loads_in_place(const source *s, const pt_slot *slot)
 {
     const pt_stage *stage = s->executor->stage;

@@ -5,7 +5,7 @@
 #include "checkpoint/format/folder.h"
 #include "checkpoint/state/position.h"
 
-/* A run that resumes from one does not need its base model. */
+/* A run that resumes from a checkpoint does not need its base model's weights. */
 static bool has_checkpoints(const char *folder)
 {
     pt_arena arena = {0};

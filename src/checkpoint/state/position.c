@@ -40,7 +40,7 @@ static void infer_history(pt_data_history *out, const char **doubt, pt_arena *ar
     pt_progress progress = saved->manifest.progress;
     pt_config then = *config;
     then.dataset = saved->config->dataset;
-    if (then.dataset.data_path) /* The history borrows it, and outlives the reader. */
+    if (then.dataset.data_path) /* The history borrows the path, and outlives the reader. */
         then.dataset.data_path = pt_arena_printf(arena, "%s", then.dataset.data_path);
     pt_error cause;
     if (pt_dataset_survey(out, arena, &then, &cause) != PT_OK)
@@ -107,7 +107,7 @@ pt_status pt_position_continue(pt_dataset **out, const char **warning, pt_arena 
     *out = pt_dataset_continued(arena, dataset, &past, pt_position_reached(saved), &harm);
     harm = doubt ? doubt : harm;
     const char *advice = "Undo the change; new data can join the blend as a source of its own";
-    /* That is how a second experiment looks that was given the first one's folder. */
+    /* Only new sources suggest a second experiment that was given the first one's folder. */
     if (!harm && is_own && !config->dataset.mock &&
         has_only_new_sources(pt_dataset_history(*out), &past)) {
         harm = "the run has trained on none of these sources";

@@ -1,4 +1,4 @@
-/* Where a checkpoint left each source of data. */
+/* Finds the position of each data source in a checkpoint, and continues from it. */
 #pragma once
 
 #include "checkpoint/format/reader.h"
@@ -12,10 +12,10 @@ pt_status pt_position_history(pt_data_history *out, const char **doubt, pt_arena
 
 pt_batch_phase pt_position_reached(const pt_reader *saved);
 
-/* A view of `dataset` in which each source goes on from where it stood in `saved`. A change that
- * would repeat samples, or move them between training and the held-out data, is refused; or if
- * dataset.allow_data_change is set, described in `*warning`. Both live in `arena`. So is a
- * wholly new corpus if `saved` `is_own`, that is, lies in the folder that the run saves to. */
+/* Makes a view of `dataset` in which each source continues from its position in `saved`. It refuses
+ * a change that would repeat samples or move them between training and the held-out data. If
+ * `is_own`, which means that `saved` lies in checkpoint.save, it also refuses a wholly new corpus.
+ * With dataset.allow_data_change it sets `*warning` instead. Both results live in `arena`. */
 pt_status pt_position_continue(pt_dataset **out, const char **warning, pt_arena *arena,
                                const pt_config *config, const pt_dataset *dataset,
                                const pt_reader *saved, bool is_own, pt_error *err);

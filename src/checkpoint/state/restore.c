@@ -5,7 +5,8 @@
 #include "device/low_precision_state.h"
 #include "exec/state.h"
 
-/* The staging memory holds so many floats, and after them their narrow form and exponents. */
+/* The staging memory holds this many floats, and after them their low-precision form and its
+ * exponents. */
 enum { MOST_AT_ONCE = PT_STAGING_BYTES / 8, HALF_A_STEP = 0x8000 };
 
 typedef struct {
@@ -17,7 +18,7 @@ typedef struct {
     pt_found_array source;
 } moment;
 
-/* `range` is of the rank's part of the tensor. */
+/* Reads a moment's `range`, which counts within the rank's part of the tensor. */
 static pt_status read_part(const moment *m, pt_range range, bool as_floats, void *out,
                            pt_error *err)
 {
@@ -33,7 +34,8 @@ static pt_status read_part(const moment *m, pt_range range, bool as_floats, void
     return PT_OK;
 }
 
-/* Values that such blocks held come back exactly, since no exponent comes out larger. */
+/* Quantises moments with a scale for each block. Values that were saved from such blocks come back
+ * exactly, since no exponent comes out larger. */
 static void scale_blocks(const moment *m, const float *forms, int64_t count, void *codes,
                          uint8_t *exponents)
 {
@@ -64,20 +66,20 @@ static pt_status store(const moment *m, int array, int64_t element, const void *
 static pt_status convert(const moment *m, pt_range range, int64_t element, pt_error *err)
 {
     float *values = m->executor->staging;
-    uint16_t *narrow = (uint16_t *)(values + MOST_AT_ONCE);
-    uint8_t *exponents = (uint8_t *)(narrow + MOST_AT_ONCE);
+    uint16_t *low_precision = (uint16_t *)(values + MOST_AT_ONCE);
+    uint8_t *exponents = (uint8_t *)(low_precision + MOST_AT_ONCE);
     bool scaled = pt_moment_is_scaled(m->dtype);
     PT_TRY(read_part(m, range, true, values, err));
     for (int64_t i = 0; i < range.count && m->array == PT_V && scaled != m->source.is_root; i++)
         values[i] = scaled ? sqrtf(values[i]) : values[i] * values[i];
     for (int64_t i = 0; i < range.count && m->dtype == PT_BF16; i++)
-        narrow[i] = pt_f32_to_bf16(values[i]);
+        low_precision[i] = pt_f32_to_bf16(values[i]);
     if (scaled) {
-        scale_blocks(m, values, range.count, narrow, exponents);
+        scale_blocks(m, values, range.count, low_precision, exponents);
         PT_TRY(store(m, m->array == PT_M ? PT_M_EXPONENTS : PT_V_EXPONENTS, element, exponents,
                      pt_ceil_div(range.count, PT_MOMENT_BLOCK), err));
     }
-    return store(m, m->array, element, m->dtype == PT_F32 ? (void *)values : narrow,
+    return store(m, m->array, element, m->dtype == PT_F32 ? (void *)values : low_precision,
                  range.count * pt_dtype_bytes(m->dtype), err);
 }
 
@@ -160,7 +162,7 @@ pt_status pt_restore_nothing(const pt_executor *executor, pt_error *err)
     return pt_executor_wait(executor, err);
 }
 
-/* A history of another length starts again. */
+/* Reads a tensor's FP8 amax history. One of another length is not loaded. */
 static pt_status read_amaxes(const pt_model *model, pt_reader *saved, pt_arena *arena,
                              pt_matrix history, pt_error *err)
 {

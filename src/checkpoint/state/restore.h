@@ -8,5 +8,6 @@
 pt_status pt_restore_moments(const pt_executor *executor, pt_reader *saved, pt_error *err);
 pt_status pt_restore_amaxes(const pt_executor *executor, pt_reader *saved, pt_error *err);
 
-/* Zeroes both again, since the next checkpoint may lack what a damaged one gave. */
+/* Zeroes the moments and the amax history, since an older checkpoint may lack what a damaged one
+ * gave. */
 pt_status pt_restore_nothing(const pt_executor *executor, pt_error *err);

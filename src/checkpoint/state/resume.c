@@ -15,7 +15,7 @@ typedef struct {
     const pt_executor *executor;
     const pt_config *config;
     const pt_inputs *inputs;
-    pt_start start; /* Rank 0's. The others learn only the place. */
+    pt_start start; /* Only rank 0 fills it in. The other ranks learn just its place. */
 } loader;
 
 static pt_progress fresh_progress(const pt_config *config)
@@ -55,7 +55,7 @@ static pt_progress progress_from(const loader *s, const pt_reader *saved, pt_loa
     pt_progress progress = fresh_progress(s->config), all = saved->manifest.progress;
     if (mode == PT_WEIGHTS_ALONE)
         return progress;
-    /* A scale that either run fixes is not one to carry on. */
+    /* The loss scale carries over only if it is dynamic in both runs. */
     if (!s->config->optimizer.scaler.window || !saved->config->optimizer.scaler.window)
         all.scaler = progress.scaler;
     if (mode == PT_WHOLE_RUN)
@@ -77,7 +77,7 @@ static pt_status read_state(const loader *s, pt_reader *saved, pt_load_mode mode
     PT_TRY(pt_initialise_weights(s->executor, NULL, saved, err));
     if (mode == PT_WHOLE_RUN)
         PT_TRY(pt_restore_moments(s->executor, saved, err));
-    /* The history's rows are numbered by the optimizer's updates. */
+    /* The amax history's rows are numbered by the optimizer's updates. */
     if (mode == PT_WHOLE_RUN || s->config->validation.skip_train)
         PT_TRY(pt_restore_amaxes(s->executor, saved, err));
     return s->executor->rank == 0 ? pt_assets_of_checkpoint(&s->out->assets, s->arena, saved, err)
@@ -103,7 +103,8 @@ static void identify(const loader *s, const pt_reader *saved)
         pt_identity_new(save, load, base.name ? base : pt_identity_of_checkpoint(saved).base);
 }
 
-/* Of weights alone, only what changes their meaning is of interest. */
+/* Lists the keys that differ from the checkpoint's. For weights alone, only position encodings
+ * matter. */
 static void list_changes(const loader *s, const pt_reader *saved)
 {
     pt_origin *out = s->out;
@@ -154,7 +155,8 @@ static pt_status open_candidate(const loader *s, pt_reader *saved, pt_listed nam
                    wanted);
 }
 
-/* Damage, wherever a rank finds it, is no failure yet: all then try the checkpoint before. */
+/* Tries to load one checkpoint. Damage that any rank finds sets `*is_damaged` on all, and is not
+ * yet a failure. */
 static pt_status try_candidate(const loader *s, pt_reader *saved, pt_listed named, bool *is_damaged,
                                pt_error *err)
 {
@@ -195,7 +197,8 @@ static pt_status load_newest_whole(const loader *s, pt_error *err)
 {
     const char *folder = pt_start_folder(s->config, s->start.place);
     for (int i = 0;; i++) {
-        /* 0 is none, and 1 a folder that is itself one update's. */
+        /* The choice is the update plus 2. So 0 means none, and 1 a folder that is itself one
+         * update's. */
         int64_t choice = i < s->start.n_candidates ? s->start.candidates[i].iteration + 2 : 0;
         PT_TRY(pt_executor_agree(s->executor, &choice, "the checkpoint to load", err));
         if (!choice)
@@ -238,7 +241,8 @@ static pt_status list_lineage(pt_listed **out, int *count, pt_arena *arena, cons
                 *PT_PUSH(arena, *out, *count) = listed[i];
                 newest = listed[i].iteration - 1;
             }
-        /* The run left another's at that step. */
+        /* A branch left its parent at ckpt_step, so the parent's later checkpoints are not its
+         * own. */
         newest = c->ckpt_step >= 0 ? pt_min(newest, c->ckpt_step) : newest;
     }
     return PT_OK;

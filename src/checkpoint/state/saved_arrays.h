@@ -4,7 +4,8 @@
 #include "checkpoint/format/manifest.h"
 #include "optim/update.h"
 
-/* A block-scaled v is saved as its root, which is what it holds: the square could underflow. */
+/* A block-scaled second moment is stored and saved as its square root, since v itself could
+ * underflow. */
 static inline const char *pt_saved_name(pt_arena *arena, const pt_tensor *tensor, int array,
                                         bool scaled)
 {
@@ -17,7 +18,7 @@ typedef struct {
     bool is_root;
 } pt_found_array;
 
-/* In whichever form it was saved. */
+/* Finds a tensor's array, whether it was saved as itself or as its square root. */
 static inline pt_found_array pt_saved_find(pt_arena *arena, const pt_manifest *manifest,
                                            const pt_tensor *tensor, int array)
 {
@@ -29,7 +30,7 @@ static inline pt_found_array pt_saved_find(pt_arena *arena, const pt_manifest *m
                             true};
 }
 
-/* Delayed scaling's columns of pt_plan_amax_history(). */
+/* The name of a tensor's columns of pt_plan_amax_history(), under delayed FP8 scaling. */
 static inline const char *pt_saved_amaxes_name(pt_arena *arena, const pt_tensor *tensor)
 {
     return pt_arena_printf(arena, "%s:amaxes", tensor->name);

@@ -37,8 +37,9 @@ static pt_status sync_metrics(int descriptor, pt_error *err)
     return pt_fail(err, PT_ERR_RUN, "could not write logger.metrics_path: %s", strerror(errno));
 }
 
-/* The training thread has the deadline, and ends this wait if another rank fails. */
-static pt_status publish(pt_saver *saver, const char *draft, pt_error *err)
+/* Waits for every shard, and commits the checkpoint. The training thread keeps the deadline, and
+ * cancels the wait if another rank fails. */
+static pt_status commit(pt_saver *saver, const char *draft, pt_error *err)
 {
     const pt_config *config = saver->executor->plan->config;
     const pt_origin *origin = saver->origin;
@@ -82,11 +83,12 @@ static void *save_in_background(void *argument)
     pt_status status = pt_shard_write(draft, &saver->shard, &saver->cancelled, &saver->err);
     saver->has_written = status == PT_OK;
     if (status == PT_OK && saver->executor->rank == 0)
-        status = publish(saver, draft, &saver->err);
+        status = commit(saver, draft, &saver->err);
     saver->status = status;
     saver->has_ended = true;
-    /* On a full disk the space matters. Any sooner, and another rank could report the missing draft
-     * instead of the cause. What this misses, the next job removes. */
+    /* The draft is removed, since on a full disk the space matters. That waits for the
+     * cancellation, or another rank could report the missing draft instead of the cause. The next
+     * job removes any leftovers. */
     if (status != PT_OK && saver->executor->rank == 0) {
         for (pt_wait wait = {0}; !saver->cancelled;)
             pt_wait_pause(&wait, INFINITY);
@@ -140,10 +142,11 @@ pt_status pt_saver_finish(pt_saver *saver, pt_error *err)
     if (!saver->is_running)
         return PT_OK;
     PT_TRY(await(saver, &saver->has_written, "writing this rank's shard", err));
-    /* Here a slow or lost rank is named. */
+    /* If a rank is slow or lost, this collective names it. */
     PT_TRY(
         pt_executor_agree(saver->executor, &(int64_t){0}, "the end of a checkpoint's shards", err));
-    PT_TRY(await(saver, &saver->has_ended, "finding all ranks' shards and publishing them", err));
+    PT_TRY(await(saver, &saver->has_ended,
+                 "finding all ranks' shards and committing the checkpoint", err));
     pthread_join(saver->thread, NULL);
     saver->is_running = false;
     saver->parent = saver->request.progress.iteration;

@@ -5,10 +5,10 @@
 #include "device/low_precision_state.h"
 #include "exec/state.h"
 
-/* A remainder needs its weight. */
+/* A master that is stored as a 16-bit remainder is saved with the help of its bf16 weight. */
 enum { WEIGHT = PT_STATE_ARRAYS, N_ROWS, AMAXES = -1 };
 
-/* Each starts at the rank's share of a unit. */
+/* A unit's arrays on the host, each from the start of the rank's share. */
 typedef struct {
     const void *rows[N_ROWS];
 } unit_view;
@@ -16,7 +16,7 @@ typedef struct {
 /* Where an entry's elements come from. */
 typedef struct {
     int unit, array;
-    int64_t first; /* From the start of the share; for AMAXES, the column. */
+    int64_t first; /* The offset into the share; for AMAXES, the column. */
 } origin;
 
 struct pt_snapshot {
@@ -29,7 +29,7 @@ struct pt_snapshot {
     pt_shard_entry *entries;
     origin *origins;
     int64_t n_copies, n_entries, n_origins;
-    char *memory; /* What is still free of it; NULL to copy nothing. */
+    char *memory; /* The free part of the host's copy; NULL to copy nothing. */
 };
 
 static int n_arrays_saved(const pt_config *config)
@@ -43,7 +43,7 @@ static int64_t share_count(const pt_stage *stage, int unit)
            pt_mesh_size(&stage->plan->mesh, stage->units[unit].placement.data);
 }
 
-/* PT_NO_BUFFER for a row that is not saved. */
+/* The buffer that holds one of a unit's arrays, or PT_NO_BUFFER if that array is not saved. */
 static int buffer_of(const pt_stage *stage, int unit, int row)
 {
     const pt_unit_buffers *buffers = &stage->unit_buffers[unit];
@@ -53,7 +53,7 @@ static int buffer_of(const pt_stage *stage, int unit, int row)
     return row < n_arrays_saved(stage->plan->config) ? buffers->state[row] : PT_NO_BUFFER;
 }
 
-/* Adam's v can end before the share does. */
+/* The host memory for one of a unit's arrays. Adam's v can end before the share does. */
 static int64_t row_bytes(const pt_stage *stage, int unit, int row)
 {
     const pt_buffer *buffer = &stage->buffers[buffer_of(stage, unit, row)];
@@ -116,7 +116,8 @@ static pt_dtype stored_dtype(pt_precision precision, int array)
     return array == PT_MASTER ? precision.master : array == PT_M ? precision.m : precision.v;
 }
 
-/* The narrowest that holds every value exactly, wherever its block began. */
+/* The smallest type that holds every value of an array exactly, wherever its scaling block
+ * began. */
 static pt_dtype saved_dtype(pt_precision precision, int array)
 {
     pt_dtype dtype = stored_dtype(precision, array);
@@ -181,7 +182,7 @@ static void add_array(pt_snapshot *s, int index, int array)
     }
 }
 
-/* Every rank has the same history. */
+/* Every rank has the same amax history. */
 static void add_amaxes(pt_snapshot *s)
 {
     const pt_plan *plan = s->executor->plan;
@@ -214,7 +215,7 @@ pt_status pt_snapshot_open(pt_snapshot **out, pt_arena *arena, const pt_executor
         void *memory = NULL;
         PT_TRY(
             device->api->alloc(device, PT_STAGING_MEMORY, pt_snapshot_bytes(stage), &memory, err));
-        /* Now, so that the first save does not wait for the pages. */
+        /* The pages are touched now, so that the first save does not wait for them. */
         s->memory = memset(memory, 0, (size_t)pt_snapshot_bytes(stage));
     }
     for (int unit = 0; unit < stage->n_units; unit++)
@@ -222,11 +223,11 @@ pt_status pt_snapshot_open(pt_snapshot **out, pt_arena *arena, const pt_executor
             if (buffer_of(stage, unit, row) != PT_NO_BUFFER)
                 s->views[unit].rows[row] = view_row(s, unit, row);
     add_amaxes(s);
-    for (int narrow = 0; narrow < 2; narrow++)
+    for (int is_16_bit = 0; is_16_bit < 2; is_16_bit++)
         for (int unit = 0; unit < stage->n_units; unit++)
             for (int array = PT_MASTER; array <= PT_V; array++)
                 if (buffer_of(stage, unit, array) != PT_NO_BUFFER &&
-                    (saved_dtype(stage->units[unit].precision, array) != PT_F32) == narrow)
+                    (saved_dtype(stage->units[unit].precision, array) != PT_F32) == is_16_bit)
                     add_array(s, unit, array);
     return PT_OK;
 }

@@ -26,7 +26,7 @@ typedef struct {
     const pt_inputs *inputs;
     bool trains;
     listing listed[PT_PLACE_COUNT];
-    pt_place named;   /* The other place that the command begins from, if any. */
+    pt_place named;   /* Where the command begins, besides checkpoint.save. */
     int64_t own_step; /* The update in checkpoint.save that checkpoint.load names, or -1. */
 } search;
 
@@ -38,7 +38,7 @@ const char *pt_start_folder(const pt_config *config, pt_place place)
     return folders[place];
 }
 
-/* Either may be NULL, or gone. */
+/* Either path may be NULL, or may no longer exist. */
 static bool is_same_path(const char *a, const char *b)
 {
     return a && b &&
@@ -71,7 +71,8 @@ static pt_status list(search *s, pt_place place, pt_error *err)
                   : PT_OK;
 }
 
-/* Passes over damage, which loading will report. Leaves `out` open only if it sets `*is_open`. */
+/* Opens the newest checkpoint whose manifest is intact; loading reports the damage later. `out`
+ * stays open only if `*is_open` is set. */
 static pt_status open_newest(pt_reader *out, bool *is_open, listing l, pt_error *err)
 {
     *is_open = false;
@@ -122,7 +123,8 @@ static void take_all(search *s, pt_place place)
     s->out->n_candidates = s->listed[place].count;
 }
 
-/* One update's folder is taken on trust here, and checked as it is loaded. */
+/* Chooses the checkpoint of the requested update, if there is one. A folder that is itself one
+ * update's is checked as it is loaded. */
 static bool take_step(search *s, pt_place place)
 {
     listing l = s->listed[place];
@@ -220,7 +222,8 @@ static pt_status refuse_another_run(const search *s, const pt_config *saved, boo
     return PT_OK;
 }
 
-/* Leaves the place unset where an evaluation is of other weights than the saved run's. */
+/* Decides whether to start from checkpoint.save. The place stays unset if an evaluation names other
+ * weights than the saved run's. */
 static pt_status consider_own(search *s, const pt_reader *newest, pt_error *err)
 {
     pt_start *out = s->out;
