@@ -17,7 +17,7 @@ pt_status pt_plan_refuse(pt_arena *arena, const pt_args *args, pt_findings findi
     if (why) {
         fprintf(stderr, "ptrain: %s\n", why);
         *PT_PUSH(arena, findings.items, findings.count) =
-            (pt_finding){"no-plan", PT_ERROR, .message = why};
+            (pt_finding){.rule = "no-plan", .severity = PT_ERROR, .message = why};
     }
     if (args->form == PT_AS_JSON)
         pt_findings_print_json(&findings, args->request.world_size,

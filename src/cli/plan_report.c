@@ -20,7 +20,7 @@ typedef struct {
 
 static void add(figures *f, const char *name, double bytes)
 {
-    f->items[f->count++] = (figure){name, bytes};
+    f->items[f->count++] = (figure){.name = name, .bytes = bytes};
     f->total += bytes;
 }
 

@@ -317,7 +317,7 @@ static pt_status run_job(session *s, pt_arena *arena, const pt_args *args, pt_er
 pt_status pt_command_run(pt_arena *arena, const pt_args *args)
 {
     pt_stop_listen();
-    session s = {.profile = {args->profile, args->trace_path}, .lock = -1};
+    session s = {.profile = {.table = args->profile, .trace_path = args->trace_path}, .lock = -1};
     pt_error err = {{0}};
     pt_status status = pt_job_open(&s.job, args->ranks, &err);
     if (status == PT_OK)

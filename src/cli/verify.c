@@ -119,7 +119,7 @@ static pt_status equip(void *context, pt_device **device, pt_comm **comm, pt_are
 static pt_status run_rank(pt_comm *comm, void *context, pt_error *err)
 {
     session *s = context;
-    seat own = {&s->devices, comm, .rank = {.comm = comm}};
+    seat own = {.devices = &s->devices, .job_comm = comm, .rank = {.comm = comm}};
     pt_verdicts others[PT_COMPARISON_COUNT];
     pt_verdicts *verdicts = comm->rank == s->job->first_rank ? s->report.verdicts : others;
     return pt_devices_close(&own.rank, pt_verifier_run(s->verifier, equip, &own, verdicts, err));

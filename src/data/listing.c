@@ -125,7 +125,7 @@ pt_status pt_listing_of(pt_listing *out, pt_arena *arena, const char *path, pt_e
         *PT_PUSH(arena, named, n_named) = path;
     sort_once_each(named, &n_named);
 
-    walk w = {out, arena, json_object()};
+    walk w = {.out = out, .arena = arena, .folders_seen = json_object()};
     pt_status status = PT_OK;
     for (int64_t i = 0; i < n_named && status == PT_OK; i++)
         status = add_path(&w, named[i], err);

@@ -39,8 +39,11 @@ static pt_status open_part(pt_source_part *part, pt_arena *arena, const pt_confi
         seen->token_part = part;
         return pt_token_files_open_shard(part, &head, err);
     }
-    *part = (pt_source_part){
-        part->file, PT_TEXT_PART, {1, false}, .n_tokens = head.file_bytes, .n_documents = 1};
+    *part = (pt_source_part){.file = part->file,
+                             .format = PT_TEXT_PART,
+                             .type = {1, false},
+                             .n_tokens = head.file_bytes,
+                             .n_documents = 1};
     if (head.file_bytes == 0)
         return PT_OK;
     part->oddity = pt_text_check_oddity(&head);
@@ -132,7 +135,7 @@ pt_status pt_source_open(pt_source *source, pt_arena *arena, const pt_config *co
     survey seen = {0};
     for (int64_t i = 0; i < files.count; i++) {
         pt_source_part *part = &source->parts[source->n_parts++];
-        part->file = (pt_file){files.paths[i], .descriptor = -1};
+        part->file = (pt_file){.path = files.paths[i], .descriptor = -1};
         PT_TRY(open_part(part, arena, config, budget->index_entries / files.count, &seen, err));
     }
     PT_TRY(check_kinds(source, &seen, err));

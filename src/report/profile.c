@@ -69,13 +69,18 @@ static pt_timed_event event_of(const pt_work *work)
 {
     const pt_op *op = work->op;
     if (!op)
-        return (pt_timed_event){PT_COLLECTIVE_EVENT, .name = work->name, work->group, work->subject,
+        return (pt_timed_event){.kind = PT_COLLECTIVE_EVENT,
+                                .name = work->name,
+                                .variant = work->group,
+                                .subject = work->subject,
                                 .bytes = work->bytes};
     static const char *const orientations[2][2] = {{"a*b", "a*b'"}, {"a'*b", "a'*b'"}};
     const char *variant = op->kind == PT_OP_MATMUL
                               ? orientations[op->matmul.transpose_a][op->matmul.transpose_b]
                               : "";
-    return (pt_timed_event){PT_OP_EVENT, .name = pt_op_name(op->kind), variant,
+    return (pt_timed_event){.kind = PT_OP_EVENT,
+                            .name = pt_op_name(op->kind),
+                            .variant = variant,
                             .flops = pt_op_flops(op)};
 }
 
@@ -109,9 +114,9 @@ static void begin_action(pt_action_observer *observer, const pt_action *action)
     pt_profile *p = profile_of(observer);
     if (p->executor->device->observer && pt_action_is_pass(action))
         p->pass = open_event(
-            p, (pt_timed_event){PT_PASS_EVENT,
+            p, (pt_timed_event){.kind = PT_PASS_EVENT,
                                 .name = action->kind == PT_FORWARD ? "forward" : "backward",
-                                p->executor->plan->model.blocks[action->pass.block].name,
+                                .variant = p->executor->plan->model.blocks[action->pass.block].name,
                                 .number = action->pass.microbatch});
 }
 
@@ -184,7 +189,7 @@ pt_status pt_profile_open(pt_profile **out, pt_arena *arena, pt_executor *execut
     if (request.trace_path && executor->rank == 0)
         PT_TRY(start_trace(request.trace_path, executor->plan->config->logger.metrics_path, err));
     *out = PT_NEW(arena, pt_profile, 1);
-    **out = (pt_profile){.observer = {begin_work, end_work},
+    **out = (pt_profile){.observer = {.begin = begin_work, .end = end_work},
                          .of_actions = {.begin = begin_action, .end = end_action},
                          .arena = arena,
                          .executor = executor,
@@ -218,7 +223,8 @@ pt_status pt_profile_begin(pt_profile *p, int64_t iteration, pt_error *err)
     if (reports(p, p->executor->rank)) {
         device->observer = &p->observer;
         p->update = open_event(
-            p, (pt_timed_event){PT_UPDATE_EVENT, .name = "update", "", .number = iteration});
+            p, (pt_timed_event){
+                   .kind = PT_UPDATE_EVENT, .name = "update", .variant = "", .number = iteration});
     }
     return PT_OK;
 }

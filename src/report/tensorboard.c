@@ -154,7 +154,8 @@ void pt_tensorboard_close(pt_tensorboard *board)
 
 static void add(pt_scalars *scalars, const char *tag, double value, bool is_also_by_samples)
 {
-    scalars->items[scalars->count++] = (pt_scalar){tag, value, is_also_by_samples};
+    scalars->items[scalars->count++] =
+        (pt_scalar){.tag = tag, .value = value, .is_also_by_samples = is_also_by_samples};
 }
 
 pt_status pt_tensorboard_update(pt_tensorboard *board, const pt_update_result *result,

@@ -62,11 +62,15 @@ void pt_timeline_print_table(const pt_timeline *timeline, FILE *out)
             r = at < n_rows ? &rows[at] : PT_PUSH(&arena, rows, n_rows);
             main_s += event->lane == PT_MAIN_LANE ? event->end_s - event->start_s : 0;
         }
-        *r = (row){event, r->calls + 1, r->seconds + event->end_s - event->start_s,
-                   r->flops + event->flops, r->bytes + (double)event->bytes};
+        *r = (row){.first = event,
+                   .calls = r->calls + 1,
+                   .seconds = r->seconds + event->end_s - event->start_s,
+                   .flops = r->flops + event->flops,
+                   .bytes = r->bytes + (double)event->bytes};
     }
     pt_timed_event rest = {.name = "waiting, and the host", .variant = ""};
-    *PT_PUSH(&arena, rows, n_rows) = (row){&rest, .seconds = fmax(updates.seconds - main_s, 0)};
+    *PT_PUSH(&arena, rows, n_rows) =
+        (row){.first = &rest, .seconds = fmax(updates.seconds - main_s, 0)};
     qsort(rows, n_rows, sizeof *rows, longer_first);
 
     fprintf(out, "profile    rank %d, the mean of %.0f updates of %.3f ms\n", timeline->rank,

@@ -337,7 +337,9 @@ static pt_status conclude(const loop *l, pt_status status, pt_error *err)
 pt_status pt_loop_run(pt_trainer *trainer, pt_arena *arena, bool *was_stopped, pt_error *err)
 {
     const pt_config *config = trainer->inputs->plan->config;
-    loop l = {trainer, config, .saves = config->checkpoint.save && !config->validation.skip_train,
+    loop l = {.trainer = trainer,
+              .config = config,
+              .saves = config->checkpoint.save && !config->validation.skip_train,
               .reports = trainer->executor.rank == 0 && !trainer->on_update};
     trainer->defers_faults = true;
     pt_status status = conclude(&l, run(&l, arena, was_stopped, err), err);

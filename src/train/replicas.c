@@ -11,7 +11,8 @@ enum { HASH_BYTES = sizeof(uint64_t) };
 
 pt_replicas pt_replicas_of(pt_arena *arena, const pt_executor *executor)
 {
-    return (pt_replicas){executor, PT_NEW(arena, uint64_t, executor->plan->model.n_tensors)};
+    return (pt_replicas){.executor = executor,
+                         .hashes = PT_NEW(arena, uint64_t, executor->plan->model.n_tensors)};
 }
 
 /* Copies device memory into the staging memory, once all queued work has run. */
@@ -19,7 +20,8 @@ static pt_status download(const pt_replicas *replicas, const void *from, int64_t
                           pt_error *err)
 {
     const pt_executor *executor = replicas->executor;
-    return pt_executor_transfer(executor, (pt_transfer_op){executor->staging, from, bytes}, err);
+    return pt_executor_transfer(
+        executor, (pt_transfer_op){.to = executor->staging, .from = from, .bytes = bytes}, err);
 }
 
 /* All-gathers a unit's weights, since outside its own shard a rank's copy is an update old. */
@@ -59,10 +61,11 @@ static pt_status hash_unit(const pt_replicas *replicas, int index, pt_axis axis,
     const pt_unit *unit = &replicas->executor->stage->units[index];
     const pt_unit_buffers *buffers = &replicas->executor->stage->unit_buffers[index];
     bool is_replicated = unit->placement.data & ~unit->placement.weights & PT_AXIS(axis);
-    pt_piece piece = {buffers->weights, unit->placement.weights};
+    pt_piece piece = {.buffer = buffers->weights, .sharded = unit->placement.weights};
     /* Each tensor rank quantises with its own scale, so copies may rightly have other codes. */
     if (unit->is_packed && !is_replicated)
-        piece = (pt_piece){buffers->state[PT_MASTER], unit->placement.optimizer};
+        piece =
+            (pt_piece){.buffer = buffers->state[PT_MASTER], .sharded = unit->placement.optimizer};
 
     for (int i = 0; i < unit->n_slots; i++) {
         if (is_replicated)
@@ -95,7 +98,9 @@ static pt_status compare_rows(const pt_replicas *replicas, pt_axis axis, pt_rang
                                  1, bytes * group->size);
     pt_matrix own = pt_matrix_cols(all, bytes * group->index, bytes);
     memcpy(executor->staging, replicas->hashes + rows.first, (size_t)bytes);
-    pt_launch(main, &(pt_op){PT_OP_TRANSFER, .transfer = {own.data, executor->staging, bytes}});
+    pt_launch(main,
+              &(pt_op){PT_OP_TRANSFER,
+                       .transfer = {.to = own.data, .from = executor->staging, .bytes = bytes}});
     pt_groups_redistribute(&executor->groups, axis, main, all, own, "the weights' hashes");
     PT_TRY(download(replicas, all.data, all.cols, err));
 

@@ -42,9 +42,11 @@ static pt_progress progress_after(const pt_trainer *trainer, int64_t n_updates,
 {
     int64_t batch = trainer->inputs->plan->config->train.global_batch_size;
     pt_progress start = trainer->origin.progress;
-    return (pt_progress){start.iteration + n_updates, start.consumed_samples + n_updates * batch,
-                         updates_done,
-                         start.scheduled_samples + (updates_done - start.updates_done) * batch,
+    return (pt_progress){.iteration = start.iteration + n_updates,
+                         .consumed_samples = start.consumed_samples + n_updates * batch,
+                         .updates_done = updates_done,
+                         .scheduled_samples =
+                             start.scheduled_samples + (updates_done - start.updates_done) * batch,
                          .scaler = trainer->scaler};
 }
 
@@ -99,10 +101,12 @@ static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt
         poison(slot->feed, pt_plan_feed(plan, list));
     double data_wait_s = pt_clock_seconds() - began_s;
 
-    pt_transfer_op in = {pt_executor_buffer(executor, executor->stage->feed), slot->feed,
-                         pt_plan_feed(plan, list).end};
-    pt_transfer_op out = {slot->outcome, pt_executor_buffer(executor, executor->stage->step_state),
-                          sizeof *slot->outcome};
+    pt_transfer_op in = {.to = pt_executor_buffer(executor, executor->stage->feed),
+                         .from = slot->feed,
+                         .bytes = pt_plan_feed(plan, list).end};
+    pt_transfer_op out = {.to = slot->outcome,
+                          .from = pt_executor_buffer(executor, executor->stage->step_state),
+                          .bytes = sizeof *slot->outcome};
     pt_launch(main, &(pt_op){PT_OP_TRANSFER, .transfer = in});
     slot->pace.n_recorded = 0;
     executor->pace = list->training ? &slot->pace : NULL;
@@ -177,9 +181,15 @@ static pt_update_result pass_over(pt_trainer *trainer)
                            .loss_scale = trainer->scaler.scale,
                            .grad_norm = NAN,
                            .skipped = true};
-    return (pt_update_result){progress.iteration,  progress.consumed_samples, .loss = NAN,
-                              .next_lr = rates.lr, .is_passed_over = true,    .state = state,
-                              .mfu = NAN,          .pace = {0, -1, NAN, NAN}};
+    return (pt_update_result){
+        .iteration = progress.iteration,
+        .consumed_samples = progress.consumed_samples,
+        .loss = NAN,
+        .next_lr = rates.lr,
+        .is_passed_over = true,
+        .state = state,
+        .mfu = NAN,
+        .pace = {.data_wait_s = 0, .slowest_rank = -1, .slowest_s = NAN, .fastest_s = NAN}};
 }
 
 pt_status pt_trainer_collect(pt_trainer *trainer, pt_update_result *result, pt_error *err)

@@ -79,14 +79,14 @@ pt_status pt_folder_list(const pt_listed **out, int *count, pt_arena *arena, con
     int n_names = 0;
     *count = 0;
     if (is_one_update(arena, folder))
-        *PT_PUSH(arena, found, *count) = (pt_listed){-1, folder};
+        *PT_PUSH(arena, found, *count) = (pt_listed){.iteration = -1, .path = folder};
     else
         PT_TRY(list_names(&names, &n_names, arena, folder, err));
     for (int i = 0; i < n_names; i++) {
         int64_t iteration = iteration_of(names[i]);
         if (iteration >= 0)
-            *PT_PUSH(arena, found, *count) =
-                (pt_listed){iteration, pt_folder_path(arena, folder, iteration)};
+            *PT_PUSH(arena, found, *count) = (pt_listed){
+                .iteration = iteration, .path = pt_folder_path(arena, folder, iteration)};
     }
     if (found)
         qsort(found, (size_t)*count, sizeof *found, newest_first);

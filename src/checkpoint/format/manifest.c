@@ -58,7 +58,8 @@ void pt_manifest_sort(pt_manifest *manifest, pt_arena *arena)
     qsort(all, (size_t)manifest->n_arrays, sizeof *all, by_name);
     manifest->n_arrays = 0;
     for (const pt_saved_array *next = all; next < end;) {
-        pt_saved_array joined = {next->name, next->dtype, next->rows, .cols = next->cols};
+        pt_saved_array joined = {
+            .name = next->name, .dtype = next->dtype, .rows = next->rows, .cols = next->cols};
         for (; next < end && by_name(next, &joined) == 0; next++)
             for (int64_t i = 0; i < next->n_pieces; i++)
                 *PT_PUSH(arena, joined.pieces, joined.n_pieces) = next->pieces[i];
@@ -231,8 +232,9 @@ static pt_status parse_file(pt_saved_file *out, pt_arena *arena, json_t *entry, 
     int64_t n_blocks = is_size(bytes) ? pt_ceil_div(bytes, PT_CHECKED_BLOCK_BYTES) : -1;
     if ((int64_t)strlen(digits) != HEX_DIGITS * n_blocks)
         return DAMAGE("the checksums of \"%s\" do not fit its size", name);
-    *out = (pt_saved_file){pt_arena_printf(arena, "%s", name), bytes,
-                           PT_NEW(arena, uint64_t, n_blocks)};
+    *out = (pt_saved_file){.name = pt_arena_printf(arena, "%s", name),
+                           .bytes = bytes,
+                           .checksums = PT_NEW(arena, uint64_t, n_blocks)};
     for (int64_t i = 0; i < n_blocks; i++) {
         char one[HEX_DIGITS + 1] = "";
         out->checksums[i] = strtoull(memcpy(one, digits + HEX_DIGITS * i, HEX_DIGITS), NULL, 16);
@@ -246,7 +248,9 @@ static bool parse_piece(pt_saved_piece *out, const pt_manifest *m, const pt_save
     json_int_t file, offset, first, rows, cols, pitch;
     if (json_unpack(entry, "[IIIIII!]", &file, &offset, &first, &rows, &cols, &pitch))
         return false;
-    *out = (pt_saved_piece){file, offset, {first, rows, cols, pitch}};
+    *out = (pt_saved_piece){.file = file,
+                            .offset_bytes = offset,
+                            .box = {.first = first, .rows = rows, .cols = cols, .pitch = pitch}};
     return file >= 0 && file < m->n_files && is_size(offset) && is_size(first) && cols > 0 &&
            cols <= pitch && is_area(rows, pitch) &&
            first + (rows - 1) * pitch + cols <= array->rows * array->cols &&
@@ -264,12 +268,12 @@ static pt_status parse_array(pt_manifest *m, pt_arena *arena, const char *name, 
         !is_area(rows, cols))
         return DAMAGE("array \"%s\" lacks its type, shape or pieces", name);
     pt_saved_array *array = PT_PUSH(arena, m->arrays, m->n_arrays);
-    *array = (pt_saved_array){pt_arena_printf(arena, "%s", name),
-                              PT_F32,
-                              rows,
-                              cols,
-                              PT_NEW(arena, pt_saved_piece, json_array_size(pieces)),
-                              (int64_t)json_array_size(pieces)};
+    *array = (pt_saved_array){.name = pt_arena_printf(arena, "%s", name),
+                              .dtype = PT_F32,
+                              .rows = rows,
+                              .cols = cols,
+                              .pieces = PT_NEW(arena, pt_saved_piece, json_array_size(pieces)),
+                              .n_pieces = (int64_t)json_array_size(pieces)};
     while (strcmp(pt_dtype_name(array->dtype), dtype) != 0)
         if (++array->dtype > PT_F16)
             return DAMAGE("array \"%s\" has the type \"%s\"", name, dtype);

@@ -123,7 +123,9 @@ pt_status pt_reader_verify(pt_reader *reader, pt_error *err)
 static pt_box without_needless_rows(pt_box box)
 {
     int64_t count = box.rows * box.cols;
-    return box.rows == 1 || box.cols == box.pitch ? (pt_box){box.first, 1, count, count} : box;
+    return box.rows == 1 || box.cols == box.pitch
+               ? (pt_box){.first = box.first, .rows = 1, .cols = count, .pitch = count}
+               : box;
 }
 
 /* The first of a box's rows that ends after an element. */

@@ -27,7 +27,8 @@ typedef struct {
 static pt_status open_checked(checked_output *out, pt_arena *arena, const char *draft,
                               const char *name, pt_error *err)
 {
-    *out = (checked_output){arena, .file.name = name, .block = pt_file_buffer(arena, BLOCK)};
+    *out =
+        (checked_output){.arena = arena, .file.name = name, .block = pt_file_buffer(arena, BLOCK)};
     return pt_output_create(&out->output, pt_arena_printf(arena, "%s/%s", draft, name), err);
 }
 
@@ -109,8 +110,10 @@ static pt_status write_data(pt_manifest *index, pt_arena *arena, const char *dra
         shapes[2 * i] = entry->box.rows;
         shapes[2 * i + 1] = entry->box.cols;
         stored[i] = (pt_stored_tensor){
-            pt_arena_printf(arena, "%s@%" PRId64, entry->array.name, entry->box.first),
-            .dtype = entry->array.dtype, .n_dims = 2, .shape = &shapes[2 * i]};
+            .name = pt_arena_printf(arena, "%s@%" PRId64, entry->array.name, entry->box.first),
+            .dtype = entry->array.dtype,
+            .n_dims = 2,
+            .shape = &shapes[2 * i]};
     }
     const void *header = pt_safetensors_header(arena, stored, shard->n_entries);
     for (int64_t i = 0; i < shard->n_entries; i++) {
@@ -118,8 +121,8 @@ static pt_status write_data(pt_manifest *index, pt_arena *arena, const char *dra
         *array = shard->entries[i].array;
         array->n_pieces = 0;
         array->pieces = NULL;
-        *PT_PUSH(arena, array->pieces, array->n_pieces) =
-            (pt_saved_piece){0, stored[i].offset_bytes, shard->entries[i].box};
+        *PT_PUSH(arena, array->pieces, array->n_pieces) = (pt_saved_piece){
+            .file = 0, .offset_bytes = stored[i].offset_bytes, .box = shard->entries[i].box};
     }
     pt_manifest_sort(index, arena);
 

@@ -15,7 +15,8 @@ typedef struct {
 /* Copies the staging memory to the device, and waits until it can be filled again. */
 static pt_status upload(const pt_executor *executor, float *to, int64_t count, pt_error *err)
 {
-    pt_transfer_op transfer = {to, executor->staging, count * (int64_t)sizeof *to};
+    pt_transfer_op transfer = {
+        .to = to, .from = executor->staging, .bytes = count * (int64_t)sizeof *to};
     return pt_executor_transfer(executor, transfer, err);
 }
 
@@ -64,12 +65,12 @@ static pt_status load(const source *s, const pt_saved_array *array, pt_box box, 
 static void draw(const pt_executor *executor, const pt_tensor *tensor, pt_box box, float *out)
 {
     uint64_t key = pt_random_named((uint64_t)executor->plan->config->rng.seed, tensor->name);
-    pt_fill_op fill = {pt_matrix_of(out, PT_F32, box.rows, box.cols),
-                       tensor->init_mean,
-                       tensor->init_std,
-                       key,
-                       box.first,
-                       box.pitch};
+    pt_fill_op fill = {.out = pt_matrix_of(out, PT_F32, box.rows, box.cols),
+                       .mean = tensor->init_mean,
+                       .std = tensor->init_std,
+                       .key = key,
+                       .first = box.first,
+                       .pitch = box.pitch};
     pt_launch(executor->device->main, &(pt_op){PT_OP_FILL, .fill = fill});
 }
 
@@ -108,16 +109,19 @@ static pt_status fill_span(const source *s, const pt_slot *slot, pt_range span, 
 {
     const pt_executor *executor = s->executor;
     const pt_unit_buffers *buffers = &executor->stage->unit_buffers[slot->unit];
-    pt_optimizer_rows rows = pt_state_rows(executor, &(pt_state_action){slot->unit, .span = span});
+    pt_optimizer_rows rows =
+        pt_state_rows(executor, &(pt_state_action){.unit = slot->unit, .span = span});
     float *values = pt_executor_buffer(executor, executor->stage->start_up);
     PT_TRY(fill_part(s, slot->tensor, (pt_range){rows.range.first - slot->offset, span.count},
                      values, err));
 
-    pt_update_op assign = {rows.state[PT_MASTER], rows.weight,
+    pt_update_op assign = {.master = rows.state[PT_MASTER],
+                           .weight = rows.weight,
                            .direction = pt_matrix_of(values, PT_F32, 1, span.count),
                            .rule = PT_ASSIGN};
-    pt_transfer_op store = {assign.master.data, values + most_at_once(executor->stage),
-                            span.count * pt_dtype_bytes(assign.master.dtype)};
+    pt_transfer_op store = {.to = assign.master.data,
+                            .from = values + most_at_once(executor->stage),
+                            .bytes = span.count * pt_dtype_bytes(assign.master.dtype)};
     bool is_offloaded =
         buffers->offloaded[PT_MASTER] != PT_NO_BUFFER && span.first >= buffers->n_resident;
     if (is_offloaded)
@@ -142,13 +146,13 @@ static bool loads_in_place(const source *s, const pt_slot *slot)
 static pt_status fill_in_place(const source *s, const pt_slot *slot, pt_range span, pt_error *err)
 {
     pt_optimizer_rows rows =
-        pt_state_rows(s->executor, &(pt_state_action){slot->unit, .span = span});
+        pt_state_rows(s->executor, &(pt_state_action){.unit = slot->unit, .span = span});
     pt_matrix master = rows.state[PT_MASTER];
     PT_TRY(fill_part(s, slot->tensor, (pt_range){rows.range.first - slot->offset, span.count},
                      master.data, err));
     if (rows.weight.rows)
         pt_launch(s->executor->device->main,
-                  &(pt_op){PT_OP_COPY, .copy = {rows.weight, master, false}});
+                  &(pt_op){PT_OP_COPY, .copy = {.to = rows.weight, .from = master, .add = false}});
     return PT_OK;
 }
 
@@ -176,7 +180,7 @@ static pt_status fill_unit(const source *s, int index, pt_error *err)
 pt_status pt_initialise_weights(const pt_executor *executor, const pt_hf_weights *imported,
                                 pt_reader *saved, pt_error *err)
 {
-    source s = {executor, imported, saved};
+    source s = {.executor = executor, .imported = imported, .saved = saved};
     for (int unit = 0; unit < executor->stage->n_units; unit++)
         PT_TRY(fill_unit(&s, unit, err));
     return PT_OK;
@@ -187,7 +191,8 @@ pt_status pt_initialise_rest(const pt_executor *executor, const pt_progress *pro
 {
     pt_step_state *state = executor->staging;
     *state = (pt_step_state){.updates_done = progress->updates_done, .scaler = progress->scaler};
-    pt_transfer_op counters = {pt_executor_step_state(executor), state, sizeof *state};
+    pt_transfer_op counters = {
+        .to = pt_executor_step_state(executor), .from = state, .bytes = sizeof *state};
     PT_TRY(pt_executor_transfer(executor, counters, err));
     for (int unit = 0; unit < executor->stage->n_units; unit++)
         if (executor->stage->units[unit].is_packed)

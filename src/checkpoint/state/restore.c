@@ -60,7 +60,8 @@ static pt_status store(const moment *m, int array, int64_t element, const void *
                        pt_error *err)
 {
     void *to = pt_state_address(m->executor, m->slot->unit, array, element);
-    return pt_executor_transfer(m->executor, (pt_transfer_op){to, from, bytes}, err);
+    return pt_executor_transfer(m->executor,
+                                (pt_transfer_op){.to = to, .from = from, .bytes = bytes}, err);
 }
 
 static pt_status convert(const moment *m, pt_range range, int64_t element, pt_error *err)
@@ -132,7 +133,10 @@ pt_status pt_restore_moments(const pt_executor *executor, pt_reader *saved, pt_e
         for (int array = PT_M; array <= PT_V; array++)
             for (int i = 0; i < u->n_slots && status == PT_OK; i++)
                 if (pt_tensor_has_array(u->slots[i]->tensor, array))
-                    status = restore_moment((moment){executor, saved, u->slots[i], .array = array},
+                    status = restore_moment((moment){.executor = executor,
+                                                     .saved = saved,
+                                                     .slot = u->slots[i],
+                                                     .array = array},
                                             &arena, err);
     pt_arena_free(&arena);
     return status;
@@ -142,8 +146,9 @@ static void clear(const pt_executor *executor, int buffer)
 {
     int64_t bytes = executor->stage->buffers[buffer].bytes;
     for (int64_t at = 0; at < bytes; at += PT_STAGING_BYTES) {
-        pt_transfer_op part = {pt_offset(pt_executor_buffer(executor, buffer), at),
-                               executor->staging, pt_min(PT_STAGING_BYTES, bytes - at)};
+        pt_transfer_op part = {.to = pt_offset(pt_executor_buffer(executor, buffer), at),
+                               .from = executor->staging,
+                               .bytes = pt_min(PT_STAGING_BYTES, bytes - at)};
         pt_launch(executor->device->main, &(pt_op){PT_OP_TRANSFER, .transfer = part});
     }
 }
@@ -173,7 +178,9 @@ static pt_status read_amaxes(const pt_model *model, pt_reader *saved, pt_arena *
             pt_manifest_find(&saved->manifest, pt_saved_amaxes_name(arena, &model->tensors[row]));
         if (!array || array->rows * array->cols != count)
             continue;
-        PT_TRY(pt_reader_read_floats(saved, array, (pt_box){0, 1, count, count}, columns, err));
+        PT_TRY(pt_reader_read_floats(saved, array,
+                                     (pt_box){.first = 0, .rows = 1, .cols = count, .pitch = count},
+                                     columns, err));
         for (int64_t i = 0; i < count; i++)
             all[i / PT_AMAXES_A_TENSOR * history.stride + row * PT_AMAXES_A_TENSOR +
                 i % PT_AMAXES_A_TENSOR] = columns[i];
@@ -190,8 +197,9 @@ pt_status pt_restore_amaxes(const pt_executor *executor, pt_reader *saved, pt_er
     pt_status status =
         bytes ? read_amaxes(&executor->plan->model, saved, &arena, history, err) : PT_OK;
     for (int64_t at = 0; at < bytes && status == PT_OK; at += PT_STAGING_BYTES) {
-        pt_transfer_op part = {pt_offset(pt_executor_amaxes(executor, 0, 1).data, at),
-                               executor->staging, pt_min(PT_STAGING_BYTES, bytes - at)};
+        pt_transfer_op part = {.to = pt_offset(pt_executor_amaxes(executor, 0, 1).data, at),
+                               .from = executor->staging,
+                               .bytes = pt_min(PT_STAGING_BYTES, bytes - at)};
         memcpy(executor->staging, pt_offset(history.data, at), (size_t)part.bytes);
         status = pt_executor_transfer(executor, part, err);
     }

@@ -217,8 +217,8 @@ static pt_status load_newest_whole(const loader *s, pt_error *err)
             fprintf(stderr, "ptrain: warning: FALLING BACK to the older checkpoint \"%s\"\n", path);
         pt_reader saved;
         bool is_damaged = false;
-        pt_status status =
-            try_candidate(s, &saved, (pt_listed){choice - 2, path}, &is_damaged, err);
+        pt_status status = try_candidate(
+            s, &saved, (pt_listed){.iteration = choice - 2, .path = path}, &is_damaged, err);
         pt_reader_close(&saved);
         if (status != PT_OK || !is_damaged)
             return status;
@@ -291,8 +291,10 @@ pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor
 {
     const pt_config *config = executor->plan->config;
     const pt_checkpoint_config *c = &config->checkpoint;
-    *out = (pt_origin){c->pretrained_checkpoint, .progress = fresh_progress(config),
-                       .inputs = inputs, .schedule = config};
+    *out = (pt_origin){.folder = c->pretrained_checkpoint,
+                       .progress = fresh_progress(config),
+                       .inputs = inputs,
+                       .schedule = config};
     loader s = {
         .out = out, .arena = arena, .executor = executor, .config = config, .inputs = inputs};
     bool leads = executor->rank == 0;

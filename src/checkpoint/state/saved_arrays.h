@@ -25,9 +25,10 @@ static inline pt_found_array pt_saved_find(pt_arena *arena, const pt_manifest *m
     const pt_saved_array *plain =
         pt_manifest_find(manifest, pt_saved_name(arena, tensor, array, false));
     if (plain || array != PT_V)
-        return (pt_found_array){plain, false};
-    return (pt_found_array){pt_manifest_find(manifest, pt_saved_name(arena, tensor, array, true)),
-                            true};
+        return (pt_found_array){.array = plain, .is_root = false};
+    return (pt_found_array){
+        .array = pt_manifest_find(manifest, pt_saved_name(arena, tensor, array, true)),
+        .is_root = true};
 }
 
 /* The name of a tensor's columns of pt_plan_amax_history(), under delayed FP8 scaling. */

@@ -13,8 +13,9 @@ pt_status pt_saver_open(pt_saver *saver, pt_arena *arena, const pt_executor *exe
                         const pt_origin *origin, pt_error *err)
 {
     const pt_config *config = executor->plan->config;
-    *saver =
-        (pt_saver){executor, origin, .parent = origin->is_own ? origin->progress.iteration : -1};
+    *saver = (pt_saver){.executor = executor,
+                        .origin = origin,
+                        .parent = origin->is_own ? origin->progress.iteration : -1};
     json_t *record = pt_record_of(config);
     saver->record = pt_manifest_record(arena, record);
     json_decref(record);

@@ -76,7 +76,7 @@ static void add_copy(pt_snapshot *s, int64_t offset_bytes, const void *from, int
 {
     if (bytes > 0)
         *PT_PUSH(s->arena, s->copies, s->n_copies) =
-            (pt_transfer_op){s->memory + offset_bytes, from, bytes};
+            (pt_transfer_op){.to = s->memory + offset_bytes, .from = from, .bytes = bytes};
 }
 
 static const void *view_row(pt_snapshot *s, int unit, int row)
@@ -85,7 +85,8 @@ static const void *view_row(pt_snapshot *s, int unit, int row)
     const pt_stage *stage = executor->stage;
     const pt_unit_buffers *buffers = &stage->unit_buffers[unit];
     const pt_buffer *buffer = &stage->buffers[buffer_of(stage, unit, row)];
-    pt_piece weights = {buffers->weights, stage->units[unit].placement.optimizer};
+    pt_piece weights = {.buffer = buffers->weights,
+                        .sharded = stage->units[unit].placement.optimizer};
     pt_range share = pt_executor_share(executor, unit);
     share.first -= pt_executor_shard(executor, unit, weights.sharded).first;
     const void *start =
@@ -144,7 +145,7 @@ double pt_snapshot_saved_bytes(const pt_plan *plan)
 
 static void add_entry(pt_snapshot *s, pt_saved_array array, pt_box box, origin from)
 {
-    *PT_PUSH(s->arena, s->entries, s->n_entries) = (pt_shard_entry){array, box};
+    *PT_PUSH(s->arena, s->entries, s->n_entries) = (pt_shard_entry){.array = array, .box = box};
     *PT_PUSH(s->arena, s->origins, s->n_origins) = from;
 }
 
@@ -159,11 +160,14 @@ static void add_boxes(pt_snapshot *s, const pt_slot *slot, int array, pt_range r
         const char *name = pt_saved_name(s->arena, tensor, array,
                                          pt_moment_is_scaled(stored_dtype(unit->precision, array)));
         add_entry(s,
-                  (pt_saved_array){name, saved_dtype(unit->precision, array), tensor->rows,
+                  (pt_saved_array){.name = name,
+                                   .dtype = saved_dtype(unit->precision, array),
+                                   .rows = tensor->rows,
                                    .cols = tensor->cols},
                   box,
-                  (origin){slot->unit, array,
-                           range.first - pt_executor_share(executor, slot->unit).first});
+                  (origin){.unit = slot->unit,
+                           .array = array,
+                           .first = range.first - pt_executor_share(executor, slot->unit).first});
         range = (pt_range){range.first + box.rows * box.cols, range.count - box.rows * box.cols};
     }
 }
@@ -197,9 +201,11 @@ static void add_amaxes(pt_snapshot *s)
         const pt_tensor *tensor = &plan->model.tensors[row];
         if (tensor->is_quantised)
             add_entry(s,
-                      (pt_saved_array){pt_saved_amaxes_name(s->arena, tensor), PT_F32, history.rows,
+                      (pt_saved_array){.name = pt_saved_amaxes_name(s->arena, tensor),
+                                       .dtype = PT_F32,
+                                       .rows = history.rows,
                                        .cols = PT_AMAXES_A_TENSOR},
-                      (pt_box){0, 1, count, count},
+                      (pt_box){.first = 0, .rows = 1, .cols = count, .pitch = count},
                       (origin){.array = AMAXES, .first = row * PT_AMAXES_A_TENSOR});
     }
 }
@@ -210,7 +216,8 @@ pt_status pt_snapshot_open(pt_snapshot **out, pt_arena *arena, const pt_executor
     const pt_stage *stage = executor->stage;
     pt_device *device = executor->device;
     pt_snapshot *s = *out = PT_NEW(arena, pt_snapshot, 1);
-    *s = (pt_snapshot){executor, arena, .views = PT_NEW(arena, unit_view, stage->n_units)};
+    *s = (pt_snapshot){
+        .executor = executor, .arena = arena, .views = PT_NEW(arena, unit_view, stage->n_units)};
     if (copies || !device->host_addressable || stage->pool_bytes[PT_OFFLOADED]) {
         void *memory = NULL;
         PT_TRY(
@@ -280,6 +287,10 @@ pt_status pt_snapshot_take(const pt_snapshot *s, pt_shard *out, pt_error *err)
 {
     for (int64_t i = 0; i < s->n_copies; i++)
         pt_launch(s->executor->device->main, &(pt_op){PT_OP_TRANSFER, .transfer = s->copies[i]});
-    *out = (pt_shard){s->executor->rank, s->entries, s->n_entries, write_elements, s};
+    *out = (pt_shard){.number = s->executor->rank,
+                      .entries = s->entries,
+                      .n_entries = s->n_entries,
+                      .source = write_elements,
+                      .context = s};
     return pt_executor_wait(s->executor, err);
 }
