@@ -41,7 +41,7 @@ static pt_status open_part(pt_source_part *part, pt_arena *arena, const pt_confi
     }
     *part = (pt_source_part){.file = part->file,
                              .format = PT_TEXT_PART,
-                             .type = {1, false},
+                             .type.bytes = 1,
                              .n_tokens = head.file_bytes,
                              .n_documents = 1};
     if (head.file_bytes == 0)

@@ -15,6 +15,7 @@
 
 #define UTF8_MARK "\xef\xbb\xbf"
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
+#define SIGNATURE(bytes) .magic = (bytes), .length = sizeof(bytes) - 1
 
 /* Where one signature starts with another, the longer comes first. */
 static const struct {
@@ -23,23 +24,23 @@ static const struct {
     int offset;
     const char *what, *fix;
 } signatures[] = {
-    {MAGIC("\x1f\x8b"), 0, "compressed with gzip", UNPACK},
-    {MAGIC("\x28\xb5\x2f\xfd"), 0, "compressed with zstd", UNPACK},
-    {MAGIC("\xfd\x37\x7a\x58\x5a"), 0, "compressed with xz", UNPACK},
-    {MAGIC("\x04\x22\x4d\x18"), 0, "compressed with lz4", UNPACK},
-    {MAGIC("1AY&SY"), 4, "compressed with bzip2", UNPACK},
-    {MAGIC("PK\x03\x04"), 0, "a zip archive", UNPACK},
-    {MAGIC("ustar\0"), 257, "a tar archive", UNPACK},
-    {MAGIC("ustar  \0"), 257, "a tar archive", UNPACK},
-    {MAGIC("PAR1\x15"), 0, "a Parquet table", EXTRACT},
-    {MAGIC("ARROW1\0"), 0, "an Arrow table", EXTRACT},
-    {MAGIC("\xff\xff\xff\xff"), 0, "an Arrow stream or other binary data", EXTRACT},
-    {MAGIC("%PDF-"), 0, "a PDF document", EXTRACT},
-    {MAGIC("\x93NUMPY"), 0, "a NumPy array", WRAP},
-    {MAGIC("\xff\xfe\0\0"), 0, "encoded in UTF-32", RECODE},
-    {MAGIC("\0\0\xfe\xff"), 0, "encoded in UTF-32", RECODE},
-    {MAGIC("\xff\xfe"), 0, "encoded in UTF-16", RECODE},
-    {MAGIC("\xfe\xff"), 0, "encoded in UTF-16", RECODE},
+    {SIGNATURE("\x1f\x8b"), .what = "compressed with gzip", .fix = UNPACK},
+    {SIGNATURE("\x28\xb5\x2f\xfd"), .what = "compressed with zstd", .fix = UNPACK},
+    {SIGNATURE("\xfd\x37\x7a\x58\x5a"), .what = "compressed with xz", .fix = UNPACK},
+    {SIGNATURE("\x04\x22\x4d\x18"), .what = "compressed with lz4", .fix = UNPACK},
+    {SIGNATURE("1AY&SY"), .offset = 4, .what = "compressed with bzip2", .fix = UNPACK},
+    {SIGNATURE("PK\x03\x04"), .what = "a zip archive", .fix = UNPACK},
+    {SIGNATURE("ustar\0"), .offset = 257, .what = "a tar archive", .fix = UNPACK},
+    {SIGNATURE("ustar  \0"), .offset = 257, .what = "a tar archive", .fix = UNPACK},
+    {SIGNATURE("PAR1\x15"), .what = "a Parquet table", .fix = EXTRACT},
+    {SIGNATURE("ARROW1\0"), .what = "an Arrow table", .fix = EXTRACT},
+    {SIGNATURE("\xff\xff\xff\xff"), .what = "an Arrow stream or other binary data", .fix = EXTRACT},
+    {SIGNATURE("%PDF-"), .what = "a PDF document", .fix = EXTRACT},
+    {SIGNATURE("\x93NUMPY"), .what = "a NumPy array", .fix = WRAP},
+    {SIGNATURE("\xff\xfe\0\0"), .what = "encoded in UTF-32", .fix = RECODE},
+    {SIGNATURE("\0\0\xfe\xff"), .what = "encoded in UTF-32", .fix = RECODE},
+    {SIGNATURE("\xff\xfe"), .what = "encoded in UTF-16", .fix = RECODE},
+    {SIGNATURE("\xfe\xff"), .what = "encoded in UTF-16", .fix = RECODE},
 };
 
 /* A tenth of random bytes are control codes, and far more of small numbers' bytes. Text in any

@@ -6,9 +6,13 @@
 #include "base/count.h"
 #include "base/text.h"
 
-static const pt_token_type u8 = {.bytes = 1, .is_signed = false}, i8 = {1, true}, u16 = {2, false},
-                           i16 = {2, true};
-static const pt_token_type u32 = {.bytes = 4, .is_signed = false}, i32 = {4, true}, i64 = {8, true};
+static const pt_token_type u8 = {.bytes = 1};
+static const pt_token_type i8 = {.bytes = 1, .is_signed = true};
+static const pt_token_type u16 = {.bytes = 2};
+static const pt_token_type i16 = {.bytes = 2, .is_signed = true};
+static const pt_token_type u32 = {.bytes = 4};
+static const pt_token_type i32 = {.bytes = 4, .is_signed = true};
+static const pt_token_type i64 = {.bytes = 8, .is_signed = true};
 
 /* Refuses a file of the wrong size. `authority` names what gave the expected size, for the
  * message. */

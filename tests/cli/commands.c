@@ -99,7 +99,7 @@ static int size_in(const json_t *mesh, const char *axis)
     return (int)json_integer_value(json_object_get(mesh, axis));
 }
 
-/* As sets of sets. */
+/* Compares two lists of groups, whatever the order of the groups or of their ranks. */
 static bool same_ranks(const json_t *got, const json_t *want)
 {
     size_t i, j, n_found = 0;

@@ -31,7 +31,7 @@ static void expect_no_repeat(const char *lines)
     }
 }
 
-/* Of the frozen model, on each of those samples alone. */
+/* The mean of the frozen model's losses on each of these samples alone. */
 static double mean_loss_of(const char *lines)
 {
     double sum = 0;
@@ -48,7 +48,7 @@ static double mean_loss_of(const char *lines)
     return sum / count;
 }
 
-/* As a version that kept no record of the data would have saved it. */
+/* Removes a checkpoint's history of data, which format 1 lacks. */
 static void forget_data(int update)
 {
     const char *name = text_of("saved/iter_%07d/" PT_MANIFEST, update);

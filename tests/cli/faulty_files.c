@@ -58,7 +58,7 @@ static bool is_chosen(const line *call)
     return count && strcmp(rest + 1, call->text) == 0 && ++n_seen == count;
 }
 
-/* Whether the call fails. */
+/* Injects the fault, and returns whether the call fails. */
 static bool strike(void)
 {
     const char *fault = getenv("FAULT");
@@ -71,7 +71,7 @@ static bool strike(void)
         return true;
     }
     append("stalled", "");
-    /* Not for ever, since a test that fails never says so. */
+    /* The wait is bounded, since a test that fails never ends it. */
     for (int n_waits = 0; n_waits < 60000 && access("go", F_OK) != 0; n_waits++)
         usleep(2000);
     return false;
@@ -94,7 +94,7 @@ WRAP(int, mkdir, const char *path, mode_t mode)
     return fails(line_of("make", path, NULL)) ? -1 : real_mkdir(path, mode);
 }
 
-/* A write that is struck has got halfway. */
+/* A write that gets the fault has written half of its bytes. */
 WRAP(ssize_t, write, int descriptor, const void *data, size_t bytes)
 {
     line call = line_of_descriptor("write", descriptor);

@@ -7,7 +7,7 @@
 #define JOB QUICK "train.train_iters=8 checkpoint.save=saved "
 #define IN_ORDER " dataset.data_path=data.txt dataset.shuffle=false model.vocab_size=100 "
 
-/* What comes before a command, and after it. */
+/* Ways to launch a job: the words before its command, and after it. */
 static const char *const launches[][2] = {
     {"", ""},
     {"", FSDP2 ON_TWO "checkpoint.async_save=true"},
@@ -20,7 +20,7 @@ static const char *launched(int way, const char *job)
     return text_of("%s%s %s", launches[way][0], job, launches[way][1]);
 }
 
-/* Tokens of the vocabulary, but for one in the given sample, unless that is -1. */
+/* Writes valid tokens, and one bad token in the given sample unless that is -1. */
 static void write_data(int bad_sample)
 {
     char text[2200] = "";

@@ -68,7 +68,8 @@ static double cudnn_estimate(const char *settings)
 
 Test(planning, the_workspace_of_attention_never_grows_faster_than_the_length)
 {
-    enum { HEADS = 6, LINEAR_BYTES = HEADS * 8 * (4 + 2 * 2) /* A token's. */ };
+    /* These count the bytes for one token. */
+    enum { HEADS = 6, LINEAR_BYTES = HEADS * 8 * (4 + 2 * 2) };
     cr_expect_eq(cudnn_estimate(""), 11 * LINEAR_BYTES + HEADS * 11 * 11 * 2);
     cr_expect_eq(cudnn_estimate("model.seq_length=131072"), 1 << 30);
     cr_expect_eq(cudnn_estimate("model.seq_length=131072 model.deterministic_mode=false"),

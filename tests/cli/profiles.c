@@ -24,7 +24,8 @@ static json_t *read_trace(void)
     return trace;
 }
 
-/* The sum of an argument over one rank's events whose names start so; without one, their number. */
+/* Sums an argument over one rank's events whose names start with `name`. Without an argument, it
+ * counts them. */
 static double total(const json_t *trace, int rank, const char *name, const char *argument)
 {
     double sum = 0;

@@ -12,7 +12,7 @@
     QUICK SAVES "checkpoint.async_save=true optimizer.grad_norm_skip_threshold=1e-9 "              \
                 "train.train_iters=4 train.exit_interval=3 "
 
-/* All that a command sends to a terminal, which must be less than that can hold. */
+/* Returns all that a command sends to a terminal, which must fit the terminal's buffer. */
 static const char *sent_by(const char *command, int status, unsigned short columns)
 {
     int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
@@ -27,7 +27,7 @@ static const char *sent_by(const char *command, int status, unsigned short colum
     return sent;
 }
 
-/* What is left on a wide screen. */
+/* Returns the text that stays on a wide screen. */
 static const char *screen_of(const char *sent)
 {
     const char *screen = "";

@@ -5,7 +5,7 @@
 #define JOB QUICK SAVES ON_TWO
 #define NEWEST "saved/iter_0000002/"
 
-/* From the end if `at` is negative. */
+/* Flips a bit of byte `at`, which counts from the end if it is negative. */
 static void flip(const char *name, int64_t at)
 {
     size_t bytes;

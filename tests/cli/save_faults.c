@@ -26,7 +26,7 @@ static trace trace_of(const char *job)
     return calls;
 }
 
-/* The first line from `first` on that starts so. */
+/* Finds the first call from `first` on that begins with `start`. */
 static int find(trace calls, int first, const char *start)
 {
     for (int i = first; i < calls.count; i++)
@@ -80,7 +80,7 @@ static void strike_each_call(const char *job, int first_save, bool kills)
                             strstr(struck.err, strerror(cause))),
                   "%s: %s", call, struck.err);
 
-        /* Only rank 0's calls are in order with its committing. */
+        /* Only rank 0's calls are ordered with respect to its commit. */
         bool may_lead = strstr(call, "make") || strstr(call, "00001.") || strstr(call, "/1.index");
         int newest = newest_committed();
         cr_expect_geq(newest, may_lead ? 0 : (i > committed[0]) + (i > committed[1]), "%s", call);
@@ -117,7 +117,7 @@ Test(save_faults, an_asynchronous_save_that_is_killed_at_any_call_resumes)
     strike_each_call(JOB ASYNC, 2, true);
 }
 
-/* The lines start so, in this order, with any others between them. Each is its line's first. */
+/* Expects the first calls that begin with each of `starts` to come in that order. */
 static void expect_order(trace calls, const char *const *starts)
 {
     for (int at = 0; *starts; starts++) {

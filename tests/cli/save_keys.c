@@ -102,7 +102,7 @@ Test(save_keys, what_is_asked_for_and_missing_is_refused)
 
 Test(save_keys, fine_tuning_takes_only_the_weights_and_only_once)
 {
-    /* Its first loss is that of the saved weights on the first samples. */
+    /* The run's first loss is that of the saved weights on the first samples. */
 #define SAME_SAMPLES " dataset.data_path=same.txt optimizer.lr=0.02 "
     write_bytes("same.txt", memset(PT_NEW(test_arena(), char, 999), 'a', 999), 999);
     whole_run();
@@ -140,7 +140,7 @@ Test(save_keys, without_the_optimizer_the_weights_and_the_data_go_on)
     expect_contains(expect_exit(0, JOB "checkpoint.load_optim=false").err, "start afresh");
     cr_expect_str_eq(curve(), want);
 
-    /* Also where the run began elsewhere. */
+    /* The same holds for a run that began from another folder. */
 #define BEGUN JOB "checkpoint.save=begun checkpoint.load=saved/iter_0000002 "
     expect_exit(0, BEGUN STOP(3));
     expect_contains(expect_exit(0, BEGUN "checkpoint.load_optim=false" STOP(4)).err,

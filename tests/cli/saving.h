@@ -22,7 +22,7 @@
 /* The line must end with status 1, and name the cause. */
 void expect_refusal(const char *line, const char *cause);
 
-/* All but the lock, in order and between spaces. */
+/* The names in a folder, sorted and between spaces, without the lock. */
 const char *names_in(const char *folder);
 
 /* The update that the run says it resumed after, or 0. */
@@ -31,5 +31,5 @@ int resumed_after(outcome run);
 /* metrics.jsonl without the timings. */
 const char *curve(void);
 
-/* Of two updates' folders. */
+/* Expects two checkpoints to have the same files, but for their manifests. */
 void expect_same_shards(const char *got, const char *want);

@@ -20,7 +20,7 @@ Test(starts, what_the_saved_run_did_not_begin_from_is_refused)
     expect_refusal(JOB "checkpoint.load=saved checkpoint.finetune=true", "would start a new run");
     cr_expect_str_eq(names_in("saved"), "iter_0000003");
 
-    /* Its source may move, and may go, but not be replaced. */
+    /* A run's source may move or be deleted, but may not be replaced. */
     expect_exit(0, "mv base moved && mv other base");
     expect_refusal(JOB "checkpoint.load=base/iter_0000002", NOT_BEGUN);
     cr_expect_eq(resumed_after(expect_exit(0, JOB "checkpoint.load=moved" STOP(4))), 3);

@@ -180,7 +180,7 @@ Test(stops, a_frozen_process_is_named_with_what_awaits_it)
     }
 }
 
-/* With mpirun's usual pauses, in which the survivor speaks. */
+/* mpirun keeps its usual delay before SIGKILL, in which the surviving rank reports. */
 Test(stops, the_survivor_of_a_killed_process_says_what_it_awaits)
 {
     const char *line = signalled(PROCESSES, IN_TRAINING, SIGKILL, "");

@@ -79,7 +79,7 @@ static span take_event(span *from)
 }
 
 typedef struct {
-    const char *steps; /* Each after a space. */
+    const char *steps; /* Each step follows a space. */
     float *values;
     int count;
 } series;

@@ -7,7 +7,7 @@
 #include "data/fixture.h"
 #include "data/interleave.h"
 
-/* Even weights, one that dwarfs the rest, and some of 0. */
+/* Draws weights that are even, or of which one dwarfs the rest, or of which some are 0. */
 static const int64_t *random_sums(int draw, int n_sources)
 {
     int64_t *sums = PT_NEW(test_arena(), int64_t, n_sources + 1);

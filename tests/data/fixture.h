@@ -4,7 +4,8 @@
 #include "data/dataset.h"
 #include "support/files.h"
 
-/* All for training, unshuffled, with a vocabulary of 256. NULL is mock data. */
+/* A configuration with all data for training, unshuffled, and a vocabulary of 256. NULL is mock
+ * data. */
 pt_config *config_for(const char *path, int64_t seq_length);
 void set_split(pt_config *config, double train, double valid, double test);
 
@@ -18,7 +19,7 @@ const char *order_of(const pt_config *config, pt_split split, int64_t first, int
 /* The message with which opening, or else reading one epoch of training, is refused. */
 const char *refusal(const pt_config *config);
 
-/* Empty if there is none. */
+/* The dataset's warning, or an empty text. */
 const char *warning_of(const pt_config *config);
 
 /* Expects the unshuffled samples of `split` to be exactly those that `tokens` makes. */

@@ -1,4 +1,4 @@
-/* Each source goes on from its own place when the data changes between the legs of a run. */
+/* Each source continues from its own position when a run resumes on other data. */
 #include <stdio.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -22,10 +22,10 @@ static void write_sources(void)
 TestSuite(history, .init = write_sources);
 
 typedef struct {
-    const char *record; /* NULL before the first leg. */
+    const char *record; /* The saved history; NULL before the first update. */
     pt_batch_phase reached;
     const char *taken; /* The first token of every sample so far. */
-    const char *harm;  /* Of the latest leg; empty for none. */
+    const char *harm;  /* Why the latest resume would be refused, or empty. */
 } run;
 
 static pt_config *shuffled(const char *sources)
@@ -43,8 +43,8 @@ static pt_data_history history_of(run r)
     return history;
 }
 
-/* One update of `size` samples, with the history passing through its saved form. */
-static run leg(run r, pt_config *config, int size)
+/* Resumes from the saved history, and makes one update of `size` samples. */
+static run resume(run r, pt_config *config, int size)
 {
     config->train.global_batch_size = size;
     pt_dataset *opened = open_dataset(config), *dataset = opened;
@@ -121,7 +121,7 @@ Test(history, any_changes_of_blend_repeat_and_skip_nothing_and_are_all_remembere
         run r = {0};
         for (int i = 0; i < 12; i++) {
             uint64_t key = pt_random_at(pt_random_at(test_seed(), draw), i);
-            r = leg(r, shuffled(random_blend(key)), 1 + (int)(key % 11));
+            r = resume(r, shuffled(random_blend(key)), 1 + (int)(key % 11));
             cr_assert_str_empty(r.harm);
         }
         for (int i = 0; i < PT_LENGTH(texts); i++)
@@ -142,7 +142,7 @@ Test(history, an_unchanged_blend_keeps_its_order_wherever_it_stops_and_moves)
     };
     write_text("moved", texts[0]);
     for (int i = 0; i < PT_LENGTH(cases); i++) {
-        run r = leg(leg((run){0}, shuffled(cases[i][0]), 7), shuffled(cases[i][1]), 23);
+        run r = resume(resume((run){0}, shuffled(cases[i][0]), 7), shuffled(cases[i][1]), 23);
         cr_expect_str_eq(r.taken, cases[i][2]);
         cr_expect_str_empty(r.harm);
         cr_expect_eq(history_of(r).n_blends, 1);
@@ -151,7 +151,7 @@ Test(history, an_unchanged_blend_keeps_its_order_wherever_it_stops_and_moves)
 
 Test(history, a_blend_by_size_ends_its_epoch_with_a_source_that_joined_late)
 {
-    run r = leg(leg((run){0}, shuffled("a"), 13), shuffled("[\"a\", \"b\"]"), 11 + 24);
+    run r = resume(resume((run){0}, shuffled("a"), 13), shuffled("[\"a\", \"b\"]"), 11 + 24);
     cr_expect_eq(strlen(only_of(text_of("%.24s", r.taken), texts[0])), 16);
     cr_expect_eq(strlen(only_of(r.taken, texts[0])), 32);
 }
@@ -159,14 +159,14 @@ Test(history, a_blend_by_size_ends_its_epoch_with_a_source_that_joined_late)
 Test(history, a_corpus_that_is_named_twice_keeps_both_places)
 {
     const char *twice = "[1, \"a\", 2, \"a\"]";
-    run r = leg(leg((run){0}, shuffled(twice), 5), shuffled(twice), 9);
-    cr_expect_str_eq(r.taken, leg((run){0}, shuffled(twice), 14).taken);
+    run r = resume(resume((run){0}, shuffled(twice), 5), shuffled(twice), 9);
+    cr_expect_str_eq(r.taken, resume((run){0}, shuffled(twice), 14).taken);
     cr_expect_str_empty(r.harm);
 }
 
 Test(history, another_cut_or_order_of_a_source_that_was_read_is_named_once)
 {
-    run r = leg((run){0}, shuffled("a"), 3);
+    run r = resume((run){0}, shuffled("a"), 3);
     pt_config *changed[] = {shuffled("a"), shuffled("a"), shuffled("a"), shuffled("a"),
                             shuffled(NULL)};
     changed[0]->dataset.random_seed = 7;
@@ -177,10 +177,10 @@ Test(history, another_cut_or_order_of_a_source_that_was_read_is_named_once)
                                          "dataset.seq_length was 1 and is 2",
                                          "dataset.split gave training 17", "with mock data"};
     for (int i = 0; i < PT_LENGTH(changed); i++) {
-        run after = leg(r, changed[i], 1);
+        run after = resume(r, changed[i], 1);
         expect_contains(after.harm, causes[i]);
-        cr_expect_str_empty(leg(after, changed[i], 1).harm);
-        cr_expect_str_not_empty(leg(after, shuffled("a"), 1).harm);
+        cr_expect_str_empty(resume(after, changed[i], 1).harm);
+        cr_expect_str_not_empty(resume(after, shuffled("a"), 1).harm);
         cr_expect_str_eq(recall(after, shuffled("b"), 1), r.taken);
     }
 }
@@ -189,38 +189,39 @@ Test(history, what_changes_no_sample_is_free)
 {
     pt_config *config = config_for("a", 1);
     set_split(config, 2, 2, 0);
-    run r = leg((run){0}, config, 3);
+    run r = resume((run){0}, config, 3);
     config->dataset.random_seed = 7;
     set_split(config, 2, 1, 1);
-    r = leg(r, config, 2);
+    r = resume(r, config, 2);
     cr_expect_str_eq(r.taken, "abcde");
     cr_expect_str_empty(r.harm);
     config = shuffled("b");
     config->dataset.seq_length = 4;
-    cr_expect_str_empty(leg(r, config, 1).harm);
+    cr_expect_str_empty(resume(r, config, 1).harm);
 }
 
 Test(history, files_that_were_added_renamed_replaced_or_regrouped_are_noticed)
 {
     write_text("f/1", "abcd");
     write_text("f/2", "efgh");
-    run r = leg((run){0}, config_for("f", 1), 6);
-    expect_contains(leg(r, config_for("f/2", 1), 1).harm, "repeat data that the run read in \"f\"");
-    expect_contains(leg(r, config_for("[\"f\", \"f/2\"]", 1), 1).harm, "would repeat data");
+    run r = resume((run){0}, config_for("f", 1), 6);
+    expect_contains(resume(r, config_for("f/2", 1), 1).harm,
+                    "repeat data that the run read in \"f\"");
+    expect_contains(resume(r, config_for("[\"f\", \"f/2\"]", 1), 1).harm, "would repeat data");
 
     write_text("f/3", "ijkl");
-    run grown = leg(r, config_for("f", 1), 4);
+    run grown = resume(r, config_for("f", 1), 4);
     expect_contains(grown.harm, "(it had 8 tokens in 2 files, and has 12 tokens in 3 files)");
     cr_expect_str_eq(grown.taken, "abcdefghij");
     cr_assert_eq(rename("f/3", "three"), 0);
 
     cr_assert_eq(rename("f/1", "f/9"), 0);
-    expect_contains(leg(r, config_for("f", 1), 1).harm, "renamed");
+    expect_contains(resume(r, config_for("f", 1), 1).harm, "renamed");
     cr_expect_str_eq(recall(r, config_for("a", 1), 1), "abcdef");
     cr_assert_eq(rename("f/9", "f/1"), 0);
 
     write_text("f/2", "efGH");
-    run mended = leg(r, config_for("f", 1), 1);
+    run mended = resume(r, config_for("f", 1), 1);
     expect_contains(mended.harm, "replaced");
     cr_expect_str_eq(mended.taken, "abcdefG");
     expect_contains(recall(r, config_for("f", 1), 1), "1 of 2 files have changed or gone");
@@ -230,10 +231,10 @@ Test(history, a_corpus_that_has_grown_is_noticed_under_another_name)
 {
     const char *start = text_of("%-3000s", "start");
     write_text("first", start);
-    run r = leg((run){0}, config_for("first", 1), 5);
+    run r = resume((run){0}, config_for("first", 1), 5);
     write_text("second", text_of("%s and more", start));
     cr_assert_eq(unlink("first"), 0);
-    expect_contains(leg(r, config_for("second", 1), 1).harm, "would repeat data");
+    expect_contains(resume(r, config_for("second", 1), 1).harm, "would repeat data");
     cr_expect_str_eq(recall(r, config_for("second", 1), 1), "start");
 }
 
@@ -260,19 +261,20 @@ static pt_config *per_split(const char *lists)
 
 Test(history, data_keeps_to_its_side_of_the_split)
 {
-    run r = leg((run){0}, per_split("[\"a\"], [\"b\"], []"), 3);
-    r = leg(r, per_split("[\"d\"], [\"c\"], []"), 3);
+    run r = resume((run){0}, per_split("[\"a\"], [\"b\"], []"), 3);
+    r = resume(r, per_split("[\"d\"], [\"c\"], []"), 3);
     cr_expect_str_empty(r.harm);
-    expect_contains(leg(r, per_split("[\"a\", \"b\"], [\"c\"], []"), 1).harm,
+    expect_contains(resume(r, per_split("[\"a\", \"b\"], [\"c\"], []"), 1).harm,
                     "\"b\" would train on data that was held out");
-    expect_contains(leg(r, per_split("[\"d\"], [\"a\"], []"), 1).harm,
+    expect_contains(resume(r, per_split("[\"d\"], [\"a\"], []"), 1).harm,
                     "\"a\" would hold out data that was for training");
-    cr_expect_str_empty(leg(r, shuffled("a"), 1).harm);
+    cr_expect_str_empty(resume(r, shuffled("a"), 1).harm);
 }
 
 Test(history, a_record_with_any_digit_changed_is_refused_or_can_be_followed)
 {
-    run r = leg(leg((run){0}, shuffled("[\"a\", \"b\"]"), 3), shuffled("[1, \"b\", 2, \"c\"]"), 4);
+    run r = resume(resume((run){0}, shuffled("[\"a\", \"b\"]"), 3),
+                   shuffled("[1, \"b\", 2, \"c\"]"), 4);
     int n_refused = 0;
     for (size_t at = 0; r.record[at]; at++) {
         for (const char *digit = "09"; *digit && strchr("0123456789", r.record[at]); digit++) {

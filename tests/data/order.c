@@ -52,7 +52,7 @@ Test(shuffle, makes_every_order_of_four_equally_likely)
             chi_square += pow(counts[code] - EXPECTED, 2) / EXPECTED;
         }
     cr_expect_eq(n_orders, 24);
-    /* Exceeded once in a thousand at 23 degrees of freedom. */
+    /* Chance exceeds this bound once in a thousand, at 23 degrees of freedom. */
     cr_expect_lt(chi_square, 49.7);
 }
 

@@ -3,7 +3,8 @@
 
 #include "support/files.h"
 
-/* A bar parts the documents, and is no token. Returns the scratch path of the prefix. */
+/* Writes a .bin/.idx pair. "|" separates the documents, and is not a token. Returns the scratch
+ * path of the prefix. */
 const char *write_documents(const char *prefix, const char *documents);
 
 /* A tokenizer.json. `vocab` and `added` are what stands within their braces and brackets. */

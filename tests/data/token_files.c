@@ -35,7 +35,7 @@ static char *put(char *at, int64_t value, size_t width)
     return mempcpy(at, &value, width);
 }
 
-/* "d.idx" for n sequences of one length, and a sparse "d.bin" of zeros. */
+/* Writes "d.idx" for n sequences of one length, and a sparse "d.bin" of zeros. */
 static pt_config *write_pair(int code, int64_t n, int64_t length, int64_t n_documents)
 {
     char *index = PT_NEW(test_arena(), char, (size_t)(34 + 20 * n + 8));
