@@ -44,12 +44,17 @@ static void give(const void *context, int64_t index, pt_range elements, void *ou
 
 typedef struct {
     pt_shard_entry *entries;
-    int64_t count;
+    int64_t count, bytes;
 } share;
 
-static void deal(share *shares, pt_saved_array array, pt_box box)
+/* Each piece goes to the smallest shard. No piece exceeds a third of an array, so with any seed
+ * every shard of the large checkpoint spans several checksummed blocks. */
+static void add_piece(share *shares, pt_saved_array array, pt_box box)
 {
-    share *to = &shares[below(N_SHARDS)];
+    share *to = shares;
+    for (int i = 1; i < N_SHARDS; i++)
+        to = shares[i].bytes < to->bytes ? &shares[i] : to;
+    to->bytes += box.rows * box.cols * pt_dtype_bytes(array.dtype);
     *PT_PUSH(test_arena(), to->entries, to->count) = (pt_shard_entry){array, box};
 }
 
@@ -62,9 +67,9 @@ static void scatter(share *shares, pt_saved_array array)
         int64_t end = is_flat ? rows * array.cols : array.cols;
         for (int64_t at = 0, count; at < end; at += count) {
             count = 1 + below(end - at);
-            deal(shares, array,
-                 (pt_box){row * array.cols + at, is_flat ? 1 : rows, count,
-                          is_flat ? count : array.cols});
+            add_piece(shares, array,
+                      (pt_box){row * array.cols + at, is_flat ? 1 : rows, count,
+                               is_flat ? count : array.cols});
         }
     }
 }
@@ -78,7 +83,11 @@ static const char *write_checkpoint(int64_t rows, int64_t cols)
     pt_error err;
     atomic_bool cancelled = false;
     for (int i = 0; i < N_SHARDS; i++) {
-        pt_shard shard = {i, shares[i].entries, shares[i].count, give, shares[i].entries};
+        pt_shard shard = {.number = i,
+                          .entries = shares[i].entries,
+                          .n_entries = shares[i].count,
+                          .source = give,
+                          .context = shares[i].entries};
         assert_ok(pt_shard_write(folder, &shard, &cancelled, &err), err);
     }
     json_t *record = pt_record_of(tiny_config(1, ""));
@@ -92,7 +101,7 @@ static const char *write_checkpoint(int64_t rows, int64_t cols)
 /* With a pitch that need not be the array's. */
 static pt_box any_box(int64_t count, int64_t cols)
 {
-    pt_box box = {below(count), .pitch = below(3) ? cols : 1 + below(count / 4)};
+    pt_box box = {.first = below(count), .pitch = below(3) ? cols : 1 + below(count / 4)};
     box.cols = 1 + below(pt_min(box.pitch, count - box.first));
     box.rows = 1 + below((count - box.first - box.cols) / box.pitch + 1);
     return box;
