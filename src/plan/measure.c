@@ -36,7 +36,8 @@ static int64_t cudnn_bytes(const pt_config *config, const pt_attention_op *a)
     int64_t linear = 4 * a->q.rows * a->q.cols + 2 * a->k.rows * (a->q.cols + a->out.cols);
     if (config->determinism == PT_DETERMINISM_OFF)
         return linear;
-    double scores = 2 * (double)(a->q.rows * (a->q.cols / a->head_width)) * (double)a->n_keys;
+    int64_t n_heads = a->q.cols / a->head_width;
+    double scores = 2 * (double)(a->q.rows * n_heads) * (double)a->n_keys;
     return (int64_t)fmin((double)linear + scores, PT_MOST_CUDNN_BYTES);
 }
 
