@@ -23,7 +23,8 @@ operands operands_of(pt_attention_op &a)
     return {&a.q, &a.k, &a.v, &a.out, &a.dout, &a.dq, &a.dk, &a.dv};
 }
 
-/* A forward op may carry stale gradients, and a window may hide nothing. */
+/* Clears what must not tell shapes apart: a forward op's stale gradients, and a window that hides
+ * nothing. */
 pt_op without_unused(pt_op op)
 {
     pt_attention_op &a = op.attention;
@@ -34,7 +35,7 @@ pt_op without_unused(pt_op op)
     return op;
 }
 
-/* All that a plan depends on. What seeds dropout is not among it. */
+/* A shape is all that a plan depends on, which leaves out dropout's seed. */
 using shape = std::tuple<std::array<int64_t, 19>, float, float>;
 
 shape shape_of(pt_op op)
@@ -70,7 +71,8 @@ bool is_aligned(pt_attention_op a)
     return offsets % library_alignment == 0;
 }
 
-/* Never moved or freed while a plan holds it, since a captured graph may hold it too. */
+/* A workspace is never moved or freed while a plan holds it, since a captured graph may hold it
+ * too. */
 struct workspace {
     std::shared_ptr<void> memory;
     int64_t bytes = -1;
@@ -95,7 +97,7 @@ attention_libraries libraries_for(const pt_cuda_options &options, const cudaDevi
 struct attention::state {
     pt_cuda_options options;
     attention_libraries libraries;
-    std::map<shape, choice> choices; /* Without a plan where the plain kernels were chosen. */
+    std::map<shape, choice> choices; /* A choice has no plan where the plain kernels were chosen. */
     workspace largest;
     std::set<std::string> warnings_given;
 
@@ -117,7 +119,9 @@ struct attention::state {
     {
         int64_t bytes = candidate.plan->workspace_bytes();
         candidate.scratch =
-            bytes <= largest.bytes ? largest : workspace{allocate_for_attention(bytes), bytes};
+            bytes <= largest.bytes
+                ? largest
+                : workspace{.memory = allocate_for_attention(bytes), .bytes = bytes};
         if (candidate.scratch.memory)
             return try_attention_plan(q, op, *candidate.plan, candidate.scratch.memory.get(),
                                       !options.may_not_repeat, objection, err);
@@ -169,7 +173,7 @@ attention::attention(const pt_cuda_options &options, const cudaDeviceProp &gpu)
 }
 
 attention::attention(const pt_cuda_options &options, attention_libraries libraries)
-    : own(new state{options, std::move(libraries)})
+    : own(new state{.options = options, .libraries = std::move(libraries)})
 {
 }
 

@@ -11,11 +11,11 @@
 namespace pt
 {
 
-/* In the order of preference. */
+/* The libraries are tried in this order. */
 using attention_libraries = std::vector<std::unique_ptr<attention_library>>;
 
-/* One a device, made and destroyed while that is current and idle. Attention runs on the main
- * stream alone. */
+/* Each device has one, made and destroyed while that is current and idle. Attention runs on the
+ * main stream alone. */
 class attention
 {
   public:
@@ -31,7 +31,7 @@ class attention
     std::unique_ptr<state> own;
 };
 
-/* "9.19.0", or empty in a build without cuDNN and where it is not installed. */
+/* Returns text such as "9.19.0", which is empty if cuDNN is not built in or not installed. */
 std::string cudnn_version();
 
 } // namespace pt

@@ -23,14 +23,14 @@ inline bool has_aligned_statistics(const pt_attention_op &op)
 struct attention_plan {
     virtual ~attention_plan() = default;
 
-    /* Beside the op's own. */
+    /* The memory that the plan needs beside the op's own workspace. */
     virtual int64_t workspace_bytes() const = 0;
 
     /* Only queues work, so it can be captured. The workspace may hold anything. */
     virtual pt_status run(const queue &q, const pt_op &op, void *workspace, pt_error *err) = 0;
 };
 
-/* Outlives its plans. */
+/* A library outlives its plans. */
 struct attention_library {
     virtual ~attention_library() = default;
     virtual const char *name() const = 0;
@@ -40,7 +40,7 @@ struct attention_library {
                            pt_error *err) = 0;
 };
 
-/* Loads nothing before the first plan. Null in a build without cuDNN. */
+/* cuDNN is not loaded before the first plan. Returns null in a build without it. */
 std::unique_ptr<attention_library> cudnn_library(const cudaDeviceProp &gpu, bool repeatable);
 
 std::unique_ptr<attention_library> flash_library(const cudaDeviceProp &gpu);

@@ -12,12 +12,13 @@ namespace pt
 namespace
 {
 
-/* Errors as fractions of a length. Fused kernels round the probabilities to bf16, and both sides
- * round their results, which comes to about 2^-8 in all. In fp16 it is less, and a wrong mask or
- * scale errs as much. */
+/* These bound the norm of the error, relative to that of the result. Fused kernels round the
+ * probabilities to bf16, and both sides round their results, which comes to about 2^-8 in all. In
+ * fp16 it is less, and a wrong mask or scale errs as much. */
 constexpr double whole_tolerance = 0x1p-6, head_tolerance = 0x1p-4;
 
-/* Absolute, and so a fraction of every probability that the backward pass works out from it. */
+/* This error is absolute, and so a relative error of every probability that the backward pass works
+ * out from it. */
 constexpr double log_sum_exp_tolerance = 0x1p-7;
 
 pt_status checked(cudaError_t error, pt_error *err)
@@ -71,7 +72,7 @@ void place_results(layout &memory, pt_op &op)
 
 trial lay_out(pt_op op, void *base)
 {
-    layout memory = {base};
+    layout memory = {.base = base};
     pt_attention_op &a = op.attention;
     memory.place({&a.q, &a.k, &a.v});
     if (op.kind == PT_OP_ATTENTION_BACKWARD)
@@ -88,7 +89,11 @@ trial lay_out(pt_op op, void *base)
         place_results(memory, op);
         op.workspace = memory.take(pt_op_workspace_bytes(&op));
     }
-    trial t = {op, op, input_bytes, memory.bytes, 0};
+    trial t = {.ours = op,
+               .theirs = op,
+               .input_bytes = input_bytes,
+               .their_offset = memory.bytes,
+               .bytes = 0};
     place_results(memory, t.theirs);
     t.bytes = memory.bytes;
     return t;
@@ -103,7 +108,8 @@ pt_status upload(const queue &q, const T *to, const std::vector<T> &from, pt_err
     return checked(cudaStreamSynchronize(q.stream), err);
 }
 
-/* Documents of 2 tokens to half a sequence, so that some end within a tile and some span many. */
+/* Draws documents of 2 tokens to half a sequence, so that some end within a tile and some span
+ * many. */
 pt_status draw_masks(const queue &q, const pt_attention_op &a, pt_error *err)
 {
     std::vector<int64_t> places;
@@ -132,8 +138,11 @@ pt_status run_ours(const queue &q, const trial &t, void *base, pt_error *err)
     double gain = fabs(a.scale) * sqrt(a.head_width);
     pt_op draw = {};
     draw.kind = PT_OP_FILL;
-    draw.fill = {pt_matrix_of(base, a.q.dtype, 1, t.input_bytes / 2), 0,
-                 gain > 0 ? static_cast<float>(sqrt(1.5 / gain)) : 1, 1, 0};
+    draw.fill = {.out = pt_matrix_of(base, a.q.dtype, 1, t.input_bytes / 2),
+                 .mean = 0,
+                 .std = gain > 0 ? static_cast<float>(sqrt(1.5 / gain)) : 1,
+                 .key = 1,
+                 .first = 0};
     PT_TRY(checked(fill(q, draw), err));
     PT_TRY(draw_masks(q, a, err));
 
@@ -149,7 +158,7 @@ pt_status run_ours(const queue &q, const trial &t, void *base, pt_error *err)
 struct judge {
     const queue &q;
     pt_error *objection, *err;
-    uint64_t digest = 0; /* Of the plan's results. */
+    uint64_t digest = 0; /* A hash of the plan's results. */
 
     pt_status fetch(std::vector<char> &to, const pt_matrix &m)
     {
@@ -159,7 +168,7 @@ struct judge {
         return checked(cudaStreamSynchronize(q.stream), err);
     }
 
-    /* Of one head of one row. */
+    /* Sums of squares over one head of one row. */
     struct squares {
         double error, want;
     };
@@ -202,7 +211,7 @@ struct judge {
         PT_TRY(measure(heads, got, want, width));
         squares all = {};
         for (squares head : heads)
-            all = {all.error + head.error, all.want + head.want};
+            all = {.error = all.error + head.error, .want = all.want + head.want};
         if (!(sqrt(all.error) <= whole_tolerance * sqrt(all.want))) {
             pt_error_set(
                 objection,
@@ -268,7 +277,7 @@ std::shared_ptr<void> allocate_for_attention(int64_t bytes)
     void *memory = nullptr;
     if (cudaMalloc(&memory, pt_max(bytes, 1)) == cudaSuccess)
         return {memory, cudaFree};
-    cudaGetLastError(); /* Clears it. */
+    cudaGetLastError(); /* Clears the runtime's last error. */
     return nullptr;
 }
 
@@ -296,7 +305,7 @@ pt_status try_attention_plan(const queue &q, const pt_op &op, attention_plan &pl
             cudaGetLastError();
             return checked(cudaStreamSynchronize(q.stream), err);
         }
-        judge results = {q, objection, err};
+        judge results = {.q = q, .objection = objection, .err = err};
         PT_TRY(results.compare_all(t));
         if (objection->message[0] || !must_repeat)
             return PT_OK;

@@ -6,7 +6,7 @@
 namespace pt
 {
 
-/* Null if there is not enough. */
+/* Allocates device memory. Returns null if there is not enough. */
 std::shared_ptr<void> allocate_for_attention(int64_t bytes);
 
 /* Sets `objection` to why the plan cannot be trusted, or leaves it alone. Fails only if the device

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
-#include <math.h> /* Before the C headers: it is C++, and cannot be first seen inside extern "C". */
+/* This precedes the C headers, since it is C++ and must not first be seen inside extern "C". */
+#include <math.h>
 
 extern "C" {
 #include "base/count.h"
@@ -12,10 +13,10 @@ extern "C" {
 namespace pt
 {
 
-/* The device whose stream it is has been made current on the calling thread. */
+/* A stream to launch on. Its device has been made current on the calling thread. */
 struct queue {
     cudaStream_t stream;
-    int n_multiprocessors; /* For speed alone: no result may depend on it. */
+    int n_multiprocessors; /* It serves speed alone: no result may depend on it. */
 };
 
 queue queue_of(pt_stream *stream);
@@ -24,10 +25,10 @@ queue queue_of(pt_stream *stream);
 void fail(pt_device *device, pt_status status, const pt_error &err);
 bool has_failed(pt_device *device);
 
-/* Something that can hang a stream. While the host waits for the device, in sync() or close(), it
- * calls poll() again and again with the time waited so far. A poll that fails has also made the
- * stream able to end, and its error becomes the device's. close() calls release() once the streams
- * are idle and the graphs destroyed. */
+/* A watcher looks after something that can hang a stream. While the host waits for the device, in
+ * sync() or close(), it calls poll() again and again with the time waited so far. A poll that fails
+ * has also made the stream able to end, and its error becomes the device's. close() calls release()
+ * once the streams are idle and the graphs destroyed. */
 struct watcher {
     virtual pt_status poll(double waited_s, pt_error *err) = 0;
     virtual void release() = 0;

@@ -46,7 +46,8 @@ cublasStatus_t set(cublasLtMatrixLayout_t to, cublasLtMatrixLayoutAttribute_t na
     return cublasLtMatrixLayoutSetAttribute(to, name, &value, sizeof value);
 }
 
-/* The caller destroys it, even after a failure. */
+/* Creates a preference for algorithms that repeat their bits. The caller destroys it, even after a
+ * failure. */
 inline cublasStatus_t prefer_exact_sums(cublasLtMatmulPreference_t *preference)
 {
     CUBLAS_TRY(cublasLtMatmulPreferenceCreate(preference));

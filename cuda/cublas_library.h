@@ -9,7 +9,7 @@ namespace pt
 {
 
 struct cublas {
-    /* What NVIDIA advises for Hopper and later. */
+    /* NVIDIA advises this size for Hopper and later. */
     static constexpr int64_t workspace_bytes = 32 << 20;
 
     cublasLtHandle_t handle;

@@ -21,7 +21,7 @@ namespace
 namespace fe = cudnn_frontend;
 using tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-/* Returns why it could not, or nothing. */
+/* Loads cuDNN. Returns the reason for a failure, or an empty string. */
 std::string load_cudnn()
 {
     void *library = dlopen("libcudnn.so.9", RTLD_NOW | RTLD_LOCAL);
@@ -82,7 +82,7 @@ struct describer {
             .set_stride({length * m.stride, width, m.stride, 1});
     }
 
-    /* Its "stats" are the natural logarithm of the sum of the scaled scores' exponentials. */
+    /* cuDNN's "stats" are the natural logarithm of the sum of the scaled scores' exponentials. */
     void shape_stats(fe::graph::Tensor_attributes &t) const
     {
         int64_t n_heads = op.q.cols / op.head_width;
@@ -150,9 +150,10 @@ struct cudnn_plan final : attention_plan {
         graph.set_io_data_type(type_of(op.q))
             .set_intermediate_data_type(fe::DataType_t::FLOAT)
             .set_compute_data_type(fe::DataType_t::FLOAT);
-        describer operands = {graph, op, repeatable};
+        describer operands = {.graph = graph, .op = op, .repeatable = repeatable};
         backward ? operands.backward() : operands.forward();
-        /* The heuristics' first choice, since timing candidates would make reruns differ. */
+        /* We take the heuristics' first choice, since timing candidates would make reruns
+         * differ. */
         PT_TRY(checked(graph.build(handle, {fe::HeurMode_t::A}), "does not take it", err));
         return checked(graph.get_workspace_size(bytes), "gives no workspace size", err);
     }
@@ -193,7 +194,7 @@ struct cudnn final : attention_library {
         try {
             if (handle)
                 fe::detail::destroy_handle(handle);
-        } catch (const std::exception &) { /* It has no cudnnDestroy. */
+        } catch (const std::exception &) { /* The library has no cudnnDestroy. */
         }
     }
 

@@ -16,13 +16,14 @@ namespace pt
 cuda_device &use(pt_device *device)
 {
     auto &d = *static_cast<cuda_device *>(device);
-    cudaSetDevice(d.gpu); /* It worked on opening. After a fault, the next call says the same. */
+    /* This call worked on opening. After a fault, the next checked call reports it. */
+    cudaSetDevice(d.gpu);
     return d;
 }
 
 std::shared_mutex &gpu_lock(int gpu)
 {
-    /* Static, because a GPU's context belongs to the whole process. */
+    /* The locks are static, because a GPU's context belongs to the whole process. */
     static std::shared_mutex locks[64];
     return locks[gpu % PT_LENGTH(locks)];
 }
@@ -73,7 +74,7 @@ queue queue_of(pt_stream *stream)
     cuda_device &d = use(stream->device);
     auto &s = *static_cast<cuda_stream *>(stream);
     rejoin(s);
-    return {s.handle, d.n_multiprocessors};
+    return {.stream = s.handle, .n_multiprocessors = d.n_multiprocessors};
 }
 
 namespace
@@ -99,7 +100,7 @@ pt_status alloc_device(cuda_device &d, int64_t bytes, void **out, pt_error *err)
         d.device_memory.push_back(*out);
         cuda_stream &main = d.streams.front();
         check(d, cudaMemsetAsync(*out, 0, bytes, main.handle), "clearing memory");
-        finish(main); /* Any stream may be the first to use it. */
+        finish(main); /* The host waits, since any stream may be the first to use the memory. */
     }
     return status_of(d, err);
 }
@@ -176,7 +177,7 @@ pt_status new_stream(pt_device *device, pt_stream **out, pt_error *err) noexcept
     return PT_OK;
 }
 
-/* Errors are past reporting by now. */
+/* Frees all that the device owns. Errors can no longer be reported. */
 void release(cuda_device &d)
 {
     for (pt_graph &graph : d.graphs)

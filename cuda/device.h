@@ -14,14 +14,14 @@
 struct pt_event {
     cudaEvent_t handle = nullptr;
     bool recorded = false;
-    int64_t segment = 0; /* Of the latest record. */
+    int64_t segment = 0; /* The segment in which the event was last recorded. */
 };
 
 /* CUDA graphs, with the host calls that separate them. */
 struct pt_graph {
     struct step {
         cudaGraphExec_t work;
-        pt_host_call_op then; /* Its function may be null. */
+        pt_host_call_op then; /* The host call that follows; its function may be null. */
     };
     std::vector<step> steps;
 };
@@ -32,18 +32,19 @@ namespace pt
 struct cuda_stream : pt_stream {
     cudaStream_t handle = nullptr;
     double *partials = nullptr;
-    pt_event *mark = nullptr; /* For waits that the device makes on its own account. */
-    int64_t segment = 0;      /* The last that it entered, if it is part of the present capture. */
+    pt_event *mark = nullptr; /* The event for waits that the device makes on its own account. */
+    /* The last segment that the stream entered, if it is part of the present capture. */
+    int64_t segment = 0;
 
     int64_t n_ops = 0;
     pt_event *milestones[4] = {};
 };
 
-/* Deques, because their elements are handed out by address. */
+/* The containers are deques, because their elements are handed out by address. */
 struct cuda_device : pt_device {
     int gpu = 0, n_multiprocessors = 0;
     bool urgent_streams = false;
-    std::deque<cuda_stream> streams; /* The main one first. */
+    std::deque<cuda_stream> streams; /* The main stream is the first. */
     std::deque<pt_event> events;
     std::deque<pt_graph> graphs; /* The last is the one being captured. */
     std::vector<void *> device_memory, staging_memory;
@@ -90,7 +91,7 @@ void finish(cuda_stream &stream);
 /* Waits for every stream, even after a failure. Returns false if one seems stuck for good. */
 bool drain(cuda_device &d);
 
-/* Called before each op. */
+/* Precedes each op, and keeps the host from running too far ahead of the stream. */
 void pace(cuda_stream &stream);
 
 /* device_ops.cc */

@@ -84,7 +84,7 @@ void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
     case PT_OP_QUANTISED_MATMUL:
         assert(&stream == d.main);
         return check_library(d, multiply_quantised(d, &q, op, &err), err,
-                             "launching a narrow product");
+                             "launching a quantised product");
     case PT_OP_SUM_SQUARES:
         check(d, sum_squares(q, op, stream.partials), "launching a sum of squares");
         return;
@@ -114,8 +114,8 @@ void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
 
 } // namespace
 
-/* Not cudaLaunchHostFunc: one thread serves those for the whole process, and a call that waits
- * there for another rank's would wait for ever. */
+/* cudaLaunchHostFunc would not do: one thread serves those for the whole process, and a call that
+ * waits there for another rank's would wait for ever. */
 void call_host(cuda_stream &stream, const pt_host_call_op &call)
 {
     finish(stream);

@@ -62,7 +62,8 @@ void await(cuda_device &d, pt_event &event)
     for (double start = pt_clock_seconds(); d.status == PT_OK;) {
         bool done = reached(&d, &event);
         double waited_s = pt_clock_seconds() - start;
-        /* Even when done: an aborted collective also ends, leaving wrong numbers. */
+        /* Watchers are polled even when the work is done: an aborted collective also ends, leaving
+         * wrong numbers. */
         poll_watchers(d, done ? 0 : waited_s);
         if (done)
             return;
@@ -120,7 +121,7 @@ void finish(cuda_stream &stream)
 
 bool drain(cuda_device &d)
 {
-    const double grace_s = 10; /* For aborted collectives to end. */
+    const double grace_s = 10; /* Aborted collectives get this long to end. */
     double start = pt_clock_seconds(), last_healthy = start;
     for (cuda_stream &stream : d.streams)
         while (!has_ended(d, cudaStreamQuery(stream.handle))) {

@@ -32,7 +32,7 @@ void end_segment(cuda_device &d, const pt_host_call_op &then)
     if (check(d,
               cudaGraphInstantiateWithFlags(&work, graph, cudaGraphInstantiateFlagUseNodePriority),
               "instantiating a graph"))
-        d.graphs.back().steps.push_back({work, then});
+        d.graphs.back().steps.push_back({.work = work, .then = then});
     cudaGraphDestroy(graph);
 }
 

@@ -25,7 +25,7 @@ bool is_ragged(int64_t length)
     return length > shortest_to_cut && length % vector_elements != 0;
 }
 
-/* Otherwise the body would be no faster than the whole. */
+/* Cutting pays only if cuBLASLt's fastest kernels then take the body. */
 bool is_worth_cutting(const pt_matmul_op &op)
 {
     return op.a.dtype != PT_F32 &&
@@ -39,7 +39,7 @@ struct span {
 std::array<span, 2> body_and_tail(int64_t length)
 {
     int64_t tail = length % vector_elements;
-    return {{{0, length - tail}, {length - tail, tail}}};
+    return {{{.first = 0, .count = length - tail}, {.first = length - tail, .count = tail}}};
 }
 
 /* An absent operand stays absent. */
@@ -91,7 +91,8 @@ pt_status matmul::launched(cudaError_t result, pt_error *err)
 }
 
 matmul::matmul(void *memory, bool quiet)
-    : library{nullptr, memory}, sums(pt_offset(memory, cublas::workspace_bytes)), may_warn(!quiet)
+    : library{.handle = nullptr, .workspace = memory},
+      sums(pt_offset(memory, cublas::workspace_bytes)), may_warn(!quiet)
 {
 }
 
@@ -110,8 +111,8 @@ pt_status matmul::open(pt_error *err)
     return PT_OK;
 }
 
-/* Takes the operands to be aligned. One that is not has its algorithm chosen at its first launch,
- * which takes host time alone. */
+/* Chooses an algorithm ahead, assuming that the operands are aligned. One that is not has its
+ * algorithm chosen at its first launch, which takes host time alone. */
 pt_status matmul::prepare(pt_matmul_op op, pt_error *err)
 {
     for (pt_matrix *m : {&op.out, &op.a, &op.b, &op.bias, &op.addend})
@@ -142,9 +143,9 @@ pt_status matmul::multiply(const queue *q, const pt_matmul_op &op, pt_error *err
 
 pt_status matmul::multiply_split_sum(const queue *q, const pt_matmul_op &op, pt_error *err)
 {
-    bool narrow = op.out.dtype != PT_F32;
+    bool is_16_bit = op.out.dtype != PT_F32;
     pt_matmul_op piece = op;
-    if (narrow)
+    if (is_16_bit)
         piece.out = pt_matrix_of(sums, PT_F32, op.out.rows, op.out.cols);
     for (span part : body_and_tail(n_terms(op))) {
         piece.a = part_of(op.a, op.transpose_a, part);
@@ -153,10 +154,10 @@ pt_status matmul::multiply_split_sum(const queue *q, const pt_matmul_op &op, pt_
         piece.addend = piece.out;
         piece.bias = {};
     }
-    if (!narrow || !q)
+    if (!is_16_bit || !q)
         return PT_OK;
     pt_op rounding = {PT_OP_COPY};
-    rounding.copy = {op.out, piece.out, false};
+    rounding.copy = {.to = op.out, .from = piece.out, .add = false};
     return launched(copy(*q, rounding), err);
 }
 
@@ -175,7 +176,7 @@ pt_status matmul::settle(const queue *q, const pt_matmul_op &op, cublasStatus_t 
         return pt_fail(err, PT_ERR_RUN, "CUDA's cuBLASLt failed to multiply %s: %s",
                        description_of(op).message, cublasLtGetStatusString(status));
 
-    const double large = 1e8; /* Multiplications. */
+    const double large = 1e8; /* This counts multiplications. */
     if (may_warn && double(op.out.rows) * op.out.cols * n_terms(op) >= large) {
         fprintf(stderr,
                 "warning: cuBLASLt cannot multiply %s, so a much slower kernel takes such "

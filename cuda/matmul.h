@@ -9,7 +9,7 @@
 namespace pt
 {
 
-/* For one stream, since every product uses the same workspace. */
+/* It serves one stream, since every product uses the same workspace. */
 class matmul
 {
   public:
@@ -47,7 +47,7 @@ class matmul
     cublasStatus_t multiply_groups(const queue &q, const pt_grouped_op &first, int64_t n_batches);
 
     cublas library;
-    void *sums; /* In fp32, for a product that is made in two parts and rounded once. */
+    void *sums; /* fp32 sums, for a product that is made in two parts and rounded once. */
     static_assert(quantised_matmul::piece_side * quantised_matmul::piece_side * 4 <= sums_bytes);
     quantised_matmul quantised_products{library, sums};
     bool may_warn;

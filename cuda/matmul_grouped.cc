@@ -69,7 +69,7 @@ cublasStatus_t matmul::multiply_groups(const queue &q, const pt_grouped_op &firs
         status = plan.launch(library, q, op);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED)
         return status;
-    /* Not kept, since the same number of rows may never come again. */
+    /* This plan is not kept, since the same number of rows may never come again. */
     return matmul_plan(library, op, n_batches).launch(library, q, op);
 }
 
@@ -92,8 +92,8 @@ pt_status matmul::launch_grouped(const queue &q, const pt_op &op, pt_error *err)
         if (!batched)
             PT_TRY(settle(&q, pt_grouped_matmul(&one), multiply_groups(q, one, 1), err));
         if (pt_grouped_sums_bias(&one)) {
-            pt_op sum = {PT_OP_COLUMN_SUM, op.workspace};
-            sum.column_sum = {one.bias, one.y};
+            pt_op sum = {.kind = PT_OP_COLUMN_SUM, .workspace = op.workspace};
+            sum.column_sum = {.sum = one.bias, .x = one.y};
             PT_TRY(launched(column_sum(q, sum), err));
         }
     }

@@ -28,7 +28,7 @@ const pt_matrix &addend_of(const pt_matmul_op &op)
     return op.addend.rows ? op.addend : op.out;
 }
 
-/* By the table under cublasLtMatmul in the cuBLAS manual. */
+/* The types are those of the table under cublasLtMatmul in the cuBLAS manual. */
 bool has_listed_types(const pt_matmul_op &op)
 {
     return (op.out.dtype == op.a.dtype || op.out.dtype == PT_F32) &&
@@ -51,7 +51,7 @@ matmul_plan::key matmul_plan::key_of(const pt_matmul_op &op)
     key facts = {op.transpose_a, op.transpose_b};
     int n = 2;
     pt_matrix bias = op.bias;
-    bias.stride = bias.cols = 0; /* Only its address needs aligning. */
+    bias.stride = bias.cols = 0; /* Only the bias's address needs aligning. */
     for (const pt_matrix &m : {op.out, op.a, op.b, op.addend, bias})
         for (int64_t fact : {int64_t{m.dtype}, m.rows, m.cols, m.stride, int64_t{alignment_of(m)}})
             facts[n++] = m.rows ? fact : 0;

@@ -43,7 +43,8 @@ void give_up(nccl_comm &self, const pt_error &cause)
     }
 }
 
-/* Whether to go on. Once the job is aborted, an error of NCCL's is only an echo. */
+/* Checks for errors, aborts and the time-out, and returns whether to go on. Once the job is
+ * aborted, an error of NCCL's is only a consequence of that. */
 bool judge(nccl_comm &self, const nccl_task &t, ncclResult_t state, double waited_s)
 {
     if (self.status != PT_OK)
@@ -95,7 +96,7 @@ void inspect(nccl_comm &self, communicator &group)
             group.since_mark = {};
         group.n_marks_seen = n_marks;
     }
-    judge(self, {group, doing ? doing : "the connections"}, state_of(group),
+    judge(self, {.on = group, .doing = doing ? doing : "the connections"}, state_of(group),
           doing ? pt_wait_seconds(&group.since_mark) : 0);
 }
 
@@ -110,13 +111,14 @@ pt_status watched_comm::poll(double, pt_error *err)
 void watched_comm::release()
 {
     for (auto group = groups.rbegin(); group != groups.rend() && status == PT_OK; ++group) {
-        if (group->handle && complete(*this, {*group, "the closing"}, *group,
+        if (group->handle && complete(*this, {.on = *group, .doing = "the closing"}, *group,
                                       nccl().ncclCommFinalize(group->handle))) {
             nccl().ncclCommDestroy(group->handle);
             group->handle = nullptr;
         }
     }
-    /* An abort that hangs keeps this, and must not keep the cause from being told. */
+    /* An abort that hangs still uses this object, which is then leaked so that the cause can be
+     * printed. */
     const double grace_s = 10;
     for (pt_wait wait = {}; n_aborting > 0;)
         if (!pt_wait_pause(&wait, grace_s))
@@ -128,7 +130,12 @@ ncclConfig_t configure(const pt_nccl_setup &setup, const char *name)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    pt_nccl_options options = {name, -1, -1, -1, nullptr, false};
+    pt_nccl_options options = {.group = name,
+                               .min_ctas = -1,
+                               .max_ctas = -1,
+                               .cga_cluster_size = -1,
+                               .net_name = nullptr,
+                               .sharp = false};
     for (int i = 0; i < setup.n_options; i++)
         if (strcmp(setup.options[i].group, name) == 0)
             options = setup.options[i];
@@ -167,7 +174,7 @@ pt_status split(pt_comm *comm, const char *name, int colour, pt_group **out, pt_
 
     /* NCCL takes no negative colour. It stores the handle later, from a thread of its own, and
      * shows the split's progress on the parent. */
-    nccl_task t = {group, "the start"};
+    nccl_task t = {.on = group, .doing = "the start"};
     if (complete(self, t, world,
                  nccl().ncclCommSplit(world.handle, colour & INT_MAX, self.rank, &group.handle,
                                       &config)) &&
@@ -208,10 +215,15 @@ bool complete(nccl_comm &self, const nccl_task &t, const communicator &on, ncclR
 pt_status nccl_open(pt_comm **out, pt_device *device, const pt_nccl_setup *setup,
                     pt_error *err) noexcept
 {
-    static const pt_comm_api api = {split, nccl_post, nccl_exchange, nccl_connect, abort_job};
+    static const pt_comm_api api = {.split = split,
+                                    .post = nccl_post,
+                                    .exchange = nccl_exchange,
+                                    .connect = nccl_connect,
+                                    .abort = abort_job};
     ncclConfig_t config = configure(*setup, "");
     watched_comm &self = *std::make_unique<watched_comm>().release();
-    static_cast<pt_comm &>(self) = {&api, setup->job->rank, setup->job->world_size};
+    static_cast<pt_comm &>(self) = {
+        .api = &api, .rank = setup->job->rank, .world_size = setup->job->world_size};
     self.device = device;
     self.setup = *setup;
     watch(device, &self);
@@ -220,7 +232,7 @@ pt_status nccl_open(pt_comm **out, pt_device *device, const pt_nccl_setup *setup
     memcpy(&id, &setup->id, sizeof id);
     communicator &world = add_group(self, "world");
     queue_of(device->main); /* NCCL takes the thread's current GPU. */
-    nccl_task t = {world, "the start"};
+    nccl_task t = {.on = world, .doing = "the start"};
     if (complete(
             self, t, world,
             nccl().ncclCommInitRankConfig(&world.handle, self.world_size, id, self.rank, &config)))

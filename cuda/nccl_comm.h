@@ -21,13 +21,13 @@ namespace pt
 
 struct communicator : pt_group {
     ncclComm_t handle = nullptr;
-    std::vector<int> ranks;    /* Each member's in the world, or -1 until it is connected. */
-    progress *marks = nullptr; /* The world has none, as it only splits. */
+    std::vector<int> ranks;    /* Each member's rank in the world, or -1 until it is connected. */
+    progress *marks = nullptr; /* The world has no marks, as it only splits. */
     uint64_t n_marks_seen = 0;
     pt_wait since_mark = {};
 };
 
-/* What NCCL is at, for messages. */
+/* Describes what NCCL is doing, for error messages. */
 struct nccl_task {
     const communicator &on;
     const char *doing;
@@ -41,8 +41,9 @@ struct nccl_task {
 struct nccl_comm : pt_comm {
     pt_device *device = nullptr;
     pt_nccl_setup setup = {};
-    std::deque<communicator> groups;        /* The world first. */
-    std::unordered_set<std::string> doings; /* What marks point to, also from within graphs. */
+    std::deque<communicator> groups; /* The world's communicator is the first. */
+    /* The texts that marks point to, also from within graphs. */
+    std::unordered_set<std::string> doings;
 
     pt_status status = PT_OK;
     pt_error failure = {};
@@ -52,11 +53,11 @@ struct nccl_comm : pt_comm {
 /* Fails the device and the job with "<what> <the task><detail>". */
 void report(nccl_comm &self, const nccl_task &t, const char *what, const char *detail);
 
-/* Sees a call that returned `state` through, and says whether to go on. A call that is in progress
- * has not queued its work yet, so nothing may follow it until then. */
+/* Waits for the non-blocking call that returned `state`, and says whether to go on. A call that is
+ * in progress has not queued its work yet, so nothing may follow it until then. */
 bool complete(nccl_comm &self, const nccl_task &t, const communicator &on, ncclResult_t state);
 
-/* Those of a pt_comm_api. */
+/* These implement a pt_comm_api. */
 void nccl_post(pt_group *to, pt_stream *stream, const pt_collective *collective) noexcept;
 void nccl_exchange(pt_group *to, pt_stream *stream, const pt_exchange *exchange) noexcept;
 pt_status nccl_connect(pt_group *to, pt_reach reach, pt_error *err) noexcept;

@@ -11,7 +11,7 @@ namespace
 
 pt_status find_functions(nccl_library &library, pt_error *err)
 {
-    /* One that is in the process already, as by LD_PRELOAD, comes first. */
+    /* An NCCL that is in the process already, as by LD_PRELOAD, comes first. */
     void *from = RTLD_DEFAULT;
     if (!dlsym(from, "ncclGetVersion") && !(from = dlopen("libnccl.so.2", RTLD_NOW)))
         return pt_fail(err, PT_ERR_INPUT,
@@ -77,7 +77,7 @@ pt_error nccl_describe(ncclResult_t result)
 
 const pt_nccl_api *nccl_api()
 {
-    static const pt_nccl_api api = {load, new_id, nccl_open};
+    static const pt_nccl_api api = {.load = load, .new_id = new_id, .open = nccl_open};
     return &api;
 }
 #else

@@ -20,7 +20,7 @@ extern "C" {
 namespace pt
 {
 
-/* Null in a build without NCCL's header. */
+/* Returns null in a build without NCCL's header. */
 const pt_nccl_api *nccl_api();
 
 #if PT_HAVE_NCCL
@@ -38,10 +38,10 @@ struct nccl_library {
     PT_NCCL_FUNCTIONS(PT_MEMBER)
 #undef PT_MEMBER
     int version;
-    pt_error refusal; /* Empty if it loaded. */
+    pt_error refusal; /* Why the library cannot be used; empty if it can. */
 };
 
-/* The first call loads it. */
+/* The first call loads the library. */
 const nccl_library &nccl();
 
 /* NCCL's words for a failure. */

@@ -6,11 +6,11 @@
 namespace pt
 {
 
-/* In pinned host memory. The stream itself writes it, before and after each collective of a group,
- * so it holds for a replayed graph too. */
+/* This lies in pinned host memory. The stream itself writes it, before and after each collective of
+ * a group, so it holds for a replayed graph too. */
 struct progress {
     uint64_t n_marks;
-    const char *doing; /* The host's words for it. Null between collectives. */
+    const char *doing; /* Describes the running collective. Null between collectives. */
 };
 
 cudaError_t mark_progress(const queue &q, progress *out, const char *doing);

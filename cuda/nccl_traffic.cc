@@ -75,7 +75,7 @@ void queue_marked(const communicator &group, pt_stream *stream, const char *doin
     if (has_failed(self.device))
         return;
     const queue q = queue_of(stream);
-    const nccl_task t = {group, self.doings.insert(doing).first->c_str()};
+    const nccl_task t = {.on = group, .doing = self.doings.insert(doing).first->c_str()};
     if (mark(self, q, t, t.doing) && complete(self, t, group, start(q.stream)))
         mark(self, q, t, nullptr);
 }
@@ -92,7 +92,7 @@ bool check_connected(const communicator &group, int member, const char *subject)
 {
     auto &self = *static_cast<nccl_comm *>(group.comm);
     if (group.ranks[member] < 0 && !has_failed(self.device))
-        report(self, {group, subject}, "a peer was not connected before moving", "");
+        report(self, {.on = group, .doing = subject}, "a peer was not connected before moving", "");
     return group.ranks[member] >= 0;
 }
 
@@ -101,7 +101,7 @@ void post_all_to_all(const communicator &group, pt_stream *stream, const pt_coll
     std::vector<parcel> parcels;
     const auto add = [&](int peer, bool sends, char *&next, int64_t count) {
         if (count > 0)
-            parcels.push_back({peer, sends, next, count});
+            parcels.push_back({.peer = peer, .sends = sends, .data = next, .count = count});
         next += count * pt_dtype_bytes(c.dtype);
     };
     char *send = static_cast<char *>(const_cast<void *>(c.send));
@@ -136,7 +136,8 @@ void nccl_exchange(pt_group *to, pt_stream *stream, const pt_exchange *exchange)
         if (!check_connected(group, m.peer, exchange->subject))
             return;
         if (exchange->count > 0)
-            parcels.push_back({m.peer, m.sends, m.data, exchange->count});
+            parcels.push_back(
+                {.peer = m.peer, .sends = m.sends, .data = m.data, .count = exchange->count});
     }
     queue_parcels(group, stream, pt_exchange_text_of(exchange, group.ranks.data()).text,
                   exchange->dtype, parcels);
@@ -163,16 +164,17 @@ pt_status nccl_connect(pt_group *to, pt_reach reach, pt_error *err) noexcept
     for (int ahead = 1; ahead < group.size; ahead++) {
         const int peer = (group.index + ahead) % group.size;
         if (reach == PT_ALL_MEMBERS || ahead == 1 || ahead == group.size - 1) {
-            parcels.push_back({peer, true, &slots[group.index], 1});
-            parcels.push_back({peer, false, &slots[peer], 1});
+            parcels.push_back(
+                {.peer = peer, .sends = true, .data = &slots[group.index], .count = 1});
+            parcels.push_back({.peer = peer, .sends = false, .data = &slots[peer], .count = 1});
         }
     }
     pt_op move = {};
     move.kind = PT_OP_TRANSFER;
-    move.transfer = {slots, ranks, bytes};
+    move.transfer = {.to = slots, .from = ranks, .bytes = bytes};
     pt_launch(device->main, &move);
     queue_parcels(group, device->main, "the first messages", PT_F64, parcels);
-    move.transfer = {ranks, slots, bytes};
+    move.transfer = {.to = ranks, .from = slots, .bytes = bytes};
     pt_launch(device->main, &move);
     device->api->record(device->main, done);
     PT_TRY(device->api->sync(device, done, err));

@@ -15,7 +15,7 @@ namespace
 
 constexpr int architectures[] = {PT_CUDA_ARCHITECTURES};
 
-/* "13.0" for 13000. */
+/* Returns "13.0" for 13000. */
 std::string cuda_version(int number)
 {
     return std::to_string(number / 1000) + "." + std::to_string(number % 1000 / 10);
@@ -68,7 +68,7 @@ pt_status probe(pt_cuda_system *out, pt_error *err) noexcept
     return PT_OK;
 }
 
-/* As nvidia-smi prints it, less "GPU-". */
+/* Formats a UUID as nvidia-smi does, less "GPU-". */
 std::string uuid_text(const cudaUUID_t &uuid)
 {
     std::string text;

@@ -1,5 +1,5 @@
 /* As in matmul_plan.cc, cuBLASLt's A is our b and its B our a. Both sum along their rows, which is
- * the "TN" form that its narrow kernels need. Their fast accumulation is off unless asked for. */
+ * the "TN" form that its FP8 and FP4 kernels need. Their fast accumulation is off by default. */
 #include "quantised_matmul.h"
 
 #include "cublas_calls.h"
@@ -25,13 +25,15 @@ struct factor {
     const float *matrix_scale;
 };
 
-/* `first` starts a tile. */
+/* Returns the rows from `first` on, which must start a tile. */
 factor rows_from(const pt_quantised &m, int64_t first)
 {
     pt_quantised_parts parts = pt_quantised_parts_of(m);
     void *blocks = pt_offset(parts.block_scales, first * parts.row_blocks);
-    return {m.format.code, pt_offset(parts.codes, first * parts.row_bytes),
-            m.format.scaling == PT_TENSOR_SCALE ? parts.tail : blocks, parts.tail};
+    return {.code = m.format.code,
+            .codes = pt_offset(parts.codes, first * parts.row_bytes),
+            .scales = m.format.scaling == PT_TENSOR_SCALE ? parts.tail : blocks,
+            .matrix_scale = parts.tail};
 }
 
 bool is_aligned(const void *address)
@@ -45,8 +47,8 @@ bool has_aligned_rows(const pt_matrix &m)
            m.stride * pt_dtype_bytes(m.dtype) % alignment == 0;
 }
 
-/* By the tables under cublasLtMatmul in the cuBLAS manual, where an fp32 output has no fp32 bias.
- */
+/* The types are those of the tables under cublasLtMatmul in the cuBLAS manual, where an fp32 output
+ * has no fp32 bias. */
 bool can_write_output(const pt_quantised_matmul_op &op)
 {
     pt_dtype type = op.out.dtype;
@@ -160,7 +162,9 @@ cublasStatus_t quantised_matmul::product::point(descriptors &d, const void *a_sc
 cublasStatus_t quantised_matmul::multiply_whole(const queue *q, const product &p)
 {
     const pt_quantised_matmul_op &op = p.op;
-    descriptors d; /* Cheap to make, and an expert's rows differ from one product to the next. */
+    /* Descriptors are not kept: they are cheap to make, and an expert's rows differ from one
+     * product to the next. */
+    descriptors d;
     CUBLAS_TRY(p.describe(d));
     auto [entry, is_new] = choices.try_emplace(
         {p.scaling(), p.a.code, p.b.code, pt_quantised_padded(op.a.cols), op.out.rows, op.out.cols,
@@ -177,7 +181,8 @@ cublasStatus_t quantised_matmul::multiply_whole(const queue *q, const product &p
         return chosen.status;
 
     CUBLAS_TRY(p.point(d, p.a.scales, p.b.scales, op.bias.data));
-    const product_weights on_host = {1, op.addend.rows ? 1.0f : 0.0f}, *weights = &on_host;
+    const product_weights on_host = {.alpha = 1, .beta = op.addend.rows ? 1.0f : 0.0f},
+                          *weights = &on_host;
     if (p.scaling() == PT_NV_SCALES) {
         weights = p.weights;
         CUBLAS_TRY(
@@ -200,9 +205,10 @@ cublasStatus_t quantised_matmul::multiply_pieces(const queue *q, const product &
             int64_t cols = pt_min(piece_side, op.out.cols - col);
             pt_matrix padded = pt_matrix_of(sums, PT_F32, pt_round_up(rows, alignment),
                                             pt_round_up(cols, alignment));
-            CUBLAS_TRY(multiply_whole(
-                q,
-                {{padded, op.a, op.b}, rows_from(op.a, row), rows_from(op.b, col), whole.weights}));
+            CUBLAS_TRY(multiply_whole(q, {.op = {padded, op.a, op.b},
+                                          .a = rows_from(op.a, row),
+                                          .b = rows_from(op.b, col),
+                                          .weights = whole.weights}));
             pt_quantised_matmul_op piece = op;
             piece.out = block_of(op.out, row, col, rows, cols);
             piece.addend = block_of(op.addend, row, col, rows, cols);
@@ -219,9 +225,12 @@ pt_status quantised_matmul::multiply(const queue *q, const pt_op &op, pt_error *
     if (!m.out.rows || !m.out.cols)
         return PT_OK;
     if (!q)
-        m.out.data = m.addend.data = m.bias.data = nullptr; /* Taken to be aligned. */
-    product whole = {m, rows_from(m.a, 0), rows_from(m.b, 0),
-                     static_cast<product_weights *>(op.workspace)};
+        /* The operands are assumed to be aligned. */
+        m.out.data = m.addend.data = m.bias.data = nullptr;
+    product whole = {.op = m,
+                     .a = rows_from(m.a, 0),
+                     .b = rows_from(m.b, 0),
+                     .weights = static_cast<product_weights *>(op.workspace)};
     cublasStatus_t status =
         can_write_output(m) ? multiply_whole(q, whole) : CUBLAS_STATUS_NOT_SUPPORTED;
     if (status == CUBLAS_STATUS_NOT_SUPPORTED)

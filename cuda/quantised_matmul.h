@@ -8,7 +8,8 @@
 namespace pt
 {
 
-/* As in pt_device, for a card of that compute capability and the cuBLASLt that is loaded. */
+/* Returns pt_device's `scalings` for a card of that compute capability and the cuBLASLt that is
+ * loaded. */
 unsigned quantised_scalings(int sm);
 
 class quantised_matmul
@@ -17,7 +18,7 @@ class quantised_matmul
     /* An output that cuBLASLt cannot write is summed in fp32, a square of this side at a time. */
     static constexpr int64_t piece_side = 2048;
 
-    /* Borrows both. `piece_sums` holds one such square. */
+    /* Borrows both arguments. `piece_sums` holds one such square. */
     quantised_matmul(const cublas &lender, void *piece_sums) : library(lender), sums(piece_sums)
     {
     }

@@ -6,7 +6,8 @@
 namespace pt
 {
 
-/* The forward pass reads no slope, so the compiler computes none there. */
+/* An activation's values and derivatives. The forward pass reads no derivative, so the compiler
+ * computes none there. */
 struct curve {
     pack value, slope;
 };
@@ -59,7 +60,7 @@ template <bool Fast> PT_INLINE curve evaluate(pt_activation function, pack x)
     return swish<Fast>(x, linear, function == PT_GELU_TANH ? tanh_scale * 0.044715f : 0);
 }
 
-/* The right one is empty without a gate. */
+/* The two halves of a gated input. Without a gate, the right one is empty. */
 struct halves {
     span left, right;
 };
@@ -67,7 +68,7 @@ struct halves {
 template <bool Fast> PT_INLINE halves halves_of(const pt_matrix &m, int64_t row, int64_t width)
 {
     span whole = row_of<Fast>(m, row);
-    return {part_of(whole, 0, width), part_of(whole, width, m.cols - width)};
+    return {.left = part_of(whole, 0, width), .right = part_of(whole, width, m.cols - width)};
 }
 
 template <bool Fast> static __global__ void activate(pt_activation_op op)
@@ -101,7 +102,7 @@ cudaError_t activation(const queue &q, const pt_op &op)
 {
     const pt_activation_op &a = op.activation;
     return launch_over(q, all_fast(a.x, a.y) ? activate<true> : activate<false>,
-                       {a.y.rows, a.y.cols, 2 * pack_size}, a);
+                       {.rows = a.y.rows, .cols = a.y.cols, .cols_per_thread = 2 * pack_size}, a);
 }
 
 cudaError_t activation_backward(const queue &q, const pt_op &op)
@@ -109,7 +110,7 @@ cudaError_t activation_backward(const queue &q, const pt_op &op)
     const pt_activation_op &a = op.activation;
     return launch_over(
         q, all_fast(a.x, a.dx, a.dy) ? activate_backward<true> : activate_backward<false>,
-        {a.dy.rows, a.dy.cols, 2 * pack_size}, a);
+        {.rows = a.dy.rows, .cols = a.dy.cols, .cols_per_thread = 2 * pack_size}, a);
 }
 
 } // namespace pt

@@ -23,7 +23,7 @@ struct problem {
     int64_t n_sequences, n_heads, group;
     int64_t lead; /* The keys that come before the first query. */
     bool packed, confined;
-    int64_t n_tiles, n_slices, first_block; /* Of this launch. */
+    int64_t n_tiles, n_slices, first_block; /* These differ from one launch to the next. */
 };
 
 struct place {
@@ -35,9 +35,10 @@ struct place {
 PT_INLINE place place_of_block(const problem &p, int64_t n_heads, int slice_width)
 {
     int64_t block = p.first_block + blockIdx.x, rest = block / p.n_slices;
-    return {static_cast<int>(rest / n_heads % p.n_sequences), static_cast<int>(rest % n_heads),
-            static_cast<int>(rest / n_heads / p.n_sequences),
-            static_cast<int>(block % p.n_slices) * slice_width};
+    return {.sequence = static_cast<int>(rest / n_heads % p.n_sequences),
+            .head = static_cast<int>(rest % n_heads),
+            .turn = static_cast<int>(rest / n_heads / p.n_sequences),
+            .first_col = static_cast<int>(block % p.n_slices) * slice_width};
 }
 
 PT_INLINE strip strip_of(const problem &p, const pt_matrix &m, int64_t length, int64_t width,
@@ -45,12 +46,12 @@ PT_INLINE strip strip_of(const problem &p, const pt_matrix &m, int64_t length, i
 {
     pt_dtype dtype = p.op.q.dtype;
     int64_t at = (sequence * length + first) * m.stride + head * width;
-    return {static_cast<char *>(m.data) + at * (dtype == PT_F32 ? 4 : 2),
-            m.stride,
-            static_cast<int>(pt_min(side, length - first)),
-            static_cast<int>(width),
-            dtype,
-            p.packed};
+    return {.data = static_cast<char *>(m.data) + at * (dtype == PT_F32 ? 4 : 2),
+            .stride = m.stride,
+            .n_rows = static_cast<int>(pt_min(side, length - first)),
+            .width = static_cast<int>(width),
+            .dtype = dtype,
+            .packed = p.packed};
 }
 
 /* Each of these four also takes the gradient of the matrix that it is named for. */
@@ -118,10 +119,11 @@ PT_INLINE dropout_row dropout_of(const problem &p, int64_t sequence, int64_t hea
 {
     float rate = p.op.mask.rate;
     if (rate == 0)
-        return {0, 1, 0};
+        return {.rate = 0, .gain = 1, .row_key = 0};
     /* A tile may reach past the last query, where there are no places. */
     int64_t row = sequence * p.op.n_queries + pt_min(query, p.op.n_queries - 1);
-    return {rate, 1 / (1 - rate), pt_attention_row_key(&p.op, row, head)};
+    return {
+        .rate = rate, .gain = 1 / (1 - rate), .row_key = pt_attention_row_key(&p.op, row, head)};
 }
 
 /* Scales and masks the scores, and raises `largest` to the largest of each row. fmaxf() passes over
@@ -154,7 +156,8 @@ template <int N> __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) att
     place at = place_of_block(p, p.n_heads, N * side);
     int64_t first_query = (p.n_tiles - 1 - at.turn) * side, kv_head = at.head / p.group;
     patch out[N] = {};
-    /* Finite, so that a query which sees nothing of a tile gives it weights of 0 and not NaN. */
+    /* The maximum starts finite, so that a query which sees nothing of a tile gives it weights of 0
+     * and not NaN. */
     float largest[4] = {-FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX}, total[4] = {};
 
     for (int64_t first_key = first_tile_seen(p, at.sequence, first_query);
@@ -191,7 +194,8 @@ template <int N> __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) att
 
 /* What the backward pass knows of one query. */
 struct query_state {
-    int first_key, last_key; /* That it sees: none, if it is past the end of the sequence. */
+    /* The keys that the query sees: none, if it is past the end of the sequence. */
+    int first_key, last_key;
     float scale, log_sum_exp, expected;
     dropout_row dropout;
 
@@ -208,12 +212,12 @@ struct query_state {
 PT_INLINE query_state state_of(const problem &p, int64_t sequence, int64_t head, int64_t query)
 {
     int64_t at = statistic_at(p, sequence, head, pt_min(query, p.op.n_queries - 1));
-    return {first_key_seen(p, sequence, query),
-            query < p.op.n_queries ? static_cast<int>(p.lead + query) : -1,
-            p.op.scale,
-            p.op.log_sum_exp[at],
-            p.expected[at],
-            dropout_of(p, sequence, head, query)};
+    return {.first_key = first_key_seen(p, sequence, query),
+            .last_key = query < p.op.n_queries ? static_cast<int>(p.lead + query) : -1,
+            .scale = p.op.scale,
+            .log_sum_exp = p.op.log_sum_exp[at],
+            .expected = p.expected[at],
+            .dropout = dropout_of(p, sequence, head, query)};
 }
 
 /* Takes the diagonal of a whole product, to sum in the order of the dout·v that this is subtracted
@@ -319,7 +323,7 @@ struct kernel_widths {
     kernel one_tile, two_tiles, four_tiles;
 };
 
-/* Covers results of `n_heads` heads, each `length` by `width`. */
+/* Launches enough blocks for results of `n_heads` heads, each `length` by `width`. */
 cudaError_t launch_tiles(const queue &q, kernel_widths kernels, problem p, int64_t n_heads,
                          int64_t length, int64_t width)
 {
@@ -342,18 +346,22 @@ cudaError_t launch_tiles(const queue &q, kernel_widths kernels, problem p, int64
 cudaError_t tiled_attention(const queue &q, const pt_op &op)
 {
     problem p = problem_of(op);
-    return launch_tiles(q, {attend<1>, attend<2>, attend<4>}, p, p.n_heads, p.op.n_queries,
-                        p.op.value_width);
+    return launch_tiles(q, {.one_tile = attend<1>, .two_tiles = attend<2>, .four_tiles = attend<4>},
+                        p, p.n_heads, p.op.n_queries, p.op.value_width);
 }
 
 cudaError_t tiled_attention_backward(const queue &q, const pt_op &op)
 {
     problem p = problem_of(op);
-    kernel_widths queries = {differentiate_queries<1>, differentiate_queries<2>,
-                             differentiate_queries<4>};
-    kernel_widths keys = {differentiate_keys<1>, differentiate_keys<2>, differentiate_keys<4>};
+    kernel_widths queries = {.one_tile = differentiate_queries<1>,
+                             .two_tiles = differentiate_queries<2>,
+                             .four_tiles = differentiate_queries<4>};
+    kernel_widths keys = {.one_tile = differentiate_keys<1>,
+                          .two_tiles = differentiate_keys<2>,
+                          .four_tiles = differentiate_keys<4>};
 
-    cudaError_t error = launch_tiles(q, {find_expected}, p, p.n_heads, p.op.n_queries, 1);
+    cudaError_t error =
+        launch_tiles(q, {.one_tile = find_expected}, p, p.n_heads, p.op.n_queries, 1);
     if (error == cudaSuccess)
         error = launch_tiles(q, queries, p, p.n_heads, p.op.n_queries, p.op.head_width);
     if (error == cudaSuccess)

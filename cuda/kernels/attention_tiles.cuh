@@ -42,7 +42,8 @@ PT_INLINE int patch_row(int i)
     return threadIdx.x / lanes * 4 + i;
 }
 
-/* Of a patch of dot products. A patch of weighted sums has four adjacent columns instead. */
+/* Returns a column of a patch of dot products. A patch of weighted sums has four adjacent columns
+ * instead. */
 PT_INLINE int patch_col(int j)
 {
     return lane() + lanes * j;
@@ -50,8 +51,9 @@ PT_INLINE int patch_col(int j)
 
 PT_INLINE span row_in(const strip &s, int row)
 {
-    return {pt_offset(s.data, row * s.stride * (s.dtype == PT_F32 ? 4 : 2)),
-            row < s.n_rows ? s.width : 0, s.dtype};
+    return {.data = pt_offset(s.data, row * s.stride * (s.dtype == PT_F32 ? 4 : 2)),
+            .count = row < s.n_rows ? s.width : 0,
+            .dtype = s.dtype};
 }
 
 /* All four loads are in flight before the first is needed. */
@@ -70,7 +72,7 @@ PT_INLINE void stage(tile &to, const strip &from, int first_col)
         packed_floats<4> quads[4] = {};
         fetch(quads, from, col);
         PT_EACH (i, 4)
-            to[patch_row(i)][lane()] = widen(quads[i], from.dtype);
+            to[patch_row(i)][lane()] = to_fp32(quads[i], from.dtype);
     } else if (from.packed) {
         quad quads[4] = {};
         fetch(quads, from, col);

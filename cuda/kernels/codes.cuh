@@ -1,4 +1,4 @@
-/* Amaxes and narrow codes of packs. */
+/* Finds the amax of a pack, and converts it to FP8 or FP4. */
 #pragma once
 
 #include "kernels/grid.cuh"

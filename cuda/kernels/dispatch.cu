@@ -29,8 +29,9 @@ cudaError_t dispatch_tokens(const queue &q, const pt_op &op)
 {
     const pt_dispatch_op &d = op.dispatch;
     /* Finding a row costs two loads, so a thread moves several packs of it. */
-    return launch_over(q, all_fast(d.tokens, d.sorted) ? dispatch_rows<true> : dispatch_rows<false>,
-                       {d.sorted.rows, d.sorted.cols, 4 * pack_size}, d);
+    return launch_over(
+        q, all_fast(d.tokens, d.sorted) ? dispatch_rows<true> : dispatch_rows<false>,
+        {.rows = d.sorted.rows, .cols = d.sorted.cols, .cols_per_thread = 4 * pack_size}, d);
 }
 
 template <bool Fast> static __global__ void combine_rows(pt_dispatch_op op)
@@ -57,7 +58,7 @@ cudaError_t combine(const queue &q, const pt_op &op)
     const pt_dispatch_op &d = op.dispatch;
     bool fast = all_fast(d.tokens, d.sorted, d.addend);
     return launch_over(q, fast ? combine_rows<true> : combine_rows<false>,
-                       {d.tokens.rows, d.tokens.cols}, d);
+                       {.rows = d.tokens.rows, .cols = d.tokens.cols}, d);
 }
 
 /* One team of threads for each choice. */
@@ -139,8 +140,10 @@ cudaError_t regroup(const queue &q, const pt_op &op)
         PT_RETURN_IF_FAILED(launch(q, list_starts, 2, block_threads, 0, r, starts));
     /* Finding a row takes a search, so a thread moves many packs of it. */
     bool fast = all_fast(r.by_source, r.by_expert);
-    return launch_over(q, fast ? regroup_rows<true> : regroup_rows<false>,
-                       {r.by_source.rows, r.by_source.cols, 8 * pack_size}, r, starts);
+    return launch_over(
+        q, fast ? regroup_rows<true> : regroup_rows<false>,
+        {.rows = r.by_source.rows, .cols = r.by_source.cols, .cols_per_thread = 8 * pack_size}, r,
+        starts);
 }
 
 } // namespace pt

@@ -19,12 +19,12 @@ static bool is_dense(pt_matrix m)
     return m.rows <= 1 || m.stride == m.cols;
 }
 
-/* Of any type. An absent `from` stands for zeros. */
+/* Copies a matrix of any type. An absent `from` stands for zeros. */
 static cudaError_t copy_bytes(const queue &q, pt_matrix to, pt_matrix from)
 {
     int64_t row_bytes = to.cols * pt_dtype_bytes(to.dtype), bytes = to.rows * row_bytes;
     if (bytes == 0 || !is_dense(to) || !is_dense(from))
-        return launch_over(q, move_bytes, {to.rows, row_bytes}, to, from);
+        return launch_over(q, move_bytes, {.rows = to.rows, .cols = row_bytes}, to, from);
     return from.rows ? cudaMemcpyAsync(to.data, from.data, bytes, cudaMemcpyDefault, q.stream)
                      : cudaMemsetAsync(to.data, 0, bytes, q.stream);
 }
@@ -35,7 +35,7 @@ static __global__ void fill_rows(pt_fill_op op)
         int64_t first = op.first + row * op.pitch;
         PT_EACH_COL (col, op.out.cols, 1) {
             float normal = op.std == 0 ? 0 : pt_random_normal(op.key, first + col);
-            /* Fused by name, so that no copy of an unrolled loop rounds differently. */
+            /* The FMA is explicit, so that no copy of an unrolled loop rounds differently. */
             store_one(row_of(op.out, row), col, fmaf(op.std, normal, op.mean));
         }
     }
@@ -46,7 +46,7 @@ cudaError_t fill(const queue &q, const pt_op &op)
     pt_matrix out = op.fill.out;
     if (op.fill.mean == 0 && op.fill.std == 0 && (is_dense(out) || !pt_dtype_is_float(out.dtype)))
         return copy_bytes(q, out, {});
-    return launch_over(q, fill_rows, {out.rows, out.cols}, op.fill);
+    return launch_over(q, fill_rows, {.rows = out.rows, .cols = out.cols}, op.fill);
 }
 
 static __global__ void copy_rows(pt_copy_op op)
@@ -64,7 +64,7 @@ cudaError_t copy(const queue &q, const pt_op &op)
 {
     if (!pt_dtype_is_float(op.copy.to.dtype))
         return copy_bytes(q, op.copy.to, op.copy.from);
-    return launch_over(q, copy_rows, {op.copy.to.rows, op.copy.to.cols}, op.copy);
+    return launch_over(q, copy_rows, {.rows = op.copy.to.rows, .cols = op.copy.to.cols}, op.copy);
 }
 
 template <bool Fast> static __global__ void drop_out(pt_dropout_op op, float kept_factor)
@@ -75,7 +75,7 @@ template <bool Fast> static __global__ void drop_out(pt_dropout_op op, float kep
         PT_EACH_COL (col, op.x.cols, pack_size) {
             pack x = load<Fast>(row_of<Fast>(op.x, row), col);
             pack y = load<Fast>(row_of<Fast>(op.addend, row), col);
-            /* A product, so that a dropped NaN still shows. */
+            /* Dropping multiplies by 0, so that a dropped NaN still shows. */
             PT_EACH (i, pack_size)
                 y.at[i] +=
                     x.at[i] * (pt_mask_keeps(rate, key, (uint32_t)col + i) ? kept_factor : 0);
@@ -89,7 +89,8 @@ cudaError_t dropout(const queue &q, const pt_op &op)
     const pt_dropout_op &d = op.dropout;
     /* A row's key costs as much as a pack, so a thread uses it for several. */
     return launch_over(q, all_fast(d.x, d.y, d.addend) ? drop_out<true> : drop_out<false>,
-                       {d.x.rows, d.x.cols, 4 * pack_size}, d, 1 / (1 - d.mask.rate));
+                       {.rows = d.x.rows, .cols = d.x.cols, .cols_per_thread = 4 * pack_size}, d,
+                       1 / (1 - d.mask.rate));
 }
 
 } // namespace pt

@@ -24,7 +24,7 @@ static __global__ void look_up(pt_embed_op op)
 
 cudaError_t embed(const queue &q, const pt_op &op)
 {
-    return launch_over(q, look_up, {op.embed.x.rows, op.embed.x.cols}, op.embed);
+    return launch_over(q, look_up, {.rows = op.embed.x.rows, .cols = op.embed.x.cols}, op.embed);
 }
 
 /* A row of x and the row of the table that it is added to. In order of token and then of row, so
@@ -59,10 +59,10 @@ constexpr int merge_ways = 8;
 PT_INLINE entry entry_of(const pt_embed_op &op, int64_t row)
 {
     int64_t token = pt_embed_gradient_row(&op, row);
-    return {(uint32_t)row, token < 0 ? no_token : (uint32_t)token};
+    return {.row = (uint32_t)row, .token = token < 0 ? no_token : (uint32_t)token};
 }
 
-/* In sorted runs of `merge_ways`. */
+/* Lists the rows' entries in sorted runs of `merge_ways`. */
 static __global__ void list_entries(entry *entries, pt_embed_op op)
 {
     PT_EACH_COL (row, op.x.rows, 1) {
@@ -88,16 +88,18 @@ static __global__ void merge_runs(entry *to, const entry *from, int64_t count, i
     }
 }
 
-/* Leaves the result at `entries`, and uses as many again after them. */
+/* Sorts the rows by token. Leaves the result at `entries`, and uses as many again after them. */
 static cudaError_t sort_rows(const queue &q, entry *entries, const pt_embed_op &op)
 {
     int64_t count = op.x.rows, side = 0;
     for (int64_t length = merge_ways; length < count; length *= merge_ways)
         side = count - side;
-    PT_RETURN_IF_FAILED(launch_over(q, list_entries, {1, count, 1}, entries + side, op));
+    PT_RETURN_IF_FAILED(launch_over(
+        q, list_entries, {.rows = 1, .cols = count, .cols_per_thread = 1}, entries + side, op));
     for (int64_t length = merge_ways; length < count; length *= merge_ways, side = count - side)
-        PT_RETURN_IF_FAILED(launch_over(q, merge_runs, {1, count, 1}, entries + count - side,
-                                        entries + side, count, length));
+        PT_RETURN_IF_FAILED(launch_over(q, merge_runs,
+                                        {.rows = 1, .cols = count, .cols_per_thread = 1},
+                                        entries + count - side, entries + side, count, length));
     return cudaSuccess;
 }
 
@@ -126,7 +128,7 @@ static __global__ void add_to_table(pt_embed_op op, const entry *sorted, pt_matr
             continue;
         int64_t end = start + 1;
         if (end < op.x.rows && sorted[end].token == token)
-            end += count_before(sorted + end, op.x.rows - end, {0, token + 1});
+            end += count_before(sorted + end, op.x.rows - end, {.row = 0, .token = token + 1});
         /* The token's rows are a head, whole slabs, and a tail. */
         int64_t head_end = pt_min(pt_round_up(start, PT_SUM_ROWS), end);
         int64_t n_slabs = (end - head_end) / PT_SUM_ROWS, n_head = head_end - start;
@@ -153,9 +155,9 @@ cudaError_t embed_backward(const queue &q, const pt_op &op)
     pt_matrix slabs = pt_matrix_of(sorted + 2 * rows, PT_F32, rows / PT_SUM_ROWS, cols);
     PT_RETURN_IF_FAILED(sort_rows(q, sorted, e));
     PT_RETURN_IF_FAILED(launch_over(q, fast ? sum_uniform_slabs<true> : sum_uniform_slabs<false>,
-                                    {slabs.rows, cols}, e.x, sorted, slabs));
-    return launch_over(q, fast ? add_to_table<true> : add_to_table<false>, {rows, cols}, e, sorted,
-                       slabs);
+                                    {.rows = slabs.rows, .cols = cols}, e.x, sorted, slabs));
+    return launch_over(q, fast ? add_to_table<true> : add_to_table<false>,
+                       {.rows = rows, .cols = cols}, e, sorted, slabs);
 }
 
 } // namespace pt

@@ -8,7 +8,7 @@
 namespace pt
 {
 
-/* Always the hardware's. */
+/* This always takes the hardware's approximation. */
 PT_INLINE float power_of_two(float x)
 {
 #ifdef __CUDA_ARCH__

@@ -1,4 +1,4 @@
-/* Spreading a matrix over threads without a division: x runs along a row, and y down the rows. */
+/* Maps a matrix over threads without a division: x runs along a row, and y down the rows. */
 #pragma once
 
 #include "kernels/launch.cuh"
@@ -21,8 +21,8 @@ struct extent {
     int cols_per_thread = pack_size;
 };
 
-/* For a kernel that loops with the macros below, of which one row needs only PT_EACH_COL. An empty
- * extent launches nothing. */
+/* Launches a kernel that loops with the macros below. Over a single row it needs only PT_EACH_COL.
+ * An empty extent launches nothing. */
 template <typename Kernel, typename... Arguments>
 cudaError_t launch_over(const queue &q, Kernel kernel, extent size, Arguments... arguments)
 {

@@ -15,7 +15,7 @@ constexpr float lowest = -0x1.fep127f;
 /* The packs that a thread loads at a time. */
 template <bool Fast> constexpr int batch = Fast ? 4 : 2;
 
-/* Whole packs, and a tail of which a thread takes one logit at most. */
+/* A row of logits is whole packs, and a tail of which a thread takes one logit at most. */
 struct logit_row {
     span body, tail;
 };
@@ -24,7 +24,7 @@ template <bool Fast> PT_INLINE logit_row split_row(const pt_matrix &logits, int6
 {
     span whole = row_of<Fast>(logits, row);
     int64_t n_tail = logits.cols % pack_size, n_body = logits.cols - n_tail;
-    return {part_of(whole, 0, n_body), part_of(whole, n_body, n_tail)};
+    return {.body = part_of(whole, 0, n_body), .tail = part_of(whole, n_body, n_tail)};
 }
 
 PT_INLINE int64_t pack_col(int64_t turn)
@@ -88,7 +88,7 @@ template <bool Fast> PT_INLINE void write_zeros(logit_row row, int n_turns)
 struct row_plan {
     bool fast;
     unsigned threads;
-    int n_turns; /* Whole batches. */
+    int n_turns; /* The whole batches of packs that a thread loads. */
 };
 
 static row_plan plan_rows(pt_matrix logits)
@@ -99,8 +99,10 @@ static row_plan plan_rows(pt_matrix logits)
     constexpr int packs_per_thread = 16;
     unsigned threads =
         team_size(pt_max(warp_size, pt_ceil_div(n_packs, packs_per_thread)), most_threads);
-    return {fast, threads,
-            (int)pt_round_up(pt_ceil_div(n_packs, threads), fast ? batch<true> : batch<false>)};
+    return {.fast = fast,
+            .threads = threads,
+            .n_turns =
+                (int)pt_round_up(pt_ceil_div(n_packs, threads), fast ? batch<true> : batch<false>)};
 }
 
 template <bool Fast>
@@ -112,7 +114,7 @@ static __global__ void __launch_bounds__(most_threads, 1)
     if (threadIdx.x > 0)
         return;
     float total = (float)s.total, largest = op.logits.cols ? s.largest : -FLT_MAX;
-    op.stats[2 * index] = largest + total * 0; /* NaN where the total is. */
+    op.stats[2 * index] = largest + total * 0; /* A total that is NaN makes the maximum NaN too. */
     op.stats[2 * index + 1] = total;
 }
 
@@ -146,7 +148,7 @@ static __global__ void __launch_bounds__(most_threads, 1)
     if (op.backward) {
         __syncthreads(); /* The label's logit has been read. */
         write_probabilities<Fast>(row, n_turns, s.largest, weight / (float)s.total);
-        __syncthreads(); /* Its gradient is written last. */
+        __syncthreads(); /* The label's gradient is written last. */
     }
     if (threadIdx.x > 0 || label < 0)
         return;

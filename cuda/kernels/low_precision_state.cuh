@@ -7,7 +7,7 @@
 namespace pt
 {
 
-/* Remainders or fp8, which are no concern of pack.cuh. */
+/* A pack of 16-bit remainders or FP8 codes, which pack.cuh does not handle. */
 template <typename Code> struct alignas(pack_size * sizeof(Code)) codes {
     uint32_t words[pack_size * sizeof(Code) / 4];
 
@@ -18,7 +18,7 @@ template <typename Code> struct alignas(pack_size * sizeof(Code)) codes {
         return (Code)(words[i / in_word] >> i % in_word * bits);
     }
 
-    /* Over zeros. */
+    /* The element must be zero beforehand. */
     __device__ void set(int i, Code code)
     {
         words[i / in_word] |= (uint32_t)code << i % in_word * bits;
@@ -50,7 +50,7 @@ PT_INLINE void store_codes(const pt_matrix &row, int64_t col, codes<Code> all)
             to[i] = all.get(i);
 }
 
-/* The draws of one pack. */
+/* The random numbers for one pack's stochastic rounding. */
 template <pt_state_part Part> struct draws {
     const pt_coefficients &c;
     uint32_t first;
@@ -95,7 +95,7 @@ PT_INLINE void store_master(const pt_update_op &op, int64_t col, pack w, draws<P
             w = dtype == PT_BF16 ? rounded<PT_BF16>(w, draw) : rounded<PT_F16>(w, draw);
         store(row_of(op.master, 0), col, w);
         if (dtype != PT_F32)
-            w = widen(narrow(w, dtype), dtype);
+            w = to_fp32(to_16_bits(w, dtype), dtype);
     }
     store(row_of(op.weight, 0), col, w);
 }

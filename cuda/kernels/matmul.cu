@@ -28,7 +28,8 @@ __device__ void store(const pt_matmul_op &op, int64_t row, int64_t col, float su
     store_one(row_of(op.out, row), col, sum);
 }
 
-/* Indexed by the summed dimension first. The odd width spreads a column over the banks. */
+/* A panel is indexed by the summed dimension first. The odd width spreads a column over the
+ * banks. */
 using panel = float[depth][tile + 1];
 
 /* Neighbouring threads read neighbouring addresses, whichever way the sum runs through `m`. */

@@ -1,4 +1,4 @@
-/* A matrix product for the operands that cuBLASLt does not take. Right for all, and slow. */
+/* A matrix product for the operands that cuBLASLt does not take. It takes any, and is slow. */
 #pragma once
 
 #include "context.h"

@@ -20,7 +20,7 @@ static __global__ void add_rows(pt_sum_rows_op op)
 
 cudaError_t sum_of_rows(const queue &q, const pt_op &op)
 {
-    return launch_over(q, add_rows, {1, op.sum_rows.out.cols}, op.sum_rows);
+    return launch_over(q, add_rows, {.rows = 1, .cols = op.sum_rows.out.cols}, op.sum_rows);
 }
 
 static __global__ void mix_rows(pt_mix_op op)
@@ -38,7 +38,10 @@ static __global__ void mix_rows(pt_mix_op op)
 cudaError_t mix(const queue &q, const pt_op &op)
 {
     /* Several turns of the loop repay a thread for its factor. */
-    return launch_over(q, mix_rows, {op.mix.out.rows, op.mix.out.cols, 4 * pack_size}, op.mix);
+    return launch_over(
+        q, mix_rows,
+        {.rows = op.mix.out.rows, .cols = op.mix.out.cols, .cols_per_thread = 4 * pack_size},
+        op.mix);
 }
 
 } // namespace pt

@@ -9,7 +9,7 @@ namespace pt
 
 struct norm_job : pt_norm_op {
     int64_t runs_per_row, n_runs;
-    float share;  /* One over a run's width. */
+    float share;  /* The reciprocal of the normalised width. */
     float *parts; /* For each block, its share of dgain and then of dbias. */
 };
 
@@ -27,17 +27,17 @@ struct place {
 PT_INLINE place place_of(const norm_job &job, int64_t run)
 {
     if (job.runs_per_row == 1)
-        return {run, 0};
-    return {run / job.runs_per_row, run % job.runs_per_row * job.gain.cols};
+        return {.row = run, .col = 0};
+    return {.row = run / job.runs_per_row, .col = run % job.runs_per_row * job.gain.cols};
 }
 
 PT_INLINE place advanced(const norm_job &job, place at, place by)
 {
     bool wraps = at.col + by.col >= job.x.cols;
-    return {at.row + by.row + wraps, at.col + by.col - (wraps ? job.x.cols : 0)};
+    return {.row = at.row + by.row + wraps, .col = at.col + by.col - (wraps ? job.x.cols : 0)};
 }
 
-/* Empty past the last run, so that a team without work still reaches every barrier. */
+/* The span is empty past the last run, so that a team without work still reaches every barrier. */
 template <bool Fast> PT_INLINE span run_of(const norm_job &job, const pt_matrix &m, place at)
 {
     return part_of(row_of<Fast>(m, at.row), at.col, at.row < job.x.rows ? job.gain.cols : 0);
@@ -85,7 +85,7 @@ template <bool Fast> PT_INLINE float sum_run(span x, bool squared)
     return team_reduce(sum);
 }
 
-/* A second pass, since the mean square less the squared mean would cancel. */
+/* The variance takes a second pass, since the mean square less the squared mean would cancel. */
 template <bool Fast> PT_INLINE float sum_deviations(span x, float mean)
 {
     float sum = 0;
@@ -106,7 +106,7 @@ template <bool Fast> static __global__ void normalise(norm_job job)
     /* Dividing gives a constant run its exact mean. */
     float mean = job.centred ? sum_run<Fast>(x, false) / (float)job.gain.cols : 0;
     float squares = job.centred ? sum_deviations<Fast>(x, mean) : sum_run<Fast>(x, true);
-    statistics stats = {mean, 1 / sqrtf(squares * job.share + job.epsilon)};
+    statistics stats = {.mean = mean, .scale = 1 / sqrtf(squares * job.share + job.epsilon)};
     PT_EACH_PACK (col, x, 1)
         store<Fast>(y, col,
                     normalised(load<Fast>(x, col), stats) * load_gain<Fast>(job, col) +
@@ -134,7 +134,9 @@ cudaError_t norm(const queue &q, const pt_op &op)
 
 PT_INLINE statistics saved_statistics(const norm_job &job, int64_t run)
 {
-    return run < job.n_runs ? statistics{job.stats[2 * run], job.stats[2 * run + 1]} : statistics{};
+    return run < job.n_runs
+               ? statistics{.mean = job.stats[2 * run], .scale = job.stats[2 * run + 1]}
+               : statistics{};
 }
 
 /* The sums of which dx needs the means: of the gradient of x̂, and of that times x̂. */
@@ -142,7 +144,7 @@ PT_INLINE two_sums project(pack unit, pack dunit)
 {
     two_sums sums = {};
     PT_EACH (i, pack_size)
-        sums = sums + two_sums{dunit.at[i], dunit.at[i] * unit.at[i]};
+        sums = sums + two_sums{.first = dunit.at[i], .second = dunit.at[i] * unit.at[i]};
     return sums;
 }
 
@@ -165,13 +167,15 @@ PT_INLINE weight_parts parts_of_block(const norm_job &job)
 {
     int64_t width = job.gain.cols, bias_width = job.dbias.rows ? width : 0;
     float *first = job.parts + blockIdx.x * (width + bias_width);
-    return {{first, width, PT_F32}, {first + width, bias_width, PT_F32}};
+    return {.dgain = {.data = first, .count = width, .dtype = PT_F32},
+            .dbias = {.data = first + width, .count = bias_width, .dtype = PT_F32}};
 }
 
 /* Stores the sum over the block's teams, whose threads each hold one pack of columns. */
 PT_INLINE void store_sum_of_teams(span to, pack mine)
 {
-    __shared__ float held[pack_size][most_threads + warp_size / pack_size]; /* Spread over banks. */
+    /* The padding avoids bank conflicts. */
+    __shared__ float held[pack_size][most_threads + warp_size / pack_size];
     unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
     __syncthreads(); /* The last call's readers are done. */
     PT_EACH (i, pack_size)
@@ -216,8 +220,8 @@ static __global__ void __launch_bounds__(most_threads, 1) normalise_backward(nor
     store_sum_of_teams(parts_of_block(job).dbias, dbias);
 }
 
-/* For runs of more packs than a block has threads: two passes, and the weights' gradients grow in
- * the workspace, where each thread has its own columns. */
+/* Serves runs of more packs than a block has threads. It makes two passes, and the weights'
+ * gradients grow in the workspace, where each thread has its own columns. */
 static __global__ void __launch_bounds__(most_threads / 2, 1) normalise_wide_backward(norm_job job)
 {
     weight_parts parts = parts_of_block(job);

@@ -18,7 +18,7 @@
 #define PT_UNROLL(count)
 #endif
 
-/* Unrolled, since an array that is indexed at run time does not stay in registers. */
+/* The loop is unrolled, since an array that is indexed at run time does not stay in registers. */
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared here.
 #define PT_EACH(i, count) PT_UNROLL(count) for (int i = 0; i < (count); i++)
 
@@ -55,7 +55,7 @@ template <typename... Matrices> bool all_fast(const Matrices &...matrices)
     return (is_fast(matrices) && ...);
 }
 
-/* Not pt_offset(), after which the compiler no longer knows that the memory is global. */
+/* pt_offset() would not do: after it, the compiler no longer knows that the memory is global. */
 PT_INLINE void *address_of(span s, int64_t col)
 {
     return (char *)s.data + col * (s.dtype == PT_F32 ? 4 : 2);
@@ -63,13 +63,13 @@ PT_INLINE void *address_of(span s, int64_t col)
 
 PT_INLINE span part_of(span s, int64_t first, int64_t count)
 {
-    return {address_of(s, first), count, s.dtype};
+    return {.data = address_of(s, first), .count = count, .dtype = s.dtype};
 }
 
-/* Empty if the matrix has no such row, as an absent one has not. */
+/* Returns a row, which is empty if the matrix is absent or has no such row. */
 template <bool Fast = false> PT_INLINE span row_of(const pt_matrix &m, int64_t row)
 {
-    return part_of({m.data, 0, Fast ? PT_BF16 : m.dtype}, row * m.stride,
+    return part_of({.data = m.data, .count = 0, .dtype = Fast ? PT_BF16 : m.dtype}, row * m.stride,
                    row < m.rows ? m.cols : 0);
 }
 
@@ -123,7 +123,7 @@ PT_INLINE void store_one(span s, int64_t col, float value)
             (uint16_t)(s.dtype == PT_F16 ? f16_pair(value, 0) : bf16_pair(value, 0));
 }
 
-template <int N> PT_INLINE floats<N> widen(packed_floats<N> bits, pt_dtype dtype)
+template <int N> PT_INLINE floats<N> to_fp32(packed_floats<N> bits, pt_dtype dtype)
 {
     floats<N> values;
     if (dtype == PT_F16) {
@@ -138,7 +138,7 @@ template <int N> PT_INLINE floats<N> widen(packed_floats<N> bits, pt_dtype dtype
     return values;
 }
 
-template <int N> PT_INLINE packed_floats<N> narrow(floats<N> values, pt_dtype dtype)
+template <int N> PT_INLINE packed_floats<N> to_16_bits(floats<N> values, pt_dtype dtype)
 {
     packed_floats<N> bits;
     if (dtype == PT_F16) {
@@ -168,11 +168,11 @@ PT_INLINE floats<N> load(span s, int64_t col, float filler = 0)
             bits.pairs[i] = __float_as_uint(filler) | __float_as_uint(filler) >> 16;
         if (col < s.count)
             bits = *(const packed_floats<N> *)from;
-        return widen(bits, PT_BF16);
+        return to_fp32(bits, PT_BF16);
     }
     if (is_whole_and_aligned<N>(s, col))
         return s.dtype == PT_F32 ? *(const floats<N> *)from
-                                 : widen(*(const packed_floats<N> *)from, s.dtype);
+                                 : to_fp32(*(const packed_floats<N> *)from, s.dtype);
     floats<N> values;
     int count = (int)pt_max(0, pt_min(s.count - col, N));
     PT_EACH (i, N)
@@ -190,7 +190,7 @@ template <bool Fast = false, int N> PT_INLINE void store(span s, int64_t col, fl
             if (i < count)
                 store_one(part_of(s, col, count), i, values.at[i]);
     } else if (Fast || s.dtype != PT_F32) {
-        *(packed_floats<N> *)address_of(s, col) = narrow(values, Fast ? PT_BF16 : s.dtype);
+        *(packed_floats<N> *)address_of(s, col) = to_16_bits(values, Fast ? PT_BF16 : s.dtype);
     } else {
         *(floats<N> *)address_of(s, col) = values;
     }

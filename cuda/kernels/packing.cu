@@ -10,7 +10,8 @@ constexpr int block_values = block_threads * pack_size, measured_values = 4 * bl
 PT_INLINE pack load_rounded(const pt_pack_op &op, int64_t col)
 {
     pack values = load(row_of(op.values, 0), col);
-    return op.rounded_to == PT_F32 ? values : widen(narrow(values, op.rounded_to), op.rounded_to);
+    return op.rounded_to == PT_F32 ? values
+                                   : to_fp32(to_16_bits(values, op.rounded_to), op.rounded_to);
 }
 
 /* Calls visit(run, first) for the runs that cover the pack at `col`, in order. */
@@ -78,8 +79,9 @@ PT_INLINE packed_place place_of_thread(const pt_pack_op &op)
     int64_t within = col % PT_PACKED_GROUP;
     uint8_t *group =
         (uint8_t *)op.packed + col / PT_PACKED_GROUP * pt_packed_group_bytes(op.format.scaling);
-    return {col, group + pt_code_bytes(op.format.scaling, within),
-            group + PT_PACKED_GROUP + within / PT_MX_BLOCK};
+    return {.col = col,
+            .codes = group + pt_code_bytes(op.format.scaling, within),
+            .mx_scale = group + PT_PACKED_GROUP + within / PT_MX_BLOCK};
 }
 
 /* MX's groups of 66 bytes leave most codes unaligned. */

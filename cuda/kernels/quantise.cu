@@ -133,7 +133,7 @@ PT_INLINE void write_patch(const pt_quantise_op &op, const patch &p, pt_scale ma
     pt_quantised m = Transposed ? op.transposed : op.straight;
     m.format.scaling = Scaling;
     pt_quantised_parts parts = pt_quantised_parts_of(m);
-    /* From m.data, which the compiler knows to be global. */
+    /* The address is derived from m.data, which the compiler knows to be global. */
     uint8_t *codes = (uint8_t *)m.data + p.row * parts.row_bytes + pt_code_bytes(Scaling, p.col);
     if (blockIdx.x == 0 && threadIdx.x < PT_QUANTISED_TAIL_BYTES / sizeof(float))
         parts.tail[threadIdx.x] = threadIdx.x == 0 ? matrix.to_value : 0;
@@ -168,7 +168,8 @@ template <pt_scaling Scaling, bool Fast>
 static __global__ void __launch_bounds__(block_threads, 2)
     write_tiles(pt_quantise_op op, pt_minifloat code, tiling tiles, const float *parts)
 {
-    /* Backwards, since the tiles that were measured last are still in the cache. */
+    /* Blocks take the tiles backwards, since the tiles that were measured last are still in the
+     * cache. */
     patch p = load_patch<Fast>(op.x, tiles, tiles.count - 1 - blockIdx.x);
     float amax = expected_amax(op);
     if (Scaling != PT_MX_SCALES && amax == 0)
@@ -202,8 +203,9 @@ cudaError_t quantise(const queue &q, const pt_op &op)
         plain.margin = 0;
     }
     int64_t across = pt_quantised_padded(plain.x.cols) / PT_QUANTISED_TILE;
-    tiling tiles = {unsigned(pt_quantised_padded(plain.x.rows) / PT_QUANTISED_TILE * across),
-                    unsigned(across)};
+    tiling tiles = {.count =
+                        unsigned(pt_quantised_padded(plain.x.rows) / PT_QUANTISED_TILE * across),
+                    .across = unsigned(across)};
     auto *parts = static_cast<float *>(op.workspace);
 
     auto measure = plain.hadamard ? measure_tiles<false, true>
@@ -227,7 +229,8 @@ static __global__ void track_columns(pt_track_op op)
 
 cudaError_t track(const queue &q, const pt_op &op)
 {
-    return launch_over(q, track_columns, {1, op.track.seen.cols, 1}, op.track);
+    return launch_over(q, track_columns,
+                       {.rows = 1, .cols = op.track.seen.cols, .cols_per_thread = 1}, op.track);
 }
 
 } // namespace pt

@@ -29,7 +29,7 @@ static __global__ void finish_rows(pt_quantised_matmul_op op, pt_matrix sums)
 
 cudaError_t finish_product(const queue &q, const pt_quantised_matmul_op &op, pt_matrix sums)
 {
-    return launch_over(q, finish_rows, {op.out.rows, op.out.cols}, op, sums);
+    return launch_over(q, finish_rows, {.rows = op.out.rows, .cols = op.out.cols}, op, sums);
 }
 
 } // namespace pt

@@ -1,4 +1,4 @@
-/* What cuBLASLt's narrow products leave to us. */
+/* The parts of an FP8 or FP4 product that cuBLASLt leaves to us. */
 #pragma once
 
 #include "context.h"
@@ -6,7 +6,7 @@
 namespace pt
 {
 
-/* Each on the 16 bytes that cuBLASLt's FP4 kernels ask of every pointer. */
+/* alpha and beta, each aligned to the 16 bytes that cuBLASLt's FP4 kernels ask of every pointer. */
 struct product_weights {
     alignas(16) float alpha;
     alignas(16) float beta;

@@ -16,7 +16,7 @@ struct plus {
     }
 };
 
-/* Passes over a NaN. */
+/* This maximum ignores a NaN. */
 struct larger {
     __device__ float operator()(float a, float b) const
     {
@@ -29,22 +29,22 @@ template <typename T> PT_INLINE T exchange(T value, int distance)
     return __shfl_xor_sync(0xffffffff, value, distance);
 }
 
-/* Two sums for the barriers of one. */
+/* A pair is reduced with the barriers of a single sum. */
 struct two_sums {
     float first, second;
 };
 
 PT_INLINE two_sums operator+(two_sums a, two_sums b)
 {
-    return {a.first + b.first, a.second + b.second};
+    return {.first = a.first + b.first, .second = a.second + b.second};
 }
 
 PT_INLINE two_sums exchange(two_sums value, int distance)
 {
-    return {exchange(value.first, distance), exchange(value.second, distance)};
+    return {.first = exchange(value.first, distance), .second = exchange(value.second, distance)};
 }
 
-/* Over each group of `lanes` neighbours, a power of two. The whole warp must call it. */
+/* Reduces over each group of `lanes` neighbours, a power of two. The whole warp must call it. */
 template <typename T, typename Combine = plus>
 PT_INLINE T warp_reduce(T value, Combine combine = {}, int lanes = warp_size)
 {
@@ -66,7 +66,7 @@ inline unsigned team_size(int64_t wanted, int most)
     return size;
 }
 
-/* Over each team. The whole block, which is whole warps, must call it. */
+/* Reduces over each team. The whole block, which is whole warps, must call it. */
 template <typename T, typename Combine = plus>
 PT_INLINE T team_reduce(T value, Combine combine = {}, T neutral = {})
 {

@@ -41,7 +41,9 @@ template <bool Fast>
 static __global__ void rotate(pt_rope_op op, int64_t packs_per_row, int64_t packs_per_head)
 {
     PT_EACH_ROW (row, op.x.rows) {
-        span angles = {(void *)(op.table + 2 * op.n_pairs * op.positions[row]), op.n_pairs, PT_F32};
+        span angles = {.data = (void *)(op.table + 2 * op.n_pairs * op.positions[row]),
+                       .count = op.n_pairs,
+                       .dtype = PT_F32};
         PT_EACH_COL (index, packs_per_row, 1) {
             span head =
                 part_of(row_of<Fast>(op.x, row),
@@ -57,7 +59,8 @@ cudaError_t rope(const queue &q, const pt_op &op)
     int64_t packs_per_head = pt_ceil_div(r.n_pairs, pack_size);
     int64_t packs_per_row = r.x.cols / r.head_width * packs_per_head;
     bool fast = is_fast(r.x) && (r.head_width | r.n_pairs | r.first_col) % pack_size == 0;
-    return launch_over(q, fast ? rotate<true> : rotate<false>, {r.x.rows, packs_per_row, 1}, r,
+    return launch_over(q, fast ? rotate<true> : rotate<false>,
+                       {.rows = r.x.rows, .cols = packs_per_row, .cols_per_thread = 1}, r,
                        packs_per_row, packs_per_head);
 }
 

@@ -44,11 +44,14 @@ struct token {
 PT_INLINE token token_of_warp(const pt_route_op &op)
 {
     int64_t row = (int64_t)blockIdx.x * blockDim.y + threadIdx.y;
-    return {row, (int)op.logits.cols, (const float *)op.logits.data + row * op.logits.stride,
-            dynamic_shared + threadIdx.y * warp_floats(op), op.choices + row * op.routing.top_k};
+    return {.row = row,
+            .n_experts = (int)op.logits.cols,
+            .logits = (const float *)op.logits.data + row * op.logits.stride,
+            .kept = dynamic_shared + threadIdx.y * warp_floats(op),
+            .choices = op.choices + row * op.routing.top_k};
 }
 
-/* NaN if a logit is not finite. */
+/* Returns NaN if a logit is not finite. */
 PT_INLINE float largest_logit(const token &t)
 {
     float largest = -FLT_MAX;
@@ -111,7 +114,7 @@ PT_INLINE void strike_out_groups(const pt_routing &routing, const token &t)
 
 PT_INLINE void keep_merits(const pt_route_op &op, const token &t, float largest)
 {
-    pt_softmax exact = {largest, 0};
+    pt_softmax exact = {.largest = largest, .total = 0};
     if (op.routing.function == PT_SOFTMAX) {
         PT_EACH_OF_LANE (e, t.n_experts)
             exact.total += exp((double)t.logits[e] - largest);
@@ -143,7 +146,7 @@ PT_INLINE chosen score_choices(const pt_routing &routing, const token &t, pt_sof
         float largest = -FLT_MAX;
         PT_EACH_OF_LANE (k, routing.top_k)
             largest = fmaxf(largest, t.logits[t.choices[k]]);
-        softmax = {warp_reduce(largest, larger()), 1};
+        softmax = {.largest = warp_reduce(largest, larger()), .total = 1};
     }
     chosen c = {};
     double sum = 0;
@@ -159,7 +162,7 @@ static __global__ void route_tokens(pt_route_op op, int32_t *demand)
     if (t.row >= op.logits.rows)
         return;
     int top_k = op.routing.top_k;
-    pt_softmax softmax = {largest_logit(t), 1};
+    pt_softmax softmax = {.largest = largest_logit(t), .total = 1};
     bool finite = !isnan(softmax.largest), by_logit = !finite || pt_route_is_plain(&op);
     auto choose = [&](int k, int e) {
         if (threadIdx.x == 0)
@@ -208,9 +211,11 @@ cudaError_t route(const queue &q, const pt_op &op)
     const pt_route_op &r = op.route;
     int32_t *tallies = (int32_t *)op.workspace;
     int64_t count = r.demand.rows ? r.sequences.n_sequences * r.logits.cols : 0;
-    PT_RETURN_IF_FAILED(launch_over(q, clear_tallies, {1, count, 1}, tallies, count));
+    PT_RETURN_IF_FAILED(launch_over(
+        q, clear_tallies, {.rows = 1, .cols = count, .cols_per_thread = 1}, tallies, count));
     PT_RETURN_IF_FAILED(launch_warps(q, route_tokens, r, tallies));
-    return launch_over(q, store_demand, {1, count, 1}, (float *)r.demand.data, tallies, count);
+    return launch_over(q, store_demand, {.rows = 1, .cols = count, .cols_per_thread = 1},
+                       (float *)r.demand.data, tallies, count);
 }
 
 /* Adds the part of the weights' gradient that falls on the chosen. Returns the part that falls on
@@ -220,7 +225,7 @@ PT_INLINE double add_weight_gradient(const pt_route_op &op, const token &t, pt_s
     const pt_routing &routing = op.routing;
     const float *dweights = op.dweights + t.row * routing.top_k;
     chosen c = score_choices(routing, t, softmax);
-    double mean = 0, spread = 0;
+    double mean = 0, on_all = 0;
     if (pt_route_normalises(&routing)) {
         PT_EACH_CHOICE (turn, k, routing)
             mean += dweights[k] * c.scores[turn] / c.divisor;
@@ -231,13 +236,13 @@ PT_INLINE double add_weight_gradient(const pt_route_op &op, const token &t, pt_s
         double dscore = routing.scale * (dweights[k] - mean) / c.divisor;
         t.kept[t.choices[k]] +=
             (float)(dscore * pt_route_slope(routing.function, (float)c.scores[turn]));
-        spread -= dscore * c.scores[turn];
+        on_all -= dscore * c.scores[turn];
     }
     __syncwarp();
-    return routing.function == PT_SOFTMAX ? warp_reduce(spread) : 0;
+    return routing.function == PT_SOFTMAX ? warp_reduce(on_all) : 0;
 }
 
-/* Up to a factor that all experts share. */
+/* Returns an expert's score, up to a factor that all experts share. */
 PT_INLINE float rough_score(pt_score_function function, float logit, float largest)
 {
     if (pt_route_is_softmax(function))
@@ -256,7 +261,7 @@ PT_INLINE pt_router_sums keep_balance_gradient(const pt_route_op &op, const toke
     PT_EACH_OF_LANE (e, t.n_experts) {
         float score = t.kept[e] = rough_score(op.routing.function, t.logits[e], largest);
         total += score;
-        priced = priced + two_sums{score * of_all[e], score * of_sequence[e]};
+        priced = priced + two_sums{.first = score * of_all[e], .second = score * of_sequence[e]};
     }
     float inverse = 1 / (warp_reduce(total) + (float)PT_SCORE_EPSILON);
     priced = warp_reduce(priced);
@@ -276,20 +281,20 @@ static __global__ void differentiate_tokens(pt_route_op op, pt_route_backward_wo
     if (t.row >= op.logits.rows)
         return;
     float largest = largest_logit(t);
-    pt_softmax softmax = {largest, sum_exponentials(t, largest)};
+    pt_softmax softmax = {.largest = largest, .total = sum_exponentials(t, largest)};
     pt_router_sums penalties = {};
     if (pt_route_balances(&op))
         penalties = keep_balance_gradient(op, t, largest, work.total_demand);
     else
         PT_EACH_OF_LANE (e, t.n_experts)
             t.kept[e] = 0;
-    double spread = add_weight_gradient(op, t, softmax);
+    double on_all = add_weight_gradient(op, t, softmax);
     if (op.z_unit != 0) {
         double log_sum_exp = largest + log(softmax.total);
         penalties.z = op.z_unit * log_sum_exp * log_sum_exp;
-        spread += 2 * pt_route_pull(&op, op.z_coeff, op.z_unit) * log_sum_exp;
+        on_all += 2 * pt_route_pull(&op, op.z_coeff, op.z_unit) * log_sum_exp;
     }
-    float factor = (float)(spread / softmax.total);
+    float factor = (float)(on_all / softmax.total);
     span dlogits = row_of(op.dlogits, t.row);
     PT_EACH_OF_LANE (e, t.n_experts)
         store_one(dlogits, e, t.kept[e] + factor * expf(t.logits[e] - largest));
@@ -323,7 +328,9 @@ static __global__ void __launch_bounds__(most_threads, 1)
         sums.seq_aux += work.penalties[row].seq_aux;
         sums.z += work.penalties[row].z;
     }
-    sums = {team_reduce(sums.aux), team_reduce(sums.seq_aux), team_reduce(sums.z)};
+    sums = {.aux = team_reduce(sums.aux),
+            .seq_aux = team_reduce(sums.seq_aux),
+            .z = team_reduce(sums.z)};
     if (threadIdx.x == 0)
         pt_route_add_penalties(&op, sums);
 }
@@ -332,7 +339,8 @@ cudaError_t route_backward(const queue &q, const pt_op &op)
 {
     const pt_route_op &r = op.route;
     pt_route_backward_work work = pt_workspace_route_backward(&r, op.workspace);
-    PT_RETURN_IF_FAILED(launch_over(q, start_experts, {1, r.logits.cols, 1}, r, work));
+    PT_RETURN_IF_FAILED(launch_over(
+        q, start_experts, {.rows = 1, .cols = r.logits.cols, .cols_per_thread = 1}, r, work));
     PT_RETURN_IF_FAILED(launch_warps(q, differentiate_tokens, r, work));
     unsigned threads = team_size(pt_max(warp_size, r.logits.rows), most_threads);
     return launch(q, add_totals, 1, threads, 0, r, work);

@@ -21,11 +21,11 @@ struct marked_bit {
 PT_INLINE marked_bit bit_of(const pt_sort_op &op, const pt_sort_work &work, int64_t origin)
 {
     uint32_t token = (uint32_t)origin / (uint32_t)op.top_k;
-    return {work.marks + op.choices[origin] * work.n_marks + token / PT_TOKENS_A_MARK,
-            1u << token % PT_TOKENS_A_MARK};
+    return {.mark = work.marks + op.choices[origin] * work.n_marks + token / PT_TOKENS_A_MARK,
+            .bit = 1u << token % PT_TOKENS_A_MARK};
 }
 
-/* Among its expert's marked choices, or -1 if it is not one. */
+/* Returns a choice's place among its expert's marked choices, or -1 if it is not marked. */
 PT_INLINE int64_t place_of(const pt_sort_op &op, const pt_sort_work &work, int64_t origin)
 {
     marked_bit own = bit_of(op, work, origin);
@@ -98,7 +98,9 @@ static __global__ void lay_out_experts(pt_sort_op op, pt_sort_work work)
 
 static cudaError_t mark_and_count(const queue &q, const pt_sort_op &op, const pt_sort_work &work)
 {
-    PT_RETURN_IF_FAILED(launch_over(q, mark_choices, {1, op.n_tokens * op.top_k, 1}, op, work));
+    PT_RETURN_IF_FAILED(
+        launch_over(q, mark_choices,
+                    {.rows = 1, .cols = op.n_tokens * op.top_k, .cols_per_thread = 1}, op, work));
     PT_RETURN_IF_FAILED(launch(q, count_marks, (unsigned)op.n_experts, warp_size, 0, work));
     return launch(q, lay_out_experts, 1, warp_size, 0, op, work);
 }
@@ -139,7 +141,9 @@ static cudaError_t weigh_claims(const queue &q, const pt_sort_op &op, const pt_s
     unlimited.capacity = 0;
     unlimited.padded = false;
     PT_RETURN_IF_FAILED(mark_and_count(q, unlimited, work));
-    PT_RETURN_IF_FAILED(launch_over(q, list_claims, {1, op.n_tokens * op.top_k, 1}, op, work));
+    PT_RETURN_IF_FAILED(
+        launch_over(q, list_claims,
+                    {.rows = 1, .cols = op.n_tokens * op.top_k, .cols_per_thread = 1}, op, work));
     unsigned threads = team_size(pt_max(warp_size, op.n_tokens / 16), block_threads);
     return launch(q, find_least_claims, (unsigned)op.n_experts, threads, 0, work, op.capacity);
 }
@@ -158,12 +162,14 @@ cudaError_t sort(const queue &q, const pt_op &op)
     pt_sort_work work = pt_workspace_sort(&s, op.workspace);
     int64_t n_marks = s.n_experts * work.n_marks;
     int64_t n_origins = s.capacity > 0 ? pt_sort_n_rows(&s) : 0; /* Otherwise every row is used. */
-    PT_RETURN_IF_FAILED(launch_over(q, start_sort, {1, pt_max(n_marks, n_origins), 1}, work.marks,
-                                    n_marks, s.origins, n_origins));
+    PT_RETURN_IF_FAILED(launch_over(
+        q, start_sort, {.rows = 1, .cols = pt_max(n_marks, n_origins), .cols_per_thread = 1},
+        work.marks, n_marks, s.origins, n_origins));
     if (pt_sort_weighs(&s))
         PT_RETURN_IF_FAILED(weigh_claims(q, s, work));
     PT_RETURN_IF_FAILED(mark_and_count(q, s, work));
-    return launch_over(q, place_choices, {1, s.n_tokens * s.top_k, 1}, s, work);
+    return launch_over(q, place_choices,
+                       {.rows = 1, .cols = s.n_tokens * s.top_k, .cols_per_thread = 1}, s, work);
 }
 
 } // namespace pt

@@ -8,7 +8,7 @@
 namespace pt
 {
 
-/* Few columns to a block, so that even a narrow sum has many blocks. */
+/* A block takes few columns, so that even a matrix with few of them has many blocks. */
 constexpr int strip_cols = 16, strip_rows = 32;
 
 static __global__ void add_strips(const float *parts, int64_t n_parts, pt_matrix sum,
@@ -70,7 +70,7 @@ cudaError_t column_sum(const queue &q, const pt_op &op)
     pt_matrix x = op.column_sum.x;
     pt_matrix parts = pt_matrix_of(op.workspace, PT_F32, pt_workspace_partial_rows(x), x.cols);
     PT_RETURN_IF_FAILED(launch_over(q, is_fast(x) ? sum_slabs<true> : sum_slabs<false>,
-                                    {parts.rows, parts.cols}, x, parts));
+                                    {.rows = parts.rows, .cols = parts.cols}, x, parts));
     return add_partial_rows(q, (const float *)parts.data, parts.rows, op.column_sum.sum);
 }
 

@@ -41,8 +41,9 @@ static __global__ void adam_in_fp32(pt_update_op op)
         return;
     pt_coefficients c = pt_coefficients_of(&op, PT_ADAM);
     int64_t count = op.master.cols;
-    span w = {op.master.data, count, PT_F32}, m = {op.m.data, count, PT_F32};
-    span v = {op.v.data, count, PT_F32};
+    span w = {.data = op.master.data, .count = count, .dtype = PT_F32},
+         m = {.data = op.m.data, .count = count, .dtype = PT_F32};
+    span v = {.data = op.v.data, .count = count, .dtype = PT_F32};
     PT_EACH_COL (col, count, quad) {
         elements<quad> x = {};
         x.w = load<false, quad>(w, col);
@@ -61,7 +62,10 @@ static __global__ void adam_in_fp32(pt_update_op op)
 PT_INLINE void fetch_early(const pt_matrix &row, int64_t col)
 {
     if (row.rows && col < row.cols)
-        prefetch({(char *)row.data + col * pt_dtype_bytes(row.dtype), 1, PT_F32}, 0);
+        prefetch({.data = (char *)row.data + col * pt_dtype_bytes(row.dtype),
+                  .count = 1,
+                  .dtype = PT_F32},
+                 0);
 }
 
 PT_INLINE elements<pack_size> load_elements(const pt_update_op &op, int64_t col)
@@ -110,9 +114,9 @@ static __global__ void __launch_bounds__(block_threads, 3)
         if (op.rule == PT_MUON)
             store(row_of(op.direction, 0), col, x.d);
         else
-            store_master(op, col, x.w, {c, first});
-        store_moment<PT_FIRST_MOMENT>(op.m, op.m_exponents, col, x.m, {c, first});
-        store_moment<PT_SECOND_MOMENT>(op.v, op.v_exponents, col, x.v, {c, first});
+            store_master(op, col, x.w, {.c = c, .first = first});
+        store_moment<PT_FIRST_MOMENT>(op.m, op.m_exponents, col, x.m, {.c = c, .first = first});
+        store_moment<PT_SECOND_MOMENT>(op.v, op.v_exponents, col, x.v, {.c = c, .first = first});
     }
 }
 
@@ -121,10 +125,14 @@ cudaError_t update(const queue &q, const pt_op &op)
 {
     pt_update_op u = pt_update_trimmed(op.update);
     if (u.rule == PT_ADAM && u.master.dtype == PT_F32 && u.m.dtype == PT_F32 && u.v.dtype == PT_F32)
-        return launch_over(q, adam_in_fp32, {1, u.master.cols, 4 * quad}, u);
+        return launch_over(q, adam_in_fp32,
+                           {.rows = 1, .cols = u.master.cols, .cols_per_thread = 4 * quad}, u);
     constexpr int thread_cols = 4 * pack_size;
     int64_t count = pt_update_count(&u);
-    return launch_over(q, update_any, {1, pt_round_up(count, warp_size * thread_cols), thread_cols},
+    return launch_over(q, update_any,
+                       {.rows = 1,
+                        .cols = pt_round_up(count, warp_size * thread_cols),
+                        .cols_per_thread = thread_cols},
                        u, pt_round_up(count, warp_size * pack_size));
 }
 

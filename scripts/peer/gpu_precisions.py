@@ -1,4 +1,4 @@
-"""The stage of scripts/gpu-check that trains in each narrow format, on the GPU and on the CPU."""
+"""The stage of scripts/gpu-check that trains in each FP8 and FP4 format, on the GPU and on the CPU."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -63,7 +63,7 @@ PRECISIONS = {
     "NVFP4": Precision("mixed_precision=bf16_with_nvfp4_mixed", 3e-2, may_be_refused=True),
 }
 
-# A lone rank has it too, since narrow state and narrow gathers need some sharding.
+# A lone rank has it too, since low-precision state and quantised gathers need some sharding.
 DISTOPT: Settings = {
     "ddp.use_distributed_optimizer": True,
     "optimizer.use_distributed_optimizer": True,

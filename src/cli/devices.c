@@ -8,7 +8,8 @@
 #include "parallel/determinism.h"
 #include "parallel/tuning.h"
 
-/* Large enough that copies run at the speed of the bus, and small enough to pin for every group. */
+/* The staging buffer is large enough that copies run at the speed of the bus, and small enough to
+ * pin for every group. */
 enum { STAGING_BYTES = 8 << 20 };
 
 static pt_status find_gpus(pt_devices *d, pt_arena *arena, pt_error *err)

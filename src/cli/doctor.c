@@ -79,7 +79,7 @@ static pt_status check_rank(const visit *v, pt_rank *rank, pt_error *err)
         pt_summary_line("device", "%s", rank->device->description);
     int64_t n_ops = 0;
     PT_TRY(pt_check_ops(rank->device, v->reference, &n_ops, err));
-    /* Once these end, every rank's ops have passed. */
+    /* Once the collectives end, every rank's ops have passed. */
     PT_TRY(pt_check_collectives(rank->device, rank->comm, err));
     if (reports) {
         pt_summary_line(
@@ -124,7 +124,7 @@ static pt_status check_job(visit *v, pt_arena *arena, const pt_args *args, pt_er
 pt_status pt_command_doctor(pt_arena *arena, const pt_args *args)
 {
     setvbuf(stdout, NULL, _IOLBF,
-            0); /* So that a check that hangs can be told by the line before. */
+            0); /* Output is line-buffered, so that the last line shows which check hangs. */
     visit v = {0};
     pt_error err = {{0}};
     pt_status status = pt_job_open(&v.job, args->ranks, &err);

@@ -30,8 +30,8 @@ static bool find_line(const char *path, const char *prefix, char rest[PATH_MAX])
     return found;
 }
 
-/* The tightest of a limit over this process's control group and those above it. A file holds "max",
- * an amount, or an amount and the period that it is for. */
+/* Returns the tightest value of a limit over this process's control group and those above it. A
+ * file holds "max", an amount, or an amount and the period that it is for. */
 static int64_t cgroup_limit(const char *name)
 {
     int64_t limit = INT64_MAX;
@@ -63,7 +63,7 @@ pt_cores pt_host_cores(bool launched)
     /* A launcher binds its tasks, while it keeps all that the job was given. */
     int64_t node = launched ? pt_max(own, count_cores(getppid())) : own;
     node = pt_min(node, cgroup_limit("cpu.max"));
-    return (pt_cores){(int)pt_min(own, node), (int)node};
+    return (pt_cores){.own = (int)pt_min(own, node), .node = (int)node};
 }
 
 pt_processor_name pt_host_processor(void)

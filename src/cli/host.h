@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 typedef struct {
-    int own;  /* That this process may run on. */
-    int node; /* That the job may use on this node, whichever process is bound to them. */
+    int own;  /* The cores that this process may run on. */
+    int node; /* The cores that the job may use on this node, whichever process is bound to them. */
 } pt_cores;
 
 /* `launched` says that a launcher started this process and its neighbours. */

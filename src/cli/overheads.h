@@ -4,6 +4,6 @@
 #include "cli/devices.h"
 #include "plan/plan.h"
 
-/* For this process's ranks, once the devices are connected. Part of that memory is only estimated,
- * so a narrow miss gets a warning instead of an error. */
+/* Checks this process's ranks, once the devices are connected. Part of that memory is only
+ * estimated, so a small excess gets a warning instead of an error. */
 pt_status pt_overheads_check(const pt_devices *devices, const pt_plan *plan, pt_error *err);

@@ -33,8 +33,8 @@ static int count_id(const uint64_t *ids, int n_ids, uint64_t id)
     return count;
 }
 
-/* In rank order, each takes the first of the least used GPUs that it sees, counting from the one
- * that it prefers. That is the one of its local rank where tasks see all, and its own where the
+/* In rank order, each rank takes the first of the least used GPUs that it sees, counting from the
+ * one that it prefers. That is the one of its local rank where tasks see all, and its own where the
  * launcher has bound them. */
 pt_seat *pt_seats_assign(pt_arena *arena, const pt_gpu_view *views, int world_size)
 {

@@ -24,10 +24,11 @@ typedef struct {
     int64_t count;
     const void *send;
     void *receive;
-    const char *subject; /* What is moved, for messages. It outlives the collective. */
+    const char *subject; /* Names what is moved, for error messages. It outlives the collective. */
 
-    /* Of an all-to-all; NULL stands for all ones. A host matrix, the same on every member, that
-     * stays as it is from the post until the collective has run; in a graph, for the last time. */
+    /* The split sizes of an all-to-all; NULL stands for all ones. The matrix is on the host and the
+     * same on every member. It must not change from the post until the collective has run; in a
+     * graph, until its last replay. */
     const int64_t *shares;
 
     bool largest; /* An all-reduce of fp32 that holds no NaN keeps the maximum, and not the sum. */
@@ -55,10 +56,11 @@ typedef struct {
  * is captured in a graph, the other must be too. */
 typedef struct {
     pt_dtype dtype;
-    int64_t count; /* Of each message. */
+    int64_t count; /* The elements of each message. */
     int n_messages;
     pt_message messages[PT_EXCHANGE_MAX_MESSAGES];
-    const char *subject; /* As a collective's, but the two ends may differ in it. */
+    /* Names what is moved, for error messages. The two ends may differ in it. */
+    const char *subject;
 } pt_exchange;
 
 typedef struct {
@@ -71,7 +73,7 @@ static inline const char *pt_collective_name(pt_collective_kind kind)
     return names[kind];
 }
 
-/* "the all-reduce of gradients (100,000 fp32)". */
+/* Describes a collective, as in "the all-reduce of gradients (100,000 fp32)". */
 static inline pt_collective_text pt_collective_text_of(const pt_collective *collective)
 {
     pt_collective_text out;
@@ -82,8 +84,8 @@ static inline pt_collective_text pt_collective_text_of(const pt_collective *coll
     return out;
 }
 
-/* "the exchange of activations (4,096 bf16; tag 3 to rank 4, tag 2 from rank 0)". `ranks` has each
- * member's rank in the world. */
+/* Describes an exchange, as in "the exchange of activations (4,096 bf16; tag 3 to rank 4, tag 2
+ * from rank 0)". `ranks` has each member's rank in the world. */
 static inline pt_collective_text pt_exchange_text_of(const pt_exchange *exchange, const int *ranks)
 {
     pt_collective_text out;
@@ -98,10 +100,10 @@ static inline pt_collective_text pt_exchange_text_of(const pt_exchange *exchange
     return out;
 }
 
-/* Whom a member addresses one by one. */
+/* The peers with which a member exchanges point-to-point messages. */
 typedef enum {
     PT_NEIGHBOURS,  /* The members before and after it, in a ring: enough for a pipeline. */
-    PT_ALL_MEMBERS, /* As an all-to-all does. */
+    PT_ALL_MEMBERS, /* An all-to-all needs these. */
 } pt_reach;
 
 typedef struct pt_comm pt_comm;
@@ -142,7 +144,8 @@ struct pt_group {
     int index, size; /* This rank's place among the members, and their number. */
 };
 
-/* Of the whole that is gathered or summed, or that this member deals out. */
+/* Returns the size of the whole that is gathered or summed, or that this member sends in an
+ * all-to-all. */
 static inline int64_t pt_collective_bytes(const pt_collective *collective, const pt_group *group)
 {
     int64_t count = collective->count * (collective->kind == PT_ALL_REDUCE ? 1 : group->size);
@@ -160,8 +163,11 @@ static inline void pt_comm_post(pt_group *group, pt_stream *stream, const pt_col
     bool reduces = collective->kind == PT_REDUCE_SCATTER || collective->kind == PT_ALL_REDUCE;
     assert(!reduces || pt_dtype_is_float(dtype) || dtype == PT_F64);
     assert(!collective->largest || (collective->kind == PT_ALL_REDUCE && dtype == PT_F32));
-    pt_work work = {NULL, pt_collective_name(collective->kind), group->name, collective->subject,
-                    pt_collective_bytes(collective, group)};
+    pt_work work = {.op = NULL,
+                    .name = pt_collective_name(collective->kind),
+                    .group = group->name,
+                    .subject = collective->subject,
+                    .bytes = pt_collective_bytes(collective, group)};
     pt_observe_begin(stream, work);
     group->comm->api->post(group, stream, collective);
     pt_observe_end(stream);
@@ -185,8 +191,12 @@ static inline void pt_comm_exchange(pt_group *group, pt_stream *stream, const pt
     }
     if (exchange->n_messages == 0)
         return;
-    pt_work work = {NULL, "exchange", group->name, exchange->subject,
-                    exchange->n_messages * exchange->count * pt_dtype_bytes(exchange->dtype)};
+    pt_work work = {.op = NULL,
+                    .name = "exchange",
+                    .group = group->name,
+                    .subject = exchange->subject,
+                    .bytes =
+                        exchange->n_messages * exchange->count * pt_dtype_bytes(exchange->dtype)};
     pt_observe_begin(stream, work);
     group->comm->api->exchange(group, stream, exchange);
     pt_observe_end(stream);

@@ -3,12 +3,13 @@
 
 #include "comm/comm.h"
 
-/* What the ranks of a world meet by. One process makes it and hands it to the others. */
+/* NCCL's unique id. One process makes it and hands it to the others. */
 typedef struct {
     char bytes[128];
 } pt_nccl_id;
 
-/* For the groups of one name. A number below 0, or a NULL, leaves the choice to NCCL. */
+/* NCCL's options for the groups of one name. A number below 0, or a NULL, leaves the choice to
+ * NCCL. */
 typedef struct {
     const char *group;
     int min_ctas, max_ctas, cga_cluster_size;
@@ -16,15 +17,14 @@ typedef struct {
     bool sharp;
 } pt_nccl_options;
 
-/* All that it points to outlasts the device. */
+/* What a rank needs to open NCCL. All that it points to outlasts the device. */
 typedef struct {
     pt_nccl_id id;
-    double timeout_s; /* For any one call or collective. */
+    double timeout_s; /* The limit for any one call or collective. */
     const pt_nccl_options *options;
     int n_options;
 
-    /* The rank's end of its job, which carries word of failures; and endpoint.h's functions on it.
-     */
+    /* `job` carries word of failures between ranks. The functions on it are those of endpoint.h. */
     pt_comm *job;
     bool (*is_aborted)(pt_comm *job);
     void (*lose_peer)(pt_comm *job, pt_error *cause);
@@ -33,13 +33,14 @@ typedef struct {
 } pt_nccl_setup;
 
 typedef struct pt_nccl_api {
-    /* Loads the library, so call it first. It fails for one that is missing or too old. 2.28.9 is
-     * 22809. */
+    /* Loads the library, so call it first. It fails for one that is missing or too old. `version`
+     * gets NCCL's code, such as 22809 for 2.28.9. */
     pt_status (*load)(int *version, pt_error *err);
 
-    /* The calling process must live until every rank has opened. */
+    /* Makes a unique id. The calling process must live until every rank has opened. */
     pt_status (*new_id)(pt_nccl_id *out, pt_error *err);
 
-    /* Collective; every rank has a GPU of its own. The device owns the result. */
+    /* Opens the world's communicator. Collective; every rank has a GPU of its own. The device owns
+     * the result. */
     pt_status (*open)(pt_comm **out, pt_device *device, const pt_nccl_setup *setup, pt_error *err);
 } pt_nccl_api;

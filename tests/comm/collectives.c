@@ -25,7 +25,7 @@ TEST_ON_BOTH(a_world_of_one_needs_no_peers)
 
 Test(threads, ranks_that_spin_give_the_same_bits)
 {
-    /* They spin wherever there are two cores. */
+    /* Two ranks spin wherever there are two cores. */
     expect_done(play(THREADS, 2, "sums", "", PATIENT_S), "2 ranks");
 }
 

@@ -3,7 +3,7 @@
 
 #include "jobs.h"
 
-/* Short, yet long enough for healthy ranks on a busy machine. */
+/* This time-out is short, yet long enough for healthy ranks on a busy machine. */
 #define IMPATIENT_S 1.5
 
 static const char *named(back_end on, int rank)
@@ -126,7 +126,7 @@ TEST_ON_BOTH(a_rank_may_work_on_after_the_others_have_finished)
 {
     outcome job = play(on, 2, "slow-to-end", "0", PATIENT_S);
     expect_done(job, "2 ranks");
-    expect_contains(job.out, "published");
+    expect_contains(job.out, "saved");
 }
 
 Test(mpi, a_process_that_is_stopped_before_it_trains_is_named, .disabled = !PT_HAVE_MPI)

@@ -6,7 +6,8 @@
 
 typedef enum { THREADS, PROCESSES } back_end;
 
-/* Longer than shell() lets a command run, so a job that sits it out fails its test. */
+/* This time-out is longer than shell() lets a command run, so a job that sits it out fails its
+ * test. */
 #define PATIENT_S 1000
 
 static inline outcome play(back_end on, int ranks, const char *scenario, const char *culprits,

@@ -6,7 +6,7 @@ static outcome with(const char *variables, int ranks)
     return shell("%s " COMM_RANKS " train %d %d ''", variables, ranks, PATIENT_S);
 }
 
-/* Tasks 0 and 1 side by side, with a status only if both have the same. */
+/* Runs tasks 0 and 1 side by side, and gives their status only if both have the same. */
 static outcome two_tasks(const char *size_variable, const char *task_variable, int ranks)
 {
     return shell("task() { %s=2 %s=$1 " COMM_RANKS " train %d %d ''; }; task 1 & task 0; first=$?; "

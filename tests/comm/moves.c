@@ -5,7 +5,7 @@
 #include "base/count.h"
 #include "ranks.h"
 
-/* More than two of MPI's chunks, and of the staged box. */
+/* This count fills more than two of MPI's chunks, and of the staging buffer. */
 enum { LONG_COUNT = 140001 };
 
 static char byte_of(int from, int to, int tag, int64_t index)

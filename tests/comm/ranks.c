@@ -126,7 +126,7 @@ static pt_status rank_main(pt_comm *comm, void *context, pt_error *err)
     pt_status status = play(context, &self, err);
     if (plays(context, "slow-to-end") && self.culprit) {
         pt_clock_sleep(PT_GRACE_S + 0.5);
-        puts("published");
+        puts("saved");
     }
     if (status != PT_OK)
         comm->api->abort(comm);

@@ -8,7 +8,8 @@ typedef struct {
     pt_device *device;
     pt_stream *side;
     pt_event *event;
-    pt_group *world, *pair, *parity; /* All; ranks 2k and 2k+1; the even or the odd ranks. */
+    /* The groups of all ranks; of ranks 2k and 2k+1; and of the even or the odd ranks. */
+    pt_group *world, *pair, *parity;
     bool culprit;
 } rank;
 

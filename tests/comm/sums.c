@@ -14,7 +14,8 @@ typedef struct {
     members in;
     pt_collective collective;
     int64_t n_received;
-    char *whole, *other; /* Exactly as large as needed, so that a sanitiser sees an overrun. */
+    /* The buffers are exactly as large as needed, so that a sanitiser sees an overrun. */
+    char *whole, *other;
 } trial;
 
 static double rounded(pt_dtype dtype, double value)
@@ -22,7 +23,7 @@ static double rounded(pt_dtype dtype, double value)
     union {
         double f64;
         float f32;
-        uint16_t narrow;
+        uint16_t in_16_bits;
     } item;
     pt_dtype_store(dtype, &item, 0, value);
     return pt_dtype_load(dtype, &item, 0);
@@ -109,7 +110,7 @@ static pt_status check_one(const rank *self, members in, pt_collective collectiv
     return PT_OK;
 }
 
-/* Every collective that the type allows. */
+/* Checks every collective that the type allows. */
 static pt_status check_count(const rank *self, members in, pt_dtype dtype, int64_t count,
                              pt_error *err)
 {
@@ -131,7 +132,7 @@ pt_status check_sums(const rank *self, pt_error *err)
             for (int c = 0; c < PT_LENGTH(counts); c++)
                 PT_TRY(check_count(self, groups[g], dtypes[d], counts[c], err));
 
-    /* Over 1 MiB, so that even an all-reduce outgrows MPI's staging. */
+    /* This count is over 1 MiB, so that even an all-reduce outgrows MPI's staging. */
     PT_TRY(check_count(self, groups[0], PT_F64, 150001, err));
     return check_count(self, groups[1], PT_BF16, 300007, err);
 }

@@ -261,7 +261,7 @@ struct bench {
             m->dtype = PT_F16;
     }
 
-    /* Has room to be moved along by an element. */
+    /* The matrix has room to be moved along by an element. */
     pt_matrix random_matrix(int64_t rows, int64_t cols)
     {
         pt_op draw = {};
@@ -455,7 +455,7 @@ Test(attention_choice, a_library_that_ignores_a_window_documents_or_dropout_is_f
     for (auto mask : masks)
         for (pt_op_kind kind : {forward, backward}) {
             bench b(flaw::none);
-            b.op.attention.window = b.op.attention.n_keys; /* It hides nothing. */
+            b.op.attention.window = b.op.attention.n_keys; /* This window hides nothing. */
             cr_assert_eq(b.prepare_and_launch(kind), 1);
             mask(b.op.attention);
             b.prepare(kind);

@@ -71,7 +71,7 @@ static int count_folders(void)
     return count;
 }
 
-/* Each update's loss and gradient norm, as written. */
+/* Returns each update's loss and gradient norm, as written. */
 static const char *expect_trained(outcome job, const char *transport)
 {
     cr_assert_eq(job.status, 0, "status %d: %s", job.status, job.err);
@@ -167,7 +167,7 @@ Test(srun, each_task_takes_a_gpu_of_its_own_however_it_is_bound)
     outcome job = run(UNDER_SRUN, 2, "STANDIN_FIRST=$((5 - task))", "");
     expect_trained(job, "over nccl");
     expect_contains(job.err, "rank 1 on GPU 4\n");
-    /* Tasks dealt to two sockets by turns, each seeing its socket's two GPUs. */
+    /* Tasks go to two sockets by turns, and each sees its socket's two GPUs. */
     job = run(UNDER_SRUN, 4, "STANDIN_GPUS=2 STANDIN_FIRST=$((task % 2 * 2))", "");
     expect_trained(job, "over nccl");
     expect_contains(job.err, "rank 2 on GPU 1\n");
@@ -341,7 +341,7 @@ TEST_ON_ALL(a_frozen_peer_is_named_with_the_collective_that_waits_for_it)
 
 Test(mpirun, the_survivor_of_a_killed_peer_names_its_collective, .disabled = !PT_HAVE_PMIX)
 {
-    /* With mpirun's usual pauses, in which the survivor speaks. */
+    /* mpirun keeps its usual pauses here, in which the survivor prints. */
     outcome job = shell("ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 " MPIRUN " 2 sh %s",
                         task_script("STANDIN_GPUS=2 SPY_SIGNAL=9", SHARDED));
     cr_expect_eq(job.status, 137, "%s", job.err);

@@ -55,7 +55,7 @@ Test(kernel_paths, flat_ops_cover_whole_packs_and_tails)
     CHECK_SHAPES("sum of rows", 6, {2048, 3}, {2055, 2});
     CHECK_SHAPES("mix", 6, {9, 1032}, {264, 264});
     CHECK_SHAPES("update", 12, {3}, {2048}, {4096}, {8195});
-    CHECK_SHAPES("narrow update", 36, {264}, {8261});
+    CHECK_SHAPES("low-precision update", 36, {264}, {8261});
 }
 
 Test(kernel_paths, column_sums_cross_slabs_and_strips)

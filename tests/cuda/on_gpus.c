@@ -61,9 +61,9 @@ static void run_on_gpu(const trial *t, pt_op op, pt_device *device)
 
 void check_on_gpus(const trial *t, const char *what)
 {
-    static pt_device *gpus[2]; /* They last as long as the test's process. */
+    static pt_device *gpus[2]; /* The devices last as long as the test's process. */
     setenv("STANDIN_GPUS", "2", 1);
-    setenv("STANDIN_SM", "100", 0); /* The first with every narrow product. */
+    setenv("STANDIN_SM", "100", 0); /* sm_100 is the first with every FP8 and FP4 product. */
     pt_error err;
     for (int i = 0; i < PT_LENGTH(gpus); i++)
         if (!gpus[i])

@@ -2,7 +2,7 @@
 #include "cuda/on_gpus.h"
 #include "support/files.h"
 
-/* In two tests, so that two cores share the work. */
+/* The seeds are split between two tests, so that two cores share the work. */
 static void check_seeds(int parity)
 {
     for (const op_case *c = op_cases; c < op_cases + n_op_cases; c++)

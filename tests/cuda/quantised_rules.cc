@@ -1,4 +1,4 @@
-/* NVIDIA's narrow types against ours, and what the stand-in for cuBLASLt refuses of them. */
+/* NVIDIA's FP8 and FP4 types against ours, and what the stand-in for cuBLASLt refuses of them. */
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
 #include <cstdlib>
@@ -9,7 +9,7 @@
 
 /* The toolkit's host code stands for the instruction that the kernels use. Ties have at most five
  * bits, so this has each of them and its two neighbours. */
-Test(narrow_types, our_casts_are_the_toolkits)
+Test(quantised_types, our_casts_are_the_toolkits)
 {
     for (uint32_t high = 0; high < 1 << 14; high++)
         for (const uint32_t low : {0, 1, (1 << 18) - 1}) {
@@ -25,7 +25,7 @@ Test(narrow_types, our_casts_are_the_toolkits)
 namespace
 {
 
-/* Right until a test changes it. */
+/* A product that is valid until a test changes it. */
 struct problem {
     int types[4] = {CUDA_R_8F_E4M3, CUDA_R_8F_E5M2, CUDA_R_32F, CUDA_R_32F};
     int rows = 16, depth = 32, ld = 32;
@@ -74,7 +74,7 @@ bool has_algorithm(void (*change)(problem &))
 
 #define WITH(change) has_algorithm([]([[maybe_unused]] problem &p) { change; })
 
-Test(narrow_types, the_stand_in_refuses_what_the_manual_rules_out, .init = cr_redirect_stderr)
+Test(quantised_types, the_stand_in_refuses_what_the_manual_rules_out, .init = cr_redirect_stderr)
 {
     using namespace standin;
     setenv("STANDIN_SM", "100", 1);
@@ -92,7 +92,7 @@ Test(narrow_types, the_stand_in_refuses_what_the_manual_rules_out, .init = cr_re
     cr_expect_not(WITH(p.ld = 40));
 }
 
-Test(narrow_types, the_stand_in_has_no_block_scales_on_hopper, .init = cr_redirect_stderr)
+Test(quantised_types, the_stand_in_has_no_block_scales_on_hopper, .init = cr_redirect_stderr)
 {
     cr_expect(WITH());
     cr_expect_not(WITH(p.mode = standin::scale_per_32));

@@ -263,7 +263,7 @@ Test(runs, replay_equals_eager_on_a_shared_gpu)
     expect_replay_equals_eager(1, 2, SIDE_FIRST, DISTOPT BUCKETS "train.micro_batch_size=2");
 }
 
-/* The bounds on launches are today's counts: lower them when they fall. */
+/* The bounds on launches are the exact counts, so lower them when the counts fall. */
 Test(runs, an_update_waits_only_for_its_results_allocates_nothing_and_launches_little)
 {
     static const struct {
@@ -371,7 +371,8 @@ Test(runs, a_bad_token_saves_the_update_before_although_later_ones_are_queued,
     char text[400] = "";
     write_text("data.txt", memset(text, 'A', sizeof text - 1));
     expect_exit(0, text_of("%s checkpoint.save=whole train.exit_interval=4", saving));
-    text[11 * 9 + 5] = 'z'; /* Beyond the vocabulary, in a sample of the fifth update. */
+    /* This token is beyond the vocabulary, in a sample of the fifth update. */
+    text[11 * 9 + 5] = 'z';
     write_text("data.txt", text);
     expect_exit(1, text_of("%s checkpoint.save=saved", saving));
     expect_exit(0, "diff -r -x manifest.json whole saved");

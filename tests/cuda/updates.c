@@ -16,8 +16,8 @@ static void judge_by_cpu(const trial *t, char *before, const char *what)
     cr_assert(!memcmp(t->memory, before, t->bytes), "%s", what);
 }
 
-/* Spreads each block over more than its type's range. */
-static void spread(pt_matrix row)
+/* Scales each block's values so that they span more than its type's range. */
+static void stretch(pt_matrix row)
 {
     for (int64_t i = 0; i < row.cols; i++)
         put(row, 0, i, i % 64 == 7 ? 0 : ldexp(get(row, 0, i), (int)-(i % 64 * 3 / 4)));
@@ -33,9 +33,9 @@ Test(updates, have_the_cpus_bits)
         pt_update_op *op = &t.ops[0].update;
         if (seed % 2) {
             op->decay_mult = 0;
-            spread(op->grad);
-            spread(op->m);
-            spread(op->v);
+            stretch(op->grad);
+            stretch(op->m);
+            stretch(op->v);
         }
         t.judge = judge_by_cpu;
         check_on_gpus(&t, text_of("seed %d", seed));

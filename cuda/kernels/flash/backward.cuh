@@ -68,12 +68,15 @@ template <typename Queries, typename Keys>
 cudaError_t launch_backward(const queue &q, const problem &p)
 {
     if (p.last_queries)
-        PT_RETURN_IF_FAILED(launch_over(q, find_last_queries, {p.n_sequences, p.n_keys, 1}, p));
+        PT_RETURN_IF_FAILED(
+            launch_over(q, find_last_queries,
+                        {.rows = p.n_sequences, .cols = p.n_keys, .cols_per_thread = 1}, p));
     PT_RETURN_IF_FAILED(launch_queries<Queries>(q, p));
     PT_RETURN_IF_FAILED(launch_keys<Keys>(q, p));
     if (p.n_splits == 1)
         return cudaSuccess;
-    return launch_over(q, add_partials, {p.op.dk.rows, p.op.dk.cols + p.op.dv.cols}, p);
+    return launch_over(q, add_partials, {.rows = p.op.dk.rows, .cols = p.op.dk.cols + p.op.dv.cols},
+                       p);
 }
 
 } // namespace pt::flash

@@ -38,16 +38,17 @@ struct problem {
     int n_sequences, n_heads, group; /* `group` query heads share a head of keys. */
     int n_queries, n_keys;
     float log2_scale;
-    uint32_t threshold; /* Of dropout; 0 without. */
+    uint32_t threshold; /* Dropout's threshold, or 0 without dropout. */
 
-    /* Backward. */
+    /* Only the backward pass uses these. */
     query_stats *stats;    /* [sequence][head][stats_per_head] */
     int32_t *last_queries; /* [sequence][key]: the last query that sees it. Null if all later do. */
     int stats_per_head;
     int n_splits;    /* So many blocks share out the query heads that a key serves. */
     float *partials; /* [split][row of k][columns of dk, then of dv], if there are several. */
 
-    /* Of this launch. A job is one head of one sequence, or a part of that. */
+    /* These differ from one launch to the next. A job is one head of one sequence, or a part of
+     * that. */
     int n_tiles, n_jobs, jobs_at_once;
 };
 
@@ -62,7 +63,8 @@ PT_INLINE place place_of_block(const problem &p)
     unsigned blocks_at_once = p.jobs_at_once * p.n_tiles, rest = blockIdx.x % blocks_at_once;
     unsigned first_job = blockIdx.x / blocks_at_once * p.jobs_at_once;
     unsigned n_jobs = min(p.jobs_at_once, p.n_jobs - static_cast<int>(first_job));
-    return {static_cast<int>(first_job + rest % n_jobs), static_cast<int>(rest / n_jobs)};
+    return {.job = static_cast<int>(first_job + rest % n_jobs),
+            .turn = static_cast<int>(rest / n_jobs)};
 }
 
 /* The shuffle tells the compiler that the whole warp has one value. */
@@ -73,11 +75,15 @@ PT_INLINE int first_row_of_warpgroup()
 
 PT_INLINE head_view view_of(const pt_matrix &m, int length, int64_t width, int sequence, int head)
 {
-    return {static_cast<uint16_t *>(m.data) + int64_t{sequence} * length * m.stride + head * width,
-            static_cast<int>(m.stride), length, static_cast<int>(width)};
+    return {.data = static_cast<uint16_t *>(m.data) + int64_t{sequence} * length * m.stride +
+                    head * width,
+            .stride = static_cast<int>(m.stride),
+            .n_rows = length,
+            .width = static_cast<int>(width)};
 }
 
-/* Streamed positions, both ends included. Neither end falls from one row to the next. */
+/* The streamed positions that a row attends to, both ends included. Neither end falls from one row
+ * to the next. */
 struct run {
     int first, last;
 };
@@ -88,8 +94,8 @@ struct keys_seen {
 
     __device__ __forceinline__ run operator()(int query) const
     {
-        return {static_cast<int>(pt_attention_first_key(&p.op, sequence, query)),
-                query + p.n_keys - p.n_queries};
+        return {.first = static_cast<int>(pt_attention_first_key(&p.op, sequence, query)),
+                .last = query + p.n_keys - p.n_queries};
     }
 };
 
@@ -198,12 +204,12 @@ template <typename T> struct query_block {
     place at = place_of_block(p);
     int sequence = at.job / p.n_heads, head = at.job % p.n_heads;
     int first = (p.n_tiles - 1 - at.turn) * T::rows, in_block = first_row_of_warpgroup();
-    visibility<T> sees{first, in_block, p.n_queries, keys_seen{p, sequence}};
+    visibility<T> sees{first, in_block, p.n_queries, keys_seen{.p = p, .sequence = sequence}};
     head_view k = view_of(p.op.k, p.n_keys, p.op.head_width, sequence, head / p.group);
     head_view v = view_of(p.op.v, p.n_keys, p.op.value_width, sequence, head / p.group);
     uint64_t dropout_keys[2] = {dropout_key(0), dropout_key(1)};
 
-    /* One of this thread's two. It may lie past the sequence's end. */
+    /* Returns one of this thread's two queries. It may lie past the sequence's end. */
     __device__ __forceinline__ int query(int half) const
     {
         return first + in_block + sum_row(half);
@@ -225,13 +231,13 @@ template <typename T> struct query_block {
         return sees.block.first + step * T::step;
     }
 
-    /* Of q or dq. */
+    /* Returns this block's head of q or dq. */
     __device__ __forceinline__ head_view like_q(const pt_matrix &m) const
     {
         return view_of(m, p.n_queries, p.op.head_width, sequence, head);
     }
 
-    /* Of out or dout. */
+    /* Returns this block's head of out or dout. */
     __device__ __forceinline__ head_view like_out(const pt_matrix &m) const
     {
         return view_of(m, p.n_queries, p.op.value_width, sequence, head);
@@ -257,7 +263,7 @@ template <typename T> struct query_block {
 
 inline problem problem_of(const pt_attention_op &op)
 {
-    problem p = {op};
+    problem p = {.op = op};
     p.n_sequences = static_cast<int>(op.q.rows / op.n_queries);
     p.n_heads = static_cast<int>(op.q.cols / op.head_width);
     p.group = static_cast<int>(op.q.cols / op.k.cols);
@@ -268,8 +274,8 @@ inline problem problem_of(const pt_attention_op &op)
     return p;
 }
 
-/* Covers `n_rows` rows of each job. Runs of `jobs_per_stream` jobs stream the same `n_streamed`
- * rows. */
+/* Launches blocks for `n_rows` rows of each job. Runs of `jobs_per_stream` jobs stream the same
+ * `n_streamed` rows. */
 template <typename T, typename Shared>
 cudaError_t launch_blocks(const queue &q, void (*kernel)(problem), problem p, int n_rows,
                           int64_t n_streamed, int jobs_per_stream)

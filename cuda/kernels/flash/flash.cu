@@ -11,8 +11,8 @@ namespace
 
 using namespace flash;
 
-/* These were the fastest on an H100 of those within 99 KiB, the least shared memory that a card
- * gives a block. The numbers are the widths, the rows, the step and the blocks. */
+/* These tilings are the fastest on an H100 of those within 99 KiB, the least shared memory that a
+ * card gives a block. blocks.cuh explains their parameters. */
 template <pt_dtype Type> struct up_to_64 {
     using forward = tiling<Type, 64, 64, 64, 64, 4>;
     using queries = forward;
@@ -31,7 +31,8 @@ template <pt_dtype Type> struct latent {
     using keys = forward;
 };
 
-/* The widest heads need short steps for that, so a card that has the room takes longer ones. */
+/* The widest heads need short steps to fit in 99 KiB, so a card with more room takes longer
+ * ones. */
 template <pt_dtype Type, int Step> struct up_to_256 {
     using forward = tiling<Type, 256, 256, 64, 32, 2>;
     using queries = tiling<Type, 256, 256, 64, Step, 1>;

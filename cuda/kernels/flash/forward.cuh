@@ -11,11 +11,12 @@ template <typename T> struct forward_shared {
     typename query_block<T>::buffer buffers[2];
 };
 
-/* Of a thread's two queries. Scores are scaled, and in base 2. */
+/* The online softmax of a thread's two queries. Scores are scaled, and in base 2. */
 struct running_softmax {
-    /* Finite, so that a query which sees nothing of a step gives it weights of 0 and not NaN. */
+    /* The maximum starts finite, so that a query which sees nothing of a step gives it weights of 0
+     * and not NaN. */
     float largest[2] = {-FLT_MAX, -FLT_MAX};
-    float total[2] = {}; /* Over this thread's columns alone. */
+    float total[2] = {}; /* The sums cover this thread's columns alone. */
 
     /* Turns scores into weights, and rescales what was summed under a smaller maximum. fmaxf()
      * passes over a NaN, which then reaches the sums through its own exponential. */

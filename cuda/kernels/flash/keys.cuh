@@ -26,9 +26,9 @@ struct queries_seeing {
 
     __device__ __forceinline__ run operator()(int key) const
     {
-        return {max(key - (p.n_keys - p.n_queries), 0),
-                p.last_queries ? p.last_queries[int64_t{sequence} * p.n_keys + key]
-                               : p.n_queries - 1};
+        return {.first = max(key - (p.n_keys - p.n_queries), 0),
+                .last = p.last_queries ? p.last_queries[int64_t{sequence} * p.n_keys + key]
+                                       : p.n_queries - 1};
     }
 };
 
@@ -53,14 +53,14 @@ template <typename T> struct key_block {
     int first_head = at.job / n_slices<T> * n_heads % p.n_heads;
     int sequence = at.job / n_slices<T> * n_heads / p.n_heads, kv_head = first_head / p.group;
     int first = at.turn * T::rows, in_block = first_row_of_warpgroup();
-    visibility<T> sees{first, in_block, p.n_keys, queries_seeing{p, sequence}};
+    visibility<T> sees{first, in_block, p.n_keys, queries_seeing{.p = p, .sequence = sequence}};
     head_view q = view_of(p.op.q, p.n_queries, p.op.head_width, sequence, first_head);
     head_view dout = view_of(p.op.dout, p.n_queries, p.op.value_width, sequence, first_head);
     const query_stats *stats =
         p.stats + (int64_t{sequence} * p.n_heads + first_head) * p.stats_per_head;
     query_cursor<T> fetched = {sees.block.first};
 
-    /* Of k, v or their gradients. */
+    /* Returns this block's head of k, v or their gradients. */
     __device__ __forceinline__ head_view view(const pt_matrix &m, int64_t width) const
     {
         return view_of(m, p.n_keys, width, sequence, kv_head);

@@ -12,7 +12,7 @@ template <typename T> struct queries_shared {
     typename query_block<T>::buffer buffers[2];
 };
 
-/* dout·out of a query, by the lanes that share its row. */
+/* Returns dout·out of a query, which the lanes that share its row sum together. */
 template <typename T> PT_INLINE float expected_slope(head_view dout, head_view out, int query)
 {
     float sum = 0;
@@ -23,14 +23,15 @@ template <typename T> PT_INLINE float expected_slope(head_view dout, head_view o
             left = *reinterpret_cast<const chunk *>(dout.at(query, col));
             right = *reinterpret_cast<const chunk *>(out.at(query, col));
         }
-        pack products = widen(left, T::type) * widen(right, T::type);
+        pack products = to_fp32(left, T::type) * to_fp32(right, T::type);
         PT_EACH (j, pack_size)
             sum += products.at[j];
     }
     return warp_reduce(sum, plus{}, lanes_per_row);
 }
 
-/* Also leaves the queries' statistics for the keys' kernel, padded to whole warpgroups. */
+/* Computes dq, and leaves the queries' statistics for the keys' kernel, padded to whole
+ * warpgroups. */
 template <typename T>
 __global__ void __launch_bounds__(T::threads, T::blocks)
     differentiate_queries(const __grid_constant__ problem p)

@@ -39,7 +39,7 @@ struct head_view {
 
     __device__ __forceinline__ head_view later_head(int by) const
     {
-        return {at(0, by * width), stride, n_rows, width};
+        return {.data = at(0, by * width), .stride = stride, .n_rows = n_rows, .width = width};
     }
 };
 
@@ -55,7 +55,7 @@ PT_INLINE uint32_t shared_address(const void *pointer)
 }
 #endif
 
-/* Writes zeros, and reads nothing, unless the source `exists`. */
+/* Starts a cp.async of 16 bytes. Unless the source `exists`, it writes zeros and reads nothing. */
 PT_INLINE void start_copy(chunk &to, const void *from, bool exists)
 {
 #ifdef __CUDACC__
@@ -77,7 +77,8 @@ PT_INLINE void await_copies()
     standin::await_copies();
 #endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); /* For wgmma to see them. */
+    /* This lets wgmma see the copies. */
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
     __syncthreads();
 }
@@ -100,9 +101,8 @@ PT_INLINE void start_tile_copy(shared_tile<Rows, Cols> &to, const head_view &fro
     }
 }
 
-/* Calls use(step) in turn, while fetch(step + 1) fills the other of two buffers.
- * A deeper ring gained nothing on an H100, where blocks that share a multiprocessor fill each
- * other's waits. */
+/* Calls use(step) in turn, while fetch(step + 1) fills the other of two buffers. Two are enough,
+ * since blocks that share a multiprocessor fill each other's waits. */
 template <typename Fetch, typename Use>
 PT_INLINE void run_double_buffered(int n_steps, Fetch fetch, Use use)
 {

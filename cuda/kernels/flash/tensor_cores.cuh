@@ -1,6 +1,6 @@
 /* Matrix products on tensor cores, by a warpgroup: four warps that hold 16 rows each.
  *
- * Hopper runs them asynchronously with wgmma, and other cards at once with mma.sync. Both spread a
+ * Hopper runs them asynchronously with wgmma, and other cards at once with mma.sync. Both lay out a
  * matrix over the lanes in the same way, so a kernel is written once. It starts products, commits
  * them, and awaits them before it touches their sums. */
 #pragma once

@@ -72,7 +72,7 @@ static pt_status run_queued(const void *args, pt_error *err)
 
 static void post(pt_group *group, pt_stream *stream, const pt_collective *collective)
 {
-    queued_call call = {(pt_team *)group, .collective = *collective};
+    queued_call call = {.team = (pt_team *)group, .collective = *collective};
     pt_op op = {.kind = PT_OP_HOST_CALL, .host_call.function = run_queued};
     memcpy(op.host_call.args, &call, sizeof call);
     pt_launch(stream, &op);
@@ -91,13 +91,13 @@ static pt_status exchange_queued(const void *args, pt_error *err)
 
 static void post_exchange(pt_group *group, pt_stream *stream, const pt_exchange *exchange)
 {
-    queued_call call = {(pt_team *)group, .exchange = *exchange};
+    queued_call call = {.team = (pt_team *)group, .exchange = *exchange};
     pt_op op = {.kind = PT_OP_HOST_CALL, .host_call.function = exchange_queued};
     memcpy(op.host_call.args, &call, sizeof call);
     pt_launch(stream, &op);
 }
 
-/* The ranks whose colour is this rank's. */
+/* Makes the team of the ranks that passed this rank's colour. */
 static pt_team *new_team(pt_endpoint *endpoint, const char *name, const double *colours)
 {
     pt_comm *comm = &endpoint->comm;

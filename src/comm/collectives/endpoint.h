@@ -14,15 +14,15 @@ typedef struct pt_endpoint pt_endpoint;
 typedef struct {
     pt_group group;
     pt_endpoint *endpoint;
-    int split;  /* Which split made it, from 1. The whole world is 0. */
+    int split;  /* The split that made the group, counted from 1. The world is 0. */
     int *ranks; /* The members' ranks in the world. */
-    void *link; /* The transport's own. */
+    void *link; /* The transport's state for this group. */
 } pt_team;
 
 /* A transport sees only teams of two or more. */
 typedef struct {
     void *(*link)(pt_team *team);
-    /* Both return when this member's buffers are its own again, on failure too. */
+    /* run and exchange return when this member's buffers are its own again, on failure too. */
     pt_status (*run)(pt_team *team, const pt_collective *collective, pt_error *err);
     pt_status (*exchange)(pt_team *team, const pt_exchange *exchange, pt_error *err);
     void (*abort)(pt_endpoint *endpoint);
@@ -31,9 +31,9 @@ typedef struct {
 
 /* The job fills in the fields down to `timeout_s`, zeroes the rest, and frees `arena`. */
 struct pt_endpoint {
-    pt_comm comm; /* Less its `api`. */
+    pt_comm comm; /* pt_endpoint_run sets its `api`. */
     const pt_transport *transport;
-    void *shared; /* The transport's own. */
+    void *shared; /* The transport's state for the whole job. */
     const pt_host *hosts;
     double timeout_s;
 
@@ -42,7 +42,8 @@ struct pt_endpoint {
     int n_splits;
     atomic_bool lost_peer; /* This rank's failure may be only a symptom of another's. */
 
-    /* The first message from a collective. The device may hold another stream's echo instead. */
+    /* The first error that a collective gave. The device may instead hold an empty one, from a
+     * stream that only saw the abort. */
     atomic_bool has_cause;
     pt_error cause;
 
@@ -69,7 +70,7 @@ void pt_endpoint_lose_peer(pt_comm *comm, pt_error *cause);
 bool pt_endpoint_must_report_wait(pt_comm *comm, double waited_s);
 void pt_endpoint_report_wait(pt_comm *comm, const char *waiting);
 
-/* The error of a wait that ended because another rank failed. */
+/* Fails without a message, for a wait that ended because another rank failed. */
 static inline pt_status pt_endpoint_echo(pt_error *err)
 {
     err->message[0] = '\0';

@@ -18,7 +18,7 @@ typedef struct {
     const pt_exchange *exchange;
     int64_t bytes;
 
-    /* One of each a message. */
+    /* Each array has an element for each message. */
     packet *packets;
     MPI_Request requests[PT_EXCHANGE_MAX_MESSAGES];
     int64_t done_bytes[PT_EXCHANGE_MAX_MESSAGES];

@@ -12,10 +12,10 @@ enum { LEAST_CHUNK_BYTES = 32 << 10 };
 typedef struct {
     int64_t chunk_bytes;
     size_t slot_bytes;
-    char *inbox, *outbox; /* A slot a member: a signature, then a chunk. */
+    char *inbox, *outbox; /* Each member's slot holds a signature, then a chunk. */
     pt_signature *signatures;
     const void **terms;
-    MPI_Request (*requests)[2]; /* A member's receive and send. */
+    MPI_Request (*requests)[2]; /* Each member's receive and send. */
 } staging;
 
 /* One collective in progress. The whole is cut into one piece a member, and each round moves the
@@ -26,8 +26,9 @@ typedef struct {
     const pt_collective *collective;
     pt_signature signature;
     int64_t item_bytes;
-    int64_t whole, piece, chunk, done; /* In elements. `piece` is the longest. */
-    bool sums_whole;                   /* Each member's piece is then the whole. */
+    /* Counts of elements. `piece` is that of the longest piece. */
+    int64_t whole, piece, chunk, done;
+    bool sums_whole; /* Every member sums the whole buffer, instead of one piece. */
 } transfer;
 
 /* The analyser expects an MPI_Wait for each request, which would have no deadline. */
@@ -88,13 +89,14 @@ static char *chunk_of(const transfer *t, char *box, int member)
     return slot_of(t, box, member) + sizeof(pt_signature);
 }
 
-/* Of this round's chunk of a piece of `count` elements. */
+/* Returns the size of this round's chunk of a piece of `count` elements. */
 static size_t chunk_bytes_of(const transfer *t, int64_t count)
 {
     return (size_t)(pt_max(0, pt_min(t->chunk, count - t->done)) * t->item_bytes);
 }
 
-/* Of what a member's slot of the outbox holds. The last pieces of an all-reduce may be short. */
+/* Returns the size of what a member's slot of the outbox holds. The last pieces of an all-reduce
+ * may be short. */
 static size_t chunk_bytes(const transfer *t, int member)
 {
     const pt_group *group = &t->team->group;
@@ -164,8 +166,8 @@ static pt_status run_round(const transfer *t, bool broadcasts, pt_error *err)
         if (member == index || !broadcasts)
             memcpy(slot_of(t, boxes->outbox, member), &t->signature, sizeof t->signature);
 
-    /* Starting from its neighbour, so that not all members send to one at once. A receive has room
-     * for any chunk, since the peer may have posted another collective. */
+    /* Each member starts from its neighbour, so that not all members send to one at once. A receive
+     * has room for any chunk, since the peer may have posted another collective. */
     for (int peer = (index + 1) % size; peer != index; peer = (peer + 1) % size) {
         int slot = broadcasts ? index : peer;
         int code = pt_mpi_receive(slot_of(t, boxes->inbox, peer), boxes->slot_bytes,
@@ -288,7 +290,8 @@ static void cut_into_pieces(transfer *t)
             for (int to = 0; to < size; to++)
                 t->piece = pt_max(t->piece, pt_all_to_all_count(c, size, from, to));
     } else if (c->kind == PT_ALL_REDUCE) {
-        /* One round in place of two, where that sends no more or very little. */
+        /* An all-reduce takes one round in place of two, where that sends no more or very
+         * little. */
         t->sums_whole = c->count <= t->chunk &&
                         (size == 2 || c->count * t->item_bytes * size <= LEAST_CHUNK_BYTES);
         t->whole = c->count;

@@ -14,14 +14,15 @@
  * collectives and the next for its messages. */
 enum { PT_TAG_FIRST_NOTE = PT_FLAG_COUNT, PT_TAG_FIRST_GROUP = PT_TAG_FIRST_NOTE + 2 };
 
-/* Those of a pt_transport. MPI may use the endpoint's arena until MPI_Finalize. */
+/* These implement a pt_transport. MPI may use the endpoint's arena until MPI_Finalize. */
 void *pt_mpi_link(pt_team *team);
 pt_status pt_mpi_run(pt_team *team, const pt_collective *collective, pt_error *err);
 pt_status pt_mpi_exchange(pt_team *team, const pt_exchange *exchange, pt_error *err);
 
 enum { PT_MPI_BOX_BYTES = 1 << 20 };
 
-/* At least that many bytes, for a team's exchanges to use between its collectives. */
+/* Returns a buffer of at least PT_MPI_BOX_BYTES, which a team's exchanges may use between its
+ * collectives. */
 void *pt_mpi_box(const pt_team *team);
 
 /* These begin a transfer. */

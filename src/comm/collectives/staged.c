@@ -14,8 +14,8 @@ typedef struct {
     pt_group group;
     pt_group *host;
     char *box;
-    int64_t slot_bytes; /* The box has one slot a member. */
-    char *spill;        /* Plain host memory, for what cannot go in rounds. */
+    int64_t slot_bytes; /* The pinned buffer, `box`, has a slot of this size for each member. */
+    char *spill;        /* Pageable host memory, for data that cannot move in rounds. */
     int64_t spill_bytes;
 } staged_group;
 
@@ -41,8 +41,9 @@ static void transfer(pt_stream *stream, int n_pieces, char *to, int64_t to_strid
                      int64_t from_stride, int64_t bytes)
 {
     for (int i = 0; i < n_pieces; i++) {
-        pt_transfer_op move = {to + i * to_stride, from + i * from_stride, bytes};
-        pt_launch(stream, &(pt_op){PT_OP_TRANSFER, .transfer = move});
+        pt_transfer_op move = {
+            .to = to + i * to_stride, .from = from + i * from_stride, .bytes = bytes};
+        pt_launch(stream, &(pt_op){.kind = PT_OP_TRANSFER, .transfer = move});
     }
 }
 
@@ -74,10 +75,10 @@ static void relay(const staged_group *self, pt_stream *stream, bool to_spill, ch
     int64_t box_bytes = self->slot_bytes * self->group.size;
     for (int64_t done = 0; done < bytes; done += box_bytes) {
         int64_t now_bytes = pt_min(box_bytes, bytes - done);
-        pt_transfer_op in = {self->box, from + done, now_bytes};
-        pt_transfer_op out = {to + done, self->box, now_bytes};
-        pt_op on_device = {PT_OP_TRANSFER, .transfer = to_spill ? in : out};
-        pt_op on_host = {PT_OP_HOST_CALL, .host_call.function = copy_now};
+        pt_transfer_op in = {.to = self->box, .from = from + done, .bytes = now_bytes};
+        pt_transfer_op out = {.to = to + done, .from = self->box, .bytes = now_bytes};
+        pt_op on_device = {.kind = PT_OP_TRANSFER, .transfer = to_spill ? in : out};
+        pt_op on_host = {.kind = PT_OP_HOST_CALL, .host_call.function = copy_now};
         memcpy(on_host.host_call.args, to_spill ? &out : &in, sizeof in);
         pt_launch(stream, to_spill ? &on_device : &on_host);
         pt_launch(stream, to_spill ? &on_host : &on_device);
@@ -103,7 +104,7 @@ static void post_exchange(pt_group *group, pt_stream *stream, const pt_exchange 
             relay(self, stream, false, exchange->messages[i].data, spill + i * bytes, bytes);
 }
 
-/* Whole too, so that members compare the caller's own shares. */
+/* An all-to-all goes whole too, so that members compare the caller's own shares. */
 static void post_all_to_all(staged_group *self, pt_stream *stream, const pt_collective *collective)
 {
     int size = self->group.size, index = self->group.index;

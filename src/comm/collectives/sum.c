@@ -65,7 +65,7 @@ void pt_sum_in_order(const pt_collective *collective, void *out, const void *con
     _Alignas(64) union {
         float f32[BLOCK_BYTES / sizeof(float)];
         double f64[BLOCK_BYTES / sizeof(double)];
-        uint16_t narrow[BLOCK_BYTES / sizeof(uint16_t)];
+        uint16_t in_16_bits[BLOCK_BYTES / sizeof(uint16_t)];
     } running;
     int64_t item_bytes = pt_dtype_bytes(collective->dtype), block = BLOCK_BYTES / item_bytes;
     for (int64_t done = 0; done < count; done += block) {

@@ -8,7 +8,7 @@ static void announce(pt_meeting *meeting)
     pthread_cond_broadcast(&meeting->moved_on);
 }
 
-/* Which message of the peer's offer is the other end of `message`, or -1. */
+/* Returns the index in the peer's offer of the other end of `message`, or -1. */
 static int other_end(const pt_team *team, const pt_message *message)
 {
     const pt_offer *offer = &((pt_meeting *)team->link)->offers[message->peer];

@@ -23,7 +23,7 @@ typedef struct pt_meeting {
 
     _Atomic int64_t n_offer_changes;
 
-    /* One of each a member. */
+    /* Each array has an element for each member. */
     int64_t *awaited_round;
     pt_signature *signatures;
     const void **sends;
@@ -34,7 +34,7 @@ typedef struct pt_meeting {
 /* What the endpoints share. */
 typedef struct {
     pthread_mutex_t lock;
-    bool spins; /* Every rank has a core. */
+    bool spins; /* Waits may spin, since every rank has a core. */
     bool aborted;
     struct pt_meeting *meetings;
     pt_arena arena;
@@ -43,12 +43,12 @@ typedef struct {
 void pt_thread_hub_init(pt_thread_hub *hub, int world_size);
 void pt_thread_hub_destroy(pt_thread_hub *hub);
 
-/* With the lock held: sleeps until `signal` comes, or it is time to look at a deadline again. */
+/* Needs the lock. Sleeps until `signal` comes, or it is time to look at a deadline again. */
 void pt_thread_hub_doze(pt_thread_hub *hub, pthread_cond_t *signal);
 
-/* Without the lock. Where every rank has a core, watches `counter` for about as long as falling
- * asleep and being woken would take. Returns whether it has reached `target`. */
+/* Must be called without the lock. Where every rank has a core, watches `counter` for about as long
+ * as falling asleep and being woken would take. Returns whether it has reached `target`. */
 bool pt_thread_hub_spin(const pt_thread_hub *hub, const _Atomic int64_t *counter, int64_t target);
 
-/* That of a pt_transport. */
+/* Implements a pt_transport's exchange. */
 pt_status pt_thread_exchange(pt_team *team, const pt_exchange *exchange, pt_error *err);

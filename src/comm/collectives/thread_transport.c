@@ -54,7 +54,7 @@ static bool is_aborted(pt_endpoint *endpoint)
     return aborted;
 }
 
-/* With the lock held. Returns the round that begins when every member has arrived. */
+/* Needs the lock. Returns the round that begins when every member has arrived. */
 static int64_t arrive(const pt_team *team)
 {
     pt_meeting *meeting = team->link;
@@ -78,7 +78,7 @@ static pt_status time_out(const pt_team *team, int64_t round, pt_error *err)
     return pt_signature_timed_out(team, &meeting->signatures[team->group.index], &awaited, err);
 }
 
-/* With the lock held. */
+/* Needs the lock. Waits until every member has entered the collective. */
 static pt_status await_entry(pt_thread_hub *hub, const pt_team *team, int64_t round, pt_error *err)
 {
     pt_meeting *meeting = team->link;
@@ -208,5 +208,8 @@ static pt_status run(pt_team *team, const pt_collective *collective, pt_error *e
     return status;
 }
 
-const pt_transport pt_thread_transport = {find_meeting, run, pt_thread_exchange, abort_job,
-                                          is_aborted};
+const pt_transport pt_thread_transport = {.link = find_meeting,
+                                          .run = run,
+                                          .exchange = pt_thread_exchange,
+                                          .abort = abort_job,
+                                          .is_aborted = is_aborted};

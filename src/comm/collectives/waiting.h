@@ -1,7 +1,7 @@
 /* How ranks name those that they waited for. */
 #pragma once
 
-/* Starts as {0}. */
+/* Ranks to name in a message. A list starts as {0}. */
 typedef struct {
     int count;
     char text[512]; /* "rank 1 on node-a, rank 4 on node-b and 9 more" */

@@ -7,11 +7,11 @@
 
 #define PT_START_TIMEOUT_VARIABLE "PTRAIN_START_TIMEOUT_S"
 
-/* Once a process raises one, it stays raised for all. */
+/* Once a process raises a flag, it stays raised for all. */
 typedef enum {
     PT_ABORTED,  /* A rank has failed. */
     PT_REPORTED, /* A process has given up on others, and will say so. */
-    PT_OVER,     /* It has said so. */
+    PT_OVER,     /* That process has printed its message, so all may exit. */
     PT_FLAG_COUNT,
 } pt_flag;
 
@@ -31,7 +31,7 @@ typedef struct {
     void (*raise)(pt_channel *channel, pt_flag flag);
     bool (*is_raised)(pt_channel *channel, pt_flag flag);
 
-    /* True once all have called it, and nothing is left behind. */
+    /* Returns true once all processes have called it, and nothing is left behind. */
     bool (*leave)(pt_channel *channel, double limit_s);
 } pt_channel_api;
 

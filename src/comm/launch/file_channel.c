@@ -18,7 +18,9 @@
 #include "comm/launch/private_folder.h"
 
 /* The shared file system serves every rank of every job, so it is asked no more often than this. */
-#define NOTE_PERIOD_S 0.05 /* And as much again for every 128 ranks, up to the next. */
+#define NOTE_PERIOD_S                                                                              \
+    0.05 /* Notes wait as much again for every 128 ranks, up to FLAG_PERIOD_S.                     \
+          */
 #define FLAG_PERIOD_S 0.5
 
 #define SILENT_WAIT_S 20.0
@@ -31,17 +33,18 @@ typedef struct {
     const char *id_folder;     /* Where ranks ask for that id; NULL if the launcher gives one. */
     uint64_t launch_id;
     bool leads_node;
-    double warn_after_s; /* Of waiting for the first step. INFINITY where no warning is due. */
+    /* When the wait for the first step gets a warning, or INFINITY if none is due. */
+    double warn_after_s;
     atomic_bool raised[PT_FLAG_COUNT];
     _Atomic double flag_read_at_s[PT_FLAG_COUNT];
 
     double period_s;
 
-    /* This step. */
+    /* The state of the current step. */
     int step, n_heard;
-    int *steps_listed; /* For each rank. */
+    int *steps_listed; /* For each rank, the steps whose notes were found. */
     int *unread, n_unread;
-    pt_note *notes; /* For each rank. */
+    pt_note *notes; /* Each rank's note. */
     bool has_digest;
     pt_wait waited;
     double overdue_s, looked_at_s;
@@ -222,7 +225,7 @@ static void raise_flag(pt_channel *channel, pt_flag flag)
         pt_private_write(self->folder, flag_names[flag], "", 0);
         return;
     }
-    if (self->raised[PT_REPORTED]) /* The others get time to see that one has spoken. */
+    if (self->raised[PT_REPORTED]) /* The others get time to see that a process has reported. */
         pt_clock_sleep(2 * FLAG_PERIOD_S);
     remove_folder(self);
 }
@@ -271,7 +274,7 @@ static bool is_raised(pt_channel *channel, pt_flag flag)
     return self->raised[flag];
 }
 
-/* One more step, which rank 0 ends by removing the folder. */
+/* Leaving is one more step, which rank 0 ends by removing the folder. */
 static bool leave(pt_channel *channel, double limit_s)
 {
     file_channel *self = (file_channel *)channel;
@@ -294,9 +297,11 @@ static bool leave(pt_channel *channel, double limit_s)
 
 pt_channel *pt_file_channel_open(pt_arena *arena, const pt_launcher *launcher)
 {
-    static const pt_channel_api api = {tell, hear, raise_flag, is_raised, leave};
+    static const pt_channel_api api = {
+        .tell = tell, .hear = hear, .raise = raise_flag, .is_raised = is_raised, .leave = leave};
     file_channel *self = PT_NEW(arena, file_channel, 1);
-    self->channel = (pt_channel){&api, launcher->task, launcher->n_tasks};
+    self->channel =
+        (pt_channel){.api = &api, .rank = launcher->task, .world_size = launcher->n_tasks};
     if (launcher->is_torchrun)
         self->id_folder = pt_arena_printf(arena, ".ptrain-%s", launcher->start_name);
     else

@@ -12,20 +12,21 @@
 
 typedef struct {
     int world_size;
-    int node_ranks;       /* How many share this node, in any process. */
-    int first_rank;       /* Of this process. */
+    int node_ranks;       /* The ranks on this node, in any process. */
+    int first_rank;       /* The lowest rank of this process. */
     int local_rank;       /* The GPU that the launcher suggests for it, or 0. */
     bool leads;           /* This process holds rank 0, so it prints. */
     bool launched;        /* Every rank is a process. */
-    const char *launcher; /* How they meet: "PMIx" or "files"; or "none". */
+    const char *launcher; /* How the processes meet: "PMIx", "files" or "none". */
 } pt_job;
 
 /* Finds the launcher, if any. `ranks` is --ranks, or 0 without it. It sets `*out` even when it
  * fails: print the message, then close the job. */
 pt_status pt_job_open(pt_job **out, int ranks, pt_error *err);
 
-/* Compares notes before anything is allocated. `status` and `err` come in as the outcome of this
- * process's own preparation; `identity` counts only if that went well everywhere. */
+/* Checks that the processes agree, before anything is allocated. `status` and `err` come in as the
+ * outcome of this process's own preparation; `identity` counts only if that went well
+ * everywhere. */
 pt_status pt_job_agree(pt_job *job, pt_status status, pt_job_identity identity, pt_error *err);
 
 /* Fills `all` with `bytes` for each rank: the `own` of its process. `status` is as in agree. */

@@ -27,7 +27,7 @@ static const struct {
     } counts;
     const char *fix;
 } unjoinable[] = {
-    /* Not SLURM_NTASKS, which a bare command in a batch script also sees. */
+    /* SLURM_NTASKS would not do, since a bare command in a batch script also sees it. */
     {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", WITHOUT_PMIX, "Use srun --mpi=pmix"},
     {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", ALWAYS,
      "Let mpirun's PMIX_* variables through to ptrain"},
@@ -42,7 +42,7 @@ static const char *variable(const char *name)
     return text && text[0] ? text : NULL;
 }
 
-/* -1 unless the variable holds a count. */
+/* Returns the count that the variable holds, or -1. */
 static int count_in(const char *name)
 {
     const char *text = variable(name);
@@ -143,7 +143,7 @@ static bool is_child_of_torchrun(void)
     return variable("TORCHELASTIC_RUN_ID");
 }
 
-/* The row of a launcher that shows several tasks, but not the number of `own`'s; or -1. */
+/* Returns the row of a launcher that shows several tasks, and not as many as `own` has; or -1. */
 static int find_rival(const pt_launcher *own)
 {
     for (int i = 0; i < PT_LENGTH(unjoinable); i++) {

@@ -8,9 +8,10 @@
 typedef struct {
     int task, n_tasks, node_tasks;
     enum { PT_NO_CHANNEL, PT_BY_PMIX, PT_BY_FILES } channel; /* How several tasks meet. */
-    bool is_mpirun, is_prrte; /* The second starts the tasks of Open MPI 5's mpirun. */
-    bool is_torchrun; /* Or any other launcher that sets RANK, WORLD_SIZE and MASTER_ADDR. */
-    int local_rank;   /* Such a launcher's LOCAL_RANK, or 0. */
+    bool is_mpirun, is_prrte; /* PRRTE starts the tasks of Open MPI 5's mpirun. */
+    /* The launcher is torchrun, or another that sets RANK, WORLD_SIZE and MASTER_ADDR. */
+    bool is_torchrun;
+    int local_rank; /* Such a launcher's LOCAL_RANK, or 0. */
     char pmix_name[256];
 
     /* Identifies this launch, and is safe in a file name. It is unique across requeues, but under

@@ -70,7 +70,7 @@ static void tell_peers(const pt_channel *channel, int tag, const void *data, siz
     }
 }
 
-/* A rank whose message with this tag is waiting to be received, or -1. */
+/* Returns a rank whose message with this tag is waiting to be received, or -1. */
 static int sender_of(int tag)
 {
     int found = 0;
@@ -136,9 +136,11 @@ static bool leave(pt_channel *channel, double limit_s)
 pt_status pt_mpi_channel_open(pt_channel **out, pt_arena *arena, const pt_launcher *launcher,
                               double limit_s, pt_error *err)
 {
-    static const pt_channel_api api = {tell, hear, raise_flag, is_raised, leave};
+    static const pt_channel_api api = {
+        .tell = tell, .hear = hear, .raise = raise_flag, .is_raised = is_raised, .leave = leave};
     mpi_channel *self = PT_NEW(arena, mpi_channel, 1);
-    self->channel = (pt_channel){&api, launcher->task, launcher->n_tasks};
+    self->channel =
+        (pt_channel){.api = &api, .rank = launcher->task, .world_size = launcher->n_tasks};
     sem_init(&self->may_finalize, 0, 0);
     int code = pthread_create(&self->keeper, NULL, keep_mpi, self);
     if (code != 0)

@@ -20,10 +20,10 @@ typedef struct {
     pmix_info_t collect;
     _Atomic pmix_status_t fence;
 
-    /* This step. */
+    /* The state of the current step. */
     int step, n_heard;
     const pt_note *own;
-    int *steps_heard; /* For each rank. */
+    int *steps_heard; /* For each rank, the steps whose notes were read. */
     pt_wait waited;
     double late_s, limit_s;
     bool filed;
@@ -160,9 +160,11 @@ static bool leave(pt_channel *channel, double limit_s)
 
 pt_channel *pt_pmix_channel_open(pt_arena *arena, const pt_launcher *launcher)
 {
-    static const pt_channel_api api = {tell, hear, raise_flag, is_raised, leave};
+    static const pt_channel_api api = {
+        .tell = tell, .hear = hear, .raise = raise_flag, .is_raised = is_raised, .leave = leave};
     pmix_channel *self = PT_NEW(arena, pmix_channel, 1);
-    self->channel = (pt_channel){&api, launcher->task, launcher->n_tasks};
+    self->channel =
+        (pt_channel){.api = &api, .rank = launcher->task, .world_size = launcher->n_tasks};
     self->files = pt_file_channel_open(arena, launcher);
     self->steps_heard = PT_NEW(arena, int, launcher->n_tasks);
     PMIX_LOAD_PROCID(&self->self, launcher->pmix_name, (pmix_rank_t)launcher->task);

@@ -10,10 +10,10 @@
  * errno: EEXIST for a name that is taken, and EPERM for a folder that is not private. */
 int pt_private_write(const char *folder, const char *name, const void *data, size_t bytes);
 
-/* False unless the file is there, with at least `bytes`. */
+/* Reads `bytes` of a file. Returns false if it is missing or shorter. */
 bool pt_private_read(const char *folder, const char *name, void *out, size_t bytes);
 
-/* The name "." asks after the folder itself. */
+/* Says whether the file exists. The name "." asks after the folder itself. */
 bool pt_private_holds(const char *folder, const char *name);
 
 void pt_private_unlink(const char *folder, const char *name);

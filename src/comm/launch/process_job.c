@@ -21,8 +21,8 @@ struct pt_process_job {
     int n_steps;
     bool running;
 
-    pt_status status; /* Of the latest step. */
-    bool speaks;      /* This process has its message. */
+    pt_status status; /* The job's status after the latest step. */
+    bool speaks;      /* This process is the one that prints the job's message. */
     bool broken;      /* Some rank cannot be reached, so the job cannot end in order. */
 };
 
@@ -74,8 +74,8 @@ pt_status pt_process_job_read_timeout(pt_process_job *job, pt_error *err)
     return PT_OK;
 }
 
-/* Processes that cannot talk cannot choose who speaks. They take turns instead, so that the first
- * to speak may end the rest. Pods have a log each, and need no turns. */
+/* Processes that cannot reach each other cannot choose which of them prints. They take turns
+ * instead, so that the first may end the rest. Pods have a log each, and need no turns. */
 static pt_status fail_alone(pt_process_job *job, pt_status status)
 {
     if (!job->launcher->is_torchrun)
@@ -99,7 +99,7 @@ static void take_note(pt_process_job *job, gathering *g, int rank, const pt_note
     pt_tally_add(&g->tally, rank, note->verdict);
 }
 
-/* False if the others gave up on this process, and one of them speaks. */
+/* Returns false if the others gave up on this process, in which case one of them prints. */
 static bool collect_notes(pt_process_job *job, gathering *g)
 {
     pt_channel *channel = job->endpoint.shared;
@@ -203,7 +203,7 @@ static pt_status compare(const pt_process_job *job, const pt_job_identity *of, p
     return PT_OK;
 }
 
-/* For an outcome that every process works out alike, after a step that went well. */
+/* Records an outcome that every process works out alike, after a step that went well. */
 static pt_status conclude_alike(pt_process_job *job, pt_status status, pt_error *err)
 {
     if (!job->speaks)
@@ -240,8 +240,11 @@ pt_status pt_process_job_connect(pt_process_job *job, const char *why, pt_error 
     PT_TRY(conclude_alike(job, pt_launcher_check_mpi(job->launcher, why, err), err));
 #if PT_HAVE_MPI
     /* From here on MPI carries the notes and flags too, so a failure needs no shared folder. */
-    static const pt_transport by_mpi = {pt_mpi_link, pt_mpi_run, pt_mpi_exchange, raise_aborted,
-                                        is_aborted};
+    static const pt_transport by_mpi = {.link = pt_mpi_link,
+                                        .run = pt_mpi_run,
+                                        .exchange = pt_mpi_exchange,
+                                        .abort = raise_aborted,
+                                        .is_aborted = is_aborted};
     pt_channel *channel = NULL;
     if (pt_mpi_channel_open(&channel, job->arena, job->launcher, job->endpoint.timeout_s, err) !=
         PT_OK)

@@ -45,7 +45,7 @@ static void *run_rank(void *argument)
     return NULL;
 }
 
-/* With the lock held, which keeps every rank back until all have a thread. */
+/* Needs the lock, which keeps every rank back until all have a thread. */
 static pt_status start_ranks(pt_thread_job *job, pt_error *err)
 {
     int world_size = job->tally.world_size;

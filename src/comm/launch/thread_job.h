@@ -5,7 +5,7 @@
 
 typedef struct pt_thread_job pt_thread_job;
 
-/* As pt_job_run. It sets `*out`, to be closed, whatever the outcome. */
+/* Implements pt_job_run. It sets `*out`, to be closed, whatever the outcome. */
 pt_status pt_thread_job_run(pt_thread_job **out, int world_size, pt_rank_main *rank_main,
                             void *context, double timeout_s, pt_error *err);
 

@@ -3,10 +3,10 @@
 pt_verdict pt_verdict_of(pt_status status, const pt_error *err, bool lost_peer)
 {
     if (status == PT_OK)
-        return (pt_verdict){PT_SUCCEEDED, status};
+        return (pt_verdict){.standing = PT_SUCCEEDED, .status = status};
     if (!err->message[0])
-        return (pt_verdict){PT_ECHOED, status};
-    return (pt_verdict){lost_peer ? PT_LOST_PEER : PT_CAUSED, status};
+        return (pt_verdict){.standing = PT_ECHOED, .status = status};
+    return (pt_verdict){.standing = lost_peer ? PT_LOST_PEER : PT_CAUSED, .status = status};
 }
 
 void pt_tally_add(pt_verdict_tally *tally, int rank, pt_verdict verdict)

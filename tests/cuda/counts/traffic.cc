@@ -16,8 +16,8 @@ using standin::now_running;
 
 struct tally {
     int64_t launches;
-    int64_t least;     /* Each byte once a launch if it is read, and once if it is written. */
-    int64_t by_blocks; /* Likewise, once a block. */
+    int64_t least; /* Counts each byte once a launch if it is read, and once if it is written. */
+    int64_t by_blocks; /* Counts likewise, but once for each block. */
     int64_t by_threads;
 };
 
@@ -27,7 +27,7 @@ struct counter {
     std::map<const void *, tally> kernels;
     tally *current = nullptr;
     uint32_t first_block = 0;
-    uint32_t (*last_block)[2]; /* For each byte and direction. */
+    uint32_t (*last_block)[2]; /* The last block to read each byte, and the last to write it. */
 
     counter()
     {

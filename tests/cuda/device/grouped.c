@@ -24,7 +24,7 @@ static pt_matrix filled(int64_t rows, float value)
     return m;
 }
 
-/* For MOST_ROWS, which the groups do not divide. */
+/* Prepares an op for MOST_ROWS, which the groups do not divide. */
 static pt_op prepared(pt_grouped_product product)
 {
     g = open_gpu(0);

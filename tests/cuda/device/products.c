@@ -122,22 +122,22 @@ Test(products, are_exact_for_any_types_shapes_and_alignments)
     }
 }
 
-static void check_ragged_head(pt_dtype narrow)
+static void check_ragged_head(pt_dtype dtype)
 {
     open_pools();
     const int64_t tokens = 5, hidden = 16, words = 1033;
     pt_matmul_op logits =
-        plain(narrow, narrow, (int64_t[]){tokens, words, hidden}, false, true, true);
+        plain(dtype, dtype, (int64_t[]){tokens, words, hidden}, false, true, true);
     cr_expect(is_right(g.main, logits));
     pt_matmul_op dweight =
-        plain(narrow, PT_F32, (int64_t[]){words, hidden, tokens}, true, false, true);
+        plain(dtype, PT_F32, (int64_t[]){words, hidden, tokens}, true, false, true);
     dweight.addend = dweight.out;
     cr_expect(is_right(g.main, dweight));
     cr_expect_eq(standin_count().kernels, 0);
-    pt_matmul_op dx = plain(narrow, narrow, (int64_t[]){tokens, hidden, words}, false, false, true);
+    pt_matmul_op dx = plain(dtype, dtype, (int64_t[]){tokens, hidden, words}, false, false, true);
     cr_expect(is_right(g.main, dx));
     cr_expect_eq(standin_count().products, 6);
-    cr_expect_eq(standin_count().kernels, 1); /* Which rounds dx. */
+    cr_expect_eq(standin_count().kernels, 1); /* The one kernel rounds dx. */
 }
 
 Test(products, of_a_head_with_a_ragged_vocabulary_stay_on_cublaslt_in_two_parts)
@@ -173,9 +173,9 @@ Test(products, that_are_large_and_slow_get_one_warning, .init = cr_redirect_stde
 {
     open_pools();
     for (int64_t side = 8; side <= 4096; side *= 8) {
-        pt_matrix wide = pt_matrix_of(NULL, PT_F32, side, side), narrow = wide;
-        narrow.dtype = PT_BF16;
-        pt_op op = {PT_OP_MATMUL, .matmul = {.out = narrow, .a = wide, .b = wide}};
+        pt_matrix fp32 = pt_matrix_of(NULL, PT_F32, side, side), bf16 = fp32;
+        bf16.dtype = PT_BF16;
+        pt_op op = {PT_OP_MATMUL, .matmul = {.out = bf16, .a = fp32, .b = fp32}};
         assert_ok(g.api->prepare(g.device, &op, &g.err), g.err);
     }
     fflush(stderr);

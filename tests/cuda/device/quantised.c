@@ -1,4 +1,4 @@
-/* Which cards have narrow products, and how they reach cuBLASLt. */
+/* Which cards have FP8 and FP4 products, and how they reach cuBLASLt. */
 #include <criterion/criterion.h>
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
@@ -20,7 +20,7 @@ static void close_gpu(void)
     g.api->close(g.device);
 }
 
-TestSuite(narrow, .fini = close_gpu, .timeout = 120);
+TestSuite(quantised, .fini = close_gpu, .timeout = 120);
 
 static void open_card(const char *sm)
 {
@@ -75,7 +75,7 @@ static void expect_scalings(const char *sm, unsigned scalings)
     }
 }
 
-Test(narrow, hopper_has_only_tensor_scales_and_a_launch_of_others_fails)
+Test(quantised, hopper_has_only_tensor_scales_and_a_launch_of_others_fails)
 {
     expect_scalings("90", FP8);
     pt_op x = quantisation(PT_NV_SCALES, matrix(PT_BF16, 16, 16, 0));
@@ -85,31 +85,31 @@ Test(narrow, hopper_has_only_tensor_scales_and_a_launch_of_others_fails)
     cr_assert(strstr(g.err.message, "no NVFP4 products, which need sm_100"), "%s", g.err.message);
 }
 
-Test(narrow, blackwell_has_every_scaling)
+Test(quantised, blackwell_has_every_scaling)
 {
     expect_scalings("100", EVERY_SCALING);
 }
 
-Test(narrow, an_old_library_has_no_block_scales)
+Test(quantised, an_old_library_has_no_block_scales)
 {
     setenv("STANDIN_CUBLAS", "120604", 1);
     expect_scalings("100", FP8);
 }
 
 #if HAS_SM_80
-Test(narrow, ada_has_tensor_scales)
+Test(quantised, ada_has_tensor_scales)
 {
     expect_scalings("89", FP8);
 }
 
-Test(narrow, ampere_has_none)
+Test(quantised, ampere_has_none)
 {
     expect_scalings("86", 0);
 }
 #endif
 
 /* Scales that the host had read at capture would be those of the first values. */
-Test(narrow, a_graph_follows_new_scales_and_chooses_no_algorithm)
+Test(quantised, a_graph_follows_new_scales_and_chooses_no_algorithm)
 {
     open_card("100");
     for (pt_scaling s = 0; g.device->scalings >> s; s++) {
@@ -133,7 +133,7 @@ Test(narrow, a_graph_follows_new_scales_and_chooses_no_algorithm)
     }
 }
 
-Test(narrow, an_output_that_the_library_refuses_is_made_in_pieces)
+Test(quantised, an_output_that_the_library_refuses_is_made_in_pieces)
 {
     enum { COLS = 2048 + 16 };
     setenv("STANDIN_FAIL", "cublasLtMatmulAlgoGetHeuristic:1", 1);
@@ -153,7 +153,7 @@ Test(narrow, an_output_that_the_library_refuses_is_made_in_pieces)
     cr_expect_eq(standin_count().products, 2);
 }
 
-Test(narrow, the_amax_is_found_among_more_tiles_than_there_are_blocks)
+Test(quantised, the_amax_is_found_among_more_tiles_than_there_are_blocks)
 {
     enum { COLS = (PT_AMAX_PARTS + 1) * PT_QUANTISED_TILE };
     open_card("90");

@@ -43,18 +43,19 @@ void check_buffers(const seat &own, const collective &c)
         die("a collective's buffers overlap, and not at the rank's own slot");
 }
 
-/* Backwards round a ring, because NCCL does not promise rank order. */
-template <typename Element, typename Wide> void add_up(const seat &own, const collective &c)
+/* Sums go backwards round a ring, because NCCL does not promise rank order. */
+template <typename Element, typename Accumulator> void add_up(const seat &own, const collective &c)
 {
     const size_t first = c.what.kind == collective_kind::all_reduce ? 0 : own.rank * c.what.count;
     for (size_t i = 0; i < c.what.count; i++) {
         const auto term = [&](int place) {
             const int rank = (own.first_term + place) % own.n_ranks;
-            return Wide(reinterpret_cast<Element *>(own.in->messages[rank])[first + i]);
+            return Accumulator(reinterpret_cast<Element *>(own.in->messages[rank])[first + i]);
         };
         Element sum = term(own.n_ranks - 1);
         for (int rank = own.n_ranks - 2; rank >= 0; rank--)
-            sum = c.what.op == ncclMax ? std::max(Wide(sum), term(rank)) : Wide(sum) + term(rank);
+            sum = c.what.op == ncclMax ? std::max(Accumulator(sum), term(rank))
+                                       : Accumulator(sum) + term(rank);
         reinterpret_cast<Element *>(c.receive)[i] = sum;
     }
 }

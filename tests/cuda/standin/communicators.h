@@ -36,7 +36,7 @@ struct member {
     signature posted;
 };
 
-/* From one member to another. Each pair of fields has the receiver's first. */
+/* The messages from one member to another. Each pair of fields has the receiver's first. */
 struct channel {
     std::atomic<bool> connected[2];
     std::atomic<int64_t> n_reached[2];
@@ -46,10 +46,10 @@ struct channel {
 
 /* Where a communicator's members meet, in memory that processes share. Most is never touched. */
 struct alignas(4096) room {
-    std::atomic<int> n_spare_rooms; /* Of the first room alone. */
+    std::atomic<int> n_spare_rooms; /* Only the first room keeps this count. */
     std::atomic<int64_t> awaited;   /* The latest collective that some member has reached. */
     member members[max_gpus];
-    channel channels[max_gpus][max_gpus]; /* By sender, then receiver; and so are parcels. */
+    channel channels[max_gpus][max_gpus]; /* Indexed by sender, then receiver, as parcels are. */
     alignas(64) char messages[max_gpus][max_message_bytes];
     char parcels[max_gpus][max_gpus][max_parcel_bytes];
 };
@@ -60,7 +60,7 @@ struct seat {
     int rank = 0, n_ranks = 0, gpu = 0;
     int first_term = 0; /* Sums start here. Like the rings of NCCL, it differs between groups. */
     int64_t n_queued = 0;
-    int64_t n_parcels_queued[max_gpus][2] = {}; /* By peer; receives, then sends. */
+    int64_t n_parcels_queued[max_gpus][2] = {}; /* Indexed by peer, then by receives and sends. */
     bool is_in_batch = false;
     std::atomic<bool> aborted = false;
     std::atomic<ncclResult_t> error = ncclSuccess;
@@ -70,7 +70,7 @@ struct seat {
 using task = std::function<ncclResult_t()>;
 
 size_t piece_bytes(const signature &s);
-bool is_grouping(); /* Between ncclGroupStart and ncclGroupEnd. */
+bool is_grouping(); /* True between ncclGroupStart and ncclGroupEnd. */
 
 ncclResult_t check_usable(ncclComm_t comm, const char *function);
 

@@ -20,7 +20,7 @@ namespace
 
 constexpr cublasStatus_t ok = CUBLAS_STATUS_SUCCESS, invalid = CUBLAS_STATUS_INVALID_VALUE,
                          unsupported = CUBLAS_STATUS_NOT_SUPPORTED;
-constexpr uint32_t narrow_sums =
+constexpr uint32_t sums_in_16_bits =
     CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE;
 enum { A, B, C, D, n_matrices };
 
@@ -119,11 +119,11 @@ scales scales_of(const problem &p, int which)
 }
 
 /* The lists and tables for FP8 and FP4 under cublasLtMatmul in the manual. */
-cublasStatus_t check_narrow(const problem &p)
+cublasStatus_t check_quantised(const problem &p)
 {
     const int a = p.of[A].type, b = p.of[B].type, mode = p.how.scale_modes[A];
     if (mode > scale_per_32 || p.of[D].n_batches > 1)
-        die("scale mode %d, or a batch of narrow products, is not modelled", mode);
+        die("scale mode %d, or a batch of quantised products, is not modelled", mode);
     REQUIRE(the_settings().sm >= (mode == scalar_scale ? 89 : 100), unsupported);
     REQUIRE(is_quantised(b) && (a != CUDA_R_8F_E5M2 || b != CUDA_R_8F_E5M2), unsupported);
     REQUIRE(p.how.scale_modes[B] == mode, unsupported);
@@ -170,7 +170,7 @@ cublasStatus_t check_types(const problem &p)
     REQUIRE(!has_bias(p) || p.how.bias_type == -1 || p.how.bias_type == bias_type_of(p),
             unsupported);
     if (is_quantised(in))
-        return check_narrow(p);
+        return check_quantised(p);
     REQUIRE(!p.how.scale_data[A] && !p.how.scale_data[B], invalid);
     REQUIRE(p.of[B].type == in, unsupported);
     REQUIRE(in == CUDA_R_32F ? out == CUDA_R_32F : !tf32, unsupported);
@@ -178,7 +178,7 @@ cublasStatus_t check_types(const problem &p)
     return ok;
 }
 
-/* Of all but D's columns and the depth. */
+/* Hashes all of a problem but D's columns and the depth. */
 uint64_t hash_of(const problem &p)
 {
     std::vector<int64_t> facts = {p.how.transposes[A], p.how.transposes[B],  p.how.epilogue,
@@ -297,21 +297,21 @@ float rounded_to(int type, float value)
                               : __bfloat162float(__float2bfloat16(value));
 }
 
-/* Dense, by column. */
-std::vector<float> widen(const product &x, int which)
+/* Returns an operand in fp32, dense and column-major. */
+std::vector<float> to_fp32(const product &x, int which)
 {
     const layout m = operand(x.p, which);
     const uint32_t kept = x.p.how.compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? ~0x1fffU : ~0U;
     const scales s = scales_of(x.p, which);
-    std::vector<float> wide(m.rows * m.cols);
+    std::vector<float> dense(m.rows * m.cols);
     for (int64_t col = 0; col < m.cols; col++)
         for (int64_t row = 0; row < m.rows; row++) {
             const float value = load(x.data[which], m.type, index_of(m, row, col));
             const uint32_t bits = read<uint32_t>(&value) & kept;
-            wide[col * m.rows + row] =
+            dense[col * m.rows + row] =
                 read<float>(&bits) * (which == A ? s.of_block(row, col) : s.of_block(col, row));
         }
-    return wide;
+    return dense;
 }
 
 void store_column(const product &x, int64_t col, const std::vector<float> &sums)
@@ -330,9 +330,9 @@ void store_column(const product &x, int64_t col, const std::vector<float> &sums)
 
 void multiply(const product &x)
 {
-    const std::vector<float> a = widen(x, A), b = widen(x, B);
+    const std::vector<float> a = to_fp32(x, A), b = to_fp32(x, B);
     const int64_t rows = x.p.of[D].rows, depth = operand(x.p, A).cols;
-    const bool splits = x.algo.granted.reductions & narrow_sums && x.p.of[D].type != CUDA_R_32F;
+    const bool splits = x.algo.granted.reductions & sums_in_16_bits && x.p.of[D].type != CUDA_R_32F;
     std::fill_n(static_cast<char *>(x.workspace), x.algo.granted.workspace_bytes, -1);
     for (int64_t col = 0; col < x.p.of[D].cols; col++) {
         std::vector<float> sums(rows);
@@ -533,7 +533,7 @@ cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t lightHandle,
     TRY(read_problem(lightHandle, operationDesc, {Adesc, Bdesc, Cdesc, Ddesc}, p));
     REQUIRE(algo && result, invalid);
     if (!suits(read<algorithm>(algo), p))
-        return unsupported; /* An answer, and no mistake of the caller's. */
+        return unsupported; /* This is an answer, and no mistake of the caller's. */
     result->workspaceSize = read<algorithm>(algo).granted.workspace_bytes;
     result->state = ok;
     return ok;

@@ -213,7 +213,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
     prop->major = the_settings().sm / 10;
     prop->minor = the_settings().sm % 10;
     prop->totalGlobalMem = the_settings().gpu_bytes;
-    prop->multiProcessorCount = 2 + device; /* They differ, since no result may depend on it. */
+    /* The counts differ, since no result may depend on them. */
+    prop->multiProcessorCount = 2 + device;
     prop->warpSize = 32;
     prop->maxThreadsPerBlock = 1024;
     prop->sharedMemPerBlock = 48 << 10;

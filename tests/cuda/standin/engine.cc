@@ -25,7 +25,7 @@ struct engine {
     bool started = false;
 };
 
-/* Never destroyed, because its threads outlive main(). */
+/* The engine is never destroyed, because its threads outlive main(). */
 engine &the_engine()
 {
     static auto *const one = new engine;
@@ -43,13 +43,13 @@ bool want(const mark &point)
 }
 
 /* Wanted work that is held up by an event makes that event's work wanted, and no more. */
-void spread_wants(const engine &e)
+void propagate_wants(const engine &e)
 {
-    for (bool spread = true; spread;) {
-        spread = false;
+    for (bool changed = true; changed;) {
+        changed = false;
         for (const auto &l : e.lanes)
             if (l->n_wanted > l->n_done)
-                spread |= want(l->items.front().after);
+                changed |= want(l->items.front().after);
     }
 }
 
@@ -80,7 +80,7 @@ std::shared_ptr<lane> choose(const engine &e)
     const auto merit = [&](const lane &l) {
         return 2 * (l.gpu == e.last_gpu) + (l.is_main != the_settings().side_first);
     };
-    spread_wants(e);
+    propagate_wants(e);
     std::shared_ptr<lane> best;
     for (const auto &l : e.lanes)
         if ((!best || merit(*l) > merit(*best)) && may_run(*l))

@@ -12,7 +12,7 @@ namespace standin
 {
 
 struct work {
-    std::function<void()> run;          /* Without the lock, with its GPU's memory open. */
+    std::function<void()> run; /* It is called without the lock, with its GPU's memory open. */
     std::function<bool()> ready = {};   /* Optional: whether it may start. */
     std::function<bool()> awaited = {}; /* Optional: whether a peer needs it to have run. */
 };

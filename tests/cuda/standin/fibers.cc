@@ -32,7 +32,8 @@ namespace
 {
 
 constexpr int max_threads = 1024;
-constexpr size_t stack_bytes = (128 << 10) + 320; /* The odd part spreads them over the cache. */
+/* The odd part keeps the stacks in different cache sets. */
+constexpr size_t stack_bytes = (128 << 10) + 320;
 
 enum class state { fresh, runnable, at_warp, at_block, exited };
 
@@ -139,7 +140,7 @@ void run_warp(fiber *lanes, int n_lanes, bool backwards)
     } while (release_some_lanes(lanes, n_lanes));
 }
 
-/* False once all have exited. */
+/* Returns false once all threads have exited. */
 bool release_block(int n_threads)
 {
     const fiber first = fibers[0];

@@ -13,7 +13,7 @@
 
 #undef __shared__
 #define __shared__ thread_local
-#ifdef __clang__ /* Which only lints this, and takes no template argument in that attribute. */
+#ifdef __clang__ /* clang only lints this, and takes no template argument in that attribute. */
 #define __launch_bounds__(...)
 #else
 #define STANDIN_FIRST(first, ...) (first)

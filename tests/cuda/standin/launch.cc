@@ -96,7 +96,7 @@ void run_grid(const kernel_call &call, const cudaLaunchConfig_t &config)
     now_running = {call.kernel, now_running.block + 1, now_running.block};
     for (uint64_t i = 0; i < n_blocks; i++) {
         now_running.block++;
-        /* From both ends towards the middle. */
+        /* Blocks run from both ends of the grid towards the middle. */
         const uint64_t at = (i + n_grids) % 2 ? n_blocks - 1 - i / 2 : i / 2;
         blockIdx = {unsigned(at % gridDim.x), unsigned(at % plane / gridDim.x),
                     unsigned(at / plane)};

@@ -14,7 +14,7 @@ namespace
 {
 
 constexpr size_t page_bytes = 4096, huge_page_bytes = 2 << 20;
-constexpr int poison = 0xff; /* NaN in every floating type. */
+constexpr int poison = 0xff; /* These bytes are a NaN in every floating type. */
 
 struct block {
     size_t bytes;
@@ -58,7 +58,7 @@ void reserve_arena()
         mmap(nullptr, arena_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
     if (arena == MAP_FAILED)
         die("cannot reserve addresses for device memory");
-    madvise(arena, arena_bytes, MADV_HUGEPAGE); /* Far fewer pages to open and close. */
+    madvise(arena, arena_bytes, MADV_HUGEPAGE); /* Huge pages leave far fewer to open and close. */
     struct sigaction action = {};
     action.sa_sigaction = explain_fault;
     action.sa_flags = SA_SIGINFO;

@@ -17,7 +17,7 @@ struct parcel {
     int peer;
     signature what;
     char *data;
-    int64_t nth = 0; /* On its channel. */
+    int64_t nth = 0; /* The message's number on its channel. */
     bool ended = false;
 };
 

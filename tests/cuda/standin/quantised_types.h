@@ -1,4 +1,4 @@
-/* cuBLASLt's narrow types and block scales, by its manual and NVIDIA's own conversions. */
+/* cuBLASLt's FP8 and FP4 types and block scales, by its manual and NVIDIA's own conversions. */
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 namespace standin
 {
 
-/* By number, since toolkits before 12.8 lack the names. */
+/* These are given by number, since toolkits before 12.8 lack the names. */
 constexpr int fp4_type = 33, a_scale_mode = 31, b_scale_mode = 32;
 enum scale_mode : int32_t { scalar_scale, scale_per_16, scale_per_32 };
 

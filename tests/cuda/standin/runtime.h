@@ -84,7 +84,7 @@ bool is_on_gpu(const void *start, size_t bytes, int gpu);
 /* A graph calls it again at each launch. */
 using work_maker = std::function<std::vector<work>()>;
 
-/* To a stream of the current GPU. */
+/* Queues work on a stream of the current GPU. */
 cudaError_t enqueue(cudaStream_t stream, const work_maker &make);
 cudaError_t enqueue_run(cudaStream_t stream, const std::function<void()> &run);
 cudaError_t finish_stream(cudaStream_t stream);

@@ -40,7 +40,7 @@ const warp_values &meet_whole_warp(uint64_t value, const char *instruction)
     return met;
 }
 
-void widen(float to[2], uint32_t pair, bool is_fp16)
+void to_fp32(float to[2], uint32_t pair, bool is_fp16)
 {
     for (int i = 0; i < 2; i++, pair >>= 16) {
         const uint32_t as_bf16 = pair << 16;
@@ -93,9 +93,9 @@ void mma(float d[4], const uint32_t a[4], const uint32_t b[2], bool is_fp16)
     const int lane = lane_id(), down = lane / 4, across = lane % 4 * 2;
     auto &[rows, cols] = turns[turn_of[lane] ^= true];
     for (int i = 0; i < 4; i++)
-        widen(&rows[down + i % 2 * 8][across + i / 2 * 8], a[i], is_fp16);
+        to_fp32(&rows[down + i % 2 * 8][across + i / 2 * 8], a[i], is_fp16);
     for (int i = 0; i < 2; i++)
-        widen(&cols[down][across + i * 8], b[i], is_fp16);
+        to_fp32(&cols[down][across + i * 8], b[i], is_fp16);
     meet_whole_warp(0, "mma");
     for (int i = 0; i < 4; i++)
         for (int k = 0; k < 16; k++)
