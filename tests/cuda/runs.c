@@ -317,6 +317,16 @@ Test(runs, attention_backend_chooses_between_the_flash_kernels_and_the_plain_one
 
 #define BRIEF " train.global_batch_size=4 train.train_iters=2 model.num_layers=1 "
 
+/* Only the flash kernels call that function. */
+Test(runs, the_check_at_the_start_leaves_out_the_flash_kernels_if_the_run_does)
+{
+    const char *broken = "STANDIN_FAIL=cudaFuncSetAttribute:1";
+    const char *settings = TINY ALIGNED BF16 BRIEF "model.attention_backend=";
+    expect_contains(on_gpus(1, 1, broken, text_of("%sauto", settings)).ended.err, "flash kernels");
+    curve plain = on_gpus(1, 1, broken, text_of("%sunfused", settings));
+    cr_expect_null(strstr(plain.ended.err, "flash kernels"), "%s", plain.ended.err);
+}
+
 /* With 3 queries and 2 heads, the second chunk's log_sum_exp starts 24 bytes in. */
 Test(runs, context_chunks_of_an_odd_length_stay_on_tensor_cores)
 {
