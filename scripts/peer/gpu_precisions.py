@@ -1,4 +1,4 @@
-"""The stage of scripts/gpu-check that trains in each FP8 and FP4 format, on the GPU and on the CPU."""
+"""The stage of scripts/gpu-check that trains in each precision, on the GPU and on the CPU."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor

@@ -219,7 +219,7 @@ def graphs(options: Options) -> Outcome:
 
 def checkpoints(options: Options) -> Outcome:
     """Each run is stopped twice. The second also passes through the CPU, on another layout."""
-    low_precision: Settings = {
+    state: Settings = {
         "optimizer.use_precision_aware_optimizer": True,
         "optimizer.exp_avg_dtype": "fp8",
         "optimizer.optimizer_cpu_offload": True,
@@ -240,7 +240,7 @@ def checkpoints(options: Options) -> Outcome:
                     values.extend(got.curves[key])
             return curves
 
-    leg = (options.device, 2, BF16 | FSDP2 | low_precision | REPEATABLE | GRAPHS["the whole iteration"])
+    leg = (options.device, 2, BF16 | FSDP2 | state | REPEATABLE | GRAPHS["the whole iteration"])
     same = in_legs([leg] * 3) == in_legs([leg])
     moved = in_legs([(options.device, 4, HFSDP), ("cpu", 2, FSDP2), (options.device, 1, {})])
     want = json.loads((ORACLES / "llama/expected.json").read_text())
