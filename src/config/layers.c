@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "config/import/importer.h"
 #include "config/pipeline.h"
 #include "config/resolve/formulas.h"
 
@@ -48,10 +49,9 @@ static const char *expert_layers(pt_settings *s, int n_layers)
     const char *written =
         pt_layers_read_frequency(s, FREQUENCY_KEY, PT_FIRST_OF_EACH_N, n_layers, "moe-layers", fix);
     if (written && s->imported_experts && strcmp(written, s->imported_experts) != 0)
-        pt_settings_report(s, "architecture", FREQUENCY_KEY " checkpoint.pretrained_checkpoint",
-                           NULL,
-                           FREQUENCY_KEY " puts experts in other layers than the imported model's",
-                           "Remove " FREQUENCY_KEY ": the imported model supplies it.");
+        pt_import_refuse_key(s, FREQUENCY_KEY,
+                             FREQUENCY_KEY
+                             " puts experts in other layers than the imported model's");
     return written;
 }
 
@@ -113,10 +113,9 @@ static const char *unrotated_layers(pt_settings *s)
         written = strchr(written, '1') ? written : NULL;
     }
     if (IS_SET("model.family") && strcmp(written ? written : "", imported ? imported : "") != 0)
-        pt_settings_report(s, "architecture", NO_ROPE_KEY " checkpoint.pretrained_checkpoint", NULL,
-                           NO_ROPE_KEY
-                           " leaves RoPE out of other layers than the imported model does",
-                           "Remove " NO_ROPE_KEY ": the imported model supplies it.");
+        pt_import_refuse_key(s, NO_ROPE_KEY,
+                             NO_ROPE_KEY
+                             " leaves RoPE out of other layers than the imported model does");
     return written;
 }
 

@@ -53,6 +53,13 @@ double pt_field_whole(pt_conversion *c, const char *name, const json_t *value, d
     return least;
 }
 
+void pt_field_mark_period(pt_conversion *c, const char *name, char *marks)
+{
+    double period = pt_field_whole(c, name, pt_field_of(c->root, name), 1);
+    for (int i = 0; i < c->n_layers; i++)
+        marks[i] = fmod(i + 1, period) == 0 ? '1' : '0';
+}
+
 void pt_field_set(pt_conversion *c, const char *name, json_t *value)
 {
     json_object_set_new(c->root, name, value);

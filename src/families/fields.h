@@ -20,6 +20,9 @@ void pt_field_refuse(pt_conversion *c, const char *name, const json_t *value);
  * `least`. */
 double pt_field_whole(pt_conversion *c, const char *name, const json_t *value, double least);
 
+/* Reads a period N from the root's field, and gives every Nth layer a '1' and each other a '0'. */
+void pt_field_mark_period(pt_conversion *c, const char *name, char *marks);
+
 /* Sets a field of the root, and takes over the reference to `value`. */
 void pt_field_set(pt_conversion *c, const char *name, json_t *value);
 void pt_field_set_whole(pt_conversion *c, const char *name, double number);

@@ -1,5 +1,4 @@
 /* Qwen3-MoE: Qwen3 with experts in any layers, and a softmax over all or over the chosen ones. */
-#include <math.h>
 #include <string.h>
 
 #include "families/decoder.h"
@@ -24,10 +23,7 @@ static void read_experts(pt_conversion *c)
     c->set(c, "model.moe_router_pre_softmax", "norm_topk_prob",
            !pt_field_is_on(c, "norm_topk_prob"));
 
-    double period =
-        pt_field_whole(c, "decoder_sparse_step", pt_field_of(c->root, "decoder_sparse_step"), 1);
-    for (int i = 0; i < c->n_layers; i++)
-        c->experts[i] = fmod(i + 1, period) == 0 ? '1' : '0';
+    pt_field_mark_period(c, "decoder_sparse_step", c->experts);
     const json_t *dense = pt_field_of(c->root, "mlp_only_layers");
     if (dense && !json_is_array(dense))
         pt_field_refuse(c, "mlp_only_layers", dense);

@@ -1,5 +1,4 @@
 /* SmolLM3: Llama in which some layers, by default every fourth, leave out RoPE. */
-#include <math.h>
 #include <string.h>
 
 #include "families/decoder.h"
@@ -10,14 +9,6 @@ static const pt_family_row rows[] = {
     PT_MLP_BIAS_ROW,
     {0},
 };
-
-static void read_interval(pt_conversion *c)
-{
-    const char *name = "no_rope_layer_interval";
-    double period = pt_field_whole(c, name, pt_field_of(c->root, name), 1);
-    for (int i = 0; i < c->n_layers; i++)
-        c->unrotated[i] = fmod(i + 1, period) == 0 ? '1' : '0';
-}
 
 /* Despite its name, the list has a 1 for each layer that does rotate. It may be too long. */
 static void read_list(pt_conversion *c, const json_t *list)
@@ -57,7 +48,7 @@ static void read_layers(pt_conversion *c)
     if (list)
         read_list(c, list);
     else
-        read_interval(c);
+        pt_field_mark_period(c, "no_rope_layer_interval", c->unrotated);
     /* Without layer_types, the layers that leave out RoPE have the window. */
     memcpy(c->windowed, c->unrotated, (size_t)c->n_layers);
     check_window(c);

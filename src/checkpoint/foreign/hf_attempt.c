@@ -7,7 +7,7 @@
 #include "config/settings.h"
 #include "config/sublayers.h"
 
-static const pt_value *value_of(const pt_config *run, const char *key)
+const pt_value *pt_hf_value_of(const pt_config *run, const char *key)
 {
     return &run->values[pt_schema_find(key) - pt_schema];
 }
@@ -15,7 +15,7 @@ static const pt_value *value_of(const pt_config *run, const char *key)
 const char *pt_hf_attempt_show(const pt_hf_attempt *attempt, const char *key)
 {
     return pt_settings_show(&(pt_settings){.arena = attempt->conversion.arena}, key,
-                            value_of(attempt->run, key));
+                            pt_hf_value_of(attempt->run, key));
 }
 
 /* transformers counts layers its own way, and its positions must cover the trained length. */
@@ -26,7 +26,7 @@ static double get_key(pt_conversion *c, const char *key)
         return fmax(c->n_layers, 1);
     if (strcmp(key, "model.max_position_embeddings") == 0)
         return (double)pt_max(run->model.max_position_embeddings, run->dataset.seq_length);
-    return value_of(run, key)->number;
+    return pt_hf_value_of(run, key)->number;
 }
 
 static bool is_choice(pt_conversion *c, const char *key, const char *choice)

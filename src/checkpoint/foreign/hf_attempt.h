@@ -16,5 +16,8 @@ pt_hf_attempt pt_hf_attempt_start(pt_arena *arena, const pt_config *run, const p
 /* Adds an obstacle, unless the attempt has it already. */
 void pt_hf_attempt_add_obstacle(pt_hf_attempt *attempt, const char *line);
 
+/* Returns what a configuration holds for a row of the schema. */
+const pt_value *pt_hf_value_of(const pt_config *run, const char *key);
+
 /* Returns the run's value of a key, as messages show it. */
 const char *pt_hf_attempt_show(const pt_hf_attempt *attempt, const char *key);

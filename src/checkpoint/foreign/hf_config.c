@@ -31,12 +31,16 @@ static double number_in(const json_t *field)
                                                                                          : number;
 }
 
+static const char *exported_key(const pt_family_row *row)
+{
+    return row->resolved_key ? row->resolved_key : row->key;
+}
+
 /* A flag that stands for several keys is true if any is. Export writes zeros for the others. */
 static bool any_key_is_on(pt_conversion *c, const pt_family_row *rows, const char *field)
 {
     for (const pt_family_row *row = rows; pt_family_is_row(row); row++)
-        if (row->field && strcmp(row->field, field) == 0 &&
-            c->get(c, row->resolved_key ? row->resolved_key : row->key) != 0)
+        if (row->field && strcmp(row->field, field) == 0 && c->get(c, exported_key(row)) != 0)
             return true;
     return false;
 }
@@ -45,7 +49,7 @@ static json_t *field_value(pt_conversion *c, const pt_family_row *rows, const pt
 {
     if (row->value)
         return json_string(row->value);
-    const char *key = row->resolved_key ? row->resolved_key : row->key;
+    const char *key = exported_key(row);
     if (strcmp(key, PT_ACTIVATION_KEY) == 0)
         return json_string(pt_activation_theirs(pt_hf_attempt_show((pt_hf_attempt *)c, key)));
     double number = c->get(c, key);

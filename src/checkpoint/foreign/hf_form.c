@@ -3,7 +3,6 @@
 #include "checkpoint/foreign/hf_form.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 #include "base/count.h"
@@ -15,11 +14,6 @@
 #include "config/windows.h"
 #include "config/words.h"
 #include "families/registry.h"
-
-static const pt_value *value_of(const pt_config *config, const char *key)
-{
-    return &config->values[pt_schema_find(key) - pt_schema];
-}
 
 static void blame(pt_hf_attempt *a, const char *key)
 {
@@ -96,7 +90,7 @@ static const char *key_behind(const pt_hf_attempt *a, const pt_key *row)
 {
     const char *key = pt_record_source(a->conversion.arena, a->run, row->name);
     bool is_softmax = strcmp(key, "model.moe_router_score_function") == 0 &&
-                      value_of(a->run, key)->number == PT_SOFTMAX;
+                      pt_hf_value_of(a->run, key)->number == PT_SOFTMAX;
     return is_softmax && !a->run->model.latent.kv_lora_rank ? "model.moe_router_pre_softmax" : key;
 }
 
@@ -106,10 +100,8 @@ static void compare_values(pt_hf_attempt *a, const pt_config *exported)
         if (!pt_key_defines_model(row) || row->offset == PT_NO_FIELD ||
             is_excused(a, &exported->model, row->name + strlen("model.")))
             continue;
-        double trained = value_of(a->run, row->name)->number;
-        /* People round constants such as 128^-0.5. */
-        double slack = row->type == PT_REAL ? 1e-6 * trained : 0;
-        if (fabs(value_of(exported, row->name)->number - trained) > slack)
+        if (!pt_key_values_agree(row, pt_hf_value_of(exported, row->name)->number,
+                                 pt_hf_value_of(a->run, row->name)->number))
             blame(a, key_behind(a, row));
     }
     /* transformers drops no token, so no expert may ever be full. */
@@ -125,37 +117,32 @@ static void compare_sublayers(pt_hf_attempt *a, const pt_config *exported)
     if (strcmp(pt_layers_spell(arena, &a->run->model, ""),
                pt_layers_spell(arena, &exported->model, "")) == 0)
         return;
-    if (value_of(a->run, "model.hybrid_layer_pattern")->set) {
+    if (pt_hf_value_of(a->run, "model.hybrid_layer_pattern")->set) {
         blame(a, "model.hybrid_layer_pattern");
         return;
     }
     const char *list = "";
-    for (int64_t i = 0; i < a->run->model.num_layers; i++)
-        list = pt_arena_printf(a->conversion.arena, "%s%s%d", list, i ? "," : "",
-                               pt_layer_has(&a->run->model.layers[i], PT_EXPERT_MLP));
-    pt_hf_attempt_add_obstacle(
-        a, pt_arena_printf(a->conversion.arena, "model.moe_layer_freq is [%s]", list));
+    for (const char *mark = a->conversion.experts; *mark; mark++)
+        list = pt_arena_printf(arena, "%s%s%c", list, *list ? "," : "", *mark);
+    pt_hf_attempt_add_obstacle(a, pt_arena_printf(arena, "model.moe_layer_freq is [%s]", list));
 }
 
-/* Spells the window of each attention sublayer in turn, as far as the trained length can tell. */
-static const char *windows(pt_arena *arena, const pt_config *config)
+/* Spells the window and the layers that have it, as far as the trained length can tell. */
+static const char *windows(const pt_hf_attempt *a)
 {
-    char *text = PT_NEW(arena, char, config->model.num_layers + 1), *end = text;
-    for (int64_t i = 0; i < config->model.num_layers; i++)
-        if (pt_layer_attention(&config->model.layers[i]))
-            *end++ = pt_window_of(config, i) ? '1' : '0';
-    return pt_window_cuts(config)
-               ? pt_arena_printf(arena, "%" PRId64 " %s", config->model.window, text)
+    const pt_conversion *c = &a->conversion;
+    return pt_window_cuts(a->run)
+               ? pt_arena_printf(c->arena, "%" PRId64 " %s", a->run->model.window, c->windowed)
                : "";
 }
 
-static void compare_windows(pt_hf_attempt *a, const pt_config *exported, bool keeps_architecture)
+static void compare_windows(pt_hf_attempt *a, const pt_hf_attempt *exported,
+                            bool keeps_architecture)
 {
     const pt_model_config *model = &a->run->model;
     bool is_replaced =
-        keeps_architecture && model->window && model->window != exported->model.window;
-    if (!is_replaced &&
-        strcmp(windows(a->conversion.arena, a->run), windows(a->conversion.arena, exported)) == 0)
+        keeps_architecture && model->window && model->window != exported->run->model.window;
+    if (!is_replaced && strcmp(windows(a), windows(exported)) == 0)
         return;
     const char *skips =
         pt_window_skips_layers(model) ? ", and " WINDOW_SKIP_KEY " skips layers" : "";
@@ -164,13 +151,11 @@ static void compare_windows(pt_hf_attempt *a, const pt_config *exported, bool ke
                                                   model->window - 1, skips));
 }
 
-static void compare_rotation(pt_hf_attempt *a, const pt_config *exported)
+static void compare_rotation(pt_hf_attempt *a, const pt_hf_attempt *exported)
 {
-    const pt_conversion *c = &a->conversion;
-    const char *unrotated = pt_hf_attempt_start(c->arena, exported, c->family).conversion.unrotated;
+    const char *ours = a->conversion.unrotated, *theirs = exported->conversion.unrotated;
     /* Where every layer rotates, a different number of layers is not this key's fault. */
-    if ((strchr(c->unrotated, '1') || strchr(unrotated, '1')) &&
-        strcmp(c->unrotated, unrotated) != 0)
+    if ((strchr(ours, '1') || strchr(theirs, '1')) && strcmp(ours, theirs) != 0)
         blame(a, "model.no_rope_freq");
 }
 
@@ -193,9 +178,10 @@ static const char *try_family(pt_hf_form *out, const search *s, const pt_family 
     out->config = import_again(&a, out->config_json);
     if (!out->config)
         return *a.obstacles ? a.obstacles : "\n  its config.json could not be imported again";
+    pt_hf_attempt exported = pt_hf_attempt_start(s->arena, out->config, family);
     compare_sublayers(&a, out->config);
-    compare_windows(&a, out->config, keeps_architecture);
-    compare_rotation(&a, out->config);
+    compare_windows(&a, &exported, keeps_architecture);
+    compare_rotation(&a, &exported);
     compare_values(&a, out->config);
     return a.obstacles;
 }

@@ -34,8 +34,7 @@ pt_status pt_inputs_open(pt_inputs *inputs, const pt_plan *plan, pt_error *err)
 
 void pt_inputs_close(pt_inputs *inputs)
 {
-    if (inputs->imported)
-        pt_hf_weights_close(inputs->imported);
+    pt_hf_weights_close(inputs->imported);
     if (inputs->dataset)
         pt_dataset_close(inputs->dataset);
 }

@@ -51,6 +51,12 @@ void pt_import_refuse_value(pt_importer *im, const char *name, const char *text,
                      "Start from another model, or correct config.json if it is damaged.");
 }
 
+void pt_import_refuse_key(pt_settings *s, const char *key, const char *message)
+{
+    pt_settings_report(s, "architecture", FORMAT("%s " FOLDER_KEY, key), NULL, message,
+                       FORMAT("Remove %s: the imported model supplies it.", key));
+}
+
 static json_t *respelt(pt_settings *s, json_t *value)
 {
     if (!json_is_string(value)) {
@@ -98,14 +104,12 @@ void pt_import_fix(pt_importer *im, const char *key, const char *name, const cha
     im->is_fixed[value - s->values] = true;
     if (!parse(im, key, name, text, &imported))
         return;
-    /* People round constants such as 128^-0.5. */
-    double slack = pt_schema_find(key)->type == PT_REAL ? 1e-6 * imported.number : 0;
-    if (value->written && !value->in_doubt && fabs(value->number - imported.number) > slack)
-        pt_settings_report(s, "architecture", FORMAT("%s " FOLDER_KEY, key), NULL,
-                           FORMAT("%s is %s, but %s makes it %s (%s)", key,
-                                  pt_settings_show(s, key, value), im->place.file,
-                                  pt_settings_show(s, key, &imported), name),
-                           FORMAT("Remove %s: the imported model supplies it.", key));
+    if (value->written && !value->in_doubt &&
+        !pt_key_values_agree(pt_schema_find(key), value->number, imported.number))
+        pt_import_refuse_key(s, key,
+                             FORMAT("%s is %s, but %s makes it %s (%s)", key,
+                                    pt_settings_show(s, key, value), im->place.file,
+                                    pt_settings_show(s, key, &imported), name));
     else
         imported.written = value->written;
     *value = imported;

@@ -37,6 +37,9 @@ void pt_import_refuse(pt_importer *im, const char *message, const char *fix);
 void pt_import_refuse_value(pt_importer *im, const char *name, const char *text,
                             const char *wanted);
 
+/* Refuses a written key that contradicts the imported model. */
+void pt_import_refuse_key(pt_settings *s, const char *key, const char *message);
+
 /* Each sets a part of the architecture, which a written key may repeat but not contradict. */
 void pt_import_fix(pt_importer *im, const char *key, const char *name, const char *text);
 void pt_import_number(pt_importer *im, const char *key, const char *name, double number);

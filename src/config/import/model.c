@@ -24,8 +24,6 @@ static void set_key(pt_conversion *c, const char *key, const char *source, doubl
     pt_importer *im = (pt_importer *)c;
     if (isnan(number))
         pt_settings_at(im->settings, key)->in_doubt = true;
-    else if (pt_schema_find(key)->type == PT_FLAG)
-        pt_import_flag(im, key, source, number != 0);
     else
         pt_import_number(im, key, source, number);
 }

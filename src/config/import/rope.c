@@ -15,11 +15,11 @@ static bool is_latent(const pt_importer *im)
 static void import_context(pt_importer *im, const char *key, const json_t *rope)
 {
     const char *name = "original_max_position_embeddings";
-    if (pt_field_of(im->conversion.root, name) || pt_field_of(rope, name))
-        pt_import_field(im, key,
-                        pt_field_of(im->conversion.root, name) ? im->conversion.root : rope, name);
+    const json_t *root = im->conversion.root, *owner = pt_field_of(root, name) ? root : rope;
+    if (pt_field_of(owner, name))
+        pt_import_field(im, key, owner, name);
     else
-        pt_import_field(im, key, im->conversion.root, "max_position_embeddings");
+        pt_import_field(im, key, root, "max_position_embeddings");
 }
 
 static void import_llama3(pt_importer *im, const json_t *rope)
@@ -117,8 +117,7 @@ void pt_import_rope(pt_importer *im)
     const char *name =
         pt_field_is_on(&im->conversion, "rope_scaling") ? "rope_scaling" : "rope_parameters";
     const json_t *rope = pt_field_of(im->conversion.root, name), *root = im->conversion.root;
-    bool by_layer_type =
-        pt_field_of(rope, "full_attention") || pt_field_of(rope, "sliding_attention");
+    bool by_layer_type = pt_field_of(rope, PT_FULL_LAYER) || pt_field_of(rope, PT_SLIDING_LAYER);
     if (by_layer_type || (rope && !json_is_object(rope)))
         pt_field_refuse(&im->conversion, name, rope);
 

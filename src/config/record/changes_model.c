@@ -57,12 +57,6 @@ const char *pt_record_source(pt_arena *arena, const pt_config *config, const cha
     return chief;
 }
 
-/* People round constants such as 128^-0.5, and converters pass them through fp32. */
-static bool is_close(double a, double b)
-{
-    return fabs(a - b) <= 1e-6 * b;
-}
-
 static double scale_before_yarn(const pt_model_config *model, const json_t *record)
 {
     double mscale = json_number_value(json_object_get(record, "model.mscale_all_dim"));
@@ -91,8 +85,9 @@ static void judge_attention(pt_comparison *c, unsigned features)
 }
 
 /* Whether two values of a field describe one model. */
-static bool has_same_effect(const pt_comparison *c, const char *name)
+static bool has_same_effect(const pt_comparison *c, const pt_key *key)
 {
+    const char *name = key->name;
     const pt_model_config *a = &c->before->model, *b = &c->now->model;
     if (strcmp(name, "model.rope_scaling") == 0)
         return llama3_factor(a) == llama3_factor(b);
@@ -102,16 +97,16 @@ static bool has_same_effect(const pt_comparison *c, const char *name)
     if (strcmp(name, "model.rotary_percent") == 0)
         return floor((double)a->kv_channels * a->rotary_percent) ==
                floor((double)b->kv_channels * b->rotary_percent);
-    return pt_schema_find(name)->type == PT_REAL &&
-           is_close(json_number_value(json_object_get(c->record_before, name)),
-                    json_number_value(json_object_get(c->record_now, name)));
+    return key->type == PT_REAL &&
+           pt_key_values_agree(key, json_number_value(json_object_get(c->record_before, name)),
+                               json_number_value(json_object_get(c->record_now, name)));
 }
 
 /* A change is of its row's role, except for the fields where that depends on their values. */
 static pt_change_kind kind_of(const pt_comparison *c, const pt_key *key, unsigned features)
 {
     const pt_model_config *a = &c->before->model, *b = &c->now->model;
-    if ((key->needs & ~features) || has_same_effect(c, key->name))
+    if ((key->needs & ~features) || has_same_effect(c, key))
         return PT_FREE_CHANGE;
     if (strcmp(key->name, "model.moe.shared_hidden_size") == 0 &&
         (!a->moe.shared_hidden_size || !b->moe.shared_hidden_size))
@@ -125,9 +120,9 @@ static pt_change_kind kind_of(const pt_comparison *c, const pt_key *key, unsigne
         return key->role == PT_ROLE_POSITIONS ? PT_POSITIONS_CHANGE
                : key->role == PT_ROLE_TENSORS ? PT_TENSORS_CHANGE
                                               : PT_ARCHITECTURE_CHANGE;
-    bool follows_yarn =
-        (features & PT_HAS_LATENT) &&
-        is_close(scale_before_yarn(a, c->record_before), scale_before_yarn(b, c->record_now));
+    bool follows_yarn = (features & PT_HAS_LATENT) &&
+                        pt_key_values_agree(key, scale_before_yarn(a, c->record_before),
+                                            scale_before_yarn(b, c->record_now));
     return follows_yarn ? PT_POSITIONS_CHANGE : PT_ARCHITECTURE_CHANGE;
 }
 

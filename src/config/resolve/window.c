@@ -48,18 +48,16 @@ static window check_against_imported(pt_settings *s, window written)
     double length = GET("dataset.seq_length");
     double seen = written.n_keys > 0 ? fmin(written.n_keys, length) : length;
     if (IS_SET(WINDOW_KEY) && seen != fmin(imported.n_keys, length))
-        pt_settings_report(s, "architecture", WINDOW_KEY " " FOLDER_KEY, NULL,
-                           FORMAT(WINDOW_KEY " is %s, but the imported model's sliding_window of "
-                                             "%.0f makes it [%.0f, 0]",
-                                  pt_settings_show(s, WINDOW_KEY, pt_settings_at(s, WINDOW_KEY)),
-                                  imported.n_keys, imported.n_keys - 1),
-                           "Remove " WINDOW_KEY ": the imported model supplies it.");
+        pt_import_refuse_key(s, WINDOW_KEY,
+                             FORMAT(WINDOW_KEY " is %s, but the imported model's sliding_window of "
+                                               "%.0f makes it [%.0f, 0]",
+                                    pt_settings_show(s, WINDOW_KEY, pt_settings_at(s, WINDOW_KEY)),
+                                    imported.n_keys, imported.n_keys - 1));
     if (IS_SET(WINDOW_SKIP_KEY) && imported.n_keys < length &&
         strcmp(written.layers, imported.layers) != 0)
-        pt_settings_report(s, "architecture", WINDOW_SKIP_KEY " " FOLDER_KEY, NULL,
-                           WINDOW_SKIP_KEY " gives the window to other layers than the imported "
-                                           "model's",
-                           "Remove " WINDOW_SKIP_KEY ": the imported model supplies it.");
+        pt_import_refuse_key(s, WINDOW_SKIP_KEY,
+                             WINDOW_SKIP_KEY " gives the window to other layers than the imported "
+                                             "model's");
     return imported;
 }
 

@@ -2,6 +2,7 @@
  * names, so a name that has been released must stay. */
 #include "config/schema/schema.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -1100,6 +1101,11 @@ bool pt_key_defines_model(const pt_key *key)
 {
     return key->role == PT_ROLE_ARCHITECTURE || key->role == PT_ROLE_TENSORS ||
            key->role == PT_ROLE_POSITIONS;
+}
+
+bool pt_key_values_agree(const pt_key *key, double number, double exact)
+{
+    return number == exact || (key->type == PT_REAL && fabs(number - exact) <= 1e-6 * exact);
 }
 
 bool pt_key_is_imported(const pt_key *key)

@@ -92,6 +92,10 @@ bool pt_key_defines_model(const pt_key *key);
 /* Whether an imported model may set the row, which is therefore unknown until it has been read. */
 bool pt_key_is_imported(const pt_key *key);
 
+/* Whether `number` means the same as `exact` for this row. People round real constants such as
+ * 128^-0.5, and converters pass them through fp32. */
+bool pt_key_values_agree(const pt_key *key, double number, double exact);
+
 /* The names that mixed_precision takes; NULL after the last. */
 const char *pt_recipe_name(int index);
 
