@@ -16,7 +16,7 @@
 typedef struct {
     const char *name;
     const char *model, *optimizer, *dataset; /* The keys of each section, or NULL. */
-    bool bf16_gradients;                     /* In bf16 they accumulate in bf16. */
+    bool bf16_gradients;                     /* A bf16 run accumulates gradients in bf16 too. */
 } built_in;
 
 enum {

@@ -19,7 +19,7 @@ typedef struct {
 
 /* All other bytes of device memory, but for the workspace, are the same on every device. */
 typedef struct {
-    pt_op_output items[PT_MOST_OUTPUTS]; /* Some are absent. */
+    pt_op_output items[PT_MOST_OUTPUTS]; /* An op may leave some outputs absent. */
     double tolerance; /* A share of an output's largest value or term, before rounding. */
 } pt_outputs;
 

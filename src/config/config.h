@@ -52,7 +52,7 @@ typedef struct {
     bool has_expert_bias;
     double bias_update_rate;
     double aux_coeff, seq_aux_coeff, z_coeff; /* 0 for a loss that is not in use. */
-    double capacity_factor;                   /* 0 is dropless. */
+    double capacity_factor;                   /* With a factor of 0, no token is dropped. */
     bool pads_to_capacity, keeps_heaviest;
 } pt_moe_config;
 
@@ -127,7 +127,7 @@ typedef struct {
     pt_recompute_method recompute_method; /* None unless recompute_granularity is full. */
     int64_t recompute_num_layers;
 
-    /* Derived. */
+    /* Resolving computes the rest from the keys. */
     const pt_layer *layers;
     const int64_t *chunk_layers; /* Layers in each pipeline chunk. Chunk c is on stage c mod pp. */
     int64_t recomputed_modules;  /* pt_module bits; none under full recomputation. */
@@ -177,7 +177,7 @@ typedef struct {
     int n_param_groups;
     pt_muon_config muon;
     pt_scaler_rules scaler;          /* Without loss scaling, a fixed scale of 1. */
-    double grad_norm_skip_threshold; /* 0 skips nothing. */
+    double grad_norm_skip_threshold; /* A threshold of 0 skips no update. */
     bool log_num_zeros_in_grad;
     double offload_fraction; /* 0 without optimizer_cpu_offload. */
     double adam_beta1, adam_beta2, adam_eps, sgd_momentum;
@@ -230,7 +230,7 @@ typedef struct {
     double split[PT_SPLIT_COUNT]; /* Weights that sum to 1. */
     bool allow_data_change, allow_other_tokenizer, allow_eod_mismatch;
     bool has_pad_id; /* The user wrote pad_id. Otherwise the tokenizer supplies it. */
-    int64_t pad_id;  /* -1 for none. */
+    int64_t pad_id;  /* -1 if there is no padding token. */
 } pt_dataset_config;
 
 typedef struct {
@@ -247,7 +247,7 @@ typedef struct {
 
 typedef struct {
     pt_variable *env_vars;
-    pt_group_options *groups; /* From the NCCL keys of the dist section. */
+    pt_group_options *groups; /* NCCL's options for each process group. */
     int n_env_vars, n_groups;
 } pt_cluster_config;
 
@@ -291,7 +291,7 @@ typedef struct {
     const char *pretrained_checkpoint; /* A Hugging Face folder. */
     const char *pretrained_run;        /* The same key, where it names checkpoints of ours. */
     int64_t save_interval;
-    double save_interval_in_mins;     /* 0 is never. */
+    double save_interval_in_mins;     /* 0 turns timed saves off. */
     int64_t most_recent_k, ckpt_step; /* -1 keeps all checkpoints, and loads the newest. */
     bool async_save, finetune, save_optim, load_optim, exit_on_missing_checkpoint;
     pt_strictness dist_ckpt_strictness;
@@ -315,7 +315,7 @@ typedef struct {
     pt_ddp_config ddp;
     pt_dataset_config dataset;
     struct {
-        const char *tokenizer_model; /* Or NULL. */
+        const char *tokenizer_model; /* The tokenizer's folder, or NULL. */
     } tokenizer;
     struct {
         int64_t micro_batch_size, global_batch_size;
@@ -324,7 +324,7 @@ typedef struct {
         int64_t train_samples;          /* 0 unless it sets the length. */
         const char *iterations_to_skip; /* config/updates.h reads this list. */
         int64_t check_weight_hash_across_dp_replicas_interval;
-        double exit_duration_in_mins; /* 0 is never. */
+        double exit_duration_in_mins; /* 0 sets no time limit. */
         bool exit_signal_handler;
         int exit_signal; /* One more signal that stops the run, besides SIGTERM and its like. */
     } train;
@@ -336,10 +336,10 @@ typedef struct {
     struct {
         int64_t log_interval;
         bool log_throughput;
-        double peak_tflops;       /* Or 0. */
-        const char *metrics_path; /* Or NULL. */
+        double peak_tflops;       /* A rank's peak for MFU; 0 takes the device's. */
+        const char *metrics_path; /* NULL writes no metrics. */
 
-        const char *tensorboard_dir; /* Or NULL. */
+        const char *tensorboard_dir; /* NULL writes no TensorBoard events. */
         int64_t tensorboard_log_interval;
         bool log_loss_scale_to_tensorboard, log_world_size_to_tensorboard;
         bool log_timers_to_tensorboard, log_throughput_to_tensorboard;
@@ -350,7 +350,8 @@ typedef struct {
     } rng;
     struct {
         double distributed_timeout_minutes;
-        const char *nccl_communicator_config_path, *high_priority_stream_groups; /* Or NULL. */
+        const char *nccl_communicator_config_path,
+            *high_priority_stream_groups; /* NULL if unset. */
         bool use_sharp, use_tp_pp_dp_mapping;
         pt_sharp_group sharp_enabled_group;
     } dist;
@@ -359,7 +360,7 @@ typedef struct {
         bool check_for_nan_in_loss;
     } rerun_state_machine;
 
-    pt_precision precision; /* Derived. */
+    pt_precision precision; /* The number formats that the keys resolve to. */
     pt_quantised_config quantised;
     pt_determinism determinism;
     int world_size;

@@ -19,7 +19,7 @@ typedef struct {
     const char *message, *fix;
 } pt_finding;
 
-/* Starts as {0}. */
+/* A list of findings, which is empty when zeroed. */
 typedef struct {
     pt_finding *items;
     int count;

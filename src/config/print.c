@@ -58,7 +58,8 @@ static const char *number_text(pt_settings *s, double number)
                                        : text;
 }
 
-/* Older names only repeat their keys, and these two sections act by being there. */
+/* An alias is printed only if it was written, and so are two sections whose mere presence changes
+ * the run. */
 static bool is_wanted(const pt_settings *s, const pt_key *row)
 {
     static const char *const optional[] = {"mixed_precision", "comm_overlap"};
@@ -140,7 +141,7 @@ static const char *write_in_schema_order(pass *p, pt_arena *arena)
     return pt_emit_leaves(arena, leaves, count, &p->unwritable);
 }
 
-/* The same findings count whatever the command's options. */
+/* The printed YAML is reloaded with fixed options, so that its findings are always the same. */
 static pt_config_request request_for(const pass *p, const char *yaml)
 {
     return (pt_config_request){.yaml = yaml,

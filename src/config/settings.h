@@ -31,9 +31,9 @@ typedef struct {
     pt_param_group *param_groups;
     int n_param_groups;
     const char *layer_symbols;      /* The kinds of each layer's sublayers, as in "*- *E". */
-    const char *imported_experts;   /* A 0 or a 1 for each layer of an imported model; or NULL. */
-    const char *imported_windows;   /* The same for its sliding window. */
-    const char *imported_unrotated; /* The same, with a 1 for each layer without RoPE. */
+    const char *imported_experts;   /* A 1 for each imported layer with experts; or NULL. */
+    const char *imported_windows;   /* A 1 for each with the sliding window; or NULL. */
+    const char *imported_unrotated; /* A 1 for each without RoPE; or NULL. */
     const int64_t *written_chunks;  /* Layers in each chunk of a layout or a pattern; or NULL. */
     const pt_value *before_mesh;    /* The values before the mesh, for trying other sizes. */
     const char *nearest;            /* Caches the advice on sizes that would work. */

@@ -11,8 +11,8 @@ typedef enum { PT_UNSPLIT, PT_BY_TP, PT_BY_ETP, PT_BY_EP, PT_SPLITTER_COUNT } pt
 
 /* One of the sizes of a kind's tensors. A size of 0 stands for a part that the model lacks. */
 typedef struct {
-    const char *key;   /* Its row of the schema. */
-    size_t offset;     /* Of its int64_t in pt_model_config. */
+    const char *key;   /* The size's row of the schema. */
+    size_t offset;     /* Where the size's int64_t lies in pt_model_config. */
     pt_splitter split; /* The number of these ranks must divide it. */
     bool replicates; /* It may instead divide their number, and several ranks then share a part. */
     bool shrinks;    /* No other size depends on it, so a miniature may choose any. */
@@ -21,7 +21,7 @@ typedef struct {
 enum { PT_MAX_SUBLAYER_SIZES = 4 };
 
 typedef struct {
-    char symbol;         /* In model.hybrid_layer_pattern and in checkpoints. */
+    char symbol;         /* Spells the kind in model.hybrid_layer_pattern and in checkpoints. */
     bool is_attention;   /* Otherwise it stands in the place of a layer's MLP. */
     bool always_rotates; /* Otherwise attention follows model.position_embedding_type. */
     const char *present; /* The derived key that is on if some layer has this kind. */

@@ -73,7 +73,7 @@ pt_status pt_dataset_sample(const pt_dataset *dataset, pt_split split, int64_t n
 typedef struct {
     const char *source, *file; /* The dataset's; NULL for mock data. */
     int64_t epoch;             /* The epoch of that source. */
-    int64_t token, byte;       /* Within the file. */
+    int64_t token, byte;       /* The token's index and byte offset in its file. */
     int64_t document;          /* Within a pair, or the file's number in a text; else -1. */
     int64_t n_tokens;          /* The sample's length at the time when it was read. */
     bool is_text;

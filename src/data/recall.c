@@ -36,7 +36,7 @@ static int64_t find_part(const pt_source *source, pt_file_fingerprint sought, in
     for (int64_t k = 0; k < source->n_parts; k++) {
         int64_t i = (guess + k) % source->n_parts;
         pt_file_fingerprint has = source->content.files[i];
-        /* Its start is the whole file. */
+        /* The hash of a short file's start covers the whole file. */
         bool is_short = sought.n_tokens < PT_FINGERPRINT_START_BYTES;
         if ((has.start == sought.start || (is_short && k == 0)) &&
             begins_with(&source->parts[i], has, sought))

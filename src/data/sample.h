@@ -11,7 +11,7 @@ typedef struct {
     int32_t *tokens;
     int32_t *targets;         /* The token to predict, or PT_MASKED_LABEL where there is no loss. */
     int32_t *document_starts; /* The position at which this position's document starts. */
-    int64_t n_targets;        /* Those that are not masked. */
+    int64_t n_targets;        /* The number of targets that are not masked. */
 } pt_sample;
 
 /* Returns a sample to read into, which lives in `arena`. Its `tokens` has room for one more. */

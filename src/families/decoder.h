@@ -22,7 +22,7 @@ extern const pt_family_row pt_softmax_router_rows[];
         .field = "mlp_bias", .key = "model.mlp_bias", .reading = PT_READ_AS_TRUTH                  \
     }
 
-/* These three are for export's hooks. */
+/* Export's hooks ask these about the run, to tell which families can express it. */
 bool pt_decoder_heads_divide_width(pt_conversion *c);
 bool pt_decoder_has_output_biases(pt_conversion *c);
 

@@ -102,7 +102,7 @@ typedef struct {
 struct pt_conversion {
     pt_arena *arena;
     const pt_family *family;
-    json_t *root; /* Of config.json. */
+    json_t *root; /* The top-level object of config.json. */
 
     /* Each list has a '1' or a '0' for each of transformers' layers. On import they start as a
      * plain model's, in which all layers rotate, and have the family's experts and window if it has

@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
     const pt_plan *plan;       /* Abridged if its lists would be very long. */
-    const pt_traffic *traffic; /* One for each stage. */
+    const pt_traffic *traffic; /* What each pipeline stage sends. */
     int64_t estimates[PT_ESTIMATE_COUNT];
     int64_t device_bytes; /* The fullest rank's memory, with the estimates. */
 } pt_forecast;

@@ -121,7 +121,8 @@ static bool try_mesh(searcher *s, pt_candidate mesh, bool smallest)
     return found;
 }
 
-/* The least time of the choices that might fit, and the least memory of all. */
+/* Returns lower bounds on a mesh's step time and memory. Only layouts that might fit bound the
+ * time. */
 static pt_cost bound_of(searcher *s, pt_candidate mesh)
 {
     const pt_space *space = &s->space;

@@ -7,8 +7,8 @@
 
 /* A microbatch's place in its global batch. */
 typedef struct {
-    int64_t n_targets;      /* In its whole sequences, over all context-parallel ranks. */
-    int64_t n_microbatches; /* In the global batch, over all data-parallel ranks. */
+    int64_t n_targets;      /* Unmasked targets, summed over context-parallel ranks. */
+    int64_t n_microbatches; /* Microbatches in the global batch, over all data-parallel ranks. */
 } pt_microbatch_counts;
 
 typedef struct {

@@ -48,13 +48,13 @@ typedef struct {
 } pt_piece;
 
 typedef enum {
-    /* These use `pass`. */
+    /* A block's passes, which the action's `pass` describes. */
     PT_FORWARD,
     PT_BACKWARD,
 
-    PT_EXCHANGE, /* Uses `exchange`. */
+    PT_EXCHANGE, /* The pipeline messages that `exchange` describes. */
 
-    /* These use `move`. */
+    /* Collectives and arithmetic on buffers, which `move` describes. */
     PT_GATHER, /* All-gathers along `axis`. */
     PT_REDUCE, /* All-reduces along `axis`, or reduce-scatters if `to` is sharded over it. */
     PT_GRADIENT_ALL_TO_ALL, /* Gives `to` every rank's gradient of this rank's shard. */
@@ -70,14 +70,14 @@ typedef enum {
     PT_NORM,       /* Adds the rank's share of the squared gradient norm to the totals. */
     PT_PACK,       /* Quantises the master weights into FP8 or FP4 codes. */
 
-    /* These use `state`. */
+    /* The update of the optimizer state that `state` describes. */
     PT_FETCH,
     PT_UPDATE, /* Updates all tensors but Muon's matrices. */
     PT_STORE,
 
-    PT_MUON_ROUND, /* Uses `round`. */
+    PT_MUON_ROUND, /* The round of Muon's matrices that `round` describes. */
 
-    /* These use none. */
+    /* These parts of the optimizer step take no arguments. */
     PT_CLEAR_TOTALS,
     PT_SCALE_LOSS,
     PT_JOIN, /* Waits for the other lanes after the last microbatch, before the optimizer step. */

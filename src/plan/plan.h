@@ -49,7 +49,7 @@ typedef struct {
 
     pt_muon_plan muon;
 
-    pt_action_list update;     /* Empty under skip_train. */
+    pt_action_list update;     /* One training step. It is empty under skip_train. */
     pt_action_list evaluation; /* One batch. Empty if the run evaluates nothing. */
 } pt_stage;
 

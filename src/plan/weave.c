@@ -12,8 +12,8 @@ typedef struct {
     pt_weaver *weaver;
     int64_t residual_count;
     block_state *blocks;    /* Indexed by microbatch, then by block. */
-    int *residual_gradient; /* One for each microbatch. */
-    pt_pass_cost *costs;    /* Two for each block: forward and backward. */
+    int *residual_gradient; /* Each microbatch's buffer for its residual stream's gradient. */
+    pt_pass_cost *costs;    /* The cost of each block's forward and backward pass. */
     int being_sent;
 } activations;
 

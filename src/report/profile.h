@@ -7,7 +7,7 @@
 
 typedef struct {
     bool table;
-    const char *trace_path; /* Or NULL. */
+    const char *trace_path; /* NULL writes no trace. */
 } pt_profile_request;
 
 typedef struct pt_profile pt_profile;

@@ -14,7 +14,7 @@ typedef struct {
     pt_dtype dtype;          /* The weights are written in fp32 or bf16. */
     int64_t shard_bytes;     /* A file is larger only if it holds a single tensor. */
 
-    /* pt_hf_export_write() sets these. */
+    /* pt_hf_export_write() reports what it wrote in these fields. */
     const char *model_type;
     int64_t weight_bytes;
 } pt_hf_export;

@@ -10,7 +10,7 @@
 
 typedef enum {
     PT_HONOURED,
-    PT_INERT,       /* Picks a fused kernel or a Python detail upstream. */
+    PT_INERT,       /* The key only picks a fused kernel or a Python detail in Megatron. */
     PT_UNSUPPORTED, /* It is refused unless its value is neutral. */
     PT_IGNORED,     /* A service that ptrain lacks, and that cannot change the result: a warning. */
 } pt_key_class;
@@ -19,7 +19,7 @@ typedef struct {
     const char *name; /* A key that is not honoured also covers all that is nested in it. */
     pt_key_class class;
     const char *neutral;  /* Besides null, the value that asks for nothing; NULL for "off". */
-    const char *synonyms; /* More neutral values, separated by bars; or NULL. */
+    const char *synonyms; /* Other values that leave the feature off, between bars; or NULL. */
 } pt_known_key;
 
 /* Lists the keys of all classes, the honoured ones first. */

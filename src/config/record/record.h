@@ -27,7 +27,7 @@ const char *pt_record_source(pt_arena *arena, const pt_config *config, const cha
 
 typedef enum {
     PT_FREE_CHANGE,
-    PT_RULE_CHANGE,      /* optimizer.optimizer */
+    PT_RULE_CHANGE,      /* Another kind of optimizer. */
     PT_SCHEDULE_CHANGE,  /* The learning rate or the weight decay differs at some sample. */
     PT_POSITIONS_CHANGE, /* Rotary settings and the window, which fine-tuning may change. */
     PT_TENSORS_CHANGE,   /* Adds or removes whole tensors: layers, biases, norms, tying. */

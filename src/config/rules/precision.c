@@ -20,7 +20,8 @@ static bool two_precisions(pt_settings *s)
     return ON("mixed_precision.fp32") + bf16 + fp16 > 1;
 }
 
-/* fp16 gradients need the loss scale that fp16 training brings, and no kernel has both halves. */
+/* fp16 gradients need the loss scale that fp16 training brings, and no kernel mixes fp16 with bf16.
+ */
 static bool clashes_with_weights(pt_settings *s, const char *key)
 {
     return GET(key) != PT_F32 && (GET(key) == PT_F16) != (WEIGHTS == PT_F16);

@@ -182,7 +182,7 @@ static const char *path_to(reader *r, const char *path, const char *key)
     return pt_arena_printf(r->arena, "%s%s%s", path, *path ? "." : "", key);
 }
 
-/* Another item with the same key, or the nested form of a key written as section.name. */
+/* Finds a duplicate of a YAML key: the same key again, or the nested form of section.name. */
 static const pt_node *find_twin(reader *r, const pt_node *mapping, const pt_node *item)
 {
     const pt_node *first = find_item(mapping, item->key);
@@ -344,7 +344,7 @@ const char *pt_tree_text(pt_arena *arena, const pt_node *node)
         return "null";
     if (node->kind == PT_SCALAR) {
         int bytes = (int)strnlen(node->text, MAX_SHOWN_BYTES);
-        while (bytes > 1 && (node->text[bytes] & 0xc0) == 0x80) /* Within a character. */
+        while (bytes > 1 && (node->text[bytes] & 0xc0) == 0x80) /* UTF-8 continuation. */
             bytes--;
         return !bytes ? "\"\""
                       : pt_arena_printf(arena, "%.*s%s", bytes, node->text,
