@@ -120,7 +120,7 @@ static __global__ void __launch_bounds__(block_threads, 3)
     }
 }
 
-/* Several turns of the loop repay a thread for its coefficients. */
+/* Each thread updates several packs, since it must first compute the rule's coefficients. */
 cudaError_t update(const queue &q, const pt_op &op)
 {
     pt_update_op u = pt_update_trimmed(op.update);

@@ -46,7 +46,7 @@ typedef struct {
 
 typedef struct {
     uint64_t *claims;       /* Every choice, grouped by expert. Only where weights decide. */
-    uint64_t *least_claims; /* For each expert, the least that it accepts. Likewise. */
+    uint64_t *least_claims; /* With those, the least claim that each expert accepts. */
     int32_t *tallies;       /* For each expert. */
     int32_t *starts;        /* For each expert, and one more. */
     pt_sort_mark *marks;    /* [expert][n_marks]. Only a GPU uses them. */

@@ -86,7 +86,7 @@ typedef struct {
 
 typedef struct {
     pt_totals totals;
-    int64_t updates_done; /* Skipped ones do not count. */
+    int64_t updates_done; /* The updates that were applied, and not skipped. */
     pt_scaler scaler;
     pt_rates rates;
     double loss_scale, grad_norm;

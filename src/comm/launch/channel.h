@@ -25,7 +25,8 @@ typedef struct {
     pt_status (*tell)(pt_channel *channel, int step, const pt_note *note, double limit_s,
                       pt_error *err);
 
-    /* Yields each peer's note of the step once, and returns its rank; or -1 for now. */
+    /* Returns the rank of a peer whose note for this stage of the job has newly come, or else -1.
+     */
     int (*hear)(pt_channel *channel, pt_note *out);
 
     void (*raise)(pt_channel *channel, pt_flag flag);

@@ -24,8 +24,8 @@ enum { NO_ROW = -1 };
 /* A hash table with a list of rows for each id, so that one task sums all of them, in order. */
 typedef struct {
     const pt_embed_op *op;
-    int64_t *first_row; /* By slot. */
-    int64_t *next_row;  /* By row. */
+    int64_t *first_row; /* For each slot, the first row with its token. */
+    int64_t *next_row;  /* For each row, the next with the same token. */
 } id_lists;
 
 static id_lists list_rows(const pt_embed_op *op, int64_t *workspace, int64_t n_slots)
