@@ -42,8 +42,8 @@ typedef struct {
     pt_history *history;
     bool records;
     double *distances;         /* Indexed by update, and then by term. */
-    const double *of_unbroken; /* Unless NULL, the distances must equal these. */
-    pt_verdicts *verdicts;     /* It may be NULL. */
+    const double *of_unbroken; /* An uninterrupted run's distances, to match; or NULL. */
+    pt_verdicts *verdicts;     /* Where to report mismatches; or NULL. */
     const pt_trainer *trainer; /* The trainer of the latest start. */
     bool has_ended;            /* That trainer reached the last update. */
 } watcher;

@@ -44,7 +44,8 @@ void pt_groups_redistribute(const pt_groups *groups, pt_axis axis, pt_stream *st
 double pt_redistribution_bytes(int size, double to_bytes, double from_bytes);
 
 /* Queues an all-to-all of equal pieces of `from`, or of as many rows as `shares` gives, as in a
- * pt_collective. A dry run takes the smaller matrix to be what even loads would move. */
+ * pt_collective. A dry run cannot know the shares, so it counts the traffic of a balanced load,
+ * which is the size of the smaller matrix. */
 void pt_groups_all_to_all(const pt_groups *groups, pt_axis axis, pt_stream *stream, pt_matrix to,
                           pt_matrix from, const int64_t *shares, const char *subject);
 

@@ -45,14 +45,14 @@ typedef struct {
 } bench;
 
 /* Forward, the input's gradient, and the weight's, which is added to in fp32. */
-static pt_matmul_op product_of(const bench *b, int layer, int product, bool narrow)
+static pt_matmul_op product_of(const bench *b, int layer, int product, bool is_bf16)
 {
-    pt_dtype dtype = narrow ? PT_BF16 : PT_F32;
+    pt_dtype dtype = is_bf16 ? PT_BF16 : PT_F32;
     int64_t tokens = layers[layer].tokens, n_in = layers[layer].inputs,
             n_out = layers[layer].outputs;
-    pt_matrix x = pt_matrix_of(b->inputs[narrow][0], dtype, tokens, n_in);
-    pt_matrix w = pt_matrix_of(b->inputs[narrow][1], dtype, n_out, n_in);
-    pt_matrix y = {b->inputs[narrow][2], dtype, tokens, n_out, pt_round_up(n_out, 16)};
+    pt_matrix x = pt_matrix_of(b->inputs[is_bf16][0], dtype, tokens, n_in);
+    pt_matrix w = pt_matrix_of(b->inputs[is_bf16][1], dtype, n_out, n_in);
+    pt_matrix y = {b->inputs[is_bf16][2], dtype, tokens, n_out, pt_round_up(n_out, 16)};
     pt_matrix dw = pt_matrix_of(b->output, PT_F32, n_out, n_in);
     pt_matmul_op ops[N_PRODUCTS] = {{y, x, w, .transpose_b = true},
                                     {x, y, w, .transpose_b = false},
