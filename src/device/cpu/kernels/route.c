@@ -181,7 +181,7 @@ static double add_weight_gradient(const pt_route_op *op, int64_t t, row_scratch 
     const pt_routing *routing = &op->routing;
     const int32_t *choices = op->choices + t * routing->top_k;
     const float *dweights = op->dweights + t * routing->top_k;
-    double scores[PT_MOST_CHOICES], mean = 0, through_sum = 0;
+    double scores[PT_MOST_CHOICES], mean = 0, on_all = 0;
     double divisor = score_choices(routing, row->logits, choices, softmax, scores);
     for (int k = 0; pt_route_normalises(routing) && k < routing->top_k; k++)
         mean += dweights[k] * scores[k] / divisor;
@@ -189,9 +189,9 @@ static double add_weight_gradient(const pt_route_op *op, int64_t t, row_scratch 
         double dscore = routing->scale * (dweights[k] - mean) / divisor;
         row->gradient[choices[k]] +=
             (float)(dscore * pt_route_slope(routing->function, (float)scores[k]));
-        through_sum -= dscore * scores[k];
+        on_all -= dscore * scores[k];
     }
-    return routing->function == PT_SOFTMAX ? through_sum : 0;
+    return routing->function == PT_SOFTMAX ? on_all : 0;
 }
 
 /* Every expert's score up to a common factor, padded with zeros. */
@@ -257,16 +257,16 @@ static pt_router_sums differentiate_row(const pt_route_op *op, int64_t t, row_sc
     }
     softmax.total = exponentiate(row, n_experts, softmax.largest);
     memset(row->gradient, 0, pt_round_up(n_experts, LANES) * sizeof(float));
-    double through_sum = add_weight_gradient(op, t, row, softmax);
+    double on_all = add_weight_gradient(op, t, row, softmax);
     pt_router_sums penalties = {0};
     if (pt_route_balances(op))
         penalties = add_balance_gradient(op, t, row, total_demand);
     if (op->z_unit != 0) {
         double log_sum_exp = softmax.largest + log(softmax.total);
         penalties.z = op->z_unit * log_sum_exp * log_sum_exp;
-        through_sum += 2 * pt_route_pull(op, op->z_coeff, op->z_unit) * log_sum_exp;
+        on_all += 2 * pt_route_pull(op, op->z_coeff, op->z_unit) * log_sum_exp;
     }
-    float factor = (float)(through_sum / softmax.total);
+    float factor = (float)(on_all / softmax.total);
     for (int col = 0; col < n_experts; col += LANES)
         store(dlogits, col,
               load_floats(row->gradient + col) + factor * load_floats(row->exponentials + col));
