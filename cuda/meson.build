@@ -96,6 +96,8 @@ nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-
 nvcc_args += ['-std=c++17', '-O3', '-lineinfo', '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra',
   '-Xcompiler=-Wno-missing-field-initializers',
   '-I' + meson.current_source_dir(), '-I' + meson.project_source_root() / 'src']
+# Line numbers make the unrolled attention kernels several times larger than their code.
+nvcc_args += '-Xfatbin=-compress-all'
 nvcc_args += get_option('werror') ? ['-Werror=all-warnings', '-Xcompiler=-Werror'] : []
 with_nvcc = generator(nvcc, output: '@PLAINNAME@.o', depfile: '@PLAINNAME@.d', arguments: nvcc_args +
   ['@EXTRA_ARGS@', '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
