@@ -11,10 +11,10 @@
 
 static bool heads_are_odd(pt_settings *s)
 {
-    double width = GET("model.kv_channels");
-    return ATTENDS_FAR && !IN_FP32 &&
-           !pt_attention_suits_tensor_cores(PT_BF16, (int64_t)width,
-                                            (int64_t)(LATENT ? GET("model.v_head_dim") : width));
+    /* Refused sizes can give a width that is not finite, and so has no integer. */
+    int64_t width = (int64_t)fmin(GET("model.kv_channels"), PT_WIDEST_HEAD);
+    int64_t value_width = LATENT ? (int64_t)fmin(GET("model.v_head_dim"), PT_WIDEST_HEAD) : width;
+    return ATTENDS_FAR && !IN_FP32 && !pt_attention_suits_tensor_cores(PT_BF16, width, value_width);
 }
 
 /* clang-format off */
