@@ -104,7 +104,9 @@ TRAINING: Settings = {
     "model.share_embeddings_and_output_weights": True,
     "dataset.split": "100,0,0",
     "train.train_iters": 12,
-    "optimizer.lr": 3e-5,
+    # There is no warm-up. At ten times this rate the 1B Llama's loss spikes, at updates that depend
+    # on the initial weights, and the two trainers' curves cannot be compared.
+    "optimizer.lr": 3e-6,
     "optimizer.weight_decay": 0.1,
     "optimizer.clip_grad": 1.0,
     "scheduler.lr_decay_style": "constant",
