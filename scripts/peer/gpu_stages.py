@@ -98,15 +98,16 @@ LLAMA_1B: Settings = {
     "model.add_bias_linear": False,
     "train.micro_batch_size": 4,
     "train.global_batch_size": 16,
+    # With no warm-up, this model's loss spikes at 3e-5, by amounts that depend on its initial
+    # weights. The two trainers draw their own, so their curves could not be compared.
+    "optimizer.lr": 1e-5,
 }
 
 TRAINING: Settings = {
     "model.share_embeddings_and_output_weights": True,
     "dataset.split": "100,0,0",
     "train.train_iters": 12,
-    # There is no warm-up. At ten times this rate the 1B Llama's loss spikes, at updates that depend
-    # on the initial weights, and the two trainers' curves cannot be compared.
-    "optimizer.lr": 3e-6,
+    "optimizer.lr": 3e-5,
     "optimizer.weight_decay": 0.1,
     "optimizer.clip_grad": 1.0,
     "scheduler.lr_decay_style": "constant",
