@@ -12,7 +12,7 @@ config_dep = declare_dependency(
     'record/changes.c', 'record/changes_model.c', 'record/changes_schedule.c',
     'record/record.c', 'record/restore.c',
     'resolve/attention.c', 'resolve/cluster.c', 'resolve/experts.c', 'resolve/folders.c',
-    'resolve/formulas.c', 'resolve/layer_frequency.c', 'resolve/optimizer.c',
+    'resolve/formulas.c', 'resolve/layer_frequency.c', 'resolve/model.c', 'resolve/optimizer.c',
     'resolve/param_groups.c', 'resolve/pipeline_layout.c', 'resolve/precision.c',
     'resolve/resolve.c', 'resolve/sources.c', 'resolve/window.c',
     'rules/checkpoint.c', 'rules/experts.c', 'rules/graphs.c', 'rules/latent.c', 'rules/mesh.c',

@@ -18,6 +18,11 @@ pt_value *pt_settings_at(const pt_settings *s, const char *key)
     return &s->values[row - pt_schema];
 }
 
+bool pt_settings_may_be_set(const pt_settings *s, const char *key)
+{
+    return pt_settings_at(s, key)->set || pt_settings_at(s, key)->in_doubt;
+}
+
 const pt_value *pt_settings_read(pt_settings *s, const char *key)
 {
     const pt_value *value = pt_settings_at(s, key);

@@ -59,6 +59,9 @@ void pt_settings_interpolate(pt_settings *s, pt_node *leaf);
 /* Refuses a parameter group that matches no tensor. It runs once nothing else is wrong. */
 void pt_settings_check_param_groups(pt_settings *s, const pt_config *config);
 
+/* The part of resolving for the architecture. */
+void pt_settings_resolve_model(pt_settings *s);
+
 /* The part of resolving that reads checkpoint.pretrained_checkpoint. */
 void pt_settings_import(pt_settings *s);
 
@@ -80,6 +83,9 @@ void pt_settings_resolve_mesh(pt_settings *s);
 /* `key` must be a row of the schema. Reading notes doubt in `read_doubt`. */
 pt_value *pt_settings_at(const pt_settings *s, const char *key);
 const pt_value *pt_settings_read(pt_settings *s, const char *key);
+
+/* Whether the key is set, or in doubt. This does not count as reading it. */
+bool pt_settings_may_be_set(const pt_settings *s, const char *key);
 
 /* Short forms for formulas, which name their settings `s`. An unset number is 0. */
 #define GET(key) (pt_settings_read(s, key)->number)

@@ -1,0 +1,20 @@
+/* The dataset section of the resolved configuration. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum { PT_TRAIN, PT_VALID, PT_TEST, PT_SPLIT_COUNT } pt_split;
+
+typedef struct {
+    /* config/blend.h reads these two. At most one is set, and neither with `mock`. */
+    const char *data_path, *blend_per_split;
+    bool mock, shuffle, byte_tokens, eod_mask_loss, reset_position_ids, reset_attention_mask;
+    int64_t seq_length; /* Tokens in a training sample. */
+    int64_t random_seed;
+    int64_t eod_id;               /* The end-of-document token, or -1. */
+    double split[PT_SPLIT_COUNT]; /* Weights that sum to 1. */
+    bool allow_data_change, allow_other_tokenizer, allow_eod_mismatch;
+    bool has_pad_id; /* The user wrote pad_id. Otherwise the tokenizer supplies it. */
+    int64_t pad_id;  /* -1 if there is no padding token. */
+} pt_dataset_config;

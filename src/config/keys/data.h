@@ -1,0 +1,58 @@
+/* The schema's rows for the dataset and its tokenizer. */
+/* clang-format off */
+    {DATA, FIELD(dataset.data_path), .type = PT_SOURCE,
+     .help = "The data: a text file, a Megatron .bin/.idx prefix, a token shard, or a folder or "
+             "glob of them; or a weighted blend of such sources."},
+    {DATA, RAW(dataset.blend), .type = PT_SOURCE, .alias_of = "dataset.data_path",
+     .help = "Another name of data_path, which Bridge writes as [paths, weights]."},
+    {DATA, FIELD(dataset.blend_per_split), .type = PT_SOURCES,
+     .help = "Separate sources for training, validation and test, instead of data_path and split."},
+    {DATA, FIELD(dataset.mock), FLAG, .fallback = "false",
+     .help = "Trains on synthetic tokens, if there is no data_path."},
+    {DATA, FIELD(dataset.seq_length), SIZE,
+     .help = "Sequence length of the samples; by default model.seq_length."},
+    {DATA, RAW(dataset.sequence_length), SIZE, .alias_of = "dataset.seq_length",
+     .help = "Older name of seq_length."},
+    {DATA, RAW(dataset.split), NUMBERS("[0, 1e300]"), .fallback = "100,0,0",
+     .help = "Relative sizes of the training, validation and test splits."},
+    {DATA, FIELD(dataset.shuffle), FLAG, .fallback = "true",
+     .help = "Shuffles the samples of each epoch."},
+    {DATA, FIELD(dataset.random_seed), COUNT, .help = "Seed of the shuffle; by default rng.seed."},
+    {DATA, FIELD(dataset.byte_tokens), FLAG, .fallback = "false",
+     .help = "Allows text to be read as bytes where a tokenizer is expected."},
+    {TRAINING, FIELD(dataset.eod_id), WHOLE("[0, 2147483647]"),
+     .resolved_range = "[-1, 2147483647]",
+     .help = "The end-of-document (EOS) token; by default an imported model's first "
+             "eos_token_id, or a NullTokenizer's last id."},
+    {TRAINING, FIELD(dataset.eod_mask_loss), FLAG, .fallback = "false",
+     .help = "Masks the loss where the input is the end-of-document token."},
+    {TRAINING, FIELD(dataset.reset_position_ids), FLAG, .fallback = "false",
+     .help = "Restarts positions from 0 in each document."},
+    {TRAINING, FIELD(dataset.reset_attention_mask), FLAG, .fallback = "false",
+     .help = "Document masking: a token attends only to its own document."},
+    {TRAINING, FIELD(dataset.pad_id), WHOLE("[-1, 2147483647]"),
+     .help = "The padding token, which gets no loss as a target; by default the tokenizer's. -1 "
+             "is none."},
+    {DATA, FIELD(dataset.allow_data_change), FLAG, .fallback = "false",
+     .help = "Resumes with changed data, although samples may repeat or move between training "
+             "and the held-out splits."},
+    {DATA, FIELD(dataset.allow_other_tokenizer), FLAG, .fallback = "false",
+     .help = "Accepts a corpus that was made with a different tokenizer from the model's."},
+    {DATA, FIELD(dataset.allow_eod_mismatch), FLAG, .fallback = "false",
+     .help = "Accepts loss masks and resets although eod_id does not mark the ends of a source's "
+             "documents."},
+    {DATA, FIELD(tokenizer.tokenizer_model), TEXT,
+     .help = "A Hugging Face folder with the model's tokenizer, which the corpus must match."},
+    {DATA, RAW(tokenizer.vocab_size), SIZE,
+     .help = "The tokenizer's vocabulary size, before padding. It is read only for "
+             "NullTokenizer, TikTokenizer, or no named type."},
+    {DATA, RAW(tokenizer.use_tokenizer_vocab_size), FLAG, .fallback = "false",
+     .help = "Replaces a written model.vocab_size with tokenizer.vocab_size, padded."},
+    {DATA, RAW(tokenizer.tokenizer_type), TEXT,
+     .help = "Megatron's tokenizer class. A run never tokenises, but NullTokenizer's last id "
+             "ends a document."},
+
+    {TRAINING, FIELD(dataset.has_pad_id), FLAG},
+    {INTERMEDIATE, RAW(unseen_data), TEXT},
+    {INTERMEDIATE, RAW(json_data), TEXT},
+    {INTERMEDIATE, RAW(text_data), TEXT},
