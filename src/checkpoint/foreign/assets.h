@@ -5,11 +5,6 @@
 #include "checkpoint/format/reader.h"
 #include "checkpoint/format/writer.h"
 
-typedef struct {
-    pt_asset *items;
-    int count;
-} pt_assets;
-
 /* These read the assets whole into `arena`. The first takes those of
  * checkpoint.pretrained_checkpoint, and warns of any that it has to leave out. */
 pt_status pt_assets_of_base(pt_assets *out, pt_arena *arena, const pt_config *config,

@@ -10,6 +10,8 @@
 #define PT_MANIFEST "manifest.json"
 /* It starts the names of a Hugging Face model's other files. */
 #define PT_IMPORTED_PREFIX "imported."
+/* It starts the names of files with a run's own state, which only that run's continuation reads. */
+#define PT_KEPT_PREFIX "kept."
 
 enum { PT_FORMAT_VERSION = 2, PT_CHECKED_BLOCK_BYTES = 1 << 20 };
 

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "checkpoint/format/manifest.h"
+#include "checkpoint/format/carried.h"
 
 /* A box of an array. `pieces` is unused. */
 typedef struct {
@@ -31,13 +31,6 @@ pt_status pt_shard_write(const char *draft, const pt_shard *shard, const atomic_
 
 /* How many shards are durable. */
 int pt_shards_written(const char *draft);
-
-/* A small file that is carried from checkpoint to checkpoint. */
-typedef struct {
-    const char *name;
-    const void *data;
-    int64_t bytes;
-} pt_asset;
 
 /* Adds the assets and the manifest to a draft whose shards are all written, and makes it durable.
  * `head` has the progress and the configurations. */

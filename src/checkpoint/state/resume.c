@@ -80,6 +80,8 @@ static pt_status read_state(const loader *s, pt_reader *saved, pt_load_mode mode
     /* The amax history's rows are numbered by the optimizer's updates. */
     if (mode == PT_WHOLE_RUN || s->config->validation.skip_train)
         PT_TRY(pt_restore_amaxes(s->executor, saved, err));
+    if (mode != PT_WEIGHTS_ALONE)
+        PT_TRY(pt_assets_read(&s->out->kept, s->arena, saved, PT_KEPT_PREFIX, err));
     return s->executor->rank == 0 ? pt_assets_of_checkpoint(&s->out->assets, s->arena, saved, err)
                                   : PT_OK;
 }

@@ -17,6 +17,9 @@ typedef struct {
     const pt_config *schedule;   /* The configuration whose schedule is in force. */
     const char *schedule_record; /* Its JSON, or NULL if it is this run's own. */
 
+    /* The files named PT_KEPT_PREFIX. Every save writes rank 0's, as they then are. */
+    pt_assets kept;
+
     /* The rest is set on rank 0 alone. */
     pt_run_identity run;
     uint64_t parent_id; /* The id of the run that saved the checkpoint. */

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/count.h"
 #include "base/output.h"
 #include "checkpoint/format/folder.h"
 #include "checkpoint/state/identity.h"
@@ -38,6 +39,21 @@ static pt_status sync_metrics(int descriptor, pt_error *err)
     return pt_fail(err, PT_ERR_RUN, "could not write logger.metrics_path: %s", strerror(errno));
 }
 
+static pt_status finish_draft(const pt_saver *saver, const char *draft, pt_manifest head,
+                              pt_error *err)
+{
+    const pt_assets lists[] = {saver->origin->assets, saver->origin->kept};
+    pt_arena arena = {0};
+    pt_assets all = {0};
+    for (int list = 0; list < PT_LENGTH(lists); list++)
+        for (int i = 0; i < lists[list].count; i++)
+            *PT_PUSH(&arena, all.items, all.count) = lists[list].items[i];
+    pt_status status = pt_draft_finish(draft, saver->executor->plan->config->world_size, head,
+                                       all.items, all.count, err);
+    pt_arena_free(&arena);
+    return status;
+}
+
 /* Waits for every shard, and commits the checkpoint. The training thread keeps the deadline, and
  * cancels the wait if another rank fails. */
 static pt_status commit(pt_saver *saver, const char *draft, pt_error *err)
@@ -57,8 +73,7 @@ static pt_status commit(pt_saver *saver, const char *draft, pt_error *err)
                         .record = saver->record,
                         .schedule_record = origin->schedule_record,
                         .data_record = saver->data_record};
-    PT_TRY(pt_draft_finish(draft, config->world_size, head, origin->assets.items,
-                           origin->assets.count, err));
+    PT_TRY(finish_draft(saver, draft, head, err));
     PT_TRY(pt_folder_commit(folder, draft, head.progress.iteration, saver->parent,
                             request->is_interim, err));
     if (!request->keeps_older)
