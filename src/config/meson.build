@@ -2,9 +2,9 @@ yaml = dependency('yaml-0.1')
 config_needs = [families_dep, yaml]
 config_dep = declare_dependency(
   link_with: static_library('config',
-    'blend.c', 'findings.c', 'layers.c', 'load.c', 'pipeline.c', 'print.c', 'settings.c',
+    'blend.c', 'findings.c', 'layers.c', 'load.c', 'longrope.c', 'pipeline.c', 'print.c', 'settings.c',
     'signals.c', 'sublayers.c', 'updates.c',
-    'bridge/foreign_files.c', 'bridge/keys.c', 'bridge/limits_mesh.c', 'bridge/limits_model.c',
+    'bridge/foreign_files.c', 'bridge/gemma.c', 'bridge/keys.c', 'bridge/limits_mesh.c', 'bridge/limits_model.c',
     'bridge/limits_precision.c', 'bridge/limits_sharding.c', 'bridge/python_classes.c',
     'bridge/python_values.c', 'bridge/rewrites.c',
     'import/extras.c', 'import/import.c', 'import/importer.c', 'import/model.c',
@@ -15,6 +15,7 @@ config_dep = declare_dependency(
     'resolve/formulas.c', 'resolve/layer_frequency.c', 'resolve/model.c', 'resolve/optimizer.c',
     'resolve/param_groups.c', 'resolve/pipeline_layout.c', 'resolve/precision.c',
     'resolve/resolve.c', 'resolve/sources.c', 'resolve/window.c',
+    'rules/blocks.c',
     'rules/checkpoint.c', 'rules/experts.c', 'rules/graphs.c', 'rules/latent.c', 'rules/mesh.c',
     'rules/mesh_sizes.c', 'rules/model.c', 'rules/optimizer.c', 'rules/pipeline.c',
     'rules/precision.c', 'rules/quantised.c', 'rules/rules.c', 'rules/run.c',

@@ -9,6 +9,9 @@
 typedef enum { PT_LAYER_NORM, PT_RMS_NORM } pt_normalization;
 typedef enum { PT_LEARNED_POSITIONS, PT_ROPE, PT_NO_POSITIONS } pt_position_type;
 
+/* A sink is a logit that takes part in a head's softmax and has no value. Off by one, it is 0. */
+typedef enum { PT_VANILLA_SOFTMAX, PT_OFF_BY_ONE, PT_LEARNABLE_SINKS } pt_softmax_type;
+
 /* CUDA graphs. The local and Transformer Engine kinds both capture single blocks. */
 typedef enum { PT_NO_GRAPHS, PT_LOCAL_GRAPHS, PT_ENGINE_GRAPHS, PT_ITERATION_GRAPH } pt_graph_impl;
 
@@ -66,7 +69,8 @@ typedef enum {
 /* The places where a sublayer may have a norm, as bits of a set. */
 enum {
     PT_INPUT_NORM = 1,
-    PT_QK_NORMS = 2, /* On each query and key head, or on latent attention's latents. */
+    PT_QK_NORMS = 2,    /* On queries and keys, or on latent attention's latents. */
+    PT_OUTPUT_NORM = 4, /* On its result, before that joins the residual stream. */
 };
 
 /* Describes one sublayer, which adds its result to the residual stream. */
@@ -93,10 +97,16 @@ typedef struct {
 
     pt_normalization normalization;
     double layernorm_epsilon;
-    bool layernorm_zero_centered_gamma, qk_layernorm;
+    bool layernorm_zero_centered_gamma, pre_sublayer_norm, post_sublayer_norm;
+    bool qk_layernorm, qk_layernorm_whole_projection;
     pt_activation activation_func;
     bool gated_linear_unit;
+    double activation_func_clamp_value, glu_linear_offset;
     double softmax_scale;
+    pt_softmax_type softmax_type;
+    double clip_qkv, attn_logit_softcapping, final_logit_softcapping; /* 0 turns each off. */
+    bool scale_embeddings, add_router_bias, moe_shared_expert_gate;
+    double embedding_multiplier, residual_multiplier, logits_scaling;
     double hidden_dropout, attention_dropout, embedding_dropout;
     double init_method_std, embedding_init_method_std;
 
@@ -108,6 +118,11 @@ typedef struct {
     double rope_scaling_factor, low_freq_factor, high_freq_factor;
     int64_t old_context_len;
     pt_yarn_config yarn;
+    double window_rotary_base; /* 0 if layers with the window rotate as the others do. */
+    /* LongRoPE's lists, which config/longrope.h reads; NULL without it. */
+    const char *longrope_short_factor, *longrope_long_factor;
+    int64_t longrope_original_max_position_embeddings;
+    double longrope_attention_factor;
 
     pt_latent_config latent;
     pt_moe_config moe;

@@ -141,7 +141,9 @@ static bool is_marked(const char *marks, int64_t layer)
 static pt_sublayer describe(const pt_model_config *model, pt_layers_text text, int64_t layer,
                             pt_sublayer_kind kind)
 {
-    pt_sublayer sublayer = {.kind = kind, .norms = PT_INPUT_NORM};
+    pt_sublayer sublayer = {.kind = kind,
+                            .norms = PT_INPUT_NORM * model->pre_sublayer_norm |
+                                     PT_OUTPUT_NORM * model->post_sublayer_norm};
     if (!pt_sublayer_kinds[kind].is_attention)
         return sublayer;
     sublayer.has_window = model->window > 0 && is_marked(text.windowed, layer);

@@ -39,13 +39,24 @@
     {TENSORS, FIELD(model.share_embeddings_and_output_weights), FLAG, .fallback = "true",
      .help = "Ties the output layer's weights to the word embeddings."},
     {ARCHITECTURE, FIELD(model.normalization), ONE_OF(norms), .fallback = "LayerNorm",
-     .help = "The norm before each sublayer."},
+     .help = "The kind of every norm."},
+    {TENSORS, FIELD(model.pre_sublayer_norm), FLAG, .fallback = "true",
+     .help = "Normalises the input of attention and of the MLP. OLMo 2 does not."},
+    {TENSORS, FIELD(model.post_sublayer_norm), FLAG, .fallback = "false",
+     .help = "Normalises the result of attention and of the MLP before it joins the residual "
+             "stream, as Gemma 2 and OLMo 2 do."},
     {ARCHITECTURE, FIELD(model.layernorm_epsilon), POSITIVE, .fallback = "1e-5",
      .help = "The epsilon that LayerNorm and RMSNorm add to the variance."},
     {ARCHITECTURE, FIELD(model.layernorm_zero_centered_gamma), FLAG, .fallback = "false",
      .help = "Norms multiply by 1 + γ instead of γ."},
     {TENSORS, FIELD(model.qk_layernorm), FLAG, .fallback = "false", .needs = PT_HAS_ATTENTION,
      .help = "QK norm: normalises each query and key head."},
+    {ARCHITECTURE, FIELD(model.qk_layernorm_whole_projection), FLAG, .fallback = "false",
+     .needs = PT_HAS_PLAIN,
+     .help = "QK norm spans all of a token's heads, with a gain for each channel, as in OLMo."},
+    {ARCHITECTURE, FIELD(model.clip_qkv), AMOUNT, .fallback = "0", .needs = PT_HAS_PLAIN,
+     .help = "Clamps queries, keys and values to this magnitude, after QK norm and before RoPE; 0 "
+             "does not."},
     {ARCHITECTURE, FIELD(model.activation_func), ONE_OF(activations), .fallback = "gelu",
      .needs = PT_HAS_ANY_MLP, .source = "model.bias_activation_fusion",
      .help = "The MLP's activation. gelu is the exact (erf) form, and fast_gelu the tanh "
@@ -57,19 +68,49 @@
     {ARCHITECTURE, FIELD(model.gated_linear_unit), FLAG, .fallback = "false",
      .needs = PT_HAS_ANY_MLP,
      .help = "Makes the MLP a gated linear unit: SwiGLU with silu, GEGLU with gelu."},
+    {ARCHITECTURE, FIELD(model.activation_func_clamp_value), AMOUNT, .fallback = "0",
+     .needs = PT_HAS_ANY_MLP,
+     .help = "Clamps a gated linear unit's gate from above, and its linear half on both sides; 0 "
+             "does not."},
+    {ARCHITECTURE, FIELD(model.glu_linear_offset), REAL("[-1e9, 1e9]"), .fallback = "0",
+     .needs = PT_HAS_ANY_MLP,
+     .help = "Is added to a gated linear unit's linear half, after any clamping."},
     {TENSORS, RAW(model.add_bias_linear), FLAG, .fallback = "true",
      .help = "Adds biases to the linear layers of attention and the MLP."},
     {TENSORS, RAW(model.add_qkv_bias), FLAG, .fallback = "false",
      .help = "Adds biases to the query, key and value projections."},
     {ARCHITECTURE, FIELD(model.softmax_scale), POSITIVE, .needs = PT_HAS_ATTENTION,
-     .source = "model.mscale_all_dim",
+     .source = "model.mscale_all_dim model.query_pre_attn_scalar",
      .help = "Multiplies attention scores; by default 1/√kv_channels."},
+    {ARCHITECTURE, RAW(model.query_pre_attn_scalar), POSITIVE,
+     .help = "Gemma's way to write softmax_scale, which becomes 1/√this."},
+    {TENSORS, FIELD(model.softmax_type), ONE_OF(softmaxes), .fallback = "vanilla",
+     .needs = PT_HAS_ATTENTION,
+     .help = "Attention sinks: each head's softmax has one more logit, without a value. It is 0 "
+             "with off-by-one, and a parameter with learnable."},
+    {ARCHITECTURE, FIELD(model.attn_logit_softcapping), AMOUNT, .fallback = "0",
+     .needs = PT_HAS_ATTENTION,
+     .help = "With c, each scaled attention score s becomes c·tanh(s/c); 0 leaves it."},
+    {ARCHITECTURE, FIELD(model.final_logit_softcapping), AMOUNT, .fallback = "0",
+     .help = "With c, each output logit s becomes c·tanh(s/c); 0 leaves it."},
+    {ARCHITECTURE, FIELD(model.scale_embeddings), FLAG, .fallback = "false",
+     .help = "Multiplies the embeddings by √hidden_size, rounded to the weights' type, as Gemma "
+             "does."},
+    {ARCHITECTURE, FIELD(model.embedding_multiplier), MULTIPLIER, .fallback = "1",
+     .help = "Multiplies the embeddings, but not a tied output layer."},
+    {ARCHITECTURE, FIELD(model.residual_multiplier), MULTIPLIER, .fallback = "1",
+     .help = "Multiplies each sublayer's result as it joins the residual stream."},
+    {ARCHITECTURE, FIELD(model.logits_scaling), MULTIPLIER, .fallback = "1",
+     .help = "Divides the output logits, before any cap."},
     {POSITIONS, RAW(model.window_size), NUMBERS("[-1, 9e15]"),
      .help = "Sliding-window attention. With [N, 0] a token attends to itself and the N before "
              "it; -1 is all of them."},
     {POSITIONS, RAW(model.window_attn_skip_freq), .type = PT_TREE,
      .help = "With N, every Nth layer has full attention. A list has a 1 for each layer with the "
              "sliding window."},
+    {POSITIONS, RAW(model.interleaved_attn_pattern), NUMBERS("[1, 9e15]"),
+     .help = "Gemma 3's way to write window_attn_skip_freq. With [N, 1], N layers with the window "
+             "precede each without it, and window_size may be one number, which counts the token."},
     {TRAINING, FIELD(model.hidden_dropout), BELOW_ONE, .fallback = "0.1", .is_imported = true,
      .help = "Dropout on each sublayer's output."},
     {TRAINING, FIELD(model.attention_dropout), BELOW_ONE, .fallback = "0.1", .is_imported = true,
@@ -92,7 +133,12 @@
      .help = "How positions are encoded: a learned table, rotary embeddings (RoPE), not at all, "
              "or RoPE with YaRN."},
     {POSITIONS, FIELD(model.rotary_base), POSITIVE, .fallback = "10000", .needs = PT_HAS_ROTATION,
-     .help = "Base of RoPE's frequencies (rope_theta)."},
+     .help = "Base of RoPE's frequencies (rope_theta). A pair is window_rotary_base and then "
+             "this."},
+    {POSITIONS, FIELD(model.window_rotary_base), AMOUNT, .fallback = "0", .needs = PT_HAS_ROTATION,
+     .source = "model.rotary_base",
+     .help = "Layers with the sliding window rotate with this base and no scaling. With 0 they "
+             "rotate as the others do."},
     {POSITIONS, FIELD(model.rotary_percent), REAL("(0, 1]"), .fallback = "1",
      .needs = PT_HAS_ROTATION, .help = "Fraction of each head that RoPE rotates."},
     {POSITIONS, RAW(model.no_rope_freq), .type = PT_TREE,
@@ -108,7 +154,8 @@
      .help = "Turns on Llama 3's RoPE scaling."},
     {POSITIONS, FIELD(model.rope_scaling_factor), POSITIVE, .fallback = "1",
      .needs = PT_HAS_LLAMA3,
-     .help = "Factor by which Llama 3's scaling divides the lowest frequencies."},
+     .help = "Factor by which Llama 3's scaling divides the lowest frequencies. Without "
+             "rope_scaling and with window_rotary_base, it is seq_len_interpolation_factor."},
     {POSITIONS, RAW(model.scale_factor), POSITIVE, .alias_of = "model.rope_scaling_factor",
      .help = "Older name of rope_scaling_factor."},
     {POSITIONS, FIELD(model.low_freq_factor), POSITIVE, .fallback = "1",
@@ -136,6 +183,17 @@
     {POSITIONS, RAW(model.yarn_correction_range_round_to_int), FLAG, .fallback = "true",
      .help = "Rounds the ends of YaRN's interpolated band to whole numbers, in latent attention "
              "too."},
+    {POSITIONS, FIELD(model.longrope_short_factor), .type = PT_TREE, .needs = PT_HAS_ROTATION,
+     .help = "LongRoPE: a list that divides each frequency, in a sequence or an example that "
+             "fits the original context."},
+    {POSITIONS, FIELD(model.longrope_long_factor), .type = PT_TREE, .needs = PT_HAS_ROTATION,
+     .help = "As longrope_short_factor, for one that is longer."},
+    {POSITIONS, FIELD(model.longrope_original_max_position_embeddings), SIZE, .fallback = "4096",
+     .needs = PT_HAS_LONGROPE, .help = "Original context length L, before LongRoPE."},
+    {POSITIONS, FIELD(model.longrope_attention_factor), POSITIVE, .needs = PT_HAS_LONGROPE,
+     .resolved_range = "[0, 3.4e38]",
+     .help = "LongRoPE multiplies cosines and sines by this; by default √(1 + ln F / ln L), where "
+             "F is max_position_embeddings / L and at least 1."},
 
     {ARCHITECTURE, RAW(model.multi_latent_attention), FLAG, .fallback = "false",
      .help = "Uses multi-latent attention (MLA) in every layer."},
@@ -175,6 +233,13 @@
      .help = "Intermediate size of an expert; by default ffn_hidden_size."},
     {ARCHITECTURE, RAW(model.moe_shared_expert_intermediate_size), SIZE_OR_0,
      .help = "Intermediate size of the shared expert, which every token passes through."},
+    {TENSORS, FIELD(model.moe_shared_expert_gate), FLAG, .fallback = "false",
+     .needs = PT_HAS_EXPERTS,
+     .help = "Multiplies the shared expert's result by a learned sigmoid gate of its input."},
+    {TENSORS, FIELD(model.add_router_bias), FLAG, .needs = PT_HAS_EXPERTS,
+     .source = "model.add_bias_linear model.softmax_type",
+     .help = "Adds a trained bias to the router's logits; by default only with add_bias_linear and "
+             "learnable sinks, as in gpt-oss."},
     {ARCHITECTURE, RAW(model.moe_router_topk), CHOSEN, .fallback = "2",
      .help = "Number of experts that each token is routed to (top-k)."},
     {ARCHITECTURE, RAW(model.moe_router_score_function), ONE_OF(scores), .fallback = "softmax",
@@ -187,8 +252,10 @@
     {ARCHITECTURE, RAW(model.moe_router_num_groups), EXPERTS,
      .help = "Number of groups of neighbouring experts, for group-limited routing."},
     {ARCHITECTURE, RAW(model.moe_router_group_topk), EXPERTS,
-     .help = "Number of groups from which a token chooses its experts. A group's score is the "
-             "sum of its best ⌊top-k / this⌋ experts, at least one."},
+     .help = "Number of groups from which a token chooses its experts."},
+    {ARCHITECTURE, RAW(model.moe_router_group_best), CHOSEN,
+     .help = "A group's score is the sum of this many of its best experts; by default ⌊top-k / "
+             "moe_router_group_topk⌋, at least 1. DeepSeek-V2 has 1."},
     {TENSORS, RAW(model.moe_router_enable_expert_bias), FLAG, .fallback = "false",
      .help = "Load balancing without an auxiliary loss: a bias steers the choice of experts, but "
              "not their weights."},
@@ -273,7 +340,8 @@
      .source = "model.moe_router_group_topk model.moe_router_num_groups"},
     {ARCHITECTURE, FIELD(model.moe.routing.group_best), COUNT,
      .needs = PT_HAS_EXPERTS | PT_HAS_GROUPS,
-     .source = "model.moe_router_group_topk model.moe_router_num_groups model.moe_router_topk"},
+     .source = "model.moe_router_group_topk model.moe_router_num_groups model.moe_router_topk "
+               "model.moe_router_group_best"},
     {ARCHITECTURE, FIELD(model.moe.routing.normalised), FLAG, .needs = PT_HAS_EXPERTS,
      .source = "model.moe_router_score_function model.moe_router_pre_softmax "
                "model.moe_router_topk"},

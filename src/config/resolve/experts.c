@@ -34,7 +34,9 @@ static void resolve_routing(pt_settings *s)
     WITH_EXPERTS("routing.scale", GET("model.moe_router_topk_scaling_factor"));
     WITH_EXPERTS("routing.n_groups", group_count(s, "model.moe_router_num_groups"));
     WITH_EXPERTS("routing.top_groups", group_count(s, "model.moe_router_group_topk"));
-    WITH_EXPERTS("routing.group_best", fmax(floor(TOP_K / GET("model.moe.routing.top_groups")), 1));
+    WITH_EXPERTS("routing.group_best",
+                 GET_OR("model.moe_router_group_best",
+                        fmax(floor(TOP_K / GET("model.moe.routing.top_groups")), 1)));
     DERIVE("eligible_experts", GET("model.moe.n_experts") * GET("model.moe.routing.top_groups") /
                                    fmax(GET("model.moe.routing.n_groups"), 1));
 }
@@ -72,6 +74,10 @@ void pt_settings_resolve_experts(pt_settings *s)
     WITH_EXPERTS("ffn_hidden_size",
                  GET_OR("model.moe_ffn_hidden_size", GET("model.ffn_hidden_size")));
     WITH_EXPERTS("shared_hidden_size", GET("model.moe_shared_expert_intermediate_size"));
+    /* Megatron gives every router a bias under add_bias_linear. ptrain's checkpoints of such models
+     * have none, so only the keys of gpt-oss imply it. */
+    DEFAULT("model.add_router_bias", ON("has_experts") && ON("model.add_bias_linear") &&
+                                         GET("model.softmax_type") == PT_LEARNABLE_SINKS);
     resolve_routing(s);
     resolve_balancing(s);
 }

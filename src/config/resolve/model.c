@@ -2,7 +2,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "config/bridge/gemma.h"
 #include "config/layers.h"
+#include "config/longrope.h"
 #include "config/pipeline.h"
 #include "config/resolve/formulas.h"
 #include "config/yaml/scalar.h"
@@ -101,6 +103,7 @@ void pt_settings_resolve_model(pt_settings *s)
     if (rank && rank->kind == PT_NULL)
         *pt_settings_at(s, "model.q_lora_rank") = (pt_value){.written = rank, .set = true};
     pt_settings_import(s);
+    pt_gemma_respell(s);
     pt_pipeline_read(s);
     if (pt_settings_may_be_set(s, "model.hybrid_layer_pattern"))
         DEFAULT("model.num_layers", pattern_length(s));
@@ -122,6 +125,7 @@ void pt_settings_resolve_model(pt_settings *s)
     DEFAULT("dataset.seq_length", GET("model.seq_length"));
     DEFAULT("model.max_position_embeddings", GET("model.seq_length"));
     pt_settings_resolve_window(s);
+    pt_longrope_resolve(s);
     DERIVE("model.has_padding_token", padding_token(s) >= 0);
     DERIVE("model.padding_token", fmax(padding_token(s), 0));
 }

@@ -10,13 +10,15 @@
 #define CAPACITY_KEY "model.moe_expert_capacity_factor"
 #define PAD_KEY "model.moe_pad_expert_input_to_capacity"
 #define POLICY_KEY "model.moe_token_drop_policy"
+#define GATE_KEY "model.moe_shared_expert_gate"
+#define BEST_KEY "model.moe_router_group_best"
 #define MOE_KEYS                                                                                   \
     EXPERTS_KEY " " FREQUENCY_KEY " " TOP_K_KEY " " GROUPS_KEY " " TOP_GROUPS_KEY " " FUNCTION_KEY \
                 " " BIAS_KEY " " RATE_KEY " " LOSSES_KEY " " COEFFICIENTS_KEY " " CAPACITY_KEY     \
                 " " PAD_KEY " " POLICY_KEY " model.moe_ffn_hidden_size "                           \
                 "model.moe_shared_expert_intermediate_size model.moe_router_pre_softmax "          \
                 "model.moe_router_topk_scaling_factor model.moe_z_loss_coeff "                     \
-                "model.moe_layer_recompute"
+                "model.moe_layer_recompute model.add_router_bias " GATE_KEY " " BEST_KEY
 
 #define TOP_K GET("model.moe.routing.top_k")
 #define N_EXPERTS GET("model.moe.n_experts")
@@ -31,6 +33,7 @@ WHEN(too_few_groups, N_GROUPS < GET("model.moe.routing.top_groups"))
 WHEN(groups_uneven, N_EXPERTS > 0 && !too_few_groups(s) && !pt_divides(N_GROUPS, N_EXPERTS))
 WHEN(groups_small, TOP_K * N_GROUPS > N_EXPERTS * GET("model.moe.routing.top_groups") &&
      !too_few_experts(s) && !too_few_groups(s) && !groups_uneven(s))
+WHEN(too_many_best, N_GROUPS > 1 && GET(BEST_KEY) * N_GROUPS > N_EXPERTS && !groups_uneven(s))
 WHEN(pads_without_capacity, ON("model.moe.pads_to_capacity") && !ON(CAPACITY_KEY))
 WHEN(loss_unsupported, MOE && (int)GET(LOSSES_KEY) >> (PT_NO_BALANCING + 1))
 WHEN(coefficients_miscount, MOE && !loss_unsupported(s) &&
@@ -38,6 +41,8 @@ WHEN(coefficients_miscount, MOE && !loss_unsupported(s) &&
 
 WHEN(moe_keys_unused, CHANGED(MOE_KEYS) && !MOE && EP == 1)
 WHEN(groups_unused, MOE && GET(GROUPS_KEY) > 1 && !ON(TOP_GROUPS_KEY))
+WHEN(best_unused, MOE && CHANGED(BEST_KEY) && !ON(TOP_GROUPS_KEY) && !IS_SET("model.family"))
+WHEN(gate_unused, MOE && CHANGED(GATE_KEY) && !ON("model.moe.shared_hidden_size"))
 WHEN(rate_unused, MOE && CHANGED(RATE_KEY) && ON(RATE_KEY) && !ON(BIAS_KEY))
 WHEN(coefficient_unused, MOE && CHANGED(COEFFICIENTS_KEY) && !coefficients_miscount(s) &&
      !((int)GET(LOSSES_KEY) & ~(1 << PT_NO_BALANCING)))
@@ -75,6 +80,11 @@ const pt_rule pt_expert_rules[] = {
                 "experts, too few for a token's {" TOP_K_KEY "} choices",
      .fix = "Raise " TOP_GROUPS_KEY ", lower " GROUPS_KEY ", or set " TOP_K_KEY " to at most "
             "{eligible_experts}."},
+    {.id = "moe-groups", .kind = PT_REFUSE, .broken = too_many_best, .checks_records = true,
+     .keys = BEST_KEY " " GROUPS_KEY " " EXPERTS_KEY,
+     .message = "a group is scored by its best {" BEST_KEY "} experts, but {" GROUPS_KEY "} groups "
+                "of {" EXPERTS_KEY "} experts are smaller",
+     .fix = "Lower " BEST_KEY " or " GROUPS_KEY "."},
     {.id = "moe-pad", .kind = PT_REFUSE, .broken = pads_without_capacity,
      .keys = PAD_KEY " " CAPACITY_KEY,
      .message = "the experts' inputs are to be padded to a capacity, but there is none",
@@ -97,6 +107,14 @@ const pt_rule pt_expert_rules[] = {
      .keys = GROUPS_KEY " " TOP_GROUPS_KEY,
      .message = "{" GROUPS_KEY "} groups have no effect while a token may choose from all of them",
      .fix = "Set " TOP_GROUPS_KEY ", or remove " GROUPS_KEY "."},
+    {.id = "moe-unused", .kind = PT_WARN, .broken = best_unused,
+     .keys = BEST_KEY " " TOP_GROUPS_KEY,
+     .message = "a group's score has no effect while a token may choose from all groups",
+     .fix = "Set " TOP_GROUPS_KEY ", or remove " BEST_KEY "."},
+    {.id = "moe-unused", .kind = PT_WARN, .broken = gate_unused,
+     .keys = GATE_KEY " model.moe_shared_expert_intermediate_size",
+     .message = GATE_KEY " has no effect without a shared expert",
+     .fix = "Set model.moe_shared_expert_intermediate_size, or remove " GATE_KEY "."},
     {.id = "moe-unused", .kind = PT_WARN, .broken = rate_unused,
      .keys = RATE_KEY " " BIAS_KEY,
      .message = "an update rate of {" RATE_KEY "} has no effect without an expert bias",

@@ -1,6 +1,7 @@
 /* Rules on the model's shape and size. */
 #include <string.h>
 
+#include "config/longrope.h"
 #include "config/rules/terms.h"
 
 #define ROPE (GET("model.position_embedding_type") == PT_ROPE)
@@ -86,7 +87,8 @@ static bool rope_keys_unused(pt_settings *s)
     return !ROPE && !LATENT &&
            (GET("model.rotary_base") != 10000 || GET("model.rotary_percent") != 1 ||
             GET("model.seq_len_interpolation_factor") != 1 || ON("model.rope_scaling") ||
-            ON("model.rotary_interleaved"));
+            ON("model.rotary_interleaved") || ON("model.window_rotary_base") ||
+            IS_SET(SHORT_FACTORS_KEY));
 }
 
 /* clang-format off */
@@ -100,7 +102,7 @@ WHEN(rotary_width_odd, ROPE && !LATENT && !head_width_uneven(s) &&
 WHEN(bands_reversed, ON("model.rope_scaling") &&
      GET("model.low_freq_factor") >= GET("model.high_freq_factor"))
 WHEN(rope_factor_unused, ROPE && !ON("model.rope_scaling") && GET("model.rope_scaling_factor") != 1 &&
-     WRITTEN("model.rope_scaling_factor"))
+     WRITTEN("model.rope_scaling_factor") && !ON("model.window_rotary_base"))
 WHEN(rope_bands_unused, ROPE && !ON("model.rope_scaling") && !rope_factor_unused(s) &&
      (GET("model.low_freq_factor") != 1 || GET("model.high_freq_factor") != 4 ||
       GET("model.old_context_len") != 8192))
@@ -172,7 +174,8 @@ const pt_rule pt_model_rules[] = {
      .fix = "Set model.high_freq_factor above {model.low_freq_factor}."},
     {.id = "rope-unused", .kind = PT_WARN, .broken = rope_keys_unused,
      .keys = "model.rotary_base model.rotary_percent model.rotary_interleaved model.rope_scaling "
-             "model.seq_len_interpolation_factor model.position_embedding_type",
+             "model.seq_len_interpolation_factor model.window_rotary_base " SHORT_FACTORS_KEY " "
+             "model.position_embedding_type",
      .message = "RoPE's keys have no effect with {model.position_embedding_type} positions: {*}",
      .fix = "Set model.position_embedding_type=rope, or remove them."},
     {.id = "rope-unused", .kind = PT_WARN, .broken = rope_factor_unused,

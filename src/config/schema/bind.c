@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/count.h"
+#include "config/bridge/gemma.h"
 #include "config/bridge/keys.h"
 #include "config/bridge/python.h"
 #include "config/signals.h"
@@ -274,6 +275,7 @@ static void warn_of_ignored(pt_settings *s, const dictionary *known)
 void pt_settings_bind(pt_settings *s)
 {
     memcpy(s->values, pt_settings_defaults(s->arena), pt_schema_count * sizeof *s->values);
+    pt_gemma_split_bases(s);
     pt_python_read_classes(s);
     dictionary known = {0};
     known.keys = pt_schema_known_keys(s->arena, &known.count);

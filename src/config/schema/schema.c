@@ -20,6 +20,9 @@ static names positions = {[PT_LEARNED_POSITIONS] = "learned_absolute",
                           [PT_ROPE] = "rope",
                           [PT_NO_POSITIONS] = "none",
                           [PT_YARN_POSITIONS] = "yarn"};
+static names softmaxes = {[PT_VANILLA_SOFTMAX] = "vanilla",
+                          [PT_OFF_BY_ONE] = "off-by-one",
+                          [PT_LEARNABLE_SINKS] = "learnable"};
 static names rope_types = {[false] = "rope", [true] = "yarn"};
 static names scores = {
     [PT_SOFTMAX] = "softmax", [PT_SIGMOID] = "sigmoid", [PT_SQRT_SOFTPLUS] = "sqrtsoftplus"};
@@ -146,6 +149,7 @@ static names strictness = {[PT_ASSUME_OK_UNEXPECTED] = "assume_ok_unexpected",
 #define BELOW_ONE REAL("[0, 1)")
 /* Small enough that its products stay finite in fp32. */
 #define FACTOR REAL("[0, 1e9]")
+#define MULTIPLIER REAL("[1e-9, 1e9]")
 /* Both it and its inverse are normal numbers in fp32. */
 #define SCALE REAL("[1e-37, 1e37]")
 #define FIXED_SCALE REAL("[0, 1e37]")
@@ -158,14 +162,14 @@ static names strictness = {[PT_ASSUME_OK_UNEXPECTED] = "assume_ok_unexpected",
 _Static_assert(PT_MOST_EXPERTS == 4096 && PT_MOST_CHOICES == 64, "the ranges above");
 
 const pt_key pt_schema[] = {
-#include "config/keys/model.h"
-#include "config/keys/execution.h"
-#include "config/keys/precision.h"
-#include "config/keys/optimizer.h"
-#include "config/keys/sharding.h"
 #include "config/keys/batches.h"
 #include "config/keys/data.h"
+#include "config/keys/execution.h"
+#include "config/keys/model.h"
 #include "config/keys/operation.h"
+#include "config/keys/optimizer.h"
+#include "config/keys/precision.h"
+#include "config/keys/sharding.h"
 };
 /* clang-format on */
 

@@ -57,6 +57,7 @@ enum {
     PT_HAS_WINDOW = 1 << 12,       /* A window that is shorter than the trained length. */
     PT_HAS_LLAMA3_BANDS = 1 << 13, /* Frequency bands matter only under a factor other than 1. */
     PT_HAS_YARN_BANDS = 1 << 14,
+    PT_HAS_LONGROPE = 1 << 15,
 };
 
 /* A row of the schema: a key that ptrain honours or, without `help`, a derived value that users
