@@ -170,12 +170,17 @@ typedef struct {
     pt_dataset_config dataset;
     struct {
         const char *tokenizer_model; /* The tokenizer's folder, or NULL. */
+        const char *chat_template;   /* Jinja, or the path of a file of it; or NULL. */
     } tokenizer;
+    struct {
+        double beta; /* 0 unless the run trains on preference pairs. */
+    } dpo;
     struct {
         int64_t micro_batch_size, global_batch_size;
         int64_t train_iters;            /* Also derived from train_samples. */
         int64_t exit_interval;          /* 0 is never, as for every interval. */
         int64_t train_samples;          /* 0 unless it sets the length. */
+        double num_epochs;              /* 0 unless it sets the length. */
         const char *iterations_to_skip; /* config/updates.h reads this list. */
         int64_t check_weight_hash_across_dp_replicas_interval;
         double exit_duration_in_mins; /* 0 sets no time limit. */

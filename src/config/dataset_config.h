@@ -17,4 +17,11 @@ typedef struct {
     bool allow_data_change, allow_other_tokenizer, allow_eod_mismatch;
     bool has_pad_id; /* The user wrote pad_id. Otherwise the tokenizer supplies it. */
     int64_t pad_id;  /* -1 if there is no padding token. */
+
+    /* Fine-tuning. */
+    bool has_examples; /* The run trains on examples, and not on a stream of tokens. */
+    const char *dataset_root;
+    const char *path_to_cache; /* NULL for the user's cache folder. */
+    int64_t mock_examples;     /* 0 for real data. */
+    bool do_validation, do_test, drop_last;
 } pt_dataset_config;

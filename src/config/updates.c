@@ -47,3 +47,9 @@ bool pt_updates_have(const char *text, int64_t update)
     }
     return false;
 }
+
+/* The product 1.1 x 10 is a little over 11 in binary, and must not become 12. */
+double pt_updates_in_epochs(double n_epochs, double updates_per_epoch)
+{
+    return ceil(n_epochs * updates_per_epoch * (1 - 0x1p-50));
+}

@@ -27,6 +27,10 @@ struct pt_dataset {
     pt_blend_phase splits[PT_SPLIT_COUNT];
     pt_corpus_tokenizers tokenizers;
 
+    /* With dataset.has_examples, these stand for all of the above. */
+    pt_examples examples;
+    uint64_t hashes[PT_SPLIT_COUNT];
+
     /* Training follows the history. */
     pt_data_history history;
     const pt_source **readers; /* One for each source of the history; NULL if it is not open. */
@@ -107,8 +111,36 @@ static void settle_pad(pt_dataset *d)
     d->pad_id = settings->has_pad_id ? settings->pad_id : is_pad ? id : -1;
 }
 
+static pt_status open_examples(pt_dataset *d, pt_error *err)
+{
+    const pt_config *config = d->config;
+    if (!config->dataset.mock_examples)
+        return pt_fail(err, PT_ERR_INPUT, "dataset.dataset_root is not read yet");
+    d->examples = pt_examples_mock(&d->arena, config);
+    for (pt_split split = PT_TRAIN; split < PT_SPLIT_COUNT; split++)
+        d->hashes[split] = pt_examples_hash(&d->examples, split);
+    d->history = (pt_data_history){.batches = PT_NEW(&d->arena, pt_batch_phase, 1),
+                                   .epochs = PT_NEW(&d->arena, pt_epoch_phase, 1),
+                                   .n_batches = 1,
+                                   .n_epoch_phases = 1,
+                                   .pad_id = -1};
+    d->history.batches->size = config->train.global_batch_size;
+    *d->history.epochs =
+        (pt_epoch_phase){.batch_size = config->train.global_batch_size,
+                         .n_examples = d->examples.splits[PT_TRAIN].count,
+                         .seed = config->dataset.random_seed,
+                         .content = d->hashes[PT_TRAIN],
+                         .shuffle = config->dataset.shuffle,
+                         .drop_last = config->dataset.drop_last && config->train.num_epochs == 0};
+    d->pad_id = -1;
+    d->tokenizers.config = config;
+    return PT_OK;
+}
+
 static pt_status prepare(pt_dataset *d, pt_error *err)
 {
+    if (d->config->dataset.has_examples)
+        return open_examples(d, err);
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
     PT_TRY(lay_out(d, &d->arena, pt_min((int64_t)(files.rlim_cur / 4), MOST_KEPT_OPEN), err));
@@ -218,7 +250,7 @@ int64_t pt_dataset_pad_id(const pt_dataset *dataset)
 
 int64_t pt_dataset_samples(const pt_dataset *dataset, pt_split split)
 {
-    int64_t count = 0;
+    int64_t count = dataset->examples.splits[split].count;
     for (int i = 0; i < dataset->n_sources; i++)
         count += pt_source_cut_samples(&dataset->cuts[i], split);
     return count;
@@ -226,7 +258,7 @@ int64_t pt_dataset_samples(const pt_dataset *dataset, pt_split split)
 
 int64_t pt_dataset_tokens(const pt_dataset *dataset)
 {
-    int64_t count = 0;
+    int64_t count = dataset->examples.n_tokens;
     for (int i = 0; i < dataset->n_sources; i++)
         count += dataset->sources[i].n_tokens;
     return count;
@@ -235,6 +267,8 @@ int64_t pt_dataset_tokens(const pt_dataset *dataset)
 uint64_t pt_dataset_fingerprint(const pt_dataset *dataset)
 {
     uint64_t hash = (uint64_t)dataset->pad_id;
+    for (pt_split split = PT_TRAIN; split < PT_SPLIT_COUNT; split++)
+        hash = pt_random_at(hash, dataset->hashes[split]);
     for (int i = 0; i < dataset->n_sources; i++) {
         hash = pt_random_at(hash, dataset->cuts[i].content.whole);
         for (int split = 1; split <= PT_SPLIT_COUNT; split++)
@@ -325,6 +359,46 @@ pt_status pt_dataset_sample(const pt_dataset *dataset, pt_split split, int64_t n
     PT_TRY(pt_dataset_read(dataset, split, number, out->tokens, err));
     pt_sample_from_stream(out, &dataset->config->dataset, dataset->pad_id);
     return PT_OK;
+}
+
+pt_example pt_dataset_example_at(const pt_dataset *dataset, pt_split split, int64_t row)
+{
+    return pt_examples_at(&dataset->examples, split, row);
+}
+
+pt_example pt_dataset_example(const pt_dataset *dataset, pt_split split, int64_t number)
+{
+    if (split != PT_TRAIN)
+        return pt_dataset_example_at(dataset, split, number);
+    const pt_epoch_phase *phase = pt_data_history_phase(&dataset->history, number);
+    pt_epoch_place place = pt_epochs_place(phase, number);
+    pt_example example = pt_dataset_example_at(dataset, split, pt_epochs_row(phase, place));
+    example.epoch = place.epoch;
+    return example;
+}
+
+int64_t pt_dataset_eval_iters(const pt_dataset *dataset, pt_split split)
+{
+    const pt_config *config = dataset->config;
+    int64_t n_whole = pt_ceil_div(dataset->examples.splits[split].count,
+                                  config->validation.eval_global_batch_size);
+    return config->dataset.has_examples ? pt_min(config->validation.eval_iters, n_whole)
+                                        : config->validation.eval_iters;
+}
+
+int64_t pt_dataset_updates_left(const pt_dataset *dataset, int64_t iteration,
+                                int64_t consumed_samples)
+{
+    const pt_config *config = dataset->config;
+    if (config->validation.skip_train)
+        return 0;
+    if (config->train.num_epochs > 0)
+        return pt_epochs_updates_left(pt_data_history_phase(&dataset->history, consumed_samples),
+                                      consumed_samples, config->train.num_epochs);
+    int64_t n_samples = config->train.train_samples;
+    return pt_max(n_samples ? (n_samples - consumed_samples) / config->train.global_batch_size
+                            : config->train.train_iters - iteration,
+                  0);
 }
 
 pt_status pt_dataset_locate(const pt_dataset *dataset, pt_split split, int64_t number,

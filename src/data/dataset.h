@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/corpus_tokenizers.h"
+#include "data/examples/examples.h"
 #include "data/history.h"
 #include "data/sample.h"
 
@@ -68,6 +69,18 @@ pt_status pt_dataset_read(const pt_dataset *dataset, pt_split split, int64_t num
 /* Reads the same sample with its targets and document boundaries. */
 pt_status pt_dataset_sample(const pt_dataset *dataset, pt_split split, int64_t number,
                             pt_sample *out, pt_error *err);
+
+/* With dataset.has_examples, this replaces the two functions above. Training's numbers count on
+ * through the epochs. A held-out split is taken once, in order, and then gives filler. */
+pt_example pt_dataset_example(const pt_dataset *dataset, pt_split split, int64_t number);
+pt_example pt_dataset_example_at(const pt_dataset *dataset, pt_split split, int64_t row);
+
+/* The batches in an evaluation of a split. Examples are never taken twice. */
+int64_t pt_dataset_eval_iters(const pt_dataset *dataset, pt_split split);
+
+/* The updates that a run has left once it has come so far. Its batch size may have changed. */
+int64_t pt_dataset_updates_left(const pt_dataset *dataset, int64_t iteration,
+                                int64_t consumed_samples);
 
 /* Where a sample's first token lies. All count from 0. */
 typedef struct {

@@ -78,6 +78,14 @@ pt_sample_choice pt_data_history_sample(const pt_data_history *history, int64_t 
     return pt_blend_phase_sample(blend, history->sources, PT_TRAIN, number);
 }
 
+const pt_epoch_phase *pt_data_history_phase(const pt_data_history *history, int64_t number)
+{
+    const pt_epoch_phase *phase = &history->epochs[history->n_epoch_phases - 1];
+    while (phase > history->epochs && phase->first_sample > number)
+        phase--;
+    return phase;
+}
+
 bool pt_data_history_batch(pt_batch_phase *out, const pt_data_history *history, int64_t update)
 {
     for (int i = history->n_batches - 1; i >= 0; i--) {

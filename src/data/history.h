@@ -3,6 +3,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "data/examples/epochs.h"
 #include "data/fingerprint.h"
 
 /* A source with its splits, sequence length and shuffle. If any of those changes, the history gets
@@ -45,7 +46,8 @@ typedef struct {
     pt_source_cut *sources;
     pt_blend_phase *blends;
     pt_batch_phase *batches;
-    int n_sources, n_blends, n_batches;
+    pt_epoch_phase *epochs; /* A run on examples has these, and no sources or blends. */
+    int n_sources, n_blends, n_batches, n_epoch_phases;
     int64_t pad_id; /* The tokenizer's pad token, kept in case its files go; or -1. */
 } pt_data_history;
 
@@ -67,6 +69,9 @@ pt_sample_choice pt_data_history_sample(const pt_data_history *history, int64_t 
 /* Locates sample `number` of a split. The blend's terms are indexes into `sources`. */
 pt_sample_choice pt_blend_phase_sample(const pt_blend_phase *blend, const pt_source_cut *sources,
                                        pt_split split, int64_t number);
+
+/* The phase of a run on examples in which its sample `number` lies. */
+const pt_epoch_phase *pt_data_history_phase(const pt_data_history *history, int64_t number);
 
 /* Finds the batch of an update, which counts from 1. Returns false if the history starts later. */
 bool pt_data_history_batch(pt_batch_phase *out, const pt_data_history *history, int64_t update);

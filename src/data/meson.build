@@ -5,6 +5,7 @@ data_dep = declare_dependency(
     'folder_check.c', 'history.c', 'history_json.c', 'interleave.c', 'listing.c', 'mock.c',
     'overlap.c', 'recall.c', 'sample.c', 'shuffle.c', 'source.c', 'splits.c', 'text_check.c',
     'token_files.c', 'tokenizer.c',
+    'examples/epochs.c', 'examples/examples.c', 'examples/mock.c',
     dependencies: data_needs),
   dependencies: data_needs,
 )

@@ -80,7 +80,7 @@ static const struct {
     {PT_INERT, "dataset.",
      "context_parallel_size create_attention_mask data_parallel_size data_sharding "
      "defer_npy_index_mmap fast_cache_load mid_level_dataset_surplus mmap_bin_files "
-     "num_dataset_builder_threads num_workers object_storage_cache_path path_to_cache "
+     "num_dataset_builder_threads num_workers object_storage_cache_path "
      "per_dataset_sequences_path persistent_workers pin_memory sequence_parallel_size "
      "sequences_per_dataset skip_getting_attention_mask_from_dataset split_matrix "
      "token_dtype_code tokenizer trust_remote_code"},
@@ -202,17 +202,17 @@ static const struct {
     {PT_UNSUPPORTED, "dist.", "eval_context_parallel_size=1 use_torch_fsdp2"},
     {PT_UNSUPPORTED, "rng.", "data_parallel_random_init"},
     {PT_UNSUPPORTED, "train.",
-     "num_epochs rampup_batch_size skip_sync_grad_norm_across_mp "
+     "rampup_batch_size skip_sync_grad_norm_across_mp "
      "step_batch_size_schedule"},
     {PT_UNSUPPORTED, "dataset.",
      "add_extra_token_to_sequence=true allow_ambiguous_pad_tokens "
      "dataloader_load dataloader_save dataloader_type=single dataset_kwargs dataset_name "
-     "dataset_root drop_last=true drop_last_partial_validation_sequence=true full_validation "
+     "drop_last_partial_validation_sequence=true full_validation "
      "hybrid_context_parallel inter_document_masking multiple_validation_sets "
      "packed_sequence_specs sft_mock_dataset_config_json "
      "varlen_mock_dataset_config_json varlen_sbhd_validation"},
     {PT_UNSUPPORTED, "tokenizer.",
-     "chat_template chat_template_path force_system_message image_tag_type "
+     "chat_template_path force_system_message image_tag_type "
      "null_tokenizer_eod_id=null null_tokenizer_pad_id=-1 tokenizer_prompt_format vocab_extra_ids"},
     {PT_UNSUPPORTED, "checkpoint.",
      "also_save_hf_checkpoint ckpt_convert_format ckpt_convert_save "

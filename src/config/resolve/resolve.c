@@ -290,6 +290,7 @@ void pt_settings_resolve(pt_settings *s)
     resolve_graphs(s);
     DERIVE("determinism", determinism(s));
     resolve_recomputation(s);
+    resolve_data(s);
     s->before_mesh = memcpy(PT_NEW(s->arena, pt_value, pt_schema_count), s->values,
                             pt_schema_count * sizeof *s->values);
     pt_settings_resolve_mesh(s);
@@ -297,7 +298,6 @@ void pt_settings_resolve(pt_settings *s)
     resolve_sharding(s);
     pt_settings_resolve_precision(s);
     resolve_schedule(s);
-    resolve_data(s);
     DEFAULT("checkpoint.save_interval_in_mins", WRITTEN("checkpoint.save_interval") ? 0 : 30);
     DERIVE("train.exit_signal_number", pt_signal_numbers[(int)GET(SIGNAL_KEY)]);
 }

@@ -6,7 +6,8 @@
 
 static bool eval_batch_uneven(pt_settings *s)
 {
-    return (WRITTEN("validation.eval_micro_batch_size") ||
+    return !ON("dataset.has_examples") &&
+           (WRITTEN("validation.eval_micro_batch_size") ||
             WRITTEN("validation.eval_global_batch_size")) &&
            !pt_divides(GET("validation.eval_micro_batch_size") * GET("dp"),
                        GET("validation.eval_global_batch_size"));

@@ -35,7 +35,8 @@ WHEN(warmup_starts_high, GET("scheduler.lr_warmup_init") > GET("optimizer.lr"))
 WHEN(no_training_share, TRAINS && SHARE(PT_TRAIN) == 0)
 WHEN(nothing_to_evaluate, !TRAINS &&
      (!ON("validation.eval_iters") || SHARE(PT_VALID) + SHARE(PT_TEST) == 0))
-WHEN(no_data, !IS_SET("dataset.data_path") && !IS_SET("dataset.blend_per_split") && !ON("dataset.mock"))
+WHEN(no_data, !IS_SET("dataset.data_path") && !IS_SET("dataset.blend_per_split") && !ON("dataset.mock") &&
+     !ON("dataset.has_examples"))
 WHEN(two_blends, IS_SET("dataset.blend_per_split") && IS_SET("dataset.data_path"))
 /* `run` leaves these two to the reader of the data, which can say more. */
 WHEN(data_unseen, IS_SET("unseen_data") && !s->request->will_run)

@@ -164,6 +164,7 @@ _Static_assert(PT_MOST_EXPERTS == 4096 && PT_MOST_CHOICES == 64, "the ranges abo
 const pt_key pt_schema[] = {
 #include "config/keys/batches.h"
 #include "config/keys/data.h"
+#include "config/keys/examples.h"
 #include "config/keys/execution.h"
 #include "config/keys/model.h"
 #include "config/keys/operation.h"
