@@ -57,7 +57,7 @@ static key_table gather_keys(pt_frame *frame, const pt_attention_op *op)
 {
     int cp = frame->groups->mesh->size[PT_CP];
     int64_t width = op->k.cols + op->v.cols, n_own = frame->n_tokens;
-    key_table t = {.frame = frame, .length = frame->config->dataset.seq_length};
+    key_table t = {.frame = frame, .length = frame->shape.length};
     t.piece = t.length / cp / 2;
     t.by_rank = pt_frame_take(frame, &frame->scratch, cp * n_own, width);
     t.in_order = pt_frame_take(frame, &frame->scratch, cp * n_own, width);
@@ -156,7 +156,7 @@ static pt_attention_op op_of_heads(pt_attention_op op, int64_t first, int64_t co
 static void attend(pt_frame *frame, pt_op_kind kind, pt_attention_op op)
 {
     if (frame->groups->mesh->size[PT_CP] == 1) {
-        op.n_queries = op.n_keys = frame->config->dataset.seq_length;
+        op.n_queries = op.n_keys = frame->shape.length;
         pt_frame_launch(frame, (pt_op){kind, .attention = op});
         return;
     }
@@ -187,7 +187,7 @@ pt_attention_op pt_context_attention_of(pt_frame *frame, int64_t n_heads, int64_
         .mask = pt_frame_mask(frame, "attention_dropout", config->attention_dropout),
         .window = pt_window_of(frame->config, frame->block->layer),
         .document_starts = frame->document_starts,
-        .has_documents = frame->config->dataset.reset_attention_mask,
+        .has_documents = frame->has_documents,
     };
     op.log_sum_exp = pt_region_floats(region, frame->n_tokens * n_heads);
     return op;

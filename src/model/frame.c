@@ -2,24 +2,36 @@
 
 #include "base/count.h"
 
-pt_frame pt_frame_of(const pt_config *config, const pt_groups *groups, const pt_block *block,
-                     int64_t n_sequences, bool training)
+pt_microbatch_shape pt_microbatch_largest(const pt_config *config, const pt_mesh *mesh,
+                                          int64_t micro_batch_size)
 {
-    const int *size = groups->mesh->size;
-    int64_t n_tokens = n_sequences * config->dataset.seq_length / size[PT_CP];
-    int64_t n_rows = config->model.sequence_parallel ? n_tokens / size[PT_TP] : n_tokens;
-    pt_matrix residual =
+    (void)mesh;
+    return (pt_microbatch_shape){.n_sequences = micro_batch_size,
+                                 .length = config->dataset.seq_length};
+}
+
+pt_frame pt_frame_of(const pt_config *config, const pt_groups *groups, const pt_block *block,
+                     int64_t micro_batch_size, bool training)
+{
+    pt_frame frame = {.config = config,
+                      .block = block,
+                      .groups = groups,
+                      .training = training,
+                      .drops = training};
+    pt_frame_resize(&frame, pt_microbatch_largest(config, groups->mesh, micro_batch_size));
+    return frame;
+}
+
+void pt_frame_resize(pt_frame *frame, pt_microbatch_shape shape)
+{
+    const pt_config *config = frame->config;
+    const int *size = frame->groups->mesh->size;
+    frame->shape = shape;
+    frame->n_tokens = shape.n_sequences * shape.length / size[PT_CP];
+    frame->has_documents = shape.n_examples || config->dataset.reset_attention_mask;
+    int64_t n_rows = frame->n_tokens / (config->model.sequence_parallel ? size[PT_TP] : 1);
+    frame->input = frame->output = frame->gradient =
         pt_matrix_of(NULL, config->precision.weights, n_rows, config->model.hidden_size);
-    return (pt_frame){
-        .config = config,
-        .block = block,
-        .groups = groups,
-        .training = training,
-        .n_tokens = n_tokens,
-        .input = residual,
-        .output = residual,
-        .gradient = residual,
-    };
 }
 
 static pt_matrix view_of(const pt_groups *groups, const pt_slot *slots, int row, void *unit,
@@ -112,7 +124,7 @@ pt_matrix pt_frame_scratch(pt_frame *frame, int64_t cols)
 
 pt_mask pt_frame_mask(const pt_frame *frame, const char *site, double rate)
 {
-    if (!frame->training || rate == 0)
+    if (!frame->drops || rate == 0)
         return (pt_mask){0};
     uint64_t block_key = pt_random_named((uint64_t)frame->config->rng.seed, frame->block->name);
     return (pt_mask){

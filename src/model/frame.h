@@ -43,6 +43,21 @@ typedef struct {
     int64_t *loads, *ends;         /* [n], [L] */
 } pt_host_counts;
 
+/* The sizes of a microbatch. In fine-tuning it is one sequence of packed examples, and its sizes
+ * change from one microbatch to the next. */
+typedef struct {
+    int64_t n_sequences, length; /* The length counts a sequence's tokens on all context ranks. */
+    int64_t n_examples;          /* 0 unless examples are packed. */
+    int64_t n_targets;           /* The rows of `pt_targets` on this context rank. */
+} pt_microbatch_shape;
+
+/* The packed tokens that need logits. A row of -1 is padding, whose label is masked. */
+typedef struct {
+    const int32_t *rows, *labels;
+    const int64_t *places;
+    float *values; /* Each one's weight in training, and otherwise its log-probability. */
+} pt_targets;
+
 struct pt_frame {
     const pt_config *config;
     const pt_block *block;
@@ -50,6 +65,8 @@ struct pt_frame {
     pt_stream *stream;
     pt_param params[PT_BLOCK_MAX_PARAMS];
     bool training;
+    bool drops; /* Whether dropout is on. */
+    pt_microbatch_shape shape;
     int64_t n_tokens; /* The microbatch's tokens that this context rank holds. */
 
     /* The residual stream: (n_tokens, hidden), or n_tokens / tp rows under sequence parallelism.
@@ -62,7 +79,14 @@ struct pt_frame {
     /* Each token's id, its target or -1, its position, and its index in the whole run. */
     const int32_t *tokens, *labels, *positions;
     const int64_t *places;
-    const int32_t *document_starts; /* Offsets in the sequence, under reset_attention_mask. */
+    bool has_documents;
+    const int32_t *document_starts; /* Offsets in the sequence. */
+
+    /* These describe packed examples. Padding repeats an example's first token, so it has no
+     * gradient and raises no amax. */
+    const int32_t *examples;    /* Each token's example, or -1 for padding. */
+    const float *router_shares; /* For each example, the `shares` of a pt_route_op. */
+    pt_targets targets;
 
     const float *rope_table;
     const float *loss_weight; /* A target's share of the update's objective. */
@@ -73,9 +97,16 @@ struct pt_frame {
     const pt_host_counts *host;
 };
 
-/* Returns a frame that has shapes but no memory yet. */
+/* The shape that memory is planned for. A pass of a smaller one never needs more. */
+pt_microbatch_shape pt_microbatch_largest(const pt_config *config, const pt_mesh *mesh,
+                                          int64_t micro_batch_size);
+
+/* Returns a frame that has the largest shape, but no memory yet. */
 pt_frame pt_frame_of(const pt_config *config, const pt_groups *groups, const pt_block *block,
-                     int64_t n_sequences, bool training);
+                     int64_t micro_batch_size, bool training);
+
+/* Gives a frame another shape, before it has memory. */
+void pt_frame_resize(pt_frame *frame, pt_microbatch_shape shape);
 
 /* Where a unit's elements start, as seen by one pass. `gradients` is unused going forward. */
 typedef struct {
@@ -102,7 +133,7 @@ pt_matrix pt_frame_take(const pt_frame *frame, pt_region *region, int64_t rows, 
 pt_matrix pt_frame_save(pt_frame *frame, int64_t cols);
 pt_matrix pt_frame_scratch(pt_frame *frame, int64_t cols);
 
-/* The dropout mask at a named place in this block. It keeps everything in evaluation. */
+/* The dropout mask at a named place in this block. It keeps everything unless `drops`. */
 pt_mask pt_frame_mask(const pt_frame *frame, const char *site, double rate);
 
 /* The same mask for a matrix that starts at a later token. */
