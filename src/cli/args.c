@@ -195,7 +195,8 @@ pt_status pt_args_parse(pt_args *args, pt_arena *arena, pt_command command, int 
     *args = (pt_args){.request = {.files = files,
                                   .overrides = overrides,
                                   .ignored_rules = ignored,
-                                  .group_is_used = pt_model_uses_group}};
+                                  .group_is_used = pt_model_uses_group,
+                                  .has_adapters = pt_model_has_adapters}};
 
     for (int i = 0; i < n_words; i++) {
         const char *word = words[i];

@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "config/dataset_config.h"
 #include "config/model_config.h"
+#include "config/peft_config.h"
 
 typedef struct {
     const char *match; /* A glob over tensor names, as fnmatch() reads it. */
@@ -167,6 +168,7 @@ typedef struct {
     pt_optimizer_config optimizer;
     pt_scheduler_config scheduler;
     pt_ddp_config ddp;
+    pt_peft_config peft;
     pt_dataset_config dataset;
     struct {
         const char *tokenizer_model; /* The tokenizer's folder, or NULL. */

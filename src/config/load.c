@@ -46,6 +46,7 @@ const pt_config *pt_settings_load(pt_settings *s)
     const pt_config *config = typed_config(s);
     int n_graded = findings->count;
     pt_settings_check_param_groups(s, config);
+    pt_settings_check_targets(s, config);
     pt_rules_grade_from(s, n_graded);
     return pt_findings_count(findings, PT_ERROR) ? NULL : config;
 }

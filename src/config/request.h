@@ -21,5 +21,8 @@ typedef struct {
      * knows, and lies above this layer. NULL leaves the groups unchecked. */
     bool (*group_is_used)(const pt_config *config, int index);
 
+    /* Whether the model has any adapter. NULL leaves their targets unchecked. */
+    bool (*has_adapters)(const pt_config *config);
+
     bool all_warnings; /* Includes the warnings that only `megatron` gives. */
 } pt_config_request;

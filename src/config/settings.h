@@ -59,6 +59,12 @@ void pt_settings_interpolate(pt_settings *s, pt_node *leaf);
 /* Refuses a parameter group that matches no tensor. It runs once nothing else is wrong. */
 void pt_settings_check_param_groups(pt_settings *s, const pt_config *config);
 
+/* Refuses an adapter's target that matches no linear layer. It too runs last. */
+void pt_settings_check_targets(pt_settings *s, const pt_config *config);
+
+/* The part of resolving for adapters. */
+void pt_settings_resolve_peft(pt_settings *s);
+
 /* The part of resolving for the architecture. */
 void pt_settings_resolve_model(pt_settings *s);
 

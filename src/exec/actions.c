@@ -6,6 +6,7 @@
 #include "exec/muon_round.h"
 #include "exec/state.h"
 #include "exec/step.h"
+#include "model/binding.h"
 
 static void bind_microbatch(const pt_executor *executor, const pt_action_list *list, int microbatch,
                             pt_frame *frame)
@@ -26,6 +27,7 @@ static pt_unit_memory memory_of(const pt_executor *executor, const pt_pass_actio
 {
     int unit = executor->stage->block_units[pass->block].units[at];
     return (pt_unit_memory){
+        .unit = unit,
         .weights = pt_executor_buffer(executor, pass->weights[at]),
         .gradients = pt_executor_buffer(executor, pass->gradients[at]),
         .amaxes = pt_executor_buffer(executor, executor->stage->unit_buffers[unit].amaxes)};
@@ -57,10 +59,10 @@ static void run_pass(const pt_executor *executor, pt_stream *stream, const pt_ac
     frame.seen_amaxes = pt_executor_amaxes(executor, PT_SEEN_AMAXES, 1).data;
     bind_microbatch(executor, list, pass->microbatch, &frame);
     const pt_block_units *used = &stage->block_units[pass->block];
-    for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++)
-        pt_frame_bind(&frame, param, stage->slots,
-                      memory_of(executor, pass, used->of_weight[param]),
-                      memory_of(executor, pass, used->of_bias[param]));
+    pt_unit_memory units[PT_BLOCK_MAX_UNITS];
+    for (int i = 0; i < used->count; i++)
+        units[i] = memory_of(executor, pass, i);
+    pt_frame_bind(&frame, stage->slots, units, used->count);
     (action->kind == PT_FORWARD ? block->type->forward : block->type->backward)(&frame);
     assert(frame.saved.peak <= stage->buffers[pass->saved].bytes &&
            frame.scratch.peak <= stage->buffers[pass->scratch].bytes);

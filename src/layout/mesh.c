@@ -38,7 +38,9 @@ pt_mesh pt_mesh_of(const pt_config *config)
     set_axis(&mesh, PT_EXPERT_INNER, stage / (etp * ep * instances), etp * ep);
     set_axis(&mesh, PT_EXPERT_OUTER, instances, stage / instances);
 
-    pt_axes idle = PT_AXIS(PT_DP) | PT_AXIS(PT_EP) | (model->mlp_bias ? 0 : PT_AXIS(PT_ETP));
+    /* Only a bias or an adapter's factor has copies on the ranks that split an expert. */
+    bool has_etp_copies = model->mlp_bias || config->peft.enabled;
+    pt_axes idle = PT_AXIS(PT_DP) | PT_AXIS(PT_EP) | (has_etp_copies ? 0 : PT_AXIS(PT_ETP));
     if (!model->moe.n_experts)
         idle |= PT_AXIS(PT_ETP) | PT_AXIS(PT_EXPERTS) | PT_EXPERT_DATA_AXES;
     if (config->optimizer.optimizer != PT_MUON)

@@ -14,11 +14,16 @@ static void place_along(pt_placement *placement, const pt_mesh *mesh, pt_axis ax
 pt_placement pt_placement_of(const pt_tensor *tensor, const pt_ddp_config *ddp, const pt_mesh *mesh)
 {
     pt_placement placement = {0};
-    bool is_replicated = tensor->role == PT_BALANCING;
+    bool is_replicated = tensor->is_fp32;
     place_along(&placement, mesh, tensor->n_experts ? PT_EXPERT_INNER : PT_INNER,
                 is_replicated ? PT_NO_SHARD : ddp->inner);
     place_along(&placement, mesh, tensor->n_experts ? PT_EXPERT_OUTER : PT_OUTER,
                 is_replicated ? PT_NO_SHARD : ddp->outer);
+    /* With no update to divide, a rank keeps what it holds, and nothing is reduced. */
+    if (tensor->role == PT_FROZEN) {
+        placement.optimizer = placement.weights;
+        placement.gradients = 0;
+    }
     return placement;
 }
 

@@ -64,6 +64,20 @@ pt_part pt_tensor_part(const pt_tensor *tensor, const pt_mesh *mesh, int rank)
     return part;
 }
 
+pt_range pt_tensor_held_rows(const pt_tensor *tensor, const pt_mesh *mesh, int rank, int segment)
+{
+    if (tensor->cut == PT_CUT_COLUMNS)
+        return (pt_range){0, tensor->segments[segment] / tensor->cols};
+    pt_range held = lines_of(tensor, mesh, rank).held[segment];
+    return (pt_range){held.first / tensor->cols, held.count / tensor->cols};
+}
+
+pt_range pt_tensor_held_cols(const pt_tensor *tensor, const pt_mesh *mesh, int rank)
+{
+    return tensor->cut == PT_CUT_COLUMNS ? lines_of(tensor, mesh, rank).held[0]
+                                         : (pt_range){0, tensor->cols};
+}
+
 pt_box pt_tensor_box(const pt_tensor *tensor, const pt_mesh *mesh, int rank, pt_range range)
 {
     lines l = lines_of(tensor, mesh, rank);

@@ -17,6 +17,18 @@ typedef enum {
     PT_ROLE_COUNT,
 } pt_tensor_role;
 
+/* A LoRA adapter adds scale·B·A to a frozen matrix. A is (rank, inputs) and B is (outputs, rank),
+ * and B's row of the table follows A's. Routed experts share a factor that stacks none. */
+typedef enum { PT_NO_FACTOR, PT_FACTOR_A, PT_FACTOR_B } pt_factor;
+
+typedef struct {
+    pt_factor factor;
+    const char *target;            /* The whole path by which peft.target_modules names it. */
+    int base;                      /* The frozen matrix's row of the table. */
+    int first_segment, n_segments; /* The segments of that matrix which it adds to. */
+    double scale;
+} pt_adapter_link;
+
 typedef struct {
     const char *name;   /* Megatron's name for it; docs/architecture.md lists them. */
     int64_t rows, cols; /* A linear layer's outputs by inputs; a vector has one row. */
@@ -37,7 +49,9 @@ typedef struct {
     pt_axes copies[PT_MAX_SEGMENTS];
 
     float init_mean, init_std;
+    bool init_is_uniform; /* Otherwise it is normal. */
     pt_tensor_role role;
+    pt_adapter_link adapter;
 
     /* These come from the tensor's parameter group. Only the update applies the multipliers. */
     pt_update_rule rule;
@@ -45,7 +59,15 @@ typedef struct {
     bool has_decoupled_lr;
 
     bool is_quantised; /* Its products are in FP8 or FP4. */
+
+    /* True of a router's bias: its loads are counts, and its steps are too small for 16 bits. */
+    bool is_fp32;
 } pt_tensor;
+
+static inline bool pt_tensor_is_adapter(const pt_tensor *tensor)
+{
+    return tensor->adapter.factor != PT_NO_FACTOR;
+}
 
 static inline int64_t pt_tensor_count(const pt_tensor *tensor)
 {
@@ -63,16 +85,16 @@ static inline int64_t pt_tensor_held_matrices(const pt_tensor *tensor, const pt_
     return tensor->n_experts ? tensor->n_experts / mesh->size[PT_EP] : 1;
 }
 
-/* A router's bias is always fp32: its loads are counts, and its steps are too small for 16 bits. */
 static inline pt_precision pt_tensor_precision(const pt_tensor *tensor, const pt_config *config)
 {
-    return tensor->role == PT_BALANCING ? (pt_precision){.weights = PT_F32} : config->precision;
+    return tensor->is_fp32 ? (pt_precision){.weights = PT_F32} : config->precision;
 }
 
-/* Whether the weights are stored and all-gathered as FP8 or FP4 codes. */
+/* Whether the weights are stored and all-gathered as FP8 or FP4 codes. Codes are made from
+ * master weights, which the base of an adapter lacks. */
 static inline bool pt_tensor_is_packed(const pt_tensor *tensor, const pt_config *config)
 {
-    return tensor->is_quantised && config->quantised.param_gather;
+    return tensor->is_quantised && config->quantised.param_gather && !config->peft.enabled;
 }
 
 static inline pt_quantised_format pt_quantised_format_of(const pt_quantised_config *quantised,
@@ -105,6 +127,11 @@ typedef struct {
 } pt_part;
 
 pt_part pt_tensor_part(const pt_tensor *tensor, const pt_mesh *mesh, int rank);
+
+/* Return the rows of a segment, and the columns, that a rank holds of one of a weight's matrices.
+ */
+pt_range pt_tensor_held_rows(const pt_tensor *tensor, const pt_mesh *mesh, int rank, int segment);
+pt_range pt_tensor_held_cols(const pt_tensor *tensor, const pt_mesh *mesh, int rank);
 
 /* Returns how many of the tensor-parallel ranks hold each share of a segment. */
 int pt_tensor_sharers(const pt_tensor *tensor, const pt_mesh *mesh, int segment);

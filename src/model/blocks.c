@@ -4,19 +4,22 @@
 #include <fnmatch.h>
 #include <math.h>
 
+#include "model/adapter_tensors.h"
+
 const pt_param_group *pt_param_group_of(const pt_optimizer_config *optimizer,
                                         const pt_tensor *tensor)
 {
-    for (int i = 0; i < optimizer->n_param_groups && tensor->role != PT_BALANCING; i++)
+    for (int i = 0; i < optimizer->n_param_groups && !tensor->is_fp32; i++)
         if (fnmatch(optimizer->param_groups[i].match, tensor->name, 0) == 0)
             return &optimizer->param_groups[i];
     return NULL;
 }
 
-static int add_tensor(pt_declaration *d, const char *layer, const char *suffix, pt_tensor tensor)
+int pt_declare_tensor(pt_declaration *d, const char *layer, const char *suffix, pt_tensor tensor)
 {
     tensor.name = pt_arena_printf(d->arena, "%s%s.%s", d->prefix, layer, suffix);
-    if (tensor.role == PT_TRAINED && d->config->validation.skip_train)
+    bool is_base = d->config->peft.enabled && !pt_tensor_is_adapter(&tensor);
+    if (is_base || (tensor.role == PT_TRAINED && d->config->validation.skip_train))
         tensor.role = PT_FROZEN;
     for (int i = 0; i < tensor.n_segments && tensor.cut == PT_UNCUT; i++)
         tensor.copies[i] = PT_AXIS(pt_tensor_cutting_axis(&tensor));
@@ -60,9 +63,17 @@ pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_s
         weight.rows *= shape.n_experts;
         bias.rows *= shape.n_experts;
     }
-    int weight_row = add_tensor(d, name, "weight", weight);
-    return (pt_param_rows){.weight = weight_row,
-                           .bias = shape.bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
+    pt_param_rows rows = {.weight = pt_declare_tensor(d, name, "weight", weight)};
+    rows.bias = shape.bias ? pt_declare_tensor(d, name, "bias", bias) : PT_NO_TENSOR;
+    pt_declare_adapters(d, name, shape.role, &rows);
+    return rows;
+}
+
+pt_param_rows pt_declare_tied_linear(pt_declaration *d, const char *name, int weight)
+{
+    pt_param_rows rows = {.weight = weight, .bias = PT_NO_TENSOR};
+    pt_declare_adapters(d, name, PT_VOCABULARY_TABLE, &rows);
+    return rows;
 }
 
 pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width, bool decays)
@@ -71,10 +82,11 @@ pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width
     pt_tensor bias = {.rows = 1, .cols = width, .n_segments = 1, .segments = {width}}, gain = bias;
     gain.init_mean = config->layernorm_zero_centered_gamma ? 0 : 1;
     gain.decay_mult = bias.decay_mult = decays;
-    int gain_row = add_tensor(d, name, "weight", gain);
+    int gain_row = pt_declare_tensor(d, name, "weight", gain);
     bool has_bias = config->normalization == PT_LAYER_NORM;
     return (pt_param_rows){.weight = gain_row,
-                           .bias = has_bias ? add_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
+                           .bias =
+                               has_bias ? pt_declare_tensor(d, name, "bias", bias) : PT_NO_TENSOR};
 }
 
 pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_t n_experts)
@@ -83,8 +95,9 @@ pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_
                       .cols = n_experts,
                       .n_segments = 1,
                       .segments = {n_experts},
-                      .role = PT_BALANCING};
-    return (pt_param_rows){.weight = add_tensor(d, name, "expert_bias", bias),
+                      .role = PT_BALANCING,
+                      .is_fp32 = true};
+    return (pt_param_rows){.weight = pt_declare_tensor(d, name, "expert_bias", bias),
                            .bias = PT_NO_TENSOR};
 }
 

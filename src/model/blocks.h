@@ -10,6 +10,7 @@ enum { PT_BLOCK_MAX_PARAMS = 8, PT_NO_TENSOR = -1 };
 /* The rows of the tensor table that hold a linear layer or a norm. */
 typedef struct {
     int weight, bias;
+    int first_factor, n_factors; /* A and then B, for each of its adapters. */
 } pt_param_rows;
 
 typedef struct pt_frame pt_frame;
@@ -69,6 +70,13 @@ typedef struct {
 } pt_linear_shape;
 
 pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape);
+
+/* Declares a linear layer that uses the weight of an earlier row. */
+pt_param_rows pt_declare_tied_linear(pt_declaration *d, const char *name, int weight);
+
+/* Adds the row PREFIXlayer.suffix, and returns its number. */
+int pt_declare_tensor(pt_declaration *d, const char *layer, const char *suffix, pt_tensor tensor);
+
 pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width, bool decays);
 pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_t n_experts);
 

@@ -34,48 +34,6 @@ void pt_frame_resize(pt_frame *frame, pt_microbatch_shape shape)
         pt_matrix_of(NULL, config->precision.weights, n_rows, config->model.hidden_size);
 }
 
-static pt_matrix view_of(const pt_groups *groups, const pt_slot *slots, int row, void *unit,
-                         pt_dtype dtype)
-{
-    if (row == PT_NO_TENSOR)
-        return (pt_matrix){0};
-    pt_part part = pt_tensor_part(slots[row].tensor, groups->mesh, groups->rank);
-    void *data = pt_offset(unit, slots[row].offset * pt_dtype_bytes(dtype));
-    return pt_matrix_of(data, dtype, part.rows, part.cols);
-}
-
-static pt_quantised_param quantised_param_of(const pt_frame *frame, const pt_slot *slots, int row,
-                                             pt_unit_memory memory)
-{
-    const pt_slot *slot = &slots[row];
-    if (!slot->tensor->is_quantised || frame->config->quantised.recipe == PT_NO_RECIPE)
-        return (pt_quantised_param){0};
-    pt_scaling scaling = pt_quantised_format_of(&frame->config->quantised, false).scaling;
-    int64_t offset_bytes = slot->offset / PT_PACKED_GROUP * pt_packed_group_bytes(scaling);
-    return (pt_quantised_param){
-        .tensor = slot->tensor,
-        .row = row,
-        .packed = pt_offset(memory.weights, offset_bytes),
-        .amaxes = pt_offset(memory.amaxes, slot->first_amax * (int64_t)sizeof(float))};
-}
-
-void pt_frame_bind(pt_frame *frame, int param, const pt_slot *slots, pt_unit_memory of_weight,
-                   pt_unit_memory of_bias)
-{
-    pt_param_rows rows = frame->block->params[param];
-    if (rows.weight == PT_NO_TENSOR)
-        return;
-    pt_precision precision = pt_tensor_precision(slots[rows.weight].tensor, frame->config);
-    pt_dtype weights = precision.weights, gradients = precision.gradients;
-    frame->params[param] = (pt_param){
-        .weight = view_of(frame->groups, slots, rows.weight, of_weight.weights, weights),
-        .bias = view_of(frame->groups, slots, rows.bias, of_bias.weights, weights),
-        .dweight = view_of(frame->groups, slots, rows.weight, of_weight.gradients, gradients),
-        .dbias = view_of(frame->groups, slots, rows.bias, of_bias.gradients, gradients),
-        .quantised = quantised_param_of(frame, slots, rows.weight, of_weight),
-    };
-}
-
 pt_range pt_frame_vocabulary(const pt_frame *frame)
 {
     return pt_range_share(frame->config->model.vocab_size, frame->groups->mesh->size[PT_TP],

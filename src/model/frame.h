@@ -19,10 +19,29 @@ typedef struct {
     float *amaxes;
 } pt_quantised_param;
 
-/* The rank's part of a layer's tensors. Gradients are present in the backward pass alone. */
+/* The rank's part of a LoRA adapter, which adds scale·x·aᵀ·bᵀ to some columns of a layer's
+ * output. */
+typedef struct {
+    pt_matrix a, b, da, db;
+    bool a_is_stacked, b_is_stacked; /* The factor has a matrix for each of the rank's experts. */
+    pt_range outputs;
+    float scale;
+    const char *name; /* It keys the dropout mask. */
+
+    /* Where the runs of columns that dropout falls on lie in the whole layer's input or output. */
+    pt_range masked[PT_MAX_SEGMENTS];
+} pt_adapter;
+
+/* The rank's part of a layer's tensors. A frozen tensor's gradient is absent, and the others have
+ * memory in the backward pass alone. */
 typedef struct {
     pt_matrix weight, bias, dweight, dbias;
     pt_quantised_param quantised;
+    pt_adapter adapters[PT_MAX_SEGMENTS];
+    int n_adapters;
+
+    /* For adapters' dropout, the places of the input's rows if they are not the frame's tokens. */
+    const int64_t *places;
 } pt_param;
 
 /* Delayed scaling follows the amaxes of a layer's input, and of its output's gradient. */
@@ -107,16 +126,6 @@ pt_frame pt_frame_of(const pt_config *config, const pt_groups *groups, const pt_
 
 /* Gives a frame another shape, before it has memory. */
 void pt_frame_resize(pt_frame *frame, pt_microbatch_shape shape);
-
-/* Where a unit's elements start, as seen by one pass. `gradients` is unused going forward. */
-typedef struct {
-    void *weights, *gradients;
-    float *amaxes;
-} pt_unit_memory;
-
-/* Sets one of `params`. `slots` has one for each row of the tensor table. */
-void pt_frame_bind(pt_frame *frame, int param, const pt_slot *slots, pt_unit_memory of_weight,
-                   pt_unit_memory of_bias);
 
 /* The part of the vocabulary whose embeddings and logits this rank holds. */
 pt_range pt_frame_vocabulary(const pt_frame *frame);

@@ -30,6 +30,18 @@ static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *t
     type->declare(d);
 }
 
+static int first_trained_block(const pt_model *model)
+{
+    for (int block = 0; block < model->n_blocks; block++) {
+        const pt_param_rows *params = model->blocks[block].params;
+        for (const pt_param_rows *p = params; p < params + PT_BLOCK_MAX_PARAMS; p++)
+            if (p->n_factors ||
+                (p->weight != PT_NO_TENSOR && model->tensors[p->weight].role == PT_TRAINED))
+                return block;
+    }
+    return 0;
+}
+
 pt_model pt_model_build(pt_arena *arena, const pt_config *config)
 {
     pt_model model = {.objective = pt_objective_of(config)};
@@ -49,6 +61,7 @@ pt_model pt_model_build(pt_arena *arena, const pt_config *config)
     add_block(&model, &d, model.objective->head, "", "output_layer");
     model.tensors = d.tensors;
     model.n_tensors = d.n_tensors;
+    model.first_trained = first_trained_block(&model);
     return model;
 }
 
@@ -63,10 +76,29 @@ bool pt_model_uses_group(const pt_config *config, int index)
     return used;
 }
 
+bool pt_model_has_adapters(const pt_config *config)
+{
+    pt_arena arena = {0};
+    pt_model model = pt_model_build(&arena, config);
+    bool found = false;
+    for (int i = 0; i < model.n_tensors; i++)
+        found |= pt_tensor_is_adapter(&model.tensors[i]);
+    pt_arena_free(&arena);
+    return found;
+}
+
+int64_t pt_model_trained_parameters(const pt_model *model)
+{
+    int64_t count = 0;
+    for (int i = 0; i < model->n_tensors; i++)
+        count += model->tensors[i].role == PT_TRAINED ? pt_tensor_count(&model->tensors[i]) : 0;
+    return count;
+}
+
 int64_t pt_model_parameters(const pt_model *model)
 {
     int64_t count = 0;
     for (int i = 0; i < model->n_tensors; i++)
-        count += model->tensors[i].role == PT_BALANCING ? 0 : pt_tensor_count(&model->tensors[i]);
+        count += model->tensors[i].is_fp32 ? 0 : pt_tensor_count(&model->tensors[i]);
     return count;
 }

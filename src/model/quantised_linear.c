@@ -105,7 +105,7 @@ void pt_quantised_linear_backward(pt_frame *frame, const pt_param *param, pt_mat
                                   pt_matrix dy, pt_matrix addend)
 {
     int64_t used = frame->scratch.used;
-    bool to_weight = frame->config->quantised.wgrad;
+    bool to_weight = param->dweight.rows && frame->config->quantised.wgrad;
     pt_quantise_op gradient = quantise_activation(frame, param, dy, PT_GRADIENT_AMAX,
                                                   STRAIGHT | (to_weight ? TRANSPOSED : 0));
     if (to_weight) {

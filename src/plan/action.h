@@ -87,7 +87,7 @@ typedef enum {
 } pt_action_kind;
 
 /* A block's experts have their own unit, and so has its router's bias. Packed matrices, among the
- * experts and outside them, make two more. */
+ * experts and outside them, make two more, and so do adapters, whose base is never packed. */
 enum { PT_BLOCK_MAX_UNITS = 5, PT_ACTION_MAX_BUFFERS = 5 + 2 * PT_BLOCK_MAX_UNITS };
 
 typedef struct {

@@ -1,6 +1,7 @@
 /* Learns what a block needs by running its code against a device that only counts. */
 #include "base/count.h"
 #include "config/windows.h"
+#include "model/binding.h"
 #include "plan/phases.h"
 
 typedef struct {
@@ -68,8 +69,7 @@ static pt_pass_work dry_run_pass(pt_frame *frame, const pt_slot *slots, bool bac
                        .backward = backward,
                        .n_slices = frame->groups->mesh->size[PT_ETP]};
     frame->stream = &counted.stream;
-    for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++)
-        pt_frame_bind(frame, param, slots, (pt_unit_memory){0}, (pt_unit_memory){0});
+    pt_frame_bind(frame, slots, NULL, 0);
     (backward ? frame->block->type->backward : frame->block->type->forward)(frame);
     frame->stream = NULL;
     counted.work.cost =

@@ -23,7 +23,6 @@ typedef struct {
 typedef struct {
     int count;
     int units[PT_BLOCK_MAX_UNITS];
-    int of_weight[PT_BLOCK_MAX_PARAMS], of_bias[PT_BLOCK_MAX_PARAMS]; /* Indices into `units`. */
 } pt_block_units;
 
 enum { PT_LEAST_START_UP_BYTES = 4096 };

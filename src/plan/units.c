@@ -11,16 +11,30 @@ typedef struct {
     int block, chunk;
 } user;
 
+enum { MOST_ROWS = PT_BLOCK_MAX_PARAMS * (2 + 2 * PT_MAX_SEGMENTS) };
+
+/* Lists the rows of the tensor table that a block uses, and returns their number. */
+static int rows_of(const pt_block *block, int rows[MOST_ROWS])
+{
+    int count = 0;
+    for (const pt_param_rows *p = block->params; p < block->params + PT_BLOCK_MAX_PARAMS; p++) {
+        if (p->weight != PT_NO_TENSOR)
+            rows[count++] = p->weight;
+        if (p->bias != PT_NO_TENSOR)
+            rows[count++] = p->bias;
+        for (int i = 0; i < p->n_factors; i++)
+            rows[count++] = p->first_factor + i;
+    }
+    return count;
+}
+
 static void note_users(const pt_plan *plan, int chunk, user *of_tensor)
 {
     for (int block = plan->chunk_starts[chunk]; block < plan->chunk_starts[chunk + 1]; block++) {
-        for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++) {
-            pt_param_rows rows = plan->model.blocks[block].params[param];
-            const int both[] = {rows.weight, rows.bias};
-            for (int i = 0; i < 2 && both[i] != PT_NO_TENSOR; i++)
-                if (!of_tensor[both[i]].exists)
-                    of_tensor[both[i]] = (user){.exists = true, .block = block, .chunk = chunk};
-        }
+        int rows[MOST_ROWS], count = rows_of(&plan->model.blocks[block], rows);
+        for (int i = 0; i < count; i++)
+            if (!of_tensor[rows[i]].exists)
+                of_tensor[rows[i]] = (user){.exists = true, .block = block, .chunk = chunk};
     }
 }
 
@@ -31,12 +45,13 @@ static bool is_tied(const pt_tensor *tensor)
 }
 
 /* Only tensors of one kind share a unit. */
-enum { PACKED = 1, OF_EXPERTS = 2, KINDS_A_ROLE = 4, N_KINDS = KINDS_A_ROLE * PT_ROLE_COUNT };
+enum { PACKED = 1, OF_EXPERTS = 2, IN_FP32 = 4, KINDS_A_ROLE = 8 };
+enum { N_KINDS = KINDS_A_ROLE * PT_ROLE_COUNT };
 
 static int kind_of(const pt_tensor *tensor, const pt_config *config)
 {
     return (int)tensor->role * KINDS_A_ROLE + (pt_tensor_is_packed(tensor, config) ? PACKED : 0) +
-           (tensor->n_experts ? OF_EXPERTS : 0);
+           (tensor->n_experts ? OF_EXPERTS : 0) + (tensor->is_fp32 ? IN_FP32 : 0);
 }
 
 /* The unit that is being filled with tensors of one kind. */
@@ -139,26 +154,17 @@ static void lay_out_units(pt_arena *arena, pt_stage *stage)
     }
 }
 
-/* Adds the unit of a tensor to `used`, and returns its index there. */
-static int use_unit_of(pt_block_units *used, const pt_stage *stage, int row)
-{
-    if (row == PT_NO_TENSOR)
-        return 0;
-    int unit = stage->slots[row].unit, at = 0;
-    while (at < used->count && used->units[at] != unit)
-        at++;
-    assert(at < PT_BLOCK_MAX_UNITS);
-    used->units[at] = unit;
-    used->count = (int)pt_max(used->count, at + 1);
-    return at;
-}
-
 static pt_block_units units_of_block(const pt_stage *stage, const pt_block *block)
 {
     pt_block_units used = {0};
-    for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++) {
-        used.of_weight[param] = use_unit_of(&used, stage, block->params[param].weight);
-        used.of_bias[param] = use_unit_of(&used, stage, block->params[param].bias);
+    int rows[MOST_ROWS], count = rows_of(block, rows);
+    for (int i = 0; i < count; i++) {
+        int unit = stage->slots[rows[i]].unit, at = 0;
+        while (at < used.count && used.units[at] != unit)
+            at++;
+        assert(at < PT_BLOCK_MAX_UNITS);
+        used.units[at] = unit;
+        used.count = (int)pt_max(used.count, at + 1);
     }
     return used;
 }

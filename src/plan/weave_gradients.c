@@ -11,7 +11,7 @@ static int new_gradients(pt_weaver *w, int unit, pt_dtype dtype, pt_axes sharded
 int pt_weave_open_gradients(pt_weaver *w, int unit)
 {
     pt_unit_state *state = &w->units[unit];
-    if (state->gradients == PT_NO_BUFFER) {
+    if (state->gradients == PT_NO_BUFFER && w->stage->units[unit].role != PT_FROZEN) {
         pt_dtype dtype = w->stage->units[unit].precision.gradients;
         state->gradients = w->stage->units[unit].placement.gradients
                                ? new_gradients(w, unit, dtype, 0)
@@ -138,7 +138,8 @@ static void reduce_partial_axes(pt_weaver *w, int unit)
 void pt_weave_finish_backward(pt_weaver *w, int unit)
 {
     pt_unit_state *state = &w->units[unit];
-    if (++state->backwards_done % state->backwards_a_microbatch)
+    if (w->stage->units[unit].role == PT_FROZEN ||
+        ++state->backwards_done % state->backwards_a_microbatch)
         return;
     int microbatches_done = state->backwards_done / state->backwards_a_microbatch;
     for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)

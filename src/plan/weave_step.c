@@ -52,7 +52,7 @@ static pt_state_action *cut_state(pt_weaver *w, pt_arena *arena, int *count)
     pt_state_action *parts = NULL;
     for (int unit = 0; unit < stage->n_units; unit++) {
         int64_t first = stage->unit_buffers[unit].n_resident, end = pt_stage_n_owned(stage, unit);
-        if (first)
+        if (first && stage->units[unit].role != PT_FROZEN)
             *PT_PUSH(arena, parts, *count) = (pt_state_action){.unit = unit, .span = {0, first}};
         for (; first < end; first += most) {
             pt_range span = {first, pt_min(most, end - first)};
@@ -114,7 +114,8 @@ void pt_weave_step(pt_weaver *w)
     pt_weave_action(w, (pt_action){.kind = PT_JOIN});
     if (w->list->training) {
         for (int unit = 0; unit < w->stage->n_units; unit++)
-            add_sum_of_copies(w, unit);
+            if (w->stage->units[unit].role != PT_FROZEN)
+                add_sum_of_copies(w, unit);
         add_for_each_unit(w, PT_NORM);
     }
     if (w->config->world_size > 1)

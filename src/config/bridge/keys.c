@@ -72,6 +72,9 @@ static const struct {
      "flight_recorder_include_only_active flight_recorder_include_stack_trace "
      "flight_recorder_trace_buffer_size lazy_init lazy_mpu_init local_rank use_decentralized_pg "
      "use_gloo_process_groups"},
+    {PT_INERT, "peft.",
+     "a2a_experimental canonical_mapping lora_dtype params_to_save "
+     "sequence_parallel_input_regather"},
     {PT_INERT, "rng.", "inference_rng_tracker"},
     {PT_INERT, "train.",
      "check_optimizer_step_success empty_unused_memory_level exit_signal_handler_for_dataloader "
@@ -225,7 +228,7 @@ static const struct {
     {PT_UNSUPPORTED, "validation.",
      "full_validation multiple_validation_sets start_eval_at_iter test_mode validation_set_names"},
     {PT_UNSUPPORTED, "scheduler.", "no_weight_decay_cond_type"},
-    {PT_UNSUPPORTED, "", "optimizer_config_override_provider peft"},
+    {PT_UNSUPPORTED, "", "optimizer_config_override_provider"},
 };
 
 const pt_known_key *pt_schema_known_keys(pt_arena *arena, int *count)

@@ -79,6 +79,8 @@ static const python_class classes[] = {
     {.key = "dist._target_", .names = "DistributedInitConfig"},
     {.key = "logger._target_", .names = "LoggerConfig"},
     {.key = "mixed_precision._target_", .names = "MixedPrecisionConfig"},
+    {.key = "peft._target_", .names = "LoRA"},
+    {.key = "peft._target_", .names = "CanonicalLoRA", .implied = "peft.canonical=true"},
     {.key = "rerun_state_machine._target_", .names = "RerunStateMachineConfig"},
     {.key = "rng._target_", .names = "RNGConfig"},
     {.key = "scheduler._target_", .names = "SchedulerConfig"},
@@ -130,6 +132,11 @@ static void refuse(pt_settings *s, pt_node *leaf)
             FORMAT("%s is %s, but ptrain has no fine-tuning or custom datasets", leaf->key, name),
             FINETUNING_FIX);
         pt_settings_doubt_unwritten(s, "dataset");
+    } else if (pt_key_within(leaf->key, "peft")) {
+        pt_settings_report(s, "unsupported", leaf->key, leaf,
+                           FORMAT("%s is %s, but ptrain has only LoRA and CanonicalLoRA adapters",
+                                  leaf->key, name),
+                           "For LoRA, set peft._target_=null.");
     } else {
         pt_settings_report(
             s, "python-class", leaf->key, leaf,

@@ -287,6 +287,7 @@ void pt_settings_resolve(pt_settings *s)
 {
     settle_copies(s);
     pt_settings_resolve_model(s);
+    pt_settings_resolve_peft(s);
     resolve_graphs(s);
     DERIVE("determinism", determinism(s));
     resolve_recomputation(s);

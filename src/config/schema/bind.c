@@ -182,7 +182,6 @@ static void bind_unsupported(pt_settings *s, const pt_known_key *key, const pt_n
         const char *name, *what, *fix;
         const char *effect; /* The keys that cannot be judged without this one. */
     } features[] = {
-        {"peft", "adapters such as LoRA", FINETUNING_FIX, "peft"},
         {"dataset.dataset_*", "fine-tuning datasets", FINETUNING_FIX, "dataset"},
         {"dataset.*pack*", "fine-tuning datasets", FINETUNING_FIX, "dataset"},
         {"dataset.sft_*", "fine-tuning datasets", FINETUNING_FIX, "dataset"},

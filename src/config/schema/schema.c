@@ -50,6 +50,11 @@ static names tp_modes = {
 static names products = {[PT_MEDIUM_PRODUCTS] = "medium",
                          [PT_HIGH_PRODUCTS] = "high",
                          [PT_HIGHEST_PRODUCTS] = "highest"};
+static names factor_inits = {[PT_XAVIER_INIT] = "xavier",
+                             [PT_KAIMING_INIT] = "kaiming",
+                             [PT_NORMAL_INIT] = "normal",
+                             [PT_ZERO_INIT] = "zero"};
+static names dropout_positions = {[PT_DROPOUT_PRE] = "pre", [PT_DROPOUT_POST] = "post"};
 static names refills = {[false] = "on_growth", [true] = "on_clean_step"};
 static names fp8_formats = {"false", [PT_ALL_E4M3] = "e4m3", [PT_HYBRID_FP8] = "hybrid"};
 static names fp4_formats = {"false", "e2m1"};
@@ -169,6 +174,7 @@ const pt_key pt_schema[] = {
 #include "config/keys/model.h"
 #include "config/keys/operation.h"
 #include "config/keys/optimizer.h"
+#include "config/keys/peft.h"
 #include "config/keys/precision.h"
 #include "config/keys/sharding.h"
 };

@@ -24,7 +24,7 @@ static void declare(pt_declaration *d)
                               .role = PT_VOCABULARY_TABLE};
     d->params[NORM] = pt_declare_norm(d, "decoder.final_layernorm", config->hidden_size, false);
     if (config->share_embeddings_and_output_weights)
-        d->params[OUTPUT].weight = PT_WORD_EMBEDDING_ROW;
+        d->params[OUTPUT] = pt_declare_tied_linear(d, "output_layer", PT_WORD_EMBEDDING_ROW);
     else
         d->params[OUTPUT] = pt_declare_linear(d, "output_layer", output);
 }

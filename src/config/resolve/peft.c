@@ -1,0 +1,56 @@
+/* Turns adapters on, and refuses a target that no linear layer answers to. */
+#include <string.h>
+
+#include "config/resolve/formulas.h"
+
+#define TARGETS_KEY "peft.target_modules"
+#define EXCLUSIONS_KEY "peft.exclude_modules"
+
+void pt_settings_resolve_peft(pt_settings *s)
+{
+    DERIVE("peft.enabled", pt_settings_has_section(s, "peft"));
+}
+
+/* Bridge saves its default targets, also for a model that lacks some of those layers. */
+static bool are_bridge_defaults(const char *targets)
+{
+    return strcmp(targets, "linear_qkv linear_proj linear_fc1 linear_fc2") == 0 ||
+           strcmp(targets, "linear_q linear_k linear_v linear_proj linear_fc1_up linear_fc1_gate "
+                           "linear_fc2") == 0;
+}
+
+static void check_each(pt_settings *s, const pt_config *config, const char *key, const char *globs)
+{
+    for (char *rest = globs ? FORMAT("%s", globs) : NULL; rest;) {
+        pt_config alone = *config;
+        alone.peft.target_modules = strsep(&rest, " ");
+        alone.peft.exclude_modules = NULL;
+        if (s->request->has_adapters(&alone))
+            continue;
+        const char *message = FORMAT("\"%s\" in %s matches no linear layer of this model",
+                                     alone.peft.target_modules, key);
+        if (are_bridge_defaults(globs))
+            pt_settings_report(s, "peft-default-targets", key, NULL, message,
+                               "Set " TARGETS_KEY "=null to adapt every projection that it has.");
+        else
+            pt_settings_report(
+                s, "peft-targets", key, NULL, message,
+                "Write a last name (linear_qkv or linear_q, linear_k, linear_v; linear_proj; "
+                "linear_fc1 or linear_fc1_gate, linear_fc1_up; linear_fc2; linear_q_proj, "
+                "linear_{q,kv}_{down,up}_proj; router; output_layer), or a whole path such as "
+                "\"*.layers.0.*.linear_qkv\".");
+    }
+}
+
+void pt_settings_check_targets(pt_settings *s, const pt_config *config)
+{
+    if (!config->peft.enabled || !s->request->has_adapters)
+        return;
+    int n_findings = s->findings->count;
+    check_each(s, config, TARGETS_KEY, config->peft.target_modules);
+    check_each(s, config, EXCLUSIONS_KEY, config->peft.exclude_modules);
+    if (config->peft.exclude_modules && s->findings->count == n_findings &&
+        !s->request->has_adapters(config))
+        pt_settings_report(s, "peft-targets", EXCLUSIONS_KEY " " TARGETS_KEY, NULL,
+                           EXCLUSIONS_KEY " leaves no layer to adapt", "Exclude fewer layers.");
+}
