@@ -246,6 +246,17 @@ pt_status pt_safetensors_read_transposed(const pt_stored_tensor *matrix, int64_t
     return read_with(read_columns, matrix, first, count, values, err);
 }
 
+pt_status pt_safetensors_read_bytes(const pt_stored_tensor *tensor, int64_t first, int64_t count,
+                                    void *bytes, pt_error *err)
+{
+    assert(first >= 0 && count >= 0 && first + count <= tensor->bytes);
+    pt_file file;
+    PT_TRY(pt_file_reopen(&file, tensor->path, tensor->file_bytes, err));
+    pt_status status = pt_file_read(&file, tensor->offset_bytes + first, count, bytes, err);
+    pt_file_close(&file);
+    return status;
+}
+
 static json_t *entry_of(pt_stored_tensor *tensor, int64_t begin)
 {
     int known = 0;

@@ -40,6 +40,10 @@ pt_status pt_safetensors_read(const pt_stored_tensor *tensor, int64_t first, int
 pt_status pt_safetensors_read_transposed(const pt_stored_tensor *matrix, int64_t first,
                                          int64_t count, float *values, pt_error *err);
 
+/* Reads bytes [first, first + count) of a tensor of any type. */
+pt_status pt_safetensors_read_bytes(const pt_stored_tensor *tensor, int64_t first, int64_t count,
+                                    void *bytes, pt_error *err);
+
 /* All that precedes the bytes of `tensors`, which must follow in this order. Takes their names,
  * dtypes and shapes, and sets their `offset_bytes` and `bytes`. Its length is the first's offset.
  */

@@ -66,10 +66,21 @@ static const pt_family_module modules[] = {
     {.ours = "mlp.linear_fc1", .theirs = {"mlp.gate_proj", "mlp.up_proj"}},
     {.ours = "mlp.linear_fc2", .theirs = {"mlp.down_proj"}},
     {.ours = "mlp.router", .theirs = {"mlp.gate"}},
+    {.ours = "mlp.router.expert_bias",
+     .theirs = {"mlp.gate.e_score_correction_bias"},
+     .weight = PT_VECTOR},
+    {.ours = "mlp.shared_experts.linear_fc1",
+     .theirs = {"mlp.shared_experts.gate_proj", "mlp.shared_experts.up_proj"}},
+    {.ours = "mlp.shared_experts.linear_fc2", .theirs = {"mlp.shared_experts.down_proj"}},
     {.ours = "mlp.experts.linear_fc1", .theirs = {"gate_proj", "up_proj"}},
     {.ours = "mlp.experts.linear_fc2", .theirs = {"down_proj"}},
     {.ours = "decoder.final_layernorm", .theirs = {"norm"}, .weight = PT_VECTOR},
     {.ours = "output_layer", .theirs = {"lm_head"}},
+    /* A layer of multi-token prediction adds these. */
+    {.ours = "enorm", .theirs = {"enorm"}, .weight = PT_VECTOR},
+    {.ours = "hnorm", .theirs = {"hnorm"}, .weight = PT_VECTOR},
+    {.ours = "eh_proj", .theirs = {"eh_proj"}},
+    {.ours = "final_layernorm", .theirs = {"shared_head.norm"}, .weight = PT_VECTOR},
     {0},
 };
 

@@ -71,9 +71,6 @@ static const pt_family_module modules[] = {
      .theirs = {"self_attn.kv_a_layernorm"},
      .weight = PT_VECTOR},
     {.ours = "self_attention.linear_kv_up_proj", .theirs = {"self_attn.kv_b_proj"}},
-    {.ours = "mlp.shared_experts.linear_fc1",
-     .theirs = {"mlp.shared_experts.gate_proj", "mlp.shared_experts.up_proj"}},
-    {.ours = "mlp.shared_experts.linear_fc2", .theirs = {"mlp.shared_experts.down_proj"}},
     {0},
 };
 

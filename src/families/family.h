@@ -50,21 +50,31 @@ typedef struct {
     const char *first_layer_field; /* Without layer_types, the layers from this one on slide. */
 } pt_family_window;
 
-enum { PT_FAMILY_MAX_PARTS = 3 };
+enum { PT_FAMILY_MAX_PARTS = 6 };
 
-/* Gives their names to one of our modules. Neither name ends in ".weight" or ".bias". */
+/* Gives their names to one of our modules, whose ".weight" and ".bias" then follow either name, or
+ * to one whole tensor. */
 typedef struct {
     const char *ours; /* Within a layer, it lacks "decoder.layers.N.". */
     /* One name for the whole tensor, or one for each of its fused segments. A routed expert's
      * names follow "mlp.experts.N.". */
     const char *theirs[PT_FAMILY_MAX_PARTS];
     enum { PT_OUTPUT_MAJOR, PT_INPUT_MAJOR, PT_VECTOR } weight;
+    bool is_stacked; /* One tensor, "mlp.experts.NAME" or "NAME_bias", holds all experts. */
+    bool alternates; /* The segments take turns, an output at a time. */
 } pt_family_module;
 
 typedef struct {
     const char *root, *layers; /* As in "model" and "layers" of "model.layers.0.mlp". */
     const pt_family_module *modules;
 } pt_family_names;
+
+/* A multimodal model of which the family is the text part. Its text_config describes that part. */
+typedef struct {
+    const char *model_type;
+    const char *root;               /* Stands for the family's root in the names of its modules. */
+    const char *const *other_parts; /* The modules that are left out, up to a NULL. */
+} pt_family_wrapper;
 
 /* Tables of rows and of modules end with {0}. A table that is left out is empty. */
 typedef struct {
@@ -82,6 +92,8 @@ typedef struct {
 
     bool has_rope; /* Every such family describes its RoPE with the same fields. */
     pt_family_window window;
+
+    pt_family_wrapper wrapper;
 
     const pt_family_names *names;
     const pt_family_module *modules;  /* These come before those of `names`. */

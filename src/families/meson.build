@@ -12,7 +12,8 @@ families = [
   'smollm3',
 ]
 
-family_sources = ['activations.c', 'decoder.c', 'family.c', 'fields.c', 'registry.c']
+family_sources = ['activations.c', 'decoder.c', 'family.c', 'fields.c', 'quantisation.c',
+                  'registry.c']
 registered = []
 foreach name : families
   family_sources += name + '.c'

@@ -155,6 +155,18 @@ static pt_hf_tensors shard_from(const exporter *e, int64_t first)
     return shard;
 }
 
+static pt_status read_saved(void *context, const pt_tensor *tensor, pt_box box, float *values,
+                            pt_error *err)
+{
+    pt_reader *reader = context;
+    const pt_saved_array *array = pt_manifest_find(&reader->manifest, tensor->name);
+    if (!array || array->rows != tensor->rows || array->cols != tensor->cols)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s/" PT_MANIFEST "\" has no tensor \"%s\" of the model's shape",
+                       reader->folder, tensor->name);
+    return pt_reader_read_floats(reader, array, box, values, err);
+}
+
 static pt_status write_shard(exporter *e, pt_hf_tensors shard, const char *name, pt_error *err)
 {
     const void *header = pt_safetensors_header(&e->arena, shard.stored, shard.count);
@@ -162,7 +174,8 @@ static pt_status write_shard(exporter *e, pt_hf_tensors shard, const char *name,
     PT_TRY(pt_output_create(&output, draft_path(e, name), err));
     pt_status status = pt_output_write(&output, header, shard.stored[0].offset_bytes, err);
     if (status == PT_OK)
-        status = pt_hf_tensors_write(shard, e->reader, &output, err);
+        status = pt_hf_tensors_write(
+            shard, (pt_hf_values){.read = read_saved, .context = e->reader}, &output, err);
     for (int64_t i = 0; i < shard.count; i++) {
         shard.stored[i].path = name;
         e->job->weight_bytes += shard.stored[i].bytes;
@@ -236,9 +249,8 @@ pt_status pt_hf_export_write(pt_hf_export *job, pt_reader *reader, pt_error *err
     pt_status status = read_imported_config(&e, &imported, err);
     if (status == PT_OK)
         status = pt_hf_form_find(&e.form, &e.arena, reader->config, imported, job->dtype, err);
-    if (status == PT_OK)
-        status = pt_hf_tensors_list(&e.tensors, &e.arena, &e.form, reader, job->dtype, err);
     if (status == PT_OK) {
+        e.tensors = pt_hf_tensors_list(&e.arena, &e.form, job->dtype);
         job->model_type = e.form.family->model_type;
         job->weight_bytes = 0;
         status = write_folder(&e, err);

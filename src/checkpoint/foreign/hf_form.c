@@ -220,6 +220,7 @@ pt_status pt_hf_form_find(pt_hf_form *out, pt_arena *arena, const pt_config *run
 {
     search s = {.arena = arena, .run = run, .imported = imported, .dtype = dtype};
     PT_TRY(try_families(out, &s, err));
+    out->run = run;
     out->trained = pt_model_build(arena, run);
     out->exported = pt_model_build(arena, out->config);
     return PT_OK;

@@ -7,6 +7,7 @@
 typedef struct {
     const pt_family *family;
     const char *config_json;
+    const pt_config *run;
     const pt_config *config; /* Importing `config_json` gives this. */
 
     /* Their blocks correspond one to one. The exported model may have more tensors, which are 0. */

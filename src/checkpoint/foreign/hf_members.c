@@ -4,10 +4,11 @@
 #include "checkpoint/foreign/assets.h"
 #include "config/import/importer.h"
 #include "config/words.h"
+#include "families/quantisation.h"
 #include "families/registry.h"
 
 /* These members describe the imported weights, which training replaces. */
-#define WEIGHT_MEMBERS "_name_or_path transformers_weights num_mtp_layers"
+#define WEIGHT_MEMBERS "_name_or_path transformers_weights num_mtp_layers " PT_QUANTISATION_FIELD
 
 /* These members follow the run, whatever its architecture. */
 #define RUN_MEMBERS "model_type architectures dtype torch_dtype max_position_embeddings"

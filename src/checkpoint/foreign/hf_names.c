@@ -9,8 +9,11 @@
 
 _Static_assert((int)PT_FAMILY_MAX_PARTS >= (int)PT_MAX_SEGMENTS, "each segment needs a name");
 
+#define PREDICTORS "mtp.layers."
+
+/* PyTorch's wrappers add these, and a multimodal model the last. */
 static const char *const wrappers[] = {"module", "_orig_mod", "_fsdp_wrapped_module",
-                                       "_checkpoint_wrapped_module"};
+                                       "_checkpoint_wrapped_module", "language_model"};
 
 static const char *const stale_suffixes[] = {
     ".attn.bias",
@@ -33,65 +36,138 @@ static const pt_family_module *find_module(const pt_family *family, const char *
     for (int i = 0; i < PT_LENGTH(tables); i++) {
         for (const pt_family_module *row = tables[i]; row && row->ours; row++) {
             const char *rest = after(name, row->ours);
-            if (rest && rest == strrchr(name, '.'))
+            if (rest && (!*rest || strcmp(rest, ".weight") == 0 || strcmp(rest, ".bias") == 0))
                 return row;
         }
     }
     return NULL;
 }
 
-int pt_hf_names_parts(pt_hf_part parts[PT_MAX_SEGMENTS], pt_arena *arena, const pt_family *family,
-                      const pt_tensor *tensor, int64_t expert)
+/* One of our names, taken apart. */
+typedef struct {
+    int64_t layer, depth; /* Each is -1 unless the tensor lies in such a layer. */
+    const char *rest;
+} our_name;
+
+static our_name take_apart(const pt_tensor *tensor)
 {
-    const char *layer = after(tensor->name, "decoder.layers."), *prefix = "", *ours = tensor->name;
-    if (layer) {
-        char *dot;
-        prefix = pt_arena_printf(arena, "%s.%ld.", family->names->layers, strtol(layer, &dot, 10));
-        ours = dot + 1;
+    const char *layer = after(tensor->name, "decoder.layers.");
+    const char *depth = after(tensor->name, PREDICTORS);
+    if (!layer && !depth)
+        return (our_name){.layer = -1, .depth = -1, .rest = tensor->name};
+    char *dot;
+    int64_t index = strtol(layer ? layer : depth, &dot, 10);
+    const char *inner = after(dot + 1, "mtp_model_layer.");
+    return (our_name){
+        .layer = layer ? index : -1, .depth = depth ? index : -1, .rest = inner ? inner : dot + 1};
+}
+
+static const char *layer_prefix(pt_arena *arena, const pt_family *family, our_name name)
+{
+    if (name.depth >= 0)
+        return pt_arena_printf(arena, PREDICTORS "%" PRId64 ".", name.depth);
+    return name.layer < 0
+               ? ""
+               : pt_arena_printf(arena, "%s.%" PRId64 ".", family->names->layers, name.layer);
+}
+
+int64_t pt_hf_names_depth(const pt_tensor *tensor)
+{
+    return take_apart(tensor).depth;
+}
+
+const char *pt_hf_names_after_decoder(pt_arena *arena, const pt_family *family, int64_t n_layers,
+                                      const char *name)
+{
+    const char *depth = after(name, PREDICTORS);
+    if (!depth)
+        return name;
+    char *rest;
+    int64_t layer = n_layers + strtol(depth, &rest, 10);
+    return pt_arena_printf(arena, "%s.%" PRId64 "%s", family->names->layers, layer, rest);
+}
+
+int64_t pt_hf_part_row(const pt_hf_part *part, int64_t row)
+{
+    if (part->n_groups == 1)
+        return row;
+    int segment = 0;
+    int64_t first_in_group = 0;
+    for (; row >= part->segment_rows[segment]; segment++) {
+        row -= part->segment_rows[segment];
+        first_in_group += part->segment_rows[segment] / part->n_groups;
     }
-    const pt_family_module *row = find_module(family, ours);
+    int64_t share = part->segment_rows[segment] / part->n_groups;
+    return row / share * (part->rows / part->n_groups) + first_in_group + row % share;
+}
+
+/* Describes `n_segments` of the tensor's from `first` on, for one expert or for all. */
+static pt_hf_part shape_part(const pt_tensor *tensor, const pt_family_module *row, bool is_vector,
+                             int first, int n_segments)
+{
+    pt_hf_part part = {.n_matrices = row->is_stacked ? tensor->n_experts : 1,
+                       .cols = is_vector ? 1 : tensor->cols,
+                       .transposed = !is_vector && row->weight == PT_INPUT_MAJOR,
+                       .n_segments = n_segments};
+    for (int i = 0; i < n_segments; i++) {
+        part.segment_rows[i] = tensor->segments[first + i] / part.cols;
+        part.rows += part.segment_rows[i];
+    }
+    part.n_groups = row->alternates ? part.segment_rows[0] : 1;
+    part.count = part.n_matrices * part.rows * part.cols;
+    if (row->is_stacked)
+        part.shape[part.n_dims++] = part.n_matrices;
+    part.shape[part.n_dims++] = part.transposed ? part.cols : part.rows;
+    if (!is_vector)
+        part.shape[part.n_dims++] = part.transposed ? part.rows : part.cols;
+    return part;
+}
+
+int64_t pt_hf_names_runs(const pt_family *family, const pt_tensor *tensor)
+{
+    const pt_family_module *row = find_module(family, take_apart(tensor).rest);
+    return row && row->is_stacked ? 1 : pt_max(tensor->n_experts, 1);
+}
+
+int pt_hf_names_parts(pt_hf_part parts[PT_MAX_SEGMENTS], pt_arena *arena, const pt_family *family,
+                      const pt_tensor *tensor, int64_t run)
+{
+    our_name ours = take_apart(tensor);
+    const pt_family_module *row = find_module(family, ours.rest);
     if (!row)
         return 0;
-    if (tensor->n_experts)
-        prefix = pt_arena_printf(arena, "%smlp.experts.%" PRId64 ".", prefix, expert);
+    const char *prefix = layer_prefix(arena, family, ours), *suffix = after(ours.rest, row->ours);
+    bool is_bias = strcmp(suffix, ".bias") == 0;
+    if (row->is_stacked) {
+        prefix = pt_arena_printf(arena, "%smlp.experts.", prefix);
+        suffix = is_bias ? "_bias" : "";
+    } else if (tensor->n_experts) {
+        prefix = pt_arena_printf(arena, "%smlp.experts.%" PRId64 ".", prefix, run);
+    }
 
-    const char *suffix = strrchr(tensor->name, '.');
-    bool is_vector = row->weight == PT_VECTOR || strcmp(suffix, ".weight") != 0;
-    if (strcmp(suffix, ".expert_bias") == 0)
-        suffix = ".e_score_correction_bias";
     int n_parts = row->theirs[1] ? tensor->n_segments : 1;
     for (int i = 0; i < n_parts; i++) {
         if (!row->theirs[i])
             return 0;
-        int64_t count = n_parts == 1 ? pt_tensor_count(tensor) / pt_max(tensor->n_experts, 1)
-                                     : tensor->segments[i];
-        pt_hf_part *part = &parts[i];
-        *part =
-            (pt_hf_part){.name = pt_arena_printf(arena, "%s%s%s", prefix, row->theirs[i], suffix),
-                         .n_dims = is_vector ? 1 : 2,
-                         .shape = {count},
-                         .transposed = !is_vector && row->weight == PT_INPUT_MAJOR,
-                         .count = count};
-        if (!is_vector) {
-            part->shape[part->transposed] = count / tensor->cols;
-            part->shape[!part->transposed] = tensor->cols;
-        }
+        parts[i] = shape_part(tensor, row, is_bias || row->weight == PT_VECTOR, i,
+                              tensor->n_segments / n_parts);
+        parts[i].name = pt_arena_printf(arena, "%s%s%s", prefix, row->theirs[i], suffix);
     }
     return n_parts;
 }
 
 pt_hf_part pt_hf_names_fused_experts(pt_arena *arena, const pt_tensor *tensor)
 {
-    const char *layer = after(tensor->name, "decoder.layers.");
-    if (!layer || !tensor->n_experts || !pt_file_has_suffix(layer, ".weight"))
-        return (pt_hf_part){0};
-    const char *name = pt_arena_printf(arena, "layers.%ld.mlp.experts.%s", strtol(layer, NULL, 10),
-                                       strstr(layer, "linear_fc1") ? "gate_up_proj" : "down_proj");
-    return (pt_hf_part){
-        .name = name,
-        .n_dims = 3,
-        .shape = {tensor->n_experts, tensor->rows / tensor->n_experts, tensor->cols},
-        .count = pt_tensor_count(tensor)};
+    static const pt_family_module modules[] = {
+        {.ours = "mlp.experts.linear_fc1", .theirs = {"gate_up_proj"}, .is_stacked = true},
+        {.ours = "mlp.experts.linear_fc2", .theirs = {"down_proj"}, .is_stacked = true},
+        {0},
+    };
+    static const pt_family_names names = {.layers = "layers", .modules = modules};
+    pt_hf_part parts[PT_MAX_SEGMENTS] = {0};
+    if (pt_file_has_suffix(tensor->name, ".weight"))
+        pt_hf_names_parts(parts, arena, &(pt_family){.names = &names}, tensor, 0);
+    return parts[0];
 }
 
 /* Whether `word`, which may be NULL, is the first of the name's dotted components. */
@@ -142,8 +218,11 @@ const char *pt_hf_names_stored(pt_arena *arena, const pt_family *family, const c
     return pt_arena_printf(arena, "%s.%s", root, name);
 }
 
-bool pt_hf_names_is_stale(const char *name)
+bool pt_hf_names_is_foreign(const pt_family *family, const char *name)
 {
+    for (const char *const *part = family->wrapper.other_parts; part && *part; part++)
+        if (starts_with(name, *part))
+            return true;
     for (int i = 0; i < PT_LENGTH(stale_suffixes); i++)
         if (pt_file_has_suffix(name, stale_suffixes[i]))
             return true;

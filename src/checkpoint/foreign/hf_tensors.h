@@ -1,20 +1,29 @@
-/* The tensors of an exported model, and how each is made from a checkpoint's array. */
+/* The tensors of an exported model, and how each is made from the run's. */
 #pragma once
 
 #include "base/output.h"
-#include "base/safetensors.h"
 #include "checkpoint/foreign/hf_form.h"
-#include "checkpoint/format/reader.h"
+#include "checkpoint/foreign/hf_stored.h"
 
-/* A source is the rows of a checkpoint's array that make one exported tensor. Each element of a
- * vector counts as a row. */
+/* Supplies the run's weights. `tensor` is a row of the form's trained model, and `box` is in its
+ * flat elements. The values fill `values` without gaps. */
 typedef struct {
-    const pt_saved_array *array; /* NULL makes a tensor of zeros. */
-    int64_t first, rows, cols;   /* `first` is an index into the flattened array. */
-    bool transposed;
-    /* Unless this is 0, each head of so many rows is written even rows first, which turns RoPE's
-     * interleaved pairs into halves. */
-    int64_t head_rows;
+    pt_status (*read)(void *context, const pt_tensor *tensor, pt_box box, float *values,
+                      pt_error *err);
+    void *context;
+} pt_hf_values;
+
+/* Says where one exported tensor comes from: a trained tensor, a stored one that passes through, or
+ * with neither, zeros. */
+typedef struct {
+    const pt_tensor *tensor;
+    int64_t first; /* The part starts at this flat element of `tensor`. */
+    pt_hf_stored passed;
+    pt_hf_part part;
+
+    /* The part's first `n_paired_rows` are heads of `head_rows`. The first `rotated_rows` of each
+     * are written even rows first, which turns RoPE's interleaved pairs into halves. */
+    int64_t n_paired_rows, head_rows, rotated_rows;
     float addend;
     int64_t n_scaled_rows; /* This many leading rows are multiplied by `factor`. */
     double factor;
@@ -26,11 +35,10 @@ typedef struct {
     int64_t count;
 } pt_hf_tensors;
 
-/* Lists fp32 tensors before bf16 ones, so that each is aligned in its file. The result lives in
+/* Lists fp32 tensors before 16-bit ones, so that each is aligned in its file. The result lives in
  * `arena`. */
-pt_status pt_hf_tensors_list(pt_hf_tensors *out, pt_arena *arena, const pt_hf_form *form,
-                             const pt_reader *reader, pt_dtype dtype, pt_error *err);
+pt_hf_tensors pt_hf_tensors_list(pt_arena *arena, const pt_hf_form *form, pt_dtype dtype);
 
 /* Appends the tensors, whose offsets are set, to the file. */
-pt_status pt_hf_tensors_write(pt_hf_tensors tensors, pt_reader *reader, pt_output *output,
+pt_status pt_hf_tensors_write(pt_hf_tensors tensors, pt_hf_values values, pt_output *output,
                               pt_error *err);

@@ -3,12 +3,11 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/count.h"
+#include "base/file.h"
 #include "base/text.h"
-#include "checkpoint/foreign/hf_folder.h"
-#include "checkpoint/foreign/hf_names.h"
+#include "checkpoint/foreign/hf_match.h"
 #include "families/registry.h"
 
 /* An origin says where a tensor's elements are stored. They form one run of parts, or a run for
@@ -17,8 +16,8 @@ typedef struct {
     int n_parts;
     pt_hf_part parts[PT_MAX_SEGMENTS];
     int64_t n_runs, run_count;
-    const pt_stored_tensor **stored;   /* Shape: (runs, parts). */
-    const pt_stored_tensor *tied_head; /* Unless NULL, this copy must be equal. */
+    pt_hf_stored *stored;   /* Shape: (runs, parts). NULL if the tensor starts from the seed. */
+    pt_hf_stored tied_head; /* If it has values, this copy must be equal. */
 } origin;
 
 struct pt_hf_weights {
@@ -26,176 +25,107 @@ struct pt_hf_weights {
     origin *origins;
 };
 
-typedef struct {
-    const char *bare_name;
-    const pt_stored_tensor *stored;
-    bool used;
-} entry;
-
-typedef enum { MISSING, EXTRA, MISSHAPEN, UNREADABLE, FAULT_COUNT } fault;
-
 /* The state of matching the folder's tensors with ours. */
 typedef struct {
-    pt_arena *arena;
+    pt_hf_match match;
+    const pt_config *config;
     const pt_family *family;
-    entry *entries; /* They are sorted by bare name. */
-    int64_t n_entries;
-    struct {
-        const char *first;
-        int64_t count;
-    } faults[FAULT_COUNT];
 } matching;
 
-static int by_bare_name(const void *left, const void *right)
+static const char *full_name(const matching *m, const char *name)
 {
-    return strcmp(((const entry *)left)->bare_name, ((const entry *)right)->bare_name);
+    return pt_hf_names_after_decoder(m->match.arena, m->family, m->config->model.num_layers, name);
 }
 
-static bool is_left_out(const matching *m, const pt_model_config *model, const char *name)
+static pt_hf_stored match_part(matching *m, origin *out, pt_hf_part *part)
 {
-    int64_t beyond = pt_hf_names_layer(m->family, name) - model->num_layers;
-    return pt_hf_names_is_stale(name) || (beyond >= 0 && beyond < model->n_unused_layers);
-}
-
-static pt_status list_entries(matching *m, const pt_model_config *model, const char *folder,
-                              pt_error *err)
-{
-    pt_stored_tensors list = {0};
-    PT_TRY(pt_hf_folder_list(&list, m->arena, folder, err));
-    m->entries = PT_NEW(m->arena, entry, (size_t)list.count);
-    for (int64_t i = 0; i < list.count; i++) {
-        const char *name = pt_hf_names_bare(m->arena, list.tensors[i].name);
-        if (!is_left_out(m, model, name))
-            m->entries[m->n_entries++] = (entry){.bare_name = name, .stored = &list.tensors[i]};
-    }
-    qsort(m->entries, (size_t)m->n_entries, sizeof(entry), by_bare_name);
-    for (int64_t i = 1; i < m->n_entries; i++) {
-        const pt_stored_tensor *a = m->entries[i - 1].stored, *b = m->entries[i].stored;
-        if (by_bare_name(&m->entries[i - 1], &m->entries[i]) == 0)
-            return pt_fail(err, PT_ERR_INPUT,
-                           "one tensor is stored twice, as \"%s\" in \"%s\" and as \"%s\" in "
-                           "\"%s\". Remove one of them.",
-                           a->name, a->path, b->name, b->path);
-    }
-    return PT_OK;
-}
-
-PT_PRINTF(3) static void note(matching *m, fault kind, const char *format, ...)
-{
-    if (m->faults[kind].count++ > 0)
-        return;
-    va_list args;
-    va_start(args, format);
-    m->faults[kind].first = pt_arena_vprintf(m->arena, format, args);
-    va_end(args);
-}
-
-static const char *shape_text(pt_arena *arena, int64_t n_dims, const int64_t *shape)
-{
-    enum { MAX_SHOWN = 8 };
-    const char *text = "";
-    for (int64_t i = 0; i < pt_min(n_dims, MAX_SHOWN); i++)
-        text = pt_arena_printf(arena, "%s%s%" PRId64, text, i ? ", " : "", shape[i]);
-    return pt_arena_printf(arena, "[%s%s]", text, n_dims > MAX_SHOWN ? ", ..." : "");
-}
-
-static entry *find(const matching *m, const char *name)
-{
-    return bsearch(&(entry){.bare_name = name}, m->entries, (size_t)m->n_entries, sizeof(entry),
-                   by_bare_name);
-}
-
-/* Takes the tensor stored as `name`, if there is one, and notes whether it can serve as `part`. */
-static const pt_stored_tensor *take(matching *m, const char *name, const pt_hf_part *part)
-{
-    entry *found = find(m, name);
-    if (!found)
-        return NULL;
-    found->used = true;
-    const pt_stored_tensor *stored = found->stored;
-    if (!stored->readable)
-        note(m, UNREADABLE, "tensor \"%s\" is %s, but only F32, BF16 and F16 can be read",
-             stored->name, stored->dtype_name);
-    if (stored->n_dims != part->n_dims ||
-        memcmp(stored->shape, part->shape, (size_t)part->n_dims * sizeof *part->shape) != 0)
-        note(m, MISSHAPEN, "tensor \"%s\" has shape %s, but the model needs %s", stored->name,
-             shape_text(m->arena, stored->n_dims, stored->shape),
-             shape_text(m->arena, part->n_dims, part->shape));
-    return stored;
-}
-
-static const pt_stored_tensor *match_part(matching *m, origin *out, const pt_model_config *model,
-                                          const pt_hf_part *part)
-{
-    const pt_stored_tensor *stored = take(m, part->name, part);
-    if (model->share_embeddings_and_output_weights &&
-        strcmp(part->name, pt_hf_names_embedding(m->arena, m->family)) == 0) {
+    part->name = full_name(m, part->name);
+    pt_hf_stored stored = pt_hf_match_take(&m->match, part);
+    if (m->config->model.share_embeddings_and_output_weights &&
+        strcmp(part->name, pt_hf_names_embedding(m->match.arena, m->family)) == 0) {
         /* A file may store a tied tensor under either of its names, or under both. */
-        const pt_stored_tensor *head = take(m, PT_HF_HEAD, part);
-        if (stored)
-            out->tied_head = head;
-        else
-            stored = head;
+        pt_hf_part head = *part;
+        head.name = PT_HF_HEAD;
+        *(stored.values ? &out->tied_head : &stored) = pt_hf_match_take(&m->match, &head);
     }
-    if (!stored)
-        note(m, MISSING, "tensor \"%s\" of shape %s is missing", part->name,
-             shape_text(m->arena, part->n_dims, part->shape));
+    if (!stored.values)
+        pt_hf_match_note_missing(&m->match, part);
     return stored;
 }
 
-static void match_tensor(matching *m, origin *out, const pt_model_config *model,
-                         const pt_tensor *tensor)
+static void match_tensor(matching *m, origin *out, const pt_tensor *tensor)
 {
-    out->parts[0] = pt_hf_names_fused_experts(m->arena, tensor);
-    bool fused = out->parts[0].name && find(m, out->parts[0].name);
-    out->n_runs = fused ? 1 : pt_max(tensor->n_experts, 1);
+    pt_arena *arena = m->match.arena;
+    pt_hf_names_parts(out->parts, arena, m->family, tensor, 0);
+    pt_hf_part fused = pt_hf_names_fused_experts(arena, tensor);
+    /* A family that stacks its experts has a layout of its own under the same name. */
+    bool is_fused = fused.name && out->parts[0].n_dims == 2 &&
+                    pt_hf_match_has(&m->match, full_name(m, fused.name));
+    out->parts[0] = fused;
+    out->n_runs = is_fused ? 1 : pt_hf_names_runs(m->family, tensor);
     out->run_count = pt_tensor_count(tensor) / out->n_runs;
-    out->stored = PT_NEW(m->arena, const pt_stored_tensor *, (size_t)out->n_runs *PT_MAX_SEGMENTS);
+    out->stored = PT_NEW(arena, pt_hf_stored, (size_t)out->n_runs * PT_MAX_SEGMENTS);
     for (int64_t run = 0; run < out->n_runs; run++) {
-        out->n_parts = fused ? 1 : pt_hf_names_parts(out->parts, m->arena, m->family, tensor, run);
+        out->n_parts = is_fused ? 1 : pt_hf_names_parts(out->parts, arena, m->family, tensor, run);
         for (int i = 0; i < out->n_parts; i++)
-            out->stored[run * out->n_parts + i] = match_part(m, out, model, &out->parts[i]);
+            out->stored[run * out->n_parts + i] = match_part(m, out, &out->parts[i]);
     }
     if (out->n_parts == 0)
-        note(m, MISSING, "this family of models has nothing to fill \"%s\"", tensor->name);
+        pt_hf_match_note(&m->match, PT_HF_MISSING,
+                         "this family of models has nothing to fill \"%s\"", tensor->name);
 }
 
-static pt_status report_faults(const matching *m, const char *folder, pt_error *err)
+/* Returns the depth of multi-token prediction that a stored tensor belongs to, or less than 0. */
+static int64_t stored_depth(const matching *m, const pt_hf_entry *entry)
 {
-    const char *text = "";
-    for (int kind = 0; kind < FAULT_COUNT; kind++) {
-        int64_t count = m->faults[kind].count;
-        if (count > 0)
-            text = pt_arena_printf(m->arena, "%s\n  %s", text, m->faults[kind].first);
-        if (count > 1)
-            text = pt_arena_printf(m->arena, "%s (and %s more like it)", text,
-                                   pt_text_count(count - 1).text);
+    return pt_hf_names_layer(m->family, entry->bare_name) - m->config->model.num_layers;
+}
+
+static bool stores_depth(const matching *m, int64_t depth)
+{
+    for (int64_t i = 0; i < m->match.n_entries; i++)
+        if (stored_depth(m, &m->match.entries[i]) == depth)
+            return true;
+    return false;
+}
+
+/* Marks the declared prediction layers that are not trained, and the trained ones' copies of the
+ * embedding and the head. */
+static void excuse_predictors(matching *m, int64_t n_trained)
+{
+    for (pt_hf_entry *e = m->match.entries; e < m->match.entries + m->match.n_entries; e++) {
+        int64_t depth = stored_depth(m, e);
+        if (depth >= n_trained)
+            e->is_used |= depth < m->config->model.n_unused_layers;
+        else if (depth >= 0)
+            e->is_used |= pt_file_has_suffix(e->bare_name, PT_HF_PREDICTOR_EMBEDDING) ||
+                          pt_file_has_suffix(e->bare_name, PT_HF_PREDICTOR_HEAD);
     }
-    if (!text[0])
-        return PT_OK;
-    return pt_fail(err, PT_ERR_INPUT,
-                   "the weights in \"%s\" do not fit the model that its config.json describes:%s\n"
-                   "Use the config.json and the unquantised weights of one causal language model.",
-                   folder, text);
 }
 
 static pt_status match_all(pt_hf_weights *weights, const pt_config *config,
                            const pt_tensor *tensors, int n_tensors, pt_error *err)
 {
     const char *folder = config->checkpoint.pretrained_checkpoint;
-    matching m = {.arena = &weights->arena, .family = pt_family_find(config->model.family)};
-    PT_TRY(list_entries(&m, &config->model, folder, err));
-    weights->origins = PT_NEW(m.arena, origin, (size_t)n_tensors);
-    for (int i = 0; i < n_tensors; i++)
-        match_tensor(&m, &weights->origins[i], &config->model, &tensors[i]);
-    for (int64_t i = 0; i < m.n_entries; i++) {
-        const pt_stored_tensor *stored = m.entries[i].stored;
-        /* transformers stores empty matrices for a model with no shared expert. */
-        if (!m.entries[i].used && stored->bytes > 0)
-            note(&m, EXTRA, "tensor \"%s\" of shape %s is extra: the model has no place for it",
-                 stored->name, shape_text(m.arena, stored->n_dims, stored->shape));
+    matching m = {.config = config, .family = pt_family_find(config->model.family)};
+    PT_TRY(pt_hf_match_open(&m.match, &weights->arena, m.family, folder, err));
+    weights->origins = PT_NEW(&weights->arena, origin, (size_t)n_tensors);
+    int64_t n_trained = 0;
+    for (int i = 0; i < n_tensors; i++) {
+        int64_t depth = pt_hf_names_depth(&tensors[i]);
+        n_trained = pt_max(n_trained, depth + 1);
+        if (depth < 0 || stores_depth(&m, depth))
+            match_tensor(&m, &weights->origins[i], &tensors[i]);
+        else if (config->checkpoint.dist_ckpt_strictness < PT_LOG_UNEXPECTED)
+            return pt_fail(err, PT_ERR_INPUT,
+                           "\"%s\" has no weights for layer %" PRId64 " of multi-token prediction, "
+                           "which model.mtp_num_layers asks for. To start that layer from the "
+                           "seed, set checkpoint.dist_ckpt_strictness=log_all.",
+                           folder, depth + 1);
     }
-    return report_faults(&m, folder, err);
+    excuse_predictors(&m, n_trained);
+    pt_hf_match_note_extras(&m.match);
+    return pt_hf_match_report(&m.match, err);
 }
 
 pt_status pt_hf_weights_open(pt_hf_weights **out, const pt_config *config, const pt_tensor *tensors,
@@ -224,11 +154,11 @@ void pt_hf_weights_close(pt_hf_weights *weights)
 static pt_status check_tied_head(const origin *from, int64_t first, int64_t count,
                                  const float *embedding, pt_error *err)
 {
-    const pt_stored_tensor *head = from->tied_head;
+    const pt_stored_tensor *head = from->tied_head.values;
     float values[32768];
     for (int64_t done = 0; done < count; done += PT_LENGTH(values)) {
         int64_t n = pt_min(count - done, PT_LENGTH(values));
-        PT_TRY(pt_safetensors_read(head, first + done, n, values, err));
+        PT_TRY(pt_hf_stored_read(&from->tied_head, from->parts, first + done, n, values, err));
         for (int64_t i = 0; i < n; i++)
             if (values[i] != embedding[done + i] &&
                 !(isnan(values[i]) && isnan(embedding[done + i])))
@@ -236,26 +166,31 @@ static pt_status check_tied_head(const origin *from, int64_t first, int64_t coun
                                "tensor \"%s\" in \"%s\" differs from \"%s\" in row %s, although "
                                "the model ties them. To train both, set \"tie_word_embeddings\" to "
                                "false in config.json.",
-                               head->name, head->path, from->stored[0]->name,
+                               head->name, head->path, from->stored[0].values->name,
                                pt_text_count((first + done + i) / head->shape[1]).text);
     }
     return PT_OK;
+}
+
+bool pt_hf_weights_has(const pt_hf_weights *weights, int tensor)
+{
+    return weights->origins[tensor].stored != NULL;
 }
 
 pt_status pt_hf_weights_read(const pt_hf_weights *weights, int tensor, int64_t first, int64_t count,
                              float *values, pt_error *err)
 {
     const origin *from = &weights->origins[tensor];
-    assert(first >= 0 && first + count <= from->n_runs * from->run_count);
+    assert(from->stored && first >= 0 && first + count <= from->n_runs * from->run_count);
     int64_t run = first / from->run_count, start = run * from->run_count;
     for (int64_t i = run * from->n_parts; start < first + count; i++) {
         const pt_hf_part *part = &from->parts[i % from->n_parts];
         int64_t begin = pt_max(first, start);
         int64_t n = pt_min(first + count, start + part->count) - begin;
         if (n > 0)
-            PT_TRY((part->transposed ? pt_safetensors_read_transposed : pt_safetensors_read)(
-                from->stored[i], begin - start, n, values + (begin - first), err));
+            PT_TRY(pt_hf_stored_read(&from->stored[i], part, begin - start, n,
+                                     values + (begin - first), err));
         start += part->count;
     }
-    return from->tied_head ? check_tied_head(from, first, count, values, err) : PT_OK;
+    return from->tied_head.values ? check_tied_head(from, first, count, values, err) : PT_OK;
 }

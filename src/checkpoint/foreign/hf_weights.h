@@ -14,6 +14,10 @@ pt_status pt_hf_weights_open(pt_hf_weights **out, const pt_config *config, const
                              int n_tensors, pt_error *err);
 void pt_hf_weights_close(pt_hf_weights *weights);
 
+/* False for a layer of multi-token prediction that the folder lacks, and that starts from the seed.
+ * Such a tensor cannot be read. */
+bool pt_hf_weights_has(const pt_hf_weights *weights, int tensor);
+
 /* Reads flat elements [first, first + count) of tensors[tensor] into host memory, and little more
  * than those from the disk. Fails if a tied model also stores a head that differs in this range. */
 pt_status pt_hf_weights_read(const pt_hf_weights *weights, int tensor, int64_t first, int64_t count,

@@ -3,15 +3,15 @@
 
 #include "base/count.h"
 #include "config/import/importer.h"
+#include "families/quantisation.h"
 
 #define SINGLE_FILE "model.safetensors"
 #define INDEX_FILE SINGLE_FILE ".index.json"
 
 static void check_fields(pt_importer *im)
 {
-    static const char *const unimplemented[] = {"quantization_config", "add_cross_attention",
-                                                "pruned_heads", "use_bidirectional_attention",
-                                                "per_layer_config"};
+    static const char *const unimplemented[] = {"add_cross_attention", "pruned_heads",
+                                                "use_bidirectional_attention", "per_layer_config"};
     for (int i = 0; i < PT_LENGTH(unimplemented); i++)
         if (pt_field_is_on(&im->conversion, unimplemented[i]))
             pt_field_refuse(&im->conversion, unimplemented[i],
@@ -22,6 +22,14 @@ static void check_fields(pt_importer *im)
     if (pt_field_is_on(&im->conversion, "configuration_files"))
         pt_import_refuse(im, "configuration_files has transformers read another file in its place",
                          "Copy the one that you mean over config.json, without that field.");
+}
+
+static void check_quantisation(pt_importer *im)
+{
+    const char *refusal =
+        pt_quantisation_read(&(pt_quantisation){0}, im->settings->arena, im->conversion.root);
+    if (refusal)
+        pt_import_refuse(im, refusal, "Start from the model's unquantised release.");
 }
 
 static void check_weights_name(pt_importer *im, const char *folder)
@@ -58,6 +66,7 @@ static void warn_of_code(pt_importer *im)
 void pt_import_check_extras(pt_importer *im, const char *folder)
 {
     check_fields(im);
+    check_quantisation(im);
     if (!folder)
         return;
     check_weights_name(im, folder);
