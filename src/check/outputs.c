@@ -49,6 +49,17 @@ static pt_outputs attention_backward(const pt_attention_op *op)
                         library_tolerance(op->q)};
 }
 
+static pt_outputs sinks(const pt_sinks_op *op)
+{
+    pt_matrix sums = pt_matrix_of(op->log_sum_exp, PT_F32, 1, op->out.rows * pt_sinks_n_heads(op));
+    return (pt_outputs){{{"out", .values = op->out}, {"log_sum_exp", .values = sums}}, FP32};
+}
+
+static pt_outputs gate_backward(const pt_gate_op *op)
+{
+    return (pt_outputs){{{"dx", .values = op->dx}, {"dgate", .values = op->dgate}}, FP32};
+}
+
 static pt_outputs latent_keys(const pt_latent_keys_op *op)
 {
     return (pt_outputs){{{"k", .values = op->k}, {"v", .values = op->v}}, 0};
@@ -101,8 +112,10 @@ static pt_outputs logit_stats(const pt_logit_stats_op *op)
 /* The count of targets is exact. */
 static pt_outputs cross_entropy(const pt_cross_entropy_op *op)
 {
-    return (pt_outputs){{{"sum", .values = one(&op->sums->sum, PT_F64)},
-                         {"logits", .values = op->backward ? op->logits : (pt_matrix){0}}},
+    pt_matrix none = {0};
+    return (pt_outputs){{{"sum", .values = op->sums ? one(&op->sums->sum, PT_F64) : none},
+                         {"logits", .values = op->backward ? op->logits : none},
+                         {"log_probs", .values = op->log_probs}},
                         FP32};
 }
 
@@ -168,12 +181,20 @@ pt_outputs pt_outputs_of(const pt_op *op)
     case PT_OP_EMBED_BACKWARD: return (pt_outputs){{{"table", .values = op->embed.table}}, FP32};
     case PT_OP_NORM: return norm(&op->norm);
     case PT_OP_NORM_BACKWARD: return norm_backward(&op->norm);
+    case PT_OP_NORM_SUMS:
+    case PT_OP_NORM_SUMS_BACKWARD: return (pt_outputs){{{"sums", .values = op->norm.sums}}, FP32};
     case PT_OP_ROPE: return (pt_outputs){{{"x", .values = op->rope.x}}, FP32};
     case PT_OP_ATTENTION: return attention(&op->attention);
     case PT_OP_ATTENTION_BACKWARD: return attention_backward(&op->attention);
+    case PT_OP_SINKS: return sinks(&op->sinks);
+    case PT_OP_SINKS_BACKWARD:
+        return (pt_outputs){{{"dsinks", .values = op->sinks.dsinks, .terms = op->sinks.dout}},
+                            FP32};
     case PT_OP_ACTIVATION: return (pt_outputs){{{"y", .values = op->activation.y}}, FP32};
     case PT_OP_ACTIVATION_BACKWARD:
         return (pt_outputs){{{"dx", .values = op->activation.dx}}, FP32};
+    case PT_OP_GATE: return (pt_outputs){{{"y", .values = op->gate.y}}, FP32};
+    case PT_OP_GATE_BACKWARD: return gate_backward(&op->gate);
     case PT_OP_DROPOUT: return (pt_outputs){{{"y", .values = op->dropout.y}}, FP32};
     case PT_OP_LATENT_KEYS: return latent_keys(&op->latent_keys);
     case PT_OP_LATENT_KEYS_BACKWARD: return latent_keys_backward(&op->latent_keys);

@@ -14,7 +14,8 @@
  * Weigh:     weights[t][k] = Σ tokens[t]·sorted[r], a dot product over that choice's rows; 0 for
  *            a dropped one. With gradients in `tokens`, this is the gradient of combine's weights.
  *
- * The last two never read an unused row. */
+ * The last two never read an unused row. A dispatch within one type that is not `weighted` copies
+ * bits, so the rows may hold anything. */
 typedef struct {
     pt_matrix tokens, sorted, addend;
     const int32_t *rows, *origins;
@@ -26,7 +27,7 @@ typedef struct {
 /* `by_source` holds runs of rows in the order [source][expert], and `by_expert` the same runs in
  * the order [expert][source]. Copies from the first to the second, or `back`. A run has
  * counts[source][expert] rows; if `counts` is absent, all are equally long. The two share a type,
- * and have exactly the rows of all the runs, which is not 0. */
+ * whose bits are copied, and have exactly the rows of all the runs, which is not 0. */
 typedef struct {
     pt_matrix by_source, by_expert;
     pt_matrix counts; /* fp32, n_sources by n_experts. */
@@ -52,6 +53,7 @@ typedef struct {
     const int64_t *ends;
     int64_t n_groups;
     pt_grouped_product product;
+    bool add; /* The first two products add to their result, as the last always does. */
 } pt_grouped_op;
 
 /* Lays out multi-latent attention's keys and values. A head of `expanded` is the start of a key and

@@ -39,3 +39,9 @@ PT_PORTABLE pt_matrix pt_matrix_cols(pt_matrix m, int64_t first, int64_t count)
     m.cols = count;
     return m;
 }
+
+/* An op's optional scale is absent when it is 0. */
+PT_PORTABLE float pt_scale_of(float scale)
+{
+    return scale == 0 ? 1 : scale;
+}

@@ -9,8 +9,8 @@ endif
 
 kernel_sources = []
 foreach name : ['activation', 'adam', 'attention', 'attention_backward', 'block', 'dispatch',
-                'elementwise', 'embed', 'grouped', 'latent', 'loss', 'matmul_quantised', 'mix', 'norm',
-                'packing', 'product', 'quantise', 'route', 'sort', 'table', 'update']
+                'elementwise', 'embed', 'gate', 'grouped', 'latent', 'loss', 'matmul_quantised', 'mix',
+                'norm', 'packing', 'product', 'quantise', 'route', 'sinks', 'sort', 'table', 'update']
   kernel_sources += files('cpu/kernels' / name + '.c')
 endforeach
 

@@ -5,6 +5,7 @@
  * better, rounded once on storing. Sums have an order that depends on the shapes alone, never on
  * the number of threads. Gradients of weights are added to; other outputs are overwritten.
  * Subnormal numbers other than fp16's may count as zero. Operands do not overlap unless stated.
+ * A `scale` of 0 stands for 1, except in attention, and a `cap` or `clamp` of 0 for none.
  * Rows are tokens, one sequence after another. */
 #pragma once
 
@@ -13,7 +14,9 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "device/attention_ops.h"
 #include "device/expert_ops.h"
+#include "device/loss_ops.h"
 #include "device/matrix.h"
 #include "device/optimizer_ops.h"
 #include "device/quantised_ops.h"
@@ -31,11 +34,17 @@ typedef enum {
     PT_OP_EMBED_BACKWARD,
     PT_OP_NORM,
     PT_OP_NORM_BACKWARD,
+    PT_OP_NORM_SUMS,
+    PT_OP_NORM_SUMS_BACKWARD,
     PT_OP_ROPE,
     PT_OP_ATTENTION,
     PT_OP_ATTENTION_BACKWARD,
+    PT_OP_SINKS,
+    PT_OP_SINKS_BACKWARD,
     PT_OP_ACTIVATION,
     PT_OP_ACTIVATION_BACKWARD,
+    PT_OP_GATE,
+    PT_OP_GATE_BACKWARD,
     PT_OP_DROPOUT,
     PT_OP_LATENT_KEYS,
     PT_OP_LATENT_KEYS_BACKWARD,
@@ -85,7 +94,15 @@ typedef struct {
     float mean, std;
     uint64_t key;
     int64_t first, pitch;
+    bool uniform; /* Draws by pt_fill_uniform() instead. */
 } pt_fill_op;
+
+/* A uniform value with a mean of 0 and a variance of 1, so within ±√3. */
+PT_PORTABLE float pt_fill_uniform(uint64_t key, uint64_t index)
+{
+    int32_t odd = (int32_t)(pt_random_at(key, index) >> 40 | 1) - (1 << 23);
+    return (float)odd * (1.7320508f * 0x1p-23f);
+}
 
 /* to = from, or to += from. Without `add`, both may also be of any one type. */
 typedef struct {
@@ -93,11 +110,12 @@ typedef struct {
     bool add;
 } pt_copy_op;
 
-/* out = a·b + bias + addend, with a and b transposed first where asked. `a` and `b` share a type.
+/* out = scale·a·b + bias + addend, with a and b transposed first where asked. The two share a type.
  * `bias` (one row) and `addend` are optional, and `addend` may be `out` itself. No size is 0. */
 typedef struct {
     pt_matrix out, a, b, bias, addend;
     bool transpose_a, transpose_b;
+    float scale;
 } pt_matmul_op;
 
 /* sum (one row) += the rows of x. */
@@ -106,14 +124,15 @@ typedef struct {
 } pt_column_sum_op;
 
 /* `table` holds the rows of the ids from `first_id` on, and any other id has a row of zeros.
- * Forward: x[t] = the row of ids[t], or with `add` x[t] += that row.
- * Backward: both matrices are gradients, and x[t] is added to the row of ids[t]. */
+ * Forward: x[t] = scale·(the row of ids[t]), or with `add` x[t] += that.
+ * Backward: both matrices are gradients, and scale·x[t] is added to the row of ids[t]. */
 typedef struct {
     pt_matrix x, table;
     const int32_t *ids;
     int64_t first_id;
     int64_t frozen_id; /* Its row gets no gradient; -1 for none. */
     bool add;
+    float scale;
 } pt_embed_op;
 
 /* The row of the table that x[t] is read from, or -1. */
@@ -130,15 +149,22 @@ PT_PORTABLE int64_t pt_embed_gradient_row(const pt_embed_op *op, int64_t t)
 }
 
 /* Normalises each run of gain.cols columns of x: a whole row, or each head in it.
- * y = x̂·(gain_offset + gain) + bias, with `bias` optional. */
+ * y = x̂·(gain_offset + gain) + bias, with `bias` optional.
+ *
+ * With `sums`, x holds one part of each row of an RMSNorm. PT_OP_NORM_SUMS writes this part's Σx²
+ * there, and the caller sums that over the parts before PT_OP_NORM. Likewise
+ * PT_OP_NORM_SUMS_BACKWARD writes Σx̂·dx̂, which is summed before PT_OP_NORM_BACKWARD. */
 typedef struct {
     pt_matrix y, x, gain, bias;
     float *stats; /* Mean and 1/deviation of each run: written forward, read backward. */
     float epsilon, gain_offset;
     bool centred; /* LayerNorm; otherwise RMSNorm, whose mean is 0. */
-    /* Backward only, which reads neither y nor bias. dx may be dy itself; dbias is optional. */
+    /* Backward only, which reads neither y nor bias. dx may be dy itself. dbias is optional, and
+     * without it so is dgain. */
     pt_matrix dy, dx, dgain, dbias;
     bool add_to_dx;
+    pt_matrix sums;      /* Optional: one column of fp32, with the rows of x. */
+    int64_t whole_width; /* With `sums`, the columns of all the parts. */
 } pt_norm_op;
 
 /* Rotates 2·n_pairs columns of each head of x in place, from its column `first_col` on. The
@@ -153,89 +179,6 @@ typedef struct {
     int64_t first_col;
 } pt_rope_op;
 
-/* Which elements dropout keeps. It depends on the token, so not on the rank or microbatch. */
-typedef struct {
-    float rate;            /* 0 keeps all, and reads no other field. Below 1. */
-    uint64_t key;          /* The seed and the place in the model. */
-    const int64_t *places; /* Each row's number among all the tokens of the run. */
-} pt_mask;
-
-PT_PORTABLE uint64_t pt_mask_row_key(const pt_mask *mask, int64_t row)
-{
-    return pt_random_at(mask->key, (uint64_t)mask->places[row]);
-}
-
-PT_PORTABLE uint32_t pt_mask_threshold(float rate)
-{
-    return (uint32_t)(rate * 0x1p32f);
-}
-
-/* Kept elements are then scaled by 1/(1-rate). */
-PT_PORTABLE bool pt_mask_keeps(float rate, uint64_t row_key, uint32_t col)
-{
-    return pt_random_32(row_key, col) >= pt_mask_threshold(rate);
-}
-
-/* The CPU keeps a few rows of a head in scratch, which this bounds. */
-enum { PT_WIDEST_HEAD = 8192 };
-
-/* Causal softmax attention within each sequence. q and out hold their heads side by side; k and v
- * hold fewer, and each serves a run of consecutive query heads. All the matrices share a type.
- * The queries are the last of the keys' positions: query i sees keys 0 to i + n_keys - n_queries.
- * A window or its document may hide the first of those; a key that none sees has gradients of 0.
- * The mask falls on the probabilities. It has a place for each row of q, and its column is the
- * key's index in its sequence. */
-typedef struct {
-    pt_matrix out, q, k, v;
-    float *log_sum_exp;        /* [sequence][head][query]: written forward, read backward. */
-    int64_t n_queries, n_keys; /* The lengths of a sequence. 0 < n_queries <= n_keys. */
-    int64_t head_width;        /* The columns of one head of q and k. */
-    int64_t value_width;       /* The columns of one head of v and out. */
-    int64_t first_head;        /* The number in the whole model of q's first head, for the mask. */
-    float scale;
-    pt_mask mask;
-    pt_matrix dout, dq, dk, dv; /* Backward only. */
-    int64_t window;             /* The most keys that a query sees, its own included; 0 is all. */
-    /* For each row of q, the key at which its document starts: never after the query's own, nor
-     * before that of the sequence's previous query. Read only with `has_documents`. */
-    const int32_t *document_starts;
-    bool has_documents;
-} pt_attention_op;
-
-/* cuDNN's repeatable backward pass stores every score, so it is used only within this workspace. */
-enum { PT_MOST_CUDNN_BYTES = 1 << 30 };
-
-/* Below this length attention is a small part of a step, so a slow kernel gets no warning. */
-enum { PT_COSTLY_ATTENTION_KEYS = 512 };
-
-/* Whether a GPU runs such heads on tensor cores. Its plain kernels are many times slower. */
-PT_PORTABLE bool pt_attention_suits_tensor_cores(pt_dtype dtype, int64_t head_width,
-                                                 int64_t value_width)
-{
-    return dtype != PT_F32 && (head_width | value_width) % 8 == 0 && head_width <= 256 &&
-           value_width <= 256;
-}
-
-/* Whether some query may not see its sequence's first key. */
-PT_PORTABLE bool pt_attention_is_confined(const pt_attention_op *op)
-{
-    return op->has_documents || (op->window > 0 && op->window < op->n_keys);
-}
-
-/* The first key that a query sees. It never falls from one query of a sequence to the next. */
-PT_PORTABLE int64_t pt_attention_first_key(const pt_attention_op *op, int64_t sequence,
-                                           int64_t query)
-{
-    int64_t start = op->has_documents ? op->document_starts[sequence * op->n_queries + query] : 0;
-    int64_t edge = op->window > 0 ? query + op->n_keys - op->n_queries + 1 - op->window : 0;
-    return start > edge ? start : edge;
-}
-
-PT_PORTABLE uint64_t pt_attention_row_key(const pt_attention_op *op, int64_t row, int64_t head)
-{
-    return pt_random_at(pt_mask_row_key(&op->mask, row), (uint64_t)(op->first_head + head));
-}
-
 typedef enum {
     PT_GELU,      /* The erf form. */
     PT_GELU_TANH, /* GPT-2's approximation. */
@@ -243,73 +186,36 @@ typedef enum {
     PT_SILU,
     PT_RELU,
     PT_SQUARED_RELU,
+    PT_IDENTITY,
 } pt_activation;
 
-/* y = f(x), or when gated f(left half of x)·(right half). */
+/* y = f(x), or when gated f(left half of x)·(right half + offset). x is first held within ±clamp,
+ * except that a left half has no lower bound. An element beyond its bound has a gradient of 0. */
 typedef struct {
     pt_matrix y, x;
     pt_activation function;
     bool gated;
-    pt_matrix dy, dx; /* Backward only, which does not read y. dx may be x itself. */
+    pt_matrix dy, dx; /* Backward only, which does not read y. dx may be x or dy itself. */
+    float clamp, offset;
 } pt_activation_op;
 
-/* y = dropout(x) + addend, with `addend` optional; y may be x itself. The mask has a place for
- * each row. The backward pass is the same op. */
+/* y = x·σ(gate) + addend, with `addend` optional. Each column of `gate` serves x.cols / gate.cols
+ * neighbouring columns of x: a row, a head or one element. y may be x or `addend` itself. */
+typedef struct {
+    pt_matrix y, x, gate, addend;
+    /* Backward only, which reads neither y nor addend. dx may be x or dy itself, and dgate `gate`.
+     */
+    pt_matrix dy, dx, dgate;
+} pt_gate_op;
+
+/* y = scale·dropout(x) + addend, with `addend` optional; y may be x itself. The mask has a place
+ * for each row. The backward pass is the same op. */
 typedef struct {
     pt_matrix y, x, addend;
     pt_mask mask;
+    int64_t first_col; /* The mask's column for the first of x. */
+    float scale;
 } pt_dropout_op;
-
-/* Two floats for each row: its maximum, and the sum of exp(logit - maximum). Both are NaN if a
- * logit is not finite. A row of no columns has -FLT_MAX and 0. */
-typedef struct {
-    pt_matrix logits;
-    float *stats;
-} pt_logit_stats_op;
-
-enum { PT_MASKED_LABEL = -1 };
-
-/* `logits` holds the classes from `first_class` on: the whole vocabulary if `n_parts` is 0, and
- * otherwise one part of it. Each row whose label lies here adds its loss and 1 to *sums; that loss
- * is not finite if one of the row's logits, in any part, is not. With `backward`, also replaces the
- * logits by the gradient of all parts' losses times *weight. A masked row's is exactly 0. */
-typedef struct {
-    pt_matrix logits;
-    const int32_t *labels;
-    pt_loss_sums *sums;
-    const float *weight; /* Read only with `backward`. */
-    bool backward;
-    int64_t first_class;
-    const float *stats; /* [part][row][2]: the logit stats of every part, this one included. */
-    int n_parts;
-} pt_cross_entropy_op;
-
-/* The column of a row's label, or -1 if the row is masked or its label lies in another part. */
-PT_PORTABLE int64_t pt_cross_entropy_label_col(const pt_cross_entropy_op *op, int64_t row)
-{
-    int64_t col = op->labels[row] - op->first_class;
-    return col >= 0 && col < op->logits.cols ? col : -1;
-}
-
-/* `total` sums exp(logit - largest), and is NaN if any logit is not finite. */
-typedef struct {
-    float largest;
-    double total;
-} pt_softmax;
-
-/* Combines the parts in order, so that all of them get the same bits. */
-PT_PORTABLE pt_softmax pt_cross_entropy_combine(const pt_cross_entropy_op *op, int64_t row)
-{
-    const float *stats = op->stats + 2 * row;
-    int64_t stride = 2 * op->logits.rows;
-    pt_softmax whole = {stats[0], 0};
-    for (int part = 1; part < op->n_parts; part++)
-        whole.largest = fmaxf(whole.largest, stats[part * stride]);
-    for (int part = 0; part < op->n_parts; part++)
-        whole.total +=
-            (double)stats[part * stride + 1] * expf(stats[part * stride] - whole.largest);
-    return whole;
-}
 
 typedef struct {
     pt_op_kind kind;
@@ -325,7 +231,9 @@ typedef struct {
         pt_norm_op norm;
         pt_rope_op rope;
         pt_attention_op attention;
+        pt_sinks_op sinks;
         pt_activation_op activation;
+        pt_gate_op gate;
         pt_dropout_op dropout;
         pt_latent_keys_op latent_keys;
         pt_route_op route;

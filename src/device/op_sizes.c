@@ -34,9 +34,12 @@ int64_t pt_op_workspace_bytes(const pt_op *op)
         return pt_max((pt_workspace_token_slots(op->embed.x) + op->embed.x.rows) * i64,
                       pt_workspace_sorted_token_bytes(op->embed.x));
     case PT_OP_NORM_BACKWARD:
+        if (!op->norm.dgain.rows)
+            return 0;
         return pt_max(pt_workspace_partial_rows(op->norm.x), pt_workspace_norm_blocks(op->norm.x)) *
                2 * op->norm.gain.cols * f32;
     case PT_OP_ATTENTION_BACKWARD: return attention_gradient_floats(&op->attention) * f32;
+    case PT_OP_SINKS_BACKWARD: return op->sinks.out.rows * pt_sinks_n_heads(&op->sinks) * f32;
     case PT_OP_ROUTE: return pt_workspace_route_bytes(&op->route);
     case PT_OP_ROUTE_BACKWARD: return pt_workspace_route_backward(&op->route, NULL).bytes;
     case PT_OP_SORT: return pt_workspace_sort(&op->sort, NULL).bytes;

@@ -38,10 +38,37 @@ PT_PORTABLE double pt_route_pull(const pt_route_op *op, float coeff, double unit
     return coeff * unit * (op->loss_scale ? *op->loss_scale : 1);
 }
 
+/* A row's sequence, or PT_PADDING. */
+PT_PORTABLE int64_t pt_route_sequence(const pt_route_op *op, int64_t row)
+{
+    const pt_row_sequences *s = &op->sequences;
+    return s->has_ids ? s->ids[s->first_row + row] : (s->first_row + row) / s->rows_a_sequence;
+}
+
+PT_PORTABLE bool pt_route_is_padding(const pt_route_op *op, int64_t row)
+{
+    return op->sequences.has_ids && pt_route_sequence(op, row) == PT_PADDING;
+}
+
 /* Where a row's sequence starts in `demand`. */
 PT_PORTABLE int64_t pt_route_demand_offset(const pt_route_op *op, int64_t row)
 {
-    return (op->sequences.first_row + row) / op->sequences.rows_a_sequence * op->logits.cols;
+    return pt_route_sequence(op, row) * op->logits.cols;
+}
+
+/* The units of a row's three penalties. */
+PT_PORTABLE pt_router_sums pt_route_units(const pt_route_op *op, int64_t row)
+{
+    pt_router_sums units = {op->aux_unit, op->seq_aux_unit, op->z_unit}, none = {0, 0, 0};
+    if (pt_route_is_padding(op, row))
+        return none;
+    if (op->shares.rows) {
+        const float *shares = (const float *)op->shares.data + 3 * pt_route_sequence(op, row);
+        units.aux *= shares[0];
+        units.seq_aux *= shares[1];
+        units.z *= shares[2];
+    }
+    return units;
 }
 
 /* A score is found in double, since devices' fp32 exponentials differ in their last bit and would

@@ -24,9 +24,17 @@ typedef struct {
     float scale;
 } pt_routing;
 
-/* Row t belongs to sequence (first_row + t) / rows_a_sequence, of `n_sequences`. */
+enum { PT_PADDING = -1 };
+
+/* Row t belongs to sequence (first_row + t) / rows_a_sequence, of `n_sequences`.
+ *
+ * With `has_ids` the sequences are packed examples, and row t's is ids[first_row + t]. Packing must
+ * change no result, so each example balances alone: C below is then c. A row whose id is PT_PADDING
+ * is routed as any other, but adds to no demand, load or penalty. */
 typedef struct {
     int64_t first_row, rows_a_sequence, n_sequences;
+    const int32_t *ids;
+    bool has_ids;
 } pt_row_sequences;
 
 /* Balancing uses p, the scores of all experts over their sum + 1e-20 (the full softmax for either
@@ -55,6 +63,9 @@ typedef struct {
     float aux_coeff, seq_aux_coeff, z_coeff;
     pt_router_sums *sums;
     const double *loss_scale; /* NULL stands for 1. `dweights` already carries it. */
+    /* Optional, dense fp32: for each sequence, its three factors on aux_unit, seq_aux_unit and
+     * z_unit. With them a penalty can depend on the sequence's length. */
+    pt_matrix shares;
 } pt_route_op;
 
 /* bias[e] += rate·sign(mean of load - load[e]), unless state->skipped. Both are one fp32 row. */

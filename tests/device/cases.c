@@ -26,6 +26,12 @@ static pt_mask some_mask(trial *t, int64_t rows)
     return (pt_mask){trial_flip(t) ? 0.1f : 0.7f, t->seed, places};
 }
 
+/* An option that is off in two trials of three. */
+static float sometimes(trial *t, float value)
+{
+    return trial_below(t, 3) == 0 ? value : 0;
+}
+
 static int64_t flat_size(trial *t)
 {
     return SIZE(t, 0, 1, 15, 16, 17, 4099, 140001);
@@ -69,6 +75,7 @@ static void fill(trial *t)
     op.std = trial_flip(t) ? 0.5f : 0;
     op.first = trial_below(t, INT64_C(1) << 40);
     op.pitch = cols + trial_below(t, INT64_C(1) << 33);
+    op.uniform = trial_flip(t);
     launch(t, (pt_op){PT_OP_FILL, .fill = op});
 }
 
@@ -109,6 +116,7 @@ static void matmul(trial *t)
     op.transpose_b = trial_flip(t);
     op.a = op.transpose_a ? input(t, depth, rows) : input(t, rows, depth);
     op.b = trial_input(t, op.a.dtype, op.transpose_b ? cols : depth, op.transpose_b ? depth : cols);
+    op.scale = sometimes(t, 0.3f);
     op.bias = optional(t, 1, cols);
     op.addend = optional(t, rows, cols);
     op.out = op.addend.rows && trial_flip(t) ? trial_changes(t, op.addend) : output(t, rows, cols);
@@ -133,6 +141,7 @@ static void embed(trial *t)
     if (!t->tiny && trial_below(t, 3) == 0)
         op.frozen_id = op.ids[0];
     op.add = trial_flip(t);
+    op.scale = sometimes(t, 1.7f);
     op.x = (op.add ? in_place : output)(t, rows, cols);
     launch(t, (pt_op){PT_OP_EMBED, .embed = op});
 
@@ -161,10 +170,54 @@ static void norm(trial *t)
             : trial_flip(t) ? trial_changes(t, op.dy)
                             : output(t, rows, cols);
     gradient(t, op.x, op.dx, op.add_to_dx);
-    op.dgain = weight_gradient(t, op.gain);
-    op.dbias = weight_gradient(t, op.bias);
+    if (trial_below(t, 4)) {
+        op.dgain = weight_gradient(t, op.gain);
+        op.dbias = weight_gradient(t, op.bias);
+    }
     op.y = op.bias = (pt_matrix){0};
     launch(t, (pt_op){PT_OP_NORM_BACKWARD, .norm = op});
+}
+
+/* One of the four ops of one part of an RMSNorm. splits.c puts the parts together. */
+static void split_norm(trial *t, pt_op_kind kind)
+{
+    int64_t rows = SIZE(t, 1, 32, 33, 130), width = t->tiny ? 3 : SIZE(t, 1, 3, 16, 100, 515, 8300);
+    rows = pt_min(rows, 1 + 70000 / width);
+    pt_norm_op op = {.epsilon = 0.01f, .gain_offset = trial_flip(t), .whole_width = 3 * width};
+    op.x = input(t, rows, width);
+    op.gain = input(t, 1, width);
+    op.sums = rescaled(trial_input(t, PT_F32, rows, 1), width / 2.0, width);
+    pt_matrix stats = trial_input(t, PT_F32, 1, 2 * rows);
+    op.stats = stats.data;
+    for (int64_t row = 0; row < rows; row++)
+        op.stats[2 * row] = 0;
+    op.dy = input(t, rows, width);
+    if (kind == PT_OP_NORM) {
+        op.y = output(t, rows, width);
+        trial_changes(t, stats);
+    } else if (kind == PT_OP_NORM_BACKWARD) {
+        op.dx = output(t, rows, width);
+        op.dgain = in_place(t, 1, width);
+    } else {
+        trial_changes(t, op.sums);
+        t->tolerance *= fmax(1, sqrt(width / 256.0));
+    }
+    launch(t, (pt_op){kind, .norm = op});
+}
+
+static void norm_sums(trial *t)
+{
+    split_norm(t, PT_OP_NORM_SUMS);
+}
+
+static void norm_sums_backward(trial *t)
+{
+    split_norm(t, PT_OP_NORM_SUMS_BACKWARD);
+}
+
+static void norm_from_sums(trial *t)
+{
+    split_norm(t, trial_flip(t) ? PT_OP_NORM : PT_OP_NORM_BACKWARD);
 }
 
 static void rope(trial *t)
@@ -209,6 +262,8 @@ static void attention_of(trial *t, pt_attention_op op)
     op.scale = 3 / sqrtf(op.head_width);
     op.first_head = trial_below(t, 5);
     op.mask = some_mask(t, rows);
+    op.cap = sometimes(t, 1.5f);
+    op.mask_by_document = op.has_documents && trial_flip(t);
     if (op.has_documents)
         op.document_starts = document_starts(t, rows, &op);
     /* The gradient of a score is the difference of two sums over the width. */
@@ -277,18 +332,61 @@ static void wide_values(trial *t)
                                       .value_width = width});
 }
 
+static void sinks(trial *t)
+{
+    pt_sinks_op op = {.n_queries = SIZE(t, 1, 17, 150), .value_width = head_width(t)};
+    int64_t rows = op.n_queries * SIZE(t, 1, 3), n_heads = SIZE(t, 1, 2, 7);
+    op.out = in_place(t, rows, n_heads * op.value_width);
+    op.log_sum_exp =
+        trial_changes(t, rescaled(trial_input(t, PT_F32, 1, rows * n_heads), 4, 0)).data;
+    if (t->tiny || trial_below(t, 4))
+        op.sinks = rescaled(input(t, 1, n_heads), t->tiny || trial_flip(t) ? 3 : 200, 0);
+    launch(t, (pt_op){PT_OP_SINKS, .sinks = op});
+    if (!op.sinks.rows)
+        return;
+
+    op.dout = input(t, rows, op.out.cols);
+    differentiates(t, op.out, op.dout);
+    op.dsinks = weight_gradient(t, op.sinks);
+    t->tolerance *= 4; /* A sink's gradient has a term for every element of its head. */
+    launch(t, (pt_op){PT_OP_SINKS_BACKWARD, .sinks = op});
+}
+
+static void gate(trial *t)
+{
+    int64_t rows = SIZE(t, 1, 5, 130), n_gates = trial_flip(t) ? 1 : 3,
+            cols = n_gates * row_width(t);
+    pt_gate_op op = {.x = input(t, rows, cols)};
+    op.gate = rescaled(input(t, rows, trial_below(t, 3) ? n_gates : cols), 4, 0);
+    op.addend = optional(t, rows, cols);
+    op.y = op.addend.rows && trial_flip(t) ? trial_changes(t, op.addend) : output(t, rows, cols);
+    launch(t, (pt_op){PT_OP_GATE, .gate = op});
+
+    op.dy = input(t, rows, cols);
+    differentiates(t, op.y, op.dy);
+    op.dx = trial_flip(t) ? trial_changes(t, trial_flip(t) ? op.x : op.dy) : output(t, rows, cols);
+    op.dgate = trial_flip(t) ? trial_changes(t, op.gate) : output(t, rows, op.gate.cols);
+    gradient(t, op.x, op.dx, false);
+    gradient(t, op.gate, op.dgate, false);
+    op.y = op.addend = (pt_matrix){0};
+    launch(t, (pt_op){PT_OP_GATE_BACKWARD, .gate = op});
+}
+
 static void activation(trial *t)
 {
     int64_t rows = SIZE(t, 1, 5, 130), width = row_width(t);
-    pt_activation_op op = {.function = trial_below(t, PT_SQUARED_RELU + 1)};
+    pt_activation_op op = {.function = trial_below(t, PT_IDENTITY + 1)};
     op.gated = trial_flip(t);
+    op.clamp = sometimes(t, 2);
+    op.offset = op.gated ? sometimes(t, 1) : 0;
     op.x = rescaled(input(t, rows, op.gated ? 2 * width : width), 4, 0);
     op.y = output(t, rows, width);
     launch(t, (pt_op){PT_OP_ACTIVATION, .activation = op});
 
     op.dy = input(t, rows, width);
     differentiates(t, op.y, op.dy);
-    op.dx = trial_flip(t) ? trial_changes(t, op.x) : output(t, rows, op.x.cols);
+    op.dx = trial_flip(t) ? trial_changes(t, op.gated || trial_flip(t) ? op.x : op.dy)
+                          : output(t, rows, op.x.cols);
     gradient(t, op.x, op.dx, false);
     op.y = (pt_matrix){0};
     launch(t, (pt_op){PT_OP_ACTIVATION_BACKWARD, .activation = op});
@@ -298,9 +396,12 @@ static void dropout(trial *t)
 {
     int64_t length = SIZE(t, 1, 7, 70), rows = length * SIZE(t, 1, 3), cols = row_width(t);
     pt_dropout_op op = {.mask = some_mask(t, rows)};
+    op.first_col = trial_flip(t) ? trial_below(t, 1000) : 0;
+    op.scale = sometimes(t, 0.3f);
     pt_matrix x = op.x = input(t, rows, cols);
     op.addend = optional(t, rows, cols);
-    op.y = trial_flip(t) ? trial_changes(t, x) : output(t, rows, cols);
+    op.y = trial_flip(t) ? trial_changes(t, op.addend.rows && trial_flip(t) ? op.addend : x)
+                         : output(t, rows, cols);
     launch(t, (pt_op){PT_OP_DROPOUT, .dropout = op});
 
     differentiates(t, op.y, input(t, rows, cols));
@@ -310,23 +411,34 @@ static void dropout(trial *t)
     launch(t, (pt_op){PT_OP_DROPOUT, .dropout = op});
 }
 
-static pt_matrix some_logits(trial *t, int64_t rows, int64_t cols)
+static pt_logit_form some_form(trial *t)
 {
-    return rescaled(input(t, rows, cols), 4, t->tiny ? 0 : -200);
+    pt_logit_form form = {.scale = sometimes(t, 0.7f)};
+    form.cap = sometimes(t, 3);
+    return form;
+}
+
+/* Far from 0, unless that would flatten them against a cap or cost a product its digits. */
+static pt_matrix some_logits(trial *t, pt_logit_form form, int64_t rows, int64_t cols)
+{
+    return rescaled(input(t, rows, cols), 4, t->tiny || form.scale || form.cap ? 0 : -200);
 }
 
 static void logit_stats(trial *t)
 {
     int64_t cols = SIZE(t, 0, 1, 3, 16, 257, 1000, 50257),
             rows = cols > 1000 ? 3 : SIZE(t, 1, 7, 70);
-    pt_logit_stats_op op = {some_logits(t, rows, cols), trial_bytes(t, rows * 8)};
+    pt_logit_stats_op op = {.form = some_form(t)};
+    op.logits = some_logits(t, op.form, rows, cols);
+    op.stats = trial_bytes(t, rows * 8);
     for (int col = 0; col < 2; col++)
         trial_changes(t, pt_matrix_cols(pt_matrix_of(op.stats, PT_F32, rows, 2), col, 1));
     launch(t, (pt_op){PT_OP_LOGIT_STATS, .logit_stats = op});
 }
 
 /* Masks row 1 and every fourth after it. The count is no rounded output, so it must be exact. */
-static pt_cross_entropy_op loss_of(trial *t, pt_matrix logits, int64_t n_classes)
+static pt_cross_entropy_op loss_of(trial *t, pt_matrix logits, pt_logit_form form,
+                                   int64_t n_classes)
 {
     int32_t *labels = tokens_below(t, logits.rows, n_classes);
     for (int64_t row = 1; row < logits.rows; row += 4)
@@ -334,7 +446,14 @@ static pt_cross_entropy_op loss_of(trial *t, pt_matrix logits, int64_t n_classes
     pt_matrix sums = trial_input(t, PT_F64, 1, 2);
     put(sums, 0, 1, 5);
     trial_changes(t, pt_matrix_cols(sums, 0, 1));
-    return (pt_cross_entropy_op){trial_changes(t, logits), labels, .sums = sums.data};
+    pt_cross_entropy_op op = {trial_changes(t, logits), labels, .sums = sums.data, .form = form};
+    /* Finite differences need a sum in fp64, which knows no weights. */
+    if (!t->tiny && trial_flip(t)) {
+        op.log_probs = trial_output(t, PT_F32, 1, logits.rows);
+        op.row_weights = trial_input(t, PT_F32, 1, logits.rows);
+        op.sums = trial_flip(t) ? op.sums : NULL;
+    }
+    return op;
 }
 
 static void make_backward(trial *t, pt_cross_entropy_op *op)
@@ -346,7 +465,8 @@ static void make_backward(trial *t, pt_cross_entropy_op *op)
 static void cross_entropy(trial *t)
 {
     int64_t cols = SIZE(t, 1, 3, 16, 257, 1000, 50257), rows = cols > 1000 ? 3 : SIZE(t, 1, 7, 70);
-    pt_cross_entropy_op op = loss_of(t, some_logits(t, rows, cols), cols);
+    pt_logit_form form = some_form(t);
+    pt_cross_entropy_op op = loss_of(t, some_logits(t, form, rows, cols), form, cols);
     launch(t, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = op});
 
     make_backward(t, &op);
@@ -360,15 +480,16 @@ static void split_cross_entropy(trial *t)
 {
     int64_t cols = SIZE(t, 1, 3, 16, 257, 1000, 9001), rows = cols > 1000 ? 3 : SIZE(t, 1, 7, 70);
     int n_parts = (int)SIZE(t, 1, 2, 5);
-    pt_matrix whole = some_logits(t, rows, n_parts * cols);
+    pt_logit_form form = some_form(t);
+    pt_matrix whole = some_logits(t, form, rows, n_parts * cols);
     float *stats = trial_bytes(t, n_parts * rows * 8);
     for (int part = 0; part < n_parts; part++) {
         pt_logit_stats_op of_part = {pt_matrix_cols(whole, part * cols, cols),
-                                     stats + 2 * rows * part};
+                                     stats + 2 * rows * part, form};
         reference_run(&(pt_op){PT_OP_LOGIT_STATS, .logit_stats = of_part});
     }
     int64_t first_class = cols * trial_below(t, n_parts);
-    pt_cross_entropy_op op = loss_of(t, pt_matrix_cols(whole, first_class, cols), whole.cols);
+    pt_cross_entropy_op op = loss_of(t, pt_matrix_cols(whole, first_class, cols), form, whole.cols);
     op.first_class = first_class;
     op.stats = stats;
     op.n_parts = n_parts;
@@ -389,12 +510,17 @@ const op_case op_cases[] = {
     {"column sum", column_sum, 18},
     {"embed", embed, 36},
     {"norm", norm, 48},
+    {"norm sums", norm_sums, 12},
+    {"norm sums backward", norm_sums_backward, 12},
+    {"norm from sums", norm_from_sums, 24},
     {"rope", rope, 36},
     {"attention", attention, 60},
     {"confined attention", confined_attention, 20},
     {"wide attention", wide_attention, 1},
     {"wide values", wide_values, 1},
-    {"activation", activation, 72},
+    {"sinks", sinks, 24},
+    {"activation", activation, 96},
+    {"gate", gate, 48},
     {"dropout", dropout, 30},
     {"latent keys", latent_keys_case, 24},
     {"dispatch", dispatch_case, 30},
@@ -410,7 +536,7 @@ const op_case op_cases[] = {
     {"unpack", unpack_case, 36},
     {"track", track_case, 12},
     {"logit stats", logit_stats, 24},
-    {"cross-entropy", cross_entropy, 30},
+    {"cross-entropy", cross_entropy, 48},
     {"split cross-entropy", split_cross_entropy, 30},
     {"route", route_case, 240},
     {"route backward", route_backward_case, 180},

@@ -134,6 +134,12 @@ void regroup_case(trial *t)
 }
 
 /* Launches the forward product of groups with `length` rows on average, and then one gradient. */
+static pt_matrix grouped_result(trial *t, const pt_grouped_op *op, int64_t cols)
+{
+    return op->add ? trial_changes(t, trial_input(t, op->x.dtype, op->x.rows, cols))
+                   : trial_output(t, op->x.dtype, op->x.rows, cols);
+}
+
 static void grouped_of(trial *t, int64_t n_groups, int64_t length, int64_t inputs, int64_t outputs)
 {
     int64_t rows = n_groups * length;
@@ -142,14 +148,15 @@ static void grouped_of(trial *t, int64_t n_groups, int64_t length, int64_t input
     pt_dtype dtype = op.x.dtype;
     op.weight = trial_input(t, dtype, n_groups * outputs, inputs);
     op.bias = optional(t, n_groups, outputs);
-    op.y = trial_output(t, dtype, rows, outputs);
+    op.add = trial_below(t, 3) == 0;
+    op.y = grouped_result(t, &op, outputs);
     launch(t, (pt_op){PT_OP_GROUPED, .grouped = op});
 
     differentiates(t, op.y, trial_input(t, dtype, rows, outputs));
     op.y = t->dresult;
     op.product = trial_flip(t) ? PT_GROUPED_TO_INPUT : PT_GROUPED_TO_WEIGHT;
     if (op.product == PT_GROUPED_TO_INPUT) {
-        op.x = gradient(t, op.x, trial_output(t, dtype, rows, inputs), false);
+        op.x = gradient(t, op.x, grouped_result(t, &op, inputs), op.add);
     } else {
         op.weight = weight_gradient(t, op.weight);
         op.bias = weight_gradient(t, op.bias);

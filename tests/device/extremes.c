@@ -26,8 +26,9 @@ static void check_activations(pt_device *device)
         ones[i] = 1;
     }
     for (pt_activation function = PT_GELU; function <= PT_SQUARED_RELU; function++) {
-        pt_activation_op got = {ROW(y), ROW(x), function, false, ROW(ones), ROW(dx)};
-        pt_activation_op want = {ROW(want_y), ROW(x), function, false, ROW(ones), ROW(want_dx)};
+        pt_activation_op got = {ROW(y), ROW(x), function, .dy = ROW(ones), .dx = ROW(dx)};
+        pt_activation_op want = {ROW(want_y), ROW(x), function, .dy = ROW(ones),
+                                 .dx = ROW(want_dx)};
         for (pt_op_kind kind = PT_OP_ACTIVATION; kind <= PT_OP_ACTIVATION_BACKWARD; kind++) {
             run_on(device, (pt_op){kind, .activation = got});
             reference_run(&(pt_op){kind, .activation = want});

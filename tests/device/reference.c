@@ -29,12 +29,19 @@ static void add(pt_matrix m, int64_t row, int64_t col, double value)
     put(m, row, col, get(m, row, col) + value);
 }
 
+static double or_one(float scale)
+{
+    return scale ? scale : 1;
+}
+
 static void fill(const pt_fill_op *op)
 {
     for (int64_t row = 0; row < op->out.rows; row++)
         for (int64_t col = 0; col < op->out.cols; col++) {
-            double normal = pt_random_normal(op->key, op->first + row * op->pitch + col);
-            put(op->out, row, col, op->mean + op->std * normal);
+            int64_t index = op->first + row * op->pitch + col;
+            double draw = op->uniform ? sqrt(3) * (pt_random_at(op->key, index) * 0x1p-63 - 1)
+                                      : pt_random_normal(op->key, index);
+            put(op->out, row, col, op->mean + op->std * draw);
         }
 }
 
@@ -52,7 +59,8 @@ static void matmul(const pt_matmul_op *op)
         for (int64_t col = 0; col < op->out.cols; col++) {
             double sum = get(op->bias, 0, col) + get(op->addend, row, col);
             for (int64_t k = 0; k < depth; k++)
-                sum += (op->transpose_a ? get(op->a, k, row) : get(op->a, row, k)) *
+                sum += or_one(op->scale) *
+                       (op->transpose_a ? get(op->a, k, row) : get(op->a, row, k)) *
                        (op->transpose_b ? get(op->b, col, k) : get(op->b, k, col));
             put(op->out, row, col, sum);
         }
@@ -74,7 +82,8 @@ static void embed(const pt_embed_op *op)
         int64_t row = op->ids[t] - op->first_id;
         bool held = row >= 0 && row < op->table.rows;
         for (int64_t col = 0; col < op->x.cols; col++)
-            (op->add ? add : put)(op->x, t, col, held ? get(op->table, row, col) : 0);
+            (op->add ? add : put)(op->x, t, col,
+                                  held ? or_one(op->scale) * get(op->table, row, col) : 0);
     }
 }
 
@@ -86,7 +95,7 @@ static void embed_backward(const pt_embed_op *op)
             for (int64_t t = 0; t < op->x.rows; t++)
                 sum += op->ids[t] == op->first_id + row ? get(op->x, t, col) : 0;
             if (op->first_id + row != op->frozen_id)
-                add(op->table, row, col, sum);
+                add(op->table, row, col, or_one(op->scale) * sum);
         }
 }
 
@@ -111,6 +120,8 @@ static void norm(const pt_norm_op *op)
             mean += get(x, 0, i) / x.cols;
         for (int64_t i = 0; i < x.cols; i++)
             variance += pow(get(x, 0, i) - mean, 2) / x.cols;
+        if (op->sums.rows)
+            variance = get(op->sums, run, 0) / op->whole_width;
         double scale = 1 / sqrt(variance + op->epsilon);
         for (int64_t i = 0; i < x.cols; i++)
             put(y, 0, i,
@@ -124,6 +135,18 @@ static void norm(const pt_norm_op *op)
 static double normalised(const pt_norm_op *op, int64_t run, int64_t i)
 {
     return (get(run_of(op, op->x, run), 0, i) - op->stats[2 * run]) * op->stats[2 * run + 1];
+}
+
+static void norm_sums(const pt_norm_op *op, bool backward)
+{
+    for (int64_t row = 0; row < op->x.rows; row++) {
+        double sum = 0;
+        for (int64_t i = 0; i < op->x.cols; i++)
+            sum += backward ? get(op->dy, row, i) * (op->gain_offset + get(op->gain, 0, i)) *
+                                  normalised(op, row, i)
+                            : pow(get(op->x, row, i), 2);
+        put(op->sums, row, 0, sum);
+    }
 }
 
 static void norm_backward(const pt_norm_op *op)
@@ -146,6 +169,8 @@ static void norm_backward(const pt_norm_op *op)
             mean += op->centred ? dunit / width : 0;
             dot += dunit * normalised(op, run, i) / width;
         }
+        if (op->sums.rows)
+            dot = get(op->sums, run, 0) / op->whole_width;
         for (int64_t i = 0; i < width; i++) {
             double dunit = get(dy, 0, i) * (op->gain_offset + get(op->gain, 0, i));
             (op->add_to_dx ? add : put)(
@@ -187,6 +212,7 @@ static double value_of(pt_activation function, double x)
     case PT_QUICK_GELU: return x * sigmoid(1.702 * x);
     case PT_SILU: return x * sigmoid(x);
     case PT_RELU: return x < 0 ? 0 : x;
+    case PT_IDENTITY: return x;
     default: return x < 0 ? 0 : x * x;
     }
 }
@@ -201,23 +227,52 @@ static double slope_of(pt_activation function, double x)
     case PT_QUICK_GELU: return slope_of(PT_SILU, 1.702 * x);
     case PT_SILU: return sigmoid(x) * (1 + x * sigmoid(-x));
     case PT_RELU: return x > 0;
+    case PT_IDENTITY: return 1;
     default: return x < 0 ? 0 : 2 * x;
     }
+}
+
+static double clamped(double x, double least, double most)
+{
+    return x < least ? least : x > most ? most : x;
 }
 
 static void activation(const pt_activation_op *op, bool backward)
 {
     int64_t width = op->gated ? op->x.cols / 2 : op->x.cols;
+    double bound = op->clamp ? op->clamp : INFINITY;
     for (int64_t row = 0; row < op->x.rows; row++)
         for (int64_t col = 0; col < width; col++) {
-            double x = get(op->x, row, col), up = op->gated ? get(op->x, row, width + col) : 1;
+            double left = get(op->x, row, col),
+                   right = op->gated ? get(op->x, row, width + col) : 0;
+            double x = clamped(left, op->gated ? -INFINITY : -bound, bound);
+            double up = op->gated ? clamped(right, -bound, bound) + op->offset : 1;
             if (!backward) {
                 put(op->y, row, col, value_of(op->function, x) * up);
                 continue;
             }
-            put(op->dx, row, col, get(op->dy, row, col) * slope_of(op->function, x) * up);
+            double dy = get(op->dy, row, col);
+            put(op->dx, row, col, dy * slope_of(op->function, x) * up * (x == left));
             if (op->gated)
-                put(op->dx, row, width + col, get(op->dy, row, col) * value_of(op->function, x));
+                put(op->dx, row, width + col,
+                    dy * value_of(op->function, x) * !(fabs(right) > bound));
+        }
+}
+
+static void gate(const pt_gate_op *op, bool backward)
+{
+    int64_t width = op->x.cols / op->gate.cols;
+    for (int64_t row = 0; row < op->x.rows; row++)
+        for (int64_t run = 0; run < op->gate.cols; run++) {
+            double open = sigmoid(get(op->gate, row, run)), dopen = 0;
+            for (int64_t col = run * width; col < (run + 1) * width; col++) {
+                double x = get(op->x, row, col), dy = get(op->dy, row, col);
+                dopen += dy * x;
+                put(backward ? op->dx : op->y, row, col,
+                    backward ? dy * open : x * open + get(op->addend, row, col));
+            }
+            if (backward)
+                put(op->dgate, row, run, dopen * open * (1 - open));
         }
 }
 
@@ -234,7 +289,8 @@ static void dropout(const pt_dropout_op *op)
 {
     for (int64_t t = 0; t < op->x.rows; t++)
         for (int64_t col = 0; col < op->x.cols; col++) {
-            double factor = reference_mask_factor(&op->mask, t, -1, col);
+            double factor =
+                reference_mask_factor(&op->mask, t, -1, op->first_col + col) * or_one(op->scale);
             put(op->y, t, col, get(op->x, t, col) * factor + get(op->addend, t, col));
         }
 }
@@ -243,23 +299,28 @@ typedef struct {
     double largest, total;
 } row_stats;
 
-static row_stats stats_of(pt_matrix logits, int64_t row)
+static double formed(pt_logit_form form, double x)
+{
+    return reference_capped(or_one(form.scale) * x, form.cap);
+}
+
+static row_stats stats_of(pt_matrix logits, pt_logit_form form, int64_t row)
 {
     row_stats stats = {-FLT_MAX, 0};
     for (int64_t col = 0; col < logits.cols; col++) {
         if (!isfinite(get(logits, row, col)))
             return (row_stats){NAN, NAN};
-        stats.largest = fmax(stats.largest, get(logits, row, col));
+        stats.largest = fmax(stats.largest, formed(form, get(logits, row, col)));
     }
     for (int64_t col = 0; col < logits.cols; col++)
-        stats.total += exp(get(logits, row, col) - stats.largest);
+        stats.total += exp(formed(form, get(logits, row, col)) - stats.largest);
     return stats;
 }
 
 static void logit_stats(const pt_logit_stats_op *op)
 {
     for (int64_t row = 0; row < op->logits.rows; row++) {
-        row_stats stats = stats_of(op->logits, row);
+        row_stats stats = stats_of(op->logits, op->form, row);
         op->stats[2 * row] = (float)stats.largest;
         op->stats[2 * row + 1] = (float)stats.total;
     }
@@ -267,7 +328,7 @@ static void logit_stats(const pt_logit_stats_op *op)
 
 static double log_sum_exp(const pt_cross_entropy_op *op, int64_t row)
 {
-    row_stats all = op->n_parts ? (row_stats){-FLT_MAX, 0} : stats_of(op->logits, row);
+    row_stats all = op->n_parts ? (row_stats){-FLT_MAX, 0} : stats_of(op->logits, op->form, row);
     for (int part = 0; part < op->n_parts; part++) {
         const float *stats = op->stats + 2 * (part * op->logits.rows + row);
         double largest = fmax(all.largest, stats[0]);
@@ -282,14 +343,22 @@ static void cross_entropy(const pt_cross_entropy_op *op)
     pt_matrix logits = op->logits;
     for (int64_t row = 0; row < logits.rows; row++) {
         double normaliser = log_sum_exp(op, row);
+        double row_weight = op->row_weights.rows ? get(op->row_weights, 0, row) : 1;
+        put(op->log_probs, 0, row, 0);
         for (int64_t col = 0; col < logits.cols; col++) {
-            double loss = normaliser - get(logits, row, col);
+            double x = get(logits, row, col), scale = or_one(op->form.scale);
+            double loss = normaliser - formed(op->form, x);
             bool labelled = op->first_class + col == op->labels[row];
-            op->sums->sum += labelled ? loss : 0;
-            op->sums->n_targets += labelled;
+            if (labelled)
+                put(op->log_probs, 0, row, -loss);
+            if (labelled && op->sums) {
+                op->sums->sum += loss;
+                op->sums->n_targets++;
+            }
+            double slope = row_weight * scale * reference_cap_slope(scale * x, op->form.cap);
             if (op->backward)
                 put(logits, row, col,
-                    op->labels[row] == -1 ? 0 : *op->weight * (exp(-loss) - labelled));
+                    op->labels[row] == -1 ? 0 : *op->weight * slope * (exp(-loss) - labelled));
         }
     }
 }
@@ -308,11 +377,17 @@ void reference_run(const pt_op *op)
     case PT_OP_EMBED_BACKWARD: embed_backward(&op->embed); break;
     case PT_OP_NORM: norm(&op->norm); break;
     case PT_OP_NORM_BACKWARD: norm_backward(&op->norm); break;
+    case PT_OP_NORM_SUMS: norm_sums(&op->norm, false); break;
+    case PT_OP_NORM_SUMS_BACKWARD: norm_sums(&op->norm, true); break;
     case PT_OP_ROPE: rope(&op->rope); break;
     case PT_OP_ATTENTION: reference_attention(&op->attention); break;
     case PT_OP_ATTENTION_BACKWARD: reference_attention_backward(&op->attention); break;
+    case PT_OP_SINKS: reference_sinks(&op->sinks); break;
+    case PT_OP_SINKS_BACKWARD: reference_sinks_backward(&op->sinks); break;
     case PT_OP_ACTIVATION: activation(&op->activation, false); break;
     case PT_OP_ACTIVATION_BACKWARD: activation(&op->activation, true); break;
+    case PT_OP_GATE: gate(&op->gate, false); break;
+    case PT_OP_GATE_BACKWARD: gate(&op->gate, true); break;
     case PT_OP_DROPOUT: dropout(&op->dropout); break;
     case PT_OP_LATENT_KEYS: reference_latent_keys(&op->latent_keys, false); break;
     case PT_OP_LATENT_KEYS_BACKWARD: reference_latent_keys(&op->latent_keys, true); break;

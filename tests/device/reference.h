@@ -12,10 +12,22 @@ static inline double get(pt_matrix m, int64_t row, int64_t col)
 
 void put(pt_matrix m, int64_t row, int64_t col, double value);
 
+static inline double reference_capped(double x, double cap)
+{
+    return cap ? cap * tanh(x / cap) : x;
+}
+
+static inline double reference_cap_slope(double x, double cap)
+{
+    return cap ? pow(cosh(x / cap), -2) : 1;
+}
+
 /* `head` is counted over the whole model, and negative outside attention. */
 double reference_mask_factor(const pt_mask *mask, int64_t row, int64_t head, int64_t col);
 void reference_attention(const pt_attention_op *op);
 void reference_attention_backward(const pt_attention_op *op);
+void reference_sinks(const pt_sinks_op *op);
+void reference_sinks_backward(const pt_sinks_op *op);
 
 void reference_latent_keys(const pt_latent_keys_op *op, bool backward);
 void reference_dispatch(const pt_dispatch_op *op);

@@ -60,15 +60,21 @@ static double dot(pt_matrix a, int64_t a_row, pt_matrix b, int64_t b_row)
     return sum;
 }
 
-static double score(head h, int64_t query, int64_t key)
+static double raw_score(head h, int64_t query, int64_t key)
 {
     return h.op->scale * dot(of_queries(h, h.op->q), query, of_keys(h, h.op->k), key);
 }
 
+static double score(head h, int64_t query, int64_t key)
+{
+    return reference_capped(raw_score(h, query, key), h.op->cap);
+}
+
 static double kept(head h, int64_t query, int64_t key)
 {
-    return reference_mask_factor(&h.op->mask, h.sequence * h.op->n_queries + query,
-                                 h.op->first_head + h.head, key);
+    int64_t row = h.sequence * h.op->n_queries + query;
+    return reference_mask_factor(&h.op->mask, row, h.op->first_head + h.head,
+                                 h.op->mask_by_document ? key - h.op->document_starts[row] : key);
 }
 
 static void attend(head h, int64_t query, double *weights)
@@ -119,6 +125,7 @@ static void differentiate(head h, pt_matrix dq, pt_matrix dk, pt_matrix dv)
             double weight = exp(score(h, query, key) - h.log_sum_exp[query]);
             double factor = kept(h, query, key);
             double dscore = op->scale * weight * (factor * dot(dout, query, v, key) - expected);
+            dscore *= reference_cap_slope(raw_score(h, query, key), op->cap);
             add_row(of_queries(h, dq), query, dscore, k, key);
             add_row(of_keys(h, dk), key, dscore, q, query);
             add_row(of_keys(h, dv), key, weight * factor, dout, query);
@@ -139,4 +146,35 @@ void reference_attention_backward(const pt_attention_op *op)
     for (int i = 0; i < 3; i++)
         reference_run(&(pt_op){PT_OP_COPY, .copy = {gradients[i], sums[i], false}});
     pt_arena_free(&arena);
+}
+
+static float *log_sum_exp_of(const pt_sinks_op *op, int64_t row, int64_t which)
+{
+    int64_t n_heads = op->out.cols / op->value_width, length = op->n_queries;
+    return op->log_sum_exp + (row / length * n_heads + which) * length + row % length;
+}
+
+void reference_sinks(const pt_sinks_op *op)
+{
+    for (int64_t row = 0; row < op->out.rows; row++)
+        for (int64_t which = 0; which < op->out.cols / op->value_width; which++) {
+            float *log_sum_exp = log_sum_exp_of(op, row, which);
+            double keys = exp((double)*log_sum_exp), all = keys + exp(get(op->sinks, 0, which));
+            *log_sum_exp = (float)log(all);
+            for (int64_t col = which * op->value_width; col < (which + 1) * op->value_width; col++)
+                put(op->out, row, col, get(op->out, row, col) * keys / all);
+        }
+}
+
+void reference_sinks_backward(const pt_sinks_op *op)
+{
+    for (int64_t which = 0; which < op->dsinks.cols; which++) {
+        pt_matrix out = pt_matrix_cols(op->out, which * op->value_width, op->value_width);
+        pt_matrix dout = pt_matrix_cols(op->dout, which * op->value_width, op->value_width);
+        double sum = get(op->dsinks, 0, which);
+        for (int64_t row = 0; row < out.rows; row++)
+            sum -= exp(get(op->sinks, 0, which) - *log_sum_exp_of(op, row, which)) *
+                   dot(out, row, dout, row);
+        put(op->dsinks, 0, which, sum);
+    }
 }

@@ -75,7 +75,7 @@ static void linear(const pt_grouped_op *op)
 {
     for (int64_t row = 0; row < op->y.rows; row++)
         for (int64_t out = 0; out < op->y.cols; out++) {
-            double sum = get(op->bias, 0, out);
+            double sum = get(op->bias, 0, out) + (op->add ? get(op->y, row, out) : 0);
             for (int64_t in = 0; in < op->x.cols; in++)
                 sum += get(op->x, row, in) * get(op->weight, out, in);
             put(op->y, row, out, sum);
@@ -86,7 +86,7 @@ static void linear_to_input(const pt_grouped_op *op)
 {
     for (int64_t row = 0; row < op->x.rows; row++)
         for (int64_t in = 0; in < op->x.cols; in++) {
-            double sum = 0;
+            double sum = op->add ? get(op->x, row, in) : 0;
             for (int64_t out = 0; out < op->y.cols; out++)
                 sum += get(op->y, row, out) * get(op->weight, out, in);
             put(op->x, row, in, sum);
@@ -118,6 +118,7 @@ void reference_grouped(const pt_grouped_op *op)
             .x = pt_matrix_rows(op->x, first, end - first),
             .weight = pt_matrix_rows(op->weight, group * op->y.cols, op->y.cols),
             .bias = pt_matrix_rows(op->bias, group, op->bias.rows ? 1 : 0),
+            .add = op->add,
         };
         switch (op->product) {
         case PT_GROUPED_FORWARD: linear(&one); break;

@@ -133,7 +133,21 @@ static void weigh(const pt_route_op *op, int64_t row, double *weights)
 
 static int64_t sequence_of(const pt_route_op *op, int64_t row)
 {
-    return (op->sequences.first_row + row) / op->sequences.rows_a_sequence;
+    pt_row_sequences s = op->sequences;
+    return s.has_ids ? s.ids[s.first_row + row] : (s.first_row + row) / s.rows_a_sequence;
+}
+
+static bool is_padding(const pt_route_op *op, int64_t row)
+{
+    return op->sequences.has_ids && sequence_of(op, row) < 0;
+}
+
+/* The row's factor on the unit of aux (0), seq_aux (1) or z (2). */
+static double share(const pt_route_op *op, int64_t row, int penalty)
+{
+    return is_padding(op, row) ? 0
+           : op->shares.rows   ? get(op->shares, sequence_of(op, row), penalty)
+                               : 1;
 }
 
 static float *demand(const pt_route_op *op, int64_t sequence, int expert)
@@ -156,7 +170,7 @@ void reference_route(const pt_route_op *op)
         bool finite = is_finite(op, row);
         for (int k = 0; k < top_k; k++) {
             op->weights[row * top_k + k] = finite ? (float)weights[k] : NAN;
-            if (op->demand.rows)
+            if (op->demand.rows && !is_padding(op, row))
                 ++*demand(op, sequence_of(op, row), favourites[k]);
         }
     }
@@ -167,9 +181,10 @@ static pt_router_sums price(const pt_route_op *op, int64_t row, int expert)
 {
     pt_router_sums prices = {0};
     for (int64_t s = 0; op->demand.rows && s < op->sequences.n_sequences; s++) {
-        prices.aux += op->aux_unit * *demand(op, s, expert);
+        if (s == sequence_of(op, row) || !op->sequences.has_ids)
+            prices.aux += op->aux_unit * share(op, row, 0) * *demand(op, s, expert);
         if (s == sequence_of(op, row))
-            prices.seq_aux = op->seq_aux_unit * *demand(op, s, expert);
+            prices.seq_aux = op->seq_aux_unit * share(op, row, 1) * *demand(op, s, expert);
     }
     return prices;
 }
@@ -185,7 +200,8 @@ static double sum_of_scores(const pt_route_op *op, const double *scores)
 static pt_router_sums penalties(const pt_route_op *op, int64_t row)
 {
     double scores[PT_MOST_EXPERTS];
-    pt_router_sums sums = {.z = op->z_unit * pow(softmax(op, row, NULL, scores), 2)};
+    pt_router_sums sums = {.z = op->z_unit * share(op, row, 2) *
+                                pow(softmax(op, row, NULL, scores), 2)};
     score(op, row, scores);
     double total = sum_of_scores(op, scores);
     for (int e = 0; e < op->logits.cols; e++) {
@@ -229,7 +245,9 @@ static void differentiate(const pt_route_op *op, int64_t row, double *dlogits)
     double scores[PT_MOST_EXPERTS], dscores[PT_MOST_EXPERTS] = {0};
     double log_sum_exp = softmax(op, row, NULL, scores);
     for (int e = 0; e < op->logits.cols; e++)
-        dlogits[e] = weighted(op, (pt_router_sums){.z = 2 * op->z_unit * log_sum_exp}) * scores[e];
+        dlogits[e] =
+            weighted(op, (pt_router_sums){.z = 2 * op->z_unit * share(op, row, 2) * log_sum_exp}) *
+            scores[e];
 
     double divisor = score_chosen(op, row, scores);
     for (int k = 0; k < r.top_k; k++) {
@@ -266,7 +284,7 @@ void reference_route_backward(const pt_route_op *op)
             op->sums->z += of_row.z;
         for (int k = 0; k < op->routing.top_k; k++) {
             int32_t e = op->choices[row * op->routing.top_k + k];
-            put(op->load, 0, e, get(op->load, 0, e) + 1);
+            put(op->load, 0, e, get(op->load, 0, e) + !is_padding(op, row));
         }
     }
 }

@@ -55,7 +55,7 @@ Test(routing, a_bias_and_groups_move_the_choice_but_not_the_weights_or_the_deman
                       pt_matrix_of(bias, PT_F32, 1, 6),
                       pt_matrix_of(demand, PT_F32, 1, 6),
                       {PT_SIGMOID, 2, 3, 1, 2, true, 2.5f},
-                      {0, 1, 1},
+                      {.rows_a_sequence = 1, .n_sequences = 1},
                       choices,
                       .weights = weights};
     pt_device *device = open_cpu(PT_ISA_BEST, 1);

@@ -71,6 +71,16 @@ static pt_matrix some_bias(trial *t, int64_t n_experts)
     return bias;
 }
 
+/* Examples of uneven lengths, with padding among them. */
+static const int32_t *some_examples(trial *t, int64_t rows, int64_t n_examples)
+{
+    int32_t *ids = trial_bytes(t, rows * 4);
+    for (int64_t row = 0; row < rows; row++)
+        ids[row] =
+            row && trial_below(t, 4) ? ids[row - 1] : (int32_t)trial_below(t, n_examples + 1) - 1;
+    return ids;
+}
+
 static pt_route_op some_route(trial *t, bool has_demand)
 {
     int64_t n_experts = SIZE(t, 1, 2, 4, 8, 12, 16, 33, 64, 160, 256, 1000, PT_MOST_EXPERTS);
@@ -82,14 +92,22 @@ static pt_route_op some_route(trial *t, bool has_demand)
         op.bias = some_bias(t, n_experts);
     op.choices = trial_bytes(t, rows * op.routing.top_k * 4);
     op.weights = trial_output(t, PT_F32, 1, rows * op.routing.top_k).data;
-    if (!has_demand)
-        return op;
     /* The rows may start and end inside sequences, and leave others to other ranks. */
     int64_t length = 1 + rows / 3 + trial_below(t, rows + 1), first = trial_below(t, 2 * length);
     int64_t n_sequences = (first + rows) / length + 1 + trial_flip(t);
-    op.sequences = (pt_row_sequences){first, length, n_sequences};
-    op.demand =
-        pt_matrix_of(trial_bytes(t, n_sequences * n_experts * 4), PT_F32, n_sequences, n_experts);
+    op.sequences = (pt_row_sequences){
+        .first_row = first, .rows_a_sequence = length, .n_sequences = n_sequences};
+    if (trial_below(t, 3) == 0) {
+        op.sequences.ids = some_examples(t, first + rows, n_sequences);
+        op.sequences.has_ids = true;
+        op.sequences.rows_a_sequence = 0;
+    }
+    if (trial_below(t, 3) == 0)
+        op.shares =
+            pt_matrix_of(trial_input(t, PT_F32, 1, 3 * n_sequences).data, PT_F32, n_sequences, 3);
+    if (has_demand)
+        op.demand = pt_matrix_of(trial_bytes(t, n_sequences * n_experts * 4), PT_F32, n_sequences,
+                                 n_experts);
     return op;
 }
 

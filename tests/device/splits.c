@@ -46,12 +46,12 @@ static void split_loss(pt_device *device, pt_matrix logits, pt_loss_sums sums[N_
 {
     float stats[N_PARTS * ROWS * 2];
     for (int part = 0; part < N_PARTS; part++) {
-        pt_logit_stats_op op = {part_of(logits, part), stats + part * ROWS * 2};
+        pt_logit_stats_op op = {part_of(logits, part), .stats = stats + part * ROWS * 2};
         run_on(device, (pt_op){PT_OP_LOGIT_STATS, .logit_stats = op});
     }
     for (int part = 0; part < N_PARTS; part++) {
-        pt_cross_entropy_op op = {part_of(logits, part), labels, &sums[part], &weight, true,
-                                  edges[part],           stats,  N_PARTS};
+        pt_cross_entropy_op op = {part_of(logits, part), labels, &sums[part],       &weight, true,
+                                  edges[part],           stats,  .n_parts = N_PARTS};
         run_on(device, (pt_op){PT_OP_CROSS_ENTROPY, .cross_entropy = op});
     }
 }
@@ -90,6 +90,54 @@ Test(splits, a_logit_that_is_not_finite_reaches_the_part_with_the_label_unless_i
                          i / 3);
         cr_assert_arr_eq(logits[MASKED_ROW], zeros, sizeof zeros);
     }
+    device->api->close(device);
+}
+
+/* Runs `kind` on each half of the columns. `sums` has a column for each. */
+static void norm_halves(pt_device *device, pt_op_kind kind, pt_norm_op whole, float sums[ROWS][2])
+{
+    enum { HALF = COLS / 2 };
+    for (int half = 0; half < 2; half++) {
+        pt_norm_op op = whole;
+        pt_matrix *cut[] = {&op.y, &op.x, &op.gain, &op.dy, &op.dx};
+        for (int i = 0; i < PT_LENGTH(cut); i++)
+            *cut[i] = pt_matrix_cols(*cut[i], half * HALF, HALF);
+        op.sums = pt_matrix_cols(pt_matrix_of(sums, PT_F32, ROWS, 2), half, 1);
+        op.whole_width = COLS;
+        run_on(device, (pt_op){kind, .norm = op});
+    }
+    /* What an all-reduce would do. */
+    for (int row = 0; row < ROWS; row++)
+        sums[row][0] = sums[row][1] = sums[row][0] + sums[row][1];
+}
+
+Test(splits, the_halves_of_an_rms_norm_give_the_result_and_gradient_of_the_whole)
+{
+    pt_device *device = open_cpu(PT_ISA_BEST, 1);
+    float x[ROWS][COLS], dy[ROWS][COLS], y[2][ROWS][COLS], dx[2][ROWS][COLS];
+    float gain[COLS], stats[ROWS][2], sums[ROWS][2];
+    pt_norm_op op = {.y = matrix(y[0]),
+                     .x = matrix(x),
+                     .gain = pt_matrix_of(gain, PT_F32, 1, COLS),
+                     .stats = stats[0],
+                     .epsilon = 0.5f,
+                     .gain_offset = 1,
+                     .dy = matrix(dy),
+                     .dx = matrix(dx[0])};
+    draw(device, op.x, 0);
+    draw(device, op.dy, 1000);
+    draw(device, op.gain, 2000);
+    const pt_op_kind steps[] = {PT_OP_NORM_SUMS, PT_OP_NORM, PT_OP_NORM_SUMS_BACKWARD,
+                                PT_OP_NORM_BACKWARD};
+    for (int i = 0; i < PT_LENGTH(steps); i++)
+        norm_halves(device, steps[i], op, sums);
+
+    op.y = matrix(y[1]);
+    op.dx = matrix(dx[1]);
+    reference_run(&(pt_op){PT_OP_NORM, .norm = op});
+    reference_run(&(pt_op){PT_OP_NORM_BACKWARD, .norm = op});
+    expect_close(matrix(y[0]), op.y, 2e-6, "y");
+    expect_close(matrix(dx[0]), op.dx, 2e-6, "dx");
     device->api->close(device);
 }
 

@@ -29,8 +29,32 @@ INLINE point evaluate(pt_activation function, vec x)
     case PT_SILU: return sigmoid_weighted(x, x, splat(1));
     case PT_RELU:
         return (point){at_least(x, splat(0)), choose(x > 0, splat(1), at_least(x, splat(0)))};
+    case PT_IDENTITY: return (point){x, splat(1)};
     default: x = at_least(x, splat(0)); return (point){x * x, 2 * x};
     }
+}
+
+INLINE point clamped(vec x, float least, float most)
+{
+    return (point){at_most(at_least(x, splat(least)), splat(most)),
+                   choose((x < least) | (x > most), splat(0), splat(1))};
+}
+
+/* f of a left half, or of all of an x that has no gate. */
+INLINE point activate(const pt_activation_op *op, vec x)
+{
+    if (op->clamp == 0)
+        return evaluate(op->function, x);
+    point held = clamped(x, op->gated ? -INFINITY : -op->clamp, op->clamp);
+    point f = evaluate(op->function, held.value);
+    return (point){f.value, f.slope * held.slope};
+}
+
+/* What a right half multiplies by. */
+INLINE point linear_part(const pt_activation_op *op, vec x)
+{
+    point held = op->clamp == 0 ? (point){x, splat(1)} : clamped(x, -op->clamp, op->clamp);
+    return (point){op->offset == 0 ? held.value : held.value + op->offset, held.slope};
 }
 
 static void activate_rows(const void *job, pt_task task)
@@ -41,8 +65,8 @@ static void activate_rows(const void *job, pt_task task)
         span y = row_of(op.y, row);
         span x = span_of(op.x, row, 0, width), up = span_of(op.x, row, width, width);
         for (int64_t col = 0; col < width; col += LANES) {
-            vec value = evaluate(op.function, load(x, col)).value;
-            store(y, col, op.gated ? value * load(up, col) : value);
+            vec value = activate(&op, load(x, col)).value;
+            store(y, col, op.gated ? value * linear_part(&op, load(up, col)).value : value);
         }
     }
 }
@@ -62,11 +86,12 @@ static void differentiate_rows(const void *job, pt_task task)
         span x = span_of(op.x, row, 0, width), up = span_of(op.x, row, width, width);
         span dx = span_of(op.dx, row, 0, width), dup = span_of(op.dx, row, width, width);
         for (int64_t col = 0; col < width; col += LANES) {
-            point f = evaluate(op.function, load(x, col));
+            point f = activate(&op, load(x, col));
             vec gradient = load(dy, col);
             if (op.gated) {
-                f.slope *= load(up, col);
-                store(dup, col, gradient * f.value);
+                point linear = linear_part(&op, load(up, col));
+                f.slope *= linear.value;
+                store(dup, col, gradient * f.value * linear.slope);
             }
             store(dx, col, gradient * f.slope);
         }

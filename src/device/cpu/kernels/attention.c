@@ -55,7 +55,7 @@ static void attend(const problem *p, place queries, float *scratch)
         place keys = keys_for(p, queries, block);
         pt_matrix k_kd = borrow(&rest, key_part(p, op->k, keys));
         overlap o = overlap_of(queries, keys);
-        pt_matrix s_kq = score(&rest, o, k_kd, q_dq);
+        pt_matrix s_kq = score(&rest, o, k_kd, q_dq, op->cap);
         hide_early_keys(s_kq, o, queries, keys, &stats);
         weigh(s_kq, o, out_dq, &stats, op->mask.rate, keys, block == first);
         sum_over_keys(out_dq, o, borrow(&rest, value_part(p, op->v, keys)), s_kq, block > first);

@@ -57,16 +57,18 @@ static void prepare_queries(const problem *p, query_block *queries, float **scra
 /* Turns scores into the weights that met the values, and those weights' gradients into the
  * scores'. */
 static void differentiate_softmax(pt_matrix s_kq, pt_matrix ds_kq, overlap o,
-                                  const query_stats *stats, float rate, place keys)
+                                  const query_stats *stats, const pt_attention_op *op, place keys)
 {
+    float rate = op->mask.rate, cap = op->cap;
     for (int64_t v = 0; v < s_kq.cols / LANES; v++) {
         vec log_sum_exp = stats->log_sum_exp[v], out_dot_dout = stats->out_dot_dout[v];
         for (int64_t key = 0, n_keys = keys_seen(o, v * LANES); key < n_keys; key++) {
             vec *scores = vector_at(s_kq, key, v), *gradient = vector_at(ds_kq, key, v);
             vec weight = vec_exp(*scores - log_sum_exp);
             vec factor = rate > 0 ? mask_factor(rate, stats, v, keys.first + key) : splat(1);
+            vec dscore = weight * (*gradient * factor - out_dot_dout);
+            *gradient = cap > 0 ? dscore * vec_cap_slope(*scores, cap) : dscore;
             *scores = weight * factor;
-            *gradient = weight * (*gradient * factor - out_dot_dout);
         }
     }
 }
@@ -80,10 +82,10 @@ static void differentiate_pair(const problem *p, const query_block *queries, pla
     pt_matrix k_kd = borrow(&scratch, key_part(p, op->k, keys));
     pt_matrix v_kd = borrow(&scratch, value_part(p, op->v, keys));
     overlap o = overlap_of(at, keys);
-    pt_matrix s_kq = score(&scratch, o, k_kd, queries->q_dq);
+    pt_matrix s_kq = score(&scratch, o, k_kd, queries->q_dq, op->cap);
     hide_early_keys(s_kq, o, at, keys, &queries->stats);
     pt_matrix ds_kq = keys_by_queries(&scratch, o, v_kd, queries->dout_dq);
-    differentiate_softmax(s_kq, ds_kq, o, &queries->stats, op->mask.rate, keys);
+    differentiate_softmax(s_kq, ds_kq, o, &queries->stats, op, keys);
 
     sum_over_keys(queries->dq_dq, o, k_kd, ds_kq, !diagonal);
     if (keys.first == queries->reach) {

@@ -14,7 +14,7 @@ typedef struct {
     vec log_sum_exp[BLOCK_VECTORS];
     vec largest[BLOCK_VECTORS], total[BLOCK_VECTORS]; /* Forward: of the keys so far. */
     vec out_dot_dout[BLOCK_VECTORS];                  /* Backward. */
-    uvec key_low[BLOCK_VECTORS], key_high[BLOCK_VECTORS];
+    uvec key_low[BLOCK_VECTORS], key_high[BLOCK_VECTORS], mask_origin[BLOCK_VECTORS];
     ivec first_key[BLOCK_VECTORS]; /* The first that the query sees. */
 } query_stats;
 
@@ -25,6 +25,8 @@ static inline void find_mask_keys(const problem *p, place queries, query_stats *
         uint64_t key = pt_attention_row_key(op, queries.row + i, queries.head);
         stats->key_low[i / LANES][i % LANES] = (uint32_t)key;
         stats->key_high[i / LANES][i % LANES] = (uint32_t)(key >> 32);
+        stats->mask_origin[i / LANES][i % LANES] =
+            (uint32_t)pt_attention_mask_origin(op, queries.row + i);
     }
 }
 
@@ -37,7 +39,8 @@ static inline void find_first_keys(const problem *p, place queries, query_stats 
 
 INLINE vec mask_factor(float rate, const query_stats *stats, int64_t v, int64_t key)
 {
-    return vec_mask_factor(rate, stats->key_low[v], stats->key_high[v], (uvec){0} + (uint32_t)key);
+    return vec_mask_factor(rate, stats->key_low[v], stats->key_high[v],
+                           (uint32_t)key - stats->mask_origin[v]);
 }
 
 /* The queries of a block and the keys that they meet, of which the last may come after some of
@@ -96,9 +99,12 @@ static inline void sum_over_queries(pt_matrix sums_kd, overlap o, pt_matrix s_kq
 }
 
 /* Scores, with minus infinity where the key comes after the query. */
-static inline pt_matrix score(float **scratch, overlap o, pt_matrix k_kd, pt_matrix q_dq)
+static inline pt_matrix score(float **scratch, overlap o, pt_matrix k_kd, pt_matrix q_dq, float cap)
 {
     pt_matrix s_kq = keys_by_queries(scratch, o, k_kd, q_dq);
+    for (int64_t v = 0; cap > 0 && v < s_kq.cols / LANES; v++)
+        for (int64_t key = 0, n_keys = keys_seen(o, v * LANES); key < n_keys; key++)
+            *vector_at(s_kq, key, v) = vec_capped(*vector_at(s_kq, key, v), cap);
     for (int32_t v = 0; v < s_kq.cols / LANES; v++)
         for (int64_t key = o.lead + v * LANES + 1; key < keys_seen(o, v * LANES); key++) {
             vec *scores = vector_at(s_kq, key, v);

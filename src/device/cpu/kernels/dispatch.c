@@ -9,6 +9,10 @@ static void dispatch_rows(const void *job, pt_task task)
         int32_t origin = op.origins[row];
         span to = row_of(op.sorted, row);
         span from = origin < 0 ? (span){0} : row_of(op.tokens, origin / op.top_k);
+        if (origin >= 0 && !op.weighted && from.dtype == to.dtype) {
+            memcpy(to.data, from.data, to.count * pt_dtype_bytes(to.dtype));
+            continue;
+        }
         float weight = op.weighted && origin >= 0 ? op.weights[origin] : 1;
         for (int64_t col = 0; col < to.count; col += LANES)
             store(to, col, weight * load(from, col));

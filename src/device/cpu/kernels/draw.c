@@ -1,5 +1,5 @@
-/* Normal draws: pt_random_normal() on vectors. Every element takes the same path, whatever its
- * lane, so its bits depend on its index alone. */
+/* Random fills, the normal one by pt_random_normal() on vectors. Every element takes the same path,
+ * whatever its lane, so its bits depend on its index alone. */
 #include "device/cpu/kernels/functions.h"
 #include "device/cpu/run.h"
 
@@ -33,7 +33,7 @@ INLINE vec floats_of(const uint32_t *bits)
     return __builtin_convertvector(lanes, vec);
 }
 
-static void draw_batch(const pt_fill_op *op, span out, int64_t first)
+static void draw_normal(const pt_fill_op *op, span out, int64_t first)
 {
     uint32_t high[BATCH], low[BATCH];
     for (int64_t col = 0; col < out.count; col += LANES)
@@ -49,13 +49,21 @@ static void draw_batch(const pt_fill_op *op, span out, int64_t first)
     }
 }
 
+static void draw_uniform(const pt_fill_op *op, span out, int64_t first)
+{
+    for (int64_t col = 0; col < out.count; col++)
+        pt_float_store(out.dtype, out.data, col,
+                       op->mean + op->std * pt_fill_uniform(op->key, first + col));
+}
+
 static void draw_elements(const void *job, pt_task task)
 {
     const pt_fill_op *op = job;
     int64_t cols = op->out.cols, row = task.first / cols, col = task.first % cols;
     for (int64_t at = task.first, count; at < task.end; at += count) {
         count = pt_min(pt_min(cols - col, task.end - at), BATCH);
-        draw_batch(op, span_of(op->out, row, col, count), op->first + row * op->pitch + col);
+        (op->uniform ? draw_uniform : draw_normal)(op, span_of(op->out, row, col, count),
+                                                   op->first + row * op->pitch + col);
         col = col + count < cols ? col + count : 0;
         row += col == 0;
     }

@@ -57,13 +57,14 @@ void KERNEL(copy)(const pt_runner *runner, const pt_op *op)
 static void drop_rows(const void *job, pt_task task)
 {
     const pt_dropout_op *op = job;
-    float rate = op->mask.rate;
+    float rate = op->mask.rate, scale = pt_scale_of(op->scale);
     for (int64_t row = task.first; row < task.end; row++) {
         span y = row_of(op->y, row), x = row_of(op->x, row), addend = row_of(op->addend, row);
         uint64_t key = rate > 0 ? pt_mask_row_key(&op->mask, row) : 0;
         uvec low = (uvec){0} + (uint32_t)key, high = (uvec){0} + (uint32_t)(key >> 32);
         for (int64_t col = 0; col < x.count; col += LANES) {
-            vec factor = vec_mask_factor(rate, low, high, (uvec)lane_numbers() + (uint32_t)col);
+            uvec cols = (uvec)lane_numbers() + (uint32_t)(op->first_col + col);
+            vec factor = vec_mask_factor(rate, low, high, cols) * scale;
             store(y, col, load(x, col) * factor + load(addend, col));
         }
     }

@@ -5,11 +5,13 @@
 static void look_up_rows(const void *job, pt_task task)
 {
     const pt_embed_op *op = job;
+    float scale = pt_scale_of(op->scale);
     for (int64_t row = task.first; row < task.end; row++) {
         int64_t found = pt_embed_row(op, row);
         span x = row_of(op->x, row), from = found < 0 ? (span){0} : row_of(op->table, found);
         for (int64_t col = 0; col < x.count; col += LANES)
-            store(x, col, op->add ? load(x, col) + load(from, col) : load(from, col));
+            store(x, col,
+                  op->add ? load(x, col) + load(from, col) * scale : load(from, col) * scale);
     }
 }
 
@@ -50,6 +52,7 @@ static void add_to_table(const void *job, pt_task task)
 {
     const id_lists *lists = job;
     pt_matrix x = lists->op->x;
+    float scale = pt_scale_of(lists->op->scale);
     for (int64_t slot = task.first; slot < task.end; slot++) {
         int64_t first = lists->first_row[slot];
         if (first == NO_ROW)
@@ -59,7 +62,7 @@ static void add_to_table(const void *job, pt_task task)
             vec sum = {0};
             for (int64_t row = first; row != NO_ROW; row = lists->next_row[row])
                 sum += load(row_of(x, row), col);
-            store(to, col, load(to, col) + sum);
+            store(to, col, load(to, col) + sum * scale);
         }
     }
 }

@@ -4,19 +4,48 @@
 #include "device/cpu/kernels/vector.h"
 #include "device/op.h"
 
-/* Within an ulp or so; 0 below -87.3 and infinite above 88.4. */
-INLINE vec vec_exp(vec x)
+/* exp(x) as power·(1 + r·series), where the power is of 2 and r is small. */
+typedef struct {
+    vec power, r, series;
+} exponential_parts;
+
+INLINE exponential_parts split_exponential(vec x)
 {
     /* Adding this rounds to an integer n, and leaves n's exponent field in the low bits. */
     const float rounder = 0x1.8p23f + 127;
-    x = at_most(at_least(x, splat(-88)), splat(89));
     vec shifted = x * 1.44269504f + rounder, n = shifted - rounder;
     /* x - n·ln 2, with ln 2 in two parts so that the first product is exact. */
     vec r = x - n * 0x1.62e4p-1f - n * 1.42860682e-6f;
     vec series = r * (1.0f / 5040) + 1.0f / 720;
     series = ((series * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6;
-    series = ((series * r + 0.5f) * r + 1) * r + 1;
-    return series * (vec)((uvec)shifted << 23);
+    return (exponential_parts){(vec)((uvec)shifted << 23), r, (series * r + 0.5f) * r + 1};
+}
+
+/* Within an ulp or so; 0 below -87.3 and infinite above 88.4. */
+INLINE vec vec_exp(vec x)
+{
+    exponential_parts e = split_exponential(at_most(at_least(x, splat(-88)), splat(89)));
+    return (e.series * e.r + 1) * e.power;
+}
+
+/* It goes through exp(2x) - 1, found without cancelling, so a small x keeps all its digits. */
+INLINE vec vec_tanh(vec x)
+{
+    exponential_parts e = split_exponential(at_most(at_least(2 * x, splat(-20)), splat(20)));
+    vec excess = e.series * e.r * e.power + (e.power - 1);
+    return excess / (excess + 2);
+}
+
+INLINE vec vec_capped(vec x, float cap)
+{
+    return cap * vec_tanh(x * (1 / cap));
+}
+
+/* The slope of vec_capped(), from its value. A masked value of -INFINITY has a slope of 0. */
+INLINE vec vec_cap_slope(vec capped, float cap)
+{
+    vec unit = capped * (1 / cap);
+    return at_least(1 - unit * unit, splat(0));
 }
 
 INLINE vec vec_sigmoid(vec x)

@@ -47,8 +47,9 @@ static void multiply_tile(pt_sgemm *sgemm, const pt_matmul_op *op, tile_scratch 
         pt_matmul_op slab = slab_of(*op, k, SLAB_DEPTH);
         pt_matrix a = widened(slab.a, scratch->a), b = widened(slab.b, scratch->b);
         sgemm(CblasRowMajor, op->transpose_a ? CblasTrans : CblasNoTrans,
-              op->transpose_b ? CblasTrans : CblasNoTrans, sums.rows, sums.cols, depth_of(&slab), 1,
-              a.data, a.stride, b.data, b.stride, started || k > 0, sums.data, sums.stride);
+              op->transpose_b ? CblasTrans : CblasNoTrans, sums.rows, sums.cols, depth_of(&slab),
+              pt_scale_of(op->scale), a.data, a.stride, b.data, b.stride, started || k > 0,
+              sums.data, sums.stride);
     }
     if (sums.data != op->out.data)
         KERNEL(copy_block)(op->out, sums);

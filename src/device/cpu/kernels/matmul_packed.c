@@ -157,6 +157,7 @@ INLINE void add_to_whole(pt_dtype dtype, const pt_matmul_op *op, strip_rows rows
     span bias = row_of(op->bias, 0);
     vec biases[2] = {load(bias, col), load(bias, col + LANES)};
     pt_matrix out = op->out, addend = op->addend;
+    float scale = pt_scale_of(op->scale);
     for (int64_t row = rows.first; row < rows.end; row++, sums += COLS) {
         UNROLLED
         for (int i = 0; i < 2; i++) {
@@ -165,12 +166,12 @@ INLINE void add_to_whole(pt_dtype dtype, const pt_matmul_op *op, strip_rows rows
             if (addend.rows)
                 start += load_whole(addend.dtype, addend.data, row * addend.stride + at);
             store_whole(dtype, out.data, row * out.stride + at,
-                        load_floats(sums + i * LANES) + start);
+                        load_floats(sums + i * LANES) * scale + start);
         }
     }
 }
 
-/* Stores sums the slow way: with a bias, another addend, a 16-bit output or at an edge. */
+/* Stores sums the slow way: with a scale, a bias, another addend, a 16-bit output or at an edge. */
 static void meet_and_finish(const meeting *m, const pt_matmul_op *op, strip_rows rows, int64_t col)
 {
     _Alignas(64) float sums[ROWS * COLS];
@@ -187,7 +188,8 @@ static void meet_and_finish(const meeting *m, const pt_matmul_op *op, strip_rows
     for (int64_t row = rows.first; row < rows.end; row++)
         for (int64_t at = col; at < op->out.cols; at += LANES)
             store(row_of(op->out, row), at,
-                  load_floats(sums + (row - rows.first) * COLS + (at - col)) +
+                  load_floats(sums + (row - rows.first) * COLS + (at - col)) *
+                          pt_scale_of(op->scale) +
                       (load(row_of(op->bias, 0), at) + load(row_of(op->addend, row), at)));
 }
 
@@ -208,7 +210,8 @@ static void multiply_strip(const pt_matmul_op *op, strip_rows rows, meeting *m, 
                            coming *b)
 {
     int64_t n_rows = rows.end - rows.first;
-    bool is_plain = op->out.dtype == PT_F32 && !op->bias.rows && n_rows % (ROWS / 3) == 0 &&
+    bool is_plain = op->out.dtype == PT_F32 && pt_scale_of(op->scale) == 1 && !op->bias.rows &&
+                    n_rows % (ROWS / 3) == 0 &&
                     (!op->addend.rows || op->addend.data == op->out.data);
     for (int64_t col = 0; col < op->out.cols; col += COLS, m->panel += COLS * m->depth) {
         coming *next = a->row < a->end ? a : b;

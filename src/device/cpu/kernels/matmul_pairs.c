@@ -108,11 +108,12 @@ static void pack(float *to, bool is_strip, pt_matrix from, bool transposed, int6
 static void finish(const pt_matmul_op *op, const float *squares)
 {
     span bias = row_of(op->bias, 0);
+    float scale = pt_scale_of(op->scale);
     for (int64_t row = 0; row < op->out.rows; row++) {
         span out = row_of(op->out, row), addend = row_of(op->addend, row);
         for (int64_t col = 0; col < out.count; col += LANES)
             store(out, col,
-                  load_floats(squares + (col - col % SIDE + row) * SIDE + col % SIDE) +
+                  load_floats(squares + (col - col % SIDE + row) * SIDE + col % SIDE) * scale +
                       (load(bias, col) + load(addend, col)));
     }
 }

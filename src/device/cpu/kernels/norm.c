@@ -58,21 +58,52 @@ INLINE float *stats_at(const pt_norm_op *op, int64_t row, int64_t first_col)
     return op->stats + 2 * ((row * op->x.cols + first_col) / op->gain.cols);
 }
 
+INLINE float *sum_at(const pt_norm_op *op, int64_t row)
+{
+    return (float *)op->sums.data + row * op->sums.stride;
+}
+
+/* The width over which means are taken. */
+INLINE int64_t whole_width(const pt_norm_op *op)
+{
+    return op->sums.rows ? op->whole_width : op->gain.cols;
+}
+
+INLINE float sum_deviations(span x, float mean)
+{
+    vec squares = {0};
+    for (int64_t col = 0; col < x.count; col += LANES) {
+        vec deviation = within(x, col, load(x, col) - mean, 0);
+        squares += deviation * deviation;
+    }
+    return sum_lanes(squares);
+}
+
+static void sum_squares_of_rows(const void *job, pt_task task)
+{
+    const pt_norm_op *op = job;
+    for (int64_t row = task.first; row < task.end; row++)
+        *sum_at(op, row) = sum_deviations(row_of(op->x, row), 0);
+}
+
+void KERNEL(norm_sums)(const pt_runner *runner, const pt_op *op)
+{
+    pt_matrix x = op->norm.x;
+    pt_pool_run(runner->pool, sum_squares_of_rows, &op->norm, x.rows, pt_pool_grain(x.cols));
+}
+
 INLINE void normalise_run(const pt_norm_op *op, int64_t row, int64_t first_col)
 {
     int64_t width = op->gain.cols;
     span x = span_of(op->x, row, first_col, width), y = span_of(op->y, row, first_col, width);
     span gain = row_of(op->gain, 0), bias = row_of(op->bias, 0);
 
-    vec sum = {0}, squares = {0};
+    vec sum = {0};
     for (int64_t col = 0; op->centred && col < width; col += LANES)
         sum += load(x, col);
     float mean = sum_lanes(sum) / (float)width;
-    for (int64_t col = 0; col < width; col += LANES) {
-        vec deviation = within(x, col, load(x, col) - mean, 0);
-        squares += deviation * deviation;
-    }
-    float scale = (float)(1 / sqrt((double)sum_lanes(squares) / (double)width + op->epsilon));
+    double squares = op->sums.rows ? *sum_at(op, row) : sum_deviations(x, mean);
+    float scale = (float)(1 / sqrt(squares / (double)whole_width(op) + op->epsilon));
 
     for (int64_t col = 0; col < width; col += LANES) {
         vec unit = (load(x, col) - mean) * scale;
@@ -97,6 +128,24 @@ void KERNEL(norm)(const pt_runner *runner, const pt_op *op)
     pt_pool_run(runner->pool, normalise_rows, &op->norm, x.rows, pt_pool_grain(x.cols));
 }
 
+static void project_rows(const void *job, pt_task task)
+{
+    const pt_norm_op op = *(const pt_norm_op *)job;
+    for (int64_t row = task.first; row < task.end; row++) {
+        span x = row_of(op.x, row), dy = row_of(op.dy, row), gain = row_of(op.gain, 0);
+        vec dot = {0};
+        for (int64_t col = 0; col < x.count; col += LANES)
+            dot += load(dy, col) * (op.gain_offset + load(gain, col)) * load(x, col);
+        *sum_at(&op, row) = sum_lanes(dot) * stats_at(&op, row, 0)[1];
+    }
+}
+
+void KERNEL(norm_sums_backward)(const pt_runner *runner, const pt_op *op)
+{
+    pt_matrix x = op->norm.x;
+    pt_pool_run(runner->pool, project_rows, &op->norm, x.rows, pt_pool_grain(x.cols));
+}
+
 INLINE void differentiate_run(const pt_norm_op *op, int64_t row, int64_t first_col, span dgain,
                               span dbias)
 {
@@ -116,7 +165,7 @@ INLINE void differentiate_run(const pt_norm_op *op, int64_t row, int64_t first_c
         store(dbias, col, load(dbias, col) + gradient);
     }
     float mean_dunit = op->centred ? sum_lanes(sum) / (float)width : 0;
-    float mean_dot = sum_lanes(dot) / (float)width;
+    float mean_dot = (op->sums.rows ? *sum_at(op, row) : sum_lanes(dot)) / (float)whole_width(op);
 
     for (int64_t col = 0; col < width; col += LANES) {
         vec unit = (load(x, col) - mean) * scale;
@@ -132,9 +181,10 @@ static void differentiate_blocks(const void *job, pt_task task)
     int64_t width = op.gain.cols;
     pt_matrix partials = partial_sums(job, op.x, 2 * width);
     for (int64_t block = task.first; block < task.end; block++) {
-        span dgain = span_of(partials, block, 0, width);
+        span dgain = span_of(partials, block, 0, op.dgain.rows ? width : 0);
         span dbias = span_of(partials, block, width, op.dbias.rows ? width : 0);
-        memset(dgain.data, 0, partials.cols * sizeof(float));
+        if (op.dgain.rows)
+            memset(dgain.data, 0, partials.cols * sizeof(float));
         int64_t first = block * PT_SUM_ROWS, end = pt_min(first + PT_SUM_ROWS, op.x.rows);
         for (int64_t row = first; row < end; row++)
             for (int64_t col = 0; col < op.x.cols; col += width)
@@ -149,7 +199,8 @@ void KERNEL(norm_backward)(const pt_runner *runner, const pt_op *op)
     pt_matrix partials = partial_sums(op, norm->x, 2 * width);
     pt_pool_run(runner->pool, differentiate_blocks, op, partials.rows,
                 pt_pool_grain(PT_SUM_ROWS * norm->x.cols));
-    add_partial_sums(runner, norm->dgain, pt_matrix_cols(partials, 0, width));
+    if (norm->dgain.rows)
+        add_partial_sums(runner, norm->dgain, pt_matrix_cols(partials, 0, width));
     if (norm->dbias.rows)
         add_partial_sums(runner, norm->dbias, pt_matrix_cols(partials, width, width));
 }

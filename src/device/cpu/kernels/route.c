@@ -164,12 +164,14 @@ void KERNEL(route)(const pt_runner *runner, const pt_op *op)
     pt_pool_run(runner->pool, route_rows, op, r->logits.rows, row_grain(r));
     if (!r->demand.rows)
         return;
-    const int32_t *favourite = op->workspace;
+    const int32_t *favourites = op->workspace;
     memset(r->demand.data, 0, r->sequences.n_sequences * r->logits.cols * sizeof(float));
     for (int64_t t = 0; t < r->logits.rows; t++) {
+        if (pt_route_is_padding(r, t))
+            continue;
         float *demand = (float *)r->demand.data + pt_route_demand_offset(r, t);
         for (int k = 0; k < r->routing.top_k; k++)
-            demand[*favourite++]++;
+            demand[favourites[t * r->routing.top_k + k]]++;
     }
 }
 
@@ -220,9 +222,9 @@ static pt_router_sums add_balance_gradient(const pt_route_op *op, int64_t t, row
                                            float *total_demand)
 {
     int n_experts = (int)op->logits.cols;
-    span of_all = {total_demand, PT_F32, n_experts};
     span of_sequence = {(float *)op->demand.data + pt_route_demand_offset(op, t), PT_F32,
                         n_experts};
+    span of_all = op->sequences.has_ids ? of_sequence : (span){total_demand, PT_F32, n_experts};
     const float *scores = score_all(op->routing.function, row, n_experts);
     double total = PT_SCORE_EPSILON, aux = 0, seq_aux = 0;
     for (int col = 0; col < n_experts; col += LANES) {
@@ -232,16 +234,17 @@ static pt_router_sums add_balance_gradient(const pt_route_op *op, int64_t t, row
         seq_aux += sum_lanes(s * load(of_sequence, col));
     }
     float aux_mean = (float)(aux / total), seq_mean = (float)(seq_aux / total);
-    float aux_pull = (float)pt_route_pull(op, op->aux_coeff, op->aux_unit),
+    pt_router_sums units = pt_route_units(op, t);
+    float aux_pull = (float)pt_route_pull(op, op->aux_coeff, units.aux),
           inverse = (float)(1 / total);
-    float seq_pull = (float)pt_route_pull(op, op->seq_aux_coeff, op->seq_aux_unit);
+    float seq_pull = (float)pt_route_pull(op, op->seq_aux_coeff, units.seq_aux);
     for (int col = 0; col < n_experts; col += LANES) {
         vec pull = aux_pull * (load(of_all, col) - aux_mean) +
                    seq_pull * (load(of_sequence, col) - seq_mean);
         vec slope = vec_slope(op->routing.function, load_floats(scores + col)) * inverse;
         store_floats(row->gradient + col, load_floats(row->gradient + col) + pull * slope);
     }
-    return (pt_router_sums){op->aux_unit * aux / total, op->seq_aux_unit * seq_aux / total, 0};
+    return (pt_router_sums){units.aux * aux / total, units.seq_aux * seq_aux / total, 0};
 }
 
 static pt_router_sums differentiate_row(const pt_route_op *op, int64_t t, row_scratch *row,
@@ -259,12 +262,12 @@ static pt_router_sums differentiate_row(const pt_route_op *op, int64_t t, row_sc
     memset(row->gradient, 0, pt_round_up(n_experts, LANES) * sizeof(float));
     double on_all = add_weight_gradient(op, t, row, softmax);
     pt_router_sums penalties = {0};
-    if (pt_route_balances(op))
+    if (pt_route_balances(op) && !pt_route_is_padding(op, t))
         penalties = add_balance_gradient(op, t, row, total_demand);
     if (op->z_unit != 0) {
-        double log_sum_exp = softmax.largest + log(softmax.total);
-        penalties.z = op->z_unit * log_sum_exp * log_sum_exp;
-        on_all += 2 * pt_route_pull(op, op->z_coeff, op->z_unit) * log_sum_exp;
+        double log_sum_exp = softmax.largest + log(softmax.total), unit = pt_route_units(op, t).z;
+        penalties.z = unit * log_sum_exp * log_sum_exp;
+        on_all += 2 * pt_route_pull(op, op->z_coeff, unit) * log_sum_exp;
     }
     float factor = (float)(on_all / softmax.total);
     for (int col = 0; col < n_experts; col += LANES)
@@ -286,7 +289,8 @@ static void add_load(const pt_route_op *op, int32_t *tallies)
 {
     memset(tallies, 0, op->logits.cols * sizeof *tallies);
     for (int64_t i = 0; i < op->logits.rows * op->routing.top_k; i++)
-        tallies[op->choices[i]]++;
+        if (!pt_route_is_padding(op, i / op->routing.top_k))
+            tallies[op->choices[i]]++;
     for (int64_t e = 0; e < op->logits.cols; e++)
         ((float *)op->load.data)[e] += (float)tallies[e];
 }
