@@ -1,4 +1,4 @@
-"""The two things that the command does: tokenize a corpus, and decode samples."""
+"""What the command does: tokenize a corpus, prepare examples, and decode samples."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from .definition import Definition
 from .encoding import cut_document, encode_pieces
 from .errors import InputError
 from .lines import Lines
+from .prepare import prepare
 from .record import make_record
+from .request import parse_request
+from .settings import read_object
 from .tokenizer import find_eod, find_template_ids, is_token
 from .writer import UINT16_VOCABULARY, Writer, write_documents
 
@@ -39,7 +42,8 @@ def tokenize(args: argparse.Namespace, tokenizer: Tokenizer, definition: Definit
     from tqdm import tqdm
 
     settings = definition.settings
-    eod = find_eod(tokenizer, settings, args.eod)
+    advice = "Name the token that ends a document with --eod TOKEN or --eod-id NUMBER."
+    eod = find_eod(tokenizer, settings, args.eod, advice)
     before, after = ([], []) if args.no_template else find_template_ids(tokenizer, eod)
     ids = {*tokenizer.get_vocab().values(), *before, *after}
     vocab_size = 1 + max(ids)
@@ -81,6 +85,41 @@ def tokenize(args: argparse.Namespace, tokenizer: Tokenizer, definition: Definit
     print(f"model:\n  vocab_size: {vocab_size}")
 
 
+def inert(text: str) -> str:
+    """The text is not to steer the terminal."""
+    return re.sub(r"[\0-\b\v-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", text)
+
+
+def answer_request(args: argparse.Namespace) -> None:
+    """ptrain prints the record itself."""
+    if not args.request.exists():
+        raise InputError(f'"{args.request}" does not exist')
+    request = parse_request(read_object(args.request))
+    existing = "replace" if args.overwrite else "keep"
+    prepare(request, Path(args.output), existing, args.encoding, args.workers)
+
+
+def prepare_examples(args: argparse.Namespace) -> None:
+    keys = ["tokenizer", "chat_template", "seq_length", "split", "pairs"]
+    files = {"train": args.inputs, "validation": args.validation, "test": args.test}
+    request = parse_request({"files": files} | {key: getattr(args, key) for key in keys})
+    output, existing = Path(args.output).absolute(), "replace" if args.overwrite else "refuse"
+    record = prepare(request, output, existing, args.encoding, args.workers)
+    said = ["the first example, with its targets in ⟦ ⟧:"]
+    for pieces in record["shown"]:
+        said += ["".join(f"⟦{p['text']}⟧" if p["target"] else p["text"] for p in pieces)]
+    said += [
+        "{}: {rows:,} rows, {tokens:,} tokens, {targets:,} targets; {cut_rows:,} rows lost "
+        "{cut_tokens:,} tokens, and {dropped_rows:,} had no target".format(split, **counts)
+        for split, counts in record["splits"].items()
+        if counts["rows"]
+    ]
+    said += [f"warning: {warning}" for warning in record["warnings"]]
+    print(inert("\n".join(said)), file=sys.stderr)
+    print(f"dataset:\n  dataset_root: {json.dumps(str(output), ensure_ascii=False)}")
+    print(f"model:\n  seq_length: {args.seq_length}")
+
+
 def decode(tokenizer: Tokenizer) -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A pager may stop reading.
     for number, line in enumerate(sys.stdin.buffer, 1):
@@ -102,6 +141,4 @@ def decode(tokenizer: Tokenizer) -> None:
                 )
         about = {key: value for key, value in sample.items() if key != "tokens"}
         text = tokenizer.decode(tokens, skip_special_tokens=False)
-        if sys.stdout.isatty():  # The text is not to steer the terminal.
-            text = re.sub(r"[\0-\b\v-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", text)
-        print(f"--- {json.dumps(about)}\n{text}")
+        print(f"--- {json.dumps(about)}\n{inert(text) if sys.stdout.isatty() else text}")

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from .errors import InputError
 from .lines import Lines
+from .parquet import read_parquet
 from .writer import output_paths
 
-JSON_LINES_NAME = re.compile(r"\.(jsonl?|ndjson)(\.(gz|bz2|xz))?$", re.IGNORECASE)
+JSON_LINES_NAME = re.compile(r"\.(jsonl?|ndjson)(\.(gz|bz2|xz|zstd?))?$", re.IGNORECASE)
 NOTE_NAME = re.compile(r"README|LICEN[CS]E|_SUCCESS$")
 
 
@@ -29,11 +30,11 @@ def list_files(path: Path) -> Iterator[Path]:
 
 
 def list_corpus(path: Path, prefix: Path) -> list[Path]:
-    """Leaves out the notes that come with a folder of JSON Lines, and an earlier run's output."""
+    """Leaves out the notes that come with a folder of rows, and an earlier run's output."""
     files = list(list_files(path))
     if not path.is_dir():
         return files
-    if any(JSON_LINES_NAME.search(file.name) for file in files):
+    if any(JSON_LINES_NAME.search(file.name) or file.suffix == ".parquet" for file in files):
         files = [file for file in files if not NOTE_NAME.match(file.name)]
     output = [path.resolve() for path in output_paths(prefix)]
     return [file for file in files if file.resolve() not in output]
@@ -79,6 +80,12 @@ def parse_record(line: str, field: str, lines: Lines) -> str:
 
 def read_documents(lines: Lines, form: str | None, field: str) -> Iterator[Iterable[str]]:
     """Yields each document as its parts, which must be used up before the next document."""
+    if lines.holds_parquet():
+        for number, row in enumerate(read_parquet(lines, field), 1):
+            if not isinstance(row.get(field), str):
+                raise InputError(f'"{lines.path}", row {number}: "{field}" is not a string')
+            yield [row[field]]
+        return
     rest, head = iter(lines), []
     for part in rest:
         head.append(part)

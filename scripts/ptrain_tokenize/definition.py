@@ -81,8 +81,9 @@ def id_fields(saved: dict[str, Any]) -> object:
     return steps, {} if is_idle else template
 
 
-def define_tokenizer(name: str) -> Definition:
-    """A file is taken as it is. In a folder, the settings and the class change what it says."""
+def define_tokenizer(name: str, is_hurried: bool = False) -> Definition:
+    """A file is taken as it is. In a folder, the settings and the class change what it says.
+    `is_hurried` saves the seconds of importing transformers, where classes.py knows the class."""
     path = Path(name) if Path(name).exists() else download(name)
     file = path / "tokenizer.json" if path.is_dir() else path
     settings = read_settings(file.parent) if file.name == "tokenizer.json" else {}
@@ -92,7 +93,8 @@ def define_tokenizer(name: str) -> Definition:
     if not path.is_dir():
         return as_it_is
     has_class = settings.get("tokenizer_class") or settings.get("model_type")
-    if has_class and importlib.util.find_spec("transformers"):
+    is_known = is_hurried and saved and find_class(saved, settings)
+    if has_class and not is_known and importlib.util.find_spec("transformers"):
         made = ask_transformers(path, settings)
     elif saved or has_class:
         made = apply_settings(path, read_object(file), settings)

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import codecs
-import importlib
-import importlib.util
 import io
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .environment import ZSTD, import_package
 from .errors import InputError
 
 PART_CHARS = 1 << 16  # A longer line is read in parts.
-COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
+COMPRESSIONS = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh\d1AY&SY": "bz2",
+    rb"\xfd7zXZ\0": "lzma",
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": ZSTD,  # pzstd starts with a skippable frame.
+}
+ZSTD_WINDOW_LOG = 31  # What `zstd --long=31` writes, as some large corpora do.
+PARQUET = b"PAR1\x15"
 FOREIGN = {
-    b"\x28\xb5\x2f\xfd": "zstd data. Pipe it from zstdcat, and name /dev/stdin",
     b"PK\3\4": "a zip archive. Unpack it",
-    b"PAR1\x15": "Parquet. Export it as JSON Lines",
+    PARQUET: "Parquet, which cannot be read from a pipe. Name the file",
+    b"\x93NUMPY": "a NumPy file, whose packs are a pickle. Save them as Parquet",
+    b"\xff\xff\xff\xff": "an Arrow stream. Save it with Dataset.to_parquet",
     b"%PDF-": "a PDF. Extract its text",
     b"version https://git-lfs.": "a Git LFS pointer. Run git lfs pull",
 }
@@ -41,11 +49,27 @@ class Lines:
         unpacked = " once unpacked" if self.is_compressed else ""
         return InputError(f'"{self.path}", line {self.line}, byte {self.offset}{unpacked}: {cause}')
 
-    def decode(self, file: Any) -> io.TextIOWrapper:
-        for magic, module in COMPRESSIONS.items():
-            if not self.is_compressed and re.match(magic, file.peek(16)):
+    def unpack(self, file: Any) -> Any:
+        for magic, name in COMPRESSIONS.items():
+            if re.match(magic, file.peek(16)):
                 self.is_compressed = True
-                file = importlib.import_module(module).open(file)
+                module = import_package(name, f'"{self.path}" is compressed')
+                if name != ZSTD:
+                    return module.open(file)
+                window = module.DecompressionParameter.window_log_max
+                return module.open(file, options={window: ZSTD_WINDOW_LOG})
+        return file
+
+    def holds_parquet(self) -> bool:
+        if not self.path.is_file():
+            return False
+        # A file that cannot be read is refused, with the place, when its lines are read.
+        with suppress(Exception), self.path.open("rb") as file:
+            return bool(self.unpack(file).read(len(PARQUET)) == PARQUET)
+        return False
+
+    def decode(self, file: Any) -> io.TextIOWrapper:
+        file = self.unpack(file)
         head = file.peek(32)
         for start, kind in FOREIGN.items():
             if head.startswith(start):

@@ -49,12 +49,13 @@ def load_tokenizer(definition: Definition, name: str, n_workers: int) -> Tokeniz
     return tokenizer
 
 
-def find_eod(tokenizer: Tokenizer, settings: dict[str, Any], given: str | int | None) -> int:
+def find_eod(
+    tokenizer: Tokenizer, settings: dict[str, Any], given: str | int | None, advice: str
+) -> int:
     own = content_of(settings.get("eos_token")) or settings.get("eos_token_id")
     token = own if given is None else given
     if isinstance(token, list):
         token = next(iter(token), None)
-    advice = "Name the token that ends a document with --eod TOKEN or --eod-id NUMBER."
     if token is None:
         is_v1 = hasattr(tokenizer, "added_tokens")
         by_number = tokenizer.added_tokens if is_v1 else tokenizer.get_added_tokens_decoder()
