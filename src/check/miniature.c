@@ -3,6 +3,7 @@
 #include "base/count.h"
 #include "check/miniature_layers.h"
 #include "config/windows.h"
+#include "model/rope.h"
 
 /* Widths keep their remainder modulo BLOCK, the longest quantisation block. */
 enum { BLOCK = 32, HEAD = 16, VOCABULARY = 96, LEAST_LENGTH = 16, LEAST_TOKENS = 256 };
@@ -111,8 +112,23 @@ static void shrink_experts(pt_model_config *model)
     const pt_routing *routing = &moe->routing;
     int64_t ep = model->expert_model_parallel_size;
     int64_t a_group = pt_ceil_div(routing->top_k * 3 / 2 + 1, routing->top_groups);
-    int64_t enough = pt_max(2 * ep, a_group * routing->n_groups);
+    int64_t enough = pt_max(2 * ep, pt_max(a_group, routing->group_best) * routing->n_groups);
     moe->n_experts = pt_min(moe->n_experts, pt_round_up(enough, lcm(ep, routing->n_groups)));
+}
+
+/* A cap comes down to where it bends the miniature's logits. A clamp has a jump in its slope, as
+ * ReLU has, so it goes where few values reach it. */
+static void tune_constants(pt_model_config *model)
+{
+    model->attn_logit_softcapping = model->attn_logit_softcapping > 0 ? 2 : 0;
+    model->final_logit_softcapping = model->final_logit_softcapping > 0 ? 4 : 0;
+    model->activation_func_clamp_value = model->activation_func_clamp_value > 0 ? 3 : 0;
+    model->clip_qkv = model->clip_qkv > 0 ? 3.5 : 0;
+    model->glu_linear_offset = fmax(fmin(model->glu_linear_offset, 1), -1);
+    double *const multipliers[] = {&model->embedding_multiplier, &model->residual_multiplier,
+                                   &model->logits_scaling};
+    for (int i = 0; i < PT_LENGTH(multipliers); i++)
+        *multipliers[i] = fmax(fmin(*multipliers[i], 2), 0.5);
 }
 
 static void shrink_model(pt_model_config *model)
@@ -123,6 +139,7 @@ static void shrink_model(pt_model_config *model)
     model->vocab_size = pt_round_up(VOCABULARY, tp) + model->vocab_size % tp;
     model->padding_token %= model->vocab_size;
     shrink_heads(model);
+    tune_constants(model);
     if (model->moe.n_experts)
         shrink_experts(model);
     /* Sublayers that outweighed the embedding would magnify rounding from layer to layer. */
@@ -170,7 +187,31 @@ static void shrink_batches(pt_config *small, const pt_config *config)
     int64_t length = pt_max(LEAST_LENGTH, LEAST_TOKENS / small->train.global_batch_size / 2 * 2);
     small->dataset.seq_length = model->max_position_embeddings =
         pt_round_up(length + config->dataset.seq_length % 2, pieces);
-    model->window = pt_window_cuts(config) ? pt_min(model->window, length / 3) : 0;
+    /* A window that cuts nothing may still say which layers have the other rotary base. */
+    int64_t idle = model->window && model->window_rotary_base > 0 ? small->dataset.seq_length : 0;
+    model->window = pt_window_cuts(config) ? pt_min(model->window, length / 3) : idle;
+}
+
+/* Returns factors that rise by `step` from 1, one for each pair of the miniature's heads. */
+static const char *rising_factors(pt_arena *arena, const pt_model_config *model, double step)
+{
+    const char *text = "1";
+    for (int64_t pair = 1; pair < pt_rope_width(model) / 2; pair++)
+        text = pt_arena_printf(arena, "%s %g", text, 1 + step * (double)pair);
+    return text;
+}
+
+/* Sequences stay on their side of the original context. */
+static void shrink_longrope(pt_arena *arena, pt_config *small, const pt_config *config)
+{
+    pt_model_config *model = &small->model;
+    if (!model->longrope_short_factor)
+        return;
+    bool is_longer = config->dataset.seq_length > model->longrope_original_max_position_embeddings;
+    model->longrope_original_max_position_embeddings =
+        small->dataset.seq_length / (is_longer ? 2 : 1);
+    model->longrope_short_factor = rising_factors(arena, model, 0.125);
+    model->longrope_long_factor = rising_factors(arena, model, 2);
 }
 
 /* Each update moves the weights by some percent, and none magnifies rounding: not Adam by dividing
@@ -247,6 +288,7 @@ pt_config pt_miniature_of(pt_arena *arena, const pt_config *config)
     shrink_model(&small.model);
     pt_miniature_choose_layers(arena, &small, &whole);
     shrink_batches(&small, config);
+    shrink_longrope(arena, &small, config);
     tune_optimizer(&small.optimizer);
     shorten_schedule(&small);
     small.quantised.amax_history_len = pt_min(small.quantised.amax_history_len, 2);

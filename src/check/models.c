@@ -31,6 +31,7 @@ enum {
     MANY_EXPERTS,
     ONE_TOKEN,
     DOCUMENTS,
+    BLOCK_OPTIONS,
 };
 
 /* Together the models launch every op, with most options, at sizes on both sides of the kernels'
@@ -82,6 +83,14 @@ static const built_in models[] = {
     [DOCUMENTS] = {"documents and a window",
         .model = "window_size: [40, 0], " SIZES(8, 8, 2, 1, 8, 97, 131),
         .dataset = "eod_id: 3, reset_position_ids: true, reset_attention_mask: true"},
+    [BLOCK_OPTIONS] = {"caps, sinks and gates",
+        .model = "tensor_model_parallel_size: 2, sequence_parallel: true, normalization: RMSNorm, "
+        "post_sublayer_norm: true, qk_layernorm: true, qk_layernorm_whole_projection: true, "
+        "clip_qkv: 2, softmax_type: learnable, attn_logit_softcapping: 2, "
+        "final_logit_softcapping: 3, logits_scaling: 0.5, scale_embeddings: true, "
+        "residual_multiplier: 0.5, gated_linear_unit: true, activation_func_clamp_value: 1, "
+        "glu_linear_offset: 1, num_moe_experts: 4, moe_shared_expert_intermediate_size: 16, "
+        "moe_shared_expert_gate: true, " NO_DROPOUT SIZES(24, 16, 4, 2, 16, 40, 18)},
 };
 /* clang-format on */
 

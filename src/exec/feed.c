@@ -1,20 +1,26 @@
 #include "exec/feed.h"
 
+#include "model/rope.h"
+
 /* The next element to write in each of the feed's arrays. */
 typedef struct {
     int64_t *places;
     int32_t *tokens, *labels, *positions, *document_starts;
 } cursor;
 
-static void take_tokens(cursor *c, const pt_dataset_config *dataset, const pt_sample *sample,
-                        int64_t number, pt_range positions)
+static void take_tokens(cursor *c, const pt_config *config, const pt_sample *sample, int64_t number,
+                        pt_range positions)
 {
-    for (int64_t at = positions.first; at < positions.first + positions.count; at++) {
+    const pt_dataset_config *dataset = &config->dataset;
+    for (int64_t at = positions.first, end = at; at < positions.first + positions.count; at++) {
         int32_t start = sample->document_starts[at];
+        while (end < sample->length && sample->document_starts[end] <= start)
+            end++;
         *c->places++ = number * sample->length + at;
         *c->tokens++ = sample->tokens[at];
         *c->labels++ = sample->targets[at];
-        *c->positions++ = (int32_t)(dataset->reset_position_ids ? at - start : at);
+        *c->positions++ = dataset->reset_position_ids ? pt_rope_row(config, at - start, end - start)
+                                                      : pt_rope_row(config, at, sample->length);
         if (dataset->reset_attention_mask)
             *c->document_starts++ = start;
     }
@@ -27,7 +33,7 @@ static void take_sample(cursor *c, const pt_plan *plan, int rank, const pt_sampl
     const pt_mesh *mesh = &plan->mesh;
     for (int half = 0; half < 2; half++) {
         int piece = pt_mesh_context_piece(mesh, pt_mesh_index(mesh, rank, PT_CP), half);
-        take_tokens(c, &plan->config->dataset, sample, number,
+        take_tokens(c, plan->config, sample, number,
                     pt_range_share(sample->length, 2 * mesh->size[PT_CP], piece));
     }
 }

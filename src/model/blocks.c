@@ -76,6 +76,15 @@ pt_param_rows pt_declare_tied_linear(pt_declaration *d, const char *name, int we
     return rows;
 }
 
+pt_param_rows pt_declare_vector(pt_declaration *d, const char *name, const char *suffix,
+                                pt_tensor vector)
+{
+    vector.rows = vector.n_segments = 1;
+    vector.segments[0] = vector.cols;
+    return (pt_param_rows){.weight = pt_declare_tensor(d, name, suffix, vector),
+                           .bias = PT_NO_TENSOR};
+}
+
 pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width, bool decays)
 {
     const pt_model_config *config = &d->config->model;

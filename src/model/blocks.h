@@ -5,7 +5,7 @@
 #include "config/config.h"
 #include "layout/tensor.h"
 
-enum { PT_BLOCK_MAX_PARAMS = 8, PT_NO_TENSOR = -1 };
+enum { PT_BLOCK_MAX_PARAMS = 10, PT_NO_TENSOR = -1 };
 
 /* The rows of the tensor table that hold a linear layer or a norm. */
 typedef struct {
@@ -35,8 +35,10 @@ typedef struct {
 extern const pt_block_type pt_embedding_block, pt_attention_block, pt_latent_attention_block,
     pt_mlp_block, pt_moe_block, pt_head_block;
 
-/* A sublayer's first parameter is the norm of its input, which pt_model_build() declares. */
-enum { PT_INPUT_NORM_PARAM = 0 };
+/* A sublayer's first parameters are its norms, which pt_model_build() declares. Attention of any
+ * kind goes on with its sinks. */
+enum { PT_INPUT_NORM_PARAM, PT_OUTPUT_NORM_PARAM, PT_FIRST_OWN_PARAM };
+enum { PT_SINKS_PARAM = PT_FIRST_OWN_PARAM };
 
 /* The word embedding is declared first, so a tied head knows where to find it. */
 enum { PT_WORD_EMBEDDING_ROW = 0 };
@@ -78,6 +80,10 @@ pt_param_rows pt_declare_tied_linear(pt_declaration *d, const char *name, int we
 int pt_declare_tensor(pt_declaration *d, const char *layer, const char *suffix, pt_tensor tensor);
 
 pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width, bool decays);
+
+/* Declares a parameter of one row, whose `cols` and other particulars `vector` gives. */
+pt_param_rows pt_declare_vector(pt_declaration *d, const char *name, const char *suffix,
+                                pt_tensor vector);
 pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_t n_experts);
 
 /* Declares the output projection of attention, whose heads are `width` columns in all. */

@@ -4,6 +4,7 @@
 
 #include "base/count.h"
 #include "config/windows.h"
+#include "model/sinks.h"
 
 /* A row is a token's key and then its value, or their gradients. */
 typedef struct {
@@ -99,8 +100,7 @@ static void forward(const key_table *t, const pt_attention_op *op)
 {
     for (int64_t sequence = 0; sequence < t->in_order.rows / t->length; sequence++)
         for (int half = 0; half < 2; half++)
-            pt_frame_launch(t->frame, (pt_op){PT_OP_ATTENTION,
-                                              .attention = op_of_piece(t, *op, sequence, half)});
+            pt_sinks_attend(t->frame, PT_OP_ATTENTION, op_of_piece(t, *op, sequence, half));
 }
 
 /* Returns the rows of `into` that it wrote. */
@@ -109,7 +109,7 @@ static pt_matrix backward_piece(pt_frame *frame, pt_attention_op op, pt_matrix i
     pt_matrix written = pt_matrix_rows(into, 0, op.n_keys);
     op.dk = keys_of(written, &op);
     op.dv = values_of(written, &op);
-    pt_frame_launch(frame, (pt_op){PT_OP_ATTENTION_BACKWARD, .attention = op});
+    pt_sinks_attend(frame, PT_OP_ATTENTION_BACKWARD, op);
     return written;
 }
 
@@ -157,7 +157,7 @@ static void attend(pt_frame *frame, pt_op_kind kind, pt_attention_op op)
 {
     if (frame->groups->mesh->size[PT_CP] == 1) {
         op.n_queries = op.n_keys = frame->shape.length;
-        pt_frame_launch(frame, (pt_op){kind, .attention = op});
+        pt_sinks_attend(frame, kind, op);
         return;
     }
     /* Heads are gathered in batches no larger than the rank's own keys, or enough to fill a GPU. */
@@ -184,6 +184,7 @@ pt_attention_op pt_context_attention_of(pt_frame *frame, int64_t n_heads, int64_
         .value_width = value_width,
         .first_head = pt_groups_index(frame->groups, PT_TP) * n_heads,
         .scale = (float)config->softmax_scale,
+        .cap = (float)config->attn_logit_softcapping,
         .mask = pt_frame_mask(frame, "attention_dropout", config->attention_dropout),
         .window = pt_window_of(frame->config, frame->block->layer),
         .document_starts = frame->document_starts,

@@ -1,6 +1,7 @@
 #include "model/experts.h"
 
 #include "base/count.h"
+#include "model/feed_forward.h"
 #include "model/layers.h"
 #include "model/waves.h"
 
@@ -155,13 +156,9 @@ static void multiply_backward(const pt_wave *wave, const pt_param *stack, pt_mat
 /* In the backward pass, `y` holds its gradient, and `x` is replaced by its own. */
 static void activate(const pt_wave *wave, pt_op_kind kind, pt_matrix y, pt_matrix x)
 {
-    const pt_model_config *config = &wave->frame->config->model;
-    pt_activation_op op = {.y = filled(wave, y),
-                           .x = filled(wave, x),
-                           .function = config->activation_func,
-                           .gated = config->gated_linear_unit,
-                           .dy = filled(wave, y),
-                           .dx = filled(wave, x)};
+    pt_activation_op op = pt_feed_forward_function(&wave->frame->config->model);
+    op.y = op.dy = filled(wave, y);
+    op.x = op.dx = filled(wave, x);
     if (wave->n_rows)
         pt_frame_launch(wave->frame, (pt_op){kind, .activation = op});
 }

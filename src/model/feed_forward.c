@@ -20,10 +20,17 @@ void pt_feed_forward_declare(pt_declaration *d, pt_param_rows *params, const cha
     params[1] = pt_declare_linear(d, pt_arena_printf(d->arena, "%s.linear_fc2", name), fc2);
 }
 
+pt_activation_op pt_feed_forward_function(const pt_model_config *config)
+{
+    return (pt_activation_op){.function = config->activation_func,
+                              .gated = config->gated_linear_unit,
+                              .clamp = (float)config->activation_func_clamp_value,
+                              .offset = (float)config->glu_linear_offset};
+}
+
 pt_activation_op pt_feed_forward_activation(pt_frame *frame, const pt_param *layers)
 {
-    pt_activation_op activation = {.function = frame->config->model.activation_func,
-                                   .gated = frame->config->model.gated_linear_unit};
+    pt_activation_op activation = pt_feed_forward_function(&frame->config->model);
     activation.x = pt_frame_save(frame, layers[0].weight.rows);
     activation.y = pt_frame_save(frame, layers[1].weight.cols);
     return activation;

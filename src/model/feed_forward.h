@@ -8,6 +8,9 @@
 void pt_feed_forward_declare(pt_declaration *d, pt_param_rows *params, const char *name,
                              int64_t width, int64_t n_experts);
 
+/* The model's activation, as yet without operands. */
+pt_activation_op pt_feed_forward_function(const pt_model_config *config);
+
 /* Takes saved memory for the activation. x is the first layer's result, and y the second one's
  * input. */
 pt_activation_op pt_feed_forward_activation(pt_frame *frame, const pt_param *layers);

@@ -73,6 +73,8 @@ static pt_op norm_op(const pt_frame *frame, pt_op_kind kind, const pt_norm *norm
         .epsilon = (float)norm->epsilon,
         .gain_offset = config->layernorm_zero_centered_gamma,
         .centred = config->normalization == PT_LAYER_NORM,
+        .sums = norm->sums,
+        .whole_width = norm->sums.rows ? norm->x.cols * frame->groups->mesh->size[PT_TP] : 0,
     };
     return (pt_op){kind, .norm = args};
 }
@@ -80,6 +82,13 @@ static pt_op norm_op(const pt_frame *frame, pt_op_kind kind, const pt_norm *norm
 void pt_norm_forward(pt_frame *frame, const pt_norm *norm)
 {
     pt_frame_launch(frame, norm_op(frame, PT_OP_NORM, norm));
+}
+
+void pt_norm_sum(pt_frame *frame, const pt_norm *norm, pt_matrix dy)
+{
+    pt_op op = norm_op(frame, dy.rows ? PT_OP_NORM_SUMS_BACKWARD : PT_OP_NORM_SUMS, norm);
+    op.norm.dy = dy;
+    pt_frame_launch(frame, op);
 }
 
 void pt_norm_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dx, pt_matrix dy,

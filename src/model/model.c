@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "config/sublayers.h"
+#include "model/sublayer.h"
 
 static const pt_block_type *const sublayer_types[PT_SUBLAYER_KINDS] = {
     [PT_PLAIN_ATTENTION] = &pt_attention_block,
@@ -21,12 +22,7 @@ static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *t
         block->params[i] = (pt_param_rows){.weight = PT_NO_TENSOR, .bias = PT_NO_TENSOR};
     d->params = block->params;
     d->prefix = prefix;
-    if (d->sublayer.norms & PT_INPUT_NORM) {
-        bool is_attention = pt_sublayer_kinds[d->sublayer.kind].is_attention;
-        d->params[PT_INPUT_NORM_PARAM] =
-            pt_declare_norm(d, is_attention ? "input_layernorm" : "pre_mlp_layernorm",
-                            d->config->model.hidden_size, false);
-    }
+    pt_sublayer_declare_norms(d);
     type->declare(d);
 }
 

@@ -25,10 +25,9 @@ bool pt_residual_leads(const pt_frame *frame)
     return pt_groups_index(frame->groups, PT_TP) == 0;
 }
 
-void pt_residual_drop(pt_frame *frame, pt_mask mask, pt_matrix y, pt_matrix x, pt_matrix addend)
+void pt_residual_drop(pt_frame *frame, pt_dropout_op op)
 {
-    if (x.rows < frame->n_tokens)
-        mask = pt_mask_from_row(mask, pt_groups_index(frame->groups, PT_TP) * x.rows);
-    pt_dropout_op dropout = {.y = y, .x = x, .addend = addend, .mask = mask};
-    pt_frame_launch(frame, (pt_op){PT_OP_DROPOUT, .dropout = dropout});
+    if (op.x.rows < frame->n_tokens)
+        op.mask = pt_mask_from_row(op.mask, pt_groups_index(frame->groups, PT_TP) * op.x.rows);
+    pt_frame_launch(frame, (pt_op){PT_OP_DROPOUT, .dropout = op});
 }

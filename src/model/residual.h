@@ -18,6 +18,5 @@ void pt_residual_sum(pt_frame *frame, pt_matrix sum, pt_matrix term);
 /* Whether this rank's term takes what the sum must hold only once, such as a bias. */
 bool pt_residual_leads(const pt_frame *frame);
 
-/* y = dropout(x) + addend, shaped like the stream, with `addend` optional. y may be x. It is its
- * own backward pass. */
-void pt_residual_drop(pt_frame *frame, pt_mask mask, pt_matrix y, pt_matrix x, pt_matrix addend);
+/* Launches dropout on operands that are shaped like the stream. Its mask is for all the tokens. */
+void pt_residual_drop(pt_frame *frame, pt_dropout_op op);

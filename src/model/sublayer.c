@@ -1,41 +1,81 @@
 #include "model/sublayer.h"
 
-#include "base/count.h"
+#include "config/sublayers.h"
 #include "model/residual.h"
+
+void pt_sublayer_declare_norms(pt_declaration *d)
+{
+    int64_t width = d->config->model.hidden_size;
+    bool attends = pt_sublayer_kinds[d->sublayer.kind].is_attention;
+    if (d->sublayer.norms & PT_INPUT_NORM)
+        d->params[PT_INPUT_NORM_PARAM] =
+            pt_declare_norm(d, attends ? "input_layernorm" : "pre_mlp_layernorm", width, false);
+    if (d->sublayer.norms & PT_OUTPUT_NORM)
+        d->params[PT_OUTPUT_NORM_PARAM] = pt_declare_norm(
+            d, attends ? "self_attention.post_layernorm" : "mlp.post_layernorm", width, false);
+}
+
+static pt_matrix like_stream(pt_frame *frame, pt_region *region)
+{
+    return pt_frame_take(frame, region, frame->input.rows, frame->input.cols);
+}
 
 pt_norm pt_norm_of_input(pt_frame *frame, const pt_param *param)
 {
-    pt_matrix x = frame->input;
-    pt_matrix y = pt_frame_take(frame, pt_frame_region(frame, PT_NORM_MODULE), x.rows, x.cols);
-    return pt_norm_of(frame, param, y, x);
+    pt_matrix y = like_stream(frame, pt_frame_region(frame, PT_NORM_MODULE));
+    return pt_norm_of(frame, param, y, frame->input);
 }
 
-void pt_norm_of_input_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dy, bool add)
+void pt_norm_of_stream_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dx, pt_matrix dy,
+                                bool add)
 {
     /* Ranks that hold the same tokens compute the same gradient, which must enter the sum only
      * once. */
     pt_param param = *norm->param;
-    if (frame->groups->mesh->size[PT_TP] > 1 && dy.rows == frame->n_tokens) {
-        int64_t width = pt_round_up(dy.cols, PT_UNIT_ALIGNMENT);
-        pt_matrix ignored =
-            pt_matrix_of(pt_region_floats(&frame->scratch, 2 * width), PT_F32, 2, width);
-        if (!pt_residual_leads(frame)) {
-            /* Stale bytes may be NaN, which a check of the device would take for a fault. */
-            pt_frame_launch(frame, (pt_op){PT_OP_FILL, .fill = {.out = ignored}});
-            param.dweight.data = ignored.data;
-            param.dbias.data = param.dbias.rows ? pt_matrix_rows(ignored, 1, 1).data : NULL;
-        }
-    }
+    if (dy.rows == frame->n_tokens && !pt_residual_leads(frame))
+        param.dweight = param.dbias = (pt_matrix){0};
     pt_norm own = *norm;
     own.param = &param;
-    pt_norm_backward(frame, &own, frame->gradient, dy, add);
+    pt_norm_backward(frame, &own, dx, dy, add);
 }
 
-pt_matrix pt_sublayer_restore_norm(pt_frame *frame, const pt_norm *norm)
+void pt_norm_of_input_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dy, bool add)
+{
+    pt_norm_of_stream_backward(frame, norm, frame->gradient, dy, add);
+}
+
+pt_sublayer_norms pt_sublayer_norms_of(pt_frame *frame)
+{
+    pt_sublayer_norms norms = {.input.y = frame->input, .output.x = frame->output};
+    if (frame->block->sublayer.norms & PT_INPUT_NORM)
+        norms.input = pt_norm_of_input(frame, &frame->params[PT_INPUT_NORM_PARAM]);
+    if (frame->block->sublayer.norms & PT_OUTPUT_NORM)
+        norms.output = pt_norm_of(frame, &frame->params[PT_OUTPUT_NORM_PARAM], frame->output,
+                                  like_stream(frame, &frame->saved));
+    return norms;
+}
+
+void pt_sublayer_start(pt_frame *frame, const pt_sublayer_norms *norms)
+{
+    if (norms->input.param)
+        pt_norm_forward(frame, &norms->input);
+}
+
+pt_matrix pt_sublayer_restore_norm(pt_frame *frame, const pt_sublayer_norms *norms)
 {
     if (pt_frame_recomputes(frame, PT_NORM_MODULE))
-        pt_norm_forward(frame, norm);
-    return pt_frame_take(frame, &frame->scratch, norm->y.rows, norm->y.cols);
+        pt_sublayer_start(frame, norms);
+    return like_stream(frame, &frame->scratch);
+}
+
+/* This adds, because the residual connection's gradient is already there. */
+void pt_sublayer_start_backward(pt_frame *frame, const pt_sublayer_norms *norms, pt_matrix dy)
+{
+    if (norms->input.param)
+        pt_norm_of_input_backward(frame, &norms->input, dy, true);
+    else
+        pt_frame_launch(
+            frame, (pt_op){PT_OP_COPY, .copy = {.to = frame->gradient, .from = dy, .add = true}});
 }
 
 void pt_fan_out(pt_frame *frame, const pt_param *first, pt_matrix y, pt_matrix x)
@@ -51,19 +91,19 @@ void pt_fan_out_backward(pt_frame *frame, const pt_param *first, pt_matrix dx, p
     pt_residual_sum(frame, dx, term);
 }
 
-void pt_sublayer_enter(pt_frame *frame, const pt_norm *norm, const pt_param *first, pt_matrix y)
+void pt_sublayer_enter(pt_frame *frame, const pt_sublayer_norms *norms, const pt_param *first,
+                       pt_matrix y)
 {
-    pt_norm_forward(frame, norm);
-    pt_fan_out(frame, first, y, norm->y);
+    pt_sublayer_start(frame, norms);
+    pt_fan_out(frame, first, y, norms->input.y);
 }
 
-void pt_sublayer_enter_backward(pt_frame *frame, const pt_norm *norm, const pt_param *first,
-                                pt_matrix dy)
+void pt_sublayer_enter_backward(pt_frame *frame, const pt_sublayer_norms *norms,
+                                const pt_param *first, pt_matrix dy)
 {
-    pt_matrix dnormed = pt_sublayer_restore_norm(frame, norm);
-    pt_fan_out_backward(frame, first, dnormed, norm->y, dy);
-    /* This adds, because the residual connection's gradient is already there. */
-    pt_norm_of_input_backward(frame, norm, dnormed, true);
+    pt_matrix dnormed = pt_sublayer_restore_norm(frame, norms);
+    pt_fan_out_backward(frame, first, dnormed, norms->input.y, dy);
+    pt_sublayer_start_backward(frame, norms, dnormed);
 }
 
 static pt_param with_bias_once(const pt_frame *frame, const pt_param *last)
@@ -89,44 +129,71 @@ void pt_fan_in_backward(pt_frame *frame, const pt_param *last, pt_matrix dx, pt_
     pt_linear_backward(frame, &own, dx, x, pt_residual_all_gather(frame, dy));
 }
 
-static pt_mask hidden_mask(const pt_frame *frame)
+/* What a result passes through as it joins the residual stream. */
+static pt_dropout_op joining(const pt_frame *frame)
 {
-    return pt_frame_mask(frame, "hidden_dropout", frame->config->model.hidden_dropout);
+    const pt_model_config *config = &frame->config->model;
+    return (pt_dropout_op){.mask = pt_frame_mask(frame, "hidden_dropout", config->hidden_dropout),
+                           .scale = (float)config->residual_multiplier};
 }
 
-void pt_sublayer_finish(pt_frame *frame)
+static bool joins_unchanged(const pt_frame *frame)
 {
-    pt_residual_drop(frame, hidden_mask(frame), frame->output, frame->output, frame->input);
+    pt_dropout_op op = joining(frame);
+    return op.mask.rate == 0 && op.scale == 1;
 }
 
-pt_matrix pt_sublayer_finish_backward(pt_frame *frame)
+void pt_sublayer_finish(pt_frame *frame, const pt_sublayer_norms *norms)
 {
-    pt_mask mask = hidden_mask(frame);
-    if (mask.rate == 0)
-        return frame->gradient;
-    pt_matrix dy =
-        pt_frame_take(frame, &frame->scratch, frame->gradient.rows, frame->gradient.cols);
-    pt_residual_drop(frame, mask, dy, frame->gradient, (pt_matrix){0});
-    return dy;
+    if (norms->output.param) {
+        /* The backward pass needs the norm's statistics even if nothing reads its result. */
+        pt_norm norm = norms->output;
+        pt_matrix unread = like_stream(frame, &frame->scratch);
+        norm.y = frame->output.rows ? frame->output : unread;
+        pt_norm_forward(frame, &norm);
+    }
+    pt_dropout_op op = joining(frame);
+    op.y = op.x = frame->output;
+    op.addend = frame->input;
+    if (frame->output.rows)
+        pt_residual_drop(frame, op);
 }
 
-void pt_sublayer_leave(pt_frame *frame, const pt_param *last, pt_matrix x)
+pt_matrix pt_sublayer_finish_backward(pt_frame *frame, const pt_sublayer_norms *norms)
 {
-    if (!frame->output.rows)
+    pt_matrix dy = frame->gradient;
+    if (!joins_unchanged(frame)) {
+        pt_dropout_op op = joining(frame);
+        op.x = dy;
+        op.y = dy = like_stream(frame, &frame->scratch);
+        pt_residual_drop(frame, op);
+    }
+    if (!norms->output.param)
+        return dy;
+    pt_matrix dx = joins_unchanged(frame) ? like_stream(frame, &frame->scratch) : dy;
+    pt_norm_of_stream_backward(frame, &norms->output, dx, dy, false);
+    return dx;
+}
+
+void pt_sublayer_leave(pt_frame *frame, const pt_sublayer_norms *norms, const pt_param *last,
+                       pt_matrix x)
+{
+    if (!norms->output.x.rows)
         return;
-    if (hidden_mask(frame).rate == 0 && frame->groups->mesh->size[PT_TP] == 1) {
+    if (!norms->output.param && joins_unchanged(frame) && frame->groups->mesh->size[PT_TP] == 1) {
         pt_linear_forward_adding(frame, last, frame->output, x, frame->input);
         return;
     }
-    pt_fan_in(frame, last, frame->output, x);
-    pt_sublayer_finish(frame);
+    pt_fan_in(frame, last, norms->output.x, x);
+    pt_sublayer_finish(frame, norms);
 }
 
-pt_matrix pt_sublayer_leave_backward(pt_frame *frame, const pt_param *last, pt_matrix x)
+pt_matrix pt_sublayer_leave_backward(pt_frame *frame, const pt_sublayer_norms *norms,
+                                     const pt_param *last, pt_matrix x)
 {
     pt_matrix dx = pt_frame_scratch(frame, x.cols);
     int64_t used = frame->scratch.used;
-    pt_fan_in_backward(frame, last, dx, x, pt_sublayer_finish_backward(frame));
+    pt_fan_in_backward(frame, last, dx, x, pt_sublayer_finish_backward(frame, norms));
     frame->scratch.used = used;
     return dx;
 }

@@ -1,27 +1,42 @@
-/* A sublayer is output = input + dropout(last(f(first(norm(input))))), for linear layers `first`
- * and `last`, which tensor ranks split by outputs and by inputs. These are the parts around f. */
+/* A sublayer is output = input + m·dropout(norm(last(f(first(norm(input)))))), for linear layers
+ * `first` and `last`, which tensor ranks split by outputs and by inputs. Either norm may be absent,
+ * and m is the residual multiplier. These are the parts around f. */
 #pragma once
 
+#include "model/blocks.h"
 #include "model/layers.h"
 
-/* The norm of the block's input, with memory for its result. */
-pt_norm pt_norm_of_input(pt_frame *frame, const pt_param *param);
+/* An absent norm has no `param`. `input.y` is then the block's input, and `output.x` its output. */
+typedef struct {
+    pt_norm input, output;
+} pt_sublayer_norms;
 
-/* Writes or adds to frame->gradient, which dy may be. */
-void pt_norm_of_input_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dy, bool add);
+void pt_sublayer_declare_norms(pt_declaration *d);
 
-void pt_sublayer_enter(pt_frame *frame, const pt_norm *norm, const pt_param *first, pt_matrix y);
-void pt_sublayer_enter_backward(pt_frame *frame, const pt_norm *norm, const pt_param *first,
-                                pt_matrix dy);
-void pt_sublayer_leave(pt_frame *frame, const pt_param *last, pt_matrix x);
+/* Takes the memory that the norms save. */
+pt_sublayer_norms pt_sublayer_norms_of(pt_frame *frame);
+
+void pt_sublayer_enter(pt_frame *frame, const pt_sublayer_norms *norms, const pt_param *first,
+                       pt_matrix y);
+void pt_sublayer_enter_backward(pt_frame *frame, const pt_sublayer_norms *norms,
+                                const pt_param *first, pt_matrix dy);
+void pt_sublayer_leave(pt_frame *frame, const pt_sublayer_norms *norms, const pt_param *last,
+                       pt_matrix x);
 
 /* Returns the gradient of x, in scratch. */
-pt_matrix pt_sublayer_leave_backward(pt_frame *frame, const pt_param *last, pt_matrix x);
+pt_matrix pt_sublayer_leave_backward(pt_frame *frame, const pt_sublayer_norms *norms,
+                                     const pt_param *last, pt_matrix x);
 
 /* A sublayer with several branches uses the steps of the four functions above. */
 
-/* Recomputes the norm's result if it was not saved, and returns scratch for its gradient. */
-pt_matrix pt_sublayer_restore_norm(pt_frame *frame, const pt_norm *norm);
+/* Fills norms->input.y. */
+void pt_sublayer_start(pt_frame *frame, const pt_sublayer_norms *norms);
+
+/* Recomputes norms->input.y if it was not saved, and returns scratch for its gradient. */
+pt_matrix pt_sublayer_restore_norm(pt_frame *frame, const pt_sublayer_norms *norms);
+
+/* Adds the input's gradient through the branches to frame->gradient. */
+void pt_sublayer_start_backward(pt_frame *frame, const pt_sublayer_norms *norms, pt_matrix dy);
 
 /* Fan-out is the column-parallel `first`, and fan-in the row-parallel `last`. The first's x and the
  * last's y are shaped like the residual stream. */
@@ -32,6 +47,17 @@ void pt_fan_in(pt_frame *frame, const pt_param *last, pt_matrix y, pt_matrix x);
 void pt_fan_in_backward(pt_frame *frame, const pt_param *last, pt_matrix dx, pt_matrix x,
                         pt_matrix dy);
 
-/* output = input + dropout(output). Backward, returns the gradient from before the dropout. */
-void pt_sublayer_finish(pt_frame *frame);
-pt_matrix pt_sublayer_finish_backward(pt_frame *frame);
+/* Makes the output from the branches' sum in norms->output.x, which is absent if nothing would read
+ * it. Backward, returns the gradient of that sum. */
+void pt_sublayer_finish(pt_frame *frame, const pt_sublayer_norms *norms);
+pt_matrix pt_sublayer_finish_backward(pt_frame *frame, const pt_sublayer_norms *norms);
+
+/* The norm of the block's input, with memory for its result. */
+pt_norm pt_norm_of_input(pt_frame *frame, const pt_param *param);
+
+/* The backward pass of a norm whose operands are shaped like the residual stream. dx may be dy. */
+void pt_norm_of_stream_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dx, pt_matrix dy,
+                                bool add);
+
+/* The same for pt_norm_of_input(): writes or adds to frame->gradient. */
+void pt_norm_of_input_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dy, bool add);

@@ -59,7 +59,7 @@ static void finish_stage(pt_arena *arena, pt_stage *stage)
     pt_plan_graphs(arena, stage);
     int64_t feed_bytes =
         pt_max(pt_plan_feed(plan, &stage->update).end, pt_plan_feed(plan, &stage->evaluation).end);
-    int64_t rope_floats = plan->config->dataset.seq_length * pt_rope_width(&plan->config->model);
+    int64_t rope_floats = pt_rope_n_rows(plan->config) * pt_rope_width(&plan->config->model);
     stage->step_state = add_persistent(arena, stage, sizeof(pt_step_state));
     stage->feed = add_persistent(arena, stage, feed_bytes);
     stage->rope_table = add_persistent(arena, stage, rope_floats * pt_dtype_bytes(PT_F32));

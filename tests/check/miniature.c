@@ -4,7 +4,9 @@
 #include <inttypes.h>
 
 #include "base/count.h"
+#include "config/longrope.h"
 #include "config/sublayers.h"
+#include "model/rope.h"
 #include "plan/plan.h"
 #include "support/files.h"
 #include "support/settings.h"
@@ -104,6 +106,22 @@ Test(miniature, keeps_layers_with_and_without_rope)
 {
     pt_config small = miniature(tiny_config(1, LARGE "model.no_rope_freq=12"));
     cr_expect_str_eq(pt_layers_to_text(test_arena(), &small.model).unrotated, "01");
+}
+
+Test(miniature, keeps_the_options_of_blocks_at_sizes_where_they_act)
+{
+    pt_config small =
+        miniature(tiny_config(1, LARGE OLMO_LIKE SINKS
+                              "model.attn_logit_softcapping=50 model.final_logit_softcapping=30 "
+                              "model.embedding_multiplier=12 model.rotary_percent=0.0625 " LONGROPE
+                              "model.window_size=[9999,0] model.window_rotary_base=7"));
+    const pt_model_config *m = &small.model;
+    cr_expect_eq(m->layers[0].sublayers[0].norms, PT_QK_NORMS | PT_OUTPUT_NORM);
+    cr_expect(m->attn_logit_softcapping == 2 && m->final_logit_softcapping == 4);
+    cr_expect(m->embedding_multiplier == 2 && m->softmax_type == PT_LEARNABLE_SINKS);
+    cr_expect_geq(m->window, small.dataset.seq_length);
+    cr_expect_lt(m->longrope_original_max_position_embeddings, small.dataset.seq_length);
+    cr_expect_eq(2 * pt_longrope_read(m->longrope_long_factor, NULL, 0), pt_rope_width(m));
 }
 
 Test(miniature, drops_at_most_half_and_keeps_lower_rates)

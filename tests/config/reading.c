@@ -217,8 +217,6 @@ Test(keys, each_has_one_class_and_is_treated_by_it)
 
 Test(keys, zero_is_not_neutral_where_megatron_acts_on_it)
 {
-    static const char *const keys[] = {"model.activation_func_clamp_value",
-                                       "tokenizer.null_tokenizer_eod_id"};
-    for (int i = 0; i < PT_LENGTH(keys); i++)
-        expect_findings(load(text_of("%s=0", keys[i])), "unsupported", text_of("%s=null", keys[i]));
+    expect_findings(load("model.activation_func_clamp_value=0"), "glu", "null");
+    expect_findings(load("tokenizer.null_tokenizer_eod_id=0"), "unsupported", "eod_id=null");
 }

@@ -61,6 +61,8 @@
     "model.v_head_dim=5 "
 #define MLA "model.multi_latent_attention=true " LATENT_SIZES
 #define YARN "model.position_embedding_type=yarn model.yarn_rotary_scaling_factor=4 "
+#define FACTORS ROPE "model.longrope_short_factor=[1,2] model.longrope_long_factor=[3,4] "
+#define WHOLE_NORM "model.qk_layernorm_whole_projection=true "
 #define BF16 "mixed_precision=bf16_mixed "
 #define FP16 "mixed_precision=fp16_mixed "
 #define FP8 BF16 "mixed_precision.fp8=hybrid "
@@ -165,6 +167,24 @@ const rule_case rule_cases[] = {
     {"rope-unused", 1, "model.no_rope_freq=2", "model.no_rope_freq=0"},
     {"mla", 1, "model.multi_latent_attention=true model.no_rope_freq=2",
      "model.multi_latent_attention=true model.no_rope_freq=[0,0]"},
+    {"window-layers", 1, "model.window_size=4 model.interleaved_attn_pattern=[1,2]",
+     "model.window_size=4 model.interleaved_attn_pattern=[1,1]"},
+    {"window-layers", 1, "model.window_size=4 model.interleaved_attn_pattern=[1,1] model.window_attn_skip_freq=2",
+     "model.window_size=[3,0] model.window_attn_skip_freq=2"},
+    {"rope-unused", 1, ROPE "model.rotary_base=[10,100]", ROPE "model.rotary_base=[10,100] model.window_size=4"},
+    {"rope-unused", 1, ROPE "model.longrope_attention_factor=2", FACTORS "model.longrope_attention_factor=2"},
+    {"longrope", 1, FACTORS "model.kv_channels=6", FACTORS "model.kv_channels=8 model.rotary_percent=0.5"},
+    {"longrope", 1, FACTORS "model.rope_scaling=true", FACTORS},
+    {"bad-value", 1, FACTORS "model.longrope_long_factor=[1,0]", FACTORS "model.longrope_long_factor=[1,1e-1]"},
+    {"missing-key", 1, FACTORS "model.longrope_long_factor=null", FACTORS},
+    {"mla", 1, MLA "model.clip_qkv=8", MLA "model.attn_logit_softcapping=8"},
+    {"qk-norm", 1, WHOLE_NORM "model.qk_layernorm=true", WHOLE_NORM "model.qk_layernorm=true model.normalization=RMSNorm"},
+    {"qk-norm-unused", 1, WHOLE_NORM, "model.qk_layernorm_whole_projection=false"},
+    {"glu", 1, "model.activation_func_clamp_value=0", "model.activation_func_clamp_value=null"},
+    {"glu", 1, "model.glu_linear_offset=1", "model.glu_linear_offset=1 model.gated_linear_unit=true"},
+    {"moe-groups", 1, MOE GROUPS(2, 1) "model.moe_router_group_best=3", MOE GROUPS(2, 1) "model.moe_router_group_best=2"},
+    {"moe-unused", 1, MOE "model.moe_router_group_best=1", MOE GROUPS(2, 1) "model.moe_router_group_best=1"},
+    {"moe-unused", 1, MOE "model.moe_shared_expert_gate=true", MOE SHARED "4 model.moe_shared_expert_gate=true"},
     {"window-unused", 1, "model.window_attn_skip_freq=2",
      "model.window_attn_skip_freq=2 model.window_size=[3,0]"},
     {"sizes", 1, "model.ffn_hidden_size=1073741824 model.gated_linear_unit=true",

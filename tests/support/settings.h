@@ -71,6 +71,20 @@
         "model.moe_router_topk=4 model.moe_router_num_groups=3 model.moe_router_group_topk=2 "     \
         "model.moe_router_score_function=sigmoid model.moe_router_topk_scaling_factor=2.5 "        \
         "model.moe_router_enable_expert_bias=true model.moe_router_bias_update_rate=0.03 "
+#define SANDWICH " model.post_sublayer_norm=true "
+#define WHOLE_QK_NORM " model.qk_layernorm=true model.qk_layernorm_whole_projection=true "
+#define OLMO_LIKE SANDWICH WHOLE_QK_NORM "model.pre_sublayer_norm=false "
+#define CAPS " model.attn_logit_softcapping=0.7 model.final_logit_softcapping=1.5 "
+#define SINKS " model.softmax_type=learnable "
+#define MULTIPLIERS                                                                                \
+    " model.scale_embeddings=true model.embedding_multiplier=0.4 model.residual_multiplier=0.6 "   \
+    "model.logits_scaling=0.8 "
+#define TWO_BASES                                                                                  \
+    " model.window_size=[3,0] model.window_attn_skip_freq=2 model.window_rotary_base=7 "
+/* For heads of 8 channels. */
+#define LONGROPE                                                                                   \
+    " model.longrope_short_factor=[1,1.5,2,3] model.longrope_long_factor=[2,4,8,16] "              \
+    "model.longrope_original_max_position_embeddings=6 "
 
 typedef struct {
     int ranks;

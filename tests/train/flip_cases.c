@@ -70,6 +70,17 @@ const flip_case flip_cases[] = {
      "train.exit_duration_in_mins=1e-12 dataset.data_path=" SOURCE_ROOT "/COPYING "
      "dataset.seq_length=8 dataset.sequence_length=8 dataset.split=1,1,0 dataset.shuffle=false "
      "dataset.random_seed=1 rng.seed=1 checkpoint.pretrained_checkpoint=../saved"},
+    {IN_NUMBERS, 1, "model.qk_layernorm=true",
+     "model.pre_sublayer_norm=false model.post_sublayer_norm=true model.clip_qkv=0.5 "
+     "model.qk_layernorm_whole_projection=true model.activation_func_clamp_value=0.5 "
+     "model.glu_linear_offset=1 model.query_pre_attn_scalar=2 model.softmax_type=off-by-one "
+     "model.attn_logit_softcapping=1 model.final_logit_softcapping=1 model.scale_embeddings=true "
+     "model.embedding_multiplier=2 model.residual_multiplier=2 model.logits_scaling=2"},
+    {IN_NUMBERS, 1, "model.window_size=[3,0]",
+     "model.window_rotary_base=7 model.interleaved_attn_pattern=[1,1]"},
+    {IN_NUMBERS, 1, LONGROPE "dataset.reset_position_ids=true dataset.eod_id=32",
+     "model.longrope_short_factor=[2,2,2,2] model.longrope_long_factor=[1,1,1,1] "
+     "model.longrope_original_max_position_embeddings=2 model.longrope_attention_factor=2"},
     {IN_NUMBERS, 1, BF16, "model.layernorm_zero_centered_gamma=true optimizer.main_params_dtype=bf16"},
     {IN_NUMBERS, 1, NO_VOCABULARY, "model.make_vocab_size_divisible_by=1 tokenizer.vocab_size=256"},
     {IN_NUMBERS, 1, GPT2_LIKE, "model.bias_activation_fusion=true model.use_te_activation_func=true"},
@@ -99,7 +110,8 @@ const flip_case flip_cases[] = {
     {IN_NUMBERS, 1, DEEPSEEK_LIKE "model.moe_expert_capacity_factor=0.5",
      "model.moe_router_num_groups=2 model.moe_router_group_topk=1 "
      "model.moe_router_enable_expert_bias=false model.moe_router_bias_update_rate=0.5 "
-     "model.moe_token_drop_policy=position"},
+     "model.moe_token_drop_policy=position model.moe_router_group_best=1 "
+     "model.add_router_bias=true model.moe_shared_expert_gate=true"},
     {IN_PLAN, 2, EXPERTS "model.moe_expert_capacity_factor=2",
      "model.moe_pad_expert_input_to_capacity=true model.expert_model_parallel_size=2 "
      "model.expert_tensor_parallel_size=2 model.moe_layer_recompute=true"},

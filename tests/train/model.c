@@ -62,6 +62,24 @@ static pt_status measure_slopes(pt_trainer *trainer, void *context, pt_error *er
 
 #define FROZEN " optimizer.lr=1e-30 optimizer.min_lr=0 "
 
+/* Every token takes every expert, so no step can change a choice. */
+#define ALL_EXPERTS " model.num_moe_experts=3 model.moe_router_topk=3 "
+
+static void expect_slopes(const char *model, double tolerance)
+{
+    const pt_plan *plan = pt_plan_build(
+        test_arena(),
+        tiny_config(
+            1, text_of(FROZEN "train.global_batch_size=4 train.micro_batch_size=2 %s", model)));
+    slope_check check;
+    cr_assert_leq(plan->model.n_tensors, MOST_TENSORS);
+    with_trainers(plan, measure_slopes, &check);
+    for (int t = 0; t < plan->model.n_tensors; t++)
+        cr_expect_leq(fabs(check.slopes[t] / check.lengths[t] - 1), tolerance,
+                      "%s of %s: %g, not %g", plan->model.tensors[t].name, model, check.lengths[t],
+                      check.slopes[t]);
+}
+
 Test(model, every_gradient_is_the_slope_of_the_loss)
 {
     static const char *const models[] = {
@@ -71,23 +89,29 @@ Test(model, every_gradient_is_the_slope_of_the_loss)
                 "model.rotary_interleaved=true model.activation_func=quick_gelu",
         "model.num_layers=3 model.hybrid_layer_pattern='**-' model.position_embedding_type=none "
         "model.activation_func=squared_relu model.softmax_scale=0.2",
+        DROPOUT SANDWICH CAPS MULTIPLIERS TWO_BASES,
+        OLMO_LIKE LONGROPE SINKS,
+        GPT2_LIKE SANDWICH "model.softmax_type=off-by-one",
+        LATENT SINKS CAPS "model.glu_linear_offset=1",
+        SANDWICH ALL_EXPERTS
+        "model.add_router_bias=true "
+        "model.moe_shared_expert_intermediate_size=6 model.moe_shared_expert_gate=true "
+        "model.glu_linear_offset=1",
         /* Logits in two chunks of unequal size. */
         "model.vocab_size=33000 model.seq_length=171 model.num_layers=1 model.hidden_size=8 "
         "model.hybrid_layer_pattern='-' train.global_batch_size=3 train.micro_batch_size=3",
     };
-    for (int m = 0; m < PT_LENGTH(models); m++) {
-        const pt_plan *plan = pt_plan_build(
-            test_arena(),
-            tiny_config(1, text_of(FROZEN "train.global_batch_size=4 train.micro_batch_size=2 %s",
-                                   models[m])));
-        slope_check check;
-        cr_assert_leq(plan->model.n_tensors, MOST_TENSORS);
-        with_trainers(plan, measure_slopes, &check);
-        for (int t = 0; t < plan->model.n_tensors; t++)
-            cr_expect_leq(fabs(check.slopes[t] / check.lengths[t] - 1), 5e-3,
-                          "%s of %s: %g, not %g", plan->model.tensors[t].name, models[m],
-                          check.lengths[t], check.slopes[t]);
-    }
+    for (int m = 0; m < PT_LENGTH(models); m++)
+        expect_slopes(models[m], 5e-3);
+}
+
+/* Some values cross a clamp within the step, so the slope is less exact. These clamps hold about
+ * half of the values, and a gradient that passed them would be wrong by far more. */
+Test(model, no_gradient_passes_a_clamp)
+{
+    expect_slopes("model.clip_qkv=0.7 model.activation_func_clamp_value=0.7", 3e-2);
+    expect_slopes(
+        WHOLE_QK_NORM ALL_EXPERTS "model.clip_qkv=0.7 model.activation_func_clamp_value=0.7", 3e-2);
 }
 
 Test(model, chunks_of_logits_add_up_to_the_whole)
@@ -187,9 +211,45 @@ Test(model, rotary_angles_follow_base_percent_and_interpolation)
         1, "model.rotary_base=100 model.rotary_percent=0.5 model.seq_len_interpolation_factor=4");
     float row[4];
     cr_assert_eq(pt_rope_width(&config->model), 4);
-    pt_rope_fill(&config->model, 6, 1, row);
+    pt_rope_fill(config, 6, 1, row);
     const float want[] = {cosf(1.5f), cosf(0.15f), sinf(1.5f), sinf(0.15f)};
     cr_expect_lt(distance(row, want, 4), 1e-6);
+}
+
+/* The angle of the second pair, which turns by 0.1 a position before any scaling. */
+static void expect_wave(const pt_config *config, int64_t row, double amplitude, double angle)
+{
+    float got[4];
+    pt_rope_fill(config, row, 1, got);
+    cr_expect_float_eq(got[1], amplitude * cos(angle), 1e-6, "row %d", (int)row);
+    cr_expect_float_eq(got[3], amplitude * sin(angle), 1e-6, "row %d", (int)row);
+}
+
+#define TWO_PAIRS " model.rotary_base=100 model.rotary_percent=0.5 "
+#define FACTORS                                                                                    \
+    TWO_PAIRS                                                                                      \
+    "model.longrope_short_factor=[1,2] model.longrope_long_factor=[1,5] "                          \
+    "model.longrope_original_max_position_embeddings=8 model.max_position_embeddings=64 "
+
+Test(model, longrope_takes_its_long_factors_only_for_what_outgrows_the_original_context)
+{
+    const pt_config *longer = tiny_config(1, FACTORS);
+    expect_wave(longer, pt_rope_row(longer, 7, 8), sqrt(2), 0.7 / 2);
+    expect_wave(longer, pt_rope_row(longer, 7, 9), sqrt(2), 0.7 / 5);
+    const pt_config *within = tiny_config(1, FACTORS "model.seq_length=8");
+    expect_wave(within, pt_rope_row(within, 7, 8), sqrt(2), 0.7 / 2);
+}
+
+Test(model, bridges_spelling_of_gemma_3_scales_only_the_layers_without_the_window)
+{
+    const pt_config *config =
+        tiny_config(1, TWO_PAIRS "model.rotary_base=[25,100] model.rope_scaling_factor=8 "
+                                 "model.window_size=4 model.interleaved_attn_pattern=[1,1]");
+    cr_expect_eq(config->model.window, 4);
+    cr_expect(config->model.layers[0].sublayers->has_window);
+    cr_expect_not(config->model.layers[1].sublayers->has_window);
+    expect_wave(config, 7, 1, 0.7 / 8);
+    expect_wave(config, pt_rope_n_rows(config) / 2 + 7, 1, 1.4);
 }
 
 Test(model, each_setting_moves_the_curve)

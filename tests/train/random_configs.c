@@ -80,6 +80,9 @@ static const char *const changes[] = {
     "dataset.reset_position_ids=true;false dataset.reset_attention_mask=true;false dataset.eod_id=32",
     "model.window_size=[1,0];[4,0];[-1,0] model.window_attn_skip_freq=null;1;2",
     "model.no_rope_freq=1;2",
+    OLMO_LIKE,
+    TWO_BASES,
+    LONGROPE,
     "dataset.data_path=null dataset.mock=true",
     "checkpoint.save_interval=1;2;3 checkpoint.most_recent_k=-1;1;2",
 };

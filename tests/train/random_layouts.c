@@ -71,8 +71,60 @@ static const char *draw_experts(dice *d)
     set(&s, "model.moe_layer_freq", roll(d, 1, 3));
     if (roll(d, 0, 1))
         set(&s, "model.moe_shared_expert_intermediate_size", d->tp * roll(d, 2, 5));
+    if (strstr(s, "shared_expert"))
+        add(&s, maybe(d, "model.moe_shared_expert_gate=true"));
+    add(&s, maybe(d, "model.add_router_bias=true"));
     add(&s, roll(d, 0, 1) ? maybe(d, "model.moe_router_pre_softmax=true")
                           : "model.moe_router_score_function=sigmoid");
+    return s;
+}
+
+static const char *sometimes(dice *d, const char *settings)
+{
+    return roll(d, 0, 3) ? "" : settings;
+}
+
+static const char *draw_factors(dice *d, const char *key, int n_pairs)
+{
+    const char *list = text_of("%s=[1", key);
+    for (int i = 1; i < n_pairs; i++)
+        list = text_of("%s,%d", list, roll(d, 1, 9));
+    return text_of("%s]", list);
+}
+
+/* Documents are words, which lie on both sides of LongRoPE's original context. */
+static const char *draw_rotation(dice *d, int n_pairs)
+{
+    const char *s = sometimes(d, TWO_BASES);
+    if (roll(d, 0, 3) == 0) {
+        add(&s, draw_factors(d, "model.longrope_short_factor", n_pairs));
+        add(&s, draw_factors(d, "model.longrope_long_factor", n_pairs));
+        add(&s, "model.longrope_original_max_position_embeddings=4");
+        add(&s, maybe(d, RESETS "dataset.eod_id=32"));
+    } else {
+        add(&s,
+            sometimes(d, "model.position_embedding_type=yarn model.yarn_rotary_scaling_factor=4"));
+    }
+    return s;
+}
+
+/* The options that any block may have, and those that suit the model so far. */
+static const char *draw_block_options(dice *d, const char *model, int n_pairs)
+{
+    const char *s =
+        sometimes(d, roll(d, 0, 1) ? SANDWICH : SANDWICH "model.pre_sublayer_norm=false");
+    add(&s, sometimes(d, CAPS));
+    add(&s, sometimes(d, roll(d, 0, 2) ? SINKS : "model.softmax_type=off-by-one"));
+    add(&s, sometimes(d, MULTIPLIERS));
+    bool is_gpt2 = strstr(model, "LayerNorm"), is_latent = strstr(model, "latent");
+    if (!is_gpt2)
+        add(&s, sometimes(d, "model.activation_func_clamp_value=0.8 model.glu_linear_offset=1"));
+    if (!is_latent)
+        add(&s, sometimes(d, "model.clip_qkv=1.2"));
+    if (!is_gpt2 && !is_latent) {
+        add(&s, maybe(d, WHOLE_QK_NORM));
+        add(&s, draw_rotation(d, n_pairs));
+    }
     return s;
 }
 
@@ -81,13 +133,13 @@ static const char *draw_model(dice *d)
     const char *s = "train.train_iters=2 model.init_method_std=0.1";
     int groups = roll(d, 0, 1) ? divisor_of(d, d->tp) : d->tp * roll(d, 1, 2);
     int grain = (d->cp > 1 ? 2 * d->cp : 1) * (d->sequence_parallel ? d->tp : 1);
-    int micro = roll(d, 1, 3);
+    int micro = roll(d, 1, 3), n_pairs = roll(d, 2, 5);
     set(&s, "model.num_layers", d->pp * d->vpp + roll(d, 0, 2));
     set(&s, "model.hidden_size", roll(d, 9, 35));
     set(&s, "model.ffn_hidden_size", d->tp * roll(d, 2, 13));
     set(&s, "model.num_query_groups", groups);
     set(&s, "model.num_attention_heads", (int)pt_max(groups, d->tp) * roll(d, 1, 2));
-    set(&s, "model.kv_channels", 2 * roll(d, 2, 5));
+    set(&s, "model.kv_channels", 2 * n_pairs);
     set(&s, "model.vocab_size", roll(d, 256, 271));
     set(&s, "model.seq_length", (int)pt_round_up(roll(d, 5, 23), grain));
     set(&s, "train.micro_batch_size", micro);
@@ -99,6 +151,7 @@ static const char *draw_model(dice *d)
         add(&s, maybe(d, LATENT "model.add_qkv_bias=false"));
     if (d->ep)
         add(&s, draw_experts(d));
+    add(&s, draw_block_options(d, s, n_pairs));
     add(&s, maybe(d, DROPOUT));
     add(&s, maybe(d, "dataset.eod_mask_loss=true dataset.eod_id=32"));
     add(&s, maybe(d, "model.calculate_per_token_loss=false"));

@@ -23,13 +23,13 @@ static pt_status upload(const pt_executor *executor, float *to, int64_t count, p
 static pt_status upload_rope_table(const pt_executor *executor, pt_error *err)
 {
     const pt_config *config = executor->plan->config;
-    int64_t width = pt_rope_width(&config->model), length = config->dataset.seq_length;
+    int64_t width = pt_rope_width(&config->model), length = pt_rope_n_rows(config);
     float *table = pt_executor_buffer(executor, executor->stage->rope_table);
     if (width > STAGING_FLOATS)
         return pt_fail(err, PT_ERR_INPUT, "a head may rotate at most %d columns", STAGING_FLOATS);
     for (int64_t first = 0; width && first < length; first += STAGING_FLOATS / width) {
         int64_t count = pt_min(STAGING_FLOATS / width, length - first);
-        pt_rope_fill(&config->model, first, count, executor->staging);
+        pt_rope_fill(config, first, count, executor->staging);
         PT_TRY(upload(executor, table + first * width, count * width, err));
     }
     return PT_OK;

@@ -70,8 +70,8 @@
      .help = "Makes the MLP a gated linear unit: SwiGLU with silu, GEGLU with gelu."},
     {ARCHITECTURE, FIELD(model.activation_func_clamp_value), AMOUNT, .fallback = "0",
      .needs = PT_HAS_ANY_MLP,
-     .help = "Clamps a gated linear unit's gate from above, and its linear half on both sides; 0 "
-             "does not."},
+     .help = "Clamps a gated linear unit's gate from above, and its linear half on both sides. "
+             "Leave it unwritten for no clamp."},
     {ARCHITECTURE, FIELD(model.glu_linear_offset), REAL("[-1e9, 1e9]"), .fallback = "0",
      .needs = PT_HAS_ANY_MLP,
      .help = "Is added to a gated linear unit's linear half, after any clamping."},

@@ -6,7 +6,8 @@
 
 #define WHOLE_NORM_KEY "model.qk_layernorm_whole_projection"
 #define PLAIN_KEYS WHOLE_NORM_KEY " model.clip_qkv " WINDOW_BASE_KEY " " SHORT_FACTORS_KEY
-#define GLU_KEYS "model.activation_func_clamp_value model.glu_linear_offset"
+#define CLAMP_KEY "model.activation_func_clamp_value"
+#define GLU_KEYS CLAMP_KEY " model.glu_linear_offset"
 #define FACTORS_KEYS SHORT_FACTORS_KEY " " LONG_FACTORS_KEY
 #define LONGROPE IS_SET(SHORT_FACTORS_KEY)
 #define ROPE (GET("model.position_embedding_type") == PT_ROPE && !LATENT)
@@ -27,6 +28,9 @@ static bool interleaving_misshapen(pt_settings *s)
 /* clang-format off */
 WHEN(plain_keys_foreign, LATENT && CHANGED(PLAIN_KEYS))
 WHEN(whole_norm_unused, !LATENT && CHANGED(WHOLE_NORM_KEY) && !ON("model.qk_layernorm"))
+WHEN(whole_norm_centred, !LATENT && ON(WHOLE_NORM_KEY) && ON("model.qk_layernorm") &&
+     GET("model.normalization") == PT_LAYER_NORM)
+WHEN(clamp_is_zero, WRITTEN(CLAMP_KEY) && !ON(CLAMP_KEY))
 WHEN(glu_keys_ungated, CHANGED(GLU_KEYS) && !ON("model.gated_linear_unit"))
 WHEN(factors_miscount, ROPE && LONGROPE &&
      (miscounts_pairs(s, SHORT_FACTORS_KEY) || miscounts_pairs(s, LONG_FACTORS_KEY)))
@@ -46,10 +50,18 @@ const pt_rule pt_block_rules[] = {
      .keys = WHOLE_NORM_KEY " model.qk_layernorm",
      .message = WHOLE_NORM_KEY " has no effect without QK norm",
      .fix = "Set model.qk_layernorm=true, or remove " WHOLE_NORM_KEY "."},
+    {.id = "qk-norm", .kind = PT_REFUSE, .broken = whole_norm_centred,
+     .keys = WHOLE_NORM_KEY " model.normalization",
+     .message = "a QK norm over the whole projection is an RMSNorm, but this model has LayerNorm",
+     .fix = "Set model.normalization=RMSNorm, or remove " WHOLE_NORM_KEY "."},
     {.id = "glu", .kind = PT_REFUSE, .broken = glu_keys_ungated,
      .keys = GLU_KEYS " model.gated_linear_unit",
      .message = "only a gated linear unit has a clamp or an offset: {*}",
      .fix = "Set model.gated_linear_unit=true, or remove them."},
+    {.id = "glu", .kind = PT_REFUSE, .broken = clamp_is_zero,
+     .keys = CLAMP_KEY,
+     .message = "a clamp of 0 would leave nothing of the gated linear unit",
+     .fix = "Set " CLAMP_KEY " above 0, or to null for no clamp."},
     {.id = "longrope", .kind = PT_REFUSE, .broken = factors_miscount, .checks_records = true,
      .keys = FACTORS_KEYS " model.kv_channels model.rotary_percent",
      .message = "LongRoPE's lists do not each have a factor for every pair in "
@@ -71,8 +83,8 @@ const pt_rule pt_block_rules[] = {
      .fix = "Set " WINDOW_KEY ", or remove that base."},
     {.id = "window-layers", .kind = PT_REFUSE, .broken = interleaving_misshapen,
      .keys = INTERLEAVING_KEY,
-     .message = INTERLEAVING_KEY " is {" INTERLEAVING_KEY "}, but takes [N, 1]",
-     .fix = "For any other pattern, list the layers in " WINDOW_SKIP_KEY "."},
+     .message = "{" INTERLEAVING_KEY "} is not some layers with the window and then one without",
+     .fix = "Write " INTERLEAVING_KEY "=[N, 1], or list the layers in " WINDOW_SKIP_KEY "."},
     {.id = "window-layers", .kind = PT_REFUSE, .broken = skips_given_twice,
      .keys = INTERLEAVING_KEY " " WINDOW_SKIP_KEY,
      .message = "the layers with the window are given twice: {*}",

@@ -32,7 +32,21 @@ static void drop_in_place(pt_frame *frame, pt_matrix x)
 {
     pt_mask mask = pt_frame_mask(frame, "dropout", frame->config->model.embedding_dropout);
     if (mask.rate > 0)
-        pt_residual_drop(frame, mask, x, x, (pt_matrix){0});
+        pt_residual_drop(frame, (pt_dropout_op){.y = x, .x = x, .mask = mask});
+}
+
+/* transformers holds Gemma's scale in the weights' type, and so rounds it. */
+static float scale_of(const pt_config *config)
+{
+    const pt_model_config *model = &config->model;
+    union {
+        float single;
+        uint16_t half;
+    } root;
+    pt_dtype_store(config->precision.weights, &root, 0,
+                   model->scale_embeddings ? sqrt((double)model->hidden_size) : 1);
+    return (float)(pt_dtype_load(config->precision.weights, &root, 0) *
+                   model->embedding_multiplier);
 }
 
 static void look_up(pt_frame *frame, pt_op_kind kind, pt_matrix x, pt_matrix words,
@@ -42,6 +56,7 @@ static void look_up(pt_frame *frame, pt_op_kind kind, pt_matrix x, pt_matrix wor
     pt_embed_op embed = {.x = x,
                          .table = words,
                          .ids = frame->tokens,
+                         .scale = scale_of(frame->config),
                          .first_id = pt_frame_vocabulary(frame).first,
                          .frozen_id = config->has_padding_token ? config->padding_token : -1};
     pt_frame_launch(frame, (pt_op){kind, .embed = embed});

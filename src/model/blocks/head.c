@@ -48,8 +48,12 @@ static pt_matrix take_logits(pt_frame *frame)
  * all-gather each token's largest logit and sum of exponentials. */
 static void cross_entropy(pt_frame *frame, pt_matrix logits, int64_t first, bool backward)
 {
+    const pt_model_config *config = &frame->config->model;
+    pt_logit_form form = {.scale = (float)(1 / config->logits_scaling),
+                          .cap = (float)config->final_logit_softcapping};
     pt_cross_entropy_op loss = {
         .logits = logits,
+        .form = form,
         .labels = pt_offset(frame->labels, first * (int64_t)sizeof *frame->labels),
         .sums = pt_offset(frame->totals, offsetof(pt_totals, loss)),
         .weight = frame->loss_weight,
@@ -62,8 +66,9 @@ static void cross_entropy(pt_frame *frame, pt_matrix logits, int64_t first, bool
         pt_matrix all = pt_matrix_of(pt_region_floats(&frame->scratch, 2 * logits.rows * tp),
                                      PT_F32, tp, 2 * logits.rows);
         pt_matrix own = pt_matrix_rows(all, pt_groups_index(frame->groups, PT_TP), 1);
-        pt_frame_launch(frame, (pt_op){PT_OP_LOGIT_STATS,
-                                       .logit_stats = {.logits = logits, .stats = own.data}});
+        pt_frame_launch(
+            frame, (pt_op){PT_OP_LOGIT_STATS,
+                           .logit_stats = {.logits = logits, .form = form, .stats = own.data}});
         pt_frame_redistribute(frame, PT_TP, all, own);
         loss.stats = all.data;
         loss.n_parts = tp;

@@ -11,9 +11,10 @@
 #include "model/context.h"
 #include "model/residual.h"
 #include "model/rope.h"
+#include "model/sinks.h"
 #include "model/sublayer.h"
 
-enum { NORM = PT_INPUT_NORM_PARAM, Q_DOWN, Q_NORM, Q_UP, KV_DOWN, KV_NORM, KV_UP, PROJ };
+enum { Q_DOWN = PT_SINKS_PARAM + 1, Q_NORM, Q_UP, KV_DOWN, KV_NORM, KV_UP, PROJ };
 
 static pt_param_rows declare_linear(pt_declaration *d, const char *name, int64_t inputs,
                                     int64_t outputs, pt_cut cut)
@@ -51,6 +52,7 @@ static void declare(pt_declaration *d)
             pt_declare_norm(d, "self_attention.kv_layernorm", c->kv_lora_rank, false);
     d->params[KV_UP] = declare_linear(d, "linear_kv_up_proj", c->kv_lora_rank,
                                       heads * (c->qk_head_dim + c->v_head_dim), PT_CUT_ROWS);
+    pt_sinks_declare(d);
     d->params[PROJ] = pt_declare_attention_output(d, heads * c->v_head_dim);
 }
 
@@ -92,7 +94,7 @@ static void path_backward(pt_frame *frame, const path *p, pt_matrix dlow_rank, p
 }
 
 typedef struct {
-    pt_norm norm;
+    pt_sublayer_norms norms;
     path q, kv; /* `q.down` is NULL if queries are not compressed. */
     int64_t n_heads;
     pt_attention_op core;
@@ -101,7 +103,7 @@ typedef struct {
 static saved_state lay_out(pt_frame *frame)
 {
     const pt_latent_config *c = &frame->config->model.latent;
-    saved_state s = {.norm = pt_norm_of_input(frame, &frame->params[NORM])};
+    saved_state s = {.norms = pt_sublayer_norms_of(frame)};
     if (c->q_lora_rank)
         s.q = path_of(frame, Q_DOWN);
     s.kv = path_of(frame, KV_DOWN);
@@ -129,8 +131,8 @@ static void rotate(pt_frame *frame, const saved_state *s, pt_matrix q, pt_matrix
 static void forward(pt_frame *frame)
 {
     saved_state s = lay_out(frame);
-    pt_norm_forward(frame, &s.norm);
-    pt_matrix x = pt_residual_all_gather(frame, s.norm.y);
+    pt_sublayer_start(frame, &s.norms);
+    pt_matrix x = pt_residual_all_gather(frame, s.norms.input.y);
     pt_latent_keys_op keys = {.k = s.core.k,
                               .v = s.core.v,
                               .expanded = pt_frame_scratch(frame, s.kv.up->weight.rows),
@@ -144,14 +146,14 @@ static void forward(pt_frame *frame)
     rotate(frame, &s, s.core.q, keys.shared, false);
     pt_frame_launch(frame, (pt_op){PT_OP_LATENT_KEYS, .latent_keys = keys});
     pt_context_attend(frame, s.core);
-    pt_sublayer_leave(frame, &frame->params[PROJ], s.core.out);
+    pt_sublayer_leave(frame, &s.norms, &frame->params[PROJ], s.core.out);
 }
 
 static void backward(pt_frame *frame)
 {
     saved_state s = lay_out(frame);
     pt_context_restore(frame, s.core);
-    s.core.dout = pt_sublayer_leave_backward(frame, &frame->params[PROJ], s.core.out);
+    s.core.dout = pt_sublayer_leave_backward(frame, &s.norms, &frame->params[PROJ], s.core.out);
     s.core.dq = pt_frame_scratch(frame, s.core.q.cols);
     s.core.dk = pt_frame_scratch(frame, s.core.k.cols);
     s.core.dv = pt_frame_scratch(frame, s.core.v.cols);
@@ -171,12 +173,13 @@ static void backward(pt_frame *frame)
         path_backward(frame, &s.q, dq, s.core.dq);
     }
 
-    pt_matrix dnormed = pt_sublayer_restore_norm(frame, &s.norm);
-    pt_matrix term = pt_residual_term(frame, dnormed), x = pt_residual_all_gather(frame, s.norm.y);
+    pt_matrix dnormed = pt_sublayer_restore_norm(frame, &s.norms);
+    pt_matrix term = pt_residual_term(frame, dnormed);
+    pt_matrix x = pt_residual_all_gather(frame, s.norms.input.y);
     pt_linear_backward(frame, s.q.down ? s.q.down : &frame->params[Q_UP], term, x, dq);
     pt_linear_backward_adding(frame, s.kv.down, term, x, dkv);
     pt_residual_sum(frame, dnormed, term);
-    pt_norm_of_input_backward(frame, &s.norm, dnormed, true);
+    pt_sublayer_start_backward(frame, &s.norms, dnormed);
 }
 
 const pt_block_type pt_latent_attention_block = {

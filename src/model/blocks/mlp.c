@@ -6,7 +6,7 @@
 #include "model/feed_forward.h"
 #include "model/sublayer.h"
 
-enum { NORM = PT_INPUT_NORM_PARAM, FC1, FC2 };
+enum { FC1 = PT_FIRST_OWN_PARAM, FC2 };
 
 static void declare(pt_declaration *d)
 {
@@ -15,13 +15,13 @@ static void declare(pt_declaration *d)
 }
 
 typedef struct {
-    pt_norm norm;
+    pt_sublayer_norms norms;
     pt_activation_op activation;
 } saved_state;
 
 static saved_state lay_out(pt_frame *frame)
 {
-    saved_state s = {.norm = pt_norm_of_input(frame, &frame->params[NORM])};
+    saved_state s = {.norms = pt_sublayer_norms_of(frame)};
     s.activation = pt_feed_forward_activation(frame, &frame->params[FC1]);
     return s;
 }
@@ -29,16 +29,16 @@ static saved_state lay_out(pt_frame *frame)
 static void forward(pt_frame *frame)
 {
     saved_state s = lay_out(frame);
-    pt_sublayer_enter(frame, &s.norm, &frame->params[FC1], s.activation.x);
+    pt_sublayer_enter(frame, &s.norms, &frame->params[FC1], s.activation.x);
     pt_frame_launch(frame, (pt_op){PT_OP_ACTIVATION, .activation = s.activation});
-    pt_sublayer_leave(frame, &frame->params[FC2], s.activation.y);
+    pt_sublayer_leave(frame, &s.norms, &frame->params[FC2], s.activation.y);
 }
 
 static void backward(pt_frame *frame)
 {
     saved_state s = lay_out(frame);
-    pt_matrix dy = pt_sublayer_leave_backward(frame, &frame->params[FC2], s.activation.y);
-    pt_sublayer_enter_backward(frame, &s.norm, &frame->params[FC1],
+    pt_matrix dy = pt_sublayer_leave_backward(frame, &s.norms, &frame->params[FC2], s.activation.y);
+    pt_sublayer_enter_backward(frame, &s.norms, &frame->params[FC1],
                                pt_feed_forward_activate_backward(frame, s.activation, dy));
 }
 

@@ -3,7 +3,7 @@
  *
  *   input, output: (rows, hidden), where rows is tokens / tp
  *   router logits: (rows, experts); choices and their weights: (rows, top_k)
- *   shared expert's activation: (tokens, shared width / tp)
+ *   shared expert's activation: (tokens, shared width / tp); its gate: (rows, 1)
  *   stacked fc1: (experts / ep × expert width / etp, hidden), with twice the rows if gated */
 #include <stddef.h>
 
@@ -11,7 +11,7 @@
 #include "model/feed_forward.h"
 #include "model/sublayer.h"
 
-enum { NORM = PT_INPUT_NORM_PARAM, ROUTER, SHARED_FC1, SHARED_FC2, EXPERT_BIAS, FC1, FC2 };
+enum { ROUTER = PT_FIRST_OWN_PARAM, SHARED_FC1, SHARED_FC2, SHARED_GATE, EXPERT_BIAS, FC1, FC2 };
 
 static void declare(pt_declaration *d)
 {
@@ -20,12 +20,18 @@ static void declare(pt_declaration *d)
     pt_linear_shape router = {.inputs = config->hidden_size,
                               .outputs = {moe->n_experts},
                               .init_std = config->init_method_std,
+                              .bias = config->add_router_bias,
                               .cut = PT_UNCUT,
                               .role = PT_UNQUANTISED_MATRIX};
+    pt_linear_shape gate = router;
+    gate.outputs[0] = 1;
+    gate.bias = false;
     d->params[ROUTER] = pt_declare_linear(d, "mlp.router", router);
     if (moe->shared_hidden_size)
         pt_feed_forward_declare(d, &d->params[SHARED_FC1], "mlp.shared_experts",
                                 moe->shared_hidden_size, 0);
+    if (moe->shared_hidden_size && config->moe_shared_expert_gate)
+        d->params[SHARED_GATE] = pt_declare_linear(d, "mlp.shared_experts.gate", gate);
     if (moe->has_expert_bias)
         d->params[EXPERT_BIAS] = pt_declare_expert_bias(d, "mlp.router", moe->n_experts);
     pt_feed_forward_declare(d, &d->params[FC1], "mlp.experts", moe->ffn_hidden_size,
@@ -78,39 +84,77 @@ static pt_route_op route_of(pt_frame *frame)
 }
 
 typedef struct {
-    pt_norm norm;
+    pt_sublayer_norms norms;
     pt_route_op route;
     pt_experts experts;
     bool has_shared;
     pt_activation_op shared;
+    pt_gate_op gate; /* Its x is the shared expert's result, or absent if that has no gate. */
 } saved_state;
 
 static saved_state lay_out(pt_frame *frame)
 {
-    saved_state s = {.norm = pt_norm_of_input(frame, &frame->params[NORM])};
+    saved_state s = {.norms = pt_sublayer_norms_of(frame)};
     s.route = route_of(frame);
     s.experts = pt_experts_of(frame, &s.route, &frame->params[FC1], &frame->params[FC2]);
     s.has_shared = frame->params[SHARED_FC1].weight.rows;
     if (s.has_shared)
         s.shared = pt_feed_forward_activation(frame, &frame->params[SHARED_FC1]);
+    if (frame->params[SHARED_GATE].weight.rows) {
+        s.gate.x = pt_frame_take(frame, &frame->saved, frame->input.rows, frame->input.cols);
+        s.gate.gate = pt_frame_take(frame, &frame->saved, frame->input.rows, 1);
+    }
     return s;
+}
+
+/* y is absent if nothing would read it. */
+static void shared_forward(pt_frame *frame, const saved_state *s, pt_matrix y, pt_matrix x)
+{
+    pt_gate_op gate = s->gate;
+    pt_matrix result = gate.x.rows ? gate.x : y;
+    pt_fan_out(frame, &frame->params[SHARED_FC1], s->shared.x, x);
+    pt_frame_launch(frame, (pt_op){PT_OP_ACTIVATION, .activation = s->shared});
+    if (result.rows)
+        pt_fan_in(frame, &frame->params[SHARED_FC2], result, s->shared.y);
+    if (!gate.x.rows)
+        return;
+    pt_linear_forward(frame, &frame->params[SHARED_GATE], gate.gate, x);
+    gate.y = y;
+    if (y.rows)
+        pt_frame_launch(frame, (pt_op){PT_OP_GATE, .gate = gate});
+}
+
+static void shared_backward(pt_frame *frame, const saved_state *s, pt_matrix dx, pt_matrix x,
+                            pt_matrix dy)
+{
+    int64_t used = frame->scratch.used;
+    pt_gate_op gate = s->gate;
+    if (gate.x.rows) {
+        gate.dy = dy;
+        gate.dx = dy = gate.x;
+        gate.dgate = gate.gate;
+        pt_frame_launch(frame, (pt_op){PT_OP_GATE_BACKWARD, .gate = gate});
+    }
+    pt_matrix d = pt_frame_scratch(frame, s->shared.y.cols);
+    pt_fan_in_backward(frame, &frame->params[SHARED_FC2], d, s->shared.y, dy);
+    pt_fan_out_backward(frame, &frame->params[SHARED_FC1], dx, x,
+                        pt_feed_forward_activate_backward(frame, s->shared, d));
+    if (gate.x.rows)
+        pt_linear_backward_adding(frame, &frame->params[SHARED_GATE], dx, x, gate.dgate);
+    frame->scratch.used = used;
 }
 
 static void forward(pt_frame *frame)
 {
     saved_state s = lay_out(frame);
-    pt_norm_forward(frame, &s.norm);
-    pt_linear_forward(frame, &frame->params[ROUTER], s.route.logits, s.norm.y);
+    pt_matrix x = s.norms.input.y, y = s.norms.output.x;
+    pt_sublayer_start(frame, &s.norms);
+    pt_linear_forward(frame, &frame->params[ROUTER], s.route.logits, x);
     pt_frame_launch(frame, (pt_op){PT_OP_ROUTE, .route = s.route});
-    if (s.has_shared) {
-        pt_fan_out(frame, &frame->params[SHARED_FC1], s.shared.x, s.norm.y);
-        pt_frame_launch(frame, (pt_op){PT_OP_ACTIVATION, .activation = s.shared});
-        if (frame->output.rows)
-            pt_fan_in(frame, &frame->params[SHARED_FC2], frame->output, s.shared.y);
-    }
-    pt_experts_forward(frame, &s.experts, frame->output, s.norm.y, s.has_shared);
-    if (frame->output.rows)
-        pt_sublayer_finish(frame);
+    if (s.has_shared)
+        shared_forward(frame, &s, y, x);
+    pt_experts_forward(frame, &s.experts, y, x, s.has_shared);
+    pt_sublayer_finish(frame, &s.norms);
 }
 
 /* Losses and loads are counted here, because recomputation never repeats the backward pass. */
@@ -128,21 +172,15 @@ static void route_backward(pt_frame *frame, pt_route_op route, pt_matrix dx, pt_
 static void backward(pt_frame *frame)
 {
     saved_state s = lay_out(frame);
-    pt_matrix dnormed = pt_sublayer_restore_norm(frame, &s.norm);
-    pt_matrix dy = pt_sublayer_finish_backward(frame);
+    pt_matrix x = s.norms.input.y, dx = pt_sublayer_restore_norm(frame, &s.norms);
+    pt_matrix dy = pt_sublayer_finish_backward(frame, &s.norms);
     float *dweights = pt_region_floats(&frame->scratch, dy.rows * s.route.routing.top_k);
-    if (s.has_shared) {
-        int64_t used = frame->scratch.used;
-        pt_matrix d = pt_frame_scratch(frame, s.shared.y.cols);
-        pt_fan_in_backward(frame, &frame->params[SHARED_FC2], d, s.shared.y, dy);
-        pt_fan_out_backward(frame, &frame->params[SHARED_FC1], dnormed, s.norm.y,
-                            pt_feed_forward_activate_backward(frame, s.shared, d));
-        frame->scratch.used = used;
-    }
-    pt_experts_backward(frame, &s.experts, dnormed, dweights, s.norm.y, dy, s.has_shared);
+    if (s.has_shared)
+        shared_backward(frame, &s, dx, x, dy);
+    pt_experts_backward(frame, &s.experts, dx, dweights, x, dy, s.has_shared);
     s.route.dweights = dweights;
-    route_backward(frame, s.route, dnormed, s.norm.y);
-    pt_norm_of_input_backward(frame, &s.norm, dnormed, true);
+    route_backward(frame, s.route, dx, x);
+    pt_sublayer_start_backward(frame, &s.norms, dx);
 }
 
 const pt_block_type pt_moe_block = {
