@@ -32,6 +32,8 @@ pt_history pt_history_of(pt_arena *arena, const pt_plan *plan)
     for (int i = 0; i < 2 * n_tensors; i++) {
         int row = i < n_tensors ? n_tensors - 1 - i : i - n_tensors;
         const pt_tensor *tensor = &plan->model.tensors[row];
+        if (i < n_tensors && tensor->role == PT_FROZEN)
+            continue;
         add_term(arena, &history,
                  (pt_term){.quantity = i < n_tensors ? PT_OF_GRADIENT : PT_OF_WEIGHTS,
                            .name = tensor->name,

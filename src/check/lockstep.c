@@ -160,7 +160,10 @@ static pt_status cast_and_add(side *s, pt_error *err)
     (void)err;
     const pt_executor *executor = &s->trainer.executor;
     const pt_stage *planned = executor->stage;
-    pt_matrix gradients = pt_executor_gradient(executor, 0);
+    int unit = 0;
+    while (planned->units[unit].role != PT_TRAINED)
+        unit++;
+    pt_matrix gradients = pt_executor_gradient(executor, unit);
     int64_t count = pt_min(gradients.cols, planned->buffers[planned->start_up].bytes / 4) / 2;
     pt_matrix terms = pt_matrix_of(pt_executor_buffer(executor, planned->start_up),
                                    executor->plan->config->precision.wire, 2, count);

@@ -18,6 +18,8 @@ static pt_status fetch(const pt_executor *executor, void *to, pt_matrix from, pt
 /* Returns where a span lies, or an absent matrix if the unit has no such array. */
 static pt_matrix locate(const pt_executor *executor, pt_readable what, int unit, pt_range span)
 {
+    if (what == PT_READ_GRADIENT && executor->stage->units[unit].role == PT_FROZEN)
+        return (pt_matrix){0};
     if (what == PT_READ_GRADIENT)
         return pt_matrix_cols(pt_executor_gradient(executor, unit), span.first, span.count);
     int array = what == PT_READ_MASTER ? PT_MASTER : PT_M;

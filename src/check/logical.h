@@ -4,7 +4,7 @@
 #include "exec/executor.h"
 
 typedef enum {
-    PT_READ_GRADIENT, /* The last update's gradient, unscaled and unclipped. */
+    PT_READ_GRADIENT, /* The last update's gradient, unscaled and unclipped; zeros if frozen. */
     PT_READ_MASTER,
     PT_READ_MOMENTUM, /* The first moment without block scales; zeros if there is none. */
 } pt_readable;

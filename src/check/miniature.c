@@ -2,6 +2,7 @@
 
 #include "base/count.h"
 #include "check/miniature_layers.h"
+#include "check/trial.h"
 #include "config/windows.h"
 #include "model/rope.h"
 
@@ -278,6 +279,7 @@ pt_config pt_miniature_of(pt_arena *arena, const pt_config *config)
                        .load_optim = true},
         .rng = config->rng,
         .dist = config->dist,
+        .peft = pt_trial_adapters(config->peft),
         .cluster = config->cluster,
         .precision = config->precision,
         .quantised = config->quantised,

@@ -15,8 +15,9 @@ static const int *first_rows(pt_arena *arena, const pt_model *model, int64_t n_l
 {
     int *firsts = PT_NEW(arena, int, n_layers + 1), end = 0;
     for (const pt_block *block = model->blocks; block->layer < n_layers; block++) {
-        for (int i = 0; i < PT_BLOCK_MAX_PARAMS; i++)
-            end = (int)pt_max(end, 1 + pt_max(block->params[i].weight, block->params[i].bias));
+        for (const pt_param_rows *p = block->params; p < block->params + PT_BLOCK_MAX_PARAMS; p++)
+            end = (int)pt_max(
+                end, pt_max(1 + pt_max(p->weight, p->bias), p->first_factor + p->n_factors));
         firsts[block->layer + 1] = end;
     }
     return firsts;
@@ -113,6 +114,25 @@ static void renumber_groups(pt_arena *arena, pt_config *small, const pt_tensor *
             memmove(groups + i, groups + i + 1, (--optimizer->n_param_groups - i) * sizeof *groups);
 }
 
+/* A target may name a layer's number too, so each adapter that is kept becomes a target of its own,
+ * under its layer's new number. */
+static void renumber_targets(pt_arena *arena, pt_peft_config *peft, const pt_tensor *origins,
+                             const int *layers, int count)
+{
+    const char *targets = NULL;
+    for (int t = 0; t < count; t++) {
+        if (origins[t].adapter.factor != PT_FACTOR_A)
+            continue;
+        const char *path = origins[t].adapter.target;
+        if (layers[t] >= 0)
+            path = pt_arena_printf(arena, "decoder.layers.%d%s", layers[t],
+                                   strchr(path + strlen("decoder.layers."), '.'));
+        targets = targets ? pt_arena_printf(arena, "%s %s", targets, path) : path;
+    }
+    peft->target_modules = targets;
+    peft->exclude_modules = NULL;
+}
+
 void pt_miniature_choose_layers(pt_arena *arena, pt_config *small, const pt_model *whole)
 {
     pt_model_config *model = &small->model;
@@ -137,11 +157,18 @@ void pt_miniature_choose_layers(pt_arena *arena, pt_config *small, const pt_mode
     model->layers = layers;
 
     pt_tensor *origins = PT_NEW(arena, pt_tensor, whole->n_tensors);
-    for (int t = 0, layer = -1, count = 0; t < whole->n_tensors; t++) {
-        layer += layer < n_layers && t == firsts[layer + 1];
-        if (layer < 0 || layer == n_layers || kept[layer])
-            origins[count++] = whole->tensors[t];
+    int *new_layers = PT_NEW(arena, int, whole->n_tensors), count = 0; /* -1 outside the layers. */
+    for (int t = 0, layer = -1, new_layer = -1; t < whole->n_tensors; t++) {
+        bool starts = layer < n_layers && t == firsts[layer + 1];
+        layer += starts;
+        bool is_outside = layer < 0 || layer == n_layers;
+        if (!is_outside && !kept[layer])
+            continue;
+        new_layer += starts;
+        new_layers[count] = is_outside ? -1 : new_layer;
+        origins[count++] = whole->tensors[t];
     }
+    renumber_targets(arena, &small->peft, origins, new_layers, count);
     if (small->optimizer.n_param_groups)
         renumber_groups(arena, small, origins);
 }

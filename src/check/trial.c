@@ -16,11 +16,21 @@ static void halve_splits(pt_model_config *model)
         pt_min(model->expert_model_parallel_size, 2 / model->expert_tensor_parallel_size);
 }
 
+pt_peft_config pt_trial_adapters(pt_peft_config peft)
+{
+    peft.adapter_path = NULL;
+    peft.lora_A_init_method = peft.lora_B_init_method = PT_XAVIER_INIT;
+    peft.alpha = 0.25 * (peft.use_rslora ? sqrt((double)peft.dim) : (double)peft.dim);
+    peft.dropout = fmin(peft.dropout, 0.5);
+    return peft;
+}
+
 pt_config pt_trial_of(const pt_config *config)
 {
     pt_config trial = {
         .model = config->model,
         .optimizer = config->optimizer,
+        .peft = pt_trial_adapters(config->peft),
         .scheduler = {.start_weight_decay = 0.5, .end_weight_decay = 0.5},
         .ddp = {.num_distributed_optimizer_instances = 1, .bucket_size = INT32_MAX},
         .dataset = {.mock = true,
@@ -42,6 +52,9 @@ pt_config pt_trial_of(const pt_config *config)
     trial.model.softmax_scale = 1 / sqrt((double)head_width);
     trial.model.layernorm_epsilon = trial.model.latent.norm_epsilon = 0.1;
     halve_splits(&trial.model);
+    /* Targets may name layers that a trial lacks. */
+    trial.peft.target_modules = "*";
+    trial.peft.exclude_modules = NULL;
     int64_t replica = trial.model.tensor_model_parallel_size * trial.model.context_parallel_size;
     trial.world_size = (int)pt_max(replica, trial.model.expert_model_parallel_size *
                                                 trial.model.expert_tensor_parallel_size);

@@ -4,6 +4,10 @@
 #include "base/arena.h"
 #include "config/config.h"
 
+/* Returns adapters whose factors both have gradients from the start, and that do not outweigh their
+ * base. */
+pt_peft_config pt_trial_adapters(pt_peft_config peft);
+
 /* Returns the model, length, types and optimizer of `config` as one stage on mock data, split at
  * most in two along an axis, with numbers at which every term of an op shows and none magnifies
  * rounding.

@@ -138,6 +138,7 @@ json_t *pt_plan_report_json(const pt_forecast *forecast, int64_t memory_bytes)
                   "pp", size[PT_PP], "vpp", plan->n_chunks / size[PT_PP], "dp", size[PT_DP], "ep",
                   size[PT_EP], "etp", size[PT_ETP], "instances", size[PT_OUTER]));
     SET("parameters", json_integer(pt_model_parameters(&plan->model)));
+    SET("trained_parameters", json_integer(pt_model_trained_parameters(&plan->model)));
     SET("microbatches", json_integer(update->n_microbatches));
     SET("listed_microbatches", json_integer(update->n_listed));
     SET("bubble", json_real(plan->bubble));

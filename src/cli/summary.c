@@ -88,6 +88,14 @@ static void print_memory(const pt_plan *plan)
                         pt_text_bytes((double)stage->pool_bytes[PT_OFFLOADED]).text);
 }
 
+static void print_adapters(const pt_plan *plan)
+{
+    int64_t n_trained = pt_model_trained_parameters(&plan->model);
+    pt_summary_line("adapters", "LoRA of rank %" PRId64 ": %s parameters trained, %s frozen",
+                    plan->config->peft.dim, pt_text_count(n_trained).text,
+                    pt_text_count(pt_model_parameters(&plan->model) - n_trained).text);
+}
+
 static void print_attention(const pt_config *config)
 {
     const pt_dataset_config *dataset = &config->dataset;
@@ -162,6 +170,8 @@ void pt_summary_print(const pt_plan *plan)
     pt_summary_line("model", "%s parameters in %" PRId64 " layers",
                     pt_text_count(pt_model_parameters(&plan->model)).text,
                     config->model.num_layers);
+    if (config->peft.enabled)
+        print_adapters(plan);
     print_attention(config);
     print_precision(config);
     if (!config->validation.skip_train) {

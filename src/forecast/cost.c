@@ -28,11 +28,6 @@ const char *const pt_cost_model[PT_COST_MODEL_LINES] = {
 };
 /* clang-format on */
 
-/* A sublayer's work depends on its kind, window, rotation and quantisation. The embedding and the
- * head are two more.
- */
-enum { MOST_KINDS = 8 * PT_SUBLAYER_KINDS + 2 };
-
 /* fmax() is a call, and this runs millions of times. */
 static double larger(double a, double b)
 {
@@ -56,9 +51,10 @@ static double pass_seconds(const pt_config *config, const pt_mesh *mesh, const p
                            pt_pass_kind kind)
 {
     const pt_pass_work *pass = &block->passes[kind];
-    int64_t each =
-        pt_dtype_bytes(config->precision.weights) +
-        (kind == PT_WHOLE_BACKWARD ? 2 * pt_dtype_bytes(config->precision.gradients) : 0);
+    int64_t each = pt_dtype_bytes(config->precision.weights) +
+                   (kind == PT_WHOLE_BACKWARD && !config->peft.enabled
+                        ? 2 * pt_dtype_bytes(config->precision.gradients)
+                        : 0);
     double touched = pass->n_ops ? (double)(each * (block->n_weights[0] + block->n_weights[1])) : 0;
     double seconds = pass->flops / (TERAFLOPS * 1e12) + touched / (MEMORY_GB_S * 1e9) +
                      pass->n_ops * OP_US * 1e-6;
@@ -67,6 +63,21 @@ static double pass_seconds(const pt_config *config, const pt_mesh *mesh, const p
             seconds +=
                 link_seconds(mesh, axis, pass->sent.bytes[axis], pass->sent.n_collectives[axis]);
     return seconds;
+}
+
+typedef struct {
+    double seconds[PT_PASS_KINDS];
+} pass_times;
+
+/* Returns the times of each kind of block. */
+static const pass_times *times_of(pt_arena *arena, const pt_config *config, const pt_mesh *mesh,
+                                  const pt_model_work *work)
+{
+    pass_times *times = PT_NEW(arena, pass_times, work->n_kinds);
+    for (int i = 0; i < work->n_kinds; i++)
+        for (pt_pass_kind kind = 0; kind < PT_PASS_KINDS; kind++)
+            times[i].seconds[kind] = pass_seconds(config, mesh, &work->kinds[i], kind);
+    return times;
 }
 
 static double residual_bytes(const pt_config *config, const pt_mesh *mesh)
@@ -108,11 +119,9 @@ void pt_cost_load_stages(const pt_config *config, const pt_model *model, const p
 {
     const pt_model_config *m = &config->model;
     pt_mesh mesh = pt_mesh_of(config);
-    double seconds[MOST_KINDS][PT_PASS_KINDS] = {{0}}, residual = residual_bytes(config, &mesh);
-    assert(work->n_kinds <= MOST_KINDS);
-    for (int i = 0; i < work->n_kinds; i++)
-        for (pt_pass_kind kind = 0; kind < PT_PASS_KINDS; kind++)
-            seconds[i][kind] = pass_seconds(config, &mesh, &work->kinds[i], kind);
+    pt_arena temporary = {0};
+    const pass_times *times = times_of(&temporary, config, &mesh, work);
+    double residual = residual_bytes(config, &mesh);
 
     int64_t pp = mesh.size[PT_PP], last = pp * m->virtual_pipeline_model_parallel_size - 1;
     memset(loads, 0, (size_t)pp * sizeof *loads);
@@ -126,11 +135,13 @@ void pt_cost_load_stages(const pt_config *config, const pt_model *model, const p
                                      block->layer - first_layer < m->recompute_num_layers));
         pt_stage_load *load = &loads[chunk % pp];
         int kind = work->kind_of_block[i];
-        add_block(load, &work->kinds[kind], seconds[kind],
+        add_block(load, &work->kinds[kind], times[kind].seconds,
                   with_layer || block->type->module & m->recomputed_modules);
         if (i && !(with_layer && block[-1].layer == block->layer))
             load->saved_bytes += residual;
+        load->trained_share = work->trained_share;
     }
+    pt_arena_free(&temporary);
     /* A tied head on the embedding's stage holds no weights of its own. */
     if (pp == 1 && m->share_embeddings_and_output_weights)
         loads->n_weights[0] -= (double)work->kinds[work->n_kinds - 1].n_weights[0];
@@ -140,12 +151,14 @@ double pt_cost_least_seconds(const pt_config *config, const pt_model *model,
                              const pt_model_work *work)
 {
     pt_mesh mesh = pt_mesh_of(config);
-    double seconds[MOST_KINDS] = {0}, sum = 0;
-    for (int i = 0; i < work->n_kinds; i++)
-        seconds[i] = pass_seconds(config, &mesh, &work->kinds[i], PT_WHOLE_FORWARD) +
-                     pass_seconds(config, &mesh, &work->kinds[i], PT_WHOLE_BACKWARD);
-    for (int i = 0; i < model->n_blocks; i++)
-        sum += seconds[work->kind_of_block[i]];
+    pt_arena temporary = {0};
+    const pass_times *times = times_of(&temporary, config, &mesh, work);
+    double sum = 0;
+    for (int i = 0; i < model->n_blocks; i++) {
+        const double *seconds = times[work->kind_of_block[i]].seconds;
+        sum += seconds[PT_WHOLE_FORWARD] + seconds[PT_WHOLE_BACKWARD];
+    }
+    pt_arena_free(&temporary);
     return sum / mesh.size[PT_PP] * microbatches_of(config, &mesh);
 }
 
@@ -154,17 +167,17 @@ typedef struct {
     double weights, gradients, wire, state;
 } widths;
 
-static widths widths_of(const pt_config *config)
+static widths widths_of(const pt_config *config, double trained_share)
 {
     pt_precision p = config->precision;
     int64_t state = (p.master == p.weights ? 0 : pt_dtype_bytes(p.master)) + pt_dtype_bytes(p.m) +
                     (config->optimizer.optimizer == PT_ADAM ? pt_dtype_bytes(p.v) : 0);
     double packed = config->quantised.recipe == PT_NVFP4 ? 0.5 : 1;
-    return (widths){.weights =
-                        config->quantised.param_gather ? packed : (double)pt_dtype_bytes(p.weights),
-                    .gradients = (double)pt_dtype_bytes(p.gradients),
-                    .wire = (double)pt_dtype_bytes(p.wire),
-                    .state = (double)state};
+    bool is_packed = config->quantised.param_gather && !config->peft.enabled;
+    return (widths){.weights = is_packed ? packed : (double)pt_dtype_bytes(p.weights),
+                    .gradients = trained_share * (double)pt_dtype_bytes(p.gradients),
+                    .wire = trained_share * (double)pt_dtype_bytes(p.wire),
+                    .state = trained_share * (double)state};
 }
 
 /* What sharding adds to a stage. */
@@ -185,7 +198,7 @@ static void add_sharding(sharding_cost *cost, const pt_config *config, const pt_
     if (!count)
         return;
 
-    double n_gathered = shards_weights ? load->n_read[of_experts] : count;
+    double n_gathered = shards_weights ? load->n_read[of_experts] : count * load->trained_share;
     *(shards_gradients ? &cost->each_seconds : &cost->once_seconds) +=
         link_seconds(mesh, inner, count * w.wire * others, n_units);
     *(shards_weights ? &cost->each_seconds : &cost->once_seconds) +=
@@ -212,7 +225,7 @@ static double exposed(double traffic_seconds, double compute_seconds)
 pt_cost pt_cost_of(const pt_config *config, const pt_stage_load *loads)
 {
     pt_mesh mesh = pt_mesh_of(config);
-    widths w = widths_of(config);
+    widths w = widths_of(config, loads->trained_share);
     int pp = mesh.size[PT_PP];
     int n_microbatches = microbatches_of(config, &mesh);
     double vpp = (double)config->model.virtual_pipeline_model_parallel_size;

@@ -15,7 +15,8 @@ typedef struct {
 
     /* Index 0 counts weights outside the routed experts, and index 1 those in them. */
     double n_weights[2], n_read[2], n_blocks[2];
-    double most_weights; /* The weights of the largest block. */
+    double most_weights;  /* The weights of the largest block. */
+    double trained_share; /* As in pt_model_work. */
 } pt_stage_load;
 
 typedef struct {

@@ -1,6 +1,7 @@
 #include "model/experts.h"
 
 #include "base/count.h"
+#include "model/adapters.h"
 #include "model/feed_forward.h"
 #include "model/layers.h"
 #include "model/waves.h"
@@ -116,6 +117,7 @@ static pt_param param_of(const pt_wave *wave, const pt_param *stack, int64_t exp
         *parts[i] = pt_matrix_rows(*parts[i], expert * rows, rows);
     }
     param.quantised.matrix = expert;
+    param.n_adapters = 0; /* They run for all the experts at once. */
     return param;
 }
 
@@ -124,8 +126,35 @@ static pt_matrix within(pt_range rows, pt_matrix x)
     return pt_matrix_rows(x, rows.first, rows.count);
 }
 
+/* Each token's place in the run, which adapters' dropout needs. It travels with the token's rows,
+ * as the bits of a few columns. All are absent without such dropout. */
+typedef struct {
+    pt_matrix sorted, by_expert;
+} row_places;
+
+static row_places sort_places(const pt_wave *wave, const pt_experts *e, pt_matrix x)
+{
+    pt_frame *frame = wave->frame;
+    if (!pt_adapters_drop(frame, &e->fc1) && !pt_adapters_drop(frame, &e->fc2))
+        return (row_places){0};
+    int64_t cols = (int64_t)sizeof *frame->places / pt_dtype_bytes(x.dtype);
+    void *own = pt_offset(pt_adapter_rows_of(frame, &e->fc1, x).places, 0);
+    pt_matrix sorted = pt_frame_take(frame, &frame->scratch, e->results.rows, cols);
+    dispatch(frame, between(e, pt_matrix_of(own, x.dtype, x.rows, cols), sorted, false));
+    return (row_places){.sorted = sorted, .by_expert = pt_wave_by_expert(wave, sorted)};
+}
+
+static pt_adapter_rows send_places(const pt_wave *wave, row_places places)
+{
+    if (places.sorted.rows)
+        pt_wave_send(wave, places.by_expert, places.sorted);
+    return (pt_adapter_rows){
+        .places = places.by_expert.data, .n_experts = wave->sort->n_local, .ends = wave->ends};
+}
+
 /* Quantised experts each have scales of their own, and so a product of their own. */
-static void multiply(const pt_wave *wave, const pt_param *stack, pt_matrix y, pt_matrix x)
+static void multiply(const pt_wave *wave, pt_adapter_rows received, const pt_param *stack,
+                     pt_matrix y, pt_matrix x)
 {
     if (!stack->quantised.tensor)
         multiply_grouped(wave, PT_GROUPED_FORWARD, stack, y, x);
@@ -135,22 +164,29 @@ static void multiply(const pt_wave *wave, const pt_param *stack, pt_matrix y, pt
         if (rows.count)
             pt_linear_forward(wave->frame, &param, within(rows, y), within(rows, x));
     }
+    pt_adapters_forward(wave->frame, stack, received, filled(wave, y), filled(wave, x));
 }
 
-static void multiply_backward(const pt_wave *wave, const pt_param *stack, pt_matrix dx, pt_matrix x,
-                              pt_matrix dy)
+static void multiply_backward(const pt_wave *wave, pt_adapter_rows received, const pt_param *stack,
+                              pt_matrix dx, pt_matrix x, pt_matrix dy)
 {
+    pt_frame *frame = wave->frame;
+    int64_t used = frame->scratch.used;
+    pt_matrix dlow_rank =
+        pt_adapters_to_factors(frame, stack, received, filled(wave, x), filled(wave, dy));
     if (!stack->quantised.tensor) {
-        multiply_grouped(wave, PT_GROUPED_TO_WEIGHT, stack, dy, x);
+        if (stack->dweight.rows)
+            multiply_grouped(wave, PT_GROUPED_TO_WEIGHT, stack, dy, x);
         multiply_grouped(wave, PT_GROUPED_TO_INPUT, stack, dy, dx);
     }
     for (int64_t expert = 0; stack->quantised.tensor && expert < wave->sort->n_local; expert++) {
         pt_param param = param_of(wave, stack, expert);
         pt_range rows = rows_of(wave, expert);
         if (rows.count)
-            pt_linear_backward(wave->frame, &param, within(rows, dx), within(rows, x),
-                               within(rows, dy));
+            pt_linear_backward(frame, &param, within(rows, dx), within(rows, x), within(rows, dy));
     }
+    pt_adapters_to_input(frame, stack, received, filled(wave, dx), dlow_rank);
+    frame->scratch.used = used;
 }
 
 /* In the backward pass, `y` holds its gradient, and `x` is replaced by its own. */
@@ -168,10 +204,11 @@ static pt_matrix take_activated(pt_frame *frame, const pt_experts *e)
     return pt_frame_take(frame, &frame->scratch, e->hidden.rows, e->fc2.weight.cols);
 }
 
-static void send_and_expand(const pt_wave *wave, const pt_experts *e, pt_matrix sorted)
+static void send_and_expand(const pt_wave *wave, pt_adapter_rows received, const pt_experts *e,
+                            pt_matrix sorted)
 {
     pt_wave_send(wave, e->inputs, sorted);
-    multiply(wave, &e->fc1, e->hidden, e->inputs);
+    multiply(wave, received, &e->fc1, e->hidden, e->inputs);
 }
 
 void pt_experts_forward(pt_frame *frame, const pt_experts *e, pt_matrix y, pt_matrix x, bool add)
@@ -187,10 +224,12 @@ void pt_experts_forward(pt_frame *frame, const pt_experts *e, pt_matrix y, pt_ma
     pt_matrix activated = take_activated(frame, e);
     pt_matrix outputs = pt_wave_by_expert(&wave, e->results);
     dispatch(frame, between(e, x, sorted, false));
+    row_places places = sort_places(&wave, e, x);
     while (pt_wave_next(&wave)) {
-        send_and_expand(&wave, e, sorted);
+        pt_adapter_rows received = send_places(&wave, places);
+        send_and_expand(&wave, received, e, sorted);
         activate(&wave, PT_OP_ACTIVATION, activated, e->hidden);
-        multiply(&wave, &e->fc2, outputs, activated);
+        multiply(&wave, received, &e->fc2, outputs, activated);
         pt_wave_return(&wave, e->results, outputs);
     }
     if (y.rows)
@@ -209,19 +248,22 @@ void pt_experts_backward(pt_frame *frame, const pt_experts *e, pt_matrix dx, flo
     pt_matrix gradients = pt_wave_by_expert(&wave, e->results),
               activated = take_activated(frame, e);
     dispatch(frame, between(e, dy, e->results, true));
+    row_places places = sort_places(&wave, e, x);
     while (pt_wave_next(&wave)) {
+        pt_adapter_rows received = send_places(&wave, places);
         if (!wave.is_only) {
             /* Later waves overwrote the inputs, so they go again, from the gradients' buffer. */
             pt_matrix sorted = pt_matrix_rows(gradients, 0, e->results.rows);
             if (pt_wave_has_own_rows(&wave))
                 dispatch(frame, between(e, x, sorted, false));
-            send_and_expand(&wave, e, sorted);
+            send_and_expand(&wave, received, e, sorted);
         }
         pt_wave_send(&wave, gradients, e->results);
-        activate(&wave, PT_OP_ACTIVATION, activated, e->hidden);
-        multiply_backward(&wave, &e->fc2, activated, activated, gradients);
+        if (pt_linear_reads_input(&e->fc2))
+            activate(&wave, PT_OP_ACTIVATION, activated, e->hidden);
+        multiply_backward(&wave, received, &e->fc2, activated, activated, gradients);
         activate(&wave, PT_OP_ACTIVATION_BACKWARD, activated, e->hidden);
-        multiply_backward(&wave, &e->fc1, gradients, e->inputs, e->hidden);
+        multiply_backward(&wave, received, &e->fc1, gradients, e->inputs, e->hidden);
         pt_wave_return(&wave, e->results, gradients);
     }
     combine(frame, between(e, dx, e->results, false), add);

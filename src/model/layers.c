@@ -1,5 +1,6 @@
 #include "model/layers.h"
 
+#include "model/adapters.h"
 #include "model/quantised_linear.h"
 
 void pt_linear_forward_adding(pt_frame *frame, const pt_param *param, pt_matrix y, pt_matrix x,
@@ -15,6 +16,7 @@ void pt_linear_forward_adding(pt_frame *frame, const pt_param *param, pt_matrix 
         pt_quantised_linear_forward(frame, param, y, x, addend);
     else
         pt_frame_launch(frame, (pt_op){PT_OP_MATMUL, .matmul = product});
+    pt_adapters_forward(frame, param, pt_adapter_rows_of(frame, param, x), y, x);
 }
 
 void pt_linear_forward(pt_frame *frame, const pt_param *param, pt_matrix y, pt_matrix x)
@@ -28,7 +30,10 @@ static void linear_backward(pt_frame *frame, const pt_param *param, pt_matrix dx
     pt_matmul_op to_weight = {
         .out = param->dweight, .a = dy, .b = x, .addend = param->dweight, .transpose_a = true};
     pt_matmul_op to_input = {.out = dx, .a = dy, .b = param->weight, .addend = addend};
-    if (!param->quantised.tensor || !frame->config->quantised.wgrad)
+    int64_t used = frame->scratch.used;
+    pt_adapter_rows rows = pt_adapter_rows_of(frame, param, x);
+    pt_matrix dlow_rank = pt_adapters_to_factors(frame, param, rows, x, dy);
+    if (param->dweight.rows && !(param->quantised.tensor && frame->config->quantised.wgrad))
         pt_frame_launch(frame, (pt_op){PT_OP_MATMUL, .matmul = to_weight});
     if (param->dbias.rows)
         pt_frame_launch(frame,
@@ -37,6 +42,13 @@ static void linear_backward(pt_frame *frame, const pt_param *param, pt_matrix dx
         pt_quantised_linear_backward(frame, param, dx, x, dy, addend);
     else
         pt_frame_launch(frame, (pt_op){PT_OP_MATMUL, .matmul = to_input});
+    pt_adapters_to_input(frame, param, rows, dx, dlow_rank);
+    frame->scratch.used = used;
+}
+
+bool pt_linear_reads_input(const pt_param *param)
+{
+    return param->dweight.rows || param->n_adapters;
 }
 
 void pt_linear_backward(pt_frame *frame, const pt_param *param, pt_matrix dx, pt_matrix x,

@@ -127,7 +127,7 @@ pt_muon_plan pt_muon_plan_of(pt_arena *arena, const pt_config *config, const pt_
     pt_muon_plan plan = {.mesh = *mesh};
     plan.mesh.dp_varies_slowest = false;
     for (const pt_unit *unit = units; unit != units + n_units; unit++)
-        for (int i = 0; i < unit->n_slots; i++)
+        for (int i = 0; i < unit->n_slots && unit->role == PT_TRAINED; i++)
             if (unit->slots[i]->tensor->rule == PT_MUON && unit->slots[i]->tensor->lr_mult != 0)
                 add_tensor(arena, &plan, &config->optimizer.muon, unit, unit->slots[i]);
     if (!plan.matrices)

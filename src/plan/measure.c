@@ -151,6 +151,9 @@ static pt_block_work block_work(const pt_config *config, const pt_model *model,
 
 static bool are_alike(const pt_config *config, const pt_block *a, const pt_block *b)
 {
+    for (int param = 0; param < PT_BLOCK_MAX_PARAMS; param++)
+        if (a->params[param].n_factors != b->params[param].n_factors)
+            return false;
     return a->type == b->type && a->sublayer.rotates == b->sublayer.rotates &&
            (a->type->module != PT_ATTENTION_MODULE ||
             pt_window_of(config, a->layer) == pt_window_of(config, b->layer));
@@ -160,6 +163,8 @@ pt_model_work pt_plan_dry_run(pt_arena *arena, const pt_config *config, const pt
 {
     const pt_slot *slots = bare_slots(arena, model);
     pt_model_work work = {.kind_of_block = PT_NEW(arena, int, model->n_blocks)};
+    work.trained_share =
+        (double)pt_model_trained_parameters(model) / (double)pt_model_parameters(model);
     for (int i = 0; i < model->n_blocks; i++) {
         const pt_block *block = &model->blocks[i];
         bool quantised = config->quantised.recipe != PT_NO_RECIPE && is_quantised(model, block);
@@ -190,7 +195,8 @@ double pt_plan_sample_flops(const pt_plan *plan)
         const pt_block *block = &plan->model.blocks[pass / 2];
         bool backward = pass % 2 == 0;
         pt_frame frame = pt_frame_of(&unquantised, &groups, block, 1, true);
-        if (backward || pt_objective_runs_forward(plan->model.objective, block, true))
+        if (backward ? pass / 2 >= plan->model.first_trained
+                     : pt_objective_runs_forward(plan->model.objective, block, true))
             flops += dry_run_pass(&frame, slots, backward).flops;
     }
     pt_arena_free(&temporary);

@@ -88,6 +88,7 @@ typedef struct {
 typedef struct {
     pt_block_work *kinds;
     int n_kinds, *kind_of_block;
+    double trained_share; /* The part of the parameters that has gradients and optimizer state. */
 } pt_model_work;
 
 /* Runs each kind of block on a device that only counts. `config` may have another layout than the

@@ -59,6 +59,7 @@ static void add_passes(builder *b, const pt_task *task)
         add_forward(b, task, first, end, false);
         return;
     }
+    first = (int)pt_max(first, plan->model.first_trained);
     for (int block = end - 1, restored = end; block >= first; block--) {
         int from = block < restored ? recomputed_from(plan, task->chunk, block) : -1;
         if (from >= 0) {
@@ -100,6 +101,8 @@ static void add_message(builder *b, agenda *a, int stage, const pt_task *task)
     int n_stages = b->plan->mesh.size[PT_PP], next = task->chunk + (task->backward ? -1 : 1);
     int from = task->chunk % n_stages, to = next % n_stages;
     if (next < 0 || next == b->plan->n_chunks || from == to || (stage != from && stage != to))
+        return;
+    if (task->backward && b->plan->chunk_starts[task->chunk] <= b->plan->model.first_trained)
         return;
     pt_step message = {.kind = PT_MESSAGE_STEP,
                        .backward = task->backward,

@@ -145,8 +145,9 @@ double gradient_distance(const run *got, const run *want)
     double worst = 0;
     for (int t = 0; t < want->plan->model.n_tensors; t++) {
         int64_t count = pt_tensor_count(&want->plan->model.tensors[t]);
-        worst = worse(worst, distance(got->gradients[t], want->gradients[t], count) /
-                                 length_of(want->gradients[t], count));
+        if (want->plan->model.tensors[t].role != PT_FROZEN)
+            worst = worse(worst, distance(got->gradients[t], want->gradients[t], count) /
+                                     length_of(want->gradients[t], count));
     }
     return worst;
 }
@@ -188,8 +189,9 @@ const char *training_difference(const run *got, const run *want)
         const pt_tensor *tensor = &want->plan->model.tensors[t];
         int64_t count = pt_tensor_count(tensor);
         double moved = distance(want->final[t], want->initial[t], count);
+        double off = distance(got->final[t], want->final[t], count);
         if (!(distance(got->initial[t], want->initial[t], count) == 0 &&
-              distance(got->final[t], want->final[t], count) < 1e-4 * moved))
+              (tensor->role == PT_FROZEN ? off + moved == 0 : off < 1e-4 * moved)))
             return text_of("%s starts or ends elsewhere", tensor->name);
     }
     return NULL;

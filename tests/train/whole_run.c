@@ -15,8 +15,13 @@ pt_config_request tiny_request(int ranks, const char *settings)
     for (char *word; (word = strsep(&rest, " "));)
         if (*word)
             *PT_PUSH(test_arena(), words, n_words) = word;
-    return (pt_config_request){files,   1,     words,
-                               n_words, ranks, .group_is_used = pt_model_uses_group};
+    return (pt_config_request){files,
+                               1,
+                               words,
+                               n_words,
+                               ranks,
+                               .group_is_used = pt_model_uses_group,
+                               .has_adapters = pt_model_has_adapters};
 }
 
 void enter_folder(const char *name)

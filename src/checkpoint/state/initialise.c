@@ -68,6 +68,7 @@ static void draw(const pt_executor *executor, const pt_tensor *tensor, pt_box bo
     pt_fill_op fill = {.out = pt_matrix_of(out, PT_F32, box.rows, box.cols),
                        .mean = tensor->init_mean,
                        .std = tensor->init_std,
+                       .uniform = tensor->init_is_uniform,
                        .key = key,
                        .first = box.first,
                        .pitch = box.pitch};
