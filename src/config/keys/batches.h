@@ -11,7 +11,7 @@
     {TRAINING, FIELD(train.train_iters), COUNT,
      .help = "Length of the run in updates (optimizer steps). This or train_samples is required."},
     {TRAINING, FIELD(train.train_samples), COUNT, .help = "Length of the run in samples."},
-    {TRAINING, FIELD(train.num_epochs), REAL("(0, 1e6]"),
+    {TRAINING, FIELD(train.num_epochs), REAL("(0, 1e6]"), .resolved_range = "[0, 1e6]",
      .help = "Length of a fine-tuning run in passes over its examples, which may be fractional."},
     {DATA, FIELD(train.iterations_to_skip), .type = PT_UPDATES,
      .help = "Updates, counted from 1, whose samples are skipped. The weights and the schedule "

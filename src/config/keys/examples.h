@@ -18,7 +18,7 @@
     {DATA, FIELD(tokenizer.chat_template), TEXT,
      .help = "A chat template, as Jinja or as a file's path, instead of the model's. An export "
              "carries it."},
-    {TRAINING, FIELD(dpo.beta), POSITIVE,
+    {TRAINING, FIELD(dpo.beta), POSITIVE, .resolved_range = "[0, 3.4e38]",
      .help = "Trains on preference pairs by DPO. A larger value keeps the model nearer to where it "
              "started; 0.1 is usual."},
 
