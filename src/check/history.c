@@ -179,29 +179,6 @@ void pt_history_finish(pt_history *history, const pt_history *exact, int n_ranks
     }
 }
 
-static pt_status sum_over_world(const pt_executor *executor, double *values, int64_t count,
-                                pt_error *err)
-{
-    const pt_stage *stage = executor->stage;
-    int64_t most = PT_LEAST_START_UP_BYTES / sizeof *values;
-    for (int64_t first = 0; executor->groups.world && first < count; first += most) {
-        pt_matrix row = pt_matrix_of(pt_executor_buffer(executor, stage->start_up), PT_F64, 1,
-                                     pt_min(most, count - first));
-        int64_t bytes = row.cols * (int64_t)sizeof *values;
-        memcpy(executor->staging, values + first, (size_t)bytes);
-        PT_TRY(pt_executor_transfer(
-            executor, (pt_transfer_op){.to = row.data, .from = executor->staging, .bytes = bytes},
-            err));
-        pt_groups_sum_over_world(&executor->groups, executor->device->main, row,
-                                 "the differences from one rank");
-        PT_TRY(pt_executor_transfer(
-            executor, (pt_transfer_op){.to = executor->staging, .from = row.data, .bytes = bytes},
-            err));
-        memcpy(values + first, executor->staging, (size_t)bytes);
-    }
-    return PT_OK;
-}
-
 typedef struct {
     double squares, count; /* The squares are relative to the term's size. */
 } sums;
@@ -234,7 +211,8 @@ pt_status pt_history_measure(const pt_history *history, pt_moment moment, double
             status = sum_term(term, moment, &all[i], err);
     }
     if (status == PT_OK)
-        status = sum_over_world(executor, (double *)all, 2 * history->n_terms, err);
+        status = pt_executor_sum(executor, (double *)all, 2 * history->n_terms,
+                                 "the differences from one rank", err);
     for (int i = 0; i < history->n_terms; i++) {
         double distance = sqrt(all[i].squares / all[i].count);
         distances[i] = !is_of_moment(&history->terms[i], moment) ? -1

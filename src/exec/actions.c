@@ -3,25 +3,11 @@
 #include <assert.h>
 #include <stddef.h>
 
+#include "exec/feed.h"
 #include "exec/muon_round.h"
 #include "exec/state.h"
 #include "exec/step.h"
 #include "model/binding.h"
-
-static void bind_microbatch(const pt_executor *executor, const pt_action_list *list, int microbatch,
-                            pt_frame *frame)
-{
-    const void *feed = pt_executor_buffer(executor, executor->stage->feed);
-    pt_feed_layout layout = pt_plan_feed(executor->plan, list);
-    int64_t first = microbatch * layout.n_tokens, id_bytes = first * (int64_t)sizeof(int32_t);
-    frame->places = pt_offset(feed, layout.places + first * (int64_t)sizeof(int64_t));
-    frame->tokens = pt_offset(feed, layout.tokens + id_bytes);
-    frame->labels = pt_offset(feed, layout.labels + id_bytes);
-    frame->positions = pt_offset(feed, layout.positions + id_bytes);
-    if (frame->config->dataset.reset_attention_mask)
-        frame->document_starts = pt_offset(feed, layout.document_starts + id_bytes);
-    frame->loss_weight = pt_offset(feed, layout.weights + microbatch * (int64_t)sizeof(float));
-}
 
 static pt_unit_memory memory_of(const pt_executor *executor, const pt_pass_action *pass, int at)
 {
@@ -42,6 +28,10 @@ static void run_pass(const pt_executor *executor, pt_stream *stream, const pt_ac
 
     pt_frame frame = pt_frame_of(executor->plan->config, &executor->groups, block,
                                  list->micro_batch_size, list->training);
+    if (executor->packed.shapes) {
+        pt_frame_resize(&frame, executor->packed.shapes[pass->microbatch]);
+        frame.drops = executor->packed.drops;
+    }
     frame.stream = stream;
     frame.input.data = pt_executor_buffer(executor, pass->input);
     frame.output.data = pt_executor_buffer(executor, pass->output);
@@ -57,7 +47,8 @@ static void run_pass(const pt_executor *executor, pt_stream *stream, const pt_ac
     frame.loss_scale = pt_offset(state, offsetof(pt_step_state, scaler.scale));
     frame.expected_amaxes = pt_executor_amaxes(executor, PT_EXPECTED_AMAXES, 1).data;
     frame.seen_amaxes = pt_executor_amaxes(executor, PT_SEEN_AMAXES, 1).data;
-    bind_microbatch(executor, list, pass->microbatch, &frame);
+    pt_feed_layout layout = pt_plan_feed(executor->plan, list);
+    pt_feed_bind(&frame, pt_executor_buffer(executor, stage->feed), &layout, pass->microbatch);
     const pt_block_units *used = &stage->block_units[pass->block];
     pt_unit_memory units[PT_BLOCK_MAX_UNITS];
     for (int i = 0; i < used->count; i++)
@@ -100,6 +91,11 @@ static void run_exchange(const pt_executor *executor, pt_stream *stream,
                             .count = planned->count,
                             .n_messages = planned->n_messages,
                             .subject = "a microbatch"};
+    if (executor->packed.shapes) {
+        pt_frame frame = {.config = executor->plan->config, .groups = &executor->groups};
+        pt_frame_resize(&frame, executor->packed.shapes[planned->messages->microbatch]);
+        exchange.count = frame.input.rows * frame.input.cols;
+    }
     for (int i = 0; i < planned->n_messages; i++) {
         const pt_planned_message *m = &planned->messages[i];
         exchange.messages[i] = (pt_message){.peer = m->stage,

@@ -2,6 +2,7 @@
 
 #include "base/count.h"
 #include "exec/actions.h"
+#include "exec/lengths.h"
 #include "exec/muon_round.h"
 
 /* A stream that hands its ops to the device's prepare(), and runs none. */
@@ -40,12 +41,33 @@ static pt_status prepare_list(pt_executor executor, const pt_action_list *list, 
     return p.status;
 }
 
+/* Prepares a list for every length that packed microbatches will be padded to. */
+static pt_status prepare_lengths(pt_executor executor, const pt_action_list *list, pt_error *err)
+{
+    const pt_plan *plan = executor.plan;
+    if (!list->n_actions || !plan->config->dataset.has_examples || !pt_lengths_are_few(&executor))
+        return prepare_list(executor, list, err);
+    pt_microbatch_shape shape =
+        pt_microbatch_largest(plan->config, plan->mesh.size[PT_CP], list->micro_batch_size);
+    int64_t most = shape.length, cp = plan->mesh.size[PT_CP];
+    executor.packed.shapes = &shape;
+    for (int64_t n_tokens = cp; n_tokens <= most; n_tokens = (shape.n_targets + 1) * cp) {
+        shape.length = pt_length_for_tokens(&executor, list, n_tokens);
+        shape.n_targets = pt_length_for_targets(&executor, list, n_tokens / cp);
+        executor.packed.drops = list->training;
+        PT_TRY(prepare_list(executor, list, err));
+        executor.packed.drops = true;
+        if (list->kind == PT_SCORING_LIST)
+            PT_TRY(prepare_list(executor, list, err));
+    }
+    return PT_OK;
+}
+
 static pt_status open_lane(pt_executor *executor, pt_arena *arena, pt_lane index, pt_error *err)
 {
-    const pt_stage *stage = executor->stage;
     pt_device *device = executor->device;
     pt_lane_state *lane = &executor->lanes[index];
-    int n_events = (int)pt_max(stage->update.n_events[index], stage->evaluation.n_events[index]);
+    int n_events = executor->stage->most_events[index];
     if (!n_events)
         return PT_OK;
     PT_TRY(device->api->new_stream(device, &lane->stream, err));
@@ -79,15 +101,16 @@ pt_status pt_driver_open(pt_executor *executor, pt_arena *arena, const pt_plan *
                          pt_device *device, pt_comm *comm, pt_error *err)
 {
     const pt_stage *stage = pt_plan_stage_of(plan, comm->rank);
-    *executor = (pt_executor){.plan = plan, .stage = stage, .device = device, .rank = comm->rank};
+    *executor = (pt_executor){
+        .plan = plan, .stage = stage, .device = device, .rank = comm->rank, .arena = arena};
     PT_TRY(pt_executor_check_recipe(device, plan->config, err));
     PT_TRY(pt_groups_open(&executor->groups, comm, &plan->mesh, err));
     executor->muon_shares = pt_muon_round_shares(arena, &stage->muon);
 
     /* Ops are prepared before allocating, since a device may need memory for a while to try its
      * libraries. */
-    PT_TRY(prepare_list(*executor, &stage->update, err));
-    PT_TRY(prepare_list(*executor, &stage->evaluation, err));
+    for (pt_list_kind kind = 0; kind < PT_LIST_KINDS; kind++)
+        PT_TRY(prepare_lengths(*executor, &stage->lists[kind], err));
 
     void *memory = NULL;
     PT_TRY(device->api->alloc(device, PT_DEVICE_MEMORY, pt_stage_bytes(stage), &memory, err));
@@ -194,4 +217,34 @@ pt_status pt_driver_run(pt_executor *executor, const pt_action_list *list, pt_er
     }
     queue_until(&c, list->n_actions);
     return PT_OK;
+}
+
+static const pt_variant *variant_of(pt_executor *executor, const pt_action_list *list,
+                                    int n_microbatches)
+{
+    for (int i = 0; i < executor->n_variants; i++) {
+        const pt_variant *known = &executor->variants[i];
+        if (known->list->kind == list->kind && known->list->n_microbatches == n_microbatches)
+            return known;
+    }
+    pt_variant *added = PT_PUSH(executor->arena, executor->variants, executor->n_variants);
+    added->stage = n_microbatches == list->n_microbatches
+                       ? executor->stage
+                       : pt_plan_shortened(executor->arena, executor->stage, list, n_microbatches);
+    added->list = &added->stage->lists[list->kind];
+    added->graphs = PT_NEW(executor->arena, pt_graph *, added->list->n_graphs);
+    return added;
+}
+
+/* The executor's own stage never changes, since a thread that saves may be reading it. */
+pt_status pt_driver_run_packed(pt_executor *executor, const pt_action_list *list, pt_packed_run run,
+                               pt_error *err)
+{
+    const pt_variant *variant = variant_of(executor, list, run.n_microbatches);
+    pt_executor view = *executor;
+    view.stage = variant->stage;
+    view.graphs = variant->graphs;
+    view.packed = run;
+    executor->n_updates += list->training;
+    return pt_driver_run(&view, variant->list, err);
 }

@@ -10,3 +10,7 @@ pt_status pt_driver_open(pt_executor *executor, pt_arena *arena, const pt_plan *
 /* Queues a list, without waiting for it. Later work on the main stream follows all of it.
  * The update's graphs are captured once the warm-up steps are over. Collective. */
 pt_status pt_driver_run(pt_executor *executor, const pt_action_list *list, pt_error *err);
+
+/* Queues the variant of a list that a batch of packed examples needs. */
+pt_status pt_driver_run_packed(pt_executor *executor, const pt_action_list *list, pt_packed_run run,
+                               pt_error *err);

@@ -64,6 +64,28 @@ pt_status pt_executor_agree(const pt_executor *executor, int64_t *value, const c
     return PT_OK;
 }
 
+pt_status pt_executor_sum(const pt_executor *executor, double *values, int64_t count,
+                          const char *subject, pt_error *err)
+{
+    const pt_stage *stage = executor->stage;
+    int64_t most = PT_LEAST_START_UP_BYTES / sizeof *values;
+    for (int64_t first = 0; executor->groups.world && first < count; first += most) {
+        pt_matrix row = pt_matrix_of(pt_executor_buffer(executor, stage->start_up), PT_F64, 1,
+                                     pt_min(most, count - first));
+        int64_t bytes = row.cols * (int64_t)sizeof *values;
+        memcpy(executor->staging, values + first, (size_t)bytes);
+        PT_TRY(pt_executor_transfer(
+            executor, (pt_transfer_op){.to = row.data, .from = executor->staging, .bytes = bytes},
+            err));
+        pt_groups_sum_over_world(&executor->groups, executor->device->main, row, subject);
+        PT_TRY(pt_executor_transfer(
+            executor, (pt_transfer_op){.to = executor->staging, .from = row.data, .bytes = bytes},
+            err));
+        memcpy(values + first, executor->staging, (size_t)bytes);
+    }
+    return PT_OK;
+}
+
 void *pt_executor_buffer(const pt_executor *executor, int buffer)
 {
     const pt_buffer *planned = &executor->stage->buffers[buffer];

@@ -19,6 +19,20 @@ typedef struct pt_action_observer {
     void (*end)(struct pt_action_observer *self, const pt_action *action);
 } pt_action_observer;
 
+/* How a list runs a batch of packed examples. */
+typedef struct {
+    int n_microbatches;
+    const pt_microbatch_shape *shapes; /* One for each microbatch. */
+    bool drops;
+} pt_packed_run;
+
+/* A list for some count of microbatches, with the graphs that were captured from it. */
+typedef struct {
+    const pt_stage *stage;
+    const pt_action_list *list;
+    pt_graph **graphs; /* One for each span; NULL until captured. */
+} pt_variant;
+
 typedef struct {
     const pt_plan *plan;
     const pt_stage *stage;
@@ -33,6 +47,11 @@ typedef struct {
     int64_t **muon_shares; /* The counts of each Muon round's two all-to-alls. */
     pt_graph **graphs;     /* One for each span of the update; NULL until captured. */
     int64_t n_updates;
+
+    pt_arena *arena;
+    pt_variant *variants; /* The lists that packed batches have needed so far. */
+    int n_variants;
+    pt_packed_run packed; /* It describes the list that is being queued; {0} in pre-training. */
 
     /* Unless NULL, these time the list that is being queued. */
     pt_pace_slot *pace;
@@ -54,6 +73,10 @@ pt_status pt_executor_transfer(const pt_executor *executor, pt_transfer_op trans
  * below 2⁴⁸ and the rest are 0. */
 pt_status pt_executor_agree(const pt_executor *executor, int64_t *value, const char *subject,
                             pt_error *err);
+
+/* All-reduces the host's `values` to their sums. It waits as well. */
+pt_status pt_executor_sum(const pt_executor *executor, double *values, int64_t count,
+                          const char *subject, pt_error *err);
 
 /* Returns a buffer's address, or NULL for PT_NO_BUFFER. */
 void *pt_executor_buffer(const pt_executor *executor, int buffer);

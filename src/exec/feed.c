@@ -2,14 +2,62 @@
 
 #include "model/rope.h"
 
-/* The next element to write in each of the feed's arrays. */
-typedef struct {
-    int64_t *places;
-    int32_t *tokens, *labels, *positions, *document_starts;
-} cursor;
+pt_feed_arrays pt_feed_arrays_of(const void *feed, const pt_feed_layout *layout, int microbatch)
+{
+    int64_t narrow = microbatch * layout->n_tokens * (int64_t)sizeof(int32_t), wide = 2 * narrow;
+    int64_t one = microbatch * (int64_t)sizeof(float);
+    pt_feed_arrays arrays = {
+        .places = pt_offset(feed, layout->places + wide),
+        .tokens = pt_offset(feed, layout->tokens + narrow),
+        .labels = pt_offset(feed, layout->labels + narrow),
+        .positions = pt_offset(feed, layout->positions + narrow),
+        .weight = pt_offset(feed, layout->weights + one),
+    };
+    if (layout->has_documents)
+        arrays.document_starts = pt_offset(feed, layout->document_starts + narrow);
+    if (!layout->n_examples)
+        return arrays;
+    arrays.examples = pt_offset(feed, layout->examples + narrow);
+    arrays.target_places = pt_offset(feed, layout->target_places + wide);
+    arrays.target_rows = pt_offset(feed, layout->target_rows + narrow);
+    arrays.target_labels = pt_offset(feed, layout->target_labels + narrow);
+    arrays.target_values = pt_offset(feed, layout->target_values + narrow);
+    arrays.router_shares =
+        pt_offset(feed, layout->router_shares + one * layout->n_examples * PT_N_ROUTER_SHARES);
+    return arrays;
+}
 
-static void take_tokens(cursor *c, const pt_config *config, const pt_sample *sample, int64_t number,
-                        pt_range positions)
+void pt_feed_bind(pt_frame *frame, const void *feed, const pt_feed_layout *layout, int microbatch)
+{
+    pt_feed_arrays arrays = pt_feed_arrays_of(feed, layout, microbatch);
+    frame->places = arrays.places;
+    frame->tokens = arrays.tokens;
+    frame->labels = arrays.labels;
+    frame->positions = arrays.positions;
+    frame->document_starts = arrays.document_starts;
+    frame->examples = arrays.examples;
+    frame->router_shares = arrays.router_shares;
+    frame->targets = (pt_targets){.rows = arrays.target_rows,
+                                  .labels = arrays.target_labels,
+                                  .places = arrays.target_places,
+                                  .values = arrays.target_values};
+    frame->loss_weight = arrays.weight;
+}
+
+void pt_feed_clear(void *feed, const pt_feed_layout *layout)
+{
+    memset(pt_offset(feed, sizeof(pt_feed_head)), 0, (size_t)layout->end - sizeof(pt_feed_head));
+}
+
+pt_range pt_feed_piece(const pt_mesh *mesh, int rank, int64_t length, int half)
+{
+    int piece = pt_mesh_context_piece(mesh, pt_mesh_index(mesh, rank, PT_CP), half);
+    return pt_range_share(length, 2 * mesh->size[PT_CP], piece);
+}
+
+/* `c` points at the next element to write in each array. */
+static void take_tokens(pt_feed_arrays *c, const pt_config *config, const pt_sample *sample,
+                        int64_t number, pt_range positions)
 {
     const pt_dataset_config *dataset = &config->dataset;
     for (int64_t at = positions.first, end = at; at < positions.first + positions.count; at++) {
@@ -26,42 +74,27 @@ static void take_tokens(cursor *c, const pt_config *config, const pt_sample *sam
     }
 }
 
-/* Takes the two pieces of a sample that belong to this context-parallel rank. */
-static void take_sample(cursor *c, const pt_plan *plan, int rank, const pt_sample *sample,
-                        int64_t number)
-{
-    const pt_mesh *mesh = &plan->mesh;
-    for (int half = 0; half < 2; half++) {
-        int piece = pt_mesh_context_piece(mesh, pt_mesh_index(mesh, rank, PT_CP), half);
-        take_tokens(c, plan->config, sample, number,
-                    pt_range_share(sample->length, 2 * mesh->size[PT_CP], piece));
-    }
-}
-
 /* Consecutive samples form a microbatch, and the data-parallel ranks take microbatches in turn. */
 pt_status pt_feed_read(const pt_plan *plan, const pt_dataset *dataset, int rank,
                        const pt_action_list *list, pt_split split, int64_t first_sample,
                        pt_sample *sample, void *feed, pt_error *err)
 {
     pt_feed_layout layout = pt_plan_feed(plan, list);
-    cursor c = {.places = pt_offset(feed, layout.places),
-                .tokens = pt_offset(feed, layout.tokens),
-                .labels = pt_offset(feed, layout.labels),
-                .positions = pt_offset(feed, layout.positions),
-                .document_starts = pt_offset(feed, layout.document_starts)};
-    float *weights = pt_offset(feed, layout.weights);
     int64_t dp = plan->mesh.size[PT_DP];
 
     for (int microbatch = 0; microbatch < list->n_microbatches; microbatch++) {
+        pt_feed_arrays c = pt_feed_arrays_of(feed, &layout, microbatch);
         int64_t in_batch = microbatch * dp + pt_mesh_index(&plan->mesh, rank, PT_DP);
         pt_microbatch_counts counts = {.n_microbatches = list->n_microbatches * dp};
         for (int64_t i = 0; i < list->micro_batch_size; i++) {
             int64_t number = first_sample + in_batch * list->micro_batch_size + i;
             PT_TRY(pt_dataset_sample(dataset, split, number, sample, err));
-            take_sample(&c, plan, rank, sample, number);
+            for (int half = 0; half < 2; half++)
+                take_tokens(&c, plan->config, sample, number,
+                            pt_feed_piece(&plan->mesh, rank, sample->length, half));
             counts.n_targets += sample->n_targets;
         }
-        weights[microbatch] = (float)plan->model.objective->target_weight(plan->config, counts);
+        *c.weight = (float)plan->model.objective->target_weight(plan->config, counts);
     }
     return PT_OK;
 }

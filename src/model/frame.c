@@ -2,12 +2,17 @@
 
 #include "base/count.h"
 
-pt_microbatch_shape pt_microbatch_largest(const pt_config *config, const pt_mesh *mesh,
-                                          int64_t micro_batch_size)
+pt_microbatch_shape pt_microbatch_largest(const pt_config *config, int cp, int64_t micro_batch_size)
 {
-    (void)mesh;
-    return (pt_microbatch_shape){.n_sequences = micro_batch_size,
-                                 .length = config->dataset.seq_length};
+    int64_t length = config->dataset.seq_length, n_tokens = micro_batch_size * length;
+    if (!config->dataset.has_examples)
+        return (pt_microbatch_shape){.n_sequences = micro_batch_size, .length = length};
+    int64_t batch =
+        pt_max(config->train.global_batch_size, config->validation.eval_global_batch_size);
+    return (pt_microbatch_shape){.n_sequences = 1,
+                                 .length = n_tokens,
+                                 .n_examples = pt_min(batch * pt_objective_sides(config), n_tokens),
+                                 .n_targets = n_tokens / cp};
 }
 
 pt_frame pt_frame_of(const pt_config *config, const pt_groups *groups, const pt_block *block,
@@ -18,7 +23,8 @@ pt_frame pt_frame_of(const pt_config *config, const pt_groups *groups, const pt_
                       .groups = groups,
                       .training = training,
                       .drops = training};
-    pt_frame_resize(&frame, pt_microbatch_largest(config, groups->mesh, micro_batch_size));
+    pt_frame_resize(&frame,
+                    pt_microbatch_largest(config, groups->mesh->size[PT_CP], micro_batch_size));
     return frame;
 }
 

@@ -70,6 +70,8 @@ typedef struct {
     int64_t n_targets;           /* The rows of `pt_targets` on this context rank. */
 } pt_microbatch_shape;
 
+enum { PT_N_ROUTER_SHARES = 3 };
+
 /* The packed tokens that need logits. A row of -1 is padding, whose label is masked. */
 typedef struct {
     const int32_t *rows, *labels;
@@ -117,7 +119,7 @@ struct pt_frame {
 };
 
 /* The shape that memory is planned for. A pass of a smaller one never needs more. */
-pt_microbatch_shape pt_microbatch_largest(const pt_config *config, const pt_mesh *mesh,
+pt_microbatch_shape pt_microbatch_largest(const pt_config *config, int cp,
                                           int64_t micro_batch_size);
 
 /* Returns a frame that has the largest shape, but no memory yet. */

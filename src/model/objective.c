@@ -40,7 +40,36 @@ static const pt_objective mean_over_microbatches = {
     .planned_targets = no_correction,
 };
 
+static double share_of_targets(const pt_config *config, pt_microbatch_counts counts)
+{
+    (void)config;
+    return 1 / (double)counts.n_batch_targets;
+}
+
+/* Cross-entropy, averaged over all the targets of an update's examples. Every rank counts them. */
+static const pt_objective mean_over_examples_targets = {
+    .head = &pt_head_block,
+    .target_weight = share_of_targets,
+    .planned_targets = no_correction,
+};
+
+static double share_of_pairs(const pt_config *config, pt_microbatch_counts counts)
+{
+    (void)config;
+    return 1 / (double)counts.n_batch_pairs;
+}
+
+/* DPO's sigmoid loss, averaged over an update's pairs. */
+static const pt_objective mean_over_pairs = {
+    .head = &pt_head_block,
+    .target_weight = share_of_pairs,
+    .planned_targets = no_correction,
+    .compares_pairs = true,
+};
+
 const pt_objective *pt_objective_of(const pt_config *config)
 {
+    if (config->dataset.has_examples)
+        return config->dpo.beta > 0 ? &mean_over_pairs : &mean_over_examples_targets;
     return config->model.calculate_per_token_loss ? &mean_over_targets : &mean_over_microbatches;
 }

@@ -9,6 +9,9 @@
 typedef struct {
     int64_t n_targets;      /* Unmasked targets, summed over context-parallel ranks. */
     int64_t n_microbatches; /* Microbatches in the global batch, over all data-parallel ranks. */
+
+    /* With packed examples, the whole global batch's counts replace those. */
+    int64_t n_batch_targets, n_batch_pairs;
 } pt_microbatch_counts;
 
 typedef struct {
@@ -21,9 +24,19 @@ typedef struct {
     /* Returns the number of targets in an update that the weights assume, which the optimizer step
      * corrects to the real number. It is 0 if the weights need no correction. */
     double (*planned_targets)(const pt_config *config);
+
+    /* The objective is a function of each pair's two sums of log-probabilities. A forward pass
+     * finds those first, and each sequence's targets then get a further factor. */
+    bool compares_pairs;
 } pt_objective;
 
 const pt_objective *pt_objective_of(const pt_config *config);
+
+/* An example's sides are packed apart, since together they may not fit a microbatch. */
+static inline int pt_objective_sides(const pt_config *config)
+{
+    return pt_objective_of(config)->compares_pairs ? 2 : 1;
+}
 
 /* The head has no output, and its backward pass starts the gradient of the residual stream. */
 static inline bool pt_objective_is_head(const pt_objective *objective, const pt_block *block)
@@ -31,9 +44,8 @@ static inline bool pt_objective_is_head(const pt_objective *objective, const pt_
     return block->type == objective->head;
 }
 
-/* Every block has a forward pass, except the head in training. The objectives are linear in the
- * log-probabilities, so the weights are known ahead, and the head's backward pass can find the loss
- * and its gradient from the same logits. */
+/* Every block has a forward pass, except the head in training. The targets' weights are known
+ * ahead, so the head's backward pass can find the loss and its gradient from the same logits. */
 static inline bool pt_objective_runs_forward(const pt_objective *objective, const pt_block *block,
                                              bool training)
 {

@@ -152,8 +152,11 @@ typedef struct {
     int first, end;
 } pt_span;
 
+typedef enum { PT_UPDATE_LIST, PT_EVALUATION_LIST, PT_SCORING_LIST, PT_LIST_KINDS } pt_list_kind;
+
 /* Every rank of a pipeline stage runs the same list. */
 typedef struct {
+    pt_list_kind kind;
     pt_action *actions;
     int n_actions;
     int n_events[PT_LANE_COUNT]; /* The most signals that are given and not yet awaited. */

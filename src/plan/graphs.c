@@ -8,10 +8,8 @@ static bool has_own_graph(const pt_plan *plan, const pt_action *action)
                                          plan->config->model.graphed_modules);
 }
 
-void pt_plan_graphs(pt_arena *arena, pt_stage *stage)
+void pt_plan_graphs(pt_arena *arena, const pt_plan *plan, pt_action_list *list)
 {
-    const pt_plan *plan = stage->plan;
-    pt_action_list *list = &stage->update;
     for (int i = 0; i < list->n_actions; i++) {
         if (has_own_graph(plan, &list->actions[i]))
             *PT_PUSH(arena, list->graphs, list->n_graphs) = (pt_span){.first = i, .end = i + 1};

@@ -180,7 +180,7 @@ pt_model_work pt_plan_dry_run(pt_arena *arena, const pt_config *config, const pt
 }
 
 /* The model runs on a mesh of one rank, so that work which ranks repeat counts once. */
-double pt_plan_sample_flops(const pt_plan *plan)
+double pt_plan_shape_flops(const pt_plan *plan, pt_microbatch_shape shape)
 {
     pt_mesh alone = {0};
     for (pt_axis axis = 0; axis < PT_AXIS_COUNT; axis++)
@@ -195,12 +195,18 @@ double pt_plan_sample_flops(const pt_plan *plan)
         const pt_block *block = &plan->model.blocks[pass / 2];
         bool backward = pass % 2 == 0;
         pt_frame frame = pt_frame_of(&unquantised, &groups, block, 1, true);
+        pt_frame_resize(&frame, shape);
         if (backward ? pass / 2 >= plan->model.first_trained
                      : pt_objective_runs_forward(plan->model.objective, block, true))
             flops += dry_run_pass(&frame, slots, backward).flops;
     }
     pt_arena_free(&temporary);
     return flops;
+}
+
+double pt_plan_sample_flops(const pt_plan *plan)
+{
+    return pt_plan_shape_flops(plan, pt_microbatch_largest(plan->config, 1, 1));
 }
 
 int64_t pt_plan_residual_count(const pt_plan *plan, const pt_action_list *list)

@@ -1,5 +1,5 @@
 /* Gives every buffer its offset. A pool holds its persistent buffers, then an area that transient
- * ones share as their lifetimes allow, and that the two lists use in turn. */
+ * ones share as their lifetimes allow, and that the lists use in turn. */
 #include <assert.h>
 
 #include "base/count.h"
@@ -89,7 +89,26 @@ static void sort_by_life(int *buffers, int count, const int *last_use)
     }
 }
 
-static void place_transients(pt_stage *stage, const pt_action_list *list, const int64_t *floors)
+/* Returns where a pool's persistent buffers end. */
+static int64_t floor_of(const pt_stage *stage, pt_pool pool)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < stage->n_persistent; i++)
+        bytes += stage->buffers[i].pool == pool ? stage->buffers[i].bytes : 0;
+    return bytes;
+}
+
+void pt_plan_place_persistent(pt_stage *stage)
+{
+    stage->n_persistent = stage->n_buffers;
+    for (pt_buffer *buffer = stage->buffers; buffer < stage->buffers + stage->n_buffers; buffer++) {
+        assert(buffer->persistent);
+        buffer->offset = stage->pool_bytes[buffer->pool];
+        stage->pool_bytes[buffer->pool] += buffer->bytes;
+    }
+}
+
+void pt_plan_place_transients(pt_stage *stage, const pt_action_list *list)
 {
     pt_arena temporary = {0};
     const int *last_use = find_last_uses(&temporary, stage, list);
@@ -98,7 +117,8 @@ static void place_transients(pt_stage *stage, const pt_action_list *list, const 
     for (pt_pool pool = 0; pool < PT_POOL_COUNT; pool++) {
         pools[pool] =
             (free_list){.holes = PT_NEW(&temporary, pt_range, stage->n_buffers + 1), .count = 1};
-        pools[pool].holes[0] = (pt_range){floors[pool], INT64_MAX - floors[pool]};
+        int64_t floor = floor_of(stage, pool);
+        pools[pool].holes[0] = (pt_range){floor, INT64_MAX - floor};
     }
 
     for (int i = 0; i < list->n_actions; i++) {
@@ -125,21 +145,9 @@ static void place_transients(pt_stage *stage, const pt_action_list *list, const 
     pt_arena_free(&temporary);
 }
 
-void pt_plan_place_buffers(pt_arena *arena, pt_stage *stage)
+void pt_plan_place_start_up(pt_arena *arena, pt_stage *stage)
 {
-    int64_t floors[PT_POOL_COUNT] = {0};
-    for (int i = 0; i < stage->n_buffers; i++) {
-        pt_buffer *buffer = &stage->buffers[i];
-        if (buffer->persistent) {
-            buffer->offset = floors[buffer->pool];
-            floors[buffer->pool] += buffer->bytes;
-        }
-    }
-    memcpy(stage->pool_bytes, floors, sizeof floors);
-    place_transients(stage, &stage->update, floors);
-    place_transients(stage, &stage->evaluation, floors);
-
-    int64_t floor = floors[PT_ACTIVATIONS], *end = &stage->pool_bytes[PT_ACTIVATIONS];
+    int64_t floor = floor_of(stage, PT_ACTIVATIONS), *end = &stage->pool_bytes[PT_ACTIVATIONS];
     *end = pt_max(*end, floor + PT_LEAST_START_UP_BYTES);
     stage->start_up = pt_plan_add_buffer(
         arena, stage, (pt_buffer){.pool = PT_ACTIVATIONS, .bytes = *end - floor, .offset = floor});

@@ -98,6 +98,7 @@ pt_model_work pt_plan_dry_run(pt_arena *arena, const pt_config *config, const pt
 /* Returns the FLOPs of the matrix products that train on one sample. Causal attention counts half.
  */
 double pt_plan_sample_flops(const pt_plan *plan);
+double pt_plan_shape_flops(const pt_plan *plan, pt_microbatch_shape shape);
 
 /* weave.c: fills the list from the schedule, the moves that placements call for, and the step. */
 void pt_plan_weave(pt_arena *arena, pt_stage *stage, pt_action_list *list, pt_schedule schedule);
@@ -106,9 +107,12 @@ void pt_plan_weave(pt_arena *arena, pt_stage *stage, pt_action_list *list, pt_sc
 void pt_plan_order(const pt_stage *stage, pt_action_list *list);
 
 /* graphs.c: picks the spans of the update that the configuration asks to capture. */
-void pt_plan_graphs(pt_arena *arena, pt_stage *stage);
+void pt_plan_graphs(pt_arena *arena, const pt_plan *plan, pt_action_list *list);
 
-/* memory.c: the table of buffers. Offsets are given last, once both lists exist. */
+/* memory.c: the table of buffers. The persistent ones are placed first, then each list's, and last
+ * the scratch that is used between lists. */
 int pt_plan_add_buffer(pt_arena *arena, pt_stage *stage, pt_buffer buffer);
 int pt_plan_add_unit_buffer(pt_arena *arena, pt_stage *stage, int unit, pt_buffer buffer);
-void pt_plan_place_buffers(pt_arena *arena, pt_stage *stage);
+void pt_plan_place_persistent(pt_stage *stage);
+void pt_plan_place_transients(pt_stage *stage, const pt_action_list *list);
+void pt_plan_place_start_up(pt_arena *arena, pt_stage *stage);

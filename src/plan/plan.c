@@ -20,22 +20,36 @@ pt_matrix pt_plan_amax_history(const pt_plan *plan, void *data)
                         (int64_t)PT_AMAXES_A_TENSOR * plan->model.n_tensors);
 }
 
+static int64_t append(pt_feed_layout *layout, int64_t count, size_t item_bytes)
+{
+    int64_t offset = layout->end;
+    layout->end += count * (int64_t)item_bytes;
+    return offset;
+}
+
 pt_feed_layout pt_plan_feed(const pt_plan *plan, const pt_action_list *list)
 {
-    pt_feed_layout layout = {
-        .n_tokens =
-            list->micro_batch_size * plan->config->dataset.seq_length / plan->mesh.size[PT_CP],
-        .places = sizeof(pt_feed_head),
-    };
-    int64_t count = list->n_microbatches * layout.n_tokens;
-    layout.tokens = layout.places + count * (int64_t)sizeof(int64_t);
-    layout.labels = layout.tokens + count * (int64_t)sizeof(int32_t);
-    layout.positions = layout.labels + count * (int64_t)sizeof(int32_t);
-    layout.document_starts = layout.positions + count * (int64_t)sizeof(int32_t);
-    int64_t n_starts = plan->config->dataset.reset_attention_mask ? count : 0;
-    layout.weights = layout.document_starts + n_starts * (int64_t)sizeof(int32_t);
-    layout.end = layout.weights + list->n_microbatches * (int64_t)sizeof(float);
-    return layout;
+    pt_frame largest = pt_frame_of(plan->config, &(pt_groups){.mesh = &plan->mesh}, NULL,
+                                   list->micro_batch_size, list->training);
+    pt_feed_layout l = {.n_tokens = largest.n_tokens,
+                        .n_examples = largest.shape.n_examples,
+                        .has_documents = largest.has_documents,
+                        .end = sizeof(pt_feed_head)};
+    int64_t count = list->n_microbatches * l.n_tokens, n_packed = l.n_examples ? count : 0;
+    l.places = append(&l, count, sizeof(int64_t));
+    l.target_places = append(&l, n_packed, sizeof(int64_t));
+    l.tokens = append(&l, count, sizeof(int32_t));
+    l.labels = append(&l, count, sizeof(int32_t));
+    l.positions = append(&l, count, sizeof(int32_t));
+    l.document_starts = append(&l, l.has_documents ? count : 0, sizeof(int32_t));
+    l.examples = append(&l, n_packed, sizeof(int32_t));
+    l.target_rows = append(&l, n_packed, sizeof(int32_t));
+    l.target_labels = append(&l, n_packed, sizeof(int32_t));
+    l.target_values = append(&l, n_packed, sizeof(float));
+    l.router_shares =
+        append(&l, list->n_microbatches * l.n_examples, PT_N_ROUTER_SHARES * sizeof(float));
+    l.weights = append(&l, list->n_microbatches, sizeof(float));
+    return l;
 }
 
 const pt_stage *pt_plan_stage_of(const pt_plan *plan, int rank)

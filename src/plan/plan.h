@@ -41,15 +41,23 @@ typedef struct {
     int n_units;
 
     pt_buffer *buffers;
-    int n_buffers;
+    int n_buffers, n_persistent;                    /* The persistent ones come first. */
     int step_state, feed, rope_table, amax_history; /* Persistent buffers. */
     int start_up;                                   /* Scratch to use between lists. */
     int64_t pool_bytes[PT_POOL_COUNT];
 
     pt_muon_plan muon;
 
-    pt_action_list update;     /* One training step. It is empty under skip_train. */
-    pt_action_list evaluation; /* One batch. Empty if the run evaluates nothing. */
+    /* With packed examples, each list is for the most microbatches that its batch can need. */
+    union {
+        struct {
+            pt_action_list update;     /* One training step. It is empty under skip_train. */
+            pt_action_list evaluation; /* One batch. Empty if the run evaluates nothing. */
+            pt_action_list scoring;    /* Under DPO, an update's forward passes alone. */
+        };
+        pt_action_list lists[PT_LIST_KINDS];
+    };
+    int most_events[PT_LANE_COUNT]; /* The largest n_events of any list. */
 } pt_stage;
 
 struct pt_plan {
@@ -74,6 +82,18 @@ const pt_plan *pt_plan_build(pt_arena *arena, const pt_config *config);
  * microbatches, at least two, since later groups would repeat them. A group fills the pipeline
  * once. */
 const pt_plan *pt_plan_abridged(pt_arena *arena, const pt_config *config, int n_groups);
+
+/* counts.c: a batch of packed examples takes one of the counts of microbatches that lead from the
+ * fewest to the most. In pre-training the two are equal. */
+int pt_plan_most_microbatches(const pt_config *config, const pt_mesh *mesh,
+                              int64_t micro_batch_size, int64_t global_batch_size);
+int pt_plan_fewest_microbatches(const pt_plan *plan, const pt_action_list *list);
+int pt_plan_more_microbatches(const pt_action_list *list, int count);
+
+/* Returns a copy of the stage whose only list is `list`, for one of those counts. It has the same
+ * persistent buffers, and fits the same pools. */
+const pt_stage *pt_plan_shortened(pt_arena *arena, const pt_stage *stage,
+                                  const pt_action_list *list, int n_microbatches);
 
 const pt_stage *pt_plan_stage_of(const pt_plan *plan, int rank);
 const pt_stage *pt_plan_fullest(const pt_plan *plan);
@@ -113,11 +133,15 @@ typedef struct {
     pt_totals totals; /* The values that the totals start from. */
 } pt_feed_head;
 
-/* Byte offsets of the feed's arrays. `weights` is (microbatches), and the others are (microbatches,
- * n_tokens). `document_starts` is empty without dataset.reset_attention_mask. */
+/* Byte offsets of the feed's arrays. `weights` is (microbatches), `router_shares` is (microbatches,
+ * n_examples, PT_N_ROUTER_SHARES), and the others are (microbatches, n_tokens). */
 typedef struct {
-    int64_t n_tokens;
+    int64_t n_tokens, n_examples; /* The most in a microbatch. */
+    bool has_documents;           /* Otherwise `document_starts` is empty. */
     int64_t places, tokens, labels, positions, document_starts, weights, end;
+
+    /* These are empty unless examples are packed. */
+    int64_t examples, target_places, target_rows, target_labels, target_values, router_shares;
 } pt_feed_layout;
 
 pt_feed_layout pt_plan_feed(const pt_plan *plan, const pt_action_list *list);

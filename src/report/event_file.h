@@ -5,7 +5,7 @@
 
 #include "base/output.h"
 
-enum { PT_MOST_SCALARS = 16 };
+enum { PT_MOST_SCALARS = 20 };
 
 typedef struct {
     const char *tag; /* A tag has up to 40 bytes. */

@@ -6,6 +6,13 @@
 
 #include "report/router_losses.h"
 
+static void print_rewards(pt_pair_sums pairs)
+{
+    if (pairs.count > 0)
+        printf(" reward accuracy: %.4f | reward margin: %.6E |", pairs.n_right / pairs.count,
+               pairs.margin / pairs.count);
+}
+
 static void print_line(const pt_log_interval *interval, const pt_plan *plan,
                        const pt_update_result *result)
 {
@@ -21,10 +28,14 @@ static void print_line(const pt_log_interval *interval, const pt_plan *plan,
     printf(" consumed samples: %12" PRId64 " |", result->consumed_samples);
     printf(" elapsed time per iteration (ms): %.1f |", 1e3 * seconds);
     if (config->logger.log_throughput)
-        printf(" throughput per GPU (TFLOP/s/GPU): %.1f |", plan->flops / seconds / 1e12);
+        printf(" throughput per GPU (TFLOP/s/GPU): %.1f |",
+               interval->flops / interval->seconds / 1e12);
+    if (config->dataset.has_examples)
+        printf(" tokens per second: %.0f |", interval->n_tokens / interval->seconds);
     printf(" learning rate: %.6E |", result->next_lr);
     printf(" global batch size: %5" PRId64 " |", config->train.global_batch_size);
     printf(" lm loss: %.6E |", n_losses ? interval->loss / (double)n_losses : NAN);
+    print_rewards(interval->pairs);
     pt_router_losses router = pt_router_losses_of(&config->model, interval->router);
     for (int i = 0; i < router.count; i++)
         printf(" %s: %.6E |", router.names[i],
@@ -49,11 +60,16 @@ void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_upda
     interval->n_nan += !result->is_passed_over && !isfinite(result->loss);
     if (isfinite(result->loss)) {
         interval->loss += result->loss;
+        pt_pair_sums_add(&interval->pairs, result->pairs);
         interval->router.aux += result->state.totals.router.aux;
         interval->router.seq_aux += result->state.totals.router.seq_aux;
         interval->router.z += result->state.totals.router.z;
     }
-    interval->seconds += result->seconds;
+    if (!result->is_passed_over) {
+        interval->seconds += result->seconds;
+        interval->flops += result->flops;
+        interval->n_tokens += result->n_tokens;
+    }
 
     int64_t every = plan->config->logger.log_interval;
     if (every && interval->n_updates && (result->iteration % every == 0 || last)) {
@@ -62,10 +78,13 @@ void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_upda
     }
 }
 
-void pt_log_evaluation(int64_t iteration, pt_split split, double loss)
+void pt_log_evaluation(int64_t iteration, pt_split split, const pt_evaluation *result)
 {
-    printf(" validation loss at iteration %" PRId64
-           "%s | lm loss value: %.6E | lm loss PPL: %.6E |\n",
-           iteration, split == PT_TEST ? " on test set" : "", loss, exp(loss));
+    printf(" validation loss at iteration %" PRId64 "%s | lm loss value: %.6E |", iteration,
+           split == PT_TEST ? " on test set" : "", result->loss);
+    if (result->pairs.count == 0)
+        printf(" lm loss PPL: %.6E |", exp(result->loss));
+    print_rewards(result->pairs);
+    printf("\n");
     fflush(stdout);
 }

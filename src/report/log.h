@@ -6,7 +6,8 @@
 /* Sums over the updates since the last log line. It starts as {0}. */
 typedef struct {
     int64_t n_updates, n_skipped, n_nan;
-    double loss, seconds;
+    double loss, seconds, flops, n_tokens;
+    pt_pair_sums pairs;
     pt_router_sums router;
 } pt_log_interval;
 
@@ -14,4 +15,4 @@ typedef struct {
 void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_update_result *result,
                    bool last);
 
-void pt_log_evaluation(int64_t iteration, pt_split split, double loss);
+void pt_log_evaluation(int64_t iteration, pt_split split, const pt_evaluation *result);

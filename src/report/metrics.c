@@ -39,12 +39,18 @@ static pt_status flush(pt_metrics *metrics, pt_error *err)
                : pt_metrics_file_fail(metrics->config, err);
 }
 
+static void write_rewards(const pt_metrics *metrics, const char *prefix, pt_pair_sums pairs)
+{
+    if (metrics->config->dpo.beta > 0)
+        fprintf(metrics->file, ", \"%sreward_accuracy\": %s, \"%sreward_margin\": %s", prefix,
+                number(pairs.n_right / pairs.count).text, prefix,
+                number(pairs.margin / pairs.count).text);
+}
+
 pt_status pt_metrics_update(pt_metrics *metrics, const pt_update_result *result, pt_error *err)
 {
     if (!is_writable(metrics))
         return PT_OK;
-    int64_t batch = metrics->config->train.global_batch_size;
-    double tokens = (double)(batch * metrics->config->dataset.seq_length);
     fprintf(metrics->file,
             PT_METRICS_LINE_START
             "%" PRId64 ", \"loss\": %s, \"grad_norm\": %s, \"lr\": %s, "
@@ -53,7 +59,7 @@ pt_status pt_metrics_update(pt_metrics *metrics, const pt_update_result *result,
             result->iteration, number(result->loss).text, number(result->state.grad_norm).text,
             number(result->state.rates.lr).text, number(result->state.loss_scale).text,
             result->state.skipped ? "true" : "false", result->consumed_samples,
-            number(1e3 * result->seconds).text, number(tokens / result->seconds).text);
+            number(1e3 * result->seconds).text, number(result->n_tokens / result->seconds).text);
     const pt_pace *pace = &result->pace;
     fprintf(metrics->file, ", \"mfu\": %s, \"data_wait_ms\": %s, \"slowest_rank\": %s",
             number(result->mfu).text, number(1e3 * pace->data_wait_s).text,
@@ -65,18 +71,23 @@ pt_status pt_metrics_update(pt_metrics *metrics, const pt_update_result *result,
         pt_router_losses_of(&metrics->config->model, result->state.totals.router);
     for (int i = 0; i < router.count; i++)
         fprintf(metrics->file, ", \"%s\": %s", router.names[i], number(router.values[i]).text);
+    write_rewards(metrics, "", result->pairs);
+    if (metrics->config->dataset.has_examples)
+        fprintf(metrics->file, ", \"tokens\": %s", number(result->n_tokens).text);
     if (metrics->config->optimizer.log_num_zeros_in_grad)
         fprintf(metrics->file, ", \"num_zeros\": %.0f", result->state.totals.n_zeros);
     fprintf(metrics->file, ", " PT_METRICS_RUN "%016" PRIx64 "\"}\n", metrics->run);
     return flush(metrics, err);
 }
 
-pt_status pt_metrics_evaluation(pt_metrics *metrics, int64_t iteration, pt_split split, double loss,
-                                pt_error *err)
+pt_status pt_metrics_evaluation(pt_metrics *metrics, int64_t iteration, pt_split split,
+                                const pt_evaluation *result, pt_error *err)
 {
     if (!is_writable(metrics) || metrics->evaluated_at[split] == iteration)
         return PT_OK;
-    fprintf(metrics->file, PT_METRICS_LINE_START "%" PRId64 ", \"%s\": %s}\n", iteration,
-            pt_metrics_loss_name(split), number(loss).text);
+    fprintf(metrics->file, PT_METRICS_LINE_START "%" PRId64 ", \"%s\": %s", iteration,
+            pt_metrics_loss_name(split), number(result->loss).text);
+    write_rewards(metrics, split == PT_TEST ? "test_" : "valid_", result->pairs);
+    fputs("}\n", metrics->file);
     return flush(metrics, err);
 }

@@ -21,5 +21,5 @@ pt_status pt_metrics_open(pt_metrics *metrics, const pt_config *config, const pt
 void pt_metrics_close(pt_metrics *metrics);
 
 pt_status pt_metrics_update(pt_metrics *metrics, const pt_update_result *result, pt_error *err);
-pt_status pt_metrics_evaluation(pt_metrics *metrics, int64_t iteration, pt_split split, double loss,
-                                pt_error *err);
+pt_status pt_metrics_evaluation(pt_metrics *metrics, int64_t iteration, pt_split split,
+                                const pt_evaluation *result, pt_error *err);

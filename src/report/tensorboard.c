@@ -158,6 +158,18 @@ static void add(pt_scalars *scalars, const char *tag, double value, bool is_also
         (pt_scalar){.tag = tag, .value = value, .is_also_by_samples = is_also_by_samples};
 }
 
+static void add_rewards(pt_scalars *scalars, pt_split split, pt_pair_sums pairs)
+{
+    static const char *const tags[][2] = {
+        [PT_TRAIN] = {"reward accuracy", "reward margin"},
+        [PT_VALID] = {"reward accuracy validation", "reward margin validation"},
+        [PT_TEST] = {"reward accuracy test", "reward margin test"}};
+    if (pairs.count == 0)
+        return;
+    add(scalars, tags[split][0], pairs.n_right / pairs.count, true);
+    add(scalars, tags[split][1], pairs.margin / pairs.count, true);
+}
+
 pt_status pt_tensorboard_update(pt_tensorboard *board, const pt_update_result *result,
                                 pt_error *err)
 {
@@ -169,6 +181,7 @@ pt_status pt_tensorboard_update(pt_tensorboard *board, const pt_update_result *r
         return PT_OK;
     pt_scalars s = {.iteration = result->iteration, .consumed_samples = result->consumed_samples};
     add(&s, loss_tags[PT_TRAIN], result->loss, true);
+    add_rewards(&s, PT_TRAIN, result->pairs);
     add(&s, "learning-rate", result->next_lr, true);
     add(&s, "grad-norm", result->state.grad_norm, true);
     add(&s, "batch-size", (double)config->train.global_batch_size, true);
@@ -181,7 +194,7 @@ pt_status pt_tensorboard_update(pt_tensorboard *board, const pt_update_result *r
     if (config->logger.log_timers_to_tensorboard)
         add(&s, "iteration-time", result->seconds, false);
     if (config->logger.log_throughput_to_tensorboard) {
-        double tflops = board->plan->flops / result->seconds / 1e12;
+        double tflops = result->flops / result->seconds / 1e12;
         add(&s, "throughput/tflops/device", tflops, false);
         add(&s, "throughput/tflops", tflops * config->world_size, false);
     }
@@ -192,14 +205,15 @@ pt_status pt_tensorboard_update(pt_tensorboard *board, const pt_update_result *r
 }
 
 pt_status pt_tensorboard_evaluation(pt_tensorboard *board, pt_progress progress, pt_split split,
-                                    double loss, pt_error *err)
+                                    const pt_evaluation *result, pt_error *err)
 {
     if (!board->plan || (progress.iteration == board->first && board->was_evaluated[split]))
         return PT_OK;
     pt_scalars s = {.iteration = progress.iteration, .consumed_samples = progress.consumed_samples};
-    add(&s, loss_tags[split], loss, true);
-    if (board->plan->config->logger.log_validation_ppl_to_tensorboard)
-        add(&s, perplexity_tags[split], exp(loss), true);
+    add(&s, loss_tags[split], result->loss, true);
+    add_rewards(&s, split, result->pairs);
+    if (board->plan->config->logger.log_validation_ppl_to_tensorboard && result->pairs.count == 0)
+        add(&s, perplexity_tags[split], exp(result->loss), true);
     return name_key(pt_event_file_write(&board->file, &s, err), err);
 }
 

@@ -23,7 +23,7 @@ void pt_tensorboard_close(pt_tensorboard *board);
 pt_status pt_tensorboard_update(pt_tensorboard *board, const pt_update_result *result,
                                 pt_error *err);
 pt_status pt_tensorboard_evaluation(pt_tensorboard *board, pt_progress progress, pt_split split,
-                                    double loss, pt_error *err);
+                                    const pt_evaluation *result, pt_error *err);
 
 /* Waits until the file is on the disk, so that no crash leaves a gap before a checkpoint. */
 pt_status pt_tensorboard_sync(pt_tensorboard *board, pt_error *err);

@@ -10,6 +10,7 @@
 #include "report/progress_line.h"
 #include "report/tensorboard.h"
 #include "train/health.h"
+#include "train/preference.h"
 #include "train/replicas.h"
 #include "train/stop.h"
 
@@ -153,13 +154,13 @@ static pt_status finish_update(loop *l, pt_error *err)
     return pt_saver_check(&l->saver, err);
 }
 
-static void report_evaluation(loop *l, pt_split split, double loss)
+static void report_evaluation(loop *l, pt_split split, const pt_evaluation *result)
 {
     pt_error err;
     pt_progress progress = pt_trainer_progress(l->trainer);
-    defer(l, pt_metrics_evaluation(&l->metrics, progress.iteration, split, loss, &err), &err);
-    defer(l, pt_tensorboard_evaluation(&l->board, progress, split, loss, &err), &err);
-    pt_log_evaluation(progress.iteration, split, loss);
+    defer(l, pt_metrics_evaluation(&l->metrics, progress.iteration, split, result, &err), &err);
+    defer(l, pt_tensorboard_evaluation(&l->board, progress, split, result, &err), &err);
+    pt_log_evaluation(progress.iteration, split, result);
 }
 
 /* Evaluates a split. If a stop prevents the evaluation or cuts it short, it is done after
@@ -178,7 +179,7 @@ static pt_status evaluate(loop *l, pt_split split, pt_error *err)
     if (result.is_whole && split == PT_VALID)
         l->validated_at = iteration;
     if (result.is_whole && l->reports)
-        report_evaluation(l, split, result.loss);
+        report_evaluation(l, split, &result);
     if (result.is_whole && !isfinite(result.loss) && !l->trainer->on_update &&
         l->config->rerun_state_machine.check_for_nan_in_loss)
         judge(l,
@@ -224,9 +225,33 @@ static pt_status save_before_failing(loop *l, pt_error *err)
     return save(l, request, err);
 }
 
+/* Under DPO, scores the pairs with the model at update 0. A stop saves the scores so far, and a
+ * resumed run finds the rest. */
+static pt_status score_reference(loop *l, pt_error *err)
+{
+    int64_t n_pairs = pt_preference_n_unscored(l->trainer);
+    if (!n_pairs)
+        return PT_OK;
+    if (l->reports) {
+        printf("scoring %" PRId64 " pairs with the initial model, which is DPO's reference\n",
+               n_pairs);
+        fflush(stdout);
+    }
+    pt_evaluation result;
+    PT_TRY(pt_preference_score_reference(l->trainer, &result, err));
+    l->stopping = result.stopping;
+    l->failing = result.has_failed;
+    if (!l->stopping && !l->failing)
+        return PT_OK;
+    l->last = collected(l);
+    l->evaluation_is_owed = l->last == l->end;
+    return l->saves && !l->failing ? save_latest(l, err) : PT_OK;
+}
+
 static pt_status train(loop *l, pt_error *err)
 {
     pt_trainer *trainer = l->trainer;
+    PT_TRY(score_reference(l, err));
     if (trainer->origin.progress.evaluation_is_owed && collected(l) < l->end)
         PT_TRY(evaluate(l, PT_VALID, err));
     for (int64_t iteration = collected(l) + 1; iteration <= l->last; iteration++) {
@@ -255,17 +280,11 @@ static pt_status train(loop *l, pt_error *err)
     return PT_OK;
 }
 
-/* With train.train_samples, the samples that are left decide, since the batch size may have
- * changed. */
 int64_t pt_loop_updates_left(const pt_trainer *trainer)
 {
-    const pt_config *config = trainer->inputs->plan->config;
     pt_progress start = trainer->origin.progress;
-    int64_t n_samples = config->train.train_samples;
-    int64_t n_left = n_samples
-                         ? (n_samples - start.consumed_samples) / config->train.global_batch_size
-                         : config->train.train_iters - start.iteration;
-    return config->validation.skip_train ? 0 : pt_max(n_left, 0);
+    return pt_dataset_updates_left(trainer->inputs->dataset, start.iteration,
+                                   start.consumed_samples);
 }
 
 static void set_ends(loop *l)

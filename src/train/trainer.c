@@ -2,12 +2,11 @@
 
 #include <assert.h>
 
-#include "base/clock.h"
 #include "config/updates.h"
 #include "exec/driver.h"
-#include "exec/feed.h"
 #include "optim/schedule.h"
-#include "train/stop.h"
+#include "train/preference.h"
+#include "train/queue.h"
 
 pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs *inputs,
                           pt_device *device, pt_comm *comm, pt_error *err)
@@ -34,7 +33,9 @@ pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs 
     trainer->inputs = trainer->origin.inputs;
     trainer->updates_done = trainer->origin.progress.updates_done;
     trainer->scaler = trainer->origin.progress.scaler;
-    return PT_OK;
+    if (plan->config->dataset.has_examples)
+        trainer->flops = pt_flops_table_of(plan);
+    return plan->model.objective->compares_pairs ? pt_preference_open(trainer, arena, err) : PT_OK;
 }
 
 static pt_progress progress_after(const pt_trainer *trainer, int64_t n_updates,
@@ -70,64 +71,64 @@ static pt_trainer_slot slot_of(const pt_trainer *trainer, int64_t batch)
     return trainer->slots[batch % PT_STEPS_IN_FLIGHT];
 }
 
-/* Makes every rank skip this update, by a loss of NaN. The tokens become zeros, which every kernel
- * can take. */
-static void poison(pt_feed_head *feed, pt_feed_layout layout)
+static void count_work(const pt_trainer *trainer, pt_trainer_slot *slot, const pt_items *items)
 {
-    memset(feed + 1, 0, (size_t)layout.end - sizeof *feed);
-    feed->totals.loss.sum = NAN;
-    feed->totals.n_failed = 1;
+    slot->n_tokens = slot->flops = 0;
+    for (const pt_item *item = items->items; item < items->items + items->count; item++) {
+        slot->flops += trainer->flops.a_target * (double)item->n_targets;
+        for (int64_t i = 0; i < item->sequences.count; i++) {
+            int64_t length = pt_example_sequence(&item->example, item->sequences.first + i).length;
+            slot->n_tokens += (double)length;
+            slot->flops += pt_flops_of_sequence(&trainer->flops, length - 1);
+        }
+    }
+    slot->flops /= trainer->inputs->plan->config->world_size;
+}
+
+static pt_status queue_examples(pt_trainer *trainer, pt_trainer_slot *slot,
+                                const pt_action_list *list, pt_split split, pt_items *items,
+                                pt_error *err)
+{
+    count_work(trainer, slot, items);
+    if (!trainer->reference)
+        return pt_queue_items(trainer, slot, list, items, err);
+    if (!list->training)
+        return pt_preference_weigh(trainer, slot, list, split, items, err);
+    PT_TRY(
+        pt_preference_weigh(trainer, slot, &trainer->executor.stage->scoring, split, items, err));
+    return pt_queue_items(trainer, slot, list, items, err);
 }
 
 static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt_split split,
                              int64_t batch, pt_error *err)
 {
-    pt_executor *executor = &trainer->executor;
-    const pt_plan *plan = executor->plan;
-    pt_stream *main = executor->device->main;
-    pt_trainer_slot *slot = &trainer->slots[batch % PT_STEPS_IN_FLIGHT];
-    executor->device->api->record(main, slot->began);
-    slot->feed->totals = (pt_totals){.n_stopping = pt_stop_cause(plan->config) != NULL,
-                                     .n_saving = trainer->asks_to_save};
-    int64_t first_sample = list->training ? progress_after(trainer, batch, 0).consumed_samples
-                                          : batch * plan->config->validation.eval_global_batch_size;
-    double began_s = pt_clock_seconds();
-    pt_status read = pt_feed_read(plan, trainer->inputs->dataset, executor->rank, list, split,
-                                  first_sample, &trainer->sample, slot->feed, err);
-    if (read != PT_OK && !trainer->defers_faults)
-        return read;
-    pt_fault_note(&trainer->fault, read, err);
-    if (trainer->fault.status != PT_OK)
-        poison(slot->feed, pt_plan_feed(plan, list));
-    double data_wait_s = pt_clock_seconds() - began_s;
-
-    pt_transfer_op in = {.to = pt_executor_buffer(executor, executor->stage->feed),
-                         .from = slot->feed,
-                         .bytes = pt_plan_feed(plan, list).end};
-    pt_transfer_op out = {.to = slot->outcome,
-                          .from = pt_executor_buffer(executor, executor->stage->step_state),
-                          .bytes = sizeof *slot->outcome};
-    pt_launch(main, &(pt_op){PT_OP_TRANSFER, .transfer = in});
-    slot->pace.n_recorded = 0;
-    executor->pace = list->training ? &slot->pace : NULL;
-    pt_status status = pt_driver_run(executor, list, err);
-    executor->pace = NULL;
-    PT_TRY(status);
-    if (list->training && plan->config->logger.metrics_path)
-        pt_pace_compare(&slot->pace, &executor->groups, main,
-                        pt_executor_buffer(executor, executor->stage->start_up), data_wait_s,
-                        pt_pace_seconds(&slot->pace, executor->device, trainer->pass_s));
-    pt_launch(main, &(pt_op){PT_OP_TRANSFER, .transfer = out});
-    executor->device->api->record(main, slot->done);
-    return PT_OK;
+    const pt_config *config = trainer->inputs->plan->config;
+    pt_trainer_slot *slot = pt_queue_begin(trainer, batch);
+    int64_t size = list->training ? config->train.global_batch_size
+                                  : config->validation.eval_global_batch_size;
+    int64_t first =
+        list->training ? progress_after(trainer, batch, 0).consumed_samples : batch * size;
+    if (!config->dataset.has_examples) {
+        slot->n_tokens = (double)(size * config->dataset.seq_length);
+        slot->flops = trainer->inputs->plan->flops;
+        return pt_queue_samples(trainer, slot, list, split, first, err);
+    }
+    pt_arena arena = {0};
+    pt_items items = {0};
+    for (int64_t number = first; number < first + size; number++)
+        pt_items_add(&items, &arena, config,
+                     pt_dataset_example(trainer->inputs->dataset, split, number), number);
+    pt_status status = queue_examples(trainer, slot, list, split, &items, err);
+    pt_arena_free(&arena);
+    return status;
 }
 
 static pt_status await_batch(const pt_trainer *trainer, int64_t batch, pt_step_state *outcome,
                              pt_error *err)
 {
-    pt_device *device = trainer->executor.device;
-    PT_TRY(device->api->sync(device, slot_of(trainer, batch).done, err));
-    *outcome = *slot_of(trainer, batch).outcome;
+    pt_trainer_slot slot = slot_of(trainer, batch);
+    PT_TRY(pt_queue_await(trainer, &slot, err));
+    *outcome = *slot.outcome;
     return PT_OK;
 }
 
@@ -164,8 +165,11 @@ bool pt_trainer_should_collect(const pt_trainer *trainer)
              device->api->reached(device, slot_of(trainer, trainer->n_collected).done)));
 }
 
-static double mean_of(pt_loss_sums loss)
+/* Under DPO the device's loss, which is still a cross-entropy, only shows whether all is finite. */
+static double mean_of(pt_loss_sums loss, pt_pair_sums pairs)
 {
+    if (pairs.count > 0 && isfinite(loss.sum))
+        return pairs.loss / pairs.count;
     return loss.sum / fmax(loss.n_targets, 1);
 }
 
@@ -188,6 +192,8 @@ static pt_update_result pass_over(pt_trainer *trainer)
         .next_lr = rates.lr,
         .is_passed_over = true,
         .state = state,
+        .n_tokens = NAN,
+        .flops = NAN,
         .mfu = NAN,
         .pace = {.data_wait_s = 0, .slowest_rank = -1, .slowest_s = NAN, .fastest_s = NAN}};
 }
@@ -205,7 +211,7 @@ pt_status pt_trainer_collect(pt_trainer *trainer, pt_update_result *result, pt_e
     result->seconds = device->api->seconds_between(device, slot.began, slot.done);
     const pt_plan *plan = trainer->inputs->plan;
     result->mfu =
-        trainer->peak_flops > 0 ? plan->flops / result->seconds / trainer->peak_flops : NAN;
+        trainer->peak_flops > 0 ? slot.flops / result->seconds / trainer->peak_flops : NAN;
     result->pace = pt_pace_result(&slot.pace, plan->config->world_size);
     trainer->pass_s = pt_pace_seconds(&slot.pace, device, 0);
     trainer->n_collected++;
@@ -214,7 +220,10 @@ pt_status pt_trainer_collect(pt_trainer *trainer, pt_update_result *result, pt_e
     pt_progress progress = pt_trainer_progress(trainer);
     result->iteration = progress.iteration;
     result->consumed_samples = progress.consumed_samples;
-    result->loss = mean_of(result->state.totals.loss);
+    result->loss = mean_of(result->state.totals.loss, slot.pairs);
+    result->pairs = slot.pairs;
+    result->n_tokens = slot.n_tokens;
+    result->flops = slot.flops;
     result->next_lr = rates_after(trainer, trainer->updates_done).lr;
     return PT_OK;
 }
@@ -223,8 +232,7 @@ pt_status pt_trainer_evaluate(pt_trainer *trainer, pt_split split, pt_evaluation
                               pt_error *err)
 {
     assert(trainer->n_queued == trainer->n_collected);
-    const pt_plan *plan = trainer->inputs->plan;
-    int64_t n_batches = plan->config->validation.eval_iters;
+    int64_t n_whole = pt_dataset_eval_iters(trainer->inputs->dataset, split), n_batches = n_whole;
     pt_loss_sums all = {0};
     *out = (pt_evaluation){0};
     for (int64_t batch = 0, queued = 0; batch < n_batches; batch++) {
@@ -234,12 +242,12 @@ pt_status pt_trainer_evaluate(pt_trainer *trainer, pt_split split, pt_evaluation
         PT_TRY(await_batch(trainer, batch, &outcome, err));
         all.sum += outcome.totals.loss.sum;
         all.n_targets += outcome.totals.loss.n_targets;
-        out->stopping |= outcome.totals.n_stopping > 0;
-        out->has_failed |= outcome.totals.n_failed > 0;
+        pt_pair_sums_add(&out->pairs, slot_of(trainer, batch).pairs);
+        pt_evaluation_note(out, &outcome.totals);
         if (out->stopping || out->has_failed)
             n_batches = queued;
     }
-    out->loss = mean_of(all);
-    out->is_whole = !out->has_failed && n_batches == plan->config->validation.eval_iters;
+    out->loss = mean_of(all, out->pairs);
+    out->is_whole = !out->has_failed && n_batches == n_whole;
     return PT_OK;
 }

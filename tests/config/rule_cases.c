@@ -255,6 +255,8 @@ const rule_case rule_cases[] = {
     {"moe-groups", 1, MOE GROUPS(3, 2), MOE GROUPS(4, 2)},
     {"moe-groups", 1, MOE GROUPS(4, 1), MOE GROUPS(4, 1) SIGMOID TOP_K "1"},
     {"moe-pad", 1, MOE PAD, MOE PAD CAPACITY},
+    {"moe-packing", 1, MOE CAPACITY " dataset.mock_examples=9",
+     MOE " model.moe_expert_capacity_factor=64 dataset.mock_examples=9"},
     {"moe-balancing", 1, MOE LOSSES "sinkhorn", MOE LOSSES "none"},
     {"moe-balancing", 1, MOE LOSSES "[aux_loss,seq_aux_loss] model.moe_aux_loss_coeff=0.1",
      MOE LOSSES "[aux_loss,seq_aux_loss] model.moe_aux_loss_coeff=[0.1,0.2] model.moe_z_loss_coeff=0.1"},

@@ -35,6 +35,8 @@ WHEN(groups_small, TOP_K * N_GROUPS > N_EXPERTS * GET("model.moe.routing.top_gro
      !too_few_experts(s) && !too_few_groups(s) && !groups_uneven(s))
 WHEN(too_many_best, N_GROUPS > 1 && GET(BEST_KEY) * N_GROUPS > N_EXPERTS && !groups_uneven(s))
 WHEN(pads_without_capacity, ON("model.moe.pads_to_capacity") && !ON(CAPACITY_KEY))
+WHEN(drops_by_packing, MOE && ON("dataset.has_examples") && ON(CAPACITY_KEY) &&
+     GET(CAPACITY_KEY) * TOP_K < N_EXPERTS)
 WHEN(loss_unsupported, MOE && (int)GET(LOSSES_KEY) >> (PT_NO_BALANCING + 1))
 WHEN(coefficients_miscount, MOE && !loss_unsupported(s) &&
      (fmax(N_LOSSES, 1) != GET(COEFFICIENTS_KEY) || N_LOSSES != __builtin_popcount((int)GET(LOSSES_KEY))))
@@ -85,6 +87,12 @@ const pt_rule pt_expert_rules[] = {
      .message = "a group is scored by its best {" BEST_KEY "} experts, but {" GROUPS_KEY "} groups "
                 "of {" EXPERTS_KEY "} experts are smaller",
      .fix = "Lower " BEST_KEY " or " GROUPS_KEY "."},
+    {.id = "moe-packing", .kind = PT_REFUSE, .broken = drops_by_packing,
+     .keys = CAPACITY_KEY " " TOP_K_KEY " " EXPERTS_KEY,
+     .message = "a capacity factor of {" CAPACITY_KEY "} drops tokens by what else is in their "
+                "microbatch, so the packing of examples would change the result",
+     .fix = "Remove " CAPACITY_KEY ", or raise it to {" EXPERTS_KEY "} / {" TOP_K_KEY "}, which "
+            "drops none."},
     {.id = "moe-pad", .kind = PT_REFUSE, .broken = pads_without_capacity,
      .keys = PAD_KEY " " CAPACITY_KEY,
      .message = "the experts' inputs are to be padded to a capacity, but there is none",

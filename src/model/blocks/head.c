@@ -12,7 +12,7 @@ enum { NORM, OUTPUT };
 /* Every chunk reads the output matrix and its gradient, so it needs enough tokens to repay that:
  * FEW_TOKENS on a CPU, and about MANY_TOKENS on a GPU, whose microbatches are larger. */
 enum { FEW_TOKENS = 512, MANY_TOKENS = 4096 };
-enum { CHUNKS = 2, SMALL_CHUNK_LOGITS = 1 << 24, LOGITS_ALIGNMENT = 16 };
+enum { CHUNKS = 2, PACKED_CHUNKS = 4, SMALL_CHUNK_LOGITS = 1 << 24, LOGITS_ALIGNMENT = 16 };
 
 static void declare(pt_declaration *d)
 {
@@ -29,46 +29,75 @@ static void declare(pt_declaration *d)
         d->params[OUTPUT] = pt_declare_linear(d, "output_layer", output);
 }
 
-static pt_matrix take_logits(pt_frame *frame)
+static bool is_packed(const pt_frame *frame)
+{
+    return frame->shape.n_examples;
+}
+
+/* The rows that get logits. Of packed examples, only the targets do. */
+static int64_t count_rows(const pt_frame *frame)
+{
+    return is_packed(frame) ? frame->shape.n_targets : frame->n_tokens;
+}
+
+/* Returns the most rows in a chunk. Packed chunks are all full but the last, so that fewer targets
+ * never need more memory. Otherwise they are of about one size. */
+static int64_t chunk_size(const pt_frame *frame)
+{
+    /* Tensor ranks must agree on the chunks, although their vocabularies may differ by one. */
+    int64_t n_classes =
+        pt_ceil_div(frame->config->model.vocab_size, frame->groups->mesh->size[PT_TP]);
+    int64_t n_rows = count_rows(frame);
+    int64_t share =
+        pt_min(pt_ceil_div(n_rows, is_packed(frame) ? PACKED_CHUNKS : CHUNKS), MANY_TOKENS);
+    int64_t most = pt_max(pt_max(FEW_TOKENS, share), SMALL_CHUNK_LOGITS / n_classes);
+    return is_packed(frame) ? pt_min(n_rows, most) : pt_ceil_div(n_rows, pt_ceil_div(n_rows, most));
+}
+
+static pt_matrix take_logits(pt_frame *frame, int64_t rows)
 {
     pt_matrix weight = frame->params[OUTPUT].weight;
-    /* Tensor ranks must agree on the chunks, although their rows may differ by one. */
-    int64_t most_rows =
-        pt_ceil_div(frame->config->model.vocab_size, frame->groups->mesh->size[PT_TP]);
-    int64_t share = pt_min(pt_ceil_div(frame->n_tokens, CHUNKS), MANY_TOKENS);
-    int64_t most_tokens = pt_max(pt_max(FEW_TOKENS, share), SMALL_CHUNK_LOGITS / most_rows);
-    int64_t rows = pt_ceil_div(frame->n_tokens, pt_ceil_div(frame->n_tokens, most_tokens));
     int64_t stride = pt_round_up(weight.rows, LOGITS_ALIGNMENT);
     void *data = pt_region_take(&frame->scratch, rows * stride * pt_dtype_bytes(weight.dtype));
     return (pt_matrix){
         .data = data, .dtype = weight.dtype, .rows = rows, .cols = weight.rows, .stride = stride};
 }
 
-/* Adds the loss of the tokens from `first`. If tensor parallelism splits the vocabulary, the ranks
- * all-gather each token's largest logit and sum of exponentials. */
-static void cross_entropy(pt_frame *frame, pt_matrix logits, int64_t first, bool backward)
+static pt_cross_entropy_op loss_of(const pt_frame *frame, pt_matrix logits, int64_t first,
+                                   bool backward)
 {
     const pt_model_config *config = &frame->config->model;
-    pt_logit_form form = {.scale = (float)(1 / config->logits_scaling),
-                          .cap = (float)config->final_logit_softcapping};
+    const int32_t *labels = is_packed(frame) ? frame->targets.labels : frame->labels;
     pt_cross_entropy_op loss = {
         .logits = logits,
-        .form = form,
-        .labels = pt_offset(frame->labels, first * (int64_t)sizeof *frame->labels),
+        .form = {.scale = (float)(1 / config->logits_scaling),
+                 .cap = (float)config->final_logit_softcapping},
+        .labels = pt_offset(labels, first * (int64_t)sizeof *labels),
         .sums = pt_offset(frame->totals, offsetof(pt_totals, loss)),
         .weight = frame->loss_weight,
         .backward = backward,
         .first_class = pt_frame_vocabulary(frame).first,
     };
+    if (pt_objective_of(frame->config)->compares_pairs) {
+        void *values = pt_offset(frame->targets.values, first * (int64_t)sizeof(float));
+        *(backward ? &loss.row_weights : &loss.log_probs) =
+            pt_matrix_of(values, PT_F32, 1, logits.rows);
+    }
+    return loss;
+}
+
+/* If tensor parallelism splits the vocabulary, the ranks all-gather each token's largest logit and
+ * sum of exponentials. */
+static void cross_entropy(pt_frame *frame, pt_cross_entropy_op loss)
+{
     int tp = frame->groups->mesh->size[PT_TP];
-    int64_t used = frame->scratch.used;
+    int64_t used = frame->scratch.used, n_stats = 2 * loss.logits.rows;
     if (tp > 1) {
-        pt_matrix all = pt_matrix_of(pt_region_floats(&frame->scratch, 2 * logits.rows * tp),
-                                     PT_F32, tp, 2 * logits.rows);
+        pt_matrix all =
+            pt_matrix_of(pt_region_floats(&frame->scratch, n_stats * tp), PT_F32, tp, n_stats);
         pt_matrix own = pt_matrix_rows(all, pt_groups_index(frame->groups, PT_TP), 1);
-        pt_frame_launch(
-            frame, (pt_op){PT_OP_LOGIT_STATS,
-                           .logit_stats = {.logits = logits, .form = form, .stats = own.data}});
+        pt_logit_stats_op stats = {.logits = loss.logits, .form = loss.form, .stats = own.data};
+        pt_frame_launch(frame, (pt_op){PT_OP_LOGIT_STATS, .logit_stats = stats});
         pt_frame_redistribute(frame, PT_TP, all, own);
         loss.stats = all.data;
         loss.n_parts = tp;
@@ -77,26 +106,67 @@ static void cross_entropy(pt_frame *frame, pt_matrix logits, int64_t first, bool
     frame->scratch.used = used;
 }
 
-/* input: (tokens, hidden); weight: (vocabulary / tp, hidden); logits: (chunk, vocabulary / tp).
- * With `backward`, this leaves the gradient of the norm's result in frame->gradient. */
+/* Adds the loss of the rows from `first`, and finds their gradient unless `dx` is absent.
+ * x, dx: (chunk, hidden); weight: (vocabulary / tp, hidden); logits: (chunk, vocabulary / tp). */
+static void add_chunk(pt_frame *frame, pt_matrix logits, pt_matrix dx, pt_matrix x, int64_t first)
+{
+    pt_param output = frame->params[OUTPUT];
+    output.places = pt_offset(is_packed(frame) ? frame->targets.places : frame->places,
+                              first * (int64_t)sizeof *output.places);
+    pt_linear_forward(frame, &output, logits, x);
+    cross_entropy(frame, loss_of(frame, logits, first, dx.rows));
+    if (dx.rows)
+        pt_linear_backward(frame, &output, dx, x, logits);
+}
+
+/* Gathers some targets' rows into `x`, or adds `x` to them. An embedding's ops do just that. */
+static void move_targets(pt_frame *frame, pt_op_kind kind, pt_matrix x, pt_matrix all,
+                         int64_t first)
+{
+    pt_embed_op rows = {.x = x,
+                        .table = all,
+                        .ids = pt_offset(frame->targets.rows, first * (int64_t)sizeof(int32_t)),
+                        .frozen_id = -1};
+    pt_frame_launch(frame, (pt_op){kind, .embed = rows});
+}
+
+static void add_targets(pt_frame *frame, pt_matrix dnormed, pt_matrix normed)
+{
+    int64_t size = chunk_size(frame);
+    pt_matrix logits = take_logits(frame, size);
+    pt_matrix gathered = pt_frame_take(frame, &frame->scratch, 2 * size, normed.cols);
+    if (dnormed.rows)
+        pt_frame_launch(frame, (pt_op){PT_OP_FILL, .fill = {.out = dnormed}});
+    for (int64_t first = 0; first < count_rows(frame); first += size) {
+        int64_t count = pt_min(size, count_rows(frame) - first);
+        pt_matrix x = pt_matrix_rows(gathered, 0, count);
+        pt_matrix dx = pt_matrix_rows(gathered, size, dnormed.rows ? count : 0);
+        move_targets(frame, PT_OP_EMBED, x, normed, first);
+        add_chunk(frame, pt_matrix_rows(logits, 0, count), dx, x, first);
+        if (dx.rows)
+            move_targets(frame, PT_OP_EMBED_BACKWARD, dx, dnormed, first);
+    }
+}
+
+static void add_every_token(pt_frame *frame, pt_matrix dnormed, pt_matrix normed)
+{
+    pt_matrix logits = take_logits(frame, chunk_size(frame));
+    for (int64_t first = 0; first < frame->n_tokens; first += logits.rows) {
+        int64_t count = pt_min(logits.rows, frame->n_tokens - first);
+        pt_matrix dx = dnormed.rows ? pt_matrix_rows(dnormed, first, count) : dnormed;
+        add_chunk(frame, pt_matrix_rows(logits, 0, count), dx, pt_matrix_rows(normed, first, count),
+                  first);
+    }
+}
+
+/* With `backward`, this leaves the gradient of the norm's result in frame->gradient. */
 static pt_norm find_loss(pt_frame *frame, bool backward)
 {
-    const pt_param *output = &frame->params[OUTPUT];
     pt_norm norm = pt_norm_of_input(frame, &frame->params[NORM]);
     pt_norm_forward(frame, &norm);
     pt_matrix normed = pt_residual_all_gather(frame, norm.y);
     pt_matrix dnormed = backward ? pt_residual_term(frame, frame->gradient) : (pt_matrix){0};
-
-    pt_matrix chunk = take_logits(frame);
-    for (int64_t first = 0; first < frame->n_tokens; first += chunk.rows) {
-        int64_t count = pt_min(chunk.rows, frame->n_tokens - first);
-        pt_matrix x = pt_matrix_rows(normed, first, count),
-                  logits = pt_matrix_rows(chunk, 0, count);
-        pt_linear_forward(frame, output, logits, x);
-        cross_entropy(frame, logits, first, backward);
-        if (backward)
-            pt_linear_backward(frame, output, pt_matrix_rows(dnormed, first, count), x, logits);
-    }
+    (is_packed(frame) ? add_targets : add_every_token)(frame, dnormed, normed);
     if (backward)
         pt_residual_sum(frame, frame->gradient, dnormed);
     return norm;

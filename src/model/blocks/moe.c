@@ -43,13 +43,20 @@ static pt_matrix save_floats(pt_frame *frame, int64_t rows, int64_t cols)
     return pt_matrix_of(pt_region_floats(&frame->saved, rows * cols), PT_F32, rows, cols);
 }
 
-/* Each auxiliary loss is defined on a whole microbatch, and the objective takes their mean. */
+/* Each auxiliary loss is defined on a whole microbatch, and the objective takes their mean. Packed
+ * examples have losses of their own, whose factors of length and share come with the feed. */
 static void set_penalties(const pt_frame *frame, pt_route_op *route)
 {
     const pt_moe_config *moe = &frame->config->model.moe;
-    double length = (double)frame->config->dataset.seq_length;
-    double n_sequences = (double)route->sequences.n_sequences;
-    double per_token = 1 / ((double)frame->config->train.global_batch_size * length);
+    double length = 1, n_sequences = 1, per_token = 1;
+    if (frame->shape.n_examples) {
+        route->shares = pt_matrix_of((void *)frame->router_shares, PT_F32, frame->shape.n_examples,
+                                     PT_N_ROUTER_SHARES);
+    } else {
+        length = (double)frame->shape.length;
+        n_sequences = (double)frame->shape.n_sequences;
+        per_token = 1 / ((double)frame->config->train.global_batch_size * length);
+    }
     double per_choice = per_token * (double)moe->n_experts / moe->routing.top_k;
     route->aux_unit = moe->aux_coeff != 0 ? per_choice / (n_sequences * length) : 0;
     route->seq_aux_unit = moe->seq_aux_coeff != 0 ? per_choice / length : 0;
@@ -63,14 +70,17 @@ static pt_route_op route_of(pt_frame *frame)
 {
     const pt_moe_config *moe = &frame->config->model.moe;
     int64_t n_rows = frame->input.rows, n_choices = n_rows * moe->routing.top_k;
-    int64_t length = frame->config->dataset.seq_length / frame->groups->mesh->size[PT_CP];
+    pt_microbatch_shape shape = frame->shape;
     pt_route_op route = {
         .logits = save_floats(frame, n_rows, moe->n_experts),
         .bias = frame->params[EXPERT_BIAS].weight,
         .load = frame->params[EXPERT_BIAS].dweight,
         .routing = moe->routing,
-        .sequences = {pt_groups_index(frame->groups, PT_TP) * n_rows, length,
-                      frame->n_tokens / length},
+        .sequences = {.first_row = pt_groups_index(frame->groups, PT_TP) * n_rows,
+                      .rows_a_sequence = frame->n_tokens / shape.n_sequences,
+                      .n_sequences = shape.n_examples ? shape.n_examples : shape.n_sequences,
+                      .ids = frame->examples,
+                      .has_ids = shape.n_examples > 0},
         .sums = pt_offset(frame->totals, offsetof(pt_totals, router)),
         .loss_scale = frame->loss_scale,
     };

@@ -1,0 +1,170 @@
+#include "exec/packed_feed.h"
+
+#include "base/count.h"
+#include "exec/feed.h"
+#include "exec/lengths.h"
+#include "model/rope.h"
+
+static const pt_bin *bin_of(const pt_packed_feed *feed, const pt_executor *executor, int microbatch)
+{
+    int64_t dp = executor->plan->mesh.size[PT_DP];
+    return &feed->packing.bins[microbatch * dp + pt_groups_index(&executor->groups, PT_DP)];
+}
+
+/* Ranks that exchange experts' rows must agree on their room for them, and one pipeline exchange
+ * carries several microbatches of one size. So those take the longest among them. */
+static int64_t longest_alike(const pt_packed_feed *feed, const pt_executor *executor,
+                             int microbatch)
+{
+    const int *size = executor->plan->mesh.size;
+    bool shares_experts = executor->plan->config->model.moe.n_experts && size[PT_EXPERTS] > 1;
+    pt_range ranks = {pt_groups_index(&executor->groups, PT_DP), 1}, microbatches = {microbatch, 1};
+    if (shares_experts)
+        ranks = (pt_range){0, size[PT_DP]};
+    if (size[PT_PP] > 1)
+        microbatches = (pt_range){0, feed->packing.n_microbatches};
+    int64_t longest = 0;
+    for (int64_t m = microbatches.first; m < microbatches.first + microbatches.count; m++)
+        for (int64_t rank = ranks.first; rank < ranks.first + ranks.count; rank++)
+            longest = pt_max(longest, feed->packing.bins[m * size[PT_DP] + rank].length);
+    return longest;
+}
+
+/* Writes one microbatch, a token at a time, and keeps the tokens of this context rank's pieces. */
+typedef struct {
+    const pt_config *config;
+    pt_feed_arrays to;
+    pt_range pieces[2];
+    int64_t at, n_targets;
+} writer;
+
+typedef struct {
+    int32_t id, label, example;
+    int32_t n_before, position; /* The tokens before it in its sequence, and its row of RoPE. */
+    int64_t place;
+    float weight;
+} token;
+
+static void write_target(writer *w, int64_t row, token t)
+{
+    int64_t target = w->n_targets++;
+    w->to.target_rows[target] = (int32_t)row;
+    w->to.target_labels[target] = t.label;
+    w->to.target_places[target] = t.place;
+    w->to.target_values[target] = t.weight;
+}
+
+static void write_token(writer *w, token t)
+{
+    int64_t at = w->at++, half = at >= w->pieces[1].first, row = at - w->pieces[half].first;
+    if (row < 0 || row >= w->pieces[half].count)
+        return;
+    row += half * w->pieces[0].count;
+    w->to.tokens[row] = t.id;
+    w->to.labels[row] = t.label;
+    w->to.positions[row] = t.position;
+    w->to.places[row] = t.place;
+    w->to.document_starts[row] = (int32_t)at - t.n_before;
+    w->to.examples[row] = t.example;
+    if (t.label != PT_MASKED_LABEL)
+        write_target(w, row, t);
+}
+
+static void write_item(writer *w, const pt_item *item, int32_t example)
+{
+    int64_t place = item->first_place;
+    for (int64_t i = 0; i < item->sequences.count; i++) {
+        pt_sequence s = pt_example_sequence(&item->example, item->sequences.first + i);
+        for (int32_t at = 0; at < s.length - 1; at++)
+            write_token(w,
+                        (token){.id = s.tokens[at],
+                                .label = s.loss_mask[at + 1] ? s.tokens[at + 1] : PT_MASKED_LABEL,
+                                .n_before = at,
+                                .position = pt_rope_row(w->config, at, s.length),
+                                .example = example,
+                                .place = place++,
+                                .weight = item->weight});
+    }
+}
+
+/* An example's first token sees only itself. So a copy of it has the same activations in every
+ * layer, and adds nothing new to any amax. */
+static token padding_like(const pt_item *item)
+{
+    return (token){.id = pt_example_sequence(&item->example, item->sequences.first).tokens[0],
+                   .label = PT_MASKED_LABEL,
+                   .example = PT_PADDING,
+                   .place = item->first_place};
+}
+
+/* Each router loss is found within an example, and the objective takes their mean by tokens. */
+static void write_router_shares(float *shares, const pt_item *item, const pt_items *all)
+{
+    double a_token = 1 / (double)all->n_rows;
+    shares[0] = shares[1] = (float)(a_token / (double)item->length);
+    shares[2] = (float)a_token;
+}
+
+static pt_microbatch_shape write_microbatch(const pt_packed_feed *feed, const pt_executor *executor,
+                                            const pt_action_list *list, int microbatch,
+                                            int64_t length)
+{
+    const pt_plan *plan = executor->plan;
+    const pt_bin *bin = bin_of(feed, executor, microbatch);
+    const pt_item *items = feed->items->items;
+    writer w = {.config = plan->config,
+                .to = pt_feed_arrays_of(feed->memory, &feed->layout, microbatch)};
+    for (int half = 0; half < 2; half++)
+        w.pieces[half] = pt_feed_piece(&plan->mesh, executor->rank, length, half);
+    for (int i = 0; i < bin->count; i++) {
+        write_item(&w, &items[bin->items[i]], i);
+        write_router_shares(w.to.router_shares + (int64_t)i * PT_N_ROUTER_SHARES,
+                            &items[bin->items[i]], feed->items);
+    }
+    token padding = padding_like(&items[bin->count ? bin->items[0] : 0]);
+    while (w.at < length)
+        write_token(&w, padding);
+    int64_t n_targets = pt_length_for_targets(executor, list, w.n_targets);
+    while (w.n_targets < n_targets)
+        write_target(&w, -1, padding);
+
+    pt_microbatch_counts counts = {.n_batch_targets = feed->items->n_targets,
+                                   .n_batch_pairs = feed->items->count / 2};
+    *w.to.weight = (float)plan->model.objective->target_weight(plan->config, counts);
+    return (pt_microbatch_shape){.n_sequences = 1,
+                                 .length = length,
+                                 .n_examples = pt_lengths_are_fixed(plan, list)
+                                                   ? feed->layout.n_examples
+                                                   : pt_max(bin->count, 1),
+                                 .n_targets = n_targets};
+}
+
+pt_packed_feed pt_packed_feed_write(pt_arena *arena, const pt_executor *executor,
+                                    const pt_action_list *list, const pt_items *items, void *memory)
+{
+    const pt_plan *plan = executor->plan;
+    pt_packed_feed feed = {
+        .items = items, .packing = pt_packing_of(arena, plan, list, items), .memory = memory};
+    pt_action_list shorter = *list;
+    shorter.n_microbatches = feed.packing.n_microbatches;
+    feed.layout = pt_plan_feed(plan, &shorter);
+    feed.shapes = PT_NEW(arena, pt_microbatch_shape, shorter.n_microbatches);
+    pt_feed_clear(memory, &feed.layout);
+    int64_t length = 0;
+    for (int m = 0; m < shorter.n_microbatches; m++) {
+        if (m == 0 || plan->mesh.size[PT_PP] == 1)
+            length = pt_length_for_tokens(executor, list, longest_alike(&feed, executor, m));
+        feed.shapes[m] = write_microbatch(&feed, executor, list, m, length);
+    }
+    return feed;
+}
+
+void pt_packed_feed_sum(const pt_packed_feed *feed, const pt_executor *executor, double *sums)
+{
+    for (int m = 0; m < feed->packing.n_microbatches; m++) {
+        const pt_bin *bin = bin_of(feed, executor, m);
+        pt_feed_arrays arrays = pt_feed_arrays_of(feed->memory, &feed->layout, m);
+        for (int64_t i = 0; i < feed->shapes[m].n_targets && arrays.target_rows[i] >= 0; i++)
+            sums[bin->items[arrays.examples[arrays.target_rows[i]]]] += arrays.target_values[i];
+    }
+}
