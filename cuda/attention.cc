@@ -35,19 +35,30 @@ pt_op without_unused(pt_op op)
     return op;
 }
 
+/* What stays the same from one packed microbatch to the next. */
+using variety = std::tuple<std::array<int64_t, 8>, float, float, float>;
+
+variety variety_of(const pt_op &op)
+{
+    const pt_attention_op &a = op.attention;
+    return {{op.kind, a.q.dtype, a.q.cols, a.k.cols, a.head_width, a.value_width, a.has_documents,
+             a.mask_by_document},
+            a.scale,
+            a.mask.rate,
+            a.cap};
+}
+
 /* A shape is all that a plan depends on, which leaves out dropout's seed. */
-using shape = std::tuple<std::array<int64_t, 19>, float, float>;
+using shape = std::pair<variety, std::array<int64_t, 12>>;
 
 shape shape_of(pt_op op)
 {
     pt_attention_op &a = op.attention;
-    std::array<int64_t, 19> sizes = {op.kind,       a.q.dtype,   a.q.rows,       a.q.cols,
-                                     a.k.cols,      a.n_queries, a.n_keys,       a.head_width,
-                                     a.value_width, a.window,    a.has_documents};
+    std::array<int64_t, 12> sizes = {a.q.rows, a.n_queries, a.n_keys, a.window};
     auto stride = sizes.rbegin();
     for (pt_matrix *m : operands_of(a))
         *stride++ = m->stride;
-    return {sizes, a.scale, a.mask.rate};
+    return {variety_of(op), sizes};
 }
 
 /* Where each query sees only itself, dq and dk are exactly 0, and a trial has nothing to measure an
@@ -98,6 +109,7 @@ struct attention::state {
     pt_cuda_options options;
     attention_libraries libraries;
     std::map<shape, choice> choices; /* A choice has no plan where the plain kernels were chosen. */
+    std::map<variety, const choice *> for_any_length; /* These serve the shapes never prepared. */
     workspace largest;
     std::set<std::string> warnings_given;
 
@@ -146,6 +158,8 @@ struct attention::state {
             if (!objection.message[0]) {
                 largest = candidate.scratch;
                 out = std::move(candidate);
+                if (out.plan->takes_any_length())
+                    for_any_length.try_emplace(variety_of(op), &out);
                 break;
             }
             if (!declined || (is_last && !options.quiet))
@@ -155,13 +169,22 @@ struct attention::state {
         return PT_OK;
     }
 
+    const choice *look_up(const pt_op &op) const
+    {
+        if (auto tried = choices.find(shape_of(op)); tried != choices.end())
+            return &tried->second;
+        auto similar = for_any_length.find(variety_of(op));
+        return similar == for_any_length.end() || is_trivial(op.attention) ? nullptr
+                                                                           : similar->second;
+    }
+
     const choice *choice_for(const pt_op &op)
     {
-        auto found = choices.find(shape_of(op));
-        if (found == choices.end() || !found->second.plan)
+        const choice *found = look_up(op);
+        if (!found || !found->plan)
             return nullptr;
         if (is_aligned(op.attention))
-            return &found->second;
+            return found;
         warn(op, "SLOW ATTENTION: an operand is not aligned to 16 bytes");
         return nullptr;
     }

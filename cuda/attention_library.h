@@ -26,6 +26,12 @@ struct attention_plan {
     /* The memory that the plan needs beside the op's own workspace. */
     virtual int64_t workspace_bytes() const = 0;
 
+    /* Whether it also runs other counts and lengths of sequences, with any window and strides. */
+    virtual bool takes_any_length() const
+    {
+        return false;
+    }
+
     /* Only queues work, so it can be captured. The workspace may hold anything. */
     virtual pt_status run(const queue &q, const pt_op &op, void *workspace, pt_error *err) = 0;
 };

@@ -216,8 +216,8 @@ struct cudnn final : attention_library {
 
     pt_status plan(std::unique_ptr<attention_plan> *out, const pt_op &op, pt_error *err) override
     try {
-        if (op.attention.has_documents || op.attention.mask.rate > 0)
-            return pt_fail(err, PT_ERR_RUN, "it has neither our document masks nor our dropout");
+        if (!pt_attention_suits_cudnn(&op.attention))
+            return pt_fail(err, PT_ERR_RUN, "it is given no document masks, dropout or cap");
         if (!has_aligned_statistics(op.attention))
             return pt_fail(err, PT_ERR_RUN, "it needs a number of queries that is a multiple of 4");
         if (op.kind == PT_OP_ATTENTION_BACKWARD && is_hopper &&

@@ -54,6 +54,10 @@ void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
     case PT_OP_EMBED_BACKWARD: return run(embed_backward, "launching an embedding's gradient");
     case PT_OP_NORM: return run(norm, "launching a norm");
     case PT_OP_NORM_BACKWARD: return run(norm_backward, "launching a norm's gradient");
+    case PT_OP_NORM_SUMS:
+    case PT_OP_NORM_SUMS_BACKWARD: return run(norm_sums, "launching a split norm's sums");
+    case PT_OP_SINKS: return run(sinks, "launching attention sinks");
+    case PT_OP_SINKS_BACKWARD: return run(sinks_backward, "launching attention sinks' gradient");
     case PT_OP_ROPE: return run(rope, "launching RoPE");
     case PT_OP_LATENT_KEYS: return run(latent_keys, "launching latent keys");
     case PT_OP_LATENT_KEYS_BACKWARD:
@@ -65,6 +69,8 @@ void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
     case PT_OP_ACTIVATION: return run(activation, "launching an activation");
     case PT_OP_ACTIVATION_BACKWARD:
         return run(activation_backward, "launching an activation's gradient");
+    case PT_OP_GATE: return run(gate, "launching a gate");
+    case PT_OP_GATE_BACKWARD: return run(gate_backward, "launching a gate's gradient");
     case PT_OP_DROPOUT: return run(dropout, "launching dropout");
     case PT_OP_LOGIT_STATS: return run(logit_stats, "launching logit stats");
     case PT_OP_CROSS_ENTROPY: return run(cross_entropy, "launching cross-entropy");

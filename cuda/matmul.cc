@@ -111,8 +111,8 @@ pt_status matmul::open(pt_error *err)
     return PT_OK;
 }
 
-/* Chooses an algorithm ahead, assuming that the operands are aligned. One that is not has its
- * algorithm chosen at its first launch, which takes host time alone. */
+/* Chooses an algorithm ahead, assuming that the operands are aligned. One that is not, or that has
+ * another shape, has its algorithm chosen at its first launch, which takes host time alone. */
 pt_status matmul::prepare(pt_matmul_op op, pt_error *err)
 {
     for (pt_matrix *m : {&op.out, &op.a, &op.b, &op.bias, &op.addend})
@@ -163,6 +163,11 @@ pt_status matmul::multiply_split_sum(const queue *q, const pt_matmul_op &op, pt_
 
 pt_status matmul::multiply_whole(const queue *q, const pt_matmul_op &op, pt_error *err)
 {
+    /* Packed microbatches bring new shapes for as long as a run lasts. A choice depends on its key
+     * alone, so forgetting one costs only the host's time to make it again. */
+    constexpr size_t most_plans = 1 << 14;
+    if (plans.size() >= most_plans)
+        plans.clear();
     const matmul_plan &plan = plans.try_emplace(matmul_plan::key_of(op), library, op).first->second;
     return settle(q, op, q ? plan.launch(library, *q, op) : plan.status(), err);
 }

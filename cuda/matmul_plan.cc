@@ -139,7 +139,7 @@ cublasStatus_t matmul_plan::launch(const cublas &library, const queue &q,
     CUBLAS_TRY(chosen);
     if (op.bias.rows)
         CUBLAS_TRY(set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, op.bias.data));
-    const float alpha = 1, beta = op.addend.rows ? 1 : 0;
+    const float alpha = pt_scale_of(op.scale), beta = op.addend.rows ? 1 : 0;
     const void *c = addend_of(op).data;
     /* In place, the manual asks for the very same descriptor. */
     return cublasLtMatmul(library.handle, operation, &alpha, op.b.data, b, op.a.data, a, &beta, c,

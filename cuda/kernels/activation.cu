@@ -60,6 +60,46 @@ template <bool Fast> PT_INLINE curve evaluate(pt_activation function, pack x)
     return swish<Fast>(x, linear, function == PT_GELU_TANH ? tanh_scale * 0.044715f : 0);
 }
 
+PT_INLINE curve clamped(pack xs, float least, float most)
+{
+    curve f;
+    PT_EACH (i, pack_size) {
+        float x = xs.at[i];
+        f.value.at[i] = x < least ? least : x > most ? most : x;
+        f.slope.at[i] = !(x < least || x > most);
+    }
+    return f;
+}
+
+/* The two factors of y. */
+struct factors {
+    curve left, right;
+};
+
+/* Few models clamp or offset, so the others' kernels are compiled without. */
+inline bool is_bounded(const pt_activation_op &op)
+{
+    return op.clamp != 0 || op.offset != 0 || op.function == PT_IDENTITY;
+}
+
+template <bool Fast, bool Bounded>
+PT_INLINE factors factors_of(const pt_activation_op &op, pack left, pack right)
+{
+    if (!Bounded)
+        return {.left = evaluate<Fast>(op.function, left), .right = {.value = right}};
+    float bound = op.clamp == 0 ? INFINITY : op.clamp;
+    factors f = {.left = clamped(left, op.gated ? -INFINITY : -bound, bound),
+                 .right =
+                     clamped(right, op.gated ? -bound : -INFINITY, op.gated ? bound : INFINITY)};
+    if (op.function != PT_IDENTITY) {
+        curve activated = evaluate<Fast>(op.function, f.left.value);
+        f.left = {.value = activated.value, .slope = activated.slope * f.left.slope};
+    }
+    PT_EACH (i, pack_size)
+        f.right.value.at[i] += op.gated ? op.offset : 0;
+    return f;
+}
+
 /* The two halves of a gated input. Without a gate, the right one is empty. */
 struct halves {
     span left, right;
@@ -71,19 +111,19 @@ template <bool Fast> PT_INLINE halves halves_of(const pt_matrix &m, int64_t row,
     return {.left = part_of(whole, 0, width), .right = part_of(whole, width, m.cols - width)};
 }
 
-template <bool Fast> static __global__ void activate(pt_activation_op op)
+template <bool Fast, bool Bounded> static __global__ void activate(pt_activation_op op)
 {
     PT_EACH_ROW (row, op.x.rows) {
         halves x = halves_of<Fast>(op.x, row, op.y.cols);
         PT_EACH_COL (col, op.y.cols, pack_size) {
             pack left = load<Fast>(x.left, col), right = load<Fast>(x.right, col, 1);
-            store<Fast>(row_of<Fast>(op.y, row), col,
-                        evaluate<Fast>(op.function, left).value * right);
+            factors f = factors_of<Fast, Bounded>(op, left, right);
+            store<Fast>(row_of<Fast>(op.y, row), col, f.left.value * f.right.value);
         }
     }
 }
 
-template <bool Fast> static __global__ void activate_backward(pt_activation_op op)
+template <bool Fast, bool Bounded> static __global__ void activate_backward(pt_activation_op op)
 {
     PT_EACH_ROW (row, op.x.rows) {
         halves x = halves_of<Fast>(op.x, row, op.dy.cols);
@@ -91,9 +131,10 @@ template <bool Fast> static __global__ void activate_backward(pt_activation_op o
         PT_EACH_COL (col, op.dy.cols, pack_size) {
             pack left = load<Fast>(x.left, col), right = load<Fast>(x.right, col, 1);
             pack dy = load<Fast>(row_of<Fast>(op.dy, row), col);
-            curve f = evaluate<Fast>(op.function, left);
-            store<Fast>(dx.left, col, dy * f.slope * right);
-            store<Fast>(dx.right, col, dy * f.value);
+            factors f = factors_of<Fast, Bounded>(op, left, right);
+            store<Fast>(dx.left, col, dy * f.left.slope * f.right.value);
+            pack dright = dy * f.left.value;
+            store<Fast>(dx.right, col, Bounded ? dright * f.right.slope : dright);
         }
     }
 }
@@ -101,16 +142,15 @@ template <bool Fast> static __global__ void activate_backward(pt_activation_op o
 cudaError_t activation(const queue &q, const pt_op &op)
 {
     const pt_activation_op &a = op.activation;
-    return launch_over(q, all_fast(a.x, a.y) ? activate<true> : activate<false>,
+    return launch_over(q, PT_VARIANT(activate, all_fast(a.x, a.y), is_bounded(a)),
                        {.rows = a.y.rows, .cols = a.y.cols, .cols_per_thread = 2 * pack_size}, a);
 }
 
 cudaError_t activation_backward(const queue &q, const pt_op &op)
 {
     const pt_activation_op &a = op.activation;
-    return launch_over(
-        q, all_fast(a.x, a.dx, a.dy) ? activate_backward<true> : activate_backward<false>,
-        {.rows = a.dy.rows, .cols = a.dy.cols, .cols_per_thread = 2 * pack_size}, a);
+    return launch_over(q, PT_VARIANT(activate_backward, all_fast(a.x, a.dx, a.dy), is_bounded(a)),
+                       {.rows = a.dy.rows, .cols = a.dy.cols, .cols_per_thread = 2 * pack_size}, a);
 }
 
 } // namespace pt

@@ -7,6 +7,7 @@
 #include <float.h>
 
 #include "kernels/attention_tiles.cuh"
+#include "kernels/exponential.cuh"
 #include "kernels/kernels.h"
 #include "kernels/launch.cuh"
 
@@ -108,13 +109,16 @@ PT_INLINE int64_t statistic_at(const problem &p, int64_t sequence, int64_t head,
 struct dropout_row {
     float rate, gain;
     uint64_t row_key;
+    int origin; /* The key that is column 0 of the mask. */
 
     __device__ __forceinline__ float factor(int64_t key) const
     {
-        return rate == 0 || pt_mask_keeps(rate, row_key, static_cast<uint32_t>(key)) ? gain : 0;
+        return rate == 0 || pt_mask_keeps(rate, row_key, static_cast<uint32_t>(key - origin)) ? gain
+                                                                                              : 0;
     }
 };
 
+template <bool Extras>
 PT_INLINE dropout_row dropout_of(const problem &p, int64_t sequence, int64_t head, int64_t query)
 {
     float rate = p.op.mask.rate;
@@ -122,12 +126,20 @@ PT_INLINE dropout_row dropout_of(const problem &p, int64_t sequence, int64_t hea
         return {.rate = 0, .gain = 1, .row_key = 0};
     /* A tile may reach past the last query, where there are no places. */
     int64_t row = sequence * p.op.n_queries + pt_min(query, p.op.n_queries - 1);
-    return {
-        .rate = rate, .gain = 1 / (1 - rate), .row_key = pt_attention_row_key(&p.op, row, head)};
+    return {.rate = rate,
+            .gain = 1 / (1 - rate),
+            .row_key = pt_attention_row_key(&p.op, row, head),
+            .origin = Extras ? static_cast<int>(pt_attention_mask_origin(&p.op, row)) : 0};
+}
+
+PT_INLINE float capped(float score, float cap)
+{
+    return cap == 0 ? score : cap * tanhf(score / cap);
 }
 
 /* Scales and masks the scores, and raises `largest` to the largest of each row. fmaxf() passes over
  * a NaN, which then reaches the sums through its own exponential. */
+template <bool Extras>
 PT_INLINE void mask_scores(patch &scores, float (&largest)[4], scratch &s, const problem &p,
                            int64_t sequence, int64_t first_query, int64_t first_key)
 {
@@ -137,7 +149,8 @@ PT_INLINE void mask_scores(patch &scores, float (&largest)[4], scratch &s, const
             first_key_seen(p, sequence, first_query + patch_row(i)) - static_cast<int>(first_key);
         PT_EACH (j, 4) {
             bool hidden = patch_col(j) < first_col || patch_col(j) > patch_row(i) + lead;
-            scores[i][j] = hidden ? -INFINITY : p.op.scale * scores[i][j];
+            scores[i][j] =
+                hidden ? -INFINITY : capped(p.op.scale * scores[i][j], Extras ? p.op.cap : 0);
             largest[i] = fmaxf(largest[i], scores[i][j]);
         }
     }
@@ -150,7 +163,8 @@ template <int N> PT_INLINE void scale_row(patch (&sums)[N], int i, float factor)
         sums[col / 4][i][col % 4] *= factor;
 }
 
-template <int N> __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) attend(problem p)
+template <int N, bool Extras>
+__global__ void __launch_bounds__(n_threads, N < 4 && !Extras ? 2 : 1) attend(problem p)
 {
     __shared__ scratch s;
     place at = place_of_block(p, p.n_heads, N * side);
@@ -166,9 +180,10 @@ template <int N> __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) att
         dot_rows(weights, s, q_strip(p, p.op.q, at.sequence, at.head, first_query),
                  k_strip(p, p.op.k, at.sequence, kv_head, first_key));
         float before[4] = {largest[0], largest[1], largest[2], largest[3]};
-        mask_scores(weights, largest, s, p, at.sequence, first_query, first_key);
+        mask_scores<Extras>(weights, largest, s, p, at.sequence, first_query, first_key);
         PT_EACH (i, 4) {
-            dropout_row dropout = dropout_of(p, at.sequence, at.head, first_query + patch_row(i));
+            dropout_row dropout =
+                dropout_of<Extras>(p, at.sequence, at.head, first_query + patch_row(i));
             float shrink = expf(before[i] - largest[i]);
             scale_row(out, i, shrink);
             total[i] *= shrink;
@@ -196,28 +211,33 @@ template <int N> __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) att
 struct query_state {
     /* The keys that the query sees: none, if it is past the end of the sequence. */
     int first_key, last_key;
-    float scale, log_sum_exp, expected;
+    float scale, cap, log_sum_exp, expected;
     dropout_row dropout;
 
     /* Turns q·k into the weight that v had, and dout·v into the gradient of q·k. */
     __device__ __forceinline__ void differentiate(int64_t key, float &score, float &slope) const
     {
-        float weight = expf(scale * score - log_sum_exp), factor = dropout.factor(key);
+        float logit = capped(scale * score, cap);
+        float weight = expf(logit - log_sum_exp), factor = dropout.factor(key);
         bool hidden = key < first_key || key > last_key;
         score = hidden ? 0 : weight * factor;
         slope = hidden ? 0 : scale * weight * (factor * slope - expected);
+        if (cap != 0)
+            slope *= tangent_slope(logit / cap);
     }
 };
 
+template <bool Extras>
 PT_INLINE query_state state_of(const problem &p, int64_t sequence, int64_t head, int64_t query)
 {
     int64_t at = statistic_at(p, sequence, head, pt_min(query, p.op.n_queries - 1));
     return {.first_key = first_key_seen(p, sequence, query),
             .last_key = query < p.op.n_queries ? static_cast<int>(p.lead + query) : -1,
             .scale = p.op.scale,
+            .cap = Extras ? p.op.cap : 0,
             .log_sum_exp = p.op.log_sum_exp[at],
             .expected = p.expected[at],
-            .dropout = dropout_of(p, sequence, head, query)};
+            .dropout = dropout_of<Extras>(p, sequence, head, query)};
 }
 
 /* Takes the diagonal of a whole product, to sum in the order of the dout·v that this is subtracted
@@ -237,8 +257,9 @@ __global__ void __launch_bounds__(n_threads) find_expected(problem p)
                 expected[patch_row(i)] = dots[i][j];
 }
 
-template <int N>
-__global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) differentiate_queries(problem p)
+template <int N, bool Extras>
+__global__ void __launch_bounds__(n_threads, N < 4 && !Extras ? 2 : 1)
+    differentiate_queries(problem p)
 {
     __shared__ scratch s;
     place at = place_of_block(p, p.n_heads, N * side);
@@ -253,7 +274,8 @@ __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) differentiate_querie
         dot_rows(slopes, s, out_strip(p, p.op.dout, at.sequence, at.head, first_query),
                  v_strip(p, p.op.v, at.sequence, kv_head, first_key));
         PT_EACH (i, 4) {
-            query_state query = state_of(p, at.sequence, at.head, first_query + patch_row(i));
+            query_state query =
+                state_of<Extras>(p, at.sequence, at.head, first_query + patch_row(i));
             PT_EACH (j, 4)
                 query.differentiate(first_key + patch_col(j), scores[i][j], slopes[i][j]);
         }
@@ -263,8 +285,8 @@ __global__ void __launch_bounds__(n_threads, N < 4 ? 2 : 1) differentiate_querie
 }
 
 /* Here a patch's rows are keys, and its columns queries. */
-template <int N>
-__global__ void __launch_bounds__(n_threads, N < 2 ? 2 : 1) differentiate_keys(problem p)
+template <int N, bool Extras>
+__global__ void __launch_bounds__(n_threads, N < 2 && !Extras ? 2 : 1) differentiate_keys(problem p)
 {
     __shared__ scratch s;
     place at = place_of_block(p, p.n_heads / p.group, N * side);
@@ -282,7 +304,8 @@ __global__ void __launch_bounds__(n_threads, N < 2 ? 2 : 1) differentiate_keys(p
             dot_rows(scores, s, k_strip(p, p.op.k, at.sequence, at.head, first_key), q);
             dot_rows(slopes, s, v_strip(p, p.op.v, at.sequence, at.head, first_key), dout);
             PT_EACH (j, 4) {
-                query_state query = state_of(p, at.sequence, head, first_query + patch_col(j));
+                query_state query =
+                    state_of<Extras>(p, at.sequence, head, first_query + patch_col(j));
                 PT_EACH (i, 4)
                     query.differentiate(first_key + patch_row(i), scores[i][j], slopes[i][j]);
             }
@@ -341,24 +364,22 @@ cudaError_t launch_tiles(const queue &q, kernel_widths kernels, problem p, int64
     return error;
 }
 
-} // namespace
-
-cudaError_t tiled_attention(const queue &q, const pt_op &op)
+template <bool Extras> cudaError_t launch_forward(const queue &q, const problem &p)
 {
-    problem p = problem_of(op);
-    return launch_tiles(q, {.one_tile = attend<1>, .two_tiles = attend<2>, .four_tiles = attend<4>},
-                        p, p.n_heads, p.op.n_queries, p.op.value_width);
+    kernel_widths kernels = {.one_tile = attend<1, Extras>,
+                             .two_tiles = attend<2, Extras>,
+                             .four_tiles = attend<4, Extras>};
+    return launch_tiles(q, kernels, p, p.n_heads, p.op.n_queries, p.op.value_width);
 }
 
-cudaError_t tiled_attention_backward(const queue &q, const pt_op &op)
+template <bool Extras> cudaError_t launch_backward(const queue &q, const problem &p)
 {
-    problem p = problem_of(op);
-    kernel_widths queries = {.one_tile = differentiate_queries<1>,
-                             .two_tiles = differentiate_queries<2>,
-                             .four_tiles = differentiate_queries<4>};
-    kernel_widths keys = {.one_tile = differentiate_keys<1>,
-                          .two_tiles = differentiate_keys<2>,
-                          .four_tiles = differentiate_keys<4>};
+    kernel_widths queries = {.one_tile = differentiate_queries<1, Extras>,
+                             .two_tiles = differentiate_queries<2, Extras>,
+                             .four_tiles = differentiate_queries<4, Extras>};
+    kernel_widths keys = {.one_tile = differentiate_keys<1, Extras>,
+                          .two_tiles = differentiate_keys<2, Extras>,
+                          .four_tiles = differentiate_keys<4, Extras>};
 
     cudaError_t error =
         launch_tiles(q, {.one_tile = find_expected}, p, p.n_heads, p.op.n_queries, 1);
@@ -368,6 +389,20 @@ cudaError_t tiled_attention_backward(const queue &q, const pt_op &op)
         error = launch_tiles(q, keys, p, p.n_heads / p.group, p.op.n_keys,
                              pt_max(p.op.head_width, p.op.value_width));
     return error;
+}
+
+} // namespace
+
+cudaError_t tiled_attention(const queue &q, const pt_op &op)
+{
+    return (needs_extras(op.attention) ? launch_forward<true>
+                                       : launch_forward<false>)(q, problem_of(op));
+}
+
+cudaError_t tiled_attention_backward(const queue &q, const pt_op &op)
+{
+    return (needs_extras(op.attention) ? launch_backward<true>
+                                       : launch_backward<false>)(q, problem_of(op));
 }
 
 } // namespace pt

@@ -18,9 +18,7 @@ template <bool Fast> static __global__ void dispatch_rows(pt_dispatch_op op)
         float weight = op.weighted && origin >= 0 ? op.weights[origin] : 1;
         PT_EACH_COL (col, op.sorted.cols, pack_size) {
             pack values = load<Fast>(from, col);
-            PT_EACH (i, pack_size)
-                values.at[i] *= weight;
-            store<Fast>(row_of<Fast>(op.sorted, row), col, values);
+            store<Fast>(row_of<Fast>(op.sorted, row), col, op.weighted ? values * weight : values);
         }
     }
 }

@@ -34,9 +34,11 @@ static __global__ void fill_rows(pt_fill_op op)
     PT_EACH_ROW (row, op.out.rows) {
         int64_t first = op.first + row * op.pitch;
         PT_EACH_COL (col, op.out.cols, 1) {
-            float normal = op.std == 0 ? 0 : pt_random_normal(op.key, first + col);
+            float draw = op.std == 0  ? 0
+                         : op.uniform ? pt_fill_uniform(op.key, first + col)
+                                      : pt_random_normal(op.key, first + col);
             /* The FMA is explicit, so that no copy of an unrolled loop rounds differently. */
-            store_one(row_of(op.out, row), col, fmaf(op.std, normal, op.mean));
+            store_one(row_of(op.out, row), col, fmaf(op.std, draw, op.mean));
         }
     }
 }
@@ -77,8 +79,9 @@ template <bool Fast> static __global__ void drop_out(pt_dropout_op op, float kep
             pack y = load<Fast>(row_of<Fast>(op.addend, row), col);
             /* Dropping multiplies by 0, so that a dropped NaN still shows. */
             PT_EACH (i, pack_size)
-                y.at[i] +=
-                    x.at[i] * (pt_mask_keeps(rate, key, (uint32_t)col + i) ? kept_factor : 0);
+                y.at[i] += x.at[i] * (pt_mask_keeps(rate, key, (uint32_t)(op.first_col + col) + i)
+                                          ? kept_factor
+                                          : 0);
             store<Fast>(row_of<Fast>(op.y, row), col, y);
         }
     }
@@ -90,7 +93,7 @@ cudaError_t dropout(const queue &q, const pt_op &op)
     /* A row's key costs as much as a pack, so a thread uses it for several. */
     return launch_over(q, all_fast(d.x, d.y, d.addend) ? drop_out<true> : drop_out<false>,
                        {.rows = d.x.rows, .cols = d.x.cols, .cols_per_thread = 4 * pack_size}, d,
-                       1 / (1 - d.mask.rate));
+                       pt_scale_of(d.scale) / (1 - d.mask.rate));
 }
 
 } // namespace pt

@@ -16,7 +16,8 @@ static __global__ void look_up(pt_embed_op op)
         int64_t found = pt_embed_row(&op, row);
         span x = row_of(op.x, row), from = row_of(op.table, found < 0 ? op.table.rows : found);
         PT_EACH_COL (col, op.x.cols, pack_size) {
-            pack old = op.add ? load(x, col) : pack{}, values = load(from, col);
+            pack old = op.add ? load(x, col) : pack{},
+                 values = load(from, col) * pt_scale_of(op.scale);
             store(x, col, op.add ? old + values : values);
         }
     }
@@ -141,7 +142,7 @@ static __global__ void add_to_table(pt_embed_op op, const entry *sorted, pt_matr
         PT_EACH_COL (col, op.x.cols, pack_size) {
             pack sum = sum_rows<Fast>(op.x, col, end - start - skipped, loose_row) +
                        sum_rows<false>(slabs, col, n_slabs, slab);
-            store(to, col, load(to, col) + sum);
+            store(to, col, load(to, col) + sum * pt_scale_of(op.scale));
         }
     }
 }

@@ -35,4 +35,17 @@ template <bool Fast> PT_INLINE float reciprocal(float x)
     return 1 / x;
 }
 
+/* With `Fast` it errs by about 2^-22 absolutely. The hardware's own errs by 2^-11 of its result,
+ * which a cap of 50 would magnify. */
+template <bool Fast> PT_INLINE float hyperbolic_tangent(float x)
+{
+    return Fast ? 1 - 2 * reciprocal<true>(1 + exponential<true>(2 * x)) : tanhf(x);
+}
+
+/* The slope of tanh, from its value. A masked value of -INFINITY has a slope of 0. */
+PT_INLINE float tangent_slope(float tangent)
+{
+    return fmaxf(1 - tangent * tangent, 0);
+}
+
 } // namespace pt

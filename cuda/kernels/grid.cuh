@@ -10,6 +10,14 @@
             return failure;                                                                        \
     } while (0)
 
+/* Picks among the instances of a kernel whose template takes two flags. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `kernel` is a template's name.
+#define PT_VARIANT(kernel, first, second)                                                          \
+    ((first)    ? (second) ? kernel<true, true> : kernel<true, false>                              \
+        : (second) ? kernel<false, true>                                                           \
+                : kernel<false, false>)
+// NOLINTEND(bugprone-macro-parentheses)
+
 namespace pt
 {
 

@@ -14,6 +14,9 @@ cudaError_t embed(const queue &q, const pt_op &op);
 cudaError_t embed_backward(const queue &q, const pt_op &op);
 cudaError_t norm(const queue &q, const pt_op &op);
 cudaError_t norm_backward(const queue &q, const pt_op &op);
+cudaError_t norm_sums(const queue &q, const pt_op &op); /* Forward or backward. */
+cudaError_t sinks(const queue &q, const pt_op &op);
+cudaError_t sinks_backward(const queue &q, const pt_op &op);
 cudaError_t rope(const queue &q, const pt_op &op);
 cudaError_t latent_keys(const queue &q, const pt_op &op);
 cudaError_t latent_keys_backward(const queue &q, const pt_op &op);
@@ -23,6 +26,8 @@ cudaError_t weigh(const queue &q, const pt_op &op);
 cudaError_t regroup(const queue &q, const pt_op &op);
 cudaError_t activation(const queue &q, const pt_op &op);
 cudaError_t activation_backward(const queue &q, const pt_op &op);
+cudaError_t gate(const queue &q, const pt_op &op);
+cudaError_t gate_backward(const queue &q, const pt_op &op);
 cudaError_t dropout(const queue &q, const pt_op &op);
 cudaError_t logit_stats(const queue &q, const pt_op &op);
 cudaError_t cross_entropy(const queue &q, const pt_op &op);
@@ -43,6 +48,13 @@ cudaError_t update(const queue &q, const pt_op &op);
 /* The op has no workspace of its own, so the stream lends it this many doubles. */
 constexpr int sum_squares_partials = 2 * 4096;
 cudaError_t sum_squares(const queue &q, const pt_op &op, double *partials);
+
+/* Few ops cap their scores or count dropout's columns by document. The kernels for those are
+ * compiled apart, so that the others keep their registers. */
+inline bool needs_extras(const pt_attention_op &op)
+{
+    return op.cap != 0 || (op.mask.rate != 0 && op.has_documents && op.mask_by_document);
+}
 
 cudaError_t tiled_attention(const queue &q, const pt_op &op);
 cudaError_t tiled_attention_backward(const queue &q, const pt_op &op);

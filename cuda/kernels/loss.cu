@@ -32,10 +32,36 @@ PT_INLINE int64_t pack_col(int64_t turn)
     return (turn * blockDim.x + threadIdx.x) * pack_size;
 }
 
-template <bool Fast> PT_INLINE pt_softmax softmax_of(logit_row row, int n_turns)
+/* A pt_logit_form, which compiles to nothing unless `Formed`. */
+template <bool Fast, bool Formed> struct logit_form {
+    float scale, cap, inverse_cap;
+
+    __device__ __forceinline__ explicit logit_form(pt_logit_form form)
+        : scale(pt_scale_of(form.scale)), cap(form.cap), inverse_cap(cap == 0 ? 0 : 1 / cap)
+    {
+    }
+
+    /* What the softmax takes for a stored logit. A cap must not hide one that is infinite. */
+    __device__ __forceinline__ float operator()(float x) const
+    {
+        if (!Formed)
+            return x;
+        return cap == 0 ? scale * x
+                        : cap * hyperbolic_tangent<Fast>(scale * x * inverse_cap) + x * 0;
+    }
+
+    /* Carries a gradient from a formed logit back to the stored one. */
+    __device__ __forceinline__ float back(float gradient, float formed) const
+    {
+        return Formed ? gradient * scale * tangent_slope(formed * inverse_cap) : gradient;
+    }
+};
+
+template <bool Fast, bool Formed>
+PT_INLINE pt_softmax softmax_of(logit_row row, int n_turns, logit_form<Fast, Formed> form)
 {
     bool in_tail = threadIdx.x < row.tail.count;
-    float largest = in_tail ? load_one(row.tail, threadIdx.x) : lowest;
+    float largest = in_tail ? form(load_one(row.tail, threadIdx.x)) : lowest;
     float total = in_tail, poison = largest * 0;
     for (int turn = 0; turn < n_turns; turn += batch<Fast>) {
         pack x[batch<Fast>];
@@ -44,6 +70,8 @@ template <bool Fast> PT_INLINE pt_softmax softmax_of(logit_row row, int n_turns)
             x[k] = load<Fast>(row.body, pack_col(turn + k), lowest);
         PT_EACH (k, batch<Fast>)
             PT_EACH (i, pack_size) {
+                if (Formed && pack_col(turn + k) < row.body.count)
+                    x[k].at[i] = form(x[k].at[i]);
                 largest = fmaxf(largest, x[k].at[i]);
                 poison += x[k].at[i] * 0;
             }
@@ -56,9 +84,14 @@ template <bool Fast> PT_INLINE pt_softmax softmax_of(logit_row row, int n_turns)
     return {overall, team_reduce((double)(total * expf(largest - overall) + poison))};
 }
 
-template <bool Fast>
-PT_INLINE void write_probabilities(logit_row row, int n_turns, float largest, float scale)
+template <bool Fast, bool Formed>
+PT_INLINE void write_probabilities(logit_row row, int n_turns, logit_form<Fast, Formed> form,
+                                   float largest, float scale)
 {
+    auto gradient = [&](float x) {
+        float formed = form(x);
+        return form.back(exponential<Fast>(formed - largest) * scale, formed);
+    };
     for (int turn = n_turns - batch<Fast>; turn >= 0; turn -= batch<Fast>) {
         pack x[batch<Fast>];
         PT_EACH (k, batch<Fast>)
@@ -67,13 +100,12 @@ PT_INLINE void write_probabilities(logit_row row, int n_turns, float largest, fl
             if (pack_col(turn + k) >= row.body.count)
                 continue;
             PT_EACH (i, pack_size)
-                x[k].at[i] = exponential<Fast>(x[k].at[i] - largest) * scale;
+                x[k].at[i] = gradient(x[k].at[i]);
             store<Fast>(row.body, pack_col(turn + k), x[k]);
         }
     }
     if (threadIdx.x < row.tail.count)
-        store_one(row.tail, threadIdx.x,
-                  exponential<Fast>(load_one(row.tail, threadIdx.x) - largest) * scale);
+        store_one(row.tail, threadIdx.x, gradient(load_one(row.tail, threadIdx.x)));
 }
 
 template <bool Fast> PT_INLINE void write_zeros(logit_row row, int n_turns)
@@ -105,12 +137,13 @@ static row_plan plan_rows(pt_matrix logits)
                 (int)pt_round_up(pt_ceil_div(n_packs, threads), fast ? batch<true> : batch<false>)};
 }
 
-template <bool Fast>
+template <bool Fast, bool Formed>
 static __global__ void __launch_bounds__(most_threads, 1)
     find_stats(pt_logit_stats_op op, int n_turns)
 {
     int64_t index = blockIdx.x;
-    pt_softmax s = softmax_of<Fast>(split_row<Fast>(op.logits, index), n_turns);
+    pt_softmax s =
+        softmax_of(split_row<Fast>(op.logits, index), n_turns, logit_form<Fast, Formed>(op.form));
     if (threadIdx.x > 0)
         return;
     float total = (float)s.total, largest = op.logits.cols ? s.largest : -FLT_MAX;
@@ -124,12 +157,13 @@ cudaError_t logit_stats(const queue &q, const pt_op &op)
     if (logits.rows == 0)
         return cudaSuccess;
     row_plan plan = plan_rows(logits);
-    return launch(q, plan.fast ? find_stats<true> : find_stats<false>, (unsigned)logits.rows,
-                  plan.threads, 0, op.logit_stats, plan.n_turns);
+    bool formed = !pt_logit_form_is_plain(op.logit_stats.form);
+    return launch(q, PT_VARIANT(find_stats, plan.fast, formed), (unsigned)logits.rows, plan.threads,
+                  0, op.logit_stats, plan.n_turns);
 }
 
 /* Writes a loss only for the rows whose label lies here. */
-template <bool Fast>
+template <bool Fast, bool Formed>
 static __global__ void __launch_bounds__(most_threads, 1)
     find_losses(pt_cross_entropy_op op, int n_turns, double *losses)
 {
@@ -141,13 +175,14 @@ static __global__ void __launch_bounds__(most_threads, 1)
         return;
     }
     int64_t label = pt_cross_entropy_label_col(&op, index);
-    float labelled = label < 0 ? 0 : load_one(row.body, label);
-    float weight = op.backward ? *op.weight : 0;
+    logit_form<Fast, Formed> form(op.form);
+    float labelled = label < 0 ? 0 : form(load_one(row.body, label));
+    float weight = op.backward ? pt_cross_entropy_weight(&op, index) : 0;
     pt_softmax s =
-        op.n_parts ? pt_cross_entropy_combine(&op, index) : softmax_of<Fast>(row, n_turns);
+        op.n_parts ? pt_cross_entropy_combine(&op, index) : softmax_of(row, n_turns, form);
     if (op.backward) {
         __syncthreads(); /* The label's logit has been read. */
-        write_probabilities<Fast>(row, n_turns, s.largest, weight / (float)s.total);
+        write_probabilities(row, n_turns, form, s.largest, weight / (float)s.total);
         __syncthreads(); /* The label's gradient is written last. */
     }
     if (threadIdx.x > 0 || label < 0)
@@ -155,20 +190,23 @@ static __global__ void __launch_bounds__(most_threads, 1)
     double loss = log(s.total) - ((double)labelled - s.largest);
     losses[index] = loss;
     if (op.backward)
-        store_one(row.body, label, weight * expm1f((float)-loss));
+        store_one(row.body, label, form.back(weight * expm1f((float)-loss), labelled));
 }
 
 static __global__ void add_losses(pt_cross_entropy_op op, const double *losses)
 {
     double sum = 0, n_targets = 0;
-    for (int64_t row = threadIdx.x; row < op.logits.rows; row += block_threads)
-        if (pt_cross_entropy_label_col(&op, row) >= 0) {
-            sum += losses[row];
-            n_targets++;
-        }
+    for (int64_t row = threadIdx.x; row < op.logits.rows; row += block_threads) {
+        bool is_here = pt_cross_entropy_label_col(&op, row) >= 0;
+        double loss = is_here ? losses[row] : 0;
+        sum += loss;
+        n_targets += is_here;
+        if (op.log_probs.rows)
+            ((float *)op.log_probs.data)[row] = (float)-loss;
+    }
     sum = team_reduce(sum);
     n_targets = team_reduce(n_targets);
-    if (threadIdx.x > 0)
+    if (threadIdx.x > 0 || !op.sums)
         return;
     op.sums->sum += sum;
     op.sums->n_targets += n_targets;
@@ -181,9 +219,9 @@ cudaError_t cross_entropy(const queue &q, const pt_op &op)
         return cudaSuccess;
     row_plan plan = plan_rows(logits);
     double *losses = (double *)op.workspace;
-    PT_RETURN_IF_FAILED(launch(q, plan.fast ? find_losses<true> : find_losses<false>,
-                               (unsigned)logits.rows, plan.threads, 0, op.cross_entropy,
-                               plan.n_turns, losses));
+    bool formed = !pt_logit_form_is_plain(op.cross_entropy.form);
+    PT_RETURN_IF_FAILED(launch(q, PT_VARIANT(find_losses, plan.fast, formed), (unsigned)logits.rows,
+                               plan.threads, 0, op.cross_entropy, plan.n_turns, losses));
     return launch(q, add_losses, 1, block_threads, 0, op.cross_entropy, losses);
 }
 

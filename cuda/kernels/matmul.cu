@@ -24,7 +24,7 @@ __device__ void store(const pt_matmul_op &op, int64_t row, int64_t col, float su
 {
     if (row >= op.out.rows || col >= op.out.cols)
         return;
-    sum = sum + element(op.bias, 0, col) + element(op.addend, row, col);
+    sum = sum * pt_scale_of(op.scale) + element(op.bias, 0, col) + element(op.addend, row, col);
     store_one(row_of(op.out, row), col, sum);
 }
 

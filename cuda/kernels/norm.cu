@@ -3,6 +3,7 @@
 #include "kernels/grid.cuh"
 #include "kernels/kernels.h"
 #include "kernels/sums.cuh"
+#include "kernels/teams.cuh"
 
 namespace pt
 {
@@ -16,7 +17,8 @@ struct norm_job : pt_norm_op {
 static norm_job job_of(const pt_op &op)
 {
     int64_t runs_per_row = op.norm.x.cols / op.norm.gain.cols;
-    return {op.norm, runs_per_row, op.norm.x.rows * runs_per_row, 1 / (float)op.norm.gain.cols,
+    int64_t width = op.norm.sums.rows ? op.norm.whole_width : op.norm.gain.cols;
+    return {op.norm, runs_per_row, op.norm.x.rows * runs_per_row, 1 / (float)width,
             (float *)op.workspace};
 }
 
@@ -62,17 +64,9 @@ PT_INLINE pack normalised(pack x, statistics stats)
     return x;
 }
 
-/* The first column of each of this thread's packs, or batches of packs, in its team's run. */
-#define PT_EACH_PACK(col, run, batch)                                                              \
-    for (uint32_t col = threadIdx.x * pack_size; (col) < (run).count;                              \
-         (col) += blockDim.x * pack_size * (batch))
-
-/* The packs that a thread keeps in flight in the forward pass. */
-constexpr int forward_batch = 4;
-
 template <bool Fast> PT_INLINE float sum_run(span x, bool squared)
 {
-    constexpr int batch = Fast ? forward_batch : 1;
+    constexpr int batch = Fast ? team_batch : 1;
     float sum = 0;
     PT_EACH_PACK (col, x, batch) {
         pack values[batch];
@@ -97,15 +91,23 @@ template <bool Fast> PT_INLINE float sum_deviations(span x, float mean)
     return team_reduce(sum);
 }
 
+/* A split norm's sum over all the parts of a run, which is a row. */
+PT_INLINE float whole_sum(const norm_job &job, int64_t run)
+{
+    return run < job.n_runs ? ((const float *)job.sums.data)[run * job.sums.stride] : 0;
+}
+
 /* The passes after the first find the run in the cache. */
-template <bool Fast> static __global__ void normalise(norm_job job)
+template <bool Fast, bool Split> static __global__ void normalise(norm_job job)
 {
     int64_t run = (int64_t)blockIdx.x * blockDim.y + threadIdx.y;
     place at = place_of(job, run);
     span x = run_of<Fast>(job, job.x, at), y = run_of<Fast>(job, job.y, at);
     /* Dividing gives a constant run its exact mean. */
     float mean = job.centred ? sum_run<Fast>(x, false) / (float)job.gain.cols : 0;
-    float squares = job.centred ? sum_deviations<Fast>(x, mean) : sum_run<Fast>(x, true);
+    float squares = Split         ? whole_sum(job, run)
+                    : job.centred ? sum_deviations<Fast>(x, mean)
+                                  : sum_run<Fast>(x, true);
     statistics stats = {.mean = mean, .scale = 1 / sqrtf(squares * job.share + job.epsilon)};
     PT_EACH_PACK (col, x, 1)
         store<Fast>(y, col,
@@ -120,16 +122,9 @@ template <bool Fast> static __global__ void normalise(norm_job job)
 cudaError_t norm(const queue &q, const pt_op &op)
 {
     norm_job job = job_of(op);
-    if (job.n_runs == 0)
-        return cudaSuccess;
-    /* Short runs take a thread for each pack, so that a warp's loads are contiguous. */
-    int64_t n_packs = pt_ceil_div(job.gain.cols, pack_size);
-    unsigned team = team_size(
-        pt_max(pt_min(n_packs, warp_size), pt_ceil_div(n_packs, forward_batch)), block_threads);
-    dim3 block(team, block_threads / team);
     bool fast = all_fast(job.x, job.y, job.gain, job.bias);
-    return launch(q, fast ? normalise<true> : normalise<false>,
-                  (unsigned)pt_ceil_div(job.n_runs, block.y), block, 0, job);
+    return launch_teams(q, PT_VARIANT(normalise, fast, job.sums.rows), job.n_runs, job.gain.cols,
+                        job);
 }
 
 PT_INLINE statistics saved_statistics(const norm_job &job, int64_t run)
@@ -146,6 +141,32 @@ PT_INLINE two_sums project(pack unit, pack dunit)
     PT_EACH (i, pack_size)
         sums = sums + two_sums{.first = dunit.at[i], .second = dunit.at[i] * unit.at[i]};
     return sums;
+}
+
+/* This part's share of a split norm's sums. */
+template <bool Fast, bool Backward> static __global__ void sum_parts(norm_job job)
+{
+    run_of_team run(job.x.rows, 1, job.x.cols);
+    span x = run.in<Fast>(job.x);
+    float sum = 0;
+    if (Backward) {
+        statistics stats = saved_statistics(job, run.row);
+        PT_EACH_PACK (col, x, 1)
+            sum += project(normalised(load<Fast>(x, col), stats),
+                           load<Fast>(run.in<Fast>(job.dy), col) * load_gain<Fast>(job, col))
+                       .second;
+    }
+    sum = Backward ? team_reduce(sum) : sum_run<Fast>(x, true);
+    if (run.exists && threadIdx.x == 0)
+        store_one(row_of(job.sums, run.row), 0, sum);
+}
+
+cudaError_t norm_sums(const queue &q, const pt_op &op)
+{
+    norm_job job = job_of(op);
+    bool backward = op.kind == PT_OP_NORM_SUMS_BACKWARD;
+    bool fast = backward ? all_fast(job.x, job.dy, job.gain) : is_fast(job.x);
+    return launch_teams(q, PT_VARIANT(sum_parts, fast, backward), job.n_runs, job.x.cols, job);
 }
 
 template <bool Fast>
@@ -165,7 +186,7 @@ struct weight_parts {
 
 PT_INLINE weight_parts parts_of_block(const norm_job &job)
 {
-    int64_t width = job.gain.cols, bias_width = job.dbias.rows ? width : 0;
+    int64_t width = job.dgain.rows ? job.gain.cols : 0, bias_width = job.dbias.rows ? width : 0;
     float *first = job.parts + blockIdx.x * (width + bias_width);
     return {.dgain = {.data = first, .count = width, .dtype = PT_F32},
             .dbias = {.data = first + width, .count = bias_width, .dtype = PT_F32}};
@@ -191,7 +212,7 @@ PT_INLINE void store_sum_of_teams(span to, pack mine)
 
 /* A thread keeps one pack of columns through all its team's runs, so the weights' gradients stay
  * in registers. */
-template <bool Fast>
+template <bool Fast, bool Split>
 static __global__ void __launch_bounds__(most_threads, 1) normalise_backward(norm_job job)
 {
     int64_t col = (int64_t)threadIdx.x * pack_size, step = (int64_t)gridDim.x * blockDim.y;
@@ -213,7 +234,8 @@ static __global__ void __launch_bounds__(most_threads, 1) normalise_backward(nor
         dgain = dgain + dy * unit;
         dbias = dbias + dy;
         pack dunit = dy * load_gain<Fast>(job, col);
-        two_sums sums = team_reduce(project(unit, dunit));
+        two_sums sums = Split ? two_sums{.second = whole_sum(job, first + threadIdx.y)}
+                              : team_reduce(project(unit, dunit));
         store_dx<Fast>(job, run_of<Fast>(job, job.dx, at), col, unit, dunit, sums, stats.scale);
     }
     store_sum_of_teams(parts_of_block(job).dgain, dgain);
@@ -237,7 +259,7 @@ static __global__ void __launch_bounds__(most_threads / 2, 1) normalise_wide_bac
             store(parts.dgain, col, (begun ? load(parts.dgain, col) : pack{}) + dy * unit);
             store(parts.dbias, col, (begun ? load(parts.dbias, col) : pack{}) + dy);
         }
-        sums = team_reduce(sums);
+        sums = job.sums.rows ? two_sums{.second = whole_sum(job, run)} : team_reduce(sums);
         PT_EACH_PACK (col, x, 1)
             store_dx<false>(job, run_of<false>(job, job.dx, at), col,
                             normalised(load(x, col), stats),
@@ -247,7 +269,6 @@ static __global__ void __launch_bounds__(most_threads / 2, 1) normalise_wide_bac
 
 cudaError_t norm_backward(const queue &q, const pt_op &op)
 {
-
     norm_job job = job_of(op);
     if (job.n_runs == 0)
         return cudaSuccess;
@@ -258,9 +279,11 @@ cudaError_t norm_backward(const queue &q, const pt_op &op)
     } else {
         unsigned team = team_size(n_packs, most_threads);
         bool fast = all_fast(job.x, job.dy, job.dx, job.gain);
-        PT_RETURN_IF_FAILED(launch(q, fast ? normalise_backward<true> : normalise_backward<false>,
-                                   n_blocks, dim3(team, most_threads / team), 0, job));
+        PT_RETURN_IF_FAILED(launch(q, PT_VARIANT(normalise_backward, fast, job.sums.rows), n_blocks,
+                                   dim3(team, most_threads / team), 0, job));
     }
+    if (!job.dgain.rows)
+        return cudaSuccess;
     return add_partial_rows(q, job.parts, n_blocks, job.dgain, job.dbias);
 }
 

@@ -221,4 +221,11 @@ PT_INLINE pack operator*(pack a, pack b)
     return a;
 }
 
+PT_INLINE pack operator*(pack a, float factor)
+{
+    PT_EACH (i, pack_size)
+        a.at[i] *= factor;
+    return a;
+}
+
 } // namespace pt

@@ -168,14 +168,15 @@ static __global__ void route_tokens(pt_route_op op, int32_t *demand)
         if (threadIdx.x == 0)
             t.choices[k] = e;
     };
-    if (op.demand.rows)
+    bool demands = op.demand.rows && !pt_route_is_padding(&op, t.row);
+    if (demands)
         demand += pt_route_demand_offset(&op, t.row);
-    if (by_logit || op.demand.rows) {
+    if (by_logit || demands) {
         PT_EACH_OF_LANE (e, t.n_experts)
             t.kept[e] = finite ? pt_route_comparable(t.logits[e]) : 0;
         visit_best(t.kept, t.n_experts, top_k, [&](int k, int e) {
             choose(k, e);
-            if (threadIdx.x == 0 && op.demand.rows)
+            if (threadIdx.x == 0 && demands)
                 atomicAdd(demand + e, 1);
         });
     }
@@ -253,9 +254,11 @@ PT_INLINE float rough_score(pt_score_function function, float logit, float large
 
 /* Starts the row's gradient with that of its two balancing penalties, and returns them. */
 PT_INLINE pt_router_sums keep_balance_gradient(const pt_route_op &op, const token &t, float largest,
-                                               const float *of_all)
+                                               const float *total_demand)
 {
     const float *of_sequence = (const float *)op.demand.data + pt_route_demand_offset(&op, t.row);
+    const float *of_all = op.sequences.has_ids ? of_sequence : total_demand;
+    pt_router_sums units = pt_route_units(&op, t.row);
     float total = 0;
     two_sums priced = {};
     PT_EACH_OF_LANE (e, t.n_experts) {
@@ -266,12 +269,12 @@ PT_INLINE pt_router_sums keep_balance_gradient(const pt_route_op &op, const toke
     float inverse = 1 / (warp_reduce(total) + (float)PT_SCORE_EPSILON);
     priced = warp_reduce(priced);
     float aux_mean = priced.first * inverse, seq_mean = priced.second * inverse;
-    float aux_pull = (float)pt_route_pull(&op, op.aux_coeff, op.aux_unit);
-    float seq_pull = (float)pt_route_pull(&op, op.seq_aux_coeff, op.seq_aux_unit);
+    float aux_pull = (float)pt_route_pull(&op, op.aux_coeff, units.aux);
+    float seq_pull = (float)pt_route_pull(&op, op.seq_aux_coeff, units.seq_aux);
     PT_EACH_OF_LANE (e, t.n_experts)
         t.kept[e] = pt_route_slope(op.routing.function, t.kept[e]) * inverse *
                     (aux_pull * (of_all[e] - aux_mean) + seq_pull * (of_sequence[e] - seq_mean));
-    return {op.aux_unit * aux_mean, op.seq_aux_unit * seq_mean, 0};
+    return {units.aux * aux_mean, units.seq_aux * seq_mean, 0};
 }
 
 /* A row that is not finite has a NaN for its largest logit, which reaches all of its gradient. */
@@ -283,16 +286,17 @@ static __global__ void differentiate_tokens(pt_route_op op, pt_route_backward_wo
     float largest = largest_logit(t);
     pt_softmax softmax = {.largest = largest, .total = sum_exponentials(t, largest)};
     pt_router_sums penalties = {};
-    if (pt_route_balances(&op))
+    bool counts = !pt_route_is_padding(&op, t.row);
+    if (pt_route_balances(&op) && counts)
         penalties = keep_balance_gradient(op, t, largest, work.total_demand);
     else
         PT_EACH_OF_LANE (e, t.n_experts)
             t.kept[e] = 0;
     double on_all = add_weight_gradient(op, t, softmax);
     if (op.z_unit != 0) {
-        double log_sum_exp = largest + log(softmax.total);
-        penalties.z = op.z_unit * log_sum_exp * log_sum_exp;
-        on_all += 2 * pt_route_pull(&op, op.z_coeff, op.z_unit) * log_sum_exp;
+        double log_sum_exp = largest + log(softmax.total), unit = pt_route_units(&op, t.row).z;
+        penalties.z = unit * log_sum_exp * log_sum_exp;
+        on_all += 2 * pt_route_pull(&op, op.z_coeff, unit) * log_sum_exp;
     }
     float factor = (float)(on_all / softmax.total);
     span dlogits = row_of(op.dlogits, t.row);
@@ -300,7 +304,7 @@ static __global__ void differentiate_tokens(pt_route_op op, pt_route_backward_wo
         store_one(dlogits, e, t.kept[e] + factor * expf(t.logits[e] - largest));
     if (threadIdx.x == 0)
         work.penalties[t.row] = isnan(largest) ? pt_router_sums{NAN, NAN, NAN} : penalties;
-    if (op.load.rows)
+    if (op.load.rows && counts)
         PT_EACH_OF_LANE (k, op.routing.top_k)
             atomicAdd(work.load + t.choices[k], 1);
 }

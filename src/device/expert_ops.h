@@ -14,7 +14,7 @@
  * Weigh:     weights[t][k] = Σ tokens[t]·sorted[r], a dot product over that choice's rows; 0 for
  *            a dropped one. With gradients in `tokens`, this is the gradient of combine's weights.
  *
- * The last two never read an unused row. A dispatch within one type that is not `weighted` copies
+ * The last two never read an unused row. A dispatch of fp32 that is not `weighted` copies
  * bits, so the rows may hold anything. */
 typedef struct {
     pt_matrix tokens, sorted, addend;
@@ -27,7 +27,7 @@ typedef struct {
 /* `by_source` holds runs of rows in the order [source][expert], and `by_expert` the same runs in
  * the order [expert][source]. Copies from the first to the second, or `back`. A run has
  * counts[source][expert] rows; if `counts` is absent, all are equally long. The two share a type,
- * whose bits are copied, and have exactly the rows of all the runs, which is not 0. */
+ * and have exactly the rows of all the runs, which is not 0. In fp32 they may hold any bits. */
 typedef struct {
     pt_matrix by_source, by_expert;
     pt_matrix counts; /* fp32, n_sources by n_experts. */

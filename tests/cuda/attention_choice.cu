@@ -143,6 +143,7 @@ struct behaviour {
     flaw fault = flaw::none;
     int64_t workspace_bytes_a_row = 4;
     int n_plans = 0, n_runs = 0;
+    bool takes_any_length = false;
 };
 
 struct fake_plan final : pt::attention_plan {
@@ -158,14 +159,19 @@ struct fake_plan final : pt::attention_plan {
         return planned.attention.q.rows * how.workspace_bytes_a_row;
     }
 
+    bool takes_any_length() const override
+    {
+        return how.takes_any_length;
+    }
+
     pt_status run(const pt::queue &q, const pt_op &whole, void *workspace, pt_error *err) override
     {
         const pt_attention_op &op = whole.attention;
         if (how.fault == flaw::fails_to_run)
             return pt_fail(err, PT_ERR_RUN, "the fake broke");
         cr_assert_eq(op.q.dtype, planned.attention.q.dtype);
-        cr_assert_eq(op.q.rows, planned.attention.q.rows);
-        cr_assert_eq(op.k.rows, planned.attention.k.rows);
+        cr_assert(how.takes_any_length || op.q.rows == planned.attention.q.rows);
+        cr_assert(how.takes_any_length || op.k.rows == planned.attention.k.rows);
         cr_assert_eq(op.k.stride, planned.attention.k.stride);
         if (pt::has_aligned_statistics(op))
             cr_assert_eq(reinterpret_cast<uintptr_t>(op.log_sum_exp) % pt::library_alignment, 0);
@@ -445,12 +451,13 @@ Test(attention_choice, heads_that_tensor_cores_cannot_take_are_offered_to_no_lib
     cr_expect_eq(count_occurrences(far.warnings(), "SLOW ATTENTION"), 1);
 }
 
-Test(attention_choice, a_library_that_ignores_a_window_documents_or_dropout_is_found_out)
+Test(attention_choice, a_library_that_ignores_a_window_documents_dropout_or_a_cap_is_found_out)
 {
     void (*const masks[])(pt_attention_op &) = {
         [](pt_attention_op &a) { a.window = a.n_keys / 2; },
         [](pt_attention_op &a) { a.has_documents = true; },
         [](pt_attention_op &a) { a.mask.rate = 0.1f; },
+        [](pt_attention_op &a) { a.cap = 2; },
     };
     for (auto mask : masks)
         for (pt_op_kind kind : {forward, backward}) {
@@ -488,6 +495,26 @@ Test(attention_choice, a_plan_serves_only_the_shapes_and_alignment_that_were_tri
     cr_expect_eq(count_occurrences(b.warnings(), "not aligned"), 1);
     cr_expect_eq(b.prepare_and_launch(forward), 1);
     cr_expect_eq(b.how.n_plans, 1);
+}
+
+Test(attention_choice, a_plan_for_any_length_serves_unseen_lengths_once_it_has_passed_its_trial)
+{
+    for (flaw fault : {flaw::none, flaw::sees_one_key_ahead}) {
+        bench b(fault, {}, 1);
+        b.how.takes_any_length = true;
+        b.prepare(forward);
+        b.prepare(backward);
+        pt_attention_op &a = b.op.attention;
+        for (int64_t length : {69, 33, 2}) {
+            for (pt_matrix *m : {&a.q, &a.k, &a.v, &a.out, &a.dout, &a.dq, &a.dk, &a.dv})
+                m->rows = a.n_queries = a.n_keys = length;
+            cr_expect_eq(b.launch(forward), fault == flaw::none);
+            cr_expect_eq(b.launch(backward), fault == flaw::none);
+        }
+        a.cap = 2;
+        cr_expect_eq(b.launch(forward), 0);
+        cr_expect_eq(b.how.n_plans, 2);
+    }
 }
 
 Test(attention_choice, chunks_that_differ_only_in_their_keys_do_not_share_a_plan)

@@ -15,6 +15,8 @@ struct shape {
     bool has_documents = false;
     float dropout = 0;
     pt_dtype dtype = PT_BF16;
+    float cap = 0;
+    bool mask_by_document = false;
 };
 
 /* The trial places the operands, with k and v side by side. */
@@ -38,6 +40,8 @@ pt_attention_op op_of(const shape &s)
     op.mask = {s.dropout, 5};
     op.window = s.window;
     op.has_documents = s.has_documents;
+    op.cap = s.cap;
+    op.mask_by_document = s.mask_by_document;
     return op;
 }
 
@@ -110,6 +114,21 @@ Test(flash_attention, dropout_draws_the_masks_of_the_plain_kernels)
     expect_agreement({{140, 140, 16, 16, 2, 4, 2, 0, false, 0.3f},
                       {70, 200, 128, 128, 1, 2, 1, 100, true, 0.1f},
                       {70, 70, 256, 256, 1, 2, 1, 0, false, 0.5f}});
+}
+
+/* The trial's scores deviate by 1.5, so a cap of 2 bends most of them. */
+Test(flash_attention, a_cap_agrees_in_each_tiling)
+{
+    expect_agreement({{140, 140, 16, 16, 1, 2, 1, 0, false, 0, PT_BF16, 2},
+                      {70, 140, 128, 128, 1, 2, 1, 50, true, 0.2f, PT_F16, 2},
+                      {40, 40, 192, 128, 1, 2, 1, 0, false, 0, PT_BF16, 2},
+                      {70, 70, 256, 256, 1, 2, 1, 30, false, 0, PT_BF16, 50}});
+}
+
+Test(flash_attention, dropout_counts_columns_from_each_documents_start_where_asked)
+{
+    expect_agreement({{200, 200, 16, 16, 2, 2, 1, 0, true, 0.3f, PT_BF16, 0, true},
+                      {70, 150, 72, 72, 1, 2, 1, 0, true, 0.3f, PT_BF16, 2, true}});
 }
 
 Test(flash_attention, query_heads_that_share_keys_agree_however_their_blocks_split_them)

@@ -252,7 +252,7 @@ static void activation(const pt_activation_op *op, bool backward)
                 continue;
             }
             double dy = get(op->dy, row, col);
-            put(op->dx, row, col, dy * slope_of(op->function, x) * up * (x == left));
+            put(op->dx, row, col, dy * slope_of(op->function, x) * up * (x == left || isnan(left)));
             if (op->gated)
                 put(op->dx, row, width + col,
                     dy * value_of(op->function, x) * !(fabs(right) > bound));

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <float.h>
-#include <type_traits>
 
 #include "kernels/exponential.cuh"
 #include "kernels/flash/tensor_cores.cuh"
@@ -23,6 +22,12 @@ template <pt_dtype Type, int Width, int ValueWidth, int Rows, int Step, int Bloc
     static constexpr int width = Width, value_width = ValueWidth, rows = Rows, step = Step;
     static constexpr int threads = Rows / warpgroup_rows * warpgroup_threads;
     static constexpr int blocks = has_wgmma ? Blocks : 1;
+    static constexpr bool extras = false;
+};
+
+/* The same tiling for an op that needs_extras(). */
+template <typename T> struct with_extras : T {
+    static constexpr bool extras = true;
 };
 
 /* What the keys' kernel must know of a run of queries. The queries' kernel writes it. */
@@ -50,7 +55,31 @@ struct problem {
     /* These differ from one launch to the next. A job is one head of one sequence, or a part of
      * that. */
     int n_tiles, n_jobs, jobs_at_once;
+
+    /* The cap on q·k before the scale, and its reciprocal. Both are 0 without a cap. */
+    float cap, inverse_cap;
 };
+
+/* This comes before the mask, whose -inf it would make finite. */
+template <typename T> PT_INLINE void cap_scores(sums<T::step> &scores, const problem &p)
+{
+    if (T::extras && p.cap != 0)
+        PT_EACH (i, scores.count)
+            scores.at[i] = p.cap * hyperbolic_tangent<true>(scores.at[i] * p.inverse_cap);
+}
+
+/* Returns a score's weight times the cap's slope there. */
+template <typename T> PT_INLINE float through_cap(float weight, float score, const problem &p)
+{
+    return T::extras ? weight * tangent_slope(score * p.inverse_cap) : weight;
+}
+
+/* The key that is column 0 of a query's dropout mask. The query may lie past the sequence's end. */
+template <typename T> PT_INLINE int mask_origin(const problem &p, int sequence, int query)
+{
+    int64_t row = int64_t{sequence} * p.n_queries + min(query, p.n_queries - 1);
+    return T::extras ? static_cast<int>(pt_attention_mask_origin(&p.op, row)) : 0;
+}
 
 struct place {
     int job;
@@ -252,11 +281,17 @@ template <typename T> struct query_block {
     __device__ __forceinline__ kept_bits<T::step> draw_dropout(int step) const
     {
         kept_bits<T::step> kept;
+        int origins[2] = {};
+        if (T::extras && p.threshold)
+            PT_EACH (half, 2)
+                origins[half] = mask_origin<T>(p, sequence, query(half));
         /* Steps are aligned, so the two parts of a key's number have no bit in common. */
         if (p.threshold)
             kept.draw(
                 p.threshold, [&](int i) { return dropout_keys[half_of(i)]; },
-                [&](int i) { return (first_key(step) + sum_col(0)) ^ col_offset(i); });
+                [&](int i) {
+                    return ((first_key(step) + sum_col(0)) ^ col_offset(i)) - origins[half_of(i)];
+                });
         return kept;
     }
 };
@@ -271,6 +306,8 @@ inline problem problem_of(const pt_attention_op &op)
     p.n_keys = static_cast<int>(op.n_keys);
     p.log2_scale = op.scale * static_cast<float>(M_LOG2E);
     p.threshold = pt_mask_threshold(op.mask.rate);
+    p.cap = op.cap / op.scale;
+    p.inverse_cap = op.cap == 0 ? 0 : 1 / p.cap;
     return p;
 }
 

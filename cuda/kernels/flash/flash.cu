@@ -3,6 +3,7 @@
 #include "attention_library.h"
 #include "kernels/flash/backward.cuh"
 #include "kernels/flash/forward.cuh"
+#include "kernels/kernels.h"
 
 namespace pt
 {
@@ -39,19 +40,33 @@ template <pt_dtype Type, int Step> struct up_to_256 {
     using keys = queries;
 };
 
+template <typename Forward, typename Queries, typename Keys>
+cudaError_t launch_pass(const queue &q, const pt_op &op)
+{
+    return op.kind == PT_OP_ATTENTION ? launch_forward<Forward>(q, problem_of(op.attention))
+                                      : launch_backward<Queries, Keys>(q, backward_problem_of(op));
+}
+
 template <typename Tilings> struct flash_plan final : attention_plan {
     int64_t workspace_bytes() const override
     {
         return 0;
     }
 
+    bool takes_any_length() const override
+    {
+        return true;
+    }
+
     pt_status run(const queue &q, const pt_op &op, void *, pt_error *err) override
     {
+        using forward = typename Tilings::forward;
+        using queries = typename Tilings::queries;
+        using keys = typename Tilings::keys;
         cudaError_t error =
-            op.kind == PT_OP_ATTENTION
-                ? launch_forward<typename Tilings::forward>(q, problem_of(op.attention))
-                : launch_backward<typename Tilings::queries, typename Tilings::keys>(
-                      q, backward_problem_of(op));
+            needs_extras(op.attention)
+                ? launch_pass<with_extras<forward>, with_extras<queries>, with_extras<keys>>(q, op)
+                : launch_pass<forward, queries, keys>(q, op);
         if (error != cudaSuccess)
             return pt_fail(err, PT_ERR_RUN, "launching them: %s", cudaGetErrorString(error));
         return PT_OK;

@@ -59,6 +59,7 @@ __global__ void __launch_bounds__(T::threads, T::blocks) attend(const __grid_con
         start_dots<T::type>(scores, q, k);
         kept_bits<T::step> kept = block.draw_dropout(step);
         await_products<0>(scores);
+        cap_scores<T>(scores, p);
         block.sees.mask(scores, block.first_key(step));
         softmax.weigh(scores, p.log2_scale, out);
         if (p.threshold)

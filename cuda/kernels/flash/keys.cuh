@@ -130,16 +130,28 @@ __global__ void __launch_bounds__(T::threads, T::blocks)
         if (p.threshold)
             kept.draw(
                 p.threshold, [&](int i) { return stats(i)->dropout_key[slot(i)]; },
-                [&](int i) { return block.first + block.in_block + sum_row(half_of(i)); });
+                [&](int i) {
+                    return block.first + block.in_block + sum_row(half_of(i)) -
+                           mask_origin<T>(p, block.sequence, first_query + sum_col(i));
+                });
 
         await_products<1>(weights);
+        cap_scores<T>(weights, p);
         block.sees.mask(weights, first_query);
-        PT_EACH (i, weights.count)
-            weights.at[i] =
-                power_of_two(p.log2_scale * weights.at[i] - stats(i)->log2_sum[slot(i)]);
-        start_weighted_sums<T::type>(
-            dv, p.threshold ? factor_of<T::type>(kept.apply(weights)) : factor_of<T::type>(weights),
-            shared.dout[buffer], block.slice * dv_cols / panel_cols);
+        /* dv takes the plain weights and dk those through the cap. There are registers for both
+         * only if each plain one is rounded at once, so with extras no branch comes between. */
+        sums<T::step> plain;
+        PT_EACH (i, weights.count) {
+            plain.at[i] = power_of_two(p.log2_scale * weights.at[i] - stats(i)->log2_sum[slot(i)]);
+            weights.at[i] = through_cap<T>(plain.at[i], weights.at[i], p);
+        }
+        if (T::extras && !p.threshold)
+            kept.word = ~0U;
+        start_weighted_sums<T::type>(dv,
+                                     T::extras || p.threshold
+                                         ? factor_of<T::type>(kept.apply(plain))
+                                         : factor_of<T::type>(plain),
+                                     shared.dout[buffer], block.slice * dv_cols / panel_cols);
 
         await_products<1>(slopes);
         if (p.threshold)

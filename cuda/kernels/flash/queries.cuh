@@ -51,9 +51,12 @@ __global__ void __launch_bounds__(T::threads, T::blocks)
         start_dots<T::type>(slopes, dout, v);
         kept_bits<T::step> kept = block.draw_dropout(step);
         await_products<1>(weights);
+        cap_scores<T>(weights, p);
         block.sees.mask(weights, block.first_key(step));
         PT_EACH (i, weights.count)
-            weights.at[i] = power_of_two(p.log2_scale * weights.at[i] - log2_sum[half_of(i)]);
+            weights.at[i] =
+                through_cap<T>(power_of_two(p.log2_scale * weights.at[i] - log2_sum[half_of(i)]),
+                               weights.at[i], p);
         await_products<0>(slopes);
         if (p.threshold)
             slopes = kept.apply(slopes);
