@@ -87,7 +87,8 @@ void pt_fan_out_backward(pt_frame *frame, const pt_param *first, pt_matrix dx, p
                          pt_matrix dy)
 {
     pt_matrix term = pt_residual_term(frame, dx);
-    pt_linear_backward(frame, first, term, pt_residual_all_gather(frame, x), dy);
+    x = pt_linear_reads_input(first) ? pt_residual_all_gather(frame, x) : term;
+    pt_linear_backward(frame, first, term, x, dy);
     pt_residual_sum(frame, dx, term);
 }
 

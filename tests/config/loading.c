@@ -4,11 +4,13 @@
 #include <stdlib.h>
 
 #include "config/rule_cases.h"
+#include "model/model.h"
 
 loaded load_with(pt_config_request options, const char *file, const char *overrides)
 {
     const char *files[] = {rule_cases_prepare(), file};
     options.files = files;
+    options.has_adapters = pt_model_has_adapters;
     options.n_files = file ? 2 : 1;
     if (overrides)
         options.overrides = split_overrides(overrides, &options.n_overrides);

@@ -212,7 +212,6 @@ Test(keys, each_has_one_class_and_is_treated_by_it)
     loaded refused = load(harmful);
     cr_expect_eq(pt_findings_count(&refused.findings, PT_ERROR), n_unsupported - 1);
     expect_findings(load("dataset.add_extra_token_to_sequence=false"), "unsupported", "=true");
-    expect_findings(load("peft.dim=8"), "unsupported", "peft=null");
 }
 
 Test(keys, zero_is_not_neutral_where_megatron_acts_on_it)

@@ -16,6 +16,8 @@
 #define ROPE "model.position_embedding_type=rope "
 #define IMPORT "model=null model.seq_length=8 checkpoint.pretrained_checkpoint="
 #define LLAMA IMPORT "oracles/llama/model "
+#define DEEPSEEK IMPORT "oracles/deepseek-v3-yarn/model "
+#define MIXTRAL IMPORT "oracles/mixtral/model "
 #define GPT2 IMPORT "oracles/gpt2/model "
 #define PER_TOKEN "model.calculate_per_token_loss=true "
 #define DP_LAST "dist.use_tp_pp_dp_mapping=true "
@@ -370,6 +372,18 @@ const rule_case rule_cases[] = {
      FP16 "mixed_precision.initial_loss_scale=8 mixed_precision.min_loss_scale=8"},
     {"loss-scale", 1, FP16 "mixed_precision.loss_scale=1e-40", FP16 "mixed_precision.loss_scale=0.5"},
     {"scaler-unused", 1, BF16 "mixed_precision.hysteresis=1", FP16 "mixed_precision.hysteresis=1"},
+
+    {"peft-base", 1, "peft.dim=8", LLAMA "peft.dim=8"},
+    {"peft-targets", 1, LLAMA "peft.target_modules=[router]", LLAMA "peft.target_modules=[linear_q]"},
+    {"peft-default-targets", 1,
+     DEEPSEEK "peft.target_modules=[linear_qkv,linear_proj,linear_fc1,linear_fc2]",
+     DEEPSEEK "peft.dim=8"},
+    {"peft-zero", 1, LLAMA "peft.lora_A_init_method=zero",
+     LLAMA "peft.lora_A_init_method=zero peft.lora_B_init_method=kaiming"},
+    {"peft-expert-rank", 1, MIXTRAL "peft.normalize_moe_lora=true peft.dim=7",
+     MIXTRAL "peft.normalize_moe_lora=true peft.dim=12"},
+    {"peft-param-gather", 1, LLAMA DELAYED DISTOPT "mixed_precision.fp8_param_gather=true peft.dim=8",
+     LLAMA DELAYED DISTOPT "peft.dim=8"},
 
     {"param-groups", 1, "optimizer.param_groups=[{\"lr_mult\":2}]",
      "optimizer.param_groups=[{\"match\":\"*\",\"lr_mult\":2}]"},

@@ -188,7 +188,6 @@ Test(saved_files, fine_tuning_and_megatrons_checkpoints_are_refused_once_with_th
     write_text("theirs/iter_0000005/common.pt", "");
     write_text("tracked/latest_checkpointed_iteration.txt", "5");
     static const char *const cases[][2] = {
-        {"peft._target_=megatron.bridge.peft.lora.LoRA peft.dim=8", "unsupported"},
         {"dataset={_target_:\tmegatron.FinetuningDatasetConfig,dataset_root:\ta,do_test:\ttrue}",
          "unsupported"},
         {"dataset.dataset_name=squad", "unsupported"},

@@ -222,6 +222,12 @@ const flip_case flip_cases[] = {
      "train.iterations_to_skip=[2] dataset.blend=[[" SOURCE_ROOT "/COPYING],null] "
      "dataset.blend_per_split=[" SOURCE_ROOT "/COPYING,null,null]"},
     {IN_FINDINGS, 1, "dataset.data_path=../documents.jsonl", "dataset.byte_tokens=true"},
+    {IN_NUMBERS, 1, EXPERTS "peft.dim=4 peft.dropout=0.1",
+     "peft.dim=2 peft.alpha=4 peft.use_rslora=true peft.target_modules=[linear_q] "
+     "peft.exclude_modules=[linear_q] peft.canonical=true peft.dropout=0.2 "
+     "peft.dropout_position=post peft.lora_A_init_method=kaiming peft.lora_B_init_method=normal "
+     "peft.share_expert_adapters=false peft.experts_shared_outer_loras=true "
+     "peft.normalize_moe_lora=true"},
     {IN_SIGNALS, 1, "", "train.exit_signal_handler=false train.exit_signal=SIGALRM"},
     {IN_NCCL, 4, FOUR_LAYERS HSDP "dist.use_sharp=true",
      "dist.use_sharp=false dist.sharp_enabled_group=dp_replica model.deterministic_mode=true "
