@@ -9,6 +9,7 @@ checkpoint_dep = declare_dependency(
     'format/writer.c', 'state/compatible.c', 'state/identity.c', 'state/initialise.c', 'state/restore.c',
     'state/resume.c', 'state/saver.c', 'state/snapshot.c', 'state/start.c',
     'state/inputs.c', 'state/position.c',
+    'foreign/chat_assets.c',
     dependencies: checkpoint_needs),
   dependencies: checkpoint_needs,
 )

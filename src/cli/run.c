@@ -16,6 +16,7 @@
 #include "cli/overheads.h"
 #include "cli/peak.h"
 #include "cli/summary.h"
+#include "data/examples/cache.h"
 #include "train/loop.h"
 #include "train/stop.h"
 
@@ -89,6 +90,7 @@ static pt_status prepare(session *s, pt_arena *arena, const pt_args *args, pt_er
     pt_config_request request = args->request;
     request.world_size = s->job->world_size;
     request.will_run = true;
+    request.count_examples = pt_cache_count_examples;
     const pt_config *config = pt_config_load(arena, &request, &s->findings);
     if (config) {
         pt_devices_set_variables(&config->cluster);

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "config/updates.h"
 #include "data/dataset.h"
+#include "data/examples/cache.h"
 #include "train/batches.h"
 
 typedef struct {
@@ -34,6 +35,13 @@ static char *text_of(pt_arena *arena, const sample *s)
     return text;
 }
 
+static void print_line(json_t *line)
+{
+    json_dumpf(line, stdout, 0);
+    putchar('\n');
+    json_decref(line);
+}
+
 static void print_json(pt_arena *arena, const sample *s)
 {
     const pt_sample_place *p = &s->place;
@@ -47,9 +55,7 @@ static void print_json(pt_arena *arena, const sample *s)
         "token_offset", (json_int_t)p->token, "byte_offset", p->file ? json_integer(p->byte) : NULL,
         "document", p->document >= 0 ? json_integer(p->document) : NULL, "tokens", tokens, "text",
         p->is_text ? text_of(arena, s) : NULL);
-    json_dumpf(line, stdout, 0);
-    putchar('\n');
-    json_decref(line);
+    print_line(line);
 }
 
 static void print_text(pt_arena *arena, const sample *s)
@@ -81,6 +87,50 @@ static pt_status print_sample(pt_arena *arena, const pt_args *args, const pt_dat
     return PT_OK;
 }
 
+static void print_sequence_json(int64_t update, int64_t number, const pt_example *example,
+                                pt_sequence sequence, const char *side)
+{
+    json_t *tokens = json_array(), *mask = json_array();
+    for (int64_t i = 0; i < sequence.length; i++) {
+        json_array_append_new(tokens, json_integer(sequence.tokens[i]));
+        json_array_append_new(mask, json_integer(sequence.loss_mask[i]));
+    }
+    print_line(json_pack("{sI sI sI sI ss* so so}", "update", (json_int_t)update, "sample",
+                         (json_int_t)number, "epoch", (json_int_t)example->epoch, "example",
+                         (json_int_t)example->row, "side", side, "tokens", tokens, "loss_mask",
+                         mask));
+}
+
+/* Targets stand in brackets. */
+static void print_sequence_text(pt_sequence sequence, const char *side)
+{
+    printf("%s:", side ? side : "tokens");
+    for (int64_t i = 0; i < sequence.length; i++) {
+        const uint8_t *is_target = &sequence.loss_mask[i];
+        bool opens = *is_target && !is_target[-1];
+        bool closes = *is_target && (i + 1 == sequence.length || !is_target[1]);
+        printf(" %s%" PRId32 "%s", opens ? "[" : "", sequence.tokens[i], closes ? "]" : "");
+    }
+    putchar('\n');
+}
+
+static void print_example(const pt_args *args, const pt_config *config, const pt_dataset *dataset,
+                          int64_t number)
+{
+    pt_example example = pt_dataset_example(dataset, PT_TRAIN, number);
+    if (args->form != PT_AS_JSON && example.n_sequences)
+        printf("\nsample %" PRId64 ": example %" PRId64 ", epoch %" PRId64 "\n", number,
+               example.row, example.epoch);
+    for (int64_t i = 0; i < example.n_sequences; i++) {
+        const char *side = config->dpo.beta == 0 ? NULL : i ? "rejected" : "chosen";
+        pt_sequence sequence = pt_example_sequence(&example, i);
+        if (args->form == PT_AS_JSON)
+            print_sequence_json(args->update, number, &example, sequence, side);
+        else
+            print_sequence_text(sequence, side);
+    }
+}
+
 static pt_status print_batch(pt_arena *arena, const pt_args *args, const pt_config *config,
                              const pt_dataset *dataset, pt_error *err)
 {
@@ -97,7 +147,10 @@ static pt_status print_batch(pt_arena *arena, const pt_args *args, const pt_conf
     pt_status status = PT_OK;
     for (int64_t i = 0; i < batch.count && status == PT_OK; i++) {
         pt_arena scratch = {0};
-        status = print_sample(&scratch, args, batch.dataset, batch.first + i, err);
+        if (config->dataset.has_examples)
+            print_example(args, config, batch.dataset, batch.first + i);
+        else
+            status = print_sample(&scratch, args, batch.dataset, batch.first + i, err);
         pt_arena_free(&scratch);
     }
     return status;
@@ -107,6 +160,7 @@ pt_status pt_command_samples(pt_arena *arena, const pt_args *args)
 {
     pt_config_request request = args->request;
     request.will_run = true;
+    request.count_examples = pt_cache_count_examples;
     pt_findings findings = {0};
     const pt_config *config = pt_config_load(arena, &request, &findings);
     if (!config) {

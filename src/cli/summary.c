@@ -157,6 +157,22 @@ static void print_optimizer(const pt_plan *plan)
                     pt_dtype_name(precision.m), v, frozen);
 }
 
+static void print_batch(const pt_plan *plan)
+{
+    const pt_config *config = plan->config;
+    if (config->dataset.has_examples)
+        pt_summary_line("batch",
+                        "%" PRId64 " %s of up to %" PRId64
+                        " tokens, packed into microbatches of up to %" PRId64,
+                        config->train.global_batch_size,
+                        config->dpo.beta > 0 ? "pairs" : "examples", config->dataset.seq_length,
+                        config->train.micro_batch_size * config->dataset.seq_length);
+    else
+        pt_summary_line("batch", "%" PRId64 " x %" PRId64 " tokens, as %d x %" PRId64 " a rank",
+                        config->train.global_batch_size, config->dataset.seq_length,
+                        plan->stages->update.n_microbatches, plan->stages->update.micro_batch_size);
+}
+
 void pt_summary_print(const pt_plan *plan)
 {
     const pt_config *config = plan->config;
@@ -176,9 +192,7 @@ void pt_summary_print(const pt_plan *plan)
     print_precision(config);
     if (!config->validation.skip_train) {
         print_optimizer(plan);
-        pt_summary_line("batch", "%" PRId64 " x %" PRId64 " tokens, as %d x %" PRId64 " a rank",
-                        config->train.global_batch_size, config->dataset.seq_length,
-                        plan->stages->update.n_microbatches, plan->stages->update.micro_batch_size);
+        print_batch(plan);
     }
     if (plan->n_chunks > 1)
         print_pipeline(plan);

@@ -192,6 +192,7 @@ typedef struct {
     struct {
         int64_t eval_iters, eval_interval, eval_micro_batch_size, eval_global_batch_size;
         bool skip_train;
+        bool takes_whole_split; /* An evaluation takes every example, whatever eval_iters is. */
     } validation;
     pt_checkpoint_config checkpoint;
     struct {

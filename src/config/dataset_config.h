@@ -6,6 +6,9 @@
 
 typedef enum { PT_TRAIN, PT_VALID, PT_TEST, PT_SPLIT_COUNT } pt_split;
 
+/* Bridge's samplers. */
+typedef enum { PT_SINGLE_LOADER, PT_CYCLIC_LOADER, PT_BATCH_LOADER } pt_loader;
+
 typedef struct {
     /* config/blend.h reads these two. At most one is set, and neither with `mock`. */
     const char *data_path, *blend_per_split;
@@ -24,4 +27,6 @@ typedef struct {
     const char *path_to_cache; /* NULL for the user's cache folder. */
     int64_t mock_examples;     /* 0 for real data. */
     bool do_validation, do_test, drop_last;
+    const char *row_request; /* What ptrain-tokenize is asked, as JSON; NULL if it is not needed. */
+    const char *prepared;    /* The folder of prepared examples, once they are counted; or NULL. */
 } pt_dataset_config;

@@ -23,14 +23,14 @@ static const pt_config *typed_config(pt_settings *s)
     config->optimizer.param_groups = s->param_groups;
     config->optimizer.n_param_groups = s->n_param_groups;
     config->cluster = s->cluster;
+    config->dataset.prepared = s->counted ? s->counted->folder : NULL;
     return config;
 }
 
-const pt_config *pt_settings_load(pt_settings *s)
+/* The stages after merging. `whole` says that every file could be read. */
+static const pt_config *judge(pt_settings *s, bool whole)
 {
     pt_findings *findings = s->findings;
-    s->values = PT_NEW(s->arena, pt_value, pt_schema_count);
-    bool whole = pt_settings_merge(s);
     pt_settings_bind(s);
     pt_settings_check_folders(s);
     pt_settings_read_cluster(s);
@@ -49,6 +49,36 @@ const pt_config *pt_settings_load(pt_settings *s)
     pt_settings_check_targets(s, config);
     pt_rules_grade_from(s, n_graded);
     return pt_findings_count(findings, PT_ERROR) ? NULL : config;
+}
+
+/* Rows are prepared only once nothing else is wrong, and the settings are then judged again with
+ * their count. The files are not merged again, since one may be a pipe. */
+const pt_config *pt_settings_load(pt_settings *s)
+{
+    s->values = PT_NEW(s->arena, pt_value, pt_schema_count);
+    bool whole = pt_settings_merge(s);
+    pt_settings merged = *s;
+    pt_findings of_merging = {0};
+    for (int i = 0; i < s->findings->count; i++)
+        *PT_PUSH(s->arena, of_merging.items, of_merging.count) = s->findings->items[i];
+    const pt_config *config = judge(s, whole);
+    if (!config || !s->request->count_examples || !config->dataset.has_examples ||
+        config->dataset.mock_examples)
+        return config;
+
+    pt_counted_examples *counted = PT_NEW(s->arena, pt_counted_examples, 1);
+    pt_error err;
+    if (s->request->count_examples(counted, s->arena, config, &err) != PT_OK) {
+        pt_settings_report(s, "rows", "dataset.dataset_root", NULL, FORMAT("%s", err.message),
+                           "docs/fine-tuning.md describes the rows and their cache.");
+        pt_rules_grade_from(s, s->findings->count - 1);
+        return NULL;
+    }
+    *s = merged;
+    *s->findings = of_merging;
+    s->values = PT_NEW(s->arena, pt_value, pt_schema_count);
+    s->counted = counted;
+    return judge(s, whole);
 }
 
 const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *request,

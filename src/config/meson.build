@@ -23,6 +23,8 @@ config_dep = declare_dependency(
     'schema/bind.c', 'schema/copies.c', 'schema/fields.c', 'schema/json_schema.c',
     'schema/schema.c',
     'yaml/emit.c', 'yaml/merge.c', 'yaml/references.c', 'yaml/scalar.c', 'yaml/tree.c',
+    'row_files.c', 'bridge/dataset_options.c', 'bridge/dataset_sources.c', 'resolve/examples.c',
+    'rules/examples.c',
     dependencies: config_needs),
   dependencies: config_needs,
 )

@@ -1,7 +1,14 @@
 /* What a command asks of loading: the inputs, and how strictly to judge them. */
 #pragma once
 
+#include "base/arena.h"
+#include "base/error.h"
 #include "config/config.h"
+
+typedef struct {
+    const char *folder; /* Where the prepared examples lie. */
+    int64_t n_examples[PT_SPLIT_COUNT];
+} pt_counted_examples;
 
 typedef struct {
     const char *const *files; /* These are merged from left to right. */
@@ -23,6 +30,11 @@ typedef struct {
 
     /* Whether the model has any adapter. NULL leaves their targets unchecked. */
     bool (*has_adapters)(const pt_config *config);
+
+    /* Prepares fine-tuning's rows, on which the run's length and its evaluations depend. NULL
+     * leaves them uncounted, and a length in epochs at one update. */
+    pt_status (*count_examples)(pt_counted_examples *out, pt_arena *arena, const pt_config *config,
+                                pt_error *err);
 
     bool all_warnings; /* Includes the warnings that only `megatron` gives. */
 } pt_config_request;

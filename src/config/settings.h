@@ -38,6 +38,7 @@ typedef struct {
     const pt_value *before_mesh;    /* The values before the mesh, for trying other sizes. */
     const char *nearest;            /* Caches the advice on sizes that would work. */
     pt_value *values;               /* One for each row of pt_schema. */
+    const pt_counted_examples *counted; /* NULL until the rows have been prepared. */
     bool read_doubt;   /* Whether a value in doubt was read since this was last cleared. */
     bool model_unseen; /* The folder to import is not on this machine. */
 } pt_settings;
@@ -82,6 +83,10 @@ void pt_settings_resolve_precision(pt_settings *s);
 
 /* The part of resolving that looks for the data files. */
 void pt_settings_resolve_sources(pt_settings *s);
+
+/* The parts of resolving for fine-tuning's rows, and for a length in epochs. */
+void pt_settings_resolve_examples(pt_settings *s);
+void pt_settings_resolve_epochs(pt_settings *s);
 
 /* The part of resolving that depends on the sizes of the mesh. */
 void pt_settings_resolve_mesh(pt_settings *s);

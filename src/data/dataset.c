@@ -9,6 +9,8 @@
 #include "base/text.h"
 #include "data/continuation.h"
 #include "data/end_tokens.h"
+#include "data/examples/resuming.h"
+#include "data/examples/summary.h"
 #include "data/folder_check.h"
 #include "data/recall.h"
 #include "data/splits.h"
@@ -28,7 +30,7 @@ struct pt_dataset {
     pt_corpus_tokenizers tokenizers;
 
     /* With dataset.has_examples, these stand for all of the above. */
-    pt_examples examples;
+    pt_prepared prepared;
     uint64_t hashes[PT_SPLIT_COUNT];
 
     /* Training follows the history. */
@@ -114,11 +116,13 @@ static void settle_pad(pt_dataset *d)
 static pt_status open_examples(pt_dataset *d, pt_error *err)
 {
     const pt_config *config = d->config;
-    if (!config->dataset.mock_examples)
-        return pt_fail(err, PT_ERR_INPUT, "dataset.dataset_root is not read yet");
-    d->examples = pt_examples_mock(&d->arena, config);
+    assert(config->dataset.mock_examples || config->dataset.prepared);
+    if (config->dataset.mock_examples)
+        d->prepared.examples = pt_examples_mock(&d->arena, config);
+    else
+        PT_TRY(pt_prepared_open(&d->prepared, &d->arena, config->dataset.prepared, config, err));
     for (pt_split split = PT_TRAIN; split < PT_SPLIT_COUNT; split++)
-        d->hashes[split] = pt_examples_hash(&d->examples, split);
+        d->hashes[split] = pt_examples_hash(&d->prepared.examples, split);
     d->history = (pt_data_history){.batches = PT_NEW(&d->arena, pt_batch_phase, 1),
                                    .epochs = PT_NEW(&d->arena, pt_epoch_phase, 1),
                                    .n_batches = 1,
@@ -127,7 +131,7 @@ static pt_status open_examples(pt_dataset *d, pt_error *err)
     d->history.batches->size = config->train.global_batch_size;
     *d->history.epochs =
         (pt_epoch_phase){.batch_size = config->train.global_batch_size,
-                         .n_examples = d->examples.splits[PT_TRAIN].count,
+                         .n_examples = d->prepared.examples.splits[PT_TRAIN].count,
                          .seed = config->dataset.random_seed,
                          .content = d->hashes[PT_TRAIN],
                          .shuffle = config->dataset.shuffle,
@@ -178,6 +182,7 @@ void pt_dataset_close(pt_dataset *dataset)
         return;
     for (int i = 0; i < dataset->n_sources; i++)
         pt_source_close(&dataset->sources[i]);
+    pt_prepared_close(&dataset->prepared);
     pt_arena arena = dataset->arena;
     pt_arena_free(&arena);
 }
@@ -207,6 +212,10 @@ pt_dataset *pt_dataset_continued(pt_arena *arena, const pt_dataset *dataset,
                                  const char **harm)
 {
     pt_dataset *view = pt_dataset_with_pad(arena, dataset, past->pad_id);
+    if (past->n_epoch_phases || dataset->history.n_epoch_phases) {
+        view->history = pt_resuming_history(arena, past, &view->history, reached, harm);
+        return view;
+    }
     pt_continuation next = pt_continuation_of(arena, past, &dataset->history, reached);
     next.history.pad_id = view->history.pad_id;
     view->history = next.history;
@@ -222,6 +231,16 @@ pt_status pt_dataset_recalled(const pt_dataset **out, pt_arena *arena, const pt_
 {
     pt_dataset *view = pt_dataset_with_pad(arena, dataset, -1);
     view->history = *past;
+    *out = view;
+    if (past->n_epoch_phases || dataset->history.n_epoch_phases) {
+        bool is_same = past->n_epoch_phases && dataset->history.n_epoch_phases &&
+                       pt_data_history_phase(past, batch.consumed_samples)->content ==
+                           dataset->hashes[PT_TRAIN];
+        return is_same ? PT_OK
+                       : pt_fail(err, PT_ERR_INPUT,
+                                 "the data has changed since. Name the rows and their options as "
+                                 "they were.");
+    }
     view->readers = PT_NEW(arena, const pt_source *, past->n_sources);
     for (int64_t i = 0; i < batch.size; i++) {
         int64_t source = pt_data_history_sample(past, batch.consumed_samples + i).source;
@@ -229,7 +248,6 @@ pt_status pt_dataset_recalled(const pt_dataset **out, pt_arena *arena, const pt_
             PT_TRY(pt_recall_source(&view->readers[source], arena, &past->sources[source],
                                     dataset->sources, dataset->n_sources, err));
     }
-    *out = view;
     return PT_OK;
 }
 
@@ -243,6 +261,11 @@ const pt_corpus_tokenizers *pt_dataset_tokenizers(const pt_dataset *dataset)
     return &dataset->tokenizers;
 }
 
+const json_t *pt_dataset_examples_record(const pt_dataset *dataset)
+{
+    return dataset->prepared.record;
+}
+
 int64_t pt_dataset_pad_id(const pt_dataset *dataset)
 {
     return dataset->pad_id;
@@ -250,7 +273,7 @@ int64_t pt_dataset_pad_id(const pt_dataset *dataset)
 
 int64_t pt_dataset_samples(const pt_dataset *dataset, pt_split split)
 {
-    int64_t count = dataset->examples.splits[split].count;
+    int64_t count = dataset->prepared.examples.splits[split].count;
     for (int i = 0; i < dataset->n_sources; i++)
         count += pt_source_cut_samples(&dataset->cuts[i], split);
     return count;
@@ -258,7 +281,7 @@ int64_t pt_dataset_samples(const pt_dataset *dataset, pt_split split)
 
 int64_t pt_dataset_tokens(const pt_dataset *dataset)
 {
-    int64_t count = dataset->examples.n_tokens;
+    int64_t count = dataset->prepared.examples.n_tokens;
     for (int i = 0; i < dataset->n_sources; i++)
         count += dataset->sources[i].n_tokens;
     return count;
@@ -279,7 +302,7 @@ uint64_t pt_dataset_fingerprint(const pt_dataset *dataset)
 
 const char *pt_dataset_warning(const pt_dataset *dataset, pt_arena *arena)
 {
-    const char *warning = NULL;
+    const char *warning = pt_summary_of_warnings(arena, &dataset->prepared);
     for (int i = 0; i < dataset->n_sources && !warning; i++)
         warning = pt_source_warning(&dataset->sources[i], arena);
     return warning;
@@ -301,6 +324,10 @@ static const char *describe_share(const pt_dataset *d, pt_arena *arena, int inde
 const char *pt_dataset_describe(const pt_dataset *dataset, pt_arena *arena, int index,
                                 int64_t n_trained)
 {
+    if (dataset->config->dataset.has_examples) {
+        pt_lines summary = pt_summary_of_examples(arena, &dataset->prepared, dataset->config);
+        return index < summary.count ? summary.lines[index] : NULL;
+    }
     if (index == dataset->n_sources && dataset->pad_id >= 0)
         return pt_arena_printf(arena, "token %" PRId64 " is padding, and no target",
                                dataset->pad_id);
@@ -363,7 +390,7 @@ pt_status pt_dataset_sample(const pt_dataset *dataset, pt_split split, int64_t n
 
 pt_example pt_dataset_example_at(const pt_dataset *dataset, pt_split split, int64_t row)
 {
-    return pt_examples_at(&dataset->examples, split, row);
+    return pt_examples_at(&dataset->prepared.examples, split, row);
 }
 
 pt_example pt_dataset_example(const pt_dataset *dataset, pt_split split, int64_t number)
@@ -380,8 +407,10 @@ pt_example pt_dataset_example(const pt_dataset *dataset, pt_split split, int64_t
 int64_t pt_dataset_eval_iters(const pt_dataset *dataset, pt_split split)
 {
     const pt_config *config = dataset->config;
-    int64_t n_whole = pt_ceil_div(dataset->examples.splits[split].count,
+    int64_t n_whole = pt_ceil_div(dataset->prepared.examples.splits[split].count,
                                   config->validation.eval_global_batch_size);
+    if (config->validation.takes_whole_split)
+        return n_whole;
     return config->dataset.has_examples ? pt_min(config->validation.eval_iters, n_whole)
                                         : config->validation.eval_iters;
 }

@@ -2,6 +2,8 @@
  * history of the run that is resumed. */
 #pragma once
 
+#include <jansson.h>
+
 #include "data/corpus_tokenizers.h"
 #include "data/examples/examples.h"
 #include "data/history.h"
@@ -11,7 +13,8 @@ typedef struct pt_dataset pt_dataset;
 
 /* Opens the dataset as a new run reads it. Refuses a source that is missing or damaged, a split
  * that the run would use but that holds no whole sample, held-out data that is also trained on, and
- * tokens that do not mean what the configuration takes them for. `config` outlives the dataset,
+ * tokens that do not mean what the configuration takes them for. Rows must have been counted
+ * (examples/cache.h). `config` outlives the dataset,
  * which any number of threads may read at once. */
 pt_status pt_dataset_open(pt_dataset **out, const pt_config *config, pt_error *err);
 void pt_dataset_close(pt_dataset *dataset);
@@ -40,6 +43,9 @@ pt_status pt_dataset_recalled(const pt_dataset **out, pt_arena *arena, const pt_
 const pt_data_history *pt_dataset_history(const pt_dataset *dataset);
 
 const pt_corpus_tokenizers *pt_dataset_tokenizers(const pt_dataset *dataset);
+
+/* The examples.json of prepared examples; NULL for any other data. */
+const json_t *pt_dataset_examples_record(const pt_dataset *dataset);
 
 /* Returns the pad token, which is never a target; or -1. */
 int64_t pt_dataset_pad_id(const pt_dataset *dataset);

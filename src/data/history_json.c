@@ -46,6 +46,17 @@ static json_t *write_blend(const pt_blend_phase *blend)
                      blend->is_by_size, "terms", terms);
 }
 
+#define EPOCHS_FORM "{sI s[II] sI sI ss sb sI sb}"
+
+static json_t *write_epochs(pt_arena *arena, const pt_epoch_phase *p)
+{
+    return json_pack(EPOCHS_FORM, "first_sample", (json_int_t)p->first_sample, "start",
+                     (json_int_t)p->start.epoch, (json_int_t)p->start.position, "batch_size",
+                     (json_int_t)p->batch_size, "examples", (json_int_t)p->n_examples, "content",
+                     pt_arena_printf(arena, "%016" PRIx64, p->content), "shuffle", p->shuffle,
+                     "seed", (json_int_t)p->seed, "drop_last", p->drop_last);
+}
+
 const char *pt_data_history_write(pt_arena *arena, const pt_data_history *h)
 {
     json_t *sources = json_array(), *blends = json_array(), *batches = json_array();
@@ -57,6 +68,10 @@ const char *pt_data_history_write(pt_arena *arena, const pt_data_history *h)
         append_triple(batches, b->iteration, b->consumed_samples, b->size);
     json_t *root = json_pack("{so so so sI}", "sources", sources, "blends", blends, "batches",
                              batches, "pad_id", (json_int_t)h->pad_id);
+    if (h->n_epoch_phases)
+        json_object_set_new(root, "epochs", json_array());
+    for (int i = 0; i < h->n_epoch_phases; i++)
+        json_array_append_new(json_object_get(root, "epochs"), write_epochs(arena, &h->epochs[i]));
     size_t bytes = json_dumpb(root, NULL, 0, 0);
     char *text = PT_NEW(arena, char, bytes + 1);
     json_dumpb(root, text, bytes, 0);
@@ -150,6 +165,29 @@ static bool read_blend(pt_data_history *h, pt_arena *arena, json_t *entry)
     return total > 0;
 }
 
+static bool read_epochs(pt_data_history *h, pt_arena *arena, json_t *entry)
+{
+    json_int_t first, epoch, position, size, count, seed;
+    const char *content;
+    int shuffle, drop_last;
+    if (json_unpack(entry, EPOCHS_FORM, "first_sample", &first, "start", &epoch, &position,
+                    "batch_size", &size, "examples", &count, "content", &content, "shuffle",
+                    &shuffle, "seed", &seed, "drop_last", &drop_last) ||
+        (h->n_epoch_phases && first < h->epochs[h->n_epoch_phases - 1].first_sample))
+        return false;
+    *PT_PUSH(arena, h->epochs, h->n_epoch_phases) =
+        (pt_epoch_phase){.first_sample = first,
+                         .start = {.epoch = epoch, .position = position},
+                         .batch_size = size,
+                         .n_examples = count,
+                         .seed = seed,
+                         .content = strtoull(content, NULL, 16),
+                         .shuffle = shuffle,
+                         .drop_last = drop_last};
+    return is_count(first) && is_count(epoch) && is_count(count) && count > 0 && position >= 0 &&
+           position <= count && size > 0 && size <= INT32_MAX;
+}
+
 static bool read_history(pt_data_history *h, pt_arena *arena, json_t *root)
 {
     size_t index;
@@ -160,6 +198,9 @@ static bool read_history(pt_data_history *h, pt_arena *arena, json_t *root)
     json_array_foreach (json_object_get(root, "blends"), index, entry)
         if (!read_blend(h, arena, entry))
             return false;
+    json_array_foreach (json_object_get(root, "epochs"), index, entry)
+        if (!read_epochs(h, arena, entry))
+            return false;
     json_array_foreach (json_object_get(root, "batches"), index, entry) {
         pt_batch_phase *b = PT_PUSH(arena, h->batches, h->n_batches);
         if (!read_triple(entry, &b->iteration, &b->consumed_samples, &b->size) || b->size == 0 ||
@@ -168,7 +209,8 @@ static bool read_history(pt_data_history *h, pt_arena *arena, json_t *root)
     }
     const json_t *pad_id = json_object_get(root, "pad_id");
     h->pad_id = json_integer_value(pad_id);
-    return json_is_integer(pad_id) && h->n_blends > 0 && h->n_batches > 0;
+    return json_is_integer(pad_id) && (h->n_blends > 0) != (h->n_epoch_phases > 0) &&
+           h->n_batches > 0;
 }
 
 pt_status pt_data_history_read(pt_data_history *out, pt_arena *arena, const char *text,

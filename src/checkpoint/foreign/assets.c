@@ -23,23 +23,39 @@ const char *pt_asset_path(pt_arena *arena, const char *name)
     return path && pt_hf_folder_contains(arena, path) ? path : NULL;
 }
 
-static void *add(pt_assets *assets, pt_arena *arena, const char *name, int64_t bytes)
+const pt_asset *pt_assets_at(const pt_assets *assets, pt_arena *arena, const char *path)
 {
-    void *data = PT_NEW(arena, char, bytes);
-    *PT_PUSH(arena, assets->items, assets->count) =
-        (pt_asset){.name = pt_arena_printf(arena, "%s", name), .data = data, .bytes = bytes};
-    return data;
+    return pt_assets_find(assets, asset_name(arena, path));
 }
 
-static pt_status add_file(pt_assets *assets, pt_arena *arena, const char *name, const char *path,
-                          pt_error *err)
+void pt_assets_set(pt_assets *assets, pt_arena *arena, const char *path, const void *data,
+                   int64_t bytes)
+{
+    pt_assets_put(assets, arena,
+                  (pt_asset){.name = asset_name(arena, path), .data = data, .bytes = bytes});
+}
+
+pt_status pt_assets_set_from(pt_assets *assets, pt_arena *arena, const char *path,
+                             const char *source, pt_error *err)
 {
     pt_file file;
-    PT_TRY(pt_file_open(&file, path, err));
-    pt_status status =
-        pt_file_read(&file, 0, file.bytes, add(assets, arena, name, file.bytes), err);
+    PT_TRY(pt_file_open(&file, source, err));
+    void *data = PT_NEW(arena, char, file.bytes);
+    pt_assets_set(assets, arena, path, data, file.bytes);
+    pt_status status = pt_file_read(&file, 0, file.bytes, data, err);
     pt_file_close(&file);
     return status;
+}
+
+pt_tokenizer pt_assets_tokenizer(const pt_assets *assets, pt_arena *arena, const char *where)
+{
+    pt_tokenizer tokenizer = {.where = where};
+    for (pt_tokenizer_file file = 0; file < PT_TOKENIZER_FILE_COUNT; file++) {
+        const pt_asset *asset = pt_assets_at(assets, arena, pt_tokenizer_file_names[file]);
+        tokenizer.files[file].data = asset ? asset->data : NULL;
+        tokenizer.files[file].bytes = asset ? asset->bytes : 0;
+    }
+    return tokenizer;
 }
 
 pt_status pt_assets_of_base(pt_assets *out, pt_arena *arena, const pt_config *config, pt_error *err)
@@ -53,7 +69,7 @@ pt_status pt_assets_of_base(pt_assets *out, pt_arena *arena, const pt_config *co
         const char *path = pt_arena_printf(arena, "%s/%s", folder, file->path);
         if (out->count < MOST_FILES && file->bytes <= MOST_BYTES - bytes &&
             strlen(name) <= NAME_MAX) {
-            PT_TRY(add_file(out, arena, name, path, err));
+            PT_TRY(pt_assets_set_from(out, arena, file->path, path, err));
             bytes += file->bytes;
         } else if (!first_left_out) {
             first_left_out = path;
@@ -73,9 +89,12 @@ pt_status pt_assets_of_checkpoint(pt_assets *out, pt_arena *arena, pt_reader *re
     *out = (pt_assets){0};
     for (int64_t index = 0; index < reader->manifest.n_files; index++) {
         const pt_saved_file *file = &reader->manifest.files[index];
-        if (pt_asset_path(arena, file->name))
-            PT_TRY(pt_reader_read_bytes(reader, index, 0, file->bytes,
-                                        add(out, arena, file->name, file->bytes), err));
+        const char *path = pt_asset_path(arena, file->name);
+        if (!path)
+            continue;
+        void *data = PT_NEW(arena, char, file->bytes);
+        pt_assets_set(out, arena, path, data, file->bytes);
+        PT_TRY(pt_reader_read_bytes(reader, index, 0, file->bytes, data, err));
     }
     return PT_OK;
 }

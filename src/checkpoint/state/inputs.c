@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "checkpoint/foreign/chat_assets.h"
 #include "checkpoint/format/folder.h"
 #include "checkpoint/state/position.h"
 
@@ -66,26 +67,17 @@ const char *pt_inputs_record(pt_arena *arena, const pt_inputs *inputs)
     return pt_data_history_write(arena, pt_dataset_history(inputs->dataset));
 }
 
-static const char *asset_name(pt_arena *arena, pt_tokenizer_file file)
-{
-    return pt_arena_printf(arena, PT_IMPORTED_PREFIX "%s", pt_tokenizer_file_names[file]);
-}
-
 pt_status pt_inputs_match_tokenizer(pt_assets *assets, pt_arena *arena, const pt_inputs *inputs,
                                     pt_error *err)
 {
+    const json_t *record = pt_dataset_examples_record(inputs->dataset);
+    if (record)
+        return pt_chat_assets_update(assets, arena, inputs->plan->config, record, err);
     const pt_corpus_tokenizers *corpus = pt_dataset_tokenizers(inputs->dataset);
-    pt_tokenizer own = {.where = "the checkpoint"};
+    pt_tokenizer own = pt_assets_tokenizer(assets, arena, "the checkpoint");
     bool has_any_file = false;
-    for (pt_tokenizer_file file = 0; file < PT_TOKENIZER_FILE_COUNT; file++) {
-        const char *name = asset_name(arena, file);
-        for (const pt_asset *a = assets->items; a != assets->items + assets->count; a++)
-            if (strcmp(a->name, name) == 0) {
-                own.files[file].data = a->data;
-                own.files[file].bytes = a->bytes;
-                has_any_file = true;
-            }
-    }
+    for (pt_tokenizer_file file = 0; file < PT_TOKENIZER_FILE_COUNT; file++)
+        has_any_file |= own.files[file].data != NULL;
     if (pt_tokenizer_has_vocabulary(&own))
         return pt_corpus_tokenizers_check(corpus, &own, err);
     if (has_any_file || corpus->count == 0 || !corpus->config->checkpoint.save)
@@ -93,10 +85,8 @@ pt_status pt_inputs_match_tokenizer(pt_assets *assets, pt_arena *arena, const pt
     PT_TRY(pt_corpus_tokenizer_load(&own, arena, corpus->items, err));
     for (pt_tokenizer_file file = 0; file < PT_TOKENIZER_FILE_COUNT; file++)
         if (own.files[file].data)
-            *PT_PUSH(arena, assets->items, assets->count) =
-                (pt_asset){.name = asset_name(arena, file),
-                           .data = own.files[file].data,
-                           .bytes = own.files[file].bytes};
+            pt_assets_set(assets, arena, pt_tokenizer_file_names[file], own.files[file].data,
+                          own.files[file].bytes);
     return PT_OK;
 }
 

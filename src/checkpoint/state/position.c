@@ -107,8 +107,12 @@ pt_status pt_position_continue(pt_dataset **out, const char **warning, pt_arena 
     *out = pt_dataset_continued(arena, dataset, &past, pt_position_reached(saved), &harm);
     harm = doubt ? doubt : harm;
     const char *advice = "Undo the change; new data can join the blend as a source of its own";
+    bool has_examples = config->dataset.has_examples || past.n_epoch_phases;
+    if (has_examples)
+        advice = "Undo the change; or for a new run on these weights, name them in "
+                 "checkpoint.pretrained_checkpoint and set checkpoint.save to another folder";
     /* Only new sources suggest a second experiment that was given the first one's folder. */
-    if (!harm && is_own && !config->dataset.mock &&
+    if (!harm && is_own && !has_examples && !config->dataset.mock &&
         has_only_new_sources(pt_dataset_history(*out), &past)) {
         harm = "the run has trained on none of these sources";
         advice = "For a new run, set checkpoint.save to another folder; to anneal this one there, "

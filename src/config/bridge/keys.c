@@ -87,6 +87,13 @@ static const struct {
      "per_dataset_sequences_path persistent_workers pin_memory sequence_parallel_size "
      "sequences_per_dataset skip_getting_attention_mask_from_dataset split_matrix "
      "token_dtype_code tokenizer trust_remote_code"},
+    /* Fine-tuning's loading and padding, and how Bridge once wrote the files of dataset_root. */
+    {PT_INERT, "dataset.",
+     "blend_seed dataset_dict dataset_name dataset_subset defer_in_batch_packing_to_step "
+     "delete_raw download_mode enable_in_batch_packing hf_filter_lambda hf_filter_lambda_kwargs "
+     "hf_kwargs hf_processor_path in_batch_packing_pad_to_multiple_of memmap_workers "
+     "pad_to_max_length pad_to_multiple_of process_example_fn rewrite split_val_from_train "
+     "val_proportion"},
     {PT_INERT, "logger.",
      "barrier_with_L1_time filter_warnings logging_level mlflow_log_artifacts modules_to_filter "
      "runtime_time_unit set_level_for_all_loggers "
@@ -209,13 +216,14 @@ static const struct {
      "step_batch_size_schedule"},
     {PT_UNSUPPORTED, "dataset.",
      "add_extra_token_to_sequence=true allow_ambiguous_pad_tokens "
-     "dataloader_load dataloader_save dataloader_type=single dataset_kwargs dataset_name "
+     "dataloader_load dataloader_save hf_processor_kwargs "
+     "per_split_data_source_manifest_path "
      "drop_last_partial_validation_sequence=true full_validation "
      "hybrid_context_parallel inter_document_masking multiple_validation_sets "
-     "packed_sequence_specs sft_mock_dataset_config_json "
+     "sft_mock_dataset_config_json "
      "varlen_mock_dataset_config_json varlen_sbhd_validation"},
     {PT_UNSUPPORTED, "tokenizer.",
-     "chat_template_path force_system_message image_tag_type "
+     "force_system_message image_tag_type "
      "null_tokenizer_eod_id=null null_tokenizer_pad_id=-1 tokenizer_prompt_format vocab_extra_ids"},
     {PT_UNSUPPORTED, "checkpoint.",
      "also_save_hf_checkpoint ckpt_convert_format ckpt_convert_save "

@@ -5,10 +5,6 @@
 #include "config/settings.h"
 
 #define NESTED_MODEL_KEY "model.transformer"
-#define FINETUNING_FIX                                                                             \
-    "ptrain trains every weight on plain tokens: name them in dataset.data_path, and a Hugging "   \
-    "Face folder in checkpoint.pretrained_checkpoint. For adapters or chat data, write such a "    \
-    "folder with `ptrain export`, and fine-tune that with Hugging Face's tools."
 
 /* Whether the node is a saved Python object: a mapping with a _target_. */
 bool pt_python_is_object(const pt_node *node);

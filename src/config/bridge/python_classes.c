@@ -68,6 +68,10 @@ static const python_class classes[] = {
     {.key = NESTED_MODEL_KEY "._target_", .names = "MLATransformerConfig", .implied = LATENT},
     {.key = "dataset._target_", .names = "GPTDatasetConfig"},
     {.key = "dataset._target_", .names = "MockGPTDatasetConfig", .implied = "dataset.mock=true"},
+    {.key = "dataset._target_",
+     .names = "GPTSFTDatasetConfig FinetuningDatasetConfig HFDatasetConfig "
+              "DirectHFSFTDatasetConfig",
+     .implied = "dataset.random_seed=1234 dataset.drop_last=true"},
     {.key = "optimizer._target_", .names = "OptimizerConfig AdamOptimizerConfig"},
     {.key = "optimizer._target_", .names = "SGDOptimizerConfig",
      .implied = "optimizer.optimizer=sgd"},
@@ -127,10 +131,10 @@ static void refuse(pt_settings *s, pt_node *leaf)
 {
     const char *name = pt_tree_text(s->arena, leaf);
     if (pt_key_within(leaf->key, "dataset")) {
-        pt_settings_report(
-            s, "unsupported", FORMAT("%s dataset", leaf->key), leaf,
-            FORMAT("%s is %s, but ptrain has no fine-tuning or custom datasets", leaf->key, name),
-            FINETUNING_FIX);
+        pt_settings_report(s, "unsupported", FORMAT("%s dataset", leaf->key), leaf,
+                           FORMAT("%s is %s, but ptrain has no custom datasets", leaf->key, name),
+                           "Replace the section: name rows in dataset.dataset_root, or tokens in "
+                           "dataset.data_path.");
         pt_settings_doubt_unwritten(s, "dataset");
     } else if (pt_key_within(leaf->key, "peft")) {
         pt_settings_report(s, "unsupported", leaf->key, leaf,

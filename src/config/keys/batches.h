@@ -30,7 +30,8 @@
     {OPERATION, RAW(train.eval_interval), COUNT, .help = "Replaces validation.eval_interval."},
     {OPERATION, RAW(train.skip_train), FLAG, .help = "Replaces validation.skip_train."},
     {OPERATION, FIELD(validation.eval_iters), COUNT, .fallback = "100",
-     .help = "Number of batches in an evaluation."},
+     .help = "Number of batches in an evaluation. Of examples it takes no more than there are, "
+             "and by default all."},
     {OPERATION, FIELD(validation.eval_interval), COUNT, .fallback = "0",
      .help = "Number of updates between evaluations."},
     {OPERATION, FIELD(validation.eval_micro_batch_size), SIZE,

@@ -64,7 +64,9 @@ static double number(const json_t *record, const char *key)
 /* The keys from which resolving took each horizon. */
 static const char *run_keys(const json_t *record)
 {
-    return number(record, "scheduler.max_steps") > 0   ? "scheduler.max_steps" WITH_BATCH
+    return number(record, "scheduler.max_steps") > 0 ? "scheduler.max_steps" WITH_BATCH
+           : number(record, "train.num_epochs") > 0
+               ? "train.num_epochs train.train_iters" WITH_BATCH
            : number(record, "train.train_samples") > 0 ? "train.train_samples"
                                                        : "train.train_iters" WITH_BATCH;
 }

@@ -151,6 +151,7 @@ static void resolve_batches(pt_settings *s)
                                          GET("validation.eval_micro_batch_size")) /
                                 GET("dp")));
     DERIVE("train_microbatches", GET("train.global_batch_size") / GET("samples_at_once"));
+    pt_settings_resolve_epochs(s);
     DEFAULT("train.train_iters", ON("train.train_samples") ? floor(GET("train.train_samples") /
                                                                    GET("train.global_batch_size"))
                                                            : 0);
@@ -273,6 +274,7 @@ static void resolve_data(pt_settings *s)
 {
     pt_settings_resolve_sources(s);
     DEFAULT("dataset.random_seed", GET("rng.seed"));
+    pt_settings_resolve_examples(s);
     DEFAULT("dataset.eod_id", end_of_document(s));
 }
 

@@ -56,7 +56,6 @@ void pt_settings_resolve_sources(pt_settings *s)
               "dataset.data_path");
     OVERWRITE("dataset.mock", ON("dataset.mock") && !IS_SET("dataset.blend_per_split"),
               "dataset.blend_per_split");
-    DERIVE("dataset.has_examples", IS_SET("dataset.dataset_root") || ON("dataset.mock_examples"));
     DERIVE("dataset.has_pad_id", IS_SET("dataset.pad_id"));
     inspect_all(s, pt_blend_read(s->arena, pt_settings_at(s, "dataset.data_path")->text));
 

@@ -22,11 +22,13 @@ static bool tokenizer_unused(pt_settings *s)
 }
 
 /* clang-format off */
-WHEN(two_lengths, WRITTEN("train.train_iters") && WRITTEN("train.train_samples"))
+WHEN(two_lengths, !ON("train.num_epochs") && WRITTEN("train.train_iters") && WRITTEN("train.train_samples"))
 WHEN(no_length, TRAINS && !two_lengths(s) && GET("train.train_iters") < 1)
 WHEN(two_warmups, IS_SET("scheduler.lr_warmup_fraction") &&
      (ON("scheduler.lr_warmup_iters") || ON("scheduler.lr_warmup_samples")))
-WHEN(warmup_capped, TRAINS && !no_length(s) && GET("wanted_warmup") >= GET("scheduler.lr_decay_steps"))
+WHEN(length_unknown, ON("train.num_epochs") && !ON("n_examples"))
+WHEN(warmup_capped, TRAINS && !no_length(s) && !length_unknown(s) &&
+     GET("wanted_warmup") >= GET("scheduler.lr_decay_steps"))
 WHEN(wsd_unused, GET("scheduler.lr_decay_style") != PT_WSD &&
      (ON("scheduler.lr_wsd_decay_iters") || ON("scheduler.lr_wsd_decay_samples")))
 WHEN(min_lr_outside, GET("optimizer.min_lr") < 0 || GET("optimizer.min_lr") > GET("optimizer.lr"))
@@ -53,7 +55,7 @@ const pt_rule pt_run_rules[] = {
      .keys = "train.train_iters train.train_samples",
      .message = "the run has no updates",
      .fix = "Set train.train_iters to 1 or more, or train.train_samples to a global batch or "
-            "more."},
+            "more. Fine-tuning also takes train.num_epochs."},
     {.id = "units", .kind = PT_REFUSE, .broken = units_mixed,
      .keys = "scheduler.lr_decay_samples scheduler.lr_warmup_samples "
              "scheduler.lr_wsd_decay_samples scheduler.lr_decay_iters scheduler.lr_warmup_iters "
@@ -122,7 +124,7 @@ const pt_rule pt_run_rules[] = {
     {.id = "no-data", .kind = PT_REFUSE_TO_RUN, .broken = no_data,
      .keys = "dataset.data_path dataset.mock",
      .message = "there is no data to run on",
-     .fix = "Set dataset.data_path, or dataset.mock=true."},
+     .fix = "Set dataset.data_path, or dataset.mock=true. To fine-tune, set dataset.dataset_root."},
     {.id = "ckpt-paths", .kind = PT_REFUSE, .broken = model_missing,
      .keys = "checkpoint.pretrained_checkpoint",
      .message = "the folder {checkpoint.pretrained_checkpoint} does not exist or cannot be "

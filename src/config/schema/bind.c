@@ -178,29 +178,13 @@ static bool is_reported(const pt_findings *findings, const char *rule, const cha
 
 static void bind_unsupported(pt_settings *s, const pt_known_key *key, const pt_node *leaf)
 {
-    static const struct {
-        const char *name, *what, *fix;
-        const char *effect; /* The keys that cannot be judged without this one. */
-    } features[] = {
-        {"dataset.dataset_*", "fine-tuning datasets", FINETUNING_FIX, "dataset"},
-        {"dataset.*pack*", "fine-tuning datasets", FINETUNING_FIX, "dataset"},
-        {"dataset.sft_*", "fine-tuning datasets", FINETUNING_FIX, "dataset"},
-    };
     if (is_neutral(s, key, leaf) || is_reported(s->findings, "unsupported", key->name))
         return;
-    const char *what = "it", *way = "";
-    for (int i = 0; i < PT_LENGTH(features); i++)
-        if (fnmatch(features[i].name, key->name, 0) == 0) {
-            what = features[i].what;
-            way = FORMAT(" %s", features[i].fix);
-            pt_settings_doubt_unwritten(s, features[i].effect);
-        }
     bool nested = strcmp(leaf->key, key->name) != 0;
     pt_settings_report(
         s, "unsupported", nested ? FORMAT("%s %s", leaf->key, key->name) : key->name, leaf,
-        FORMAT("%s is %s, but ptrain does not support %s", leaf->key, pt_tree_text(s->arena, leaf),
-               what),
-        FORMAT("Remove it, or set %s=%s.%s", key->name, key->neutral ? key->neutral : "null", way));
+        FORMAT("%s is %s, but ptrain does not support it", leaf->key, pt_tree_text(s->arena, leaf)),
+        FORMAT("Remove it, or set %s=%s.", key->name, key->neutral ? key->neutral : "null"));
 }
 
 static const pt_known_key *find_known(const dictionary *known, const char *key)

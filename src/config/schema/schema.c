@@ -106,6 +106,8 @@ static names routers = {[PT_SOFTMAX_OF_CHOSEN] = "softmax_of_chosen",
 static names recipes = {
     [PT_NO_RECIPE] = "none", [PT_DELAYED] = "delayed", [PT_TENSORWISE] = "tensorwise",
     [PT_MXFP8] = "mxfp8",    [PT_NVFP4] = "nvfp4",     [PT_BLOCKWISE_RECIPE] = "blockwise"};
+static names loaders = {
+    [PT_SINGLE_LOADER] = "single", [PT_CYCLIC_LOADER] = "cyclic", [PT_BATCH_LOADER] = "batch"};
 static names strictness = {[PT_ASSUME_OK_UNEXPECTED] = "assume_ok_unexpected",
                            [PT_RAISE_UNEXPECTED] = "raise_unexpected",
                            [PT_RAISE_ALL] = "raise_all",

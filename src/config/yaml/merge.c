@@ -80,14 +80,15 @@ static void warn_of_flat_copy(pt_settings *s, const char *key, const pt_node *ne
 }
 
 /* Mappings merge. Anything else replaces what stood at, above or below its key. So do an object
- * within a section, and the value of an inert key, whose parts are no settings. */
+ * within a section other than dataset, and the value of an inert key, whose parts are no settings.
+ */
 static bool put(pt_settings *s, const char *written_key, const pt_node *written)
 {
     const char *key = pt_python_flat_key(s, written_key);
     bool is_section = !strchr(key, '.') || strcmp(key, NESTED_MODEL_KEY) == 0;
+    bool is_whole = pt_python_is_object(written) && !pt_key_within(key, "dataset");
     if (written->kind == PT_MAPPING &&
-        (is_section ||
-         (written->count && !pt_python_is_object(written) && !pt_schema_is_inert(key))))
+        (is_section || (written->count && !is_whole && !pt_schema_is_inert(key))))
         return put_items(s, key, written);
     pt_node value = pt_python_value(s->arena, key, written);
     const pt_node *node = &value;

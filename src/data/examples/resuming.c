@@ -1,0 +1,74 @@
+#include "data/examples/resuming.h"
+
+#include <inttypes.h>
+
+#include "base/count.h"
+#include "base/text.h"
+
+/* Another order does no harm between epochs. */
+static const char *difference(pt_arena *arena, const pt_epoch_phase *before,
+                              const pt_epoch_phase *now, pt_epoch_place place)
+{
+    if (before->content != now->content && (place.epoch > 0 || place.position > 0))
+        return pt_arena_printf(arena,
+                               "the rows, their split, the tokenizer, the template or the sequence "
+                               "length changed (there were %s examples, and there are %s)",
+                               pt_text_count(before->n_examples).text,
+                               pt_text_count(now->n_examples).text);
+    if (place.position == 0)
+        return NULL;
+    if (before->shuffle != now->shuffle)
+        return now->shuffle ? "dataset.shuffle was false and is true"
+                            : "dataset.shuffle was true and is false";
+    if (now->shuffle && before->seed != now->seed)
+        return pt_arena_printf(
+            arena, "dataset.random_seed (by default rng.seed) was %" PRId64 " and is %" PRId64,
+            before->seed, now->seed);
+    return NULL;
+}
+
+static bool is_same_order(const pt_epoch_phase *a, const pt_epoch_phase *b)
+{
+    return a->content == b->content && a->n_examples == b->n_examples &&
+           a->batch_size == b->batch_size && a->seed == b->seed && a->shuffle == b->shuffle &&
+           a->drop_last == b->drop_last;
+}
+
+pt_data_history pt_resuming_history(pt_arena *arena, const pt_data_history *past,
+                                    const pt_data_history *wanted, pt_batch_phase reached,
+                                    const char **harm)
+{
+    pt_data_history h = *wanted;
+    h.batches = NULL, h.n_batches = 0;
+    h.epochs = NULL, h.n_epoch_phases = 0;
+    pt_epoch_place place = {0};
+    /* A history holds one kind of data, so after a change of kind it starts here. */
+    if (!past->n_epoch_phases || !wanted->n_epoch_phases) {
+        *harm = wanted->n_epoch_phases ? "a run on a stream of tokens would go on with examples"
+                                       : "a run on examples would go on with a stream of tokens";
+    } else {
+        for (int i = 0; i < past->n_batches; i++)
+            *PT_PUSH(arena, h.batches, h.n_batches) = past->batches[i];
+        for (int i = 0; i < past->n_epoch_phases; i++)
+            *PT_PUSH(arena, h.epochs, h.n_epoch_phases) = past->epochs[i];
+        const pt_epoch_phase *before = pt_data_history_phase(past, reached.consumed_samples);
+        place = pt_epochs_place(before, pt_max(reached.consumed_samples, before->first_sample));
+        const char *change = difference(arena, before, wanted->epochs, place);
+        *harm = change
+                    ? pt_arena_printf(arena, "examples would repeat or be missed, since %s", change)
+                    : NULL;
+    }
+
+    reached.size = wanted->batches->size;
+    if (!h.n_batches || h.batches[h.n_batches - 1].size != reached.size)
+        *PT_PUSH(arena, h.batches, h.n_batches) = reached;
+    if (wanted->n_epoch_phases &&
+        !(h.n_epoch_phases && is_same_order(&h.epochs[h.n_epoch_phases - 1], wanted->epochs))) {
+        pt_epoch_phase next = *wanted->epochs;
+        next.first_sample = reached.consumed_samples;
+        next.start = (pt_epoch_place){.epoch = place.epoch,
+                                      .position = pt_min(place.position, next.n_examples)};
+        *PT_PUSH(arena, h.epochs, h.n_epoch_phases) = next;
+    }
+    return h;
+}

@@ -1,0 +1,127 @@
+#include "data/examples/tokenizer_files.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/count.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "config/import/importer.h"
+#include "config/row_files.h"
+#include "config/words.h"
+
+#define TEMPLATES "additional_chat_templates"
+
+/* A checkpoint carries its model's files under this prefix, with their slashes escaped. */
+#define CARRIED "imported."
+
+static bool shapes_tokens(const char *name)
+{
+    static const char *const globs[] = {"*tokenizer*", "*tokens*.json",  "vocab.*",
+                                        "merges.txt",  "*.model",        "*.tiktoken",
+                                        "config.json", "chat_template*", TEMPLATES "/*"};
+    for (int i = 0; i < PT_LENGTH(globs); i++)
+        if (fnmatch(globs[i], name, FNM_PATHNAME | FNM_PERIOD) == 0)
+            return true;
+    return false;
+}
+
+/* Adds the files of `folder`/`within` whose names begin with `prefix`. */
+static void add_files(pt_tokenizer_files *out, pt_arena *arena, const char *folder,
+                      const char *within, const char *prefix)
+{
+    DIR *listing = opendir(pt_arena_printf(arena, "%s/%s", folder, within));
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        if (strncmp(entry->d_name, prefix, strlen(prefix)) != 0)
+            continue;
+        const char *name = *prefix ? pt_text_unescape(arena, entry->d_name + strlen(prefix))
+                                   : pt_arena_printf(arena, "%s%s", within, entry->d_name);
+        const char *path = pt_arena_printf(arena, "%s/%s%s", folder, within, entry->d_name);
+        if (name && shapes_tokens(name) && !pt_row_files_is_folder(path))
+            *PT_PUSH(arena, out->files, out->count) = (pt_named_file){.name = name, .path = path};
+    }
+    closedir(listing);
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const pt_named_file *)a)->name, ((const pt_named_file *)b)->name);
+}
+
+static bool has_vocabulary(const pt_tokenizer_files *found)
+{
+    for (int i = 0; i < found->count; i++)
+        if (pt_words_have("tokenizer.json vocab.json vocab.txt", found->files[i].name) ||
+            pt_file_has_suffix(found->files[i].name, ".model"))
+            return true;
+    return false;
+}
+
+static bool find_in_folder(pt_tokenizer_files *out, pt_arena *arena, const char *folder)
+{
+    *out = (pt_tokenizer_files){.place = folder};
+    if (folder) {
+        add_files(out, arena, folder, "", "");
+        add_files(out, arena, folder, TEMPLATES "/", "");
+    }
+    return has_vocabulary(out);
+}
+
+/* `folder` is a checkpoint, or holds those of a run, of which the newest serves. */
+static bool find_in_run(pt_tokenizer_files *out, pt_arena *arena, const char *folder)
+{
+    *out = (pt_tokenizer_files){0};
+    DIR *listing = folder ? opendir(folder) : NULL;
+    if (!listing)
+        return false;
+    const char *newest = "";
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (pt_import_names_an_update(entry->d_name) && strverscmp(entry->d_name, newest) > 0)
+            newest = pt_arena_printf(arena, "%s", entry->d_name);
+    closedir(listing);
+    add_files(out, arena, pt_arena_printf(arena, "%s/%s", folder, newest), "", CARRIED);
+    return has_vocabulary(out);
+}
+
+static bool find_named(pt_tokenizer_files *out, pt_arena *arena, const char *path)
+{
+    if (!path || !pt_file_exists(path))
+        return false;
+    if (pt_row_files_is_folder(path)) {
+        find_in_folder(out, arena, path);
+        return true;
+    }
+    const char *name = basename(pt_arena_printf(arena, "%s", path));
+    *out = (pt_tokenizer_files){0};
+    if (strcmp(name, "tokenizer.json") == 0)
+        find_in_folder(out, arena, dirname(pt_arena_printf(arena, "%s", path)));
+    else
+        *PT_PUSH(arena, out->files, out->count) = (pt_named_file){
+            .name = pt_file_has_suffix(name, ".json") ? "tokenizer.json" : name, .path = path};
+    out->place = path;
+    return true;
+}
+
+pt_status pt_tokenizer_files_find(pt_tokenizer_files *out, pt_arena *arena, const pt_config *config,
+                                  pt_error *err)
+{
+    const pt_checkpoint_config *c = &config->checkpoint;
+    const char *named = config->tokenizer.tokenizer_model;
+    if (find_named(out, arena, named) || find_in_folder(out, arena, c->pretrained_checkpoint) ||
+        find_in_run(out, arena, c->pretrained_run) || find_in_run(out, arena, c->load) ||
+        find_in_run(out, arena, c->save)) {
+        if (out->count)
+            qsort(out->files, (size_t)out->count, sizeof *out->files, by_name);
+        return PT_OK;
+    }
+    *out = (pt_tokenizer_files){.place = named};
+    return named ? PT_OK
+                 : pt_fail(err, PT_ERR_INPUT,
+                           "the rows need a tokenizer, and no base model has one. Name its folder "
+                           "in tokenizer.tokenizer_model.");
+}
