@@ -10,7 +10,7 @@
 #include "model/model.h"
 
 enum { MOST_THREADS = 4096, MOST_RANKS = 1 << 24 };
-enum { TABLES = PT_KEYS | PT_RULES, WITHOUT_FILES = PT_DOCTOR | TABLES };
+enum { TABLES = PT_KEYS | PT_RULES | PT_FAMILIES_COMMAND, WITHOUT_FILES = PT_DOCTOR | TABLES };
 
 typedef enum {
     RANKS,

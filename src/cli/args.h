@@ -13,6 +13,7 @@ typedef enum {
     PT_KEYS = 1 << 6,
     PT_RULES = 1 << 7,
     PT_SAMPLES = 1 << 8,
+    PT_FAMILIES_COMMAND = 1 << 9,
 } pt_command;
 
 typedef enum { PT_AS_TEXT, PT_AS_JSON, PT_AS_GITHUB, PT_AS_MARKDOWN, PT_AS_JSON_SCHEMA } pt_form;

@@ -11,4 +11,5 @@ pt_status pt_command_samples(pt_arena *arena, const pt_args *args);
 pt_status pt_command_export(pt_arena *arena, const pt_args *args);
 pt_status pt_command_doctor(pt_arena *arena, const pt_args *args);
 pt_status pt_command_keys(pt_arena *arena, const pt_args *args);
+pt_status pt_command_families(pt_arena *arena, const pt_args *args);
 pt_status pt_command_rules(pt_arena *arena, const pt_args *args);

@@ -18,6 +18,7 @@ static const char help[] =
     "       ptrain doctor   [--ranks N] [--threads N] [--device cpu|cuda]\n"
     "       ptrain keys     [--json | --json-schema | --format markdown]\n"
     "       ptrain rules    [--json | --format markdown]\n"
+    "       ptrain families [--json | --format markdown]\n"
     "       ptrain --help | --version\n"
     "\n"
     "YAML files with Megatron-Bridge's keys merge left to right, and then each KEY=VALUE.\n"
@@ -50,6 +51,7 @@ static const char help[] =
     "          with the CPU's, and tries each collective and graphs. Start it as you would run.\n"
     "keys      Lists every key with its class. --json-schema is for editors' completion.\n"
     "rules     Lists the rules that validate checks.\n"
+    "families  Lists the families of Hugging Face models that can be imported and exported.\n"
     "\n"
     "Exit status: 0 done, 1 configuration or input refused or a check failed, 2 wrong command\n"
     "line, 3 run failed, 75 stopped early, saved and ready to continue.\n";
@@ -67,6 +69,7 @@ static const struct {
     {"verify", PT_VERIFY, pt_command_verify},
     {"keys", PT_KEYS, pt_command_keys},
     {"rules", PT_RULES, pt_command_rules},
+    {"families", PT_FAMILIES_COMMAND, pt_command_families},
     {"samples", PT_SAMPLES, pt_command_samples},
 };
 

@@ -28,7 +28,6 @@ const pt_family_row pt_decoder_rows[] = {
     {.field = "hidden_act", .key = "model.activation_func"},
     {.key = "model.normalization", .value = "RMSNorm"},
     {.key = "model.gated_linear_unit", .value = "true"},
-    {.key = "model.rotary_percent", .value = "1"},
     {.key = "model.rotary_interleaved", .value = "false"},
     {.key = "model.hidden_dropout", .value = "0", .reading = PT_READ_AS_DEFAULT},
     {.field = "attention_dropout", .key = "model.attention_dropout", .reading = PT_READ_AS_DEFAULT},
@@ -36,20 +35,6 @@ const pt_family_row pt_decoder_rows[] = {
      .key = "imported.pad_token_id",
      .reading = PT_READ_AS_DEFAULT,
      .is_optional = true,
-     .is_import_only = true},
-    {0},
-};
-
-const pt_family_row pt_softmax_router_rows[] = {
-    {.field = "num_experts_per_tok", .key = "model.moe_router_topk"},
-    {.key = "model.moe_router_score_function", .value = "softmax"},
-    {.key = "model.moe_router_enable_expert_bias", .value = "false"},
-    {.key = "model.moe_router_topk_scaling_factor", .value = "1"},
-    {.key = "model.moe_router_group_topk", .value = "0"},
-    {.key = "model.moe_shared_expert_intermediate_size", .value = "0"},
-    {.field = "router_aux_loss_coef",
-     .key = "model.moe_aux_loss_coeff",
-     .reading = PT_READ_AS_DEFAULT,
      .is_import_only = true},
     {0},
 };
@@ -62,9 +47,12 @@ static const pt_family_module modules[] = {
     {.ours = "self_attention.q_layernorm", .theirs = {"self_attn.q_norm"}, .weight = PT_VECTOR},
     {.ours = "self_attention.k_layernorm", .theirs = {"self_attn.k_norm"}, .weight = PT_VECTOR},
     {.ours = "self_attention.linear_proj", .theirs = {"self_attn.o_proj"}},
+    /* A family with norms on both sides of a sublayer has another name for this one. */
     {.ours = "pre_mlp_layernorm", .theirs = {"post_attention_layernorm"}, .weight = PT_VECTOR},
     {.ours = "mlp.linear_fc1", .theirs = {"mlp.gate_proj", "mlp.up_proj"}},
     {.ours = "mlp.linear_fc2", .theirs = {"mlp.down_proj"}},
+    {.ours = "self_attention.post_layernorm", .theirs = {"post_attention_layernorm"}, .weight = PT_VECTOR},
+    {.ours = "mlp.post_layernorm", .theirs = {"post_feedforward_layernorm"}, .weight = PT_VECTOR},
     {.ours = "mlp.router", .theirs = {"mlp.gate"}},
     {.ours = "mlp.router.expert_bias",
      .theirs = {"mlp.gate.e_score_correction_bias"},
@@ -100,4 +88,10 @@ void pt_decoder_require_dividing_heads(pt_conversion *c)
 {
     if (!pt_decoder_heads_divide_width(c))
         c->blame(c, "model.num_attention_heads", ", which does not divide model.hidden_size");
+}
+
+void pt_decoder_require_plain_heads(pt_conversion *c)
+{
+    if (c->get(c, "model.kv_channels") * count_heads(c) != c->get(c, "model.hidden_size"))
+        c->blame(c, "model.kv_channels", ", and not model.hidden_size / model.num_attention_heads");
 }

@@ -11,6 +11,21 @@ static const pt_family_row plain_rows[] = {
     {.key = "model.qkv_bias", .value = "false"},
     {.key = "model.attention_output_bias", .value = "false"},
     {.key = "model.mlp_bias", .value = "false"},
+    {.key = "model.pre_sublayer_norm", .value = "true"},
+    {.key = "model.post_sublayer_norm", .value = "false"},
+    {.key = "model.qk_layernorm_whole_projection", .value = "false"},
+    {.key = "model.clip_qkv", .value = "0"},
+    {.key = "model.attn_logit_softcapping", .value = "0"},
+    {.key = "model.final_logit_softcapping", .value = "0"},
+    {.key = "model.softmax_type", .value = "vanilla"},
+    {.key = "model.activation_func_clamp_value", .value = "0"},
+    {.key = "model.glu_linear_offset", .value = "0"},
+    {.key = "model.scale_embeddings", .value = "false"},
+    {.key = "model.embedding_multiplier", .value = "1"},
+    {.key = "model.residual_multiplier", .value = "1"},
+    {.key = "model.logits_scaling", .value = "1"},
+    {.key = "model.add_router_bias", .value = "false"},
+    {.key = "model.moe_shared_expert_gate", .value = "false"},
     {.field = "vocab_size", .key = "model.vocab_size"},
     {.field = "tie_word_embeddings", .key = "model.share_embeddings_and_output_weights"},
     {0},
@@ -40,6 +55,11 @@ static const pt_family_row *merge(pt_arena *arena, const pt_family_row *shared,
             *PT_PUSH(arena, rows, count) = *row;
     *PT_PUSH(arena, rows, count) = (pt_family_row){0};
     return rows;
+}
+
+bool pt_family_has_predictors(const pt_family *family)
+{
+    return pt_family_find_row(family->rows, PT_PREDICTORS_KEY) != NULL;
 }
 
 const pt_family_row *pt_family_rows(pt_arena *arena, const pt_family *family)

@@ -8,6 +8,9 @@
 
 #include "base/arena.h"
 
+/* A family with a row for this key stores layers of multi-token prediction. */
+#define PT_PREDICTORS_KEY "model.n_unused_layers"
+
 typedef struct pt_conversion pt_conversion;
 
 typedef enum {
@@ -48,7 +51,24 @@ typedef struct {
     } layers;
     const char *switch_field;      /* Unless NULL, the window applies only if this field is true. */
     const char *first_layer_field; /* Without layer_types, the layers from this one on slide. */
+    int period; /* Unless 0, without layer_types all layers slide but the last of each period. */
 } pt_family_window;
+
+/* How a family's RoPE differs from Llama's. */
+typedef struct {
+    bool may_be_partial; /* It obeys partial_rotary_factor. */
+    /* Unless NULL, layers with the window are never scaled, and have a base of their own: that of
+     * their entry in rope_parameters, or else this field. */
+    const char *window_base_field;
+} pt_family_rope;
+
+/* Megatron-Bridge's classes for a family, as a saved run_config.yaml names them. */
+typedef struct {
+    const char *names;      /* Globs, between spaces. */
+    const char *implied;    /* Each KEY=VALUE is a default. */
+    const char *expected;   /* Keys that the class may set, and that ptrain cannot infer. */
+    const char *layer_spec; /* Unless NULL, a transformer_layer_spec that `implied` describes. */
+} pt_family_provider;
 
 enum { PT_FAMILY_MAX_PARTS = 6 };
 
@@ -76,10 +96,14 @@ typedef struct {
     const char *const *other_parts; /* The modules that are left out, up to a NULL. */
 } pt_family_wrapper;
 
-/* Tables of rows and of modules end with {0}. A table that is left out is empty. */
+/* Tables of rows, modules and providers end with {0}. A table that is left out is empty. */
 typedef struct {
     const char *model_type; /* Checkpoints record this name. */
     const char *class_name;
+    const char *exported_type; /* Unless NULL, transformers knows the family only by this type. */
+    const char *models;        /* For the manual: the releases that have this type, */
+    const char *summary;       /* and their architecture. */
+    const pt_family_provider *providers;
 
     /* These hold transformers' values for the fields that a file leaves out, as JSON objects in
      * single quotes. The family's own win over the shared ones. */
@@ -91,6 +115,7 @@ typedef struct {
     const pt_family_row *expert_rows, *shared_expert_rows;
 
     bool has_rope; /* Every such family describes its RoPE with the same fields. */
+    pt_family_rope rope;
     pt_family_window window;
 
     pt_family_wrapper wrapper;
@@ -100,13 +125,16 @@ typedef struct {
     const char *stored_mlp;           /* Unless NULL, its files have this name for "mlp". */
     bool stores_empty_shared_experts; /* Its class asks for their matrices even at width 0. */
 
+    /* Unless NULL, this runs before import's rows, and edits the fields as the class would. */
+    void (*prepare)(pt_conversion *c);
+
     /* These hooks run after the rows, for what a row cannot say. Either may be NULL. */
     void (*read)(pt_conversion *c);
     void (*write)(pt_conversion *c);
     const char *hook_fields; /* What `write` writes, between spaces; other families drop it. */
 
-    /* Whether export should prefer this family to those that are registered before it. Every family
-     * but the first has this hook. */
+    /* Whether export should prefer this family to those that are registered before it. Without this
+     * hook, it never does. */
     bool (*suits)(pt_conversion *c);
 } pt_family;
 
@@ -146,6 +174,9 @@ static inline bool pt_family_is_row(const pt_family_row *row)
 {
     return row && (row->field || row->key);
 }
+
+/* Whether its models may have layers of multi-token prediction after the decoder's. */
+bool pt_family_has_predictors(const pt_family *family);
 
 /* Returns NULL if no row has the key. */
 const pt_family_row *pt_family_find_row(const pt_family_row *rows, const char *key);

@@ -69,3 +69,15 @@ void pt_field_set_whole(pt_conversion *c, const char *name, double number)
 {
     pt_field_set(c, name, json_integer((json_int_t)number));
 }
+
+json_t *pt_field_rope(const json_t *root)
+{
+    json_t *scaling = pt_field_of(root, "rope_scaling");
+    return pt_field_is_truthy(scaling) ? scaling : pt_field_of(root, "rope_parameters");
+}
+
+const char *pt_field_rope_type(pt_arena *arena, const json_t *rope)
+{
+    const json_t *type = pt_field_of(rope, pt_field_of(rope, "rope_type") ? "rope_type" : "type");
+    return type ? pt_field_text(arena, type) : "default";
+}

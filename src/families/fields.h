@@ -26,3 +26,8 @@ void pt_field_mark_period(pt_conversion *c, const char *name, char *marks);
 /* Sets a field of the root, and takes over the reference to `value`. */
 void pt_field_set(pt_conversion *c, const char *name, json_t *value);
 void pt_field_set_whole(pt_conversion *c, const char *name, double number);
+
+/* Returns what describes the scaling of RoPE, or NULL. transformers 4 has rope_scaling beside
+ * rope_theta, and 5 has both within rope_parameters. */
+json_t *pt_field_rope(const json_t *root);
+const char *pt_field_rope_type(pt_arena *arena, const json_t *rope);

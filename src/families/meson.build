@@ -1,5 +1,5 @@
-# Each name registers NAME.c, which defines pt_NAME_family. Export prefers the last that suits a run,
-# so a family goes after those that it adds to.
+# Each name registers models/NAME.c, which defines pt_NAME_family. Export prefers the last that suits
+# a run, so a family goes after those that it adds to.
 families = [
   'llama',
   'mistral',
@@ -10,13 +10,25 @@ families = [
   'qwen3_moe',
   'deepseek_v3',
   'smollm3',
+  'phi3',
+  'granite',
+  'olmo2',
+  'olmo3',
+  'gemma2',
+  'gemma3_text',
+  'qwen2_moe',
+  'olmoe',
+  'glm4_moe',
+  'deepseek_v2',
+  'gpt_oss',
+  'kimi_k2',
 ]
 
-family_sources = ['activations.c', 'decoder.c', 'family.c', 'fields.c', 'quantisation.c',
-                  'registry.c']
+family_sources = ['activations.c', 'decoder.c', 'deepseek.c', 'experts.c', 'family.c', 'fields.c',
+                  'gemma.c', 'quantisation.c', 'registry.c']
 registered = []
 foreach name : families
-  family_sources += name + '.c'
+  family_sources += 'models' / name + '.c'
   registered += 'FAMILY(@0@)'.format(name)
 endforeach
 configure_file(output: 'registered.h', configuration: {'PT_FAMILIES': ' '.join(registered)})

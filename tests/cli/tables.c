@@ -13,7 +13,7 @@ static json_t *json_from(const char *words)
 
 Test(tables, the_reference_pages_are_what_the_commands_print)
 {
-    static const char *const tables[] = {"keys", "rules"};
+    static const char *const tables[] = {"keys", "rules", "families"};
     for (int i = 0; i < PT_LENGTH(tables); i++) {
         const char *page = read_file(text_of(SOURCE_ROOT "/docs/%s.md", tables[i]), NULL);
         outcome got = expect_exit(0, text_of(PTRAIN " %s --format markdown", tables[i]));

@@ -73,10 +73,14 @@ Test(imported, every_registered_family_is_whole_and_imports_from_its_defaults)
     for (int i = 0; i < pt_family_count; i++) {
         const pt_family *family = pt_families[i];
         cr_expect_eq(pt_family_find(family->model_type), family);
-        cr_expect(family->class_name && family->names && (i == 0 || family->suits));
+        cr_expect(family->class_name && family->names && family->models && family->summary);
         expect_rows_name_keys(family, pt_family_rows(test_arena(), family));
         expect_rows_name_keys(family, pt_family_expert_rows(test_arena(), family));
-        cr_expect_str_eq(model_of(family->model_type, "")->family, family->model_type);
+        /* GLM's default head is 42 wide, so half of it holds no whole pairs. */
+        const char *fields = family->rope.may_be_partial ? ", 'head_dim': 128" : "";
+        const pt_config *config = import(family->model_type, fields, "").config;
+        cr_expect(config && strcmp(config->model.family, family->model_type) == 0, "%s",
+                  family->model_type);
     }
 }
 
@@ -284,14 +288,13 @@ Test(imported, what_is_not_implemented_is_refused_by_name)
 {
     static const char *const cases[][3] = {
         {"gemma", "", "model_type is gemma"},
-        {"llama", ", 'rope_scaling': {'type': 'longrope'}", "rope_type is longrope"},
+        {"llama", ", 'rope_scaling': {'type': 'dynamic'}", "rope_type is dynamic"},
         {"llama", ", 'rope_scaling': {'type': 'yarn'}", "factor is null"},
         {"deepseek_v3", ", 'rope_scaling': {'type': 'linear', 'factor': 2}", "rope_type is linear"},
         {"deepseek_v3", ", 'quantization_config': {'fmt': 'e4m3'}", "quantization_config"},
         {"deepseek_v3", ", 'attention_bias': true", "attention_bias"},
         {"deepseek_v3", ", 'num_key_value_heads': 8", "num_key_value_heads is 8"},
         {"deepseek_v3", ", 'scoring_func': 'softmax'", "scoring_func is softmax"},
-        {"deepseek_v3", ", 'topk_group': 2", "best 2 experts, and Megatron"},
         {"deepseek_v3", ", 'first_k_dense_replace': -1", "first_k_dense_replace is -1"},
         {"mixtral", ", 'router_jitter_noise': 0.01", "router_jitter_noise"},
         {"mixtral", ", 'num_local_experts': 4097", "num_local_experts is 4097"},

@@ -75,7 +75,7 @@ Test(saved_files, no_unknown_python_passes_in_silence)
 {
     /* clang-format off */
     static const char *const cases[][3] = {
-        {CLASS("gemma.Gemma3ModelProvider") ", rope_local_base: 1", "python-class", "model._target_=null"},
+        {CLASS("gemma.Gemma4ModelProvider") ", rope_local_base: 1", "python-class", "model._target_=null"},
         {"_target_: mine.GPTModelProvider", "python-class", "mine."},
         {"_builder_: megatron.mine.Builder", "python-class", "model._builder_"},
         {"transformer: {" CLASS("HeterogeneousTransformerConfig") "}", "python-class", "Hetero"},

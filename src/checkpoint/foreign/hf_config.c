@@ -5,6 +5,7 @@
 #include "base/count.h"
 #include "base/json.h"
 #include "checkpoint/foreign/hf_members.h"
+#include "config/longrope.h"
 #include "config/schema/schema.h"
 #include "config/yaml/scalar.h"
 #include "config/yarn.h"
@@ -97,11 +98,38 @@ static json_t *yarn_scaling(pt_conversion *c, const pt_config *run)
     return root;
 }
 
+static json_t *factor_list(pt_arena *arena, const char *text)
+{
+    int64_t count = pt_longrope_read(text, NULL, 0);
+    double *factors = PT_NEW(arena, double, count);
+    pt_longrope_read(text, factors, count);
+    json_t *list = json_array();
+    for (int64_t i = 0; i < count; i++)
+        json_array_append_new(list, json_real(factors[i]));
+    return list;
+}
+
+static json_t *longrope_scaling(pt_conversion *c, const pt_model_config *model)
+{
+    json_t *root = json_object();
+    int64_t original = model->longrope_original_max_position_embeddings;
+    TEXT("rope_type", "longrope");
+    SET("short_factor", factor_list(c->arena, model->longrope_short_factor));
+    SET("long_factor", factor_list(c->arena, model->longrope_long_factor));
+    WHOLE("original_max_position_embeddings", original);
+    double context = number_in(json_object_get(c->root, "max_position_embeddings"));
+    if (model->longrope_attention_factor != pt_longrope_amplitude(context, (double)original))
+        REAL("attention_factor", model->longrope_attention_factor);
+    return root;
+}
+
 static json_t *rope_scaling(pt_conversion *c, const pt_config *run)
 {
     const pt_model_config *model = &run->model;
     if (model->yarn.factor > 0)
         return yarn_scaling(c, run);
+    if (model->longrope_short_factor)
+        return longrope_scaling(c, model);
     bool is_linear = model->seq_len_interpolation_factor != 1;
     if (model->rope_scaling && !(is_linear && model->rope_scaling_factor == 1))
         return json_pack("{ss sf sf sf sI}", "rope_type", "llama3", "factor",
@@ -112,6 +140,18 @@ static json_t *rope_scaling(pt_conversion *c, const pt_config *run)
         return json_pack("{ss sf}", "rope_type", "linear", "factor",
                          model->seq_len_interpolation_factor);
     return json_null();
+}
+
+/* transformers 5 does not take every family's base for windowed layers from the older fields. */
+static void write_rope_by_layer_type(pt_conversion *c, const pt_model_config *model)
+{
+    json_t *root = c->root, *full = json_pack("{ss sf}", "rope_type", "default", "rope_theta", model->rotary_base);
+    json_object_update(full, json_object_get(root, "rope_scaling"));
+    double base = model->window_rotary_base > 0 ? model->window_rotary_base : model->rotary_base;
+    SET("rope_parameters", json_pack("{so s{ss sf}}", PT_FULL_LAYER, full, PT_SLIDING_LAYER,
+                                     "rope_type", "default", "rope_theta", base));
+    if (strcmp(c->family->rope.window_base_field, "rope_theta") != 0)
+        REAL(c->family->rope.window_base_field, base);
 }
 
 /* These are the fields of transformers 4, which 5 reads too. */
@@ -125,6 +165,10 @@ static void write_rope(pt_conversion *c, const pt_config *run, const json_t *imp
     REAL("rope_theta", run->model.rotary_base);
     SET("rope_scaling", rope_scaling(c, run));
     pt_hf_members_keep_rope(json_object_get(root, "rope_scaling"), imported);
+    if (c->family->rope.may_be_partial)
+        REAL("partial_rotary_factor", run->model.rotary_percent);
+    if (c->family->rope.window_base_field)
+        write_rope_by_layer_type(c, &run->model);
 }
 
 /* Where the run has no window to write, an imported one stays only if it covers the sequence. */
@@ -162,6 +206,11 @@ static void write_window(pt_conversion *c, const pt_config *run, bool is_importe
     const pt_family_window *form = &c->family->window;
     bool lists = form->layers == PT_LISTS_LAYERS ||
                  (form->layers == PT_MAY_LIST_LAYERS && json_object_get(root, "layer_types"));
+    /* Such a class needs a window even if no layer has it, and has one by default. */
+    if (!run->model.window && form->period) {
+        write_layer_types(c);
+        return;
+    }
     if (!run->model.window || form->layers == PT_NEVER_SLIDES ||
         (strchr(c->windowed, '0') && !lists)) {
         drop_window(c, run, is_imported);
@@ -215,7 +264,7 @@ const char *pt_hf_config_text(pt_hf_attempt *attempt, const json_t *imported,
     if (!is_imported)
         write_special_tokens(root, run, imported != NULL);
 
-    TEXT("model_type", family->model_type);
+    TEXT("model_type", family->exported_type ? family->exported_type : family->model_type);
     SET("architectures", json_pack("[s]", family->class_name));
     TEXT("dtype", dtype == PT_BF16 ? "bfloat16" : "float32");
     json_object_set(root, "torch_dtype", json_object_get(root, "dtype"));
@@ -226,6 +275,8 @@ const char *pt_hf_config_text(pt_hf_attempt *attempt, const json_t *imported,
         write_rope(c, run, imported);
         write_window(c, run, is_imported);
     }
+    if (pt_family_has_predictors(family))
+        WHOLE("num_nextn_predict_layers", 0);
     if (family->write)
         family->write(c);
     if (keeps_architecture)

@@ -79,6 +79,6 @@ pt_status pt_hf_folder_list(pt_stored_tensors *list, pt_arena *arena, const char
                            folder, pickles[i], folder);
     return pt_fail(err, PT_ERR_INPUT,
                    "\"%s\" has neither model.safetensors nor model.safetensors.index.json. "
-                   "Download the model's weights into it.",
+                   "Download the model's weights into it. " PT_HF_SEEDED_ADVICE,
                    folder);
 }

@@ -10,6 +10,7 @@
 #include "checkpoint/foreign/hf_config.h"
 #include "config/load.h"
 #include "config/record/record.h"
+#include "config/schema/fields.h"
 #include "config/settings.h"
 #include "config/windows.h"
 #include "config/words.h"
@@ -45,6 +46,15 @@ static bool has_bands(const pt_model_config *model)
     return model->rope_scaling && model->rope_scaling_factor != 1;
 }
 
+/* Returns the base with which layers that have the window rotate, or 0 if their RoPE is scaled. */
+static double window_base(const pt_model_config *model)
+{
+    bool is_scaled = has_bands(model) || model->seq_len_interpolation_factor != 1 ||
+                     model->yarn.factor > 0 || model->longrope_short_factor;
+    return model->window_rotary_base > 0 || is_scaled ? model->window_rotary_base
+                                                      : model->rotary_base;
+}
+
 /* Whether a value of the model, named without its section, may come back changed. */
 static bool is_excused(const pt_hf_attempt *a, const pt_model_config *exported, const char *name)
 {
@@ -65,6 +75,9 @@ static bool is_excused(const pt_hf_attempt *a, const pt_model_config *exported, 
         {!model->qkv_bias, "qkv_bias"},
         {!model->attention_output_bias, "attention_output_bias"},
         {!model->mlp_bias, "mlp_bias"},
+        {!model->add_router_bias, "add_router_bias"},
+        {model->softmax_type == PT_OFF_BY_ONE && exported->softmax_type == PT_LEARNABLE_SINKS,
+         "softmax_type"},
         {!model->moe.has_expert_bias, "moe.has_expert_bias"},
         {model->position_embedding_type == PT_NO_POSITIONS && (!rotates || latent),
          "position_embedding_type"},
@@ -75,6 +88,11 @@ static bool is_excused(const pt_hf_attempt *a, const pt_model_config *exported, 
         {!rotates || !has_bands(model), "low_freq_factor high_freq_factor old_context_len"},
         {!rotates || (!has_bands(model) && !has_bands(exported)),
          "rope_scaling rope_scaling_factor"},
+        {!rotates || !model->window || window_base(model) == window_base(exported),
+         "window_rotary_base"},
+        {!model->longrope_short_factor, "longrope_original_max_position_embeddings"},
+        {!model->qk_layernorm, "qk_layernorm_whole_projection"},
+        {!model->moe.shared_hidden_size, "moe_shared_expert_gate"},
         {!pt_layers_have(exported, PT_DENSE_MLP), "ffn_hidden_size"},
         {routing->top_groups == routing->n_groups,
          "moe.routing.n_groups moe.routing.top_groups moe.routing.group_best"},
@@ -94,14 +112,21 @@ static const char *key_behind(const pt_hf_attempt *a, const pt_key *row)
     return is_softmax && !a->run->model.latent.kv_lora_rank ? "model.moe_router_pre_softmax" : key;
 }
 
+static bool texts_agree(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
 static void compare_values(pt_hf_attempt *a, const pt_config *exported)
 {
     for (const pt_key *row = pt_schema; row < pt_schema + pt_schema_count; row++) {
         if (!pt_key_defines_model(row) || row->offset == PT_NO_FIELD ||
             is_excused(a, &exported->model, row->name + strlen("model.")))
             continue;
-        if (!pt_key_values_agree(row, pt_hf_value_of(exported, row->name)->number,
-                                 pt_hf_value_of(a->run, row->name)->number))
+        const pt_value *ours = pt_hf_value_of(a->run, row->name);
+        const pt_value *theirs = pt_hf_value_of(exported, row->name);
+        if (pt_key_is_text(row) ? !texts_agree(ours->text, theirs->text)
+                                : !pt_key_values_agree(row, theirs->number, ours->number))
             blame(a, key_behind(a, row));
     }
     /* transformers drops no token, so no expert may ever be full. */
@@ -190,18 +215,22 @@ static const pt_family *nearest_family(const search *s)
 {
     for (int i = pt_family_count - 1; i > 0; i--) {
         pt_hf_attempt a = pt_hf_attempt_start(s->arena, s->run, pt_families[i]);
-        if (pt_families[i]->suits(&a.conversion))
+        if (pt_families[i]->suits && pt_families[i]->suits(&a.conversion))
             return pt_families[i];
     }
     return pt_families[0];
 }
 
 /* Tries the imported family as its config.json spelt it, and then written afresh, since fine-tuning
- * can change the architecture. Then tries the nearest family, and at last every other. */
+ * can change the architecture. Then tries the family of model.hf_model_id, the nearest family, and
+ * at last every other. */
 static pt_status try_families(pt_hf_form *out, const search *s, pt_error *err)
 {
     const pt_family *imported = pt_hf_config_family(s->imported), *nearest = nearest_family(s);
     if (imported && (!*try_family(out, s, imported, true) || !*try_family(out, s, imported, false)))
+        return PT_OK;
+    const pt_family *seeded = imported ? NULL : pt_family_find(s->run->model.family);
+    if (seeded && !*try_family(out, s, seeded, false))
         return PT_OK;
     const char *obstacles = try_family(out, s, nearest, false);
     if (!*obstacles)
@@ -218,8 +247,12 @@ static pt_status try_families(pt_hf_form *out, const search *s, pt_error *err)
 pt_status pt_hf_form_find(pt_hf_form *out, pt_arena *arena, const pt_config *run,
                           const json_t *imported, pt_dtype dtype, pt_error *err)
 {
-    search s = {.arena = arena, .run = run, .imported = imported, .dtype = dtype};
-    PT_TRY(try_families(out, &s, err));
+    json_t *text_part = pt_family_unwrap((json_t *)imported);
+    search s = {.arena = arena, .run = run, .imported = text_part, .dtype = dtype};
+    pt_status status = try_families(out, &s, err);
+    json_decref(text_part);
+    PT_TRY(status);
+    out->family = pt_family_find(out->config->model.family);
     out->run = run;
     out->trained = pt_model_build(arena, run);
     out->exported = pt_model_build(arena, out->config);

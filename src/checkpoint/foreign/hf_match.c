@@ -33,6 +33,11 @@ static pt_status read_quantisation(pt_hf_match *m, pt_error *err)
 pt_status pt_hf_match_open(pt_hf_match *out, pt_arena *arena, const pt_family *family,
                            const char *folder, pt_error *err)
 {
+    if (!pt_file_exists(pt_arena_printf(arena, "%s/.", folder)) && pt_file_exists(folder))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is a file, and a run needs the folder that holds the model's "
+                       "weights. " PT_HF_SEEDED_ADVICE,
+                       folder);
     pt_stored_tensors list = {0};
     PT_TRY(pt_hf_folder_list(&list, arena, folder, err));
     pt_hf_match m = {.arena = arena,

@@ -4,6 +4,7 @@
 #include "checkpoint/foreign/assets.h"
 #include "config/import/importer.h"
 #include "config/words.h"
+#include "families/fields.h"
 #include "families/quantisation.h"
 #include "families/registry.h"
 
@@ -56,7 +57,7 @@ static const char *training_field(const pt_family_row *row)
 /* Another family would misread these members, or would not overwrite them. */
 static const char *add_architectures(pt_arena *arena, const char *list)
 {
-    list = add_member(arena, list, "auto_map sliding_window layer_types");
+    list = add_member(arena, list, "auto_map sliding_window layer_types partial_rotary_factor");
     for (int i = 0; i < pt_family_count; i++) {
         const pt_family *family = pt_families[i];
         list = add_rows(arena, list, family, exported_field);
@@ -110,18 +111,13 @@ json_t *pt_hf_members_copy(pt_arena *arena, const json_t *imported, const pt_fam
     return root;
 }
 
-static json_t *rope_of(const json_t *imported)
-{
-    json_t *scaling = json_object_get(imported, "rope_scaling");
-    return json_object_size(scaling) ? scaling : json_object_get(imported, "rope_parameters");
-}
-
 void pt_hf_members_keep_rope(json_t *rope_scaling, const json_t *imported)
 {
     static const char ours[] =
         "type rope_type rope_theta factor original_max_position_embeddings low_freq_factor "
-        "high_freq_factor beta_fast beta_slow truncate mscale mscale_all_dim attention_factor";
-    json_t *rope = rope_of(imported), *type = json_object_get(rope_scaling, "rope_type"), *value;
+        "high_freq_factor beta_fast beta_slow truncate mscale mscale_all_dim attention_factor "
+"short_factor long_factor partial_rotary_factor";
+    json_t *rope = pt_field_rope(imported), *type = json_object_get(rope_scaling, "rope_type"), *value;
     /* DeepSeek's own code reads only the older name. */
     if (type && (json_object_get(rope, "type") || json_object_get(imported, "auto_map")))
         json_object_set(rope_scaling, "type", type);

@@ -1,27 +1,23 @@
 /* The classes that a section may name, and what each implies. A class can hold code that no key
- * shows, so only those whose mathematics ptrain has are taken. */
+ * shows, so only those whose mathematics ptrain has are taken. A family's descriptor names its own. */
 #include <fnmatch.h>
 #include <string.h>
 
 #include "base/count.h"
 #include "config/bridge/python.h"
+#include "config/import/importer.h"
 #include "config/pipeline.h"
+#include "config/windows.h"
+#include "config/words.h"
 #include "config/yaml/scalar.h"
+#include "families/decoder.h"
+#include "families/registry.h"
 
 #define MODEL "model._target_"
-#define PLAIN_LAYERS                                                                               \
-    "model.normalization=RMSNorm model.add_bias_linear=false model.hidden_dropout=0 "              \
-    "model.attention_dropout=0 "
-#define DECODER                                                                                    \
-    PLAIN_LAYERS "model.activation_func=silu model.gated_linear_unit=true "                        \
-                 "model.position_embedding_type=rope "
-#define SCALED DECODER "model.rope_scaling=true model.rope_scaling_factor="
+#define LAYER_SPEC "model.transformer_layer_spec"
 #define UNTIED "model.share_embeddings_and_output_weights=false "
 #define HYBRID UNTIED "model.position_embedding_type=none "
 #define LATENT "model.multi_latent_attention=true model.normalization=RMSNorm "
-#define SIZED                                                                                      \
-    "model.ffn_hidden_size model.num_query_groups model.rotary_base model.layernorm_epsilon "      \
-    "model.share_embeddings_and_output_weights model.init_method_std "
 
 typedef struct {
     const char *key;
@@ -36,26 +32,9 @@ static const python_class classes[] = {
     {.key = "_target_", .names = "ConfigContainer PretrainConfigContainer"},
     {.key = MODEL, .names = "GPTModelProvider"},
     {.key = MODEL, .names = "MLAModelProvider", .implied = LATENT},
-    {.key = MODEL, .names = "GPTProvider[0-9]*", .expected = SIZED "model.bias_activation_fusion"},
-    {.key = MODEL, .names = "Llama31ModelProvider*", .implied = SCALED "8", .expected = SIZED},
-    {.key = MODEL, .names = "Llama32ModelProvider*", .implied = SCALED "32", .expected = SIZED},
-    {.key = MODEL,
-     .names = "LlamaModelProvider Llama[23]ModelProvider* CodeLlamaModelProvider* "
-              "MistralModelProvider",
-     .implied = DECODER, .expected = SIZED},
-    {.key = MODEL, .names = "Qwen2ModelProvider* Qwen25ModelProvider*",
-     .implied = DECODER "model.add_qkv_bias=true", .expected = SIZED},
-    {.key = MODEL, .names = "Qwen3ModelProvider*", .implied = DECODER "model.qk_layernorm=true",
-     .expected = SIZED "model.kv_channels"},
-    {.key = MODEL, .names = "Qwen3MoEModelProvider*", .implied = DECODER "model.qk_layernorm=true",
-     .expected = SIZED "model.kv_channels model.num_moe_experts model.moe_router_topk"},
-    {.key = MODEL,
-     .names = "DeepSeekModelProvider DeepSeekProvider DeepSeekV[23]*Provider "
-              "MoonlightModelProvider* MoonlightProvider KimiK2Provider",
-     .implied = DECODER LATENT "model.qk_layernorm=true",
-     .expected = SIZED "model.num_moe_experts model.moe_router_score_function model.mscale_all_dim"},
+    {.key = MODEL, .names = "GPTProvider[0-9]*", .expected = PT_SIZE_KEYS "model.bias_activation_fusion"},
     {.key = MODEL, .names = "HybridModelProvider MambaModelProvider",
-     .implied = HYBRID PLAIN_LAYERS, .needs_pattern = true},
+     .implied = HYBRID PT_PLAIN_LAYER_KEYS, .needs_pattern = true},
     /* Some versions save these without their functions. */
     {.key = MODEL, .names = "GPTModelConfig BridgeGPTModelConfig",
      .implied = UNTIED "model.rope_scaling_factor=8", .expected = "model.activation_func"},
@@ -116,15 +95,43 @@ bool pt_python_is_foreign(const pt_settings *s, const char *key)
     return class && class->kind == PT_BROKEN;
 }
 
-static const python_class *find_class(pt_settings *s, const pt_node *leaf)
+static bool matches(pt_settings *s, const char *globs, const char *name)
 {
-    const char *name = leaf->kind == PT_SCALAR ? pt_scalar_megatron_name(leaf->text) : NULL;
-    for (const python_class *class = classes; name && class < classes + PT_LENGTH(classes);
-         class ++)
-        for (char *rest = FORMAT("%s", class->names); rest && !strcmp(class->key, leaf->key);)
-            if (fnmatch(strsep(&rest, " "), name, 0) == 0)
-                return class;
+    for (char *rest = FORMAT("%s", globs); name && rest;)
+        if (fnmatch(strsep(&rest, " "), name, 0) == 0)
+            return true;
+    return false;
+}
+
+static const char *class_name(const pt_node *leaf)
+{
+    return leaf && leaf->kind == PT_SCALAR ? pt_scalar_megatron_name(leaf->text) : NULL;
+}
+
+/* Returns the provider of that class, or with that layer spec. */
+static const pt_family_provider *find_provider(pt_settings *s, const char *name, bool is_spec)
+{
+    for (int i = 0; i < pt_family_count; i++)
+        for (const pt_family_provider *p = pt_families[i]->providers; p && p->names; p++) {
+            const char *globs = is_spec ? p->layer_spec : p->names;
+            if (globs && matches(s, globs, name))
+                return p;
+        }
     return NULL;
+}
+
+/* The result has no key if the class is unknown. */
+static python_class find_class(pt_settings *s, const pt_node *leaf)
+{
+    for (int i = 0; i < PT_LENGTH(classes); i++)
+        if (!strcmp(classes[i].key, leaf->key) && matches(s, classes[i].names, class_name(leaf)))
+            return classes[i];
+    const pt_family_provider *provider =
+        strcmp(leaf->key, MODEL) == 0 ? find_provider(s, class_name(leaf), false) : NULL;
+    if (!provider)
+        return (python_class){0};
+    return (python_class){
+        .key = MODEL, .implied = provider->implied, .expected = provider->expected};
 }
 
 static void refuse(pt_settings *s, pt_node *leaf)
@@ -155,6 +162,9 @@ static void imply(pt_settings *s, const char *implied)
     for (char *rest = FORMAT("%s", implied); rest && *rest;) {
         char *text = strsep(&rest, " ");
         const pt_key *row = pt_schema_find(strsep(&text, "="));
+        /* A window that is set would have to agree with an imported model's. */
+        if (pt_words_have(WINDOW_KEY " " WINDOW_SKIP_KEY, row->name) && pt_import_is_asked(s))
+            continue;
         pt_settings_parse(s->arena, row, &(pt_node){.kind = PT_SCALAR, .text = text},
                           pt_settings_at(s, row->name));
     }
@@ -175,22 +185,34 @@ static void warn_of_unwritten(pt_settings *s, const pt_node *leaf, const char *e
                            "Write those keys.");
 }
 
+/* A family's layer spec holds what its provider implies, under whichever class it is saved. */
+static void read_layer_spec(pt_settings *s)
+{
+    pt_node *leaf = pt_settings_leaf(s, LAYER_SPEC);
+    const pt_family_provider *provider = find_provider(s, class_name(leaf), true);
+    if (!provider)
+        return;
+    imply(s, provider->implied);
+    leaf->kind = PT_NULL;
+}
+
 void pt_python_read_classes(pt_settings *s)
 {
+    read_layer_spec(s);
     const pt_node *hybrid = NULL;
     for (pt_node *leaf = s->leaves; leaf < s->leaves + s->n_leaves; leaf++) {
         if (leaf->kind == PT_NULL || leaf->kind == PT_BROKEN || !pt_python_names_class(leaf->key))
             continue;
-        const python_class *class = find_class(s, leaf);
-        if (!class) {
+        python_class class = find_class(s, leaf);
+        if (!class.key) {
             refuse(s, leaf);
             continue;
         }
-        if (class->implied)
-            imply(s, class->implied);
-        if (class->expected && !pt_settings_turned_on(s, "checkpoint.pretrained_checkpoint"))
-            warn_of_unwritten(s, leaf, class->expected);
-        hybrid = class->needs_pattern ? leaf : hybrid;
+        if (class.implied)
+            imply(s, class.implied);
+        if (class.expected && !pt_import_is_asked(s))
+            warn_of_unwritten(s, leaf, class.expected);
+        hybrid = class.needs_pattern ? leaf : hybrid;
     }
     if (hybrid && !pt_settings_turned_on(s, PATTERN_KEY) &&
         !pt_settings_turned_on(s, "model.hybrid_override_pattern"))

@@ -41,7 +41,7 @@ bool pt_import_is_run(pt_settings *s, const char *folder)
 
 void pt_import_refuse(pt_importer *im, const char *message, const char *fix)
 {
-    pt_settings_report(im->settings, "imported-model", FOLDER_KEY, &im->place, message, fix);
+    pt_settings_report(im->settings, "imported-model", im->key, &im->place, message, fix);
 }
 
 void pt_import_refuse_value(pt_importer *im, const char *name, const char *text, const char *wanted)
@@ -53,7 +53,7 @@ void pt_import_refuse_value(pt_importer *im, const char *name, const char *text,
 
 void pt_import_refuse_key(pt_settings *s, const char *key, const char *message)
 {
-    pt_settings_report(s, "architecture", FORMAT("%s " FOLDER_KEY, key), NULL, message,
+    pt_settings_report(s, "architecture", FORMAT("%s " FOLDER_KEY " " SEEDED_KEY, key), NULL, message,
                        FORMAT("Remove %s: the imported model supplies it.", key));
 }
 

@@ -6,13 +6,18 @@
 #include "families/fields.h"
 
 #define FOLDER_KEY "checkpoint.pretrained_checkpoint"
+#define SEEDED_KEY "model.hf_model_id"
 
 typedef struct {
     pt_conversion conversion; /* It comes first, so that its callbacks can find the importer. */
     pt_settings *settings;
+    const char *key; /* It names the model: FOLDER_KEY, or SEEDED_KEY for the architecture alone. */
     pt_node place;  /* Findings point to this place in config.json. */
     bool *is_fixed; /* For each row of the schema, whether pt_import_fix() has been given it. */
 } pt_importer;
+
+/* Whether the written keys name a model to take the architecture from. */
+bool pt_import_is_asked(const pt_settings *s);
 
 /* Whether the folder is a checkpoint of ours, or holds some, and so has nothing to import. */
 bool pt_import_is_run(pt_settings *s, const char *folder);

@@ -141,6 +141,8 @@ static void start_layers(pt_importer *im, bool has_experts)
     c->n_layers = (int)fmin(GET("model.num_layers"), PT_MAX_LAYERS);
     c->experts = marks_from(c, has_experts ? 0 : INFINITY);
     c->windowed = marks_from(c, first_windowed);
+    for (int i = window->period; window->period && i <= c->n_layers; i += window->period)
+        c->windowed[i - 1] = '0';
     c->unrotated = marks_from(c, INFINITY);
     s->imported_unrotated = c->unrotated;
     s->imported_experts = has_experts ? c->experts : NULL;
@@ -208,6 +210,8 @@ void pt_import_model(pt_importer *im, const char *folder)
     pt_import_check_extras(im, folder);
     add_defaults(c, family->defaults);
     add_defaults(c, family->shared_defaults);
+    if (family->prepare)
+        family->prepare(c);
 
     /* The MLP's width waits until it is known which layers have experts. */
     const pt_family_row *rows = pt_family_rows(c->arena, family);

@@ -25,7 +25,8 @@ void pt_import_window(pt_importer *im)
     const pt_family_window *window = &c->family->window;
     const json_t *types = pt_field_of(c->root, "layer_types");
     const char *marks = listed_layers(c, types);
-    if (!marks || !pt_field_of(c->root, "sliding_window") ||
+    /* A family with a period has no other way to do without the window than layer_types. */
+    if (!marks || (!pt_field_of(c->root, "sliding_window") && !window->period) ||
         (window->switch_field && !pt_field_is_on(c, window->switch_field)))
         return;
     if (!types || (window->layers != PT_MAY_LIST_LAYERS && window->layers != PT_LISTS_LAYERS))

@@ -2,6 +2,10 @@
 /* clang-format off */
     {OPERATION, RAW(model.transformer), .type = PT_SECTION,
      .help = "More keys of the model section, which newer Megatron-Bridge files nest here."},
+    {OPERATION, RAW(model.hf_model_id), TEXT,
+     .help = "A Hugging Face config.json, or its folder, whose architecture is trained from seeded "
+             "weights. Beside an imported model, or a written hidden_size and num_attention_heads, "
+             "it is only a note."},
     {TENSORS, FIELD(model.num_layers), SIZE,
      .help = "Number of transformer layers. Required, unless hybrid_layer_pattern gives it."},
     {ARCHITECTURE, FIELD(model.hidden_size), SIZE,

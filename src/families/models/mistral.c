@@ -7,8 +7,19 @@ static bool suits(pt_conversion *c)
            (c->get(c, "model.window") > 0 || !pt_decoder_heads_divide_width(c));
 }
 
+static const pt_family_provider providers[] = {
+    {.names = "MistralModelProvider",
+ .implied = PT_DECODER_KEYS,
+ .expected = PT_SIZE_KEYS},
+    {0},
+};
+
 const pt_family pt_mistral_family = {
     .model_type = "mistral",
+    .models = "Mistral",
+    .summary = "Llama without biases, with a window or with heads that do not divide "
+"`hidden_size`",
+    .providers = providers,
     .class_name = "MistralForCausalLM",
     .defaults = "{'vocab_size': 32000, 'intermediate_size': 14336, 'num_key_value_heads': 8,"
                 " 'sliding_window': 4096, 'max_position_embeddings': 131072, 'eos_token_id': 2}",

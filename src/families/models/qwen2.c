@@ -15,8 +15,19 @@ static bool suits(pt_conversion *c)
            (c->get(c, "model.qkv_bias") != 0 || window_skips_layers);
 }
 
+static const pt_family_provider providers[] = {
+    {.names = "Qwen2ModelProvider* Qwen25ModelProvider*",
+ .implied = PT_DECODER_KEYS "model.add_qkv_bias=true",
+ .expected = PT_SIZE_KEYS},
+    {0},
+};
+
 const pt_family pt_qwen2_family = {
     .model_type = "qwen2",
+    .models = "Qwen2, Qwen2.5",
+    .summary = "Llama with biases only on queries, keys and values, or with a window in some "
+"layers",
+    .providers = providers,
     .class_name = "Qwen2ForCausalLM",
     .defaults = "{'vocab_size': 151936, 'intermediate_size': 22016, 'num_key_value_heads': 32,"
                 " 'max_position_embeddings': 32768, 'sliding_window': 4096,"

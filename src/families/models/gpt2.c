@@ -73,6 +73,8 @@ static bool suits(pt_conversion *c)
 
 const pt_family pt_gpt2_family = {
     .model_type = "gpt2",
+    .models = "GPT-2",
+    .summary = "LayerNorm, an ungated MLP, multi-head attention, and learned positions or none",
     .class_name = "GPT2LMHeadModel",
     .defaults = "{'vocab_size': 50257, 'n_positions': 1024, 'n_embd': 768, 'n_layer': 12,"
                 " 'n_head': 12, 'activation_function': 'gelu_new', 'resid_pdrop': 0.1,"

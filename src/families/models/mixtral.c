@@ -1,7 +1,6 @@
 /* Mixtral: Mistral with experts in every layer, and a softmax over the chosen ones. */
-#include <string.h>
-
 #include "families/decoder.h"
+#include "families/experts.h"
 
 static const pt_family_row expert_rows[] = {
     {.field = "num_local_experts", .alias = "num_experts", .key = "model.num_moe_experts"},
@@ -21,11 +20,14 @@ static const pt_family_module modules[] = {
 
 static bool suits(pt_conversion *c)
 {
-    return strchr(c->experts, '1');
+    return pt_experts_exist(c);
 }
 
 const pt_family pt_mixtral_family = {
     .model_type = "mixtral",
+    .models = "Mixtral",
+    .summary = "Llama without biases, with experts in every layer and a softmax over the chosen "
+"ones",
     .class_name = "MixtralForCausalLM",
     .defaults = "{'vocab_size': 32000, 'intermediate_size': 14336, 'num_key_value_heads': 8,"
                 " 'eos_token_id': 2, 'max_position_embeddings': 131072, 'rms_norm_eps': 1e-5,"

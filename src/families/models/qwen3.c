@@ -12,8 +12,18 @@ static bool suits(pt_conversion *c)
     return c->get(c, "model.qk_layernorm") != 0;
 }
 
+static const pt_family_provider providers[] = {
+    {.names = "Qwen3ModelProvider*",
+ .implied = PT_DECODER_KEYS "model.qk_layernorm=true",
+ .expected = PT_SIZE_KEYS "model.kv_channels"},
+    {0},
+};
+
 const pt_family pt_qwen3_family = {
     .model_type = "qwen3",
+    .models = "Qwen3",
+    .summary = "Llama with `qk_layernorm`, and no MLP biases",
+    .providers = providers,
     .class_name = "Qwen3ForCausalLM",
     .defaults = "{'vocab_size': 151936, 'intermediate_size': 22016, 'num_key_value_heads': 32,"
                 " 'head_dim': 128, 'max_position_embeddings': 32768, 'sliding_window': 4096,"

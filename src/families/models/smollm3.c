@@ -69,6 +69,8 @@ static bool suits(pt_conversion *c)
 
 const pt_family pt_smollm3_family = {
     .model_type = "smollm3",
+    .models = "SmolLM3",
+    .summary = "Llama without RoPE in some layers, or with both biases and what Mistral adds",
     .class_name = "SmolLM3ForCausalLM",
     .defaults = "{'vocab_size': 128256, 'hidden_size': 2048, 'intermediate_size': 11008,"
                 " 'num_hidden_layers': 36, 'num_attention_heads': 16, 'num_key_value_heads': 4,"

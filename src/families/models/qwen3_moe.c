@@ -1,8 +1,6 @@
 /* Qwen3-MoE: Qwen3 with experts in any layers, and a softmax over all or over the chosen ones. */
-#include <string.h>
-
 #include "families/decoder.h"
-#include "families/fields.h"
+#include "families/experts.h"
 
 static const pt_family_row rows[] = {
     {.key = "model.qk_layernorm", .value = "true"},
@@ -18,43 +16,23 @@ static const pt_family_row expert_rows[] = {
     {0},
 };
 
-static void read_experts(pt_conversion *c)
-{
-    c->set(c, "model.moe_router_pre_softmax", "norm_topk_prob",
-           !pt_field_is_on(c, "norm_topk_prob"));
-
-    pt_field_mark_period(c, "decoder_sparse_step", c->experts);
-    const json_t *dense = pt_field_of(c->root, "mlp_only_layers");
-    if (dense && !json_is_array(dense))
-        pt_field_refuse(c, "mlp_only_layers", dense);
-    for (size_t i = 0; i < json_array_size(dense); i++) {
-        double layer = pt_field_whole(c, "one of mlp_only_layers", json_array_get(dense, i), 0);
-        if (layer < c->n_layers)
-            c->experts[(int)layer] = '0';
-    }
-}
-
-static void write_experts(pt_conversion *c)
-{
-    if (!strchr(c->experts, '1'))
-        return;
-    pt_field_set(c, "norm_topk_prob", json_boolean(c->get(c, "model.moe.routing.normalised") != 0));
-
-    json_t *dense = json_array();
-    for (int i = 0; i < c->n_layers; i++)
-        if (c->experts[i] == '0')
-            json_array_append_new(dense, json_integer(i));
-    pt_field_set(c, "mlp_only_layers", dense);
-    pt_field_set_whole(c, "decoder_sparse_step", 1);
-}
-
 static bool suits(pt_conversion *c)
 {
-    return strchr(c->experts, '1') && c->get(c, "model.qk_layernorm") != 0;
+    return pt_experts_exist(c) && c->get(c, "model.qk_layernorm") != 0;
 }
+
+static const pt_family_provider providers[] = {
+    {.names = "Qwen3MoEModelProvider*",
+ .implied = PT_DECODER_KEYS "model.qk_layernorm=true",
+ .expected = PT_SIZE_KEYS "model.kv_channels model.num_moe_experts model.moe_router_topk"},
+    {0},
+};
 
 const pt_family pt_qwen3_moe_family = {
     .model_type = "qwen3_moe",
+    .models = "Qwen3-MoE",
+    .summary = "Qwen3 with experts in any layers",
+    .providers = providers,
     .class_name = "Qwen3MoeForCausalLM",
     .defaults = "{'vocab_size': 151936, 'hidden_size': 2048, 'intermediate_size': 6144,"
                 " 'num_hidden_layers': 24, 'num_key_value_heads': 4, 'sliding_window': 4096,"
@@ -69,8 +47,8 @@ const pt_family pt_qwen3_moe_family = {
     .has_rope = true,
     .window = {.layers = PT_ALL_LAYERS_SLIDE, .switch_field = "use_sliding_window"},
     .names = &pt_decoder_names,
-    .read = read_experts,
-    .write = write_experts,
-    .hook_fields = "norm_topk_prob mlp_only_layers decoder_sparse_step",
+    .read = pt_experts_read_qwen,
+    .write = pt_experts_write_qwen,
+    .hook_fields = PT_QWEN_EXPERT_FIELDS,
     .suits = suits,
 };
