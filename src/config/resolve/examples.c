@@ -46,7 +46,7 @@ static void check_files(pt_settings *s, const pt_row_files files[PT_SPLIT_COUNT]
     const char *root = pt_settings_at(s, ROOT_KEY)->text;
     for (pt_split split = PT_TRAIN; split < PT_SPLIT_COUNT; split++)
         if (files[split].twin)
-            pt_settings_report(s, "row-files", ROOT_KEY, NULL,
+            pt_settings_report(s, "rows", ROOT_KEY, NULL,
                                FORMAT("%s is one of %d files named for the same split, which may "
                                       "be copies of each other",
                                       files[split].twin, files[split].count),
@@ -54,7 +54,7 @@ static void check_files(pt_settings *s, const pt_row_files files[PT_SPLIT_COUNT]
     if (!root || files[PT_TRAIN].count)
         return;
     if (pt_row_files_is_folder(root))
-        pt_settings_report(s, "row-files", ROOT_KEY, NULL,
+        pt_settings_report(s, "rows", ROOT_KEY, NULL,
                            FORMAT("the folder %s has no training.jsonl, nor any other file of rows "
                                   "named for training",
                                   root),
@@ -78,7 +78,7 @@ static void divide(pt_settings *s, json_t *request, const pt_row_files files[PT_
     }
     if (is_divided && files[PT_VALID].count + files[PT_TEST].count > 0)
         pt_settings_report(
-            s, "row-files", "dataset.split dataset.hf_validation_proportion", NULL,
+            s, "rows", "dataset.split dataset.hf_validation_proportion", NULL,
             FORMAT("the training rows are to be divided, but %s is held out already",
                    files[files[PT_VALID].count ? PT_VALID : PT_TEST].paths[0]),
             "Unset this key, or set dataset.do_validation and dataset.do_test to false.");
@@ -97,7 +97,7 @@ static json_t *list_files(pt_settings *s, const pt_row_files files[PT_SPLIT_COUN
         json_t *list = json_array();
         for (int i = 0; i < files[split].count; i++)
             if (json_array_append_new(list, json_string(files[split].paths[i])) != 0)
-                pt_settings_report(s, "row-files", ROOT_KEY, NULL,
+                pt_settings_report(s, "rows", ROOT_KEY, NULL,
                                    FORMAT("the path %s is not UTF-8", files[split].paths[i]),
                                    "Rename it, or name a link to it.");
         json_object_set_new(all, pt_row_split_names[split], list);

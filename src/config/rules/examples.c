@@ -28,15 +28,13 @@ WHEN(rows_missing, IS_SET("unseen_rows") && s->request->will_run)
 WHEN(rows_unseen, IS_SET("unseen_rows") && !s->request->will_run)
 
 const pt_rule pt_example_rules[] = {
-    {.id = "rows", .kind = PT_REFUSE,
-     .message = "the rows cannot be prepared as examples"},
-    {.id = "row-files", .kind = PT_REFUSE_TO_RUN,
-     .message = "it is not clear which files hold the rows of each split"},
+    {.id = "rows", .kind = PT_REFUSE_TO_RUN,
+     .message = "the rows of each split cannot be found, or cannot be prepared as examples"},
     {.id = "row-options", .kind = PT_REFUSE,
      .message = "the options of preprocessing or packing contradict each other"},
     {.id = "hf-dataset", .kind = PT_REFUSE_TO_RUN,
      .message = "a Hugging Face source has no local files that hold its rows"},
-    {.id = "row-files", .kind = PT_REFUSE, .broken = rows_missing,
+    {.id = "rows", .kind = PT_REFUSE, .broken = rows_missing,
      .keys = "dataset.dataset_root",
      .message = "{unseen_rows} does not exist, or matches no file of rows",
      .fix = "Set dataset.dataset_root to a folder with training.jsonl, to a file or to a glob."},
