@@ -201,6 +201,8 @@ pt_dataset *pt_dataset_with_pad(pt_arena *arena, const pt_dataset *dataset, int6
     pt_dataset *view = PT_NEW(arena, pt_dataset, 1);
     *view = *dataset;
     view->arena = (pt_arena){0};
+    if (dataset->config->dataset.has_examples)
+        return view;
     if (pad_id >= 0)
         view->history.pad_id = pad_id;
     settle_pad(view);

@@ -97,7 +97,8 @@ static void put_stops(pt_assets *assets, pt_arena *arena, const json_t *ends)
     json_t *generation = read_object(assets, arena, GENERATION);
     json_t *model = read_object(assets, arena, "config.json");
     for (int i = 0; i < PT_LENGTH(names) && !pt_assets_at(assets, arena, GENERATION); i++)
-        json_object_set(generation, names[i], json_object_get(model, names[i]));
+        if (!json_is_null(json_object_get(model, names[i])))
+            json_object_set(generation, names[i], json_object_get(model, names[i]));
     json_t *before = json_object_get(generation, "eos_token_id");
     json_t *stops = json_is_array(before)     ? json_copy(before)
                     : json_is_integer(before) ? json_pack("[O]", before)

@@ -170,7 +170,8 @@ void pt_settings_resolve_examples(pt_settings *s)
            s->counted ? (double)s->counted->n_examples[PT_TRAIN] : GET("dataset.mock_examples"));
 }
 
-/* Until the rows are counted, any length serves: nothing that is planned depends on it. */
+/* Until the rows are counted, any length serves: nothing that is planned depends on it. The
+ * key stays unset, so that it is never printed. */
 void pt_settings_resolve_epochs(pt_settings *s)
 {
     if (!pt_settings_may_be_set(s, "train.num_epochs"))
@@ -180,6 +181,7 @@ void pt_settings_resolve_epochs(pt_settings *s)
                   pt_updates_in_epochs(GET("train.num_epochs"),
                                        ceil(GET("n_examples") / GET("train.global_batch_size"))),
                   "train.num_epochs");
-    else
-        DEFAULT("train.train_iters", ON("train.num_epochs"));
+    else if (!WRITTEN("train.train_iters"))
+        *pt_settings_at(s, "train.train_iters") =
+            (pt_value){.number = 1, .in_doubt = pt_settings_at(s, "train.num_epochs")->in_doubt};
 }

@@ -151,10 +151,10 @@ static void resolve_batches(pt_settings *s)
                                          GET("validation.eval_micro_batch_size")) /
                                 GET("dp")));
     DERIVE("train_microbatches", GET("train.global_batch_size") / GET("samples_at_once"));
-    pt_settings_resolve_epochs(s);
     DEFAULT("train.train_iters", ON("train.train_samples") ? floor(GET("train.train_samples") /
                                                                    GET("train.global_batch_size"))
                                                            : 0);
+    pt_settings_resolve_epochs(s);
 }
 
 /* A quotient that is not whole is in doubt. The rules refuse the sizes that cause it. */
