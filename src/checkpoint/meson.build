@@ -1,6 +1,8 @@
 checkpoint_needs = [exec_dep, xxhash]
 checkpoint_dep = declare_dependency(
   link_with: static_library('checkpoint',
+    'adapters/base.c', 'adapters/merged.c',
+    'foreign/export_folder.c',
     'foreign/assets.c', 'foreign/hf_attempt.c', 'foreign/hf_config.c',
     'foreign/hf_export.c', 'foreign/hf_extras.c', 'foreign/hf_folder.c', 'foreign/hf_form.c',
     'foreign/hf_match.c', 'foreign/hf_stored.c', 'foreign/hf_tiles.c',
@@ -8,7 +10,7 @@ checkpoint_dep = declare_dependency(
     'format/carried.c', 'format/folder.c', 'format/manifest.c', 'format/reader.c',
     'format/writer.c', 'state/compatible.c', 'state/identity.c', 'state/initialise.c', 'state/restore.c',
     'state/resume.c', 'state/saver.c', 'state/snapshot.c', 'state/start.c',
-    'state/inputs.c', 'state/position.c',
+    'state/frozen.c', 'state/inputs.c', 'state/position.c',
     'foreign/chat_assets.c',
     dependencies: checkpoint_needs),
   dependencies: checkpoint_needs,

@@ -30,7 +30,8 @@ typedef enum {
     SEARCH,
     MEMORY,
     UPDATE,
-    DTYPE
+    DTYPE,
+    BASE
 } flag;
 
 static const struct {
@@ -56,6 +57,7 @@ static const struct {
     [MEMORY] = {"--memory", PT_PLAN, true},
     [UPDATE] = {"--update", PT_SAMPLES, true},
     [DTYPE] = {"--dtype", PT_EXPORT, true},
+    [BASE] = {"--base", PT_EXPORT, true},
 };
 
 static pt_status parse_count(int *out, flag which, const char *value, int most, pt_error *err)
@@ -144,6 +146,11 @@ static pt_status apply(pt_args *args, pt_command command, const char **ignored, 
     case GROUPS: args->groups = true; break;
     case SEARCH: args->search = true; break;
     case MEMORY: return parse_bytes(&args->memory_bytes, value, err);
+    case BASE:
+        if (!*value || pt_file_is_url(value))
+            return pt_fail(err, PT_ERR_USAGE, "--base takes a folder, not \"%s\"", value);
+        args->base = value;
+        break;
     case DTYPE:
         if (!pt_scalar_same_name(value, "fp32") && !pt_scalar_same_name(value, "bf16"))
             return pt_fail(err, PT_ERR_USAGE, "--dtype takes fp32 or bf16, not \"%s\"", value);

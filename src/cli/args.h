@@ -28,6 +28,7 @@ typedef struct {
     const char *trace_path;           /* The file of --trace, or NULL. */
     int64_t memory_bytes;             /* The value of --memory, or 0. */
     const char *checkpoint, *out_dir; /* These are the arguments of export. */
+    const char *base;                 /* The folder of --base, or NULL. */
     const char *dtype;                /* "fp32", "bf16" or NULL. */
 } pt_args;
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "checkpoint/foreign/export_folder.h"
 #include "checkpoint/foreign/hf_export.h"
 #include "checkpoint/format/folder.h"
 #include "cli/commands.h"
@@ -25,9 +26,13 @@ static pt_status open_newest(pt_reader *reader, const pt_listed *listed, int cou
 static pt_status export_from(pt_reader *reader, const pt_args *args, const char *destination,
                              pt_error *err)
 {
+    if (args->base && !reader->manifest.frozen.path)
+        return pt_fail(err, PT_ERR_INPUT, "--base is for adapters, and \"%s\" holds all weights",
+                       reader->folder);
     bool is_bf16 = args->dtype ? strcmp(args->dtype, "bf16") == 0
                                : reader->config->precision.weights == PT_BF16;
     pt_hf_export job = {.destination = destination,
+                        .base = args->base,
                         .dtype = is_bf16 ? PT_BF16 : PT_F32,
                         .shard_bytes = PT_HF_SHARD_BYTES};
     PT_TRY(pt_hf_export_write(&job, reader, err));
@@ -53,7 +58,7 @@ static pt_status export_newest(pt_arena *arena, const pt_args *args, int *hold, 
                        "one update's folder within it.",
                        args->checkpoint);
     const char *destination;
-    PT_TRY(pt_hf_export_locate(&destination, arena, args->out_dir, err));
+    PT_TRY(pt_export_folder_locate(&destination, arena, args->out_dir, err));
 
     pt_reader reader;
     pt_status status = open_newest(&reader, listed, count, err);

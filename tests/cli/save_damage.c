@@ -156,9 +156,9 @@ Test(save_damage, an_evaluation_or_a_fine_tuning_takes_no_older_weights_unasked)
 Test(save_damage, a_newer_format_is_refused_with_no_fall_back)
 {
     const char *want = prepare(JOB);
-    outcome got = expect_exit(1, "sed -i 's/^\"version\": 2,/\"version\": 3,/' " NEWEST
+    outcome got = expect_exit(1, "sed -i 's/^\"version\": 2,/\"version\": 4,/' " NEWEST
                                  "manifest.json; " JOB);
-    expect_contains(got.err, "\"" NEWEST "manifest.json\" has format version 3");
+    expect_contains(got.err, "\"" NEWEST "manifest.json\" has format version 4");
     cr_expect_null(strstr(got.err, "FALLING BACK"));
     cr_expect_str_eq(curve(), want);
     cr_expect_str_eq(names_in("saved"), "iter_0000001 iter_0000002");

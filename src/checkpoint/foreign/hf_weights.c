@@ -112,6 +112,8 @@ static pt_status match_all(pt_hf_weights *weights, const pt_config *config,
     weights->origins = PT_NEW(&weights->arena, origin, (size_t)n_tensors);
     int64_t n_trained = 0;
     for (int i = 0; i < n_tensors; i++) {
+        if (pt_tensor_is_adapter(&tensors[i]))
+            continue;
         int64_t depth = pt_hf_names_depth(&tensors[i]);
         n_trained = pt_max(n_trained, depth + 1);
         if (depth < 0 || stores_depth(&m, depth))

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -37,6 +38,13 @@ static bool is_one_update(pt_arena *arena, const char *folder)
 {
     return pt_folder_iteration(arena, folder) >= 0 ||
            pt_file_exists(pt_arena_printf(arena, "%s/" PT_MANIFEST, folder));
+}
+
+bool pt_folder_is_interim(const char *checkpoint)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" INTERIM_NAME, checkpoint);
+    return pt_file_exists(path);
 }
 
 const char *pt_folder_path(pt_arena *arena, const char *folder, int64_t iteration)
@@ -301,8 +309,7 @@ static pt_status prune(pt_arena *arena, const char *folder, const pt_run_identit
     for (int i = 1; i < count && count > n_kept && status == PT_OK; i++) {
         pt_arena own = {0};
         pt_manifest manifest;
-        bool is_stale = i >= INTERIM_KEPT &&
-                        pt_file_exists(pt_arena_printf(&own, "%s/" INTERIM_NAME, all[i].path));
+        bool is_stale = i >= INTERIM_KEPT && pt_folder_is_interim(all[i].path);
         if ((is_stale || !keeps_all) && read_own(&manifest, &own, &all[i], run) &&
             n_newer++ >= n_kept)
             status = discard_unless_held(&own, folder, &all[i], &manifest, err);

@@ -29,6 +29,9 @@ pt_status pt_folder_list_and_hold(const pt_listed **out, int *count, int *hold, 
 /* The update that the last name in a path stands for, or -1. */
 int64_t pt_folder_iteration(pt_arena *arena, const char *path);
 
+/* Whether the clock asked for the checkpoint, so that its run deletes it once two are newer. */
+bool pt_folder_is_interim(const char *checkpoint);
+
 /* The path of an update's checkpoint, or `folder` itself for an iteration of -1. */
 const char *pt_folder_path(pt_arena *arena, const char *folder, int64_t iteration);
 

@@ -10,6 +10,7 @@
 
 #include "base/count.h"
 #include "base/file.h"
+#include "base/text.h"
 
 /* The text starts with the checksum of all that follows this opening. */
 #define OPENING "{\"checksum\": \"%016" PRIx64 "\",\n"
@@ -102,11 +103,20 @@ static void print_run(FILE *out, const pt_run_identity *run)
     fputs("},\n", out);
 }
 
+static void print_frozen(FILE *out, pt_arena *arena, const pt_frozen_base *frozen)
+{
+    fprintf(out, "\"frozen\": {\"path\": \"%s\", " HEX("fingerprint") HEX("run"),
+            pt_text_escape(arena, frozen->path, "\"\\"), frozen->fingerprint, frozen->run_id);
+    fprintf(out, "\"iteration\": %" PRId64 ", \"config\": %s},\n", frozen->iteration,
+            frozen->record);
+}
+
 /* Prints the manifest directly, since a large job's JSON tree would take gigabytes. Our names need
  * no escapes. */
-static void print_manifest(FILE *out, const pt_manifest *m)
+static void print_manifest(FILE *out, pt_arena *arena, const pt_manifest *m)
 {
-    fprintf(out, "\"version\": %d,\n\"progress\": {", PT_FORMAT_VERSION);
+    fprintf(out, "\"version\": %d,\n\"progress\": {",
+            m->frozen.path ? PT_FORMAT_VERSION : PT_FORMAT_OF_WHOLE_MODELS);
     for (int i = 0; i < PT_LENGTH(fields); i++) {
         const void *field = (const char *)&m->progress + fields[i].offset;
         fprintf(out, "%s\"%s\": ", i ? ", " : "", fields[i].name);
@@ -120,6 +130,8 @@ static void print_manifest(FILE *out, const pt_manifest *m)
     print_record(out, "config", m->record);
     print_record(out, "schedule_config", m->schedule_record);
     print_record(out, "data", m->data_record);
+    if (m->frozen.path)
+        print_frozen(out, arena, &m->frozen);
     fputs("\"files\": [", out);
     for (const pt_saved_file *f = m->files; f != m->files + m->n_files; f++) {
         fprintf(out, "%s\n{\"name\": \"%s\", \"bytes\": %" PRId64 ", \"checksums\": \"",
@@ -150,7 +162,7 @@ const char *pt_manifest_text(pt_arena *arena, const pt_manifest *manifest)
     size_t bytes = 0;
     FILE *out = open_memstream(&body, &bytes);
     if (out)
-        print_manifest(out, manifest);
+        print_manifest(out, arena, manifest);
     const char *text = NULL;
     if (out && !ferror(out) && fflush(out) == 0)
         text = pt_arena_printf(arena, OPENING "%s", pt_checksum(body, (int64_t)bytes), body);
@@ -293,6 +305,20 @@ const char *pt_manifest_record(pt_arena *arena, const json_t *record)
     return text;
 }
 
+static pt_status parse_frozen(pt_frozen_base *out, pt_arena *arena, const json_t *object,
+                              pt_error *err)
+{
+    if (!object)
+        return PT_OK;
+    const char *path = json_string_value(json_object_get(object, "path"));
+    *out = (pt_frozen_base){.path = path ? pt_text_unescape(arena, path) : NULL,
+                            .fingerprint = parse_hex(object, "fingerprint"),
+                            .iteration = json_integer_value(json_object_get(object, "iteration")),
+                            .run_id = parse_hex(object, "run"),
+                            .record = pt_manifest_record(arena, json_object_get(object, "config"))};
+    return out->path && out->record ? PT_OK : DAMAGE("its base lacks a path or a configuration");
+}
+
 static pt_status parse(pt_manifest *out, pt_arena *arena, json_t *root, pt_error *err)
 {
     if (json_integer_value(json_object_get(root, "version")) < 1)
@@ -302,6 +328,7 @@ static pt_status parse(pt_manifest *out, pt_arena *arena, json_t *root, pt_error
     out->record = pt_manifest_record(arena, json_object_get(root, "config"));
     out->schedule_record = pt_manifest_record(arena, json_object_get(root, "schedule_config"));
     out->data_record = pt_manifest_record(arena, json_object_get(root, "data"));
+    PT_TRY(parse_frozen(&out->frozen, arena, json_object_get(root, "frozen"), err));
     size_t index;
     const char *name;
     json_t *entry;

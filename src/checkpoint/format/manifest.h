@@ -13,7 +13,9 @@
 /* It starts the names of files with a run's own state, which only that run's continuation reads. */
 #define PT_KEPT_PREFIX "kept."
 
-enum { PT_FORMAT_VERSION = 2, PT_CHECKED_BLOCK_BYTES = 1 << 20 };
+/* Version 3 adds `frozen`. A checkpoint without it is written as version 2, which older readers
+ * open. */
+enum { PT_FORMAT_VERSION = 3, PT_FORMAT_OF_WHOLE_MODELS = 2, PT_CHECKED_BLOCK_BYTES = 1 << 20 };
 
 /* All of a run's state besides its arrays. */
 typedef struct {
@@ -43,6 +45,15 @@ typedef struct {
     pt_run_source load, base; /* What checkpoint.load and checkpoint.pretrained_checkpoint named. */
 } pt_run_identity;
 
+/* The frozen weights that an adapter run's checkpoints leave out. */
+typedef struct {
+    const char *path;     /* Where the run found them, without links; NULL if there are none. */
+    uint64_t fingerprint; /* pt_base_hash() defines it. */
+    int64_t iteration;    /* The update, if they are a checkpoint's; -1 for an imported model. */
+    uint64_t run_id;      /* The run that saved that checkpoint. */
+    const char *record;   /* The configuration, as JSON, under which they were first loaded. */
+} pt_frozen_base;
+
 typedef struct {
     const char *name;
     int64_t bytes;
@@ -67,6 +78,7 @@ typedef struct {
 typedef struct {
     pt_progress progress;
     pt_run_identity run;
+    pt_frozen_base frozen;
     /* Configurations as JSON, from pt_record_of(). The second is an earlier run's, if that run's
      * schedule is in force. */
     const char *record, *schedule_record;
@@ -75,6 +87,11 @@ typedef struct {
     pt_saved_array *arrays; /* They are sorted by name once the manifest has been read or sorted. */
     int64_t n_files, n_arrays;
 } pt_manifest;
+
+static inline pt_box pt_box_of(pt_range range)
+{
+    return (pt_box){.first = range.first, .rows = 1, .cols = range.count, .pitch = range.count};
+}
 
 uint64_t pt_checksum(const void *data, int64_t bytes);
 

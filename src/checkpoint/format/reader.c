@@ -30,6 +30,10 @@ pt_status pt_reader_open(pt_reader *out, const char *folder, pt_error *err)
     const char *path = pt_arena_printf(&out->arena, "%s/" PT_MANIFEST, folder);
     PT_TRY(pt_manifest_read(&out->manifest, &out->arena, path, &out->is_newer, err));
     PT_TRY(restore(out, &out->config, out->manifest.record, path, err));
+    if (out->config->peft.enabled != (out->manifest.frozen.path != NULL))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is damaged: it has adapters without a base, or a base without them",
+                       path);
     out->schedule = out->config;
     const char *schedule = out->manifest.schedule_record;
     return schedule ? restore(out, &out->schedule, schedule, path, err) : PT_OK;
@@ -190,4 +194,15 @@ pt_status pt_reader_read_floats(pt_reader *reader, const pt_saved_array *array, 
         out[i] = array->dtype == PT_BF16 ? pt_bf16_to_f32(bits) : pt_f16_to_f32(bits);
     }
     return PT_OK;
+}
+
+pt_status pt_reader_read_weights(pt_reader *reader, const pt_tensor *tensor, pt_box box, float *out,
+                                 pt_error *err)
+{
+    const pt_saved_array *array = pt_manifest_find(&reader->manifest, tensor->name);
+    if (!array || array->rows != tensor->rows || array->cols != tensor->cols)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s/" PT_MANIFEST "\" has no tensor \"%s\" of the model's shape",
+                       reader->folder, tensor->name);
+    return pt_reader_read_floats(reader, array, box, out, err);
 }

@@ -34,6 +34,10 @@ pt_status pt_reader_read(pt_reader *reader, const pt_saved_array *array, pt_box 
 pt_status pt_reader_read_floats(pt_reader *reader, const pt_saved_array *array, pt_box box,
                                 float *out, pt_error *err);
 
+/* Reads a box of a tensor's weights, and fails unless the checkpoint has them in that shape. */
+pt_status pt_reader_read_weights(pt_reader *reader, const pt_tensor *tensor, pt_box box, float *out,
+                                 pt_error *err);
+
 /* Reads a range of bytes from one of the manifest's files. */
 pt_status pt_reader_read_bytes(pt_reader *reader, int64_t file, int64_t offset_bytes, int64_t bytes,
                                void *out, pt_error *err);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "checkpoint/adapters/merged.h"
 #include "checkpoint/state/saved_arrays.h"
 #include "config/record/record.h"
 
@@ -102,6 +103,74 @@ static pt_status check_settings(pt_arena *arena, const pt_config *config, const 
     return PT_OK;
 }
 
+/* Whether both models have adapters of the same names, shapes and scales. */
+static bool has_same_adapters(const pt_model *before, const pt_model *now)
+{
+    for (int i = 0, k = 0;; i++, k++) {
+        while (i < before->n_tensors && !pt_tensor_is_adapter(&before->tensors[i]))
+            i++;
+        while (k < now->n_tensors && !pt_tensor_is_adapter(&now->tensors[k]))
+            k++;
+        if (i == before->n_tensors || k == now->n_tensors)
+            return i == before->n_tensors && k == now->n_tensors;
+        const pt_tensor *a = &before->tensors[i], *b = &now->tensors[k];
+        if (strcmp(a->name, b->name) != 0 || a->rows != b->rows || a->cols != b->cols ||
+            a->adapter.scale != b->adapter.scale)
+            return false;
+    }
+}
+
+/* A folder of adapters that is no longer there may have moved to the path that is named now. */
+static bool names_other_adapters(const pt_peft_config *before, const pt_peft_config *now)
+{
+    return now->adapter_path &&
+           (!before->adapter_path || (pt_file_exists(before->adapter_path) &&
+                                      !pt_file_is_same(before->adapter_path, now->adapter_path)));
+}
+
+static const char *peft_changes(pt_arena *arena, const pt_config *before, const pt_config *now)
+{
+    list found = {.arena = arena};
+    int count = 0;
+    const pt_change *changes = pt_record_changes(arena, before, now, &count);
+    for (const pt_change *c = changes; c != changes + count; c++)
+        if (strncmp(c->key, "peft.", strlen("peft.")) == 0)
+            add(&found, pt_arena_printf(arena, "%s was %s and is %s", c->key, c->before, c->now));
+    return found.count ? found.text : "the model has other layers to adapt";
+}
+
+static pt_status check_adapters(pt_arena *arena, const pt_plan *plan, const pt_reader *saved,
+                                pt_load_mode mode, pt_error *err)
+{
+    const pt_peft_config *before = &saved->config->peft, *now = &plan->config->peft;
+    bool continues = mode != PT_WEIGHTS_ALONE;
+    if (before->enabled != now->enabled && continues)
+        return pt_fail(
+            err, PT_ERR_INPUT,
+            "it trained %s, and this run has %s peft section. For a new run from its "
+            "weights, name it in checkpoint.load with checkpoint.finetune=true, and save "
+            "to another folder",
+            before->enabled ? "adapters" : "all weights", now->enabled ? "a" : "no");
+    if (!before->enabled || !now->enabled)
+        return PT_OK;
+    if (!continues && names_other_adapters(before, now))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "it holds adapters, and peft.adapter_path names others. Name only one of "
+                       "the two");
+    bool trains_on = continues && !plan->config->validation.skip_train;
+    bool drops_alike = before->dropout == now->dropout &&
+                       (before->dropout_position == now->dropout_position || now->dropout == 0);
+    pt_model model = pt_model_build(arena, saved->config);
+    if (has_same_adapters(&model, &plan->model) &&
+        (!trains_on || (drops_alike && !names_other_adapters(before, now))))
+        return PT_OK;
+    return pt_fail(err, PT_ERR_INPUT,
+                   "its adapters may not change: %s. Write the peft keys as they were. For new "
+                   "adapters on top of those, merge them with ptrain export, and start a new run "
+                   "from that folder",
+                   peft_changes(arena, saved->config, plan->config));
+}
+
 static pt_status check_shape(const pt_tensor *tensor, const pt_saved_array *array, pt_error *err)
 {
     if (array->rows == tensor->rows && array->cols == tensor->cols)
@@ -128,23 +197,58 @@ static pt_status match_tensor(pt_arena *arena, const pt_tensor *tensor, const pt
     return PT_OK;
 }
 
+/* Lists the arrays that a run can take from the checkpoint. An adapter run's offers its base's too,
+ * and to a run without adapters only those, merged. */
+static pt_status list_offered(pt_manifest *out, pt_arena *arena, const pt_config *config,
+                              const pt_reader *reader, pt_error *err)
+{
+    *out = reader->manifest;
+    if (!out->frozen.path)
+        return PT_OK;
+    const pt_config *offered = reader->config;
+    if (!config->peft.enabled)
+        PT_TRY(pt_merged_config(&offered, arena, reader->config, err));
+    pt_model model = pt_model_build(arena, offered);
+    *out = (pt_manifest){0};
+    for (int64_t i = 0; i < reader->manifest.n_arrays && config->peft.enabled; i++)
+        *PT_PUSH(arena, out->arrays, out->n_arrays) = reader->manifest.arrays[i];
+    for (const pt_tensor *t = model.tensors; t < model.tensors + model.n_tensors; t++)
+        if (!pt_tensor_is_adapter(t))
+            *PT_PUSH(arena, out->arrays, out->n_arrays) =
+                (pt_saved_array){.name = t->name, .rows = t->rows, .cols = t->cols};
+    pt_manifest_sort(out, arena);
+    return PT_OK;
+}
+
 static pt_status check_tensors(pt_arena *arena, const pt_plan *plan, const pt_reader *reader,
                                pt_load_mode mode, bool warns, pt_error *err)
 {
-    const pt_manifest *saved = &reader->manifest;
+    pt_manifest offered;
+    PT_TRY(list_offered(&offered, arena, plan->config, reader, err));
+    const pt_manifest *saved = &offered;
+    bool has_adapters = reader->manifest.frozen.path != NULL;
     bool *matched = PT_NEW(arena, bool, saved->n_arrays);
     list lacking = {.arena = arena}, spare = lacking;
     for (const pt_tensor *t = plan->model.tensors; t < plan->model.tensors + plan->model.n_tensors;
          t++) {
         if (pt_manifest_find(saved, t->name))
-            PT_TRY(match_tensor(arena, t, saved, mode, matched, err));
-        else
+            PT_TRY(match_tensor(arena, t, saved,
+                                pt_tensor_is_saved(t, plan->config) ? mode : PT_WEIGHTS_ALONE,
+                                matched, err));
+        else if (has_adapters || !pt_tensor_is_adapter(t))
             add(&lacking, t->name);
     }
     for (int64_t i = 0; i < saved->n_arrays; i++)
         if (!matched[i] && !strchr(saved->arrays[i].name, ':'))
             add(&spare, saved->arrays[i].name);
 
+    if (plan->config->peft.enabled && lacking.count)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "it lacks %s, and under adapters nothing would train those", lacking.text);
+    if (plan->config->peft.enabled && has_adapters && spare.count)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "the model lacks its %s, and the base of adapters may not change",
+                       spare.text);
     pt_strictness strictness = plan->config->checkpoint.dist_ckpt_strictness;
     if (lacking.count && !is_lenient(plan->config))
         return pt_fail(err, PT_ERR_INPUT,
@@ -172,6 +276,8 @@ pt_status pt_compatible(const pt_plan *plan, const pt_reader *saved, pt_load_mod
 {
     pt_arena arena = {0};
     pt_status status = check_settings(&arena, plan->config, saved, mode, err);
+    if (status == PT_OK)
+        status = check_adapters(&arena, plan, saved, mode, err);
     if (status == PT_OK)
         status = check_tensors(&arena, plan, saved, mode, warns, err);
     if (status != PT_OK)

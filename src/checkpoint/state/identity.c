@@ -40,6 +40,8 @@ pt_status pt_identity_of_model(uint64_t *out, const pt_inputs *inputs, pt_error 
     *out = 0;
     for (int i = 0; i < model->n_tensors; i++) {
         const pt_tensor *tensor = &model->tensors[i];
+        if (!pt_hf_weights_has(inputs->imported, i))
+            continue;
         float values[64];
         int64_t count = pt_min(PT_LENGTH(values), tensor->rows * tensor->cols);
         PT_TRY(pt_hf_weights_read(inputs->imported, i, 0, count, values, err));

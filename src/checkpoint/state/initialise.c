@@ -8,8 +8,8 @@ enum { STAGING_FLOATS = PT_STAGING_BYTES / sizeof(float) };
 
 typedef struct {
     const pt_executor *executor;
-    const pt_hf_weights *imported;
-    pt_reader *saved;
+    pt_table_rows rows;
+    pt_weights from;
 } source;
 
 /* Copies the staging memory to the device, and waits until it can be filled again. */
@@ -35,30 +35,33 @@ static pt_status upload_rope_table(const pt_executor *executor, pt_error *err)
     return PT_OK;
 }
 
-/* Reads rows of a box with the gaps between them, which costs less than a read for each row. */
-static pt_status import(const source *s, int tensor, pt_box box, float *out, pt_error *err)
+static bool has_tensor(pt_weights from, const pt_tensor *tensor)
 {
-    float *staging = s->executor->staging;
-    int64_t most_rows = pt_max(STAGING_FLOATS / box.pitch, 1);
-    for (int64_t row = 0; row < box.rows; row += most_rows) {
-        int64_t rows = pt_min(most_rows, box.rows - row);
-        PT_TRY(pt_hf_weights_read(s->imported, tensor, box.first + row * box.pitch,
-                                  (rows - 1) * box.pitch + box.cols, staging, err));
-        for (int64_t i = 1; i < rows; i++)
-            memmove(staging + i * box.cols, staging + i * box.pitch, box.cols * sizeof *out);
-        PT_TRY(upload(s->executor, out + row * box.cols, rows * box.cols, err));
-    }
-    return PT_OK;
+    if (from.saved)
+        return pt_manifest_find(&from.saved->manifest, tensor->name) != NULL;
+    if (from.base)
+        return pt_base_has(from.base, tensor);
+    return from.merged && pt_merged_has(from.merged, tensor);
 }
 
-static pt_status load(const source *s, const pt_saved_array *array, pt_box box, float *out,
+static pt_status read_box(pt_weights from, const pt_tensor *tensor, pt_box box, float *values,
+                          pt_error *err)
+{
+    if (from.saved)
+        return pt_reader_read_weights(from.saved, tensor, box, values, err);
+    if (from.base)
+        return pt_base_read(from.base, tensor, box, values, err);
+    return pt_merged_read(from.merged, tensor, box, values, err);
+}
+
+static pt_status load(const source *s, const pt_tensor *tensor, pt_box box, float *out,
                       pt_error *err)
 {
     if (s->executor->device->host_addressable) {
         PT_TRY(pt_executor_wait(s->executor, err));
-        return pt_reader_read_floats(s->saved, array, box, out, err);
+        return read_box(s->from, tensor, box, out, err);
     }
-    PT_TRY(pt_reader_read_floats(s->saved, array, box, s->executor->staging, err));
+    PT_TRY(read_box(s->from, tensor, box, s->executor->staging, err));
     return upload(s->executor, out, box.rows * box.cols, err);
 }
 
@@ -80,14 +83,11 @@ static pt_status fill_part(const source *s, const pt_tensor *tensor, pt_range ra
                            pt_error *err)
 {
     const pt_plan *plan = s->executor->plan;
-    const pt_saved_array *array =
-        s->saved ? pt_manifest_find(&s->saved->manifest, tensor->name) : NULL;
+    bool is_given = has_tensor(s->from, tensor);
     while (range.count) {
         pt_box box = pt_tensor_box(tensor, &plan->mesh, s->executor->rank, range);
-        if (array)
-            PT_TRY(load(s, array, box, out, err));
-        else if (s->imported)
-            PT_TRY(import(s, (int)(tensor - plan->model.tensors), box, out, err));
+        if (is_given)
+            PT_TRY(load(s, tensor, box, out, err));
         else
             draw(s->executor, tensor, box, out);
         int64_t count = box.rows * box.cols;
@@ -139,7 +139,8 @@ static bool loads_in_place(const source *s, const pt_slot *slot)
 {
     const pt_stage *stage = s->executor->stage;
     const pt_unit_buffers *buffers = &stage->unit_buffers[slot->unit];
-    return s->saved && s->executor->device->host_addressable &&
+    return s->from.saved && s->executor->device->host_addressable &&
+           buffers->state[PT_MASTER] != PT_NO_BUFFER &&
            stage->buffers[buffers->state[PT_MASTER]].dtype == PT_F32 &&
            buffers->offloaded[PT_MASTER] == PT_NO_BUFFER;
 }
@@ -163,6 +164,8 @@ static pt_status fill_unit(const source *s, int index, pt_error *err)
     const pt_unit *unit = &executor->stage->units[index];
     pt_range shard = pt_executor_shard(executor, index, unit->placement.optimizer);
     for (int i = 0; i < unit->n_slots; i++) {
+        if (pt_tensor_is_adapter(unit->slots[i]->tensor) != (s->rows == PT_ADAPTER_ROWS))
+            continue;
         pt_range held =
             pt_shard_overlap(&executor->plan->mesh, executor->rank, shard, unit->slots[i]);
         pt_range left = {held.first - shard.first, held.count};
@@ -178,10 +181,10 @@ static pt_status fill_unit(const source *s, int index, pt_error *err)
     return PT_OK;
 }
 
-pt_status pt_initialise_weights(const pt_executor *executor, const pt_hf_weights *imported,
-                                pt_reader *saved, pt_error *err)
+pt_status pt_initialise_weights(const pt_executor *executor, pt_table_rows rows, pt_weights from,
+                                pt_error *err)
 {
-    source s = {.executor = executor, .imported = imported, .saved = saved};
+    source s = {.executor = executor, .rows = rows, .from = from};
     for (int unit = 0; unit < executor->stage->n_units; unit++)
         PT_TRY(fill_unit(&s, unit, err));
     return PT_OK;

@@ -1,14 +1,23 @@
 /* Gives a rank its starting state. Each rank makes or reads only its own shard. */
 #pragma once
 
-#include "checkpoint/foreign/hf_weights.h"
-#include "checkpoint/format/reader.h"
+#include "checkpoint/adapters/merged.h"
 #include "exec/executor.h"
 
-/* Sets the master weights, and the weights that are not quantised. Each tensor comes from whichever
- * source is not NULL and has it, or else from the seed. */
-pt_status pt_initialise_weights(const pt_executor *executor, const pt_hf_weights *imported,
-                                pt_reader *saved, pt_error *err);
+/* The model's own tensors and its adapters' come from different places. */
+typedef enum { PT_MODEL_ROWS, PT_ADAPTER_ROWS } pt_table_rows;
+
+/* A source of weights. At most one member is set. */
+typedef struct {
+    pt_reader *saved;
+    pt_base *base;
+    pt_merged *merged;
+} pt_weights;
+
+/* Sets the master weights of those rows, and the weights that are not quantised. A tensor that the
+ * source lacks comes from the seed. */
+pt_status pt_initialise_weights(const pt_executor *executor, pt_table_rows rows, pt_weights from,
+                                pt_error *err);
 
 /* Sets the quantised weights, the rotary table and the optimizer's counters. Collective. */
 pt_status pt_initialise_rest(const pt_executor *executor, const pt_progress *progress,

@@ -6,7 +6,7 @@
 #include "checkpoint/format/folder.h"
 #include "checkpoint/state/position.h"
 
-/* A run that resumes from a checkpoint does not need its base model's weights. */
+/* A run that resumes from a checkpoint needs its base model's weights only under adapters. */
 static bool has_checkpoints(const char *folder)
 {
     pt_arena arena = {0};
@@ -29,6 +29,7 @@ pt_status pt_inputs_open(pt_inputs *inputs, const pt_plan *plan, pt_error *err)
     if (status == PT_OK || !(has_checkpoints(plan->config->checkpoint.save) ||
                              has_checkpoints(plan->config->checkpoint.load)))
         return status;
+    pt_fault_note(&inputs->import_fault, status, err);
     *err = (pt_error){{0}};
     return PT_OK;
 }

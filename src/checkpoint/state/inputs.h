@@ -10,6 +10,8 @@ typedef struct {
     const pt_plan *plan;
     pt_dataset *dataset;
     pt_hf_weights *imported; /* NULL to start from seeded weights, or from a checkpoint. */
+    /* Why the imported model cannot be read. A run that has checkpoints may not need it. */
+    pt_fault import_fault;
     /* Describes a change of data that dataset.allow_data_change allowed. */
     const char *data_warning;
 } pt_inputs;

@@ -4,6 +4,7 @@
 
 #include "base/count.h"
 #include "checkpoint/state/compatible.h"
+#include "checkpoint/state/frozen.h"
 #include "checkpoint/state/identity.h"
 #include "checkpoint/state/initialise.h"
 #include "checkpoint/state/restore.h"
@@ -74,7 +75,10 @@ static pt_progress progress_from(const loader *s, const pt_reader *saved, pt_loa
 
 static pt_status read_state(const loader *s, pt_reader *saved, pt_load_mode mode, pt_error *err)
 {
-    PT_TRY(pt_initialise_weights(s->executor, NULL, saved, err));
+    bool has_adapters = saved->manifest.frozen.path != NULL;
+    if (!has_adapters || s->config->peft.enabled)
+        PT_TRY(pt_initialise_weights(s->executor, has_adapters ? PT_ADAPTER_ROWS : PT_MODEL_ROWS,
+                                     (pt_weights){.saved = saved}, err));
     if (mode == PT_WHOLE_RUN)
         PT_TRY(pt_restore_moments(s->executor, saved, err));
     /* The amax history's rows are numbered by the optimizer's updates. */
@@ -84,6 +88,37 @@ static pt_status read_state(const loader *s, pt_reader *saved, pt_load_mode mode
         PT_TRY(pt_assets_read(&s->out->kept, s->arena, saved, PT_KEPT_PREFIX, err));
     return s->executor->rank == 0 ? pt_assets_of_checkpoint(&s->out->assets, s->arena, saved, err)
                                   : PT_OK;
+}
+
+/* Puts the first adapters on a base that has been loaded. */
+static pt_status start_adapters(const loader *s, pt_base *base, pt_error *err)
+{
+    if (!s->config->peft.enabled)
+        return PT_OK;
+    if (s->config->checkpoint.save && !s->config->validation.skip_train) {
+        if (!base->path)
+            return pt_fail(
+                err, PT_ERR_INPUT,
+                "adapters need a base model, and \"%s\" has no checkpoint that names one. "
+                "Set checkpoint.pretrained_checkpoint",
+                s->config->checkpoint.save);
+        PT_TRY(pt_frozen_describe(&s->out->frozen, s->arena, s->executor, base, err));
+    }
+    return pt_initialise_weights(s->executor, PT_ADAPTER_ROWS, (pt_weights){0}, err);
+}
+
+/* Loads the weights that read_state() has left. A fault in those is no damage to the checkpoint, so
+ * the run does not fall back. */
+static pt_status read_other_weights(const loader *s, pt_reader *saved, pt_error *err)
+{
+    if (saved->manifest.frozen.path)
+        return s->config->peft.enabled
+                   ? pt_frozen_load(&s->out->frozen, s->arena, s->executor, saved, err)
+                   : pt_frozen_load_merged(s->executor, saved, err);
+    pt_base base = pt_base_of_checkpoint(saved, &s->executor->plan->model);
+    pt_status status = start_adapters(s, &base, err);
+    pt_base_close(&base);
+    return status;
 }
 
 static void identify(const loader *s, const pt_reader *saved)
@@ -185,7 +220,10 @@ static pt_status try_candidate(const loader *s, pt_reader *saved, pt_listed name
     if (*is_damaged && first == own)
         fprintf(stderr, "ptrain: warning: checkpoint \"%s\" CANNOT BE USED: %s\n", named.path,
                 cause.message);
-    return *is_damaged ? pt_restore_nothing(executor, err) : adopt(s, saved, mode, err);
+    if (*is_damaged)
+        return pt_restore_nothing(executor, err);
+    PT_TRY(read_other_weights(s, saved, err));
+    return adopt(s, saved, mode, err);
 }
 
 /* A run that falls back to an older checkpoint trains the lost updates again. An evaluation or a
@@ -268,13 +306,21 @@ static pt_status load_first_weights(const loader *s, pt_error *err)
 {
     const pt_inputs *inputs = s->inputs;
     const pt_checkpoint_config *c = &s->config->checkpoint;
-    if (c->pretrained_checkpoint && !inputs->imported)
-        return pt_fail(err, PT_ERR_INPUT,
-                       "the weights of checkpoint.pretrained_checkpoint \"%s\" cannot be read",
-                       c->pretrained_checkpoint);
+    if (inputs->import_fault.status != PT_OK) {
+        *err = inputs->import_fault.err;
+        pt_error_context(err, "the weights of checkpoint.pretrained_checkpoint cannot be read");
+        return inputs->import_fault.status;
+    }
     if (s->executor->rank == 0)
         s->out->run = pt_identity_new(c->save, s->start.load, s->start.base);
-    return pt_initialise_weights(s->executor, inputs->imported, NULL, err);
+    pt_base base =
+        pt_base_of_imported(inputs->imported, c->pretrained_checkpoint, &inputs->plan->model);
+    pt_status status = pt_initialise_weights(
+        s->executor, PT_MODEL_ROWS, (pt_weights){.base = inputs->imported ? &base : NULL}, err);
+    if (status == PT_OK)
+        status = start_adapters(s, &base, err);
+    pt_base_close(&base);
+    return status;
 }
 
 static pt_status load_start(loader *s, pt_error *err)

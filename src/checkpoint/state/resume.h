@@ -19,6 +19,7 @@ typedef struct {
 
     /* The files named PT_KEPT_PREFIX. Every save writes rank 0's, as they then are. */
     pt_assets kept;
+    pt_frozen_base frozen; /* It is set if the run saves adapters. */
 
     /* The rest is set on rank 0 alone. */
     pt_run_identity run;

@@ -37,6 +37,12 @@ static inline const char *pt_saved_amaxes_name(pt_arena *arena, const pt_tensor 
     return pt_arena_printf(arena, "%s:amaxes", tensor->name);
 }
 
+/* Under adapters, a checkpoint leaves out the model's own weights. */
+static inline bool pt_tensor_is_saved(const pt_tensor *tensor, const pt_config *config)
+{
+    return !config->peft.enabled || pt_tensor_is_adapter(tensor);
+}
+
 /* A run that only evaluates freezes its tensors, but the checkpoint that it reads has moments. */
 static inline bool pt_tensor_has_array(const pt_tensor *tensor, int array)
 {

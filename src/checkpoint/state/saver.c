@@ -70,6 +70,7 @@ static pt_status commit(pt_saver *saver, const char *draft, pt_error *err)
     pt_fault_note(&saver->side_fault, sync_metrics(request->metrics_descriptor, &side), &side);
     pt_manifest head = {.progress = request->progress,
                         .run = origin->run,
+                        .frozen = origin->frozen,
                         .record = saver->record,
                         .schedule_record = origin->schedule_record,
                         .data_record = saver->data_record};

@@ -47,6 +47,8 @@ static int64_t share_count(const pt_stage *stage, int unit)
 static int buffer_of(const pt_stage *stage, int unit, int row)
 {
     const pt_unit_buffers *buffers = &stage->unit_buffers[unit];
+    if (!pt_tensor_is_saved(stage->units[unit].slots[0]->tensor, stage->plan->config))
+        return PT_NO_BUFFER;
     if (row == WEIGHT)
         return stage->units[unit].precision.master == PT_REMAINDER ? buffers->weights
                                                                    : PT_NO_BUFFER;
@@ -135,7 +137,7 @@ double pt_snapshot_saved_bytes(const pt_plan *plan)
         const pt_tensor *tensor = &plan->model.tensors[row];
         pt_precision precision = pt_tensor_precision(tensor, plan->config);
         for (int array = PT_MASTER; array <= PT_V && array < n_arrays_saved(plan->config); array++)
-            if (pt_tensor_has_array(tensor, array))
+            if (pt_tensor_is_saved(tensor, plan->config) && pt_tensor_has_array(tensor, array))
                 bytes += (double)pt_tensor_count(tensor) *
                          (double)pt_dtype_bytes(saved_dtype(precision, array));
         bytes += tensor->is_quantised ? (double)n_amaxes * sizeof(float) : 0;

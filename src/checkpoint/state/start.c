@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "checkpoint/adapters/base.h"
 #include "checkpoint/state/identity.h"
 #include "config/updates.h"
 
@@ -229,7 +230,13 @@ static pt_status consider_own(search *s, const pt_reader *newest, pt_error *err)
     pt_start *out = s->out;
     pt_run_identity run = pt_identity_of_checkpoint(newest);
     const pt_run_source *source = find_source(s, &run, newest->config);
-    bool began_there = !s->named || source;
+    /* The fingerprint decides later whether an imported model is the adapters' base. */
+    const pt_frozen_base *frozen = &newest->manifest.frozen;
+    bool names_base =
+        frozen->path && s->named == PT_PRETRAINED &&
+        (frozen->iteration < 0 ? s->config->checkpoint.pretrained_checkpoint != NULL
+                               : pt_base_is_within(frozen, s->config->checkpoint.pretrained_run));
+    bool began_there = !s->named || source || names_base;
     if (s->trains && s->inputs)
         PT_TRY(refuse_another_run(s, newest->config, began_there, err));
     if (!s->trains && !began_there)

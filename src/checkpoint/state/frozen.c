@@ -1,0 +1,131 @@
+#include "checkpoint/state/frozen.h"
+
+#include <stdlib.h>
+
+#include "checkpoint/format/folder.h"
+#include "checkpoint/state/initialise.h"
+#include "config/record/record.h"
+
+/* Adds the ranks' hashes modulo 2⁶⁴, in digits so small that fp32 sums them exactly. */
+static pt_status sum_over_ranks(const pt_executor *executor, uint64_t *hash, pt_error *err)
+{
+    enum { DIGIT_BITS = 4, N_DIGITS = 64 / DIGIT_BITS };
+    if (!executor->groups.world)
+        return PT_OK;
+    float *digits = executor->staging;
+    for (int i = 0; i < N_DIGITS; i++)
+        digits[i] = (float)(*hash >> DIGIT_BITS * i & ((1 << DIGIT_BITS) - 1));
+    pt_matrix row =
+        pt_matrix_of(pt_executor_buffer(executor, executor->stage->start_up), PT_F32, 1, N_DIGITS);
+    int64_t bytes = N_DIGITS * sizeof *digits;
+    PT_TRY(pt_executor_transfer(
+        executor, (pt_transfer_op){.to = row.data, .from = digits, .bytes = bytes}, err));
+    pt_groups_sum_over_world(&executor->groups, executor->device->main, row,
+                             "the base's fingerprint");
+    PT_TRY(pt_executor_transfer(
+        executor, (pt_transfer_op){.to = digits, .from = row.data, .bytes = bytes}, err));
+    *hash = 0;
+    for (int i = 0; i < N_DIGITS; i++)
+        *hash += (uint64_t)digits[i] << DIGIT_BITS * i;
+    return PT_OK;
+}
+
+static pt_status take_fingerprint(uint64_t *out, const pt_executor *executor, pt_base *base,
+                                  pt_error *err)
+{
+    PT_TRY(pt_base_hash(out, base, executor->rank, executor->plan->config->world_size, err));
+    return sum_over_ranks(executor, out, err);
+}
+
+static const char *without_links(pt_arena *arena, const char *path)
+{
+    char real[PATH_MAX];
+    return pt_arena_printf(arena, "%s", realpath(path, real) ? real : path);
+}
+
+static void warn_of_retention(const pt_reader *base)
+{
+    if (base->config->checkpoint.most_recent_k > 0 || pt_folder_is_interim(base->folder))
+        fprintf(stderr,
+                "ptrain: warning: this run's checkpoints hold only adapters, and are useless "
+                "without \"%s\". If the run that saved it goes on, it will delete that checkpoint, "
+                "so keep a copy.\n",
+                base->folder);
+}
+
+pt_status pt_frozen_describe(pt_frozen_base *out, pt_arena *arena, const pt_executor *executor,
+                             pt_base *base, pt_error *err)
+{
+    json_t *record = pt_record_of(executor->plan->config);
+    *out = (pt_frozen_base){.path = without_links(arena, base->path),
+                            .iteration = -1,
+                            .record = pt_manifest_record(arena, record)};
+    json_decref(record);
+    if (base->saved) {
+        out->iteration = base->saved->manifest.progress.iteration;
+        out->run_id = base->saved->manifest.run.id;
+        if (executor->rank == 0)
+            warn_of_retention(base->saved);
+    }
+    return take_fingerprint(&out->fingerprint, executor, base, err);
+}
+
+/* Sets `*out` to where the command says that the base is, or to NULL if it does not say. */
+static pt_status find_named(const char **out, const pt_config *config, const pt_reader *saved,
+                            pt_error *err)
+{
+    const pt_checkpoint_config *c = &config->checkpoint;
+    const pt_frozen_base *frozen = &saved->manifest.frozen;
+    *out = frozen->iteration < 0                          ? c->pretrained_checkpoint
+           : pt_base_is_within(frozen, c->load)           ? c->load
+           : pt_base_is_within(frozen, c->pretrained_run) ? c->pretrained_run
+                                                          : NULL;
+    if (frozen->iteration >= 0 || !*out || pt_file_exists(*out))
+        return PT_OK;
+    return pt_fail(
+        err, PT_ERR_INPUT,
+        "\"%s\" holds only adapters, and their base is not at \"%s\". Name its folder in "
+        "checkpoint.pretrained_checkpoint",
+        saved->folder, *out);
+}
+
+static pt_status verify(const pt_executor *executor, pt_base *base, const pt_reader *saved,
+                        pt_error *err)
+{
+    uint64_t fingerprint;
+    PT_TRY(take_fingerprint(&fingerprint, executor, base, err));
+    return pt_base_check(base, fingerprint, saved, err);
+}
+
+pt_status pt_frozen_load(pt_frozen_base *out, pt_arena *arena, const pt_executor *executor,
+                         pt_reader *saved, pt_error *err)
+{
+    const char *path;
+    PT_TRY(find_named(&path, executor->plan->config, saved, err));
+    pt_base base;
+    pt_status status = pt_base_open(&base, saved, path, &executor->plan->model, err);
+    if (status == PT_OK)
+        status = verify(executor, &base, saved, err);
+    if (status == PT_OK)
+        status = pt_initialise_weights(executor, PT_MODEL_ROWS, (pt_weights){.base = &base}, err);
+    *out = saved->manifest.frozen;
+    out->path = without_links(arena, base.path);
+    out->record = pt_arena_printf(arena, "%s", out->record);
+    pt_base_close(&base);
+    return status;
+}
+
+pt_status pt_frozen_load_merged(const pt_executor *executor, pt_reader *saved, pt_error *err)
+{
+    const char *path;
+    PT_TRY(find_named(&path, executor->plan->config, saved, err));
+    pt_merged *merged;
+    pt_status status = pt_merged_open(&merged, saved, path, err);
+    if (status == PT_OK)
+        status = verify(executor, pt_merged_base(merged), saved, err);
+    if (status == PT_OK)
+        status =
+            pt_initialise_weights(executor, PT_MODEL_ROWS, (pt_weights){.merged = merged}, err);
+    pt_merged_close(merged);
+    return status;
+}
