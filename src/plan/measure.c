@@ -84,6 +84,7 @@ pt_pass_cost pt_plan_measure(const pt_stage *stage, const pt_action_list *list, 
     pt_groups groups = dry_run_groups(&plan->mesh);
     pt_frame frame = pt_frame_of(plan->config, &groups, &plan->model.blocks[block],
                                  list->micro_batch_size, list->training);
+    frame.drops = list->kind != PT_EVALUATION_LIST;
     return dry_run_pass(&frame, stage->slots, backward).cost;
 }
 

@@ -245,7 +245,8 @@ static pt_status score_reference(loop *l, pt_error *err)
         return PT_OK;
     l->last = collected(l);
     l->evaluation_is_owed = l->last == l->end;
-    return l->saves && !l->failing ? save_latest(l, err) : PT_OK;
+    pt_save_request request = {.progress = pt_trainer_progress(l->trainer), .is_interim = true};
+    return l->saves && !l->failing ? save(l, request, err) : PT_OK;
 }
 
 static pt_status train(loop *l, pt_error *err)

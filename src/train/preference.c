@@ -129,6 +129,8 @@ static pt_status score_split(pt_trainer *trainer, pt_split split, bool by_row, p
 pt_status pt_preference_score_reference(pt_trainer *trainer, pt_evaluation *out, pt_error *err)
 {
     *out = (pt_evaluation){0};
+    if (!pt_preference_n_unscored(trainer))
+        return PT_OK;
     if (!trainer->inputs->plan->config->validation.skip_train)
         PT_TRY(score_split(trainer, PT_TRAIN, false, out, err));
     /* An epoch may leave out its last rows. */

@@ -13,7 +13,8 @@ pt_status pt_preference_open(pt_trainer *trainer, pt_arena *arena, pt_error *err
 /* Counts the pairs that the run may use, and whose reference sums are not yet known. */
 int64_t pt_preference_n_unscored(const pt_trainer *trainer);
 
-/* Finds those sums, unless a stop or a fault cuts it short. It has no loss to report. Collective.
+/* Finds those sums, if there are any, unless a stop or a fault cuts it short. `out` has no loss.
+ * Collective.
  */
 pt_status pt_preference_score_reference(pt_trainer *trainer, pt_evaluation *out, pt_error *err);
 

@@ -226,8 +226,14 @@ static pt_status commit(pt_arena *arena, const char *folder, const char *draft, 
         return PT_ERR_RUN;
     for (int i = 0; i < n_old && old[i].iteration > parent; i++)
         PT_TRY(set_aside(arena, folder, &old[i], err));
-    PT_TRY(pt_output_rename(draft, pt_folder_path(arena, folder, iteration), err));
-    return pt_output_sync_folder(folder, err);
+    const char *path = pt_folder_path(arena, folder, iteration);
+    const char *replaced = pt_arena_printf(arena, "%s/" TEMPORARY "replaced", folder);
+    bool replaces = iteration == parent && pt_file_exists(path);
+    if (replaces)
+        PT_TRY(pt_output_rename(path, replaced, err));
+    PT_TRY(pt_output_rename(draft, path, err));
+    PT_TRY(pt_output_sync_folder(folder, err));
+    return replaces ? pt_output_remove(replaced, err) : PT_OK;
 }
 
 pt_status pt_folder_commit(const char *folder, const char *draft, int64_t iteration, int64_t parent,

@@ -47,7 +47,8 @@ pt_status pt_folder_claim(int *descriptor, const char *folder, pt_error *err);
 pt_status pt_folder_try(const char *folder, int rank, pt_error *err);
 
 /* Renames a durable draft to its update's name. `parent` is the checkpoint that it descends from.
- * Any after that are abandoned or damaged, and are renamed and kept. */
+ * Any after that are abandoned or damaged, and are renamed and kept. A parent of the same
+ * update is replaced: DPO saves update 0 again as it scores more pairs. */
 pt_status pt_folder_commit(const char *folder, const char *draft, int64_t iteration, int64_t parent,
                            bool is_interim, pt_error *err);
 
