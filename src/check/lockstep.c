@@ -6,6 +6,7 @@
 #include "check/difference.h"
 #include "check/echo.h"
 #include "check/trial.h"
+#include "train/preference.h"
 #include "train/trainer.h"
 
 /* The second update starts from moments that are not zero. */
@@ -142,6 +143,11 @@ static pt_status start(side *s, pt_error *err)
     return pt_trainer_open(&s->trainer, p->arena, &p->inputs, s->device, p->comm, err);
 }
 
+static pt_status score_reference(side *s, pt_error *err)
+{
+    return pt_preference_score_reference(&s->trainer, &(pt_evaluation){0}, err);
+}
+
 static pt_status update(side *s, pt_error *err)
 {
     PT_TRY(pt_trainer_queue(&s->trainer, err));
@@ -182,6 +188,7 @@ static pt_status compare_run(pair *p, pt_error *err)
     pt_device *tested = p->tested.device;
     PT_TRY(tested->api->alloc(tested, PT_STAGING_MEMORY, p->bytes, &p->mirror, err));
     PT_TRY(compare_stage(p, start, err));
+    PT_TRY(compare_stage(p, score_reference, err));
     for (int i = 0; i < N_UPDATES; i++)
         PT_TRY(compare_stage(p, update, err));
     PT_TRY(compare_stage(p, evaluate, err));
@@ -202,6 +209,8 @@ static pt_status compare_rank(pt_device *device, pt_cpu_options reference, const
 {
     pt_device *cpu = NULL;
     PT_TRY(pt_cpu_open(&cpu, reference, err));
+    /* Packed microbatches must be padded alike on both. */
+    cpu->host_addressable = device->host_addressable;
     pt_arena arena = {0};
     const pt_plan *plan = pt_plan_build(&arena, trial);
     randomise_init(&plan->model);

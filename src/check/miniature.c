@@ -72,7 +72,8 @@ pt_config pt_miniature_fewer_ranks(const pt_config *config, int most_ranks)
             break;
     }
     int64_t dp = data_ranks(&fewer);
-    fewer.train.global_batch_size = config->train.global_batch_size / was.size[PT_DP] * dp;
+    fewer.train.global_batch_size =
+        pt_ceil_div(config->train.global_batch_size, was.size[PT_DP]) * dp;
     return fewer;
 }
 
@@ -174,8 +175,8 @@ static void shrink_batches(pt_config *small, const pt_config *config)
 {
     pt_model_config *model = &small->model;
     int64_t dp = data_ranks(config), size = pt_min(config->train.micro_batch_size, 2);
-    int64_t count = shrink_microbatches(model, config->train.global_batch_size /
-                                                   (config->train.micro_batch_size * dp));
+    int64_t count = shrink_microbatches(
+        model, pt_ceil_div(config->train.global_batch_size, config->train.micro_batch_size * dp));
     small->train.micro_batch_size = size;
     small->train.global_batch_size = size * count * dp;
     small->validation.eval_micro_batch_size = pt_min(config->validation.eval_micro_batch_size, 2);
@@ -290,6 +291,7 @@ pt_config pt_miniature_of(pt_arena *arena, const pt_config *config)
     shrink_model(&small.model);
     pt_miniature_choose_layers(arena, &small, &whole);
     shrink_batches(&small, config);
+    pt_trial_take_examples(&small, config);
     shrink_longrope(arena, &small, config);
     tune_optimizer(&small.optimizer);
     shorten_schedule(&small);

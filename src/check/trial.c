@@ -25,6 +25,18 @@ pt_peft_config pt_trial_adapters(pt_peft_config peft)
     return peft;
 }
 
+/* An epoch is two updates and a short one. A large beta would magnify the rounding of long sums. */
+void pt_trial_take_examples(pt_config *small, const pt_config *config)
+{
+    if (!config->dataset.has_examples)
+        return;
+    int64_t batch = small->train.global_batch_size;
+    small->dataset.mock = false;
+    small->dataset.has_examples = true;
+    small->dataset.mock_examples = 2 * batch + pt_ceil_div(batch, 2);
+    small->dpo.beta = config->dpo.beta > 0 ? 0.25 : 0;
+}
+
 pt_config pt_trial_of(const pt_config *config)
 {
     pt_config trial = {
@@ -60,6 +72,7 @@ pt_config pt_trial_of(const pt_config *config)
                                                 trial.model.expert_tensor_parallel_size);
     trial.train.global_batch_size *= trial.world_size / replica;
     trial.validation.eval_global_batch_size *= trial.world_size / replica;
+    pt_trial_take_examples(&trial, config);
     trial.model.pipeline_model_parallel_size = trial.model.virtual_pipeline_model_parallel_size = 1;
     trial.model.cuda_graph_impl = PT_NO_GRAPHS;
     trial.model.graphed_modules = 0;

@@ -17,3 +17,6 @@ pt_config pt_trial_of(const pt_config *config);
 /* Returns a configuration that launches the same kinds of op with the same options, in moments. Its
  * head width is the same, and its other sizes are as well or as badly aligned. */
 pt_config pt_trial_shrink(pt_arena *arena, const pt_config *config);
+
+/* If `config` trains on examples or pairs, gives `small` mock ones to suit its batch size. */
+void pt_trial_take_examples(pt_config *small, const pt_config *config);

@@ -90,8 +90,8 @@ static double residual_bytes(const pt_config *config, const pt_mesh *mesh)
 
 static int microbatches_of(const pt_config *config, const pt_mesh *mesh)
 {
-    return (int)(config->train.global_batch_size / config->train.micro_batch_size /
-                 mesh->size[PT_DP]);
+    return pt_plan_most_microbatches(config, mesh, config->train.micro_batch_size,
+                                     config->train.global_batch_size);
 }
 
 static void add_block(pt_stage_load *load, const pt_block_work *block, const double *seconds,

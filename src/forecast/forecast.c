@@ -56,7 +56,8 @@ int64_t pt_plan_n_actions(const pt_plan *plan)
 {
     int64_t count = 0;
     for (int i = 0; i < plan->mesh.size[PT_PP]; i++)
-        count += plan->stages[i].update.n_actions + plan->stages[i].evaluation.n_actions;
+        for (pt_list_kind kind = 0; kind < PT_LIST_KINDS; kind++)
+            count += plan->stages[i].lists[kind].n_actions;
     return count;
 }
 

@@ -142,15 +142,16 @@ pt_status pt_plan_check(const pt_plan *plan, pt_error *err)
     pt_arena temporary = {0};
     player *players = PT_NEW(&temporary, player, n_stages);
     pt_status status = PT_OK;
-    for (int training = 1; training >= 0 && status == PT_OK; training--) {
+    static const char *const names[PT_LIST_KINDS] = {"the update", "an evaluation",
+                                                     "DPO's forward pass"};
+    for (pt_list_kind kind = 0; kind < PT_LIST_KINDS && status == PT_OK; kind++) {
         for (int i = 0; i < n_stages; i++) {
             const pt_stage *stage = &plan->stages[i];
-            players[i] =
-                (player){.stage = stage, .list = training ? &stage->update : &stage->evaluation};
+            players[i] = (player){.stage = stage, .list = &stage->lists[kind]};
         }
         status = play(players, n_stages, err);
         if (status != PT_OK)
-            pt_error_context(err, "in %s", training ? "the update" : "an evaluation");
+            pt_error_context(err, "in %s", names[kind]);
     }
     pt_arena_free(&temporary);
     return status;

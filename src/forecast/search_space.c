@@ -165,6 +165,9 @@ pt_status pt_space_open(pt_space *space, pt_arena *arena, pt_search *search, pt_
 static bool divides_batches(const pt_space *space, const pt_candidate *c, int64_t micro_batch)
 {
     int64_t at_once = micro_batch * (space->base.world_size / (c->tp * c->cp * c->pp));
+    /* Examples need divide by nothing, but a rank or a room without one would be wasted. */
+    if (space->base.dataset.has_examples)
+        return at_once <= space->base.train.global_batch_size * pt_objective_sides(&space->base);
     return space->base.train.global_batch_size % at_once == 0 &&
            space->base.validation.eval_global_batch_size % at_once == 0;
 }

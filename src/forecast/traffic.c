@@ -98,6 +98,9 @@ pt_traffic *pt_plan_traffic(pt_arena *arena, const pt_plan *plan)
         const pt_stage *stage = &plan->stages[i];
         for (int at = 0; at < stage->update.n_actions; at++)
             add_action(&traffic[i], stage, &work, &stage->update.actions[at]);
+        /* DPO's forward pass goes first, and the update then gathers the same parameters again. */
+        for (int at = 0; stage->update.n_actions && at < stage->scoring.n_actions; at++)
+            add_action(&traffic[i], stage, &work, &stage->scoring.actions[at]);
         traffic[i].bytes[PT_STAGE] += (double)pt_muon_n_sent(&stage->muon) *
                                       (double)pt_dtype_bytes(plan->config->optimizer.muon.dtype) /
                                       plan->mesh.size[PT_STAGE];

@@ -3,7 +3,8 @@ wrong_gpu = custom_target(output: 'wrong-gpu.stamp', command: ['touch', '@OUTPUT
   input: shared_module('wrong-gpu', 'wrong_gpu.c', dependencies: device_dep))
 
 wrapped = []
-foreach call : ['pt_feed_read', 'pt_restore_amaxes', 'pt_restore_moments', 'pt_state_update',
+foreach call : ['pt_feed_read', 'pt_packed_feed_write',
+                'pt_restore_amaxes', 'pt_restore_moments', 'pt_state_update',
                 'pt_step_add_squares', 'pt_step_sum_copies', 'pt_verifier_run']
   wrapped += '-Wl,--wrap=' + call
 endforeach

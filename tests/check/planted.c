@@ -8,6 +8,7 @@
 #include "check/verify.h"
 #include "checkpoint/state/restore.h"
 #include "exec/feed.h"
+#include "exec/packed_feed.h"
 #include "exec/state.h"
 #include "exec/step.h"
 
@@ -15,6 +16,16 @@ static bool is_planted(const char *fault)
 {
     const char *chosen = getenv("FAULT");
     return chosen && strcmp(chosen, fault) == 0;
+}
+
+/* "mean-by-rank" gives the second replica's targets too much weight. */
+WRAP(pt_packed_feed, pt_packed_feed_write, pt_arena *arena, const pt_executor *executor,
+     const pt_action_list *list, const pt_items *items, void *memory)
+{
+    pt_packed_feed feed = real_pt_packed_feed_write(arena, executor, list, items, memory);
+    if (is_planted("mean-by-rank") && pt_groups_index(&executor->groups, PT_DP) == 1)
+        *pt_feed_arrays_of(memory, &feed.layout, 0).weight *= 1.1f;
+    return feed;
 }
 
 /* "last-microbatch" acts as if each microbatch's gradient overwrote the one before. */

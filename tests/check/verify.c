@@ -55,6 +55,18 @@ Test(verify, finds_each_planted_fault_and_passes_without_it)
     }
 }
 
+Test(verify, tries_fine_tuning_on_mock_examples_and_finds_a_fault_in_it)
+{
+    static const char *const objectives[] = {"", "peft.dim=4", "dpo.beta=0.1"};
+    for (int i = 0; i < PT_LENGTH(objectives); i++) {
+        const char *settings = text_of(
+            "dataset.dataset_root=absent train.global_batch_size=5 %s" TP(2) "--world-size 4",
+            objectives[i]);
+        expect_verdict(verify_with("none", settings), 0, "fp32       ok");
+        expect_verdict(verify_with("mean-by-rank", settings), 1, "gradient");
+    }
+}
+
 Test(verify, finds_a_fault_that_only_the_users_precision_has)
 {
     outcome got = verify_with("bf16-scale", BF16 "--world-size 2");
