@@ -73,8 +73,7 @@ static pt_status record_training(pt_trainer *trainer, void *context, pt_error *e
     const pt_executor *executor = &trainer->executor;
     run *own = (run *)context + executor->rank;
     PT_TRY(copy_own_shards(executor, PT_READ_MASTER, own->initial, err));
-    if (trainer->reference)
-        PT_TRY(pt_preference_score_reference(trainer, &(pt_evaluation){0}, err));
+    PT_TRY(pt_preference_score_reference(trainer, &(pt_evaluation){0}, err));
     for (int64_t i = 0; i < own->plan->config->train.train_iters; i++) {
         PT_TRY(pt_trainer_queue(trainer, err));
         PT_TRY(pt_trainer_collect(trainer, &own->updates[i], err));

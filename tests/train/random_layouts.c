@@ -4,7 +4,7 @@
 
 #include "base/count.h"
 #include "support/seed.h"
-#include "train/harness.h"
+#include "train/whole_run.h"
 
 enum { MOST_RANKS = 16, N_DRAWS = 150 };
 
@@ -128,6 +128,23 @@ static const char *draw_block_options(dice *d, const char *model, int n_pairs)
     return s;
 }
 
+/* Examples fill no batch evenly, and the second update may be short. */
+static const char *draw_tuning(dice *d)
+{
+    const char *s = "dataset.data_path=null";
+    int batch = roll(d, 2, d->dp * (d->pp + 4));
+    set(&s, "train.global_batch_size", batch);
+    set(&s, "dataset.mock_examples", batch + roll(d, 1, batch));
+    add(&s, maybe(d, "dpo.beta=0.3"));
+    if (roll(d, 0, 1)) {
+        set(&s, "peft.dim", roll(d, 2, 5));
+        add(&s, "peft.alpha=2 peft.lora_B_init_method=xavier");
+        add(&s, maybe(d, "peft.dropout=0.2"));
+        add(&s, maybe(d, "peft.target_modules=[linear_proj,linear_fc1,output_layer]"));
+    }
+    return s;
+}
+
 static const char *draw_model(dice *d)
 {
     const char *s = "train.train_iters=2 model.init_method_std=0.1";
@@ -153,8 +170,14 @@ static const char *draw_model(dice *d)
         add(&s, draw_experts(d));
     add(&s, draw_block_options(d, s, n_pairs));
     add(&s, maybe(d, DROPOUT));
-    add(&s, maybe(d, "dataset.eod_mask_loss=true dataset.eod_id=32"));
-    add(&s, maybe(d, "model.calculate_per_token_loss=false"));
+    /* On short examples, a deep stack of post-norms magnifies rounding even on one rank. */
+    bool is_touchy = strstr(s, "post_sublayer_norm") && d->pp > 1;
+    if (!strstr(s, "eod_id") && !is_touchy && roll(d, 0, 2) == 0) {
+        add(&s, draw_tuning(d));
+    } else {
+        add(&s, maybe(d, "dataset.eod_mask_loss=true dataset.eod_id=32"));
+        add(&s, maybe(d, "model.calculate_per_token_loss=false"));
+    }
     if (roll(d, 0, 2) == 0) {
         add(&s, EXACT_MUON);
         add(&s, maybe(d, "optimizer.muon_split_qkv=false optimizer.muon_nesterov=true"));
@@ -202,10 +225,22 @@ static const char *draw_layout(dice *d)
     return s;
 }
 
+/* Adapters may have a base that is drawn at random, which only `ptrain run` refuses. */
+static run train_drawn(int ranks, const char *settings)
+{
+    pt_config_request request = tiny_request(ranks, settings);
+    pt_findings findings = {0};
+    const pt_config *config = pt_config_load(test_arena(), &request, &findings);
+    if (!config)
+        pt_findings_print(&findings, stderr);
+    cr_assert_not_null(config, "refused on %d ranks: %s", ranks, settings);
+    return train(config);
+}
+
 static const char *difference_under(int seed, int ranks, const char *settings, const char *model)
 {
-    run want = train_tiny(1, text_of("%s rng.seed=%d", model, seed));
-    run got = train_tiny(ranks, text_of("%s rng.seed=%d", settings, seed));
+    run want = train_drawn(1, text_of("%s rng.seed=%d", model, seed));
+    run got = train_drawn(ranks, text_of("%s rng.seed=%d", settings, seed));
     return training_difference(&got, &want);
 }
 
