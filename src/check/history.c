@@ -2,10 +2,10 @@
 
 #include "base/count.h"
 #include "check/logical.h"
-#include "report/router_losses.h"
+#include "report/auxiliary_losses.h"
 
 enum { LAST = PT_MINIATURE_UPDATES };
-enum { TRAINING_LOSS, VALIDATION_LOSS, FIRST_ROUTER_LOSS };
+enum { TRAINING_LOSS, VALIDATION_LOSS, FIRST_AUXILIARY_LOSS };
 
 /* In fp32 only the order of sums differs. Weights are judged by their change, of which the rounding
  * of the weights themselves is a larger part. */
@@ -46,12 +46,12 @@ pt_history pt_history_of(pt_arena *arena, const pt_plan *plan)
         arena, &history,
         (pt_term){
             .quantity = PT_OF_LOSS, .name = "valid_loss", .index = VALIDATION_LOSS, .count = 1});
-    pt_router_losses router = pt_router_losses_of(&plan->config->model, (pt_router_sums){0});
-    for (int i = 0; i < router.count; i++)
+    pt_auxiliary_losses auxiliary = pt_auxiliary_losses_of(&plan->config->model, &(pt_totals){0});
+    for (int i = 0; i < auxiliary.count; i++)
         add_term(arena, &history,
                  (pt_term){.quantity = PT_OF_LOSS,
-                           .name = router.names[i],
-                           .index = FIRST_ROUTER_LOSS + i,
+                           .name = auxiliary.names[i],
+                           .index = FIRST_AUXILIARY_LOSS + i,
                            .count = 1});
     add_term(arena, &history, (pt_term){.quantity = PT_OF_NORM, .name = "grad_norm", .count = 1});
     return history;
@@ -72,9 +72,9 @@ static double number_of(const pt_term *term, pt_moment moment)
         return moment.update->state.grad_norm;
     if (term->index == TRAINING_LOSS)
         return moment.update->loss;
-    return pt_router_losses_of(&moment.trainer->inputs->plan->config->model,
-                               moment.update->state.totals.router)
-        .values[term->index - FIRST_ROUTER_LOSS];
+    return pt_auxiliary_losses_of(&moment.trainer->inputs->plan->config->model,
+                                  &moment.update->state.totals)
+        .values[term->index - FIRST_AUXILIARY_LOSS];
 }
 
 /* Overwrites the elements that the rank has, and counts them. */

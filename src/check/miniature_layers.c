@@ -142,6 +142,8 @@ void pt_miniature_choose_layers(pt_arena *arena, pt_config *small, const pt_mode
     for (int64_t layer = 0; layer < n_layers; layer++)
         kinds[layer] = kind_of(&model->layers[layer], whole->tensors + firsts[layer],
                                whole->tensors + firsts[layer + 1]);
+    /* Multi-token prediction is like the last layer, which must therefore stay. */
+    kinds[n_layers - 1] ^= model->mtp_num_layers > 0;
     const bool *kept = choose(arena, model, kinds);
 
     pt_layer *layers = PT_NEW(arena, pt_layer, n_layers);

@@ -101,7 +101,7 @@ static void print_attention(const pt_config *config)
     const pt_dataset_config *dataset = &config->dataset;
     int64_t n_windowed = 0;
     for (int64_t layer = 0; layer < config->model.num_layers; layer++)
-        n_windowed += pt_window_of(config, layer) > 0;
+        n_windowed += pt_window_of(config, pt_layer_attention(&config->model.layers[layer])) > 0;
     if (n_windowed)
         pt_summary_line("window", "%" PRId64 " tokens, in %" PRId64 " of %" PRId64 " layers",
                         config->model.window, n_windowed, config->model.num_layers);

@@ -18,7 +18,7 @@ config_dep = declare_dependency(
     'rules/blocks.c',
     'rules/checkpoint.c', 'rules/experts.c', 'rules/graphs.c', 'rules/latent.c', 'rules/mesh.c',
     'rules/mesh_sizes.c', 'rules/model.c', 'rules/optimizer.c', 'rules/pipeline.c',
-    'rules/precision.c', 'rules/quantised.c', 'rules/rules.c', 'rules/run.c',
+    'rules/precision.c', 'rules/prediction.c', 'rules/quantised.c', 'rules/rules.c', 'rules/run.c',
     'rules/peft.c', 'rules/sharding.c', 'rules/speed.c', 'rules/walk.c',
     'schema/bind.c', 'schema/copies.c', 'schema/fields.c', 'schema/json_schema.c',
     'schema/schema.c',

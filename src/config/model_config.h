@@ -127,6 +127,10 @@ typedef struct {
     pt_latent_config latent;
     pt_moe_config moe;
 
+    int64_t mtp_num_layers; /* The depths of multi-token prediction. */
+    double mtp_loss_scaling_factor;
+    bool mtp_use_repeated_layer, mtp_detach_heads;
+
     pt_backend attention_backend;
     pt_graph_impl cuda_graph_impl;
     int64_t cuda_graph_warmup_steps;
@@ -152,3 +156,9 @@ typedef struct {
     const char *family;      /* An imported model's model_type, which families/registry.h knows. */
     bool qkv_bias, attention_output_bias, mlp_bias;
 } pt_model_config;
+
+/* Whether the model's last blocks use the word embedding too. */
+static inline bool pt_embedding_is_shared(const pt_model_config *model)
+{
+    return model->share_embeddings_and_output_weights || model->mtp_num_layers > 0;
+}

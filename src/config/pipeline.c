@@ -64,6 +64,8 @@ void pt_pipeline_read(pt_settings *s)
     for (int c = 0; c < chunks.n_chunks; c++)
         count.number += (double)chunks.layers[c];
     *pt_settings_at(s, "written_layers") = count;
+    count.number = (double)chunks.n_depths;
+    *pt_settings_at(s, "written_depths") = count;
     s->written_chunks = chunks.layers;
 }
 

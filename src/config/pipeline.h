@@ -22,6 +22,7 @@ const int64_t *pt_pipeline_split(pt_settings *s);
 typedef struct {
     int64_t *layers; /* How many each chunk holds. */
     int n_chunks;
+    int64_t n_depths;  /* The layers of multi-token prediction. */
     const char *fault; /* Completes the sentence "the layout ..."; NULL if it is sound. */
 } pt_chunks;
 

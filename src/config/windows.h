@@ -12,10 +12,10 @@ static inline bool pt_window_cuts(const pt_config *config)
     return config->model.window > 0 && config->model.window < config->dataset.seq_length;
 }
 
-/* The most keys that a layer's queries see, or 0 if that is all of the trained length. */
-static inline int64_t pt_window_of(const pt_config *config, int64_t layer)
+/* The most keys that a sublayer's queries see, or 0 if it is NULL or that is all of the trained
+ * length. */
+static inline int64_t pt_window_of(const pt_config *config, const pt_sublayer *attention)
 {
-    const pt_sublayer *attention = pt_layer_attention(&config->model.layers[layer]);
     return pt_window_cuts(config) && attention && attention->has_window ? config->model.window : 0;
 }
 

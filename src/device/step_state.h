@@ -32,14 +32,17 @@ typedef struct {
     double aux, seq_aux, z;
 } pt_router_sums;
 
+enum { PT_MOST_DEPTHS = 8 };
+
 /* Sums over a step's work, which are then summed over ranks. */
 typedef struct {
     pt_loss_sums loss;
     double grad_squares, n_zeros;
     pt_router_sums router;
-    double n_stopping; /* Ranks whose process has been asked to stop. */
-    double n_failed;   /* Ranks that have met a fault, and have spoiled this step's loss. */
-    double n_saving;   /* Ranks whose clock asks for a checkpoint. */
+    pt_loss_sums depths[PT_MOST_DEPTHS]; /* The losses of multi-token prediction. */
+    double n_stopping;                   /* Ranks whose process has been asked to stop. */
+    double n_failed; /* Ranks that have met a fault, and have spoiled this step's loss. */
+    double n_saving; /* Ranks whose clock asks for a checkpoint. */
 } pt_totals;
 
 typedef struct {

@@ -1,11 +1,14 @@
 #include "exec/feed.h"
 
+#include "base/count.h"
 #include "model/rope.h"
 
-pt_feed_arrays pt_feed_arrays_of(const void *feed, const pt_feed_layout *layout, int microbatch)
+pt_feed_arrays pt_feed_arrays_of(const void *feed, const pt_feed_layout *layout, int microbatch,
+                                 int depth)
 {
-    int64_t narrow = microbatch * layout->n_tokens * (int64_t)sizeof(int32_t), wide = 2 * narrow;
-    int64_t one = microbatch * (int64_t)sizeof(float);
+    int64_t slot = (int64_t)microbatch * (1 + layout->n_depths) + depth;
+    int64_t narrow = slot * layout->n_tokens * (int64_t)sizeof(int32_t), wide = 2 * narrow;
+    int64_t one = slot * (int64_t)sizeof(float);
     pt_feed_arrays arrays = {
         .places = pt_offset(feed, layout->places + wide),
         .tokens = pt_offset(feed, layout->tokens + narrow),
@@ -29,7 +32,7 @@ pt_feed_arrays pt_feed_arrays_of(const void *feed, const pt_feed_layout *layout,
 
 void pt_feed_bind(pt_frame *frame, const void *feed, const pt_feed_layout *layout, int microbatch)
 {
-    pt_feed_arrays arrays = pt_feed_arrays_of(feed, layout, microbatch);
+    pt_feed_arrays arrays = pt_feed_arrays_of(feed, layout, microbatch, frame->block->depth);
     frame->places = arrays.places;
     frame->tokens = arrays.tokens;
     frame->labels = arrays.labels;
@@ -55,18 +58,38 @@ pt_range pt_feed_piece(const pt_mesh *mesh, int rank, int64_t length, int half)
     return pt_range_share(length, 2 * mesh->size[PT_CP], piece);
 }
 
+/* Returns the position that `at` reads at a depth, or -1 if there is none. */
+static int64_t ahead(const pt_config *config, const pt_sample *sample, int64_t at, int depth)
+{
+    int64_t later = at + depth;
+    bool exists = later < sample->length &&
+                  (!config->dataset.reset_attention_mask || sample->document_starts[later] <= at);
+    return exists ? later : -1;
+}
+
+static int64_t count_targets(const pt_config *config, const pt_sample *sample, int depth)
+{
+    int64_t count = depth ? 0 : sample->n_targets;
+    for (int64_t at = 0; depth && at < sample->length; at++) {
+        int64_t from = ahead(config, sample, at, depth);
+        count += from >= 0 && sample->targets[from] != PT_MASKED_LABEL;
+    }
+    return count;
+}
+
 /* `c` points at the next element to write in each array. */
 static void take_tokens(pt_feed_arrays *c, const pt_config *config, const pt_sample *sample,
-                        int64_t number, pt_range positions)
+                        int64_t number, int depth, pt_range positions)
 {
     const pt_dataset_config *dataset = &config->dataset;
     for (int64_t at = positions.first, end = at; at < positions.first + positions.count; at++) {
         int32_t start = sample->document_starts[at];
         while (end < sample->length && sample->document_starts[end] <= start)
             end++;
+        int64_t from = ahead(config, sample, at, depth);
         *c->places++ = number * sample->length + at;
-        *c->tokens++ = sample->tokens[at];
-        *c->labels++ = sample->targets[at];
+        *c->tokens++ = from < 0 ? 0 : sample->tokens[from];
+        *c->labels++ = from < 0 ? PT_MASKED_LABEL : sample->targets[from];
         *c->positions++ = dataset->reset_position_ids ? pt_rope_row(config, at - start, end - start)
                                                       : pt_rope_row(config, at, sample->length);
         if (dataset->reset_attention_mask)
@@ -83,18 +106,30 @@ pt_status pt_feed_read(const pt_plan *plan, const pt_dataset *dataset, int rank,
     int64_t dp = plan->mesh.size[PT_DP];
 
     for (int microbatch = 0; microbatch < list->n_microbatches; microbatch++) {
-        pt_feed_arrays c = pt_feed_arrays_of(feed, &layout, microbatch);
         int64_t in_batch = microbatch * dp + pt_mesh_index(&plan->mesh, rank, PT_DP);
-        pt_microbatch_counts counts = {.n_microbatches = list->n_microbatches * dp};
+        pt_feed_arrays cursors[1 + PT_MOST_DEPTHS];
+        int64_t n_targets[1 + PT_MOST_DEPTHS] = {0};
+        for (int depth = 0; depth <= layout.n_depths; depth++)
+            cursors[depth] = pt_feed_arrays_of(feed, &layout, microbatch, depth);
         for (int64_t i = 0; i < list->micro_batch_size; i++) {
             int64_t number = first_sample + in_batch * list->micro_batch_size + i;
             PT_TRY(pt_dataset_sample(dataset, split, number, sample, err));
-            for (int half = 0; half < 2; half++)
-                take_tokens(&c, plan->config, sample, number,
-                            pt_feed_piece(&plan->mesh, rank, sample->length, half));
-            counts.n_targets += sample->n_targets;
+            for (int depth = 0; depth <= layout.n_depths; depth++) {
+                for (int half = 0; half < 2; half++)
+                    take_tokens(&cursors[depth], plan->config, sample, number, depth,
+                                pt_feed_piece(&plan->mesh, rank, sample->length, half));
+                n_targets[depth] += count_targets(plan->config, sample, depth);
+            }
         }
-        *c.weight = (float)plan->model.objective->target_weight(plan->config, counts);
+        pt_microbatch_counts counts = {.n_targets = n_targets[0],
+                                       .n_microbatches = list->n_microbatches * dp};
+        double weight = plan->model.objective->target_weight(plan->config, counts);
+        /* A depth has fewer targets, which together weigh as much as the microbatch's own. */
+        for (int depth = 0; depth <= layout.n_depths; depth++) {
+            double scarcity = (double)pt_max(n_targets[0], 1) / (double)pt_max(n_targets[depth], 1);
+            *cursors[depth].weight =
+                (float)(weight * pt_objective_depth_share(plan->config, depth) * scarcity);
+        }
     }
     return PT_OK;
 }

@@ -11,7 +11,10 @@ typedef struct {
     float *target_values, *router_shares, *weight;
 } pt_feed_arrays;
 
-pt_feed_arrays pt_feed_arrays_of(const void *feed, const pt_feed_layout *layout, int microbatch);
+/* At a `depth` of multi-token prediction, the tokens and labels are those of that many positions
+ * later. Where that is past the end of a sequence or a document, they are 0 and masked. */
+pt_feed_arrays pt_feed_arrays_of(const void *feed, const pt_feed_layout *layout, int microbatch,
+                                 int depth);
 
 /* Points a frame at its microbatch in the device's feed. */
 void pt_feed_bind(pt_frame *frame, const void *feed, const pt_feed_layout *layout, int microbatch);

@@ -30,20 +30,22 @@ static int64_t longest_alike(const pt_packed_feed *feed, const pt_executor *exec
     return longest;
 }
 
-/* Writes one microbatch, a token at a time, and keeps the tokens of this context rank's pieces. */
-typedef struct {
-    const pt_config *config;
-    pt_feed_arrays to;
-    pt_range pieces[2];
-    int64_t at, n_targets;
-} writer;
-
 typedef struct {
     int32_t id, label, example;
     int32_t n_before, position; /* The tokens before it in its sequence, and its row of RoPE. */
     int64_t place;
     float weight;
 } token;
+
+/* Writes one microbatch, a token at a time, and keeps the tokens of this context rank's pieces. */
+typedef struct {
+    const pt_config *config;
+    pt_feed_arrays to;
+    pt_range pieces[2];
+    int64_t at, n_targets;
+    int depth;
+    token padding;
+} writer;
 
 static void write_target(writer *w, int64_t row, token t)
 {
@@ -70,28 +72,38 @@ static void write_token(writer *w, token t)
         write_target(w, row, t);
 }
 
+/* A sequence's last token is no input. */
+static int32_t id_at(pt_sequence s, int64_t at)
+{
+    return at < s.length - 1 ? s.tokens[at] : 0;
+}
+
+static int32_t label_at(pt_sequence s, int64_t at)
+{
+    return at < s.length - 1 && s.loss_mask[at + 1] ? s.tokens[at + 1] : PT_MASKED_LABEL;
+}
+
 static void write_item(writer *w, const pt_item *item, int32_t example)
 {
     int64_t place = item->first_place;
     for (int64_t i = 0; i < item->sequences.count; i++) {
         pt_sequence s = pt_example_sequence(&item->example, item->sequences.first + i);
         for (int32_t at = 0; at < s.length - 1; at++)
-            write_token(w,
-                        (token){.id = s.tokens[at],
-                                .label = s.loss_mask[at + 1] ? s.tokens[at + 1] : PT_MASKED_LABEL,
-                                .n_before = at,
-                                .position = pt_rope_row(w->config, at, s.length),
-                                .example = example,
-                                .place = place++,
-                                .weight = item->weight});
+            write_token(w, (token){.id = id_at(s, at + w->depth),
+                                   .label = label_at(s, at + w->depth),
+                                   .n_before = at,
+                                   .position = pt_rope_row(w->config, at, s.length),
+                                   .example = example,
+                                   .place = place++,
+                                   .weight = item->weight});
     }
 }
 
 /* An example's first token sees only itself. So a copy of it has the same activations in every
  * layer, and adds nothing new to any amax. */
-static token padding_like(const pt_item *item)
+static token padding_like(const pt_item *item, int depth)
 {
-    return (token){.id = pt_example_sequence(&item->example, item->sequences.first).tokens[0],
+    return (token){.id = id_at(pt_example_sequence(&item->example, item->sequences.first), depth),
                    .label = PT_MASKED_LABEL,
                    .example = PT_PADDING,
                    .place = item->first_place};
@@ -105,15 +117,16 @@ static void write_router_shares(float *shares, const pt_item *item, const pt_ite
     shares[2] = (float)a_token;
 }
 
-static pt_microbatch_shape write_microbatch(const pt_packed_feed *feed, const pt_executor *executor,
-                                            const pt_action_list *list, int microbatch,
-                                            int64_t length)
+/* Writes all but the padding of the targets. */
+static writer write_depth(const pt_packed_feed *feed, const pt_executor *executor, int microbatch,
+                          int64_t length, int depth)
 {
     const pt_plan *plan = executor->plan;
     const pt_bin *bin = bin_of(feed, executor, microbatch);
     const pt_item *items = feed->items->items;
     writer w = {.config = plan->config,
-                .to = pt_feed_arrays_of(feed->memory, &feed->layout, microbatch)};
+                .to = pt_feed_arrays_of(feed->memory, &feed->layout, microbatch, depth),
+                .depth = depth};
     for (int half = 0; half < 2; half++)
         w.pieces[half] = pt_feed_piece(&plan->mesh, executor->rank, length, half);
     for (int i = 0; i < bin->count; i++) {
@@ -121,16 +134,33 @@ static pt_microbatch_shape write_microbatch(const pt_packed_feed *feed, const pt
         write_router_shares(w.to.router_shares + (int64_t)i * PT_N_ROUTER_SHARES,
                             &items[bin->items[i]], feed->items);
     }
-    token padding = padding_like(&items[bin->count ? bin->items[0] : 0]);
+    w.padding = padding_like(&items[bin->count ? bin->items[0] : 0], depth);
     while (w.at < length)
-        write_token(&w, padding);
-    int64_t n_targets = pt_length_for_targets(executor, list, w.n_targets);
-    while (w.n_targets < n_targets)
-        write_target(&w, -1, padding);
+        write_token(&w, w.padding);
 
     pt_microbatch_counts counts = {.n_batch_targets = feed->items->n_targets,
                                    .n_batch_pairs = feed->items->count / 2};
-    *w.to.weight = (float)plan->model.objective->target_weight(plan->config, counts);
+    *w.to.weight = (float)(plan->model.objective->target_weight(plan->config, counts) *
+                           pt_objective_depth_share(plan->config, depth));
+    return w;
+}
+
+static pt_microbatch_shape write_microbatch(const pt_packed_feed *feed, const pt_executor *executor,
+                                            const pt_action_list *list, int microbatch,
+                                            int64_t length)
+{
+    const pt_plan *plan = executor->plan;
+    const pt_bin *bin = bin_of(feed, executor, microbatch);
+    writer writers[1 + PT_MOST_DEPTHS];
+    int64_t most = 0;
+    for (int depth = 0; depth <= feed->layout.n_depths; depth++) {
+        writers[depth] = write_depth(feed, executor, microbatch, length, depth);
+        most = pt_max(most, writers[depth].n_targets);
+    }
+    int64_t n_targets = pt_length_for_targets(executor, list, most);
+    for (writer *w = writers; w <= writers + feed->layout.n_depths; w++)
+        while (w->n_targets < n_targets)
+            write_target(w, -1, w->padding);
     return (pt_microbatch_shape){.n_sequences = 1,
                                  .length = length,
                                  .n_examples = pt_lengths_are_fixed(plan, list)
@@ -163,7 +193,7 @@ void pt_packed_feed_sum(const pt_packed_feed *feed, const pt_executor *executor,
 {
     for (int m = 0; m < feed->packing.n_microbatches; m++) {
         const pt_bin *bin = bin_of(feed, executor, m);
-        pt_feed_arrays arrays = pt_feed_arrays_of(feed->memory, &feed->layout, m);
+        pt_feed_arrays arrays = pt_feed_arrays_of(feed->memory, &feed->layout, m, 0);
         for (int64_t i = 0; i < feed->shapes[m].n_targets && arrays.target_rows[i] >= 0; i++)
             sums[bin->items[arrays.examples[arrays.target_rows[i]]]] += arrays.target_values[i];
     }

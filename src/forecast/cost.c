@@ -114,6 +114,22 @@ static void add_block(pt_stage_load *load, const pt_block_work *block, const dou
         larger(load->most_weights, (double)(block->n_weights[0] + block->n_weights[1]));
 }
 
+/* The weights of a block that an earlier block of its stage already holds. */
+static double shared_weights(const pt_model_config *m, const pt_model_work *work,
+                             const pt_block *block, int kind, int of_experts)
+{
+    double all = (double)work->kinds[kind].n_weights[of_experts];
+    if (block->depth > 1 && m->mtp_use_repeated_layer)
+        return all;
+    if (block->layer < m->num_layers || block->type->module || of_experts)
+        return 0;
+    bool is_alone = m->pipeline_model_parallel_size == 1,
+         tied = m->share_embeddings_and_output_weights;
+    if (block->type != &pt_joining_block)
+        return block->depth || (is_alone && tied) ? all : 0;
+    return block->depth > 1 || is_alone || tied ? (double)work->kinds[0].n_weights[0] : 0;
+}
+
 void pt_cost_load_stages(const pt_config *config, const pt_model *model, const pt_model_work *work,
                          pt_stage_load *loads)
 {
@@ -131,20 +147,19 @@ void pt_cost_load_stages(const pt_config *config, const pt_model *model, const p
             first_layer += m->chunk_layers[chunk++];
         bool with_layer =
             block->type->module && (m->recompute_method == PT_UNIFORM_RECOMPUTE ||
-                                    (m->recompute_method == PT_BLOCK_RECOMPUTE &&
+                                    (m->recompute_method == PT_BLOCK_RECOMPUTE && !block->depth &&
                                      block->layer - first_layer < m->recompute_num_layers));
         pt_stage_load *load = &loads[chunk % pp];
         int kind = work->kind_of_block[i];
         add_block(load, &work->kinds[kind], times[kind].seconds,
                   with_layer || block->type->module & m->recomputed_modules);
-        if (i && !(with_layer && block[-1].layer == block->layer))
+        if (i && !(with_layer && block[-1].type->module && block[-1].layer == block->layer))
             load->saved_bytes += residual;
+        for (int of_experts = 0; of_experts < 2; of_experts++)
+            load->n_weights[of_experts] -= shared_weights(m, work, block, kind, of_experts);
         load->trained_share = work->trained_share;
     }
     pt_arena_free(&temporary);
-    /* A tied head on the embedding's stage holds no weights of its own. */
-    if (pp == 1 && m->share_embeddings_and_output_weights)
-        loads->n_weights[0] -= (double)work->kinds[work->n_kinds - 1].n_weights[0];
 }
 
 double pt_cost_least_seconds(const pt_config *config, const pt_model *model,

@@ -15,7 +15,7 @@ pt_mesh pt_mesh_of(const pt_config *config)
     int pp = (int)model->pipeline_model_parallel_size, stage = config->world_size / pp;
     int instances = (int)config->ddp.num_distributed_optimizer_instances;
     bool shares_heads = tp % model->num_query_groups == 0;
-    bool shares_embedding = pp > 1 && model->share_embeddings_and_output_weights;
+    bool shares_embedding = pp > 1 && pt_embedding_is_shared(model);
 
     pt_mesh mesh = {.dp_varies_slowest = config->dist.use_tp_pp_dp_mapping};
     set_axis(&mesh, PT_TP, tp, 1);

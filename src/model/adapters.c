@@ -168,6 +168,8 @@ static void to_factors(const pass *p, pt_matrix dlow_rank, pt_matrix x, pt_matri
                           .factor = adapter->b,
                           .is_stacked = adapter->b_is_stacked,
                           .scales = true});
+    if (!adapter->da.rows)
+        return;
     multiply(p, (product){.kind = PT_GROUPED_TO_WEIGHT,
                           .y = dy,
                           .x = project_down(p, x),

@@ -27,13 +27,18 @@ typedef struct {
 typedef struct {
     const pt_block_type *type;
     const char *name;
-    int layer;            /* -1 for the first block, and the number of layers for the last. */
-    pt_sublayer sublayer; /* All zeros for the embedding and the head. */
+    int layer; /* -1 for the first block, and the number of layers after the decoder. */
+    int depth; /* Counts the layers of multi-token prediction from 1, and is 0 before them. */
+    pt_sublayer sublayer;                      /* All zeros for the embedding and the head. */
     pt_param_rows params[PT_BLOCK_MAX_PARAMS]; /* Indexed by the type's own enum. */
 } pt_block;
 
 extern const pt_block_type pt_embedding_block, pt_attention_block, pt_latent_attention_block,
     pt_mlp_block, pt_moe_block, pt_head_block;
+
+/* Multi-token prediction goes on from a head that also outputs its norm's result, through a block
+ * that joins that with a later token, to a layer and another head. */
+extern const pt_block_type pt_inner_head_block, pt_joining_block;
 
 /* A sublayer's first parameters are its norms, which pt_model_build() declares. Attention of any
  * kind goes on with its sinks. */
@@ -50,8 +55,9 @@ struct pt_declaration {
     int n_tensors;
     pt_param_rows *params; /* The block's own, which it fills in. */
     const char *prefix;    /* Starts the name of each of its tensors. */
-    int layer;
+    int layer, depth;
     pt_sublayer sublayer;
+    pt_param_rows output; /* The first head's output layer, which the later heads share. */
 };
 
 typedef enum {

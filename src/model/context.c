@@ -186,7 +186,7 @@ pt_attention_op pt_context_attention_of(pt_frame *frame, int64_t n_heads, int64_
         .scale = (float)config->softmax_scale,
         .cap = (float)config->attn_logit_softcapping,
         .mask = pt_frame_mask(frame, "attention_dropout", config->attention_dropout),
-        .window = pt_window_of(frame->config, frame->block->layer),
+        .window = pt_window_of(frame->config, &frame->block->sublayer),
         .document_starts = frame->document_starts,
         .has_documents = frame->has_documents,
         .mask_by_document = frame->shape.n_examples > 0,

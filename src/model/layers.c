@@ -63,6 +63,14 @@ void pt_linear_backward_adding(pt_frame *frame, const pt_param *param, pt_matrix
     linear_backward(frame, param, dx, x, dy, dx);
 }
 
+pt_param pt_param_detached(pt_param param)
+{
+    param.dweight = param.dbias = (pt_matrix){0};
+    for (int i = 0; i < param.n_adapters; i++)
+        param.adapters[i].da = param.adapters[i].db = (pt_matrix){0};
+    return param;
+}
+
 pt_norm pt_norm_of(pt_frame *frame, const pt_param *param, pt_matrix y, pt_matrix x)
 {
     int64_t n_runs = x.rows * (x.cols / param->weight.cols);

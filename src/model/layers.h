@@ -16,6 +16,9 @@ void pt_linear_backward_adding(pt_frame *frame, const pt_param *param, pt_matrix
 /* Whether the backward pass reads x. A frozen layer without adapters needs only its shape. */
 bool pt_linear_reads_input(const pt_param *param);
 
+/* The same layer, with no gradients to add to. */
+pt_param pt_param_detached(pt_param param);
+
 /* A norm and what it saves. Each run of the gain's width in x is normalised alone. */
 typedef struct {
     const pt_param *param;

@@ -1,5 +1,7 @@
 #include "model/model.h"
 
+#include <string.h>
+
 #include "config/sublayers.h"
 #include "model/sublayer.h"
 
@@ -16,6 +18,7 @@ static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *t
     pt_block *block = PT_PUSH(d->arena, model->blocks, model->n_blocks);
     block->type = type;
     block->layer = d->layer;
+    block->depth = d->depth;
     block->sublayer = d->sublayer;
     block->name = pt_arena_printf(d->arena, "%s%s", prefix, name);
     for (int i = 0; i < PT_BLOCK_MAX_PARAMS; i++)
@@ -26,9 +29,51 @@ static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *t
     type->declare(d);
 }
 
+static void add_layer(pt_model *model, pt_declaration *d, const char *prefix)
+{
+    const pt_layer *layer = &d->config->model.layers[d->layer];
+    for (int i = 0; i < layer->n_sublayers; i++) {
+        d->sublayer = layer->sublayers[i];
+        add_block(model, d, sublayer_types[d->sublayer.kind], prefix,
+                  pt_sublayer_kinds[d->sublayer.kind].is_attention ? "self_attention" : "mlp");
+    }
+    d->sublayer = (pt_sublayer){0};
+}
+
+static const pt_block_type *head_of(const pt_model *model, const pt_declaration *d)
+{
+    return d->depth < d->config->model.mtp_num_layers ? &pt_inner_head_block
+                                                      : model->objective->head;
+}
+
+/* Adds a depth of multi-token prediction, which is declared as the decoder's last layer is. */
+static void add_depth(pt_model *model, pt_declaration *d)
+{
+    const char *prefix = pt_arena_printf(d->arena, "mtp.layers.%d.", d->depth - 1);
+    int first = model->n_blocks, n_tensors = d->n_tensors;
+    d->layer = (int)d->config->model.num_layers - 1;
+    add_block(model, d, &pt_joining_block, prefix, "eh_proj");
+    add_layer(model, d, pt_arena_printf(d->arena, "%smtp_model_layer.", prefix));
+    add_block(model, d, head_of(model, d), prefix, "output_layer");
+
+    int count = model->n_blocks - first;
+    bool repeats = d->config->model.mtp_use_repeated_layer && d->depth > 1;
+    for (pt_block *block = &model->blocks[first]; block < model->blocks + model->n_blocks;
+         block++) {
+        block->layer = d->layer + 1;
+        if (repeats)
+            memcpy(block->params, block[-count].params, sizeof block->params);
+    }
+    if (repeats)
+        d->n_tensors = n_tensors;
+}
+
+/* The first head has a backward pass whatever is trained, since that finds the loss. */
 static int first_trained_block(const pt_model *model)
 {
     for (int block = 0; block < model->n_blocks; block++) {
+        if (model->blocks[block].type == &pt_inner_head_block)
+            return block;
         const pt_param_rows *params = model->blocks[block].params;
         for (const pt_param_rows *p = params; p < params + PT_BLOCK_MAX_PARAMS; p++)
             if (p->n_factors ||
@@ -44,17 +89,11 @@ pt_model pt_model_build(pt_arena *arena, const pt_config *config)
     pt_declaration d = {.arena = arena, .config = config, .layer = -1};
 
     add_block(&model, &d, &pt_embedding_block, "", "embedding");
-    for (d.layer = 0; d.layer < config->model.num_layers; d.layer++) {
-        const char *prefix = pt_arena_printf(arena, "decoder.layers.%d.", d.layer);
-        const pt_layer *layer = &config->model.layers[d.layer];
-        for (int i = 0; i < layer->n_sublayers; i++) {
-            d.sublayer = layer->sublayers[i];
-            add_block(&model, &d, sublayer_types[d.sublayer.kind], prefix,
-                      pt_sublayer_kinds[d.sublayer.kind].is_attention ? "self_attention" : "mlp");
-        }
-    }
-    d.sublayer = (pt_sublayer){0};
-    add_block(&model, &d, model.objective->head, "", "output_layer");
+    for (d.layer = 0; d.layer < config->model.num_layers; d.layer++)
+        add_layer(&model, &d, pt_arena_printf(arena, "decoder.layers.%d.", d.layer));
+    add_block(&model, &d, head_of(&model, &d), "", "output_layer");
+    for (d.depth = 1; d.depth <= config->model.mtp_num_layers; d.depth++)
+        add_depth(&model, &d);
     model.tensors = d.tensors;
     model.n_tensors = d.n_tensors;
     model.first_trained = first_trained_block(&model);

@@ -38,6 +38,13 @@ static inline int pt_objective_sides(const pt_config *config)
     return pt_objective_of(config)->compares_pairs ? 2 : 1;
 }
 
+/* The coefficient of a depth's loss. Depth 0 is the prediction of the next token. */
+static inline double pt_objective_depth_share(const pt_config *config, int depth)
+{
+    const pt_model_config *model = &config->model;
+    return depth ? model->mtp_loss_scaling_factor / (double)model->mtp_num_layers : 1;
+}
+
 /* The head has no output, and its backward pass starts the gradient of the residual stream. */
 static inline bool pt_objective_is_head(const pt_objective *objective, const pt_block *block)
 {
@@ -45,9 +52,10 @@ static inline bool pt_objective_is_head(const pt_objective *objective, const pt_
 }
 
 /* Every block has a forward pass, except the head in training. The targets' weights are known
- * ahead, so the head's backward pass can find the loss and its gradient from the same logits. */
+ * ahead, so the head's backward pass can find the loss and its gradient from the same logits.
+ * Evaluation leaves out multi-token prediction. */
 static inline bool pt_objective_runs_forward(const pt_objective *objective, const pt_block *block,
                                              bool training)
 {
-    return !training || !pt_objective_is_head(objective, block);
+    return training ? !pt_objective_is_head(objective, block) : !block->depth;
 }

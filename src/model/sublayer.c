@@ -26,14 +26,16 @@ pt_norm pt_norm_of_input(pt_frame *frame, const pt_param *param)
     return pt_norm_of(frame, param, y, frame->input);
 }
 
+pt_param pt_param_of_stream(const pt_frame *frame, const pt_param *param)
+{
+    bool repeats = frame->input.rows == frame->n_tokens && !pt_residual_leads(frame);
+    return repeats ? pt_param_detached(*param) : *param;
+}
+
 void pt_norm_of_stream_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dx, pt_matrix dy,
                                 bool add)
 {
-    /* Ranks that hold the same tokens compute the same gradient, which must enter the sum only
-     * once. */
-    pt_param param = *norm->param;
-    if (dy.rows == frame->n_tokens && !pt_residual_leads(frame))
-        param.dweight = param.dbias = (pt_matrix){0};
+    pt_param param = pt_param_of_stream(frame, norm->param);
     pt_norm own = *norm;
     own.param = &param;
     pt_norm_backward(frame, &own, dx, dy, add);

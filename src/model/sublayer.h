@@ -55,6 +55,10 @@ pt_matrix pt_sublayer_finish_backward(pt_frame *frame, const pt_sublayer_norms *
 /* The norm of the block's input, with memory for its result. */
 pt_norm pt_norm_of_input(pt_frame *frame, const pt_param *param);
 
+/* A layer that acts on the residual stream's rows, as its backward pass needs it. Ranks that hold
+ * the same tokens compute the same gradient, which must enter the sum only once. */
+pt_param pt_param_of_stream(const pt_frame *frame, const pt_param *param);
+
 /* The backward pass of a norm whose operands are shaped like the residual stream. dx may be dy. */
 void pt_norm_of_stream_backward(pt_frame *frame, const pt_norm *norm, pt_matrix dx, pt_matrix dy,
                                 bool add);

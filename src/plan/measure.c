@@ -157,7 +157,7 @@ static bool are_alike(const pt_config *config, const pt_block *a, const pt_block
             return false;
     return a->type == b->type && a->sublayer.rotates == b->sublayer.rotates &&
            (a->type->module != PT_ATTENTION_MODULE ||
-            pt_window_of(config, a->layer) == pt_window_of(config, b->layer));
+            pt_window_of(config, &a->sublayer) == pt_window_of(config, &b->sublayer));
 }
 
 pt_model_work pt_plan_dry_run(pt_arena *arena, const pt_config *config, const pt_model *model)

@@ -34,8 +34,10 @@ pt_feed_layout pt_plan_feed(const pt_plan *plan, const pt_action_list *list)
     pt_feed_layout l = {.n_tokens = largest.n_tokens,
                         .n_examples = largest.shape.n_examples,
                         .has_documents = largest.has_documents,
+                        .n_depths = list->training ? (int)plan->config->model.mtp_num_layers : 0,
                         .end = sizeof(pt_feed_head)};
-    int64_t count = list->n_microbatches * l.n_tokens, n_packed = l.n_examples ? count : 0;
+    int64_t n_slots = (int64_t)list->n_microbatches * (1 + l.n_depths);
+    int64_t count = n_slots * l.n_tokens, n_packed = l.n_examples ? count : 0;
     l.places = append(&l, count, sizeof(int64_t));
     l.target_places = append(&l, n_packed, sizeof(int64_t));
     l.tokens = append(&l, count, sizeof(int32_t));
@@ -46,9 +48,8 @@ pt_feed_layout pt_plan_feed(const pt_plan *plan, const pt_action_list *list)
     l.target_rows = append(&l, n_packed, sizeof(int32_t));
     l.target_labels = append(&l, n_packed, sizeof(int32_t));
     l.target_values = append(&l, n_packed, sizeof(float));
-    l.router_shares =
-        append(&l, list->n_microbatches * l.n_examples, PT_N_ROUTER_SHARES * sizeof(float));
-    l.weights = append(&l, list->n_microbatches, sizeof(float));
+    l.router_shares = append(&l, n_slots * l.n_examples, PT_N_ROUTER_SHARES * sizeof(float));
+    l.weights = append(&l, n_slots, sizeof(float));
     return l;
 }
 

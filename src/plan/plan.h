@@ -138,6 +138,7 @@ typedef struct {
 typedef struct {
     int64_t n_tokens, n_examples; /* The most in a microbatch. */
     bool has_documents;           /* Otherwise `document_starts` is empty. */
+    int n_depths; /* Each microbatch is followed by itself as each depth of MTP sees it. */
     int64_t places, tokens, labels, positions, document_starts, weights, end;
 
     /* These are empty unless examples are packed. */

@@ -31,6 +31,12 @@ static int recomputed_from(const pt_plan *plan, int chunk, int block)
         return block;
     if (config->recompute_method == PT_NO_RECOMPUTE || !blocks[block].type->module)
         return -1;
+    /* As in Megatron, only the uniform method covers multi-token prediction, a depth at a time. */
+    if (blocks[block].depth) {
+        while (blocks[block - 1].type->module)
+            block--;
+        return config->recompute_method == PT_UNIFORM_RECOMPUTE ? block : -1;
+    }
     int64_t layer = blocks[block].layer, n_layers = config->recompute_num_layers;
     int64_t into_chunk = layer - pt_max(blocks[plan->chunk_starts[chunk]].layer, 0);
     if (config->recompute_method == PT_UNIFORM_RECOMPUTE)

@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "report/router_losses.h"
-
 static void print_rewards(pt_pair_sums pairs)
 {
     if (pairs.count > 0)
@@ -36,10 +34,10 @@ static void print_line(const pt_log_interval *interval, const pt_plan *plan,
     printf(" global batch size: %5" PRId64 " |", config->train.global_batch_size);
     printf(" lm loss: %.6E |", n_losses ? interval->loss / (double)n_losses : NAN);
     print_rewards(interval->pairs);
-    pt_router_losses router = pt_router_losses_of(&config->model, interval->router);
-    for (int i = 0; i < router.count; i++)
-        printf(" %s: %.6E |", router.names[i],
-               n_losses ? router.values[i] / (double)n_losses : NAN);
+    pt_auxiliary_losses auxiliary = pt_auxiliary_losses_of(&config->model, &result->state.totals);
+    for (int i = 0; i < auxiliary.count; i++)
+        printf(" %s: %.6E |", auxiliary.names[i],
+               n_losses ? interval->auxiliary[i] / (double)n_losses : NAN);
     printf(" loss scale: %.1f | grad norm: %.3f |", result->state.scaler.scale,
            result->state.grad_norm);
     if (config->optimizer.log_num_zeros_in_grad)
@@ -61,9 +59,10 @@ void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_upda
     if (isfinite(result->loss)) {
         interval->loss += result->loss;
         pt_pair_sums_add(&interval->pairs, result->pairs);
-        interval->router.aux += result->state.totals.router.aux;
-        interval->router.seq_aux += result->state.totals.router.seq_aux;
-        interval->router.z += result->state.totals.router.z;
+        pt_auxiliary_losses auxiliary =
+            pt_auxiliary_losses_of(&plan->config->model, &result->state.totals);
+        for (int i = 0; i < auxiliary.count; i++)
+            interval->auxiliary[i] += auxiliary.values[i];
     }
     if (!result->is_passed_over) {
         interval->seconds += result->seconds;

@@ -1,6 +1,7 @@
 /* Megatron's log lines, on standard output. */
 #pragma once
 
+#include "report/auxiliary_losses.h"
 #include "report/result.h"
 
 /* Sums over the updates since the last log line. It starts as {0}. */
@@ -8,7 +9,7 @@ typedef struct {
     int64_t n_updates, n_skipped, n_nan;
     double loss, seconds, flops, n_tokens;
     pt_pair_sums pairs;
-    pt_router_sums router;
+    double auxiliary[PT_MOST_AUXILIARY_LOSSES];
 } pt_log_interval;
 
 /* Prints every logger.log_interval updates, and for the run's `last`. */

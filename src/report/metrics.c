@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "report/auxiliary_losses.h"
 #include "report/metrics_file.h"
-#include "report/router_losses.h"
 
 pt_status pt_metrics_open(pt_metrics *metrics, const pt_config *config, const pt_origin *origin,
                           pt_error *err)
@@ -67,10 +67,11 @@ pt_status pt_metrics_update(pt_metrics *metrics, const pt_update_result *result,
     if (metrics->config->world_size > 1)
         fprintf(metrics->file, ", \"slowest_pass_ms\": %s, \"fastest_pass_ms\": %s",
                 number(1e3 * pace->slowest_s).text, number(1e3 * pace->fastest_s).text);
-    pt_router_losses router =
-        pt_router_losses_of(&metrics->config->model, result->state.totals.router);
-    for (int i = 0; i < router.count; i++)
-        fprintf(metrics->file, ", \"%s\": %s", router.names[i], number(router.values[i]).text);
+    pt_auxiliary_losses auxiliary =
+        pt_auxiliary_losses_of(&metrics->config->model, &result->state.totals);
+    for (int i = 0; i < auxiliary.count; i++)
+        fprintf(metrics->file, ", \"%s\": %s", auxiliary.names[i],
+                number(auxiliary.values[i]).text);
     write_rewards(metrics, "", result->pairs);
     if (metrics->config->dataset.has_examples)
         fprintf(metrics->file, ", \"tokens\": %s", number(result->n_tokens).text);

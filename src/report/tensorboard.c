@@ -9,8 +9,8 @@
 
 #include "base/count.h"
 #include "checkpoint/state/identity.h"
+#include "report/auxiliary_losses.h"
 #include "report/event_file.h"
-#include "report/router_losses.h"
 
 /* An event file's name has these two ends. Between them are a time in seconds, which orders the
  * files, and the run's id. */
@@ -198,9 +198,9 @@ pt_status pt_tensorboard_update(pt_tensorboard *board, const pt_update_result *r
         add(&s, "throughput/tflops/device", tflops, false);
         add(&s, "throughput/tflops", tflops * config->world_size, false);
     }
-    pt_router_losses router = pt_router_losses_of(&config->model, result->state.totals.router);
-    for (int i = 0; i < router.count; i++)
-        add(&s, router.names[i], router.values[i], false);
+    pt_auxiliary_losses auxiliary = pt_auxiliary_losses_of(&config->model, &result->state.totals);
+    for (int i = 0; i < auxiliary.count; i++)
+        add(&s, auxiliary.names[i], auxiliary.values[i], false);
     return name_key(pt_event_file_write(&board->file, &s, err), err);
 }
 

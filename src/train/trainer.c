@@ -185,6 +185,8 @@ static pt_update_result pass_over(pt_trainer *trainer)
                            .loss_scale = trainer->scaler.scale,
                            .grad_norm = NAN,
                            .skipped = true};
+    for (int i = 0; i < PT_MOST_DEPTHS; i++)
+        state.totals.depths[i].sum = NAN;
     return (pt_update_result){
         .iteration = progress.iteration,
         .consumed_samples = progress.consumed_samples,

@@ -96,7 +96,7 @@ Test(pipeline, a_bad_layout_gets_one_finding_that_names_the_fault)
         {"EttL|", "goes on after the loss"},
         {"Et|tL*2", "goes on after the loss"},
         {"Et|EtL", "more than one embedding"},
-        {"Et|tmL", "multi-token prediction"},
+        {"Etm|tL", "multi-token prediction"},
         {"ET|TL", "stray T"},
         {"Et\\|tL", "stray \\"},
         {"Et)|tL", "stray )"},
@@ -111,7 +111,7 @@ Test(pipeline, a_bad_layout_gets_one_finding_that_names_the_fault)
         {"Ett()*2000000000|L", "symbols"},
         {"[embedding,decoder,decoder,loss]", "where a chunk's list belongs"},
         {"[[embedding,decoder],[encoder,loss]]", "names encoder"},
-        {"[[embedding,decoder],[decoder,mtp,loss]]", "multi-token prediction"},
+        {"[[embedding,decoder],[mtp,decoder,loss]]", "multi-token prediction"},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++)
         expect_findings(load(text_of(PP "4 " LAYOUT "%s", cases[i][0])), "layout", cases[i][1]);

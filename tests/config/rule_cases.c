@@ -64,6 +64,7 @@
 #define MLA "model.multi_latent_attention=true " LATENT_SIZES
 #define YARN "model.position_embedding_type=yarn model.yarn_rotary_scaling_factor=4 "
 #define FACTORS ROPE "model.longrope_short_factor=[1,2] model.longrope_long_factor=[3,4] "
+#define MTP ROPE "model.mtp_num_layers=2 "
 #define WHOLE_NORM "model.qk_layernorm_whole_projection=true "
 #define BF16 "mixed_precision=bf16_mixed "
 #define FP16 "mixed_precision=fp16_mixed "
@@ -95,7 +96,7 @@ const rule_case rule_cases[] = {
     {"interpolation", 1, "rng.seed=${rng.sead}", "rng.seed=${model.hidden_size}"},
     {"unknown-key", 1, "optimizer.clip_gard=1", "optimizer.clip_grad=1"},
     {"ignored", 1, "logger.wandb_project=mine", "logger.wandb_project=null"},
-    {"unsupported", 1, "model.mtp_num_layers=1", "model.mtp_num_layers=null"},
+    {"unsupported", 1, "model.mtp_standalone=true", "model.mtp_standalone=null"},
     {"unsupported", 1, MOE "model.moe_router_dtype=fp64",
      MOE "model.moe_router_dtype=fp32 model.moe_token_dispatcher_type=flex"},
     {"unsupported", 1, MUON "optimizer.muon_scalar_optimizer=lion", MUON "optimizer.muon_scalar_optimizer=adam"},
@@ -187,6 +188,12 @@ const rule_case rule_cases[] = {
     {"moe-groups", 1, MOE GROUPS(2, 1) "model.moe_router_group_best=3", MOE GROUPS(2, 1) "model.moe_router_group_best=2"},
     {"moe-unused", 1, MOE "model.moe_router_group_best=1", MOE GROUPS(2, 1) "model.moe_router_group_best=1"},
     {"moe-unused", 1, MOE "model.moe_shared_expert_gate=true", MOE SHARED "4 model.moe_shared_expert_gate=true"},
+    {"mtp", 1, MTP "model.position_embedding_type=learned_absolute", MTP},
+    {"mtp", 1, MTP "model.hybrid_layer_pattern=*-", MTP "model.mtp_use_repeated_layer=true"},
+    {"mtp", 1, MTP "dataset.mock=false dataset.mock_examples=8 dpo.beta=0.1", MTP "dataset.mock=false dataset.mock_examples=8"},
+    {"mtp", 1, MTP "model.mtp_num_layers=8", MTP "model.mtp_num_layers=7"},
+    {"layout", 2, MTP PP "2 " LAYOUT "Et|tmL", MTP PP "2 " LAYOUT "Et|tmmL"},
+    {"mtp-unused", 1, "model.mtp_detach_heads=true", MTP "model.mtp_detach_heads=true"},
     {"window-unused", 1, "model.window_attn_skip_freq=2",
      "model.window_attn_skip_freq=2 model.window_size=[3,0]"},
     {"sizes", 1, "model.ffn_hidden_size=1073741824 model.gated_linear_unit=true",

@@ -81,6 +81,7 @@
     "model.logits_scaling=0.8 "
 #define TWO_BASES                                                                                  \
     " model.window_size=[3,0] model.window_attn_skip_freq=2 model.window_rotary_base=7 "
+#define MTP(depths) " model.mtp_num_layers=" #depths " model.mtp_loss_scaling_factor=0.3 "
 /* For heads of 8 channels. */
 #define LONGROPE                                                                                   \
     " model.longrope_short_factor=[1,1.5,2,3] model.longrope_long_factor=[2,4,8,16] "              \

@@ -81,6 +81,9 @@ const flip_case flip_cases[] = {
     {IN_NUMBERS, 1, LONGROPE "dataset.reset_position_ids=true dataset.eod_id=32",
      "model.longrope_short_factor=[2,2,2,2] model.longrope_long_factor=[1,1,1,1] "
      "model.longrope_original_max_position_embeddings=2 model.longrope_attention_factor=2"},
+    {IN_NUMBERS, 1, MTP(2),
+     "model.mtp_num_layers=1 model.mtp_loss_scaling_factor=1 model.mtp_use_repeated_layer=true "
+     "model.mtp_detach_heads=true"},
     {IN_NUMBERS, 1, BF16, "model.layernorm_zero_centered_gamma=true optimizer.main_params_dtype=bf16"},
     {IN_NUMBERS, 1, NO_VOCABULARY, "model.make_vocab_size_divisible_by=1 tokenizer.vocab_size=256"},
     {IN_NUMBERS, 1, GPT2_LIKE, "model.bias_activation_fusion=true model.use_te_activation_func=true"},

@@ -113,12 +113,21 @@ static const char *draw_block_options(dice *d, const char *model, int n_pairs)
 {
     const char *s =
         sometimes(d, roll(d, 0, 1) ? SANDWICH : SANDWICH "model.pre_sublayer_norm=false");
+    /* Normalised results that outweighed the embedding would magnify rounding from layer to layer.
+     */
+    if (*s)
+        add(&s, "model.embedding_init_method_std=1 model.layernorm_epsilon=0.1");
     add(&s, sometimes(d, CAPS));
     add(&s, sometimes(d, roll(d, 0, 2) ? SINKS : "model.softmax_type=off-by-one"));
     add(&s, sometimes(d, MULTIPLIERS));
     bool is_gpt2 = strstr(model, "LayerNorm"), is_latent = strstr(model, "latent");
     if (!is_gpt2)
         add(&s, sometimes(d, "model.activation_func_clamp_value=0.8 model.glu_linear_offset=1"));
+    if (!is_gpt2 && roll(d, 0, 2) == 0) {
+        add(&s, roll(d, 0, 1) ? MTP(1) : MTP(2));
+        add(&s, sometimes(d, "model.mtp_use_repeated_layer=true"));
+        add(&s, sometimes(d, "model.mtp_detach_heads=true"));
+    }
     if (!is_latent)
         add(&s, sometimes(d, "model.clip_qkv=1.2"));
     if (!is_gpt2 && !is_latent) {

@@ -240,10 +240,10 @@
     {TENSORS, FIELD(model.moe_shared_expert_gate), FLAG, .fallback = "false",
      .needs = PT_HAS_EXPERTS,
      .help = "Multiplies the shared expert's result by a learned sigmoid gate of its input."},
-    {TENSORS, FIELD(model.add_router_bias), FLAG, .needs = PT_HAS_EXPERTS,
+    {TENSORS, FIELD(model.add_router_bias), FLAG, .fallback = "false", .needs = PT_HAS_EXPERTS,
      .source = "model.add_bias_linear model.softmax_type",
-     .help = "Adds a trained bias to the router's logits; by default only with add_bias_linear and "
-             "learnable sinks, as in gpt-oss."},
+     .help = "Adds a trained bias to the router's logits. Unless written, add_bias_linear "
+             "with learnable sinks turns it on, as in gpt-oss."},
     {ARCHITECTURE, RAW(model.moe_router_topk), CHOSEN, .fallback = "2",
      .help = "Number of experts that each token is routed to (top-k)."},
     {ARCHITECTURE, RAW(model.moe_router_score_function), ONE_OF(scores), .fallback = "softmax",
@@ -282,6 +282,17 @@
     {TRAINING, RAW(model.moe_token_drop_policy), ONE_OF(drop_policies), .fallback = "probs",
      .help = "Which tokens a full expert keeps: the earliest (position), or those with the "
              "largest routing weights (probs)."},
+
+    {TENSORS, FIELD(model.mtp_num_layers), DEPTHS, .fallback = "0",
+     .help = "Depths of multi-token prediction (MTP). Each is one more layer, which predicts one "
+             "token further ahead. An imported model's are trained only if this is written."},
+    {TRAINING, FIELD(model.mtp_loss_scaling_factor), FACTOR, .fallback = "0.1",
+     .help = "Coefficient of the mean of MTP's losses in the objective."},
+    {TENSORS, FIELD(model.mtp_use_repeated_layer), FLAG, .fallback = "false",
+     .needs = PT_HAS_DEPTHS, .help = "All of MTP's depths use the first one's weights."},
+    {TRAINING, FIELD(model.mtp_detach_heads), FLAG, .fallback = "false",
+     .help = "MTP's losses train only its own layers: not the decoder, the embeddings or the "
+             "output layer."},
 
     {OPERATION, FIELD(model.family), TEXT, .is_imported = true},
     {TRAINING, FIELD(model.has_padding_token), FLAG},
@@ -368,6 +379,7 @@
     {INTERMEDIATE, RAW(eligible_experts), AMOUNT},
     {INTERMEDIATE, RAW(sublayers), COUNT},
     {INTERMEDIATE, RAW(rotary_width), COUNT},
+    {INTERMEDIATE, RAW(written_depths), COUNT},
     {POSITIONS, RAW(imported.sliding_window), LENGTH},
     {POSITIONS, RAW(imported.yarn_amplitude), POSITIVE},
     {ARCHITECTURE, RAW(imported.latent_epsilon), POSITIVE},

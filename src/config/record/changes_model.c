@@ -39,7 +39,7 @@ unsigned pt_record_features(const pt_config *config)
            PT_HAS_LLAMA3_BANDS * (rotates && llama3_factor(m) != 1) +
            PT_HAS_YARN_BANDS * (rotates && yarn_of(m).factor != 1) +
            PT_HAS_LONGROPE * (rotates && m->longrope_short_factor) +
-           PT_HAS_WINDOW * pt_window_cuts(config);
+           PT_HAS_DEPTHS * (m->mtp_num_layers > 1) + PT_HAS_WINDOW * pt_window_cuts(config);
 }
 
 const char *pt_record_source(pt_arena *arena, const pt_config *config, const char *name)

@@ -76,8 +76,9 @@ void pt_settings_resolve_experts(pt_settings *s)
     WITH_EXPERTS("shared_hidden_size", GET("model.moe_shared_expert_intermediate_size"));
     /* Megatron gives every router a bias under add_bias_linear. ptrain's checkpoints of such models
      * have none, so only the keys of gpt-oss imply it. */
-    DEFAULT("model.add_router_bias", ON("has_experts") && ON("model.add_bias_linear") &&
-                                         GET("model.softmax_type") == PT_LEARNABLE_SINKS);
+    if (!WRITTEN("model.add_router_bias") && !IS_SET("model.family"))
+        DERIVE("model.add_router_bias", ON("has_experts") && ON("model.add_bias_linear") &&
+                                            GET("model.softmax_type") == PT_LEARNABLE_SINKS);
     resolve_routing(s);
     resolve_balancing(s);
 }

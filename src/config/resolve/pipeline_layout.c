@@ -29,8 +29,9 @@ static void add(parser *p, char symbol, int64_t count)
                                                : "has a character that is none of its symbols");
     else if (count == 0)
         return;
-    else if (symbol == 'm')
-        fail(p, "has a multi-token prediction layer (m, mtp), which ptrain does not support");
+    else if (c->n_depths && (symbol == 't' || symbol == '|'))
+        fail(p, "has a multi-token prediction layer (m, mtp) that is not just before the loss, in "
+                "the last chunk");
     else if (p->ended || (symbol == 'L' && count > 1))
         fail(p, "goes on after the loss (L), which must end the last chunk");
     else if (!p->begun && symbol != 'E')
@@ -41,6 +42,8 @@ static void add(parser *p, char symbol, int64_t count)
         fail(p, pt_arena_printf(p->arena, "has over %d chunks", MAX_CHUNKS));
     else if (symbol == 't')
         c->layers[c->n_chunks - 1] += count;
+    else if (symbol == 'm')
+        c->n_depths += count;
     else if (symbol == '|')
         while (count--)
             *PT_PUSH(p->arena, c->layers, c->n_chunks) = 0;
@@ -108,7 +111,7 @@ static void read_name(parser *p, const pt_node *name)
             return;
         }
     }
-    fail(p, pt_arena_printf(p->arena, "names %s, which is not embedding, decoder or loss",
+    fail(p, pt_arena_printf(p->arena, "names %s, which is not embedding, decoder, mtp or loss",
                             pt_tree_text(p->arena, name)));
 }
 

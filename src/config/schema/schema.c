@@ -166,7 +166,8 @@ static names strictness = {[PT_ASSUME_OK_UNEXPECTED] = "assume_ok_unexpected",
 #define HISTORY WHOLE("[1, 65536]")
 #define EXPERTS WHOLE("[0, 4096]")
 #define CHOSEN WHOLE("[1, 64]")
-_Static_assert(PT_MOST_EXPERTS == 4096 && PT_MOST_CHOICES == 64, "the ranges above");
+#define DEPTHS WHOLE("[0, 8]")
+_Static_assert(PT_MOST_EXPERTS == 4096 && PT_MOST_CHOICES == 64 && PT_MOST_DEPTHS == 8, "the ranges above");
 
 const pt_key pt_schema[] = {
 #include "config/keys/batches.h"

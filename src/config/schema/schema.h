@@ -58,6 +58,7 @@ enum {
     PT_HAS_LLAMA3_BANDS = 1 << 13, /* Frequency bands matter only under a factor other than 1. */
     PT_HAS_YARN_BANDS = 1 << 14,
     PT_HAS_LONGROPE = 1 << 15,
+    PT_HAS_DEPTHS = 1 << 16, /* Multi-token prediction with more than one. */
 };
 
 /* A row of the schema: a key that ptrain honours or, without `help`, a derived value that users

@@ -3,21 +3,22 @@
  *   tokens, positions: (tokens)
  *   word table: (vocabulary / tp, hidden); position table: (max positions, hidden)
  *   output: (rows, hidden), where rows is tokens, or tokens / tp under sequence parallelism */
+#include "model/blocks/embedding.h"
+
 #include "model/blocks.h"
 #include "model/residual.h"
 
-enum { WORDS, POSITIONS };
+enum { WORDS = PT_WORDS_PARAM, POSITIONS = PT_POSITIONS_PARAM };
 
 static void declare(pt_declaration *d)
 {
     const pt_model_config *config = &d->config->model;
-    pt_linear_shape words = {
-        .inputs = config->hidden_size,
-        .outputs = {config->vocab_size},
-        .init_std = config->embedding_init_method_std,
-        .cut = PT_CUT_ROWS,
-        .copies = {config->share_embeddings_and_output_weights ? PT_AXIS(PT_ENDS) : 0},
-        .role = PT_VOCABULARY_TABLE};
+    pt_linear_shape words = {.inputs = config->hidden_size,
+                             .outputs = {config->vocab_size},
+                             .init_std = config->embedding_init_method_std,
+                             .cut = PT_CUT_ROWS,
+                             .copies = {pt_embedding_is_shared(config) ? PT_AXIS(PT_ENDS) : 0},
+                             .role = PT_VOCABULARY_TABLE};
     pt_linear_shape positions = {.inputs = words.inputs,
                                  .outputs = {config->max_position_embeddings},
                                  .init_std = words.init_std,
@@ -66,19 +67,31 @@ static void look_up(pt_frame *frame, pt_op_kind kind, pt_matrix x, pt_matrix wor
         pt_frame_launch(frame, (pt_op){kind, .embed = embed});
 }
 
+void pt_embedding_forward(pt_frame *frame, pt_matrix x)
+{
+    pt_matrix term = pt_residual_term(frame, x);
+    look_up(frame, PT_OP_EMBED, term, frame->params[WORDS].weight, frame->params[POSITIONS].weight);
+    pt_residual_sum(frame, x, term);
+    drop_in_place(frame, x);
+}
+
+void pt_embedding_backward(pt_frame *frame, pt_matrix dx)
+{
+    if (!frame->params[WORDS].dweight.rows)
+        return;
+    drop_in_place(frame, dx);
+    look_up(frame, PT_OP_EMBED_BACKWARD, pt_residual_all_gather(frame, dx),
+            frame->params[WORDS].dweight, frame->params[POSITIONS].dweight);
+}
+
 static void forward(pt_frame *frame)
 {
-    pt_matrix term = pt_residual_term(frame, frame->output);
-    look_up(frame, PT_OP_EMBED, term, frame->params[WORDS].weight, frame->params[POSITIONS].weight);
-    pt_residual_sum(frame, frame->output, term);
-    drop_in_place(frame, frame->output);
+    pt_embedding_forward(frame, frame->output);
 }
 
 static void backward(pt_frame *frame)
 {
-    drop_in_place(frame, frame->gradient);
-    look_up(frame, PT_OP_EMBED_BACKWARD, pt_residual_all_gather(frame, frame->gradient),
-            frame->params[WORDS].dweight, frame->params[POSITIONS].dweight);
+    pt_embedding_backward(frame, frame->gradient);
 }
 
 const pt_block_type pt_embedding_block = {

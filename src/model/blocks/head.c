@@ -22,11 +22,15 @@ static void declare(pt_declaration *d)
                               .init_std = config->init_method_std,
                               .cut = PT_CUT_ROWS,
                               .role = PT_VOCABULARY_TABLE};
-    d->params[NORM] = pt_declare_norm(d, "decoder.final_layernorm", config->hidden_size, false);
-    if (config->share_embeddings_and_output_weights)
+    d->params[NORM] = pt_declare_norm(d, d->depth ? "final_layernorm" : "decoder.final_layernorm",
+                                      config->hidden_size, false);
+    if (d->depth)
+        d->params[OUTPUT] = d->output;
+    else if (config->share_embeddings_and_output_weights)
         d->params[OUTPUT] = pt_declare_tied_linear(d, "output_layer", PT_WORD_EMBEDDING_ROW);
     else
         d->params[OUTPUT] = pt_declare_linear(d, "output_layer", output);
+    d->output = d->params[OUTPUT];
 }
 
 static bool is_packed(const pt_frame *frame)
@@ -63,6 +67,14 @@ static pt_matrix take_logits(pt_frame *frame, int64_t rows)
         .data = data, .dtype = weight.dtype, .rows = rows, .cols = weight.rows, .stride = stride};
 }
 
+static pt_loss_sums *sums_of(const pt_frame *frame)
+{
+    size_t depth = (size_t)frame->block->depth;
+    return pt_offset(frame->totals, (int64_t)(depth ? offsetof(pt_totals, depths) +
+                                                          (depth - 1) * sizeof(pt_loss_sums)
+                                                    : offsetof(pt_totals, loss)));
+}
+
 static pt_cross_entropy_op loss_of(const pt_frame *frame, pt_matrix logits, int64_t first,
                                    bool backward)
 {
@@ -73,7 +85,7 @@ static pt_cross_entropy_op loss_of(const pt_frame *frame, pt_matrix logits, int6
         .form = {.scale = (float)(1 / config->logits_scaling),
                  .cap = (float)config->final_logit_softcapping},
         .labels = pt_offset(labels, first * (int64_t)sizeof *labels),
-        .sums = pt_offset(frame->totals, offsetof(pt_totals, loss)),
+        .sums = sums_of(frame),
         .weight = frame->loss_weight,
         .backward = backward,
         .first_class = pt_frame_vocabulary(frame).first,
@@ -111,6 +123,8 @@ static void cross_entropy(pt_frame *frame, pt_cross_entropy_op loss)
 static void add_chunk(pt_frame *frame, pt_matrix logits, pt_matrix dx, pt_matrix x, int64_t first)
 {
     pt_param output = frame->params[OUTPUT];
+    if (frame->block->depth && frame->config->model.mtp_detach_heads)
+        output = pt_param_detached(output);
     output.places = pt_offset(is_packed(frame) ? frame->targets.places : frame->places,
                               first * (int64_t)sizeof *output.places);
     pt_linear_forward(frame, &output, logits, x);
@@ -182,5 +196,30 @@ static void backward(pt_frame *frame)
     pt_norm norm = find_loss(frame, true);
     pt_norm_of_input_backward(frame, &norm, frame->gradient, false);
 }
+
+/* Evaluation ends at the first head, so only training needs an output. */
+static void inner_forward(pt_frame *frame)
+{
+    if (!frame->training) {
+        forward(frame);
+        return;
+    }
+    pt_norm norm = pt_norm_of_input(frame, &frame->params[NORM]);
+    norm.y = frame->output;
+    pt_norm_forward(frame, &norm);
+}
+
+static void inner_backward(pt_frame *frame)
+{
+    pt_matrix own = frame->gradient,
+              later = pt_frame_take(frame, &frame->scratch, own.rows, own.cols);
+    pt_frame_launch(frame, (pt_op){PT_OP_COPY, .copy = {.to = later, .from = own}});
+    pt_norm norm = find_loss(frame, true);
+    pt_frame_launch(frame, (pt_op){PT_OP_COPY, .copy = {.to = own, .from = later, .add = true}});
+    pt_norm_of_input_backward(frame, &norm, own, false);
+}
+
+const pt_block_type pt_inner_head_block = {
+    .declare = declare, .forward = inner_forward, .backward = inner_backward};
 
 const pt_block_type pt_head_block = {.declare = declare, .forward = forward, .backward = backward};
