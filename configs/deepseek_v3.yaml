@@ -41,6 +41,8 @@ model:
   moe_aux_loss_coeff: 1.0e-4
   moe_token_dispatcher_type: alltoall
 
+  # To train the prediction layer too, add mtp_num_layers: 1 and mtp_loss_scaling_factor: 0.3.
+
   expert_model_parallel_size: 8 # So that tokens stay within a node.
   pipeline_model_parallel_size: 16
   num_layers_in_last_pipeline_stage: 1 # Make it null to give a pipeline layout instead.

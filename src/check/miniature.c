@@ -290,6 +290,10 @@ pt_config pt_miniature_of(pt_arena *arena, const pt_config *config)
     pt_model whole = pt_model_build(arena, config);
     shrink_model(&small.model);
     pt_miniature_choose_layers(arena, &small, &whole);
+    /* A norm undoes the small initial weights of a sublayer's last layer, so this scales instead.
+     */
+    if (small.model.post_sublayer_norm)
+        small.model.residual_multiplier = 0.3 / sqrt(2 * (double)small.model.num_layers);
     shrink_batches(&small, config);
     pt_trial_take_examples(&small, config);
     shrink_longrope(arena, &small, config);

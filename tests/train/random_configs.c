@@ -36,6 +36,8 @@ static const char *const changes[] = {
     GPT2_LIKE,
     "model=null model.seq_length=12 checkpoint.pretrained_checkpoint=" IMPORTED(gpt2) ";"
     IMPORTED(qwen2) ";" IMPORTED(qwen3-moe-yarn) ";" IMPORTED(deepseek-v3),
+    "model=null model.seq_length=12 peft.dim=1;4 peft.dropout=0;0.2 checkpoint.pretrained_checkpoint="
+    IMPORTED(qwen2) ";" IMPORTED(deepseek-v3),
     LATENT "model.q_lora_rank=1;13;null model.qk_head_dim=1;5 model.v_head_dim=1;7;16",
     DEEPSEEK_LIKE,
     EXPERTS "model.num_moe_experts=1;2;4;6 model.moe_router_topk=1;2 model.moe_layer_freq=1;2;3",
@@ -83,6 +85,7 @@ static const char *const changes[] = {
     OLMO_LIKE,
     TWO_BASES,
     LONGROPE,
+    "model.mtp_num_layers=1;2 model.mtp_use_repeated_layer=true;false",
     "dataset.data_path=null dataset.mock=true",
     "checkpoint.save_interval=1;2;3 checkpoint.most_recent_k=-1;1;2",
 };
@@ -134,7 +137,9 @@ static const char *draw_change(uint64_t *state)
     for (;;) {
         const pt_key *key = &pt_schema[roll(state, pt_schema_count)];
         const char *value = draw_value(state, key);
-        if (key->help && value && !strstr(undrawn, text_of(" %s ", key->name)))
+        /* Any key of peft turns adapters on, which cannot run without a base model. */
+        if (key->help && value && !pt_key_within(key->name, "peft") &&
+            !strstr(undrawn, text_of(" %s ", key->name)))
             return text_of(" %s=%s", key->name, value);
     }
 }

@@ -113,8 +113,7 @@ static const char *draw_block_options(dice *d, const char *model, int n_pairs)
 {
     const char *s =
         sometimes(d, roll(d, 0, 1) ? SANDWICH : SANDWICH "model.pre_sublayer_norm=false");
-    /* Normalised results that outweighed the embedding would magnify rounding from layer to layer.
-     */
+    /* Results that outweighed the embedding would magnify rounding from layer to layer. */
     if (*s)
         add(&s, "model.embedding_init_method_std=1 model.layernorm_epsilon=0.1");
     add(&s, sometimes(d, CAPS));
@@ -138,13 +137,14 @@ static const char *draw_block_options(dice *d, const char *model, int n_pairs)
 }
 
 /* Examples fill no batch evenly, and the second update may be short. */
-static const char *draw_tuning(dice *d)
+static const char *draw_tuning(dice *d, const char *model)
 {
     const char *s = "dataset.data_path=null";
     int batch = roll(d, 2, d->dp * (d->pp + 4));
     set(&s, "train.global_batch_size", batch);
     set(&s, "dataset.mock_examples", batch + roll(d, 1, batch));
-    add(&s, maybe(d, "dpo.beta=0.3"));
+    if (!strstr(model, "mtp"))
+        add(&s, maybe(d, "dpo.beta=0.3"));
     if (roll(d, 0, 1)) {
         set(&s, "peft.dim", roll(d, 2, 5));
         add(&s, "peft.alpha=2 peft.lora_B_init_method=xavier");
@@ -182,7 +182,7 @@ static const char *draw_model(dice *d)
     /* On short examples, a deep stack of post-norms magnifies rounding even on one rank. */
     bool is_touchy = strstr(s, "post_sublayer_norm") && d->pp > 1;
     if (!strstr(s, "eod_id") && !is_touchy && roll(d, 0, 2) == 0) {
-        add(&s, draw_tuning(d));
+        add(&s, draw_tuning(d, s));
     } else {
         add(&s, maybe(d, "dataset.eod_mask_loss=true dataset.eod_id=32"));
         add(&s, maybe(d, "model.calculate_per_token_loss=false"));

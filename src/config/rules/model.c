@@ -109,7 +109,7 @@ WHEN(rope_bands_unused, ROPE && !ON("model.rope_scaling") && !rope_factor_unused
 WHEN(pattern_unknown, PATTERN && !pt_layers_know_pattern(PATTERN))
 WHEN(pattern_miscounts, PATTERN && !pattern_unknown(s) && !IS_SET("model.family") &&
      (double)strlen(PATTERN) != GET("model.num_layers"))
-WHEN(prediction_left_out, ON("model.n_unused_layers"))
+WHEN(prediction_left_out, ON("model.n_unused_layers") && !WRITTEN("model.mtp_num_layers"))
 WHEN(pattern_imported, PATTERN && IS_SET("model.family"))
 WHEN(fusion_imported, (ON("model.bias_activation_fusion") || ON("model.use_te_activation_func")) &&
      GET("model.activation_func") == PT_GELU &&
@@ -138,9 +138,9 @@ const pt_rule pt_model_rules[] = {
     {.id = "imported-mtp", .kind = PT_WARN, .broken = prediction_left_out,
      .keys = "checkpoint.pretrained_checkpoint",
      .message = "the imported model's multi-token prediction layers ({model.n_unused_layers}) "
-                "are left out",
-     .fix = "The rest trains without them. If the weights lack them too, set "
-            "num_nextn_predict_layers to 0 in config.json."},
+                "are not trained",
+     .fix = "Set model.mtp_num_layers={model.n_unused_layers} to train them, or to 0 to leave them "
+            "as they are."},
     {.id = "heads", .kind = PT_REFUSE, .broken = groups_uneven, .checks_records = true,
      .keys = "model.num_query_groups model.num_attention_heads",
      .message = "{model.num_attention_heads} attention heads do not split into "
