@@ -1,7 +1,4 @@
-/* x: (rows, inputs); low_rank = scale·x·aᵀ: (rows, rank); y += low_rank·bᵀ: (rows, outputs).
- *
- * The backward pass finds low_rank again. That costs one thin product, and spares every block from
- * saving anything for its adapters. */
+/* x: (rows, inputs); low_rank = scale·x·aᵀ: (rows, rank); y += low_rank·bᵀ: (rows, outputs). */
 #include "model/adapters.h"
 
 pt_adapter_rows pt_adapter_rows_of(const pt_frame *frame, const pt_param *param, pt_matrix x)
@@ -117,7 +114,9 @@ static pt_matrix dropped_input(const pass *p, pt_matrix x)
 static pt_matrix project_down(const pass *p, pt_matrix x)
 {
     const pt_adapter *adapter = p->adapter;
-    pt_matrix low_rank = pt_frame_take(p->frame, &p->frame->scratch, x.rows, adapter->b.cols);
+    pt_matrix low_rank = adapter->low_rank.rows
+                             ? pt_matrix_rows(adapter->low_rank, 0, x.rows)
+                             : pt_frame_take(p->frame, &p->frame->scratch, x.rows, adapter->b.cols);
     multiply(p, (product){.kind = PT_GROUPED_FORWARD,
                           .y = low_rank,
                           .x = x,
@@ -160,6 +159,8 @@ static void to_factors(const pass *p, pt_matrix dlow_rank, pt_matrix x, pt_matri
 {
     const pt_adapter *adapter = p->adapter;
     x = dropped_input(p, x);
+    pt_matrix low_rank =
+        adapter->low_rank.rows ? pt_matrix_rows(adapter->low_rank, 0, x.rows) : project_down(p, x);
     if (p->drops_output)
         dy = drop(p, take_like(p, dy), dy, false);
     multiply(p, (product){.kind = PT_GROUPED_TO_INPUT,
@@ -172,7 +173,7 @@ static void to_factors(const pass *p, pt_matrix dlow_rank, pt_matrix x, pt_matri
         return;
     multiply(p, (product){.kind = PT_GROUPED_TO_WEIGHT,
                           .y = dy,
-                          .x = project_down(p, x),
+                          .x = low_rank,
                           .factor = adapter->db,
                           .is_stacked = adapter->b_is_stacked});
     multiply(p, (product){.kind = PT_GROUPED_TO_WEIGHT,

@@ -99,6 +99,16 @@ static void add_adapter(const binder *b, pt_param *param, int row)
     }
 }
 
+/* Saving an adapter's first product needs a forward pass that runs the layer once, on the frame's
+ * tokens. Experts and the head have other rows, and recomputation leaves out a block's last layer.
+ */
+static bool saves_low_rank(const pt_frame *frame, const pt_tensor *base)
+{
+    pt_module module = frame->block->type->module;
+    return frame->training && module && !base->n_experts && !pt_frame_recomputes(frame, module) &&
+           frame->config->model.recompute_method == PT_NO_RECOMPUTE;
+}
+
 void pt_frame_bind(pt_frame *frame, const pt_slot *slots, const pt_unit_memory *units, int n_units)
 {
     binder b = {.config = frame->config,
@@ -118,5 +128,9 @@ void pt_frame_bind(pt_frame *frame, const pt_slot *slots, const pt_unit_memory *
                                       .quantised = quantised_param_of(&b, rows.weight)};
         for (int factor = 0; factor < rows.n_factors; factor += 2)
             add_adapter(&b, &frame->params[i], rows.first_factor + factor);
+        pt_adapter *adapters = frame->params[i].adapters;
+        for (pt_adapter *a = adapters; a < adapters + frame->params[i].n_adapters; a++)
+            if (saves_low_rank(frame, slots[rows.weight].tensor))
+                a->low_rank = pt_frame_save(frame, a->b.cols);
     }
 }

@@ -25,6 +25,8 @@ typedef struct {
     pt_matrix a, b, da, db;
     bool a_is_stacked, b_is_stacked; /* The factor has a matrix for each of the rank's experts. */
     pt_range outputs;
+    pt_matrix
+        low_rank; /* Saved memory for x·aᵀ, or absent if the backward pass finds that again. */
     float scale;
     const char *name; /* It keys the dropout mask. */
 

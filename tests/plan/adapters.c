@@ -44,7 +44,7 @@ Test(frozen, their_products_with_gradients_leave_the_flops)
     const pt_plan *whole = plan_of(1, "peft=null"), *adapted = plan_of(1, "");
     double n_tokens = 32 * 4096.0, in_norms = 65 * 4096, in_embedding = 128256 * 4096.0;
     double in_products = (double)pt_model_parameters(&whole->model) - in_norms - in_embedding;
-    /* Each factor has three products, and A's first is repeated in the backward pass. */
+    /* Each factor has three products, and under recomputation A's first is not saved. */
     double in_adapters = 3.0 * N_TRAINED + 32 * 16 * (3 * 4096 + 14336);
     cr_expect_eq(whole->flops - adapted->flops, 2 * n_tokens * (in_products - in_adapters));
 }
