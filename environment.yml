@@ -12,6 +12,7 @@ dependencies:
   - pkg-config
   - yaml
   - jansson
+  - pcre2
   - xxhash
   - openblas=*=*pthreads*
   # The last that carries PMIx with its headers; later ones bring only libpmix's library.

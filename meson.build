@@ -25,6 +25,7 @@ libm = cc.find_library('m')
 threads = dependency('threads')
 jansson = dependency('jansson')
 dl = cc.find_library('dl', required: false)
+pcre2 = dependency('libpcre2-8')
 xxhash = dependency('libxxhash')
 # Where the library has it, this picks the widest vectors at run time.
 if meson.get_compiler('c').has_function('XXH3_64bits_dispatch', dependencies: xxhash)

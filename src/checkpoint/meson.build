@@ -1,7 +1,8 @@
-checkpoint_needs = [exec_dep, xxhash]
+checkpoint_needs = [exec_dep, pcre2, xxhash]
 checkpoint_dep = declare_dependency(
   link_with: static_library('checkpoint',
-    'adapters/base.c', 'adapters/merged.c',
+    'adapters/base.c', 'adapters/merged.c', 'adapters/peft_export.c', 'adapters/peft_match.c',
+    'adapters/peft_modules.c', 'adapters/peft_selection.c', 'adapters/peft_weights.c',
     'foreign/export_folder.c',
     'foreign/assets.c', 'foreign/hf_attempt.c', 'foreign/hf_config.c',
     'foreign/hf_export.c', 'foreign/hf_extras.c', 'foreign/hf_folder.c', 'foreign/hf_form.c',

@@ -6,6 +6,7 @@
 
 #include "base/count.h"
 #include "base/file.h"
+#include "checkpoint/adapters/peft_match.h"
 #include "config/yaml/scalar.h"
 #include "model/model.h"
 
@@ -31,6 +32,7 @@ typedef enum {
     MEMORY,
     UPDATE,
     DTYPE,
+    ADAPTER,
     BASE
 } flag;
 
@@ -57,6 +59,7 @@ static const struct {
     [MEMORY] = {"--memory", PT_PLAN, true},
     [UPDATE] = {"--update", PT_SAMPLES, true},
     [DTYPE] = {"--dtype", PT_EXPORT, true},
+    [ADAPTER] = {"--adapter", PT_EXPORT, false},
     [BASE] = {"--base", PT_EXPORT, true},
 };
 
@@ -146,6 +149,7 @@ static pt_status apply(pt_args *args, pt_command command, const char **ignored, 
     case GROUPS: args->groups = true; break;
     case SEARCH: args->search = true; break;
     case MEMORY: return parse_bytes(&args->memory_bytes, value, err);
+    case ADAPTER: args->adapter = true; break;
     case BASE:
         if (!*value || pt_file_is_url(value))
             return pt_fail(err, PT_ERR_USAGE, "--base takes a folder, not \"%s\"", value);
@@ -203,7 +207,8 @@ pt_status pt_args_parse(pt_args *args, pt_arena *arena, pt_command command, int 
                                   .overrides = overrides,
                                   .ignored_rules = ignored,
                                   .group_is_used = pt_model_uses_group,
-                                  .has_adapters = pt_model_has_adapters}};
+                                  .has_adapters = pt_model_has_adapters,
+                                  .match_adapters = pt_peft_match_targets}};
 
     for (int i = 0; i < n_words; i++) {
         const char *word = words[i];

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "checkpoint/adapters/peft_export.h"
 #include "checkpoint/foreign/export_folder.h"
 #include "checkpoint/foreign/hf_export.h"
 #include "checkpoint/format/folder.h"
@@ -26,19 +27,20 @@ static pt_status open_newest(pt_reader *reader, const pt_listed *listed, int cou
 static pt_status export_from(pt_reader *reader, const pt_args *args, const char *destination,
                              pt_error *err)
 {
-    if (args->base && !reader->manifest.frozen.path)
-        return pt_fail(err, PT_ERR_INPUT, "--base is for adapters, and \"%s\" holds all weights",
-                       reader->folder);
+    if ((args->base || args->adapter) && !reader->manifest.frozen.path)
+        return pt_fail(err, PT_ERR_INPUT, "%s is for adapters, and \"%s\" holds all weights",
+                       args->adapter ? "--adapter" : "--base", reader->folder);
     bool is_bf16 = args->dtype ? strcmp(args->dtype, "bf16") == 0
-                               : reader->config->precision.weights == PT_BF16;
+                               : !args->adapter && reader->config->precision.weights == PT_BF16;
     pt_hf_export job = {.destination = destination,
                         .base = args->base,
                         .dtype = is_bf16 ? PT_BF16 : PT_F32,
                         .shard_bytes = PT_HF_SHARD_BYTES};
-    PT_TRY(pt_hf_export_write(&job, reader, err));
-    printf("exported update %" PRId64 " to \"%s\": %s, %s of %s weights\n",
+    PT_TRY((args->adapter ? pt_peft_export_write : pt_hf_export_write)(&job, reader, err));
+    printf("exported update %" PRId64 " to \"%s\": %s, %s of %s %s\n",
            reader->manifest.progress.iteration, args->out_dir, job.model_type,
-           pt_text_bytes((double)job.weight_bytes).text, pt_dtype_name(job.dtype));
+           pt_text_bytes((double)job.weight_bytes).text, pt_dtype_name(job.dtype),
+           args->adapter ? "adapters" : "weights");
     return PT_OK;
 }
 

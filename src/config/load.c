@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "config/import/peft_folder.h"
 #include "config/layers.h"
 #include "config/pipeline.h"
 #include "config/rules/rules.h"
@@ -45,6 +46,8 @@ static const pt_config *judge(pt_settings *s, bool whole)
 
     const pt_config *config = typed_config(s);
     int n_graded = findings->count;
+    if (pt_settings_match_adapters(s, config))
+        config = typed_config(s);
     pt_settings_check_param_groups(s, config);
     pt_settings_check_targets(s, config);
     pt_rules_grade_from(s, n_graded);

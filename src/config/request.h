@@ -36,5 +36,10 @@ typedef struct {
     pt_status (*count_examples)(pt_counted_examples *out, pt_arena *arena, const pt_config *config,
                                 pt_error *err);
 
+    /* Checks the tensors of peft.adapter_path against the model's adapters. Unless `targets` is
+     * NULL, it first sets that to the folder's targets, in `arena`. NULL does neither. */
+    pt_status (*match_adapters)(const char **targets, pt_arena *arena, const pt_config *config,
+                                pt_error *err);
+
     bool all_warnings; /* Includes the warnings that only `megatron` gives. */
 } pt_config_request;

@@ -1,6 +1,7 @@
 #include "checkpoint/adapters/base.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/count.h"
 #include "base/random.h"
@@ -194,4 +195,17 @@ pt_status pt_base_check(const pt_base *base, uint64_t fingerprint, const pt_read
         "the adapters in \"%s\" were trained on another base: the weights in \"%s\" have "
         "the fingerprint %016" PRIx64 ", and those that were in \"%s\" had %016" PRIx64,
         adapters->folder, base->path, fingerprint, frozen->path, frozen->fingerprint);
+}
+
+pt_status pt_base_verify(pt_base *base, const pt_reader *adapters, pt_error *err)
+{
+    uint64_t fingerprint;
+    PT_TRY(pt_base_hash(&fingerprint, base, 0, 1, err));
+    return pt_base_check(base, fingerprint, adapters, err);
+}
+
+const char *pt_base_real_path(pt_arena *arena, const pt_base *base)
+{
+    char real[PATH_MAX];
+    return pt_arena_printf(arena, "%s", realpath(base->path, real) ? real : base->path);
 }

@@ -45,3 +45,9 @@ pt_status pt_base_hash(uint64_t *out, pt_base *base, int share, int n_shares, pt
 /* Refuses a base whose fingerprint is not the one that the checkpoint records. */
 pt_status pt_base_check(const pt_base *base, uint64_t fingerprint, const pt_reader *adapters,
                         pt_error *err);
+
+/* Hashes all of the base, and checks it. */
+pt_status pt_base_verify(pt_base *base, const pt_reader *adapters, pt_error *err);
+
+/* Returns the base's path without links, which holds from any working folder. */
+const char *pt_base_real_path(pt_arena *arena, const pt_base *base);

@@ -6,6 +6,9 @@
 #include "base/count.h"
 #include "layout/tensor.h"
 
+/* The output layer has this weight unless it is tied. */
+#define PT_HEAD_WEIGHT "output_layer.weight"
+
 static inline bool pt_factor_is_of_head(const pt_tensor *tensor)
 {
     return pt_tensor_is_adapter(tensor) &&

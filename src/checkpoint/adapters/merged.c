@@ -4,8 +4,6 @@
 #include "checkpoint/adapters/factors.h"
 #include "config/record/record.h"
 
-#define HEAD_WEIGHT "output_layer.weight"
-
 /* One adapter's factors for one expert, or for a dense layer. */
 typedef struct {
     const pt_tensor *tensor; /* A's row of the tensor table. */
@@ -89,8 +87,8 @@ static void select_tensor(pt_merged *m, const char *name)
         if (strcmp(t->name, name) == 0)
             m->weight = t;
         if (t->adapter.factor != PT_FACTOR_A ||
-            strcmp(pt_factor_is_of_head(t) ? HEAD_WEIGHT : tensors[t->adapter.base].name, name) !=
-                0)
+            strcmp(pt_factor_is_of_head(t) ? PT_HEAD_WEIGHT : tensors[t->adapter.base].name,
+                   name) != 0)
             continue;
         m->weight = &tensors[t->adapter.base];
         m->terms[m->n_terms++] =

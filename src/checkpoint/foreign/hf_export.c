@@ -97,11 +97,9 @@ static pt_status open_weights(exporter *e, pt_error *err)
         pt_error cause = *err;
         return pt_fail(err, status, "%s\nName the base's folder with --base.", cause.message);
     }
-    if (!e->reader->manifest.frozen.path)
-        return PT_OK;
-    uint64_t fingerprint;
-    PT_TRY(pt_base_hash(&fingerprint, pt_merged_base(e->merged), 0, 1, err));
-    return pt_base_check(pt_merged_base(e->merged), fingerprint, e->reader, err);
+    return e->reader->manifest.frozen.path
+               ? pt_base_verify(pt_merged_base(e->merged), e->reader, err)
+               : PT_OK;
 }
 
 static pt_status export_model(exporter *e, const json_t *imported, pt_error *err)

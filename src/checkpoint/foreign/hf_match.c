@@ -30,26 +30,15 @@ static pt_status read_quantisation(pt_hf_match *m, pt_error *err)
     return refusal ? pt_fail(err, PT_ERR_INPUT, "\"%s\": %s", path, refusal) : PT_OK;
 }
 
-pt_status pt_hf_match_open(pt_hf_match *out, pt_arena *arena, const pt_family *family,
-                           const char *folder, pt_error *err)
+pt_status pt_hf_match_list(pt_hf_match *out, pt_arena *arena, const pt_family *family,
+                           pt_stored_tensors list, pt_error *err)
 {
-    if (!pt_file_exists(pt_arena_printf(arena, "%s/.", folder)) && pt_file_exists(folder))
-        return pt_fail(err, PT_ERR_INPUT,
-                       "\"%s\" is a file, and a run needs the folder that holds the model's "
-                       "weights. " PT_HF_SEEDED_ADVICE,
-                       folder);
-    pt_stored_tensors list = {0};
-    PT_TRY(pt_hf_folder_list(&list, arena, folder, err));
-    pt_hf_match m = {.arena = arena,
-                     .folder = folder,
-                     .entries = PT_NEW(arena, pt_hf_entry, (size_t)list.count)};
-    bool has_codes = false;
+    pt_hf_match m = {.arena = arena, .entries = PT_NEW(arena, pt_hf_entry, (size_t)list.count)};
     for (int64_t i = 0; i < list.count; i++) {
         const char *name = pt_hf_names_bare(arena, list.tensors[i].name);
         if (pt_hf_names_is_foreign(family, name))
             continue;
         m.entries[m.n_entries++] = (pt_hf_entry){.bare_name = name, .stored = &list.tensors[i]};
-        has_codes |= !list.tensors[i].readable;
     }
     qsort(m.entries, (size_t)m.n_entries, sizeof *m.entries, by_bare_name);
     for (int64_t i = 1; i < m.n_entries; i++) {
@@ -60,9 +49,27 @@ pt_status pt_hf_match_open(pt_hf_match *out, pt_arena *arena, const pt_family *f
                            "\"%s\". Remove one of them.",
                            a->name, a->path, b->name, b->path);
     }
-    if (has_codes && pt_file_exists(pt_arena_printf(arena, "%s/config.json", folder)))
-        PT_TRY(read_quantisation(&m, err));
     *out = m;
+    return PT_OK;
+}
+
+pt_status pt_hf_match_open(pt_hf_match *out, pt_arena *arena, const pt_family *family,
+                           const char *folder, pt_error *err)
+{
+    if (!pt_file_exists(pt_arena_printf(arena, "%s/.", folder)) && pt_file_exists(folder))
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is a file, and a run needs the folder that holds the model's "
+                       "weights. " PT_HF_SEEDED_ADVICE,
+                       folder);
+    pt_stored_tensors list = {0};
+    PT_TRY(pt_hf_folder_list(&list, arena, folder, err));
+    PT_TRY(pt_hf_match_list(out, arena, family, list, err));
+    out->folder = folder;
+    bool has_codes = false;
+    for (int64_t i = 0; i < out->n_entries; i++)
+        has_codes |= !out->entries[i].stored->readable;
+    if (has_codes && pt_file_exists(pt_arena_printf(arena, "%s/config.json", folder)))
+        PT_TRY(read_quantisation(out, err));
     return PT_OK;
 }
 
@@ -220,7 +227,7 @@ void pt_hf_match_note_extras(pt_hf_match *m)
     }
 }
 
-pt_status pt_hf_match_report(const pt_hf_match *m, pt_error *err)
+const char *pt_hf_match_faults(const pt_hf_match *m)
 {
     const char *text = "";
     for (int kind = 0; kind < PT_HF_FAULT_COUNT; kind++) {
@@ -231,6 +238,12 @@ pt_status pt_hf_match_report(const pt_hf_match *m, pt_error *err)
             text = pt_arena_printf(m->arena, "%s (and %s more like it)", text,
                                    pt_text_count(count - 1).text);
     }
+    return text;
+}
+
+pt_status pt_hf_match_report(const pt_hf_match *m, pt_error *err)
+{
+    const char *text = pt_hf_match_faults(m);
     if (!text[0])
         return PT_OK;
     return pt_fail(err, PT_ERR_INPUT,

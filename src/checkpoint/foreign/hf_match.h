@@ -34,6 +34,10 @@ typedef struct {
 pt_status pt_hf_match_open(pt_hf_match *out, pt_arena *arena, const pt_family *family,
                            const char *folder, pt_error *err);
 
+/* Does so for tensors that are listed already, and that no config.json describes. */
+pt_status pt_hf_match_list(pt_hf_match *out, pt_arena *arena, const pt_family *family,
+                           pt_stored_tensors list, pt_error *err);
+
 /* Whether the folder stores that bare name, plain or quantised. */
 bool pt_hf_match_has(const pt_hf_match *match, const char *name);
 
@@ -47,5 +51,8 @@ PT_PRINTF(3) void pt_hf_match_note(pt_hf_match *match, pt_hf_fault kind, const c
 /* Notes each tensor that is not used. */
 void pt_hf_match_note_extras(pt_hf_match *match);
 
-/* Fails with the first fault of each kind, if any was noted. */
+/* Returns a line for the first fault of each kind, each after a newline. */
+const char *pt_hf_match_faults(const pt_hf_match *match);
+
+/* Fails with those faults, if any was noted. */
 pt_status pt_hf_match_report(const pt_hf_match *match, pt_error *err);

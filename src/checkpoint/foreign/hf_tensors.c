@@ -46,10 +46,9 @@ static int64_t count_rotated_rows(const pt_hf_source *source, const pt_tensor *t
     return pt_max(pt_min(left / source->part.cols, source->part.rows), 0);
 }
 
-/* Folds into the weights what the exported config.json cannot say. */
-static void fold(const listing *l, pt_hf_source *source, const pt_tensor *tensor)
+void pt_hf_tensors_fold(const pt_hf_form *form, pt_hf_source *source, const pt_tensor *tensor)
 {
-    const pt_model_config *run = &l->form->run->model, *exported = &l->form->config->model;
+    const pt_model_config *run = &form->run->model, *exported = &form->config->model;
     const char *name = tensor->name;
     if (strstr(name, "norm.weight"))
         source->addend =
@@ -88,7 +87,7 @@ static void add_tensor(listing *l, const pt_tensor *tensor, int trained_row)
         for (int i = 0; i < n_parts; whole.first += parts[i++].count) {
             pt_hf_source source = whole;
             source.part = parts[i];
-            fold(l, &source, tensor);
+            pt_hf_tensors_fold(l->form, &source, tensor);
             add(l, source, tensor->role == PT_BALANCING ? PT_F32 : l->dtype);
         }
     }

@@ -29,6 +29,12 @@ typedef struct {
     double factor;
 } pt_hf_source;
 
+/* Folds into a part of `tensor` what the exported config.json cannot say. */
+void pt_hf_tensors_fold(const pt_hf_form *form, pt_hf_source *source, const pt_tensor *tensor);
+
+/* Returns where one of our rows lies among the stored ones. */
+int64_t pt_hf_source_row(const pt_hf_source *source, int64_t row);
+
 typedef struct {
     pt_stored_tensor *stored; /* These have their names, types, shapes and `bytes`. */
     pt_hf_source *sources;    /* Each stored tensor has one source. */

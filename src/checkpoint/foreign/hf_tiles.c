@@ -16,8 +16,7 @@ typedef struct {
     void *stored;
 } tile;
 
-/* Returns where one of our rows lies among the stored ones. */
-static int64_t stored_row(const pt_hf_source *source, int64_t row)
+int64_t pt_hf_source_row(const pt_hf_source *source, int64_t row)
 {
     int64_t within = row < source->n_paired_rows ? row % source->head_rows : INT64_MAX;
     if (within < source->rotated_rows)
@@ -71,7 +70,7 @@ static pt_status read_tile(tile *t, pt_hf_values from, pt_error *err)
         pt_range rows = rows_of_segment(t, segment);
         PT_TRY(read_rows(t, rows, from, t->values + n_read * t->cols, err));
         for (int64_t row = rows.first; row < rows.first + rows.count; row++)
-            t->order[stored_row(t->source, row) - t->first_row] = n_read++;
+            t->order[pt_hf_source_row(t->source, row) - t->first_row] = n_read++;
     }
     return PT_OK;
 }

@@ -47,8 +47,9 @@ typedef struct {
 
 /* The frozen weights that an adapter run's checkpoints leave out. */
 typedef struct {
-    const char *path;     /* Where the run found them, without links; NULL if there are none. */
-    uint64_t fingerprint; /* pt_base_hash() defines it. */
+    /* Where the run found them, without links; NULL if there are none, and empty if seeded. */
+    const char *path;
+    uint64_t fingerprint; /* That of pt_base_hash(), or the seed. */
     int64_t iteration;    /* The update, if they are a checkpoint's; -1 for an imported model. */
     uint64_t run_id;      /* The run that saved that checkpoint. */
     const char *record;   /* The configuration, as JSON, under which they were first loaded. */

@@ -1,7 +1,5 @@
 #include "checkpoint/state/frozen.h"
 
-#include <stdlib.h>
-
 #include "checkpoint/format/folder.h"
 #include "checkpoint/state/initialise.h"
 #include "config/record/record.h"
@@ -37,12 +35,6 @@ static pt_status take_fingerprint(uint64_t *out, const pt_executor *executor, pt
     return sum_over_ranks(executor, out, err);
 }
 
-static const char *without_links(pt_arena *arena, const char *path)
-{
-    char real[PATH_MAX];
-    return pt_arena_printf(arena, "%s", realpath(path, real) ? real : path);
-}
-
 static void warn_of_retention(const pt_reader *base)
 {
     if (base->config->checkpoint.most_recent_k > 0 || pt_folder_is_interim(base->folder))
@@ -57,10 +49,13 @@ pt_status pt_frozen_describe(pt_frozen_base *out, pt_arena *arena, const pt_exec
                              pt_base *base, pt_error *err)
 {
     json_t *record = pt_record_of(executor->plan->config);
-    *out = (pt_frozen_base){.path = without_links(arena, base->path),
+    *out = (pt_frozen_base){.path = base ? pt_base_real_path(arena, base) : "",
+                            .fingerprint = (uint64_t)executor->plan->config->rng.seed,
                             .iteration = -1,
                             .record = pt_manifest_record(arena, record)};
     json_decref(record);
+    if (!base)
+        return PT_OK;
     if (base->saved) {
         out->iteration = base->saved->manifest.progress.iteration;
         out->run_id = base->saved->manifest.run.id;
@@ -100,6 +95,11 @@ static pt_status verify(const pt_executor *executor, pt_base *base, const pt_rea
 pt_status pt_frozen_load(pt_frozen_base *out, pt_arena *arena, const pt_executor *executor,
                          pt_reader *saved, pt_error *err)
 {
+    const pt_frozen_base *frozen = &saved->manifest.frozen;
+    if (!*frozen->path && frozen->fingerprint == (uint64_t)executor->plan->config->rng.seed) {
+        PT_TRY(pt_frozen_describe(out, arena, executor, NULL, err));
+        return pt_initialise_weights(executor, PT_MODEL_ROWS, (pt_weights){0}, err);
+    }
     const char *path;
     PT_TRY(find_named(&path, executor->plan->config, saved, err));
     pt_base base;
@@ -108,8 +108,8 @@ pt_status pt_frozen_load(pt_frozen_base *out, pt_arena *arena, const pt_executor
         status = verify(executor, &base, saved, err);
     if (status == PT_OK)
         status = pt_initialise_weights(executor, PT_MODEL_ROWS, (pt_weights){.base = &base}, err);
-    *out = saved->manifest.frozen;
-    out->path = without_links(arena, base.path);
+    *out = *frozen;
+    out->path = pt_base_real_path(arena, &base);
     out->record = pt_arena_printf(arena, "%s", out->record);
     pt_base_close(&base);
     return status;

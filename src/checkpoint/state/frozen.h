@@ -5,7 +5,8 @@
 #include "checkpoint/adapters/base.h"
 #include "exec/executor.h"
 
-/* Describes the base from which a run with adapters begins. `out` lives in `arena`. */
+/* Describes the base from which a run with adapters begins. NULL stands for seeded weights, which
+ * only the miniatures of `verify` have. `out` lives in `arena`. */
 pt_status pt_frozen_describe(pt_frozen_base *out, pt_arena *arena, const pt_executor *executor,
                              pt_base *base, pt_error *err);
 

@@ -41,6 +41,8 @@ static bool has_tensor(pt_weights from, const pt_tensor *tensor)
         return pt_manifest_find(&from.saved->manifest, tensor->name) != NULL;
     if (from.base)
         return pt_base_has(from.base, tensor);
+    if (from.peft)
+        return pt_peft_weights_has(from.peft, tensor);
     return from.merged && pt_merged_has(from.merged, tensor);
 }
 
@@ -51,6 +53,8 @@ static pt_status read_box(pt_weights from, const pt_tensor *tensor, pt_box box, 
         return pt_reader_read_weights(from.saved, tensor, box, values, err);
     if (from.base)
         return pt_base_read(from.base, tensor, box, values, err);
+    if (from.peft)
+        return pt_peft_weights_read(from.peft, tensor, box, values, err);
     return pt_merged_read(from.merged, tensor, box, values, err);
 }
 

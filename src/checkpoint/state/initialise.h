@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/adapters/merged.h"
+#include "checkpoint/adapters/peft_weights.h"
 #include "exec/executor.h"
 
 /* The model's own tensors and its adapters' come from different places. */
@@ -12,6 +13,7 @@ typedef struct {
     pt_reader *saved;
     pt_base *base;
     pt_merged *merged;
+    pt_peft_weights *peft;
 } pt_weights;
 
 /* Sets the master weights of those rows, and the weights that are not quantised. A tensor that the

@@ -90,21 +90,29 @@ static pt_status read_state(const loader *s, pt_reader *saved, pt_load_mode mode
                                   : PT_OK;
 }
 
-/* Puts the first adapters on a base that has been loaded. */
+static pt_status import_adapters(const loader *s, pt_base *base, pt_error *err)
+{
+    const pt_executor *executor = s->executor;
+    pt_peft_weights *peft;
+    pt_status status = pt_peft_weights_open(&peft, s->config, &executor->plan->model, err);
+    if (status == PT_OK)
+        status = pt_peft_weights_check(peft, base, executor->rank, s->config->world_size, err);
+    if (status == PT_OK)
+        status = pt_initialise_weights(executor, PT_ADAPTER_ROWS, (pt_weights){.peft = peft}, err);
+    pt_peft_weights_close(peft);
+    return status;
+}
+
+/* Puts the first adapters on a base that has been loaded, or seeded if `base` is NULL. */
 static pt_status start_adapters(const loader *s, pt_base *base, pt_error *err)
 {
     if (!s->config->peft.enabled)
         return PT_OK;
-    if (s->config->checkpoint.save && !s->config->validation.skip_train) {
-        if (!base->path)
-            return pt_fail(
-                err, PT_ERR_INPUT,
-                "adapters need a base model, and \"%s\" has no checkpoint that names one. "
-                "Set checkpoint.pretrained_checkpoint",
-                s->config->checkpoint.save);
+    if (s->config->checkpoint.save && !s->config->validation.skip_train)
         PT_TRY(pt_frozen_describe(&s->out->frozen, s->arena, s->executor, base, err));
-    }
-    return pt_initialise_weights(s->executor, PT_ADAPTER_ROWS, (pt_weights){0}, err);
+    return s->config->peft.adapter_path
+               ? import_adapters(s, base, err)
+               : pt_initialise_weights(s->executor, PT_ADAPTER_ROWS, (pt_weights){0}, err);
 }
 
 /* Loads the weights that read_state() has left. A fault in those is no damage to the checkpoint, so
@@ -313,13 +321,14 @@ static pt_status load_first_weights(const loader *s, pt_error *err)
     }
     if (s->executor->rank == 0)
         s->out->run = pt_identity_new(c->save, s->start.load, s->start.base);
-    pt_base base =
+    pt_base imported =
         pt_base_of_imported(inputs->imported, c->pretrained_checkpoint, &inputs->plan->model);
-    pt_status status = pt_initialise_weights(
-        s->executor, PT_MODEL_ROWS, (pt_weights){.base = inputs->imported ? &base : NULL}, err);
+    pt_base *base = inputs->imported ? &imported : NULL;
+    pt_status status =
+        pt_initialise_weights(s->executor, PT_MODEL_ROWS, (pt_weights){.base = base}, err);
     if (status == PT_OK)
-        status = start_adapters(s, &base, err);
-    pt_base_close(&base);
+        status = start_adapters(s, base, err);
+    pt_base_close(&imported);
     return status;
 }
 

@@ -58,11 +58,29 @@ static void refuse_megatrons(pt_settings *s, const char *key)
         "that in " FOLDER_KEY ", and give " SAVE_KEY " a new folder.");
 }
 
+static void refuse_adapters(pt_settings *s, const char *key)
+{
+    pt_value *folder = pt_settings_at(s, key);
+    if (!folder->set || !pt_import_holds(s, folder->text, "adapter_config.json") ||
+        pt_import_holds(s, folder->text, "config.json") || pt_import_is_run(s, folder->text))
+        return;
+    folder->in_doubt = true;
+    pt_settings_report(
+        s, "peft-folder", key, NULL,
+        FORMAT("%s is %s, which holds a PEFT adapter and no model", key, folder->text),
+        "Name that folder in peft.adapter_path, and the model that it was trained "
+        "on in " FOLDER_KEY ".");
+}
+
 /* The system would take "s3://bucket" for a local folder named "s3:". */
 static void refuse_urls(pt_settings *s)
 {
-    static const char *const keys[] = {SAVE_KEY, "checkpoint.load", FOLDER_KEY,
-                                       "logger.metrics_path", "logger.tensorboard_dir"};
+    static const char *const keys[] = {SAVE_KEY,
+                                       "checkpoint.load",
+                                       FOLDER_KEY,
+                                       "peft.adapter_path",
+                                       "logger.metrics_path",
+                                       "logger.tensorboard_dir"};
     for (int i = 0; i < PT_LENGTH(keys); i++) {
         pt_value *path = pt_settings_at(s, keys[i]);
         if (!path->text || !pt_file_is_url(path->text))
@@ -93,6 +111,8 @@ void pt_settings_check_folders(pt_settings *s)
     refuse_urls(s);
     refuse_megatrons(s, FOLDER_KEY);
     refuse_megatrons(s, "checkpoint.load");
+    refuse_adapters(s, FOLDER_KEY);
+    refuse_adapters(s, "checkpoint.load");
     if (!save || !load || strcmp(save, load) != 0)
         refuse_megatrons(s, SAVE_KEY);
 
@@ -104,42 +124,54 @@ void pt_settings_check_folders(pt_settings *s)
                            "Name the folder that is to hold a folder for each update.");
 }
 
-/* Whether the run that saved this checkpoint named the same base model. */
-static bool stands_in(pt_settings *s, const char *checkpoint, const char *base, bool *was_run)
+/* Returns the configuration that the checkpoint records, if `key` has the same text there as here.
+ * The caller owns it. */
+static json_t *record_naming(pt_settings *s, const char *checkpoint, const char *key)
 {
     json_t *manifest = json_load_file(FORMAT("%s/manifest.json", checkpoint), 0, NULL);
-    const json_t *record = json_object_get(manifest, "config");
-    const char *named = json_string_value(json_object_get(record, FOLDER_KEY));
-    bool is_same = named && strcmp(named, base) == 0;
-    *was_run = json_object_get(record, "checkpoint.pretrained_run") != NULL;
+    json_t *record = json_object_get(manifest, "config");
+    const char *named = json_string_value(json_object_get(record, key));
+    record = named && strcmp(named, pt_settings_at(s, key)->text) == 0 ? json_incref(record) : NULL;
     json_decref(manifest);
-    return is_same && (*was_run || pt_import_holds(s, checkpoint, "imported.config.json"));
+    return record;
 }
 
-static const char *find_stand_in(pt_settings *s, const char *folder, const char *base,
-                                 bool *was_run)
+static json_t *find_record(pt_settings *s, const char *folder, const char *key,
+                           const char **checkpoint)
 {
-    const char *found = stands_in(s, folder, base, was_run) ? folder : NULL;
+    *checkpoint = folder;
+    json_t *record = record_naming(s, folder, key);
     DIR *listing = opendir(folder);
     if (!listing)
-        return found;
-    for (const struct dirent *entry; !found && (entry = readdir(listing));) {
-        const char *path = FORMAT("%s/%s", folder, entry->d_name);
-        if (pt_import_names_an_update(entry->d_name) && stands_in(s, path, base, was_run))
-            found = path;
+        return record;
+    for (const struct dirent *entry; !record && (entry = readdir(listing));) {
+        *checkpoint = FORMAT("%s/%s", folder, entry->d_name);
+        if (pt_import_names_an_update(entry->d_name))
+            record = record_naming(s, *checkpoint, key);
     }
     closedir(listing);
-    return found;
+    return record;
+}
+
+json_t *pt_settings_record_naming(pt_settings *s, const char *key, const char **checkpoint)
+{
+    static const char *const folders[] = {SAVE_KEY, "checkpoint.load"};
+    json_t *record = NULL;
+    for (int i = 0; i < PT_LENGTH(folders) && !record; i++)
+        if (pt_settings_at(s, folders[i])->text)
+            record = find_record(s, pt_settings_at(s, folders[i])->text, key, checkpoint);
+    return record;
 }
 
 const char *pt_settings_base_stand_in(pt_settings *s, bool *was_run)
 {
-    static const char *const keys[] = {SAVE_KEY, "checkpoint.load"};
-    const char *base = pt_settings_at(s, FOLDER_KEY)->text, *found = NULL;
+    const char *base = pt_settings_at(s, FOLDER_KEY)->text, *checkpoint;
     if (pt_import_holds(s, base, "config.json") || pt_import_is_run(s, base))
         return NULL;
-    for (int i = 0; i < PT_LENGTH(keys) && !found; i++)
-        if (pt_settings_at(s, keys[i])->text)
-            found = find_stand_in(s, pt_settings_at(s, keys[i])->text, base, was_run);
-    return found;
+    json_t *record = pt_settings_record_naming(s, FOLDER_KEY, &checkpoint);
+    if (!record)
+        return NULL;
+    *was_run = json_object_get(record, "checkpoint.pretrained_run") != NULL;
+    json_decref(record);
+    return *was_run || pt_import_holds(s, checkpoint, "imported.config.json") ? checkpoint : NULL;
 }

@@ -1,6 +1,7 @@
 /* Turns adapters on, and refuses a target that no linear layer answers to. */
 #include <string.h>
 
+#include "config/import/peft_folder.h"
 #include "config/resolve/formulas.h"
 
 #define TARGETS_KEY "peft.target_modules"
@@ -8,6 +9,7 @@
 
 void pt_settings_resolve_peft(pt_settings *s)
 {
+    pt_settings_import_adapters(s);
     DERIVE("peft.enabled", pt_settings_has_section(s, "peft"));
 }
 

@@ -43,6 +43,11 @@ WHEN(hash_unused, ON(HASH_KEY) && replicas(s) == 1)
 const pt_rule pt_checkpoint_rules[] = {
     {.id = "url", .kind = PT_REFUSE,
      .message = "a folder of checkpoints or a log is named by a URL"},
+    {.id = "peft-folder", .kind = PT_REFUSE,
+     .message = "a PEFT folder has an option that ptrain lacks, does not fit the model or a "
+                "written key, or is named as a model"},
+    {.id = "peft-folder-unseen", .kind = PT_REFUSE_TO_RUN,
+     .message = "peft.adapter_path names no PEFT folder that can be seen from here"},
     {.id = "ckpt-paths", .kind = PT_REFUSE, .broken = async_alone,
      .keys = "checkpoint.async_save " SAVE_KEY,
      .message = "checkpoint.async_save is on, but there is no folder to save to",
