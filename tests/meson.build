@@ -26,3 +26,4 @@ foreach name, suite : suites
 endforeach
 
 test('tokenize', files('tokenize/run'), args: [tokenize, ptrain], timeout: 600)
+test('tokenize-examples', files('tokenize/examples'), args: [tokenize], timeout: 600)

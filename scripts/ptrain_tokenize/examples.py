@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import os
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from .definition import Definition, define_tokenizer
 from .environment import import_package
 from .errors import InputError
 from .forms import Continuation, Conversation, Draft, Forms, Parts, Text, Tokens
+from .prefixes import n_shared
 from .request import Request
 from .rows import Row, parse_row
 from .settings import content_of, named_tokens
@@ -45,10 +45,6 @@ class Encoded:
     templates: list[str] = field(default_factory=list)
     end_ids: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-
-
-def n_shared(a: list[int], b: list[int]) -> int:
-    return len(a) if b[: len(a)] == a else len(os.path.commonprefix([a, b]))  # type: ignore[list-item]
 
 
 class Encoder:

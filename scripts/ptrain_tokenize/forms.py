@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 from typing import Any, NamedTuple
 
 from .errors import InputError
 from .messages import Message, brief, read_messages, read_objects, read_turns, unquoted
+from .prefixes import n_shared
 from .request import BRIDGE_TEMPLATE, FIELD, Request
 
 Fields = dict[str, Any]
@@ -183,7 +183,7 @@ class Forms:
         prompt, sides = fields[name] if name else "", [fields["chosen"], fields["rejected"]]
         if self.options.kind != "chat" and all(isinstance(v, str) for v in [prompt, *sides]):
             if not name:
-                prompt = os.path.commonprefix(sides).removesuffix(" ")
+                prompt = sides[0][: n_shared(*sides)].removesuffix(" ")
                 sides = [side[len(prompt) :] for side in sides]
             return [Continuation(prompt, side) for side in sides]
 

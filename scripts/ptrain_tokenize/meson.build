@@ -15,6 +15,7 @@ tokenize_modules = files(
   'messages.py',
   'packing.py',
   'parquet.py',
+  'prefixes.py',
   'prepare.py',
   'prepared.py',
   'record.py',

@@ -19,7 +19,13 @@ BUFFER_BYTES = 1 << 20  # Without a buffer, the library reads a row group's whol
 def without_nulls(value: Any) -> Any:
     """A column of structs has every field that any row has, and null where a row lacks it."""
     if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+        kept = {key: without_nulls(item) for key, item in value.items() if item is not None}
+        # A message's content may be null, but not absent.
+        return (
+            kept | {"content": None}
+            if "role" in kept and value.get("content", "") is None
+            else kept
+        )
     if isinstance(value, list) and value and isinstance(value[0], dict | list):
         return [without_nulls(item) for item in value]
     return value
@@ -38,7 +44,7 @@ def read_parquet(lines: Lines, column: str | None = None) -> Iterator[dict[str, 
             file = library.ParquetFile(source, buffer_size=BUFFER_BYTES, pre_buffer=False)
             if column and column not in (names := file.schema_arrow.names):
                 raise InputError(
-                    f'"{lines.path}" has no column "{column}". Choose one with --field: {names[:12]}'
+                    f'"{lines.path}" has no column "{column}". --field may be {names[:12]}'
                 )
             n_rows = 0
             columns = [column] if column else None

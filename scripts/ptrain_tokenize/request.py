@@ -1,4 +1,4 @@
-"""What to prepare for fine-tuning, and how. ptrain sends it as JSON; docs/tokenising.md has it."""
+"""What to prepare for fine-tuning, and how. ptrain sends it as JSON; docs/rows.md has it."""
 
 from __future__ import annotations
 
@@ -44,7 +44,13 @@ DATASET_KWARGS: Schema = {
     "chat_loss_mode": ["assistant", "last_turn", "full"],
 }
 # These shape Bridge's batches, and change no token or target.
-IDLE_KWARGS = ["pad_to_max_length", "pad_seq_length_to_mult", "get_attention_mask_from_fusion"]
+IDLE_KWARGS = [
+    "pad_to_max_length",
+    "pad_seq_length_to_mult",
+    "get_attention_mask_from_fusion",
+    "pad_cu_seqlens",
+    "return_cu_seqlen",
+]
 CLASS_KINDS = {
     "ChatSFTPreprocessingConfig": "chat",
     "PromptCompletionSFTPreprocessingConfig": "prompt_completion",

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import json
+import resource
 import signal
-from collections.abc import Sized
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError
+from jinja2.exceptions import SecurityError, TemplateError
 from jinja2.ext import Extension, loopcontrols
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-# Today's date would give other tokens each day. This is the one that Llama 3's templates default to.
+from .errors import InputError
+
+# Today's date would give other tokens each day. Llama 3's templates default to this one.
 TODAY = datetime(2024, 7, 26)
-RENDER_SECONDS = 10  # Of CPU time, for one conversation.
-LARGEST_PRODUCT = 1 << 24
+# What a template may use for one conversation.
+CPU_SECONDS = 10.0
+MEMORY_BYTES = 1 << 30
+
+
+class OutOfTime(BaseException):
+    """Jinja would swallow an Exception in places."""
 
 
 class PublicNamespace(Namespace):
@@ -59,9 +67,11 @@ def to_json(
     )
 
 
-class Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset(["*", "**"])
+def interrupt(*_: object) -> NoReturn:
+    raise OutOfTime
 
+
+class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, extension: type[Extension]) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[extension, loopcontrols])
         self.filters["tojson"] = to_json
@@ -71,19 +81,23 @@ class Sandbox(ImmutableSandboxedEnvironment):
             namespace=PublicNamespace,
             dict=Dictionaries(fromkeys=dict.fromkeys),
         )
-        signal.signal(signal.SIGVTALRM, lambda *_: raise_exception("it takes too long"))
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        a, b = (len(side) if isinstance(side, Sized) else abs(side) for side in (left, right))
-        repeats = isinstance(left, Sized) or isinstance(right, Sized)
-        if (operator == "**" and b > 64) or (repeats and a * b > LARGEST_PRODUCT):
-            raise SecurityError(f"the result of {operator} is too large")
-        return super().call_binop(context, operator, left, right)
+        signal.signal(signal.SIGVTALRM, interrupt)
 
 
-def render_in_time(template: Template, variables: dict[str, Any]) -> str:
-    signal.setitimer(signal.ITIMER_VIRTUAL, RENDER_SECONDS)
+@contextmanager
+def limits() -> Iterator[None]:
+    """Jinja's sandbox keeps a template from Python, and this keeps it from filling the machine."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    with open("/proc/self/statm", "rb", buffering=0) as file:  # noqa: PTH123 - Path is slower.
+        most = int(file.read(64).split()[0]) * resource.getpagesize() + MEMORY_BYTES
+    resource.setrlimit(resource.RLIMIT_AS, (soft if 0 <= soft < most else most, hard))
+    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
     try:
-        return template.render(variables)
+        yield
+    except OutOfTime:
+        raise InputError(f"the chat template takes more than {CPU_SECONDS:g} s") from None
+    except MemoryError:
+        raise InputError(f"the chat template takes more than {MEMORY_BYTES >> 20} MiB") from None
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        resource.setrlimit(resource.RLIMIT_AS, (soft, hard))

@@ -6,7 +6,6 @@ conversations show what surrounds a reply, and which of the ways holds for the t
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any
 
 from .errors import InputError
 from .messages import Message
+from .prefixes import n_shared
 from .template import NO_TURN, ChatTemplate, Rendering, Span, TemplateFailure
 
 Render = Callable[[list[Message], bool], Rendering]
@@ -62,7 +62,12 @@ class SpanFinder:
         self.render, self.markers = render, tuple(sorted(markers, key=len, reverse=True))
         self.eos = template.defaults.get("eos_token")
         self.closers: dict[bool, str] = {}  # By whether the reply calls a tool.
-        self.headers = self.find_headers()
+        self.end_tokens: list[str] = []
+        self.headers = self.find_headers((EXCHANGE, 1), (DIALOGUE, 1))
+        self.headers_after_tools: list[str] = []
+        if has_tools:
+            with suppress(TemplateFailure):
+                self.headers_after_tools = self.find_headers((TOOL_USE, 3))
         probes = [EXCHANGE, DIALOGUE]
         for more in [probe("system", 1), *DIALOGUE], *([TOOL_USE] if has_tools else []):
             with suppress(TemplateFailure):
@@ -85,23 +90,23 @@ class SpanFinder:
         """The common prefix, in whole markers and words: <think> and </think> share nothing."""
         unit = "|".join([*(re.escape(m) for m in self.markers if m in a or m in b), r"<[^<>\s]*>"])
         units = [re.findall(unit + r"|\w+|.", text, re.DOTALL) for text in (a, b)]
-        return "".join(os.path.commonprefix(units))
+        return "".join(units[0][: n_shared(*units)])
 
-    def find_headers(self) -> list[str]:
+    def find_headers(self, *probes: tuple[list[Message], int]) -> list[str]:
         """What may open a reply and is no target, longest first: the generation prompt, and as much
-        of it as the template repeats before an earlier reply and before the last."""
-        headers = set()
-        prompt = self.render(EXCHANGE[:1], True).text
-        for messages in EXCHANGE, DIALOGUE:
+        of it as the template repeats before that turn of each probe."""
+        headers, openings = set(), []
+        for messages, turn in probes:
+            prompt = self.render(messages[:turn], True).text
             text, traced, _ = self.render(messages, False)
-            for start, end, _ in [span for span in traced if span.turn == 1][:1]:
-                opening = text[start:end].partition(EXCHANGE[1]["content"])[0]
+            for start, end, _ in [span for span in traced if span.turn == turn][:1]:
+                openings.append(text[start:end].partition(messages[turn]["content"])[0])
                 given = prompt[start:] if prompt.startswith(text[:start]) else ""
-                if (shared := self.shared_start(given, opening)).strip():
-                    headers |= {given, shared}
-                else:  # The template writes no generation prompt of its own.
-                    headers |= {given, opening.rstrip(" ")}
-        return sorted(filter(None, headers), key=len, reverse=True)
+                headers |= {given, self.shared_start(given, openings[-1])}
+        if openings[1:] and not any(h.strip() and openings[0].startswith(h) for h in headers):
+            # With no generation prompt to go by, the header is what opens every reply.
+            headers.add(self.shared_start(openings[0], openings[-1]).rstrip(" "))
+        return sorted(filter(str.strip, headers), key=len, reverse=True)
 
     def by_loops(self, messages: list[Message], whole: Rendering, _: Render) -> list[Span]:
         """What the template's loop writes for a reply, less the header. This needs one rendering,
@@ -110,13 +115,14 @@ class SpanFinder:
         for start, end, turn in whole.traced:
             if not is_reply(messages, turn):
                 continue
-            for header in self.headers:
+            follows_tool = turn > 0 and messages[turn - 1]["role"] == "tool"
+            for header in self.headers_after_tools * follows_tool + self.headers:
                 # The first pass may also write a BOS or a default system prompt.
                 at = text.find(header, start, end if turn == 0 else min(end, start + len(header)))
                 if at >= 0:
                     start = at + len(header)
                     break
-            spans.append(Span(start, len(text) if text[end:] == self.eos else end, turn))
+            spans.append(Span(start, len(text) if text[end:].strip() == self.eos else end, turn))
         return spans
 
     def by_prefixes(self, messages: list[Message], whole: Rendering, render: Render) -> list[Span]:
@@ -135,7 +141,7 @@ class SpanFinder:
             if not whole.text.startswith(through):
                 through = through.removesuffix(self.eos or "")
             if not through.startswith(prompt):
-                n = len(os.path.commonprefix([earlier, prompt]))
+                n = n_shared(earlier, prompt)
                 prompt = prompt[:n] + self.shared_start(prompt[n:], through[n:])
             if not (whole.text.startswith(through) and through.startswith(prompt)):
                 raise InputError(
@@ -198,10 +204,15 @@ class SpanFinder:
         """The text, and the replies in it. `render` also applies the row's own tools."""
         whole = render(messages, False)
         text, spans = whole.text, self.method(messages, whole, render)
-        if self.closers:
-            for at, (start, end, turn) in enumerate(spans):
-                if end == len(text):  # Without it, the last reply would never teach stopping.
-                    calls = "tool_calls" in messages[turn]
+        for at, (start, end, turn) in enumerate(spans):
+            calls = "tool_calls" in messages[turn]
+            if self.closers:
+                if end == len(text) and self.last_marker(text) != self.eos:
+                    # Without its closer, the last reply would never teach the model to stop.
                     text += self.closers.get(calls, self.closers[False])
                 spans[at] = Span(start, end + len(self.marker_at(text, end)), turn)
+            elif calls and self.last_marker(text[start:end]) not in self.end_tokens:
+                # Gemma 4 stops a call with the token that opens the tool's result.
+                marker = self.marker_at(text, end)
+                spans[at] = Span(start, end + len(marker) * (marker in self.end_tokens), turn)
         return text, spans

@@ -16,7 +16,7 @@ from jinja2.parser import Parser
 
 from .errors import InputError
 from .messages import Message
-from .sandbox import Sandbox, render_in_time
+from .sandbox import Sandbox, limits
 
 LOOP, END_LOOP, PASS, ITEM, NAMED, TAG, END_TAG, END_NUMBER = map(chr, range(0xD800, 0xD808))
 MARK = re.compile(f"([{ITEM}{NAMED}][0-9]+{END_NUMBER}|[{LOOP}{END_LOOP}{PASS}{TAG}{END_TAG}])")
@@ -139,12 +139,14 @@ class ChatTemplate:
         sandbox = Sandbox(GenerationTag)
         sandbox.filters["mark_turn"] = mark_turn
         try:
-            tree = sandbox.parse(source)
-            tree.body = add_marks(tree.body)
-            self.compiled = sandbox.from_string(tree.set_lineno(1).set_environment(sandbox))  # type: ignore[arg-type]
+            with limits():  # Compiling evaluates constant expressions.
+                tree = sandbox.parse(source)
+                tree.body = add_marks(tree.body)
+                tree.set_lineno(1).set_environment(sandbox)
+                self.compiled = sandbox.from_string(tree)
         except TemplateSyntaxError as error:
             raise InputError(f"the chat template, line {error.lineno}: {error.message}") from None
-        except (SyntaxError, RecursionError) as error:
+        except (SyntaxError, RecursionError, ValueError) as error:
             raise InputError(f"the chat template cannot be compiled: {error}") from None
 
     def render(
@@ -153,8 +155,11 @@ class ChatTemplate:
         """With `prompts`, the text ends in the generation prompt."""
         turns = [Turn(message, index) for index, message in enumerate(messages)]
         given = {**self.defaults, **variables, "messages": turns, "add_generation_prompt": prompts}
-        try:
-            return read_marks(render_in_time(self.compiled, given))
-        except Exception as error:  # A template can raise anything.
-            cause = ascii(str(error) or type(error).__name__)[:400]
-            raise TemplateFailure(f"the chat template fails: {cause}") from None
+        with limits():
+            try:
+                return read_marks(self.compiled.render(given))
+            except MemoryError:
+                raise
+            except Exception as error:  # A template can raise anything.
+                cause = repr(str(error) or type(error).__name__)[:400]
+                raise TemplateFailure(f"the chat template fails: {cause}") from None
