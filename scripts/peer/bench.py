@@ -10,7 +10,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from peer import bench_growth, bench_race, launch
+from peer import bench_growth, bench_race, bench_tuning, launch
 from peer.bench_cases import CASES, prepare
 
 
@@ -38,8 +38,10 @@ def compare_checkpoints(_threads: int, _repeats: int) -> None:
         subprocess.run([launch.BENCH_CHECKPOINT, scratch], stdout=subprocess.DEVNULL, check=True)
 
 
-# Cases that time a part of ptrain against the machine, and not against PyTorch.
+# Cases that make their own inputs. Most time a part of ptrain against the machine.
 PARTS = {
+    "tuning": bench_tuning.compare_tuning,
+    "prepare": bench_tuning.compare_preparation,
     "start": bench_growth.time_start,
     "growth": bench_growth.time_growth,
     "matmul": compare_products,

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from peer import launch, pretrained, tokens
+from peer import hub, launch, pretrained, tokens
 from peer.float64 import float64_trainer
 from peer.metrics import TOLERANCE, deviation
 from peer.settings import DEFAULTS, Settings, read
@@ -134,7 +134,7 @@ def export_and_load(name: str, settings: Settings, folder: Path) -> torch.nn.Mod
 
 
 def fine_tune(name: str, scratch: Path) -> None:
-    folder, data = pretrained.fetch(name), scratch / "tokens"
+    folder, data = hub.fetch(name), scratch / "tokens"
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokens.write_indexed(data, tokenizer.encode(pretrained.TEXT.read_text(), verbose=False))
     inputs = {"checkpoint.pretrained_checkpoint": folder, "dataset.data_path": data}

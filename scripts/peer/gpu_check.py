@@ -24,6 +24,7 @@ from peer import (
     gpu_report,
     gpu_scaling,
     gpu_stages,
+    gpu_tuning,
     launch,
 )
 from peer.gpu_runner import Check, run_together
@@ -51,6 +52,7 @@ STAGES = {
     "update": Stage(gpu_stages.update, 20),
     "gpt2-124m": Stage(partial(gpu_stages.benchmark, gpu_stages.GPT2_124M), 130),
     "llama-1b": Stage(partial(gpu_stages.benchmark, gpu_stages.LLAMA_1B), 150),
+    "tuning": Stage(gpu_tuning.fine_tuning, 240),
     "memcheck": Stage(gpu_stages.memcheck, 150, "sanitizers"),
     "racecheck": Stage(gpu_stages.racecheck, 400, "sanitizers"),
 }

@@ -4,6 +4,9 @@ import os
 import subprocess
 import threading
 from collections.abc import Callable
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 GIB = 1 << 30
 
@@ -20,7 +23,7 @@ def free_bytes() -> int | None:
         return None
 
 
-def most_taken(work: Callable[[], str]) -> tuple[str, int | None]:
+def most_taken(work: Callable[[], Result]) -> tuple[Result, int | None]:
     """Returns the work's result, and how far the free memory fell meanwhile."""
     samples, done = [free_bytes()], threading.Event()
 

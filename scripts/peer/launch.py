@@ -67,6 +67,13 @@ def ptrain(settings: Settings, *flags: object, launcher: Sequence[object] = ()) 
     return train([*launcher, PTRAIN, "run"], settings, ["--device", "cpu", *flags])
 
 
+def prepare_examples(*words: object) -> None:
+    command = [sys.executable, PTRAIN.with_name("ptrain-tokenize"), "--examples", *words]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(f"{done.stderr}ptrain-tokenize: status {done.returncode}")
+
+
 def mpirun(ranks: int) -> list[object]:
     """A launcher that works with more ranks than cores, and in a container."""
     options = "--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"

@@ -4,11 +4,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import huggingface_hub
 import transformers
 
 from peer import launch, tokens
 from peer.float64 import float64_trainer
+from peer.hub import fetch
 from peer.metrics import TOLERANCE, curves, deviation
 from peer.settings import DEFAULTS, NO_RANDOMNESS, Settings
 
@@ -29,16 +29,6 @@ EVALUATE: Settings = {
     "validation.eval_iters": 1,
 }
 TRAIN: Settings = {"model.seq_length": 128, "dataset.split": "100,0,0"}
-
-
-def fetch(model: str) -> Path:
-    if Path(model).is_dir():
-        return Path(model).resolve()
-    wanted = ["*config.json", "model*.safetensors*", "tokenizer*", "vocab.json", "merges.txt"]
-    try:
-        return Path(huggingface_hub.snapshot_download(model, allow_patterns=wanted))
-    except (OSError, ValueError) as error:
-        raise SystemExit(f"{model} is not a folder, and did not download: {error}") from error
 
 
 def compare(ours: launch.Run, settings: Settings, *keys: str) -> list[str]:
