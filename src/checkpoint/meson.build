@@ -6,7 +6,7 @@ checkpoint_dep = declare_dependency(
     'foreign/export_folder.c',
     'foreign/assets.c', 'foreign/hf_attempt.c', 'foreign/hf_config.c',
     'foreign/hf_export.c', 'foreign/hf_extras.c', 'foreign/hf_folder.c', 'foreign/hf_form.c',
-    'foreign/hf_match.c', 'foreign/hf_stored.c', 'foreign/hf_tiles.c',
+    'foreign/hf_match.c', 'foreign/hf_predictors.c', 'foreign/hf_stored.c', 'foreign/hf_tiles.c',
     'foreign/hf_members.c', 'foreign/hf_names.c', 'foreign/hf_tensors.c', 'foreign/hf_weights.c',
     'format/carried.c', 'format/folder.c', 'format/manifest.c', 'format/reader.c',
     'format/writer.c', 'state/compatible.c', 'state/identity.c', 'state/initialise.c', 'state/restore.c',

@@ -48,7 +48,7 @@ static const char help[] =
     "          one update's folder. OUT_DIR must be new or empty. Adapters are merged in.\n"
     "  --dtype NAME     bf16 if the run's weights were bf16, and else fp32, by default.\n"
     "  --adapter        Writes only the adapters, as a folder for PEFT; in fp32 by default.\n"
-    "  --base FOLDER    Where the adapters' base model is, if it has moved.\n"
+    "  --base FOLDER    Where the base model is, if it has moved.\n"
     "doctor    Reports the devices, libraries and launcher that run would find, compares every op\n"
     "          with the CPU's, and tries each collective and graphs. Start it as you would run.\n"
     "keys      Lists every key with its class. --json-schema is for editors' completion.\n"

@@ -14,10 +14,11 @@
 typedef struct pt_conversion pt_conversion;
 
 typedef enum {
-    PT_READ_EXACTLY,    /* A written key may repeat the value, but not contradict it. */
-    PT_READ_AS_TRUTH,   /* The same, of a flag that takes any value as Python's `if` does. */
-    PT_READ_NULL_AS_0,  /* The same, of a count whose null is our 0. */
-    PT_READ_AS_DEFAULT, /* A written key replaces the value. A null is 0. */
+    PT_READ_EXACTLY,      /* A written key may repeat the value, but not contradict it. */
+    PT_READ_AS_TRUTH,     /* The same, of a flag that takes any value as Python's `if` does. */
+    PT_READ_NULL_AS_0,    /* The same, of a count whose null is our 0. */
+    PT_READ_NULL_AS_NONE, /* The same, of a limit whose null is our 0, and whose 0 is refused. */
+    PT_READ_AS_DEFAULT,   /* A written key replaces the value. A null is 0. */
 } pt_reading;
 
 /* A row joins a field of config.json to one of our keys. What it holds decides what it says:
@@ -173,6 +174,11 @@ const pt_family_row *pt_family_expert_rows(pt_arena *arena, const pt_family *fam
 static inline bool pt_family_is_row(const pt_family_row *row)
 {
     return row && (row->field || row->key);
+}
+
+static inline bool pt_family_null_is_0(const pt_family_row *row)
+{
+    return row->reading == PT_READ_NULL_AS_0 || row->reading == PT_READ_NULL_AS_NONE;
 }
 
 /* Whether its models may have layers of multi-token prediction after the decoder's. */

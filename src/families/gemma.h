@@ -11,12 +11,15 @@
     {.key = "model.post_sublayer_norm", .value = "true"},                                          \
     {.key = "model.scale_embeddings", .value = "true"},                                            \
     {.field = "final_logit_softcapping", .key = "model.final_logit_softcapping",                   \
-     .reading = PT_READ_NULL_AS_0},                                                                \
+     .reading = PT_READ_NULL_AS_NONE},                                                             \
     PT_ATTENTION_BIAS_ROWS
 /* clang-format on */
 
 /* This begins a provider's `implied`. */
-#define PT_GEMMA_KEYS PT_DECODER_KEYS "model.activation_func=fast_gelu model.layernorm_epsilon=1e-6 " "model.layernorm_zero_centered_gamma=true model.post_sublayer_norm=true " "model.scale_embeddings=true "
+#define PT_GEMMA_KEYS                                                                              \
+    PT_DECODER_KEYS "model.activation_func=fast_gelu model.layernorm_epsilon=1e-6 "                \
+                    "model.layernorm_zero_centered_gamma=true model.post_sublayer_norm=true "      \
+                    "model.scale_embeddings=true "
 
 extern const char pt_gemma_defaults[];
 extern const pt_family_module pt_gemma_modules[];

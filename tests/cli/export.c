@@ -16,6 +16,10 @@
 #define YARN " model.position_embedding_type=yarn model.yarn_rotary_scaling_factor=4 "
 #define WINDOW " model.window_size=[3,0] "
 #define SKIPPING WINDOW " model.window_attn_skip_freq=2 "
+#define GEMMA SANDWICH " model.scale_embeddings=true "
+#define GPT_OSS                                                                                    \
+    EXPERTS " model.activation_func=quick_gelu model.activation_func_clamp_value=0.1 "             \
+            "model.glu_linear_offset=1 "
 #define DEEPSEEK DEEPSEEK_LIKE " model.moe_shared_expert_intermediate_size=36 "
 
 static const char *scratch_text(const char *name)
@@ -150,6 +154,29 @@ Test(export, a_seeded_model_takes_the_family_that_fits)
          LATENT "model.qk_layernorm=true model.q_lora_rank=null model.softmax_scale=1"},
         {"llama", "model.rope_scaling=true model.seq_len_interpolation_factor=2"},
         {"mixtral", EXPERTS "model.moe_expert_capacity_factor=100"},
+        {"llama", LONGROPE "model.max_position_embeddings=40"},
+        {"phi3", FOLDED WINDOW "model.rotary_percent=0.5"},
+        {"phi3", LONGROPE "model.hidden_size=48"},
+        {"granite", "model.softmax_scale=0.25"},
+        {"granite", "model.residual_multiplier=0.3 model.logits_scaling=2"},
+        {"olmo2", FOLDED OLMO_LIKE},
+        {"olmo3", OLMO_LIKE TWO_BASES YARN},
+        {"olmo3", OLMO_LIKE SKIPPING},
+        {"gemma2", GEMMA CAPS},
+        {"gemma3_text",
+         GEMMA FOLDED TWO_BASES "model.qk_layernorm=true model.seq_len_interpolation_factor=4"},
+        {"qwen2_moe", EXPERTS SKIPPING "model.moe_shared_expert_intermediate_size=7 "
+                                       "model.moe_shared_expert_gate=true"},
+        {"olmoe",
+         EXPERTS WHOLE_QK_NORM "model.kv_channels=6 model.hidden_size=36 model.clip_qkv=0.5"},
+        {"glm4_moe", EXPERTS FOLDED "model.moe_router_score_function=sigmoid "
+                                    "model.rotary_percent=0.5 model.add_qkv_bias=true"},
+        {"deepseek_v2",
+         LATENT EXPERTS "model.qk_layernorm=true model.moe_router_pre_softmax=true "
+                        "model.qk_head_dim=6 model.kv_lora_rank=10 "
+                        "model.moe_router_num_groups=3 model.moe_router_group_topk=2"},
+        {"gpt_oss", GPT_OSS SINKS SKIPPING YARN "model.add_bias_linear=true"},
+        {"gpt_oss", GPT_OSS "model.softmax_type=off-by-one"},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         train_tiny(cases[i][1]);
@@ -176,8 +203,14 @@ Test(export, a_vocabulary_that_tensor_ranks_share_unevenly_keeps_its_size)
 Test(export, an_architecture_without_a_form_is_refused_by_key_and_value)
 {
     static const char *const cases[][2] = {
-        {"model.rotary_percent=0.5", "model.rotary_percent is 0.5"},
-        {"model.softmax_scale=0.25", "model.softmax_scale is 0.25"},
+        {"model.rotary_percent=0.5 model.add_bias_linear=true", "model.add_bias_linear is true"},
+        {"model.softmax_scale=0.25 model.qk_layernorm=true", "model.softmax_scale is 0.25"},
+        {GEMMA "model.softmax_scale=0.3", "model.softmax_scale is 0.3"},
+        {SANDWICH, "model.scale_embeddings is false"},
+        {TWO_BASES, "model.window_rotary_base is 7"},
+        {OLMO_LIKE SKIPPING YARN, "model.window_rotary_base is 0"},
+        {SINKS, "model.softmax_type is learnable"},
+        {SINKS EXPERTS, "model.activation_func_clamp_value is 0"},
         {"model.normalization=LayerNorm", "model.normalization is LayerNorm"},
         {"model.gated_linear_unit=false", "model.gated_linear_unit is false"},
         {"model.position_embedding_type=none", "model.position_embedding_type is none"},

@@ -1,7 +1,7 @@
 signaller = shared_library('signaller', 'signaller.c', dependencies: dl)
 
 suites += {'cli': [
-  files('commands.c', 'export.c', 'failures.c', 'locales.c', 'outputs.c', 'planning.c',
+  files('commands.c', 'export.c', 'failures.c', 'families.c', 'locales.c', 'outputs.c', 'planning.c',
     'preferences.c', 'profiles.c', 'progress_line.c', 'ptrain.c', 'sbatch.c', 'stops.c', 'tables.c',
     'tensorboard.c', 'tuning_oracles.c') + rule_cases,
   declare_dependency(compile_args: '-DSIGNALLER="@0@"'.format(signaller.full_path()),

@@ -51,10 +51,10 @@ static void expect_point(const json_t *expected, const char *key, int update, do
                   want);
 }
 
-static void expect_every_oracle_matches(int ranks, const char *settings)
+static void expect_every_oracle_matches(const char *pattern, int ranks, const char *settings)
 {
     glob_t folders;
-    cr_assert_eq(glob(ORACLES "/train/*/", 0, NULL, &folders), 0);
+    cr_assert_eq(glob(pattern, 0, NULL, &folders), 0);
     for (size_t i = 0; i < folders.gl_pathc; i++) {
         const char *folder = folders.gl_pathv[i];
         cr_assert_eq(chdir(folder), 0);
@@ -74,10 +74,16 @@ static void expect_every_oracle_matches(int ranks, const char *settings)
 
 Test(oracles, one_rank_trains_as_pytorch_does)
 {
-    expect_every_oracle_matches(1, "train.micro_batch_size=24");
+    expect_every_oracle_matches(ORACLES "/train/*/", 1, "train.micro_batch_size=24");
 }
 
 Test(oracles, hybrid_fsdp_with_accumulation_trains_as_pytorch_does)
 {
-    expect_every_oracle_matches(6, HFSDP NO_OVERLAP "train.micro_batch_size=2");
+    expect_every_oracle_matches(ORACLES "/train/*/", 6,
+                                HFSDP NO_OVERLAP "train.micro_batch_size=2");
+}
+
+Test(oracles, newer_families_and_quantised_releases_train_as_pytorch_does)
+{
+    expect_every_oracle_matches(ORACLES "/families/*/", 1, "train.micro_batch_size=24");
 }

@@ -7,6 +7,7 @@
 typedef struct {
     pt_conversion conversion; /* It comes first, so that its callbacks can find the rest. */
     const pt_config *run;
+    int64_t n_predictors;  /* The layers of multi-token prediction that the weights will hold. */
     const char *obstacles; /* A line for each thing that the family cannot express. */
 } pt_hf_attempt;
 

@@ -54,7 +54,7 @@ static json_t *field_value(pt_conversion *c, const pt_family_row *rows, const pt
     if (strcmp(key, PT_ACTIVATION_KEY) == 0)
         return json_string(pt_activation_theirs(pt_hf_attempt_show((pt_hf_attempt *)c, key)));
     double number = c->get(c, key);
-    if (number == 0 && row->reading == PT_READ_NULL_AS_0)
+    if (number == 0 && pt_family_null_is_0(row))
         return json_null();
     switch (pt_schema_find(key)->type) {
     case PT_FLAG: return json_boolean(any_key_is_on(c, rows, row->field));
@@ -145,7 +145,8 @@ static json_t *rope_scaling(pt_conversion *c, const pt_config *run)
 /* transformers 5 does not take every family's base for windowed layers from the older fields. */
 static void write_rope_by_layer_type(pt_conversion *c, const pt_model_config *model)
 {
-    json_t *root = c->root, *full = json_pack("{ss sf}", "rope_type", "default", "rope_theta", model->rotary_base);
+    json_t *root = c->root,
+           *full = json_pack("{ss sf}", "rope_type", "default", "rope_theta", model->rotary_base);
     json_object_update(full, json_object_get(root, "rope_scaling"));
     double base = model->window_rotary_base > 0 ? model->window_rotary_base : model->rotary_base;
     SET("rope_parameters", json_pack("{so s{ss sf}}", PT_FULL_LAYER, full, PT_SLIDING_LAYER,
@@ -276,7 +277,7 @@ const char *pt_hf_config_text(pt_hf_attempt *attempt, const json_t *imported,
         write_window(c, run, is_imported);
     }
     if (pt_family_has_predictors(family))
-        WHOLE("num_nextn_predict_layers", 0);
+        WHOLE("num_nextn_predict_layers", attempt->n_predictors);
     if (family->write)
         family->write(c);
     if (keeps_architecture)

@@ -102,12 +102,23 @@ static pt_status open_weights(exporter *e, pt_error *err)
                : PT_OK;
 }
 
+static const char *imported_folder(const exporter *e)
+{
+    const pt_frozen_base *frozen = &e->reader->manifest.frozen;
+    if (frozen->path && frozen->iteration >= 0)
+        return NULL;
+    const char *folder =
+        frozen->path ? frozen->path : e->reader->config->checkpoint.pretrained_checkpoint;
+    return e->job->base ? e->job->base : folder;
+}
+
 static pt_status export_model(exporter *e, const json_t *imported, pt_error *err)
 {
     pt_hf_export *job = e->job;
     const pt_config *run;
     PT_TRY(pt_merged_config(&run, &e->arena, e->reader->config, err));
-    PT_TRY(pt_hf_form_find(&e->form, &e->arena, run, imported, job->dtype, err));
+    PT_TRY(
+        pt_hf_form_find(&e->form, &e->arena, run, imported, imported_folder(e), job->dtype, err));
     PT_TRY(open_weights(e, err));
     e->tensors = pt_hf_tensors_list(&e->arena, &e->form, job->dtype);
     job->model_type = e->form.family->model_type;

@@ -3,6 +3,7 @@
 #include "checkpoint/foreign/hf_form.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/count.h"
@@ -21,15 +22,17 @@ static void blame(pt_hf_attempt *a, const char *key)
     a->conversion.blame(&a->conversion, key, "");
 }
 
-static const pt_config *import_again(pt_hf_attempt *a, const char *config_json)
+static const pt_config *import_again(pt_hf_attempt *a, const char *config_json, int64_t n_depths)
 {
-    const char *overrides[] = {"checkpoint.pretrained_checkpoint=export",
-                               "train.micro_batch_size=1",
-                               "train.global_batch_size=1",
-                               "train.train_iters=1",
-                               "optimizer.lr=1e-4",
-                               pt_arena_printf(a->conversion.arena, "model.seq_length=%" PRId64,
-                                               a->run->dataset.seq_length)};
+    const char *overrides[] = {
+        "checkpoint.pretrained_checkpoint=export",
+        "train.micro_batch_size=1",
+        "train.global_batch_size=1",
+        "train.train_iters=1",
+        "optimizer.lr=1e-4",
+        pt_arena_printf(a->conversion.arena, "model.mtp_num_layers=%" PRId64, n_depths),
+        pt_arena_printf(a->conversion.arena, "model.seq_length=%" PRId64,
+                        a->run->dataset.seq_length)};
     pt_config_request request = {
         .overrides = overrides, .n_overrides = PT_LENGTH(overrides), .config_json = config_json};
     pt_findings findings = {0};
@@ -67,6 +70,8 @@ static bool is_excused(const pt_hf_attempt *a, const pt_model_config *exported, 
     } excuses[] = {
         /* The layers are compared one by one instead. */
         {true, "num_layers window"},
+        /* Prediction layers change no logit of the language model. */
+        {true, "mtp_num_layers mtp_use_repeated_layer"},
         /* hf_tensors.c folds these into the weights. */
         {true, "layernorm_zero_centered_gamma latent.norm_epsilon"},
         {!latent, "rotary_interleaved"},
@@ -188,6 +193,7 @@ typedef struct {
     pt_arena *arena;
     const pt_config *run;
     const json_t *imported;
+    pt_hf_predictors predictors;
     pt_dtype dtype;
 } search;
 
@@ -197,10 +203,12 @@ static const char *try_family(pt_hf_form *out, const search *s, const pt_family 
 {
     pt_hf_attempt a = pt_hf_attempt_start(s->arena, s->run, family);
     out->family = family;
+    out->predictors = pt_family_has_predictors(family) ? s->predictors : (pt_hf_predictors){0};
+    a.n_predictors = out->predictors.n_layers;
     out->config_json = pt_hf_config_text(&a, s->imported, keeps_architecture, s->dtype);
     if (*a.obstacles)
         return a.obstacles;
-    out->config = import_again(&a, out->config_json);
+    out->config = import_again(&a, out->config_json, out->predictors.n_trained);
     if (!out->config)
         return *a.obstacles ? a.obstacles : "\n  its config.json could not be imported again";
     pt_hf_attempt exported = pt_hf_attempt_start(s->arena, out->config, family);
@@ -240,19 +248,28 @@ static pt_status try_families(pt_hf_form *out, const search *s, pt_error *err)
             return PT_OK;
     return pt_fail(err, PT_ERR_INPUT,
                    "the model has no Hugging Face form. The nearest is %s, which cannot express "
-                   "this:%s\ndocs/models.md lists what each family can.",
+                   "this:%s\ndocs/families.md lists what each family can.",
                    nearest->model_type, obstacles);
 }
 
 pt_status pt_hf_form_find(pt_hf_form *out, pt_arena *arena, const pt_config *run,
-                          const json_t *imported, pt_dtype dtype, pt_error *err)
+                          const json_t *imported, const char *base, pt_dtype dtype, pt_error *err)
 {
     json_t *text_part = pt_family_unwrap((json_t *)imported);
-    search s = {.arena = arena, .run = run, .imported = text_part, .dtype = dtype};
+    search s = {.arena = arena,
+                .run = run,
+                .imported = text_part,
+                .predictors = pt_hf_predictors_find(arena, &run->model, base),
+                .dtype = dtype};
     pt_status status = try_families(out, &s, err);
     json_decref(text_part);
     PT_TRY(status);
     out->family = pt_family_find(out->config->model.family);
+    if (out->predictors.n_layers < s.predictors.n_layers)
+        fprintf(stderr,
+                "ptrain: warning: %s has no place for layers of multi-token prediction, so the "
+                "export lacks them\n",
+                out->family->model_type);
     out->run = run;
     out->trained = pt_model_build(arena, run);
     out->exported = pt_model_build(arena, out->config);

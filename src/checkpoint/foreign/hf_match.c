@@ -174,7 +174,7 @@ static pt_hf_stored take_fp8(pt_hf_match *m, const pt_hf_part *part)
 {
     wanted codes = as_part(part), scales = codes;
     codes.codes = FP8_CODES;
-    scales.suffix = "_scale_inv";
+    scales.suffix = PT_HF_FP8_SCALES;
     scales.shape[part->n_dims - 2] = pt_ceil_div(part->rows, m->quantisation.block_rows);
     scales.shape[part->n_dims - 1] = pt_ceil_div(part->cols, m->quantisation.block_cols);
     return (pt_hf_stored){.values = take(m, part->name, codes),

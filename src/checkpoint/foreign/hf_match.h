@@ -4,6 +4,9 @@
 
 #include "checkpoint/foreign/hf_stored.h"
 
+/* This follows the name of a matrix in FP8, in the name of its scales. */
+#define PT_HF_FP8_SCALES "_scale_inv"
+
 typedef struct {
     const char *bare_name;
     const pt_stored_tensor *stored;

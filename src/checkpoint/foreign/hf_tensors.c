@@ -1,6 +1,7 @@
 #include "checkpoint/foreign/hf_tensors.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/count.h"
@@ -76,7 +77,8 @@ void pt_hf_tensors_fold(const pt_hf_form *form, pt_hf_source *source, const pt_t
     }
 }
 
-static void add_tensor(listing *l, const pt_tensor *tensor, int trained_row)
+/* Unless `name` is NULL, it replaces that of the tensor's one part. */
+static void add_tensor(listing *l, const pt_tensor *tensor, int trained_row, const char *name)
 {
     const pt_family *family = l->form->family;
     pt_hf_source whole = {
@@ -87,6 +89,7 @@ static void add_tensor(listing *l, const pt_tensor *tensor, int trained_row)
         for (int i = 0; i < n_parts; whole.first += parts[i++].count) {
             pt_hf_source source = whole;
             source.part = parts[i];
+            source.part.name = name ? name : parts[i].name;
             pt_hf_tensors_fold(l->form, &source, tensor);
             add(l, source, tensor->role == PT_BALANCING ? PT_F32 : l->dtype);
         }
@@ -120,9 +123,9 @@ static void add_empty_shared_experts(listing *l)
     const pt_model_config *model = &l->form->config->model;
     if (!l->form->family->stores_empty_shared_experts || model->moe.shared_hidden_size)
         return;
-    for (int layer = 0; layer < model->num_layers; layer++) {
-        for (int i = 0; i < PT_LENGTH(names) && pt_layer_has(&model->layers[layer], PT_EXPERT_MLP);
-             i++) {
+    for (int layer = 0; layer < model->num_layers + model->mtp_num_layers; layer++) {
+        const pt_layer *like = &model->layers[pt_min(layer, model->num_layers - 1)];
+        for (int i = 0; i < PT_LENGTH(names) && pt_layer_has(like, PT_EXPERT_MLP); i++) {
             pt_hf_part part = {.name = pt_arena_printf(l->arena,
                                                        "layers.%d.mlp.shared_experts.%s.weight",
                                                        layer, names[i]),
@@ -133,6 +136,38 @@ static void add_empty_shared_experts(listing *l)
     }
 }
 
+static int find_tensor(const pt_model *model, const char *name)
+{
+    int row = 0;
+    while (strcmp(model->tensors[row].name, name) != 0)
+        row++;
+    return row;
+}
+
+/* Runtimes read a prediction layer's embedding and head from copies within it. */
+static void add_predictors(listing *l, const int *trained_rows)
+{
+    const pt_hf_form *form = l->form;
+    const pt_hf_predictors *predictors = &form->predictors;
+    int embedding = find_tensor(&form->exported, "embedding.word_embeddings.weight");
+    int head = form->config->model.share_embeddings_and_output_weights
+                   ? embedding
+                   : find_tensor(&form->exported, "output_layer.weight");
+    for (int64_t depth = 0; depth < predictors->n_trained; depth++) {
+        const char *layer = pt_arena_printf(l->arena, "%s.%" PRId64, form->family->names->layers,
+                                            form->config->model.num_layers + depth);
+        add_tensor(l, &form->exported.tensors[embedding], trained_rows[embedding],
+                   pt_arena_printf(l->arena, "%s." PT_HF_PREDICTOR_EMBEDDING, layer));
+        add_tensor(l, &form->exported.tensors[head], trained_rows[head],
+                   pt_arena_printf(l->arena, "%s." PT_HF_PREDICTOR_HEAD, layer));
+    }
+    for (int64_t i = 0; i < predictors->n_passed; i++) {
+        const pt_hf_passed *passed = &predictors->passed[i];
+        add(l, (pt_hf_source){.passed = passed->stored, .part = passed->part},
+            passed->stored.scales ? l->dtype : passed->stored.values->dtype);
+    }
+}
+
 pt_hf_tensors pt_hf_tensors_list(pt_arena *arena, const pt_hf_form *form, pt_dtype dtype)
 {
     listing l = {.arena = arena, .form = form, .dtype = dtype};
@@ -140,8 +175,9 @@ pt_hf_tensors pt_hf_tensors_list(pt_arena *arena, const pt_hf_form *form, pt_dty
     for (int walk = 0; walk < 2; walk++) {
         l.wants_fp32 = walk == 0;
         for (int i = 0; i < form->exported.n_tensors; i++)
-            add_tensor(&l, &form->exported.tensors[i], rows[i]);
+            add_tensor(&l, &form->exported.tensors[i], rows[i], NULL);
         add_empty_shared_experts(&l);
+        add_predictors(&l, rows);
     }
     return l.list;
 }

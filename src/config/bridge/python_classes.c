@@ -1,5 +1,6 @@
 /* The classes that a section may name, and what each implies. A class can hold code that no key
- * shows, so only those whose mathematics ptrain has are taken. A family's descriptor names its own. */
+ * shows, so only those whose mathematics ptrain has are taken. A family's descriptor names its own.
+ */
 #include <fnmatch.h>
 #include <string.h>
 
@@ -165,6 +166,7 @@ static void imply(pt_settings *s, const char *implied)
         /* A window that is set would have to agree with an imported model's. */
         if (pt_words_have(WINDOW_KEY " " WINDOW_SKIP_KEY, row->name) && pt_import_is_asked(s))
             continue;
+        *pt_settings_at(s, row->name) = (pt_value){0};
         pt_settings_parse(s->arena, row, &(pt_node){.kind = PT_SCALAR, .text = text},
                           pt_settings_at(s, row->name));
     }

@@ -87,7 +87,9 @@ static void import_row(pt_importer *im, const pt_family_row *row)
     if (strcmp(row->key, PT_ACTIVATION_KEY) == 0 && row->field)
         text = pt_activation_ours(text);
 
-    if (!text)
+    /* transformers would take such a 0 for the limit itself. */
+    bool is_ambiguous = row->reading == PT_READ_NULL_AS_NONE && field && !pt_field_is_truthy(field);
+    if (!text || is_ambiguous)
         pt_field_refuse(c, name, field);
     else if (is_null && row->if_null)
         set_key(c, row->key, name, row->if_null(c));
@@ -96,8 +98,7 @@ static void import_row(pt_importer *im, const pt_family_row *row)
     else if (row->reading == PT_READ_AS_DEFAULT)
         pt_import_suggest(im, row->key, name, is_null ? "0" : text);
     else
-        pt_import_fix(im, row->key, name,
-                      is_null && row->reading == PT_READ_NULL_AS_0 ? "0" : text);
+        pt_import_fix(im, row->key, name, is_null && pt_family_null_is_0(row) ? "0" : text);
 }
 
 /* Choosing from all of any number of groups is the same as having no groups. */

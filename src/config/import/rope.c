@@ -132,7 +132,8 @@ static void import_factors(pt_importer *im, const char *key, const json_t *rope,
     } else {
         pt_import_refuse_value(im, name, pt_field_text(s->arena, list),
                                "a list of numbers in [1e-9, 1e9]");
-        value->in_doubt = true;
+        pt_settings_at(s, SHORT_FACTORS_KEY)->in_doubt = true;
+        pt_settings_at(s, LONG_FACTORS_KEY)->in_doubt = true;
     }
 }
 

@@ -1,6 +1,8 @@
 /* DeepSeek-V2: V3's attention, and a softmax over all experts, whose groups count by their best. */
+#include <math.h>
 #include <string.h>
 
+#include "base/count.h"
 #include "families/deepseek.h"
 #include "families/fields.h"
 
@@ -49,6 +51,11 @@ static void read_rest(pt_conversion *c)
 static void write_rest(pt_conversion *c)
 {
     pt_decoder_require_dividing_heads(c);
+    /* The class views the rotated channels as complex numbers, which have to be aligned. */
+    static const char *const even_keys[] = {"model.qk_head_dim", "model.kv_lora_rank"};
+    for (int i = 0; i < PT_LENGTH(even_keys); i++)
+        if (fmod(c->get(c, even_keys[i]), 2) != 0)
+            c->blame(c, even_keys[i], ", which is odd");
     pt_latent_write_heads(c);
     pt_experts_write_deepseek(c, GROUP_BEST);
     pt_field_set(c, "topk_method",
@@ -63,8 +70,8 @@ static bool suits(pt_conversion *c)
 
 static const pt_family_provider providers[] = {
     {.names = "DeepSeekV2*Provider",
- .implied = PT_DEEPSEEK_KEYS,
- .expected = PT_DEEPSEEK_SIZE_KEYS},
+     .implied = PT_DEEPSEEK_KEYS,
+     .expected = PT_DEEPSEEK_SIZE_KEYS},
     {0},
 };
 

@@ -3,15 +3,19 @@
 
 static const pt_family_row rows[] = {
     PT_GEMMA_ROWS,
-    {.field = "attn_logit_softcapping", .key = "model.attn_logit_softcapping", .reading = PT_READ_NULL_AS_0},
+    {.field = "attn_logit_softcapping",
+     .key = "model.attn_logit_softcapping",
+     .reading = PT_READ_NULL_AS_NONE},
     {0},
 };
 
 static const pt_family_provider providers[] = {
     {.names = "Gemma2ModelProvider*",
- .implied = PT_GEMMA_KEYS "model.kv_channels=256 model.window_size=4095,0 " "model.window_attn_skip_freq=2 model.query_pre_attn_scalar=224 " "model.attn_logit_softcapping=50 model.final_logit_softcapping=30",
- .expected = "model.ffn_hidden_size model.num_query_groups model.query_pre_attn_scalar",
- .layer_spec = "gemma2_layer_spec"},
+     .implied = PT_GEMMA_KEYS "model.kv_channels=256 model.window_size=4095,0 "
+                              "model.window_attn_skip_freq=2 model.query_pre_attn_scalar=224 "
+                              "model.attn_logit_softcapping=50 model.final_logit_softcapping=30",
+     .expected = "model.ffn_hidden_size model.num_query_groups model.query_pre_attn_scalar",
+     .layer_spec = "gemma2_layer_spec"},
     {0},
 };
 
@@ -19,7 +23,7 @@ const pt_family pt_gemma2_family = {
     .model_type = "gemma2",
     .models = "Gemma 2",
     .summary = "Llama with norms on both sides of each sublayer, `scale_embeddings`, logit caps "
-"and a window in some layers",
+               "and a window in some layers",
     .providers = providers,
     .class_name = "Gemma2ForCausalLM",
     .defaults = "{'vocab_size': 256000, 'max_position_embeddings': 8192, 'rope_theta': 10000,"

@@ -5,7 +5,7 @@
 static const pt_family_row rows[] = {
     {.key = "model.qk_layernorm", .value = "true"},
     {.key = "model.qk_layernorm_whole_projection", .value = "true"},
-    {.field = "clip_qkv", .key = "model.clip_qkv", .reading = PT_READ_NULL_AS_0},
+    {.field = "clip_qkv", .key = "model.clip_qkv", .reading = PT_READ_NULL_AS_NONE},
     PT_ATTENTION_BIAS_ROWS,
     /* Only transformers' flash attention would obey it. */
     {.field = "sliding_window"},
@@ -14,7 +14,9 @@ static const pt_family_row rows[] = {
 
 static const pt_family_row expert_rows[] = {
     {.field = "num_experts", .alias = "num_local_experts", .key = "model.num_moe_experts"},
-    {.field = "intermediate_size", .key = "model.moe_ffn_hidden_size", .resolved_key = "model.moe.ffn_hidden_size"},
+    {.field = "intermediate_size",
+     .key = "model.moe_ffn_hidden_size",
+     .resolved_key = "model.moe.ffn_hidden_size"},
     {0},
 };
 
@@ -32,9 +34,13 @@ static bool suits(pt_conversion *c)
 
 static const pt_family_provider providers[] = {
     {.names = "OlMoEModelProvider*",
- .implied = PT_DECODER_KEYS "model.qk_layernorm=true model.qk_layernorm_whole_projection=true " "model.share_embeddings_and_output_weights=false model.moe_router_topk=8 " "model.moe_router_pre_softmax=true model.moe_aux_loss_coeff=0.01 " "model.moe_router_load_balancing_type=seq_aux_loss",
- .expected = "model.moe_ffn_hidden_size model.num_query_groups model.num_moe_experts",
- .layer_spec = "olmoe_layer_spec"},
+     .implied =
+         PT_DECODER_KEYS "model.qk_layernorm=true model.qk_layernorm_whole_projection=true "
+                         "model.share_embeddings_and_output_weights=false model.moe_router_topk=8 "
+                         "model.moe_router_pre_softmax=true model.moe_aux_loss_coeff=0.01 "
+                         "model.moe_router_load_balancing_type=seq_aux_loss",
+     .expected = "model.moe_ffn_hidden_size model.num_query_groups model.num_moe_experts",
+     .layer_spec = "olmoe_layer_spec"},
     {0},
 };
 
@@ -42,7 +48,7 @@ const pt_family pt_olmoe_family = {
     .model_type = "olmoe",
     .models = "OLMoE",
     .summary = "Llama with experts in every layer, `qk_layernorm_whole_projection` and "
-"optionally `clip_qkv`",
+               "optionally `clip_qkv`",
     .providers = providers,
     .class_name = "OlmoeForCausalLM",
     .defaults = "{'vocab_size': 50304, 'hidden_size': 2048, 'intermediate_size': 2048,"

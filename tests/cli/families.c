@@ -1,0 +1,223 @@
+/* Newer families and quantised releases, from their folders through training to their exports. */
+#include "base/count.h"
+#include "base/safetensors.h"
+#include "cli/ptrain.h"
+
+#define FAMILIES ORACLES "/families/"
+#define EXPORT PTRAIN " export saved hf --dtype fp32"
+
+static outcome run_oracle(int status, const char *name, const char *settings)
+{
+    return expect_exit(
+        status, text_of("rm -f metrics.jsonl && " PTRAIN " run " FAMILIES "%s/config.yaml" TINY_DATA
+                        "checkpoint.pretrained_checkpoint=" FAMILIES "%s/model "
+                        "logger.metrics_path=metrics.jsonl train.micro_batch_size=12 "
+                        "--device cpu --threads 1 %s",
+                        name, name, settings));
+}
+
+/* Returns the loss of the oracle's first batch under the weights in `folder`. */
+static double first_loss(const char *name, const char *folder)
+{
+    run_oracle(0, name,
+               text_of("checkpoint.pretrained_checkpoint=%s train.exit_interval=1", folder));
+    return metric("loss").values[0];
+}
+
+static void copy_model(const char *name)
+{
+    expect_exit(
+        0, text_of("rm -rf model && cp -r " FAMILIES "%s/model . && chmod -R u+w model", name));
+}
+
+static json_t *scratch_json(const char *name)
+{
+    json_t *root = json_load_file(scratch_path(name), 0, NULL);
+    cr_assert_not_null(root, "%s", name);
+    return root;
+}
+
+/* Replaces the names of the model's tensors that begin with `from`. */
+static void rename_tensors(const char *from, const char *to)
+{
+    size_t bytes;
+    const char *file = read_file(scratch_path("model/model.safetensors"), &bytes), *name;
+    uint64_t length;
+    memcpy(&length, file, sizeof length);
+    json_t *header = json_loadb(file + sizeof length, length, 0, NULL), *entry;
+    json_t *renamed = json_object();
+    json_object_foreach (header, name, entry) {
+        bool moves = strncmp(name, from, strlen(from)) == 0;
+        json_object_set(renamed, moves ? text_of("%s%s", to, name + strlen(from)) : name, entry);
+    }
+    size_t data_bytes = bytes - sizeof length - length;
+    length = json_dumpb(renamed, NULL, 0, JSON_COMPACT);
+    char *out = PT_NEW(test_arena(), char, sizeof length + length + data_bytes);
+    json_dumpb(renamed, mempcpy(out, &length, sizeof length), length, JSON_COMPACT);
+    memcpy(out + sizeof length + length, file + bytes - data_bytes, data_bytes);
+    write_bytes("model/model.safetensors", out, sizeof length + length + data_bytes);
+    json_decref(header);
+    json_decref(renamed);
+}
+
+Test(families, each_export_has_the_loss_that_pytorch_trained_to)
+{
+    static const char *const cases[][3] = {
+        {"gemma2", "gemma2", TP(2) SP},
+        {"gemma3_text", "gemma3_text", CP(2)},
+        {"olmo2", "olmo2", TP(2)},
+        {"olmo3", "olmo3", PP(2)},
+        {"phi3", "phi3", TP(2) SP},
+        {"granite", "granite", FSDP2},
+        {"qwen2_moe", "qwen2_moe", EP(2)},
+        {"olmoe", "olmoe", TP(2) SP},
+        {"glm4_moe", "glm4_moe", PP(2)},
+        {"deepseek_v2", "deepseek_v2", EP(2) FSDP2},
+        {"gpt_oss", "gpt_oss", TP(2) SP ETP(2)},
+        {"gpt_oss-mxfp4", "gpt_oss", TP(2) SP ETP(2)},
+        {"deepseek-v3-fp8", "deepseek_v3", FSDP2},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const char *name = cases[i][0];
+        run_oracle(0, name, text_of("--ranks 2 checkpoint.save=saved %s", cases[i][2]));
+        expect_contains(expect_exit(0, EXPORT).out, text_of(": %s,", cases[i][1]));
+        double want = json_field(read_file(text_of(FAMILIES "%s/expected.json", name), NULL),
+                                 "final_loss_on_first_batch");
+        cr_expect_float_eq(first_loss(name, "hf") / want, 1, 1e-5, "%s", name);
+        expect_exit(0, "! grep -q quantization hf/config.json && rm -r saved hf");
+    }
+}
+
+Test(families, a_multimodal_folder_gives_its_text_part_under_either_prefix)
+{
+    static const char *const prefixes[] = {"language_model.model.", "model.language_model."};
+    double want = first_loss("gemma3_text", FAMILIES "gemma3_text/model");
+    for (int i = 0; i < PT_LENGTH(prefixes); i++) {
+        copy_model("gemma3_text");
+        json_t *whole = json_pack("{ss so s{}}", "model_type", "gemma3", "text_config",
+                                  scratch_json("model/config.json"), "vision_config");
+        json_dump_file(whole, scratch_path("model/config.json"), 0);
+        json_decref(whole);
+        rename_tensors("model.", prefixes[i]);
+        run_oracle(0, "gemma3_text",
+                   "checkpoint.pretrained_checkpoint=model checkpoint.save=saved "
+                   "optimizer.lr=0 optimizer.min_lr=0 scheduler.lr_warmup_init=0 "
+                   "train.train_iters=4");
+        cr_expect_eq(metric("loss").values[0], want);
+        expect_contains(expect_exit(0, EXPORT).out, ": gemma3_text,");
+        cr_expect_eq(first_loss("gemma3_text", "hf"), want);
+        expect_exit(0, "! grep -q 'vision\\|language_model' hf/* && rm -r saved hf");
+    }
+}
+
+Test(families, kimi_is_exported_as_the_deepseek_that_transformers_knows)
+{
+    copy_model("deepseek-v3-fp8");
+    expect_exit(0, "sed -i s/deepseek_v3/kimi_k2/ model/config.json");
+    run_oracle(0, "deepseek-v3-fp8",
+               "checkpoint.pretrained_checkpoint=model checkpoint.save=saved "
+               "train.exit_interval=1");
+    expect_exit(0, EXPORT " && grep -q '\"model_type\": \"deepseek_v3\"' hf/config.json");
+}
+
+Test(families, a_config_json_alone_is_checked_and_trains_only_when_asked_by_name)
+{
+    static const char *const paths[] = {"alone", "alone/config.json"};
+    expect_exit(0, "mkdir alone && cp " FAMILIES "olmo3/model/config.json alone");
+    for (int i = 0; i < PT_LENGTH(paths); i++) {
+        const char *key = text_of("checkpoint.pretrained_checkpoint=%s", paths[i]);
+        expect_exit(0, text_of("for command in validate plan; do " PTRAIN " $command " FAMILIES
+                               "olmo3/config.yaml %s || exit; done",
+                               key));
+        expect_contains(run_oracle(1, "olmo3", key).err, "model.hf_model_id");
+
+        run_oracle(0, "olmo3",
+                   text_of("checkpoint.pretrained_checkpoint=null model.hf_model_id=%s "
+                           "checkpoint.save=saved train.exit_interval=1",
+                           paths[i]));
+        expect_contains(expect_exit(0, EXPORT " && rm -r saved hf").out, ": olmo3,");
+    }
+    expect_exit(0, PTRAIN " verify " FAMILIES "olmo3/config.yaml --device cpu --threads 1 "
+                          "checkpoint.pretrained_checkpoint=alone/config.json");
+}
+
+static pt_stored_tensors stored_in(const char *folder)
+{
+    pt_stored_tensors list = {0};
+    pt_error err;
+    const char *path = scratch_path(text_of("%s/model.safetensors", folder));
+    assert_ok(pt_safetensors_list(&list, test_arena(), path, &err), err);
+    return list;
+}
+
+static const void *bytes_of(const pt_stored_tensor *tensor)
+{
+    return read_file(tensor->path, NULL) + tensor->offset_bytes;
+}
+
+/* Counts the tensors of a layer that the folder "hf" holds bit for bit as `base` does. */
+static int count_unchanged(const char *base, int layer)
+{
+    pt_stored_tensors before = stored_in(base), after = stored_in("hf");
+    int count = 0;
+    for (const pt_stored_tensor *a = before.tensors; a < before.tensors + before.count; a++)
+        for (const pt_stored_tensor *b = after.tensors; b < after.tensors + after.count; b++)
+            count += strstr(a->name, text_of("layers.%d.", layer)) && !strcmp(a->name, b->name) &&
+                     a->bytes == b->bytes && !memcmp(bytes_of(a), bytes_of(b), (size_t)a->bytes);
+    return count;
+}
+
+static double count_predictors(void)
+{
+    return json_field(read_file(scratch_path("hf/config.json"), NULL), "num_nextn_predict_layers");
+}
+
+static void tune_base(const char *settings)
+{
+    expect_exit(0, "rm -rf saved hf");
+    run_oracle(0, "glm4_moe",
+               text_of("checkpoint.pretrained_checkpoint=base checkpoint.save=saved "
+                       "train.exit_interval=1 %s",
+                       settings));
+}
+
+Test(families, prediction_layers_are_trained_if_asked_for_and_otherwise_pass_through)
+{
+    /* The attention's 9, two norms, the router's 2, 15 of experts, MTP's 4 and its 2 copies. */
+    enum { N_TENSORS = 34 };
+    expect_contains(run_oracle(1, "glm4_moe", "model.mtp_num_layers=2").err, "strictness=log_all");
+    run_oracle(0, "glm4_moe",
+               "model.mtp_num_layers=2 checkpoint.dist_ckpt_strictness=log_all "
+               "checkpoint.save=saved train.exit_interval=1");
+    expect_exit(0, PTRAIN " export saved base --dtype bf16");
+
+    tune_base("");
+    expect_exit(0, EXPORT);
+    cr_expect_eq(count_predictors(), 2);
+    cr_expect_eq(count_unchanged("base", 2) + count_unchanged("base", 3), 2 * N_TENSORS);
+
+    expect_contains(expect_exit(0, "rm -r hf && mv base moved && " EXPORT).err, "--base");
+    cr_expect_eq(count_predictors(), 0);
+    expect_exit(0, "rm -r hf && " EXPORT " --base moved && mv moved base");
+    cr_expect_eq(count_unchanged("base", 3), N_TENSORS);
+
+    /* At a rate of 0 a trained layer comes back as it went in, and otherwise only its router's bias
+     * does. */
+    tune_base("model.mtp_num_layers=1 scheduler.lr_warmup_init=0");
+    expect_exit(0, PTRAIN " export saved hf --dtype bf16");
+    cr_expect_eq(count_unchanged("base", 2), N_TENSORS);
+    tune_base("model.mtp_num_layers=1");
+    expect_exit(0, EXPORT);
+    cr_expect_eq(count_predictors(), 2);
+    cr_expect_eq(count_unchanged("base", 2), 1);
+    cr_expect_eq(count_unchanged("base", 3), N_TENSORS);
+}
+
+Test(families, a_family_without_prediction_layers_is_exported_without_them)
+{
+    run_oracle(0, "granite",
+               "model.mtp_num_layers=1 checkpoint.dist_ckpt_strictness=log_all "
+               "checkpoint.save=saved train.exit_interval=1");
+    expect_contains(expect_exit(0, EXPORT).err, "granite has no place");
+    expect_exit(1, "grep -q eh_proj hf/model.safetensors");
+}
