@@ -10,7 +10,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from peer import bench_growth, bench_race, bench_tuning, launch
+from peer import bench_families, bench_growth, bench_race, bench_tuning, launch
 from peer.bench_cases import CASES, prepare
 
 
@@ -42,6 +42,7 @@ def compare_checkpoints(_threads: int, _repeats: int) -> None:
 PARTS = {
     "tuning": bench_tuning.compare_tuning,
     "prepare": bench_tuning.compare_preparation,
+    **bench_families.RACES,
     "start": bench_growth.time_start,
     "growth": bench_growth.time_growth,
     "matmul": compare_products,

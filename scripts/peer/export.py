@@ -9,12 +9,13 @@ from pathlib import Path
 import torch
 import transformers
 
-from peer import hub, launch, pretrained, tokens
+from peer import hub, launch, pretrained, tokens, variants
 from peer.float64 import float64_trainer
 from peer.metrics import TOLERANCE, deviation
-from peer.settings import DEFAULTS, Settings, read
+from peer.settings import DEFAULTS, NO_BALANCING, Settings, read
 
 ORACLES = launch.ROOT / "tests" / "oracles" / "train"
+FAMILIES = ORACLES.with_name("families")
 PROMPT = "Everyone is permitted to copy and distribute"
 
 SHORT_RUN: Settings = {
@@ -59,6 +60,24 @@ LATENT: Settings = {
     "max_position_embeddings": 40 * 4096,
 }
 SIGMOID: Settings = EXPERTS | {"moe_router_score_function": "sigmoid"}
+OLMO: Settings = {
+    "pre_sublayer_norm": False,
+    "post_sublayer_norm": True,
+    "qk_layernorm": True,
+    "qk_layernorm_whole_projection": True,
+}
+GEMMA: Settings = {"post_sublayer_norm": True, "scale_embeddings": True}
+TWO_BASES: Settings = WINDOW | {"window_attn_skip_freq": 2, "window_rotary_base": 7}
+LONG_ROPE: Settings = {
+    "longrope_short_factor": [1, 1.5, 2, 3],
+    "longrope_long_factor": [2, 4, 8, 16],
+    "longrope_original_max_position_embeddings": 6,
+}
+GPT_OSS: Settings = EXPERTS | {
+    "activation_func": "quick_gelu",
+    "activation_func_clamp_value": 0.1,
+    "glu_linear_offset": 1,
+}
 SEEDED: dict[str, Settings] = {
     "plain GPT-2": GPT2,
     "GPT-2 without biases, positions or scale": GPT2
@@ -82,6 +101,27 @@ SEEDED: dict[str, Settings] = {
     | {"qk_layernorm": True, "moe_layer_freq": [1, 0], "moe_router_pre_softmax": True},
     "latents alone": LATENT | {"q_lora_rank": None, "rope_type": "rope"},
     "latents, no shared expert or bias": LATENT | SIGMOID | {"moe_router_topk": 3},
+    "a partial rotation": FOLDED | WINDOW | {"rotary_percent": 0.5},
+    "LongRoPE": LONG_ROPE | {"hidden_size": 48},
+    "LongRoPE with wide heads": LONG_ROPE | {"longrope_attention_factor": 1.5},
+    "multipliers": {"residual_multiplier": 0.3, "logits_scaling": 2, "softmax_scale": 0.3},
+    "norms after sublayers": FOLDED | OLMO,
+    "norms after sublayers, two bases": OLMO | TWO_BASES | YARN,
+    "caps, no window": GEMMA | {"attn_logit_softcapping": 0.7, "final_logit_softcapping": 1.5},
+    "norms on both sides, two bases": GEMMA
+    | TWO_BASES
+    | {"qk_layernorm": True, "seq_len_interpolation_factor": 4},
+    "a gated shared expert": EXPERTS
+    | {"moe_shared_expert_intermediate_size": 7, "moe_shared_expert_gate": True},
+    "experts, whole q/k norms": EXPERTS
+    | {"qk_layernorm": True, "qk_layernorm_whole_projection": True, "hidden_size": 48},
+    "sigmoid scores, a partial rotation": SIGMOID | FOLDED | {"rotary_percent": 0.5},
+    "sinks": GPT_OSS | WINDOW | YARN | {"softmax_type": "learnable", "add_bias_linear": True},
+    "sinks of 0, no biases": GPT_OSS | {"softmax_type": "off-by-one"},
+    "latents, a whole softmax": LATENT
+    | EXPERTS
+    | {"qk_head_dim": 6, "kv_lora_rank": 10}
+    | {"moe_router_pre_softmax": True, "moe_router_num_groups": 3, "moe_router_group_topk": 2},
     "latents, groups": LATENT
     | SIGMOID
     | {
@@ -101,12 +141,23 @@ SEEDED: dict[str, Settings] = {
 
 def tiny_runs() -> Iterator[tuple[str, Settings]]:
     common = SHORT_RUN | {"dataset.data_path": ORACLES / "text.txt"}
-    for path in sorted(ORACLES.glob("*/config.yaml")):
+    for path in sorted([*ORACLES.glob("*/config.yaml"), *FAMILIES.glob("*/config.yaml")]):
         model = {"checkpoint.pretrained_checkpoint": path.with_name("model")}
         yield f"imported {path.parent.name}", read(path) | common | model
     tiny = read(launch.ROOT / "tests" / "tiny.yaml") | common
     for name, keys in SEEDED.items():
         yield f"seeded, {name}", tiny | {f"model.{key}": value for key, value in keys.items()}
+
+
+def compare(name: str, settings: Settings, ours: float) -> None:
+    """Exits unless transformers gives the folder that `settings` names our validation loss."""
+    with float64_trainer(DEFAULTS | settings) as peer:
+        theirs = next(peer.evaluate("valid"))["valid_loss"]
+        model_type = peer.model.config.model_type
+    error = deviation([theirs], [ours])
+    print(f"{name:63.63} {model_type:12} {ours:.7f} {theirs:.7f} {error:.1e}", flush=True)
+    if error > TOLERANCE:
+        raise SystemExit(f"{name}: more than {TOLERANCE:.0e} from transformers")
 
 
 def export_and_load(name: str, settings: Settings, folder: Path) -> torch.nn.Module:
@@ -121,16 +172,23 @@ def export_and_load(name: str, settings: Settings, folder: Path) -> torch.nn.Mod
     )
     if any(report.values()):
         raise SystemExit(f"{name}: {report}")
-    want = ours.curves["valid_loss"][-1]
-    with float64_trainer(
-        DEFAULTS | settings | {"checkpoint.pretrained_checkpoint": exported}
-    ) as peer:
-        got = next(peer.evaluate("valid"))["valid_loss"]
-    error = deviation([got], [want])
-    print(f"{name:50} {model.config.model_type:12} {want:.7f} {got:.7f} {error:.1e}", flush=True)
-    if error > TOLERANCE:
-        raise SystemExit(f"{name}: more than {TOLERANCE:.0e} from transformers")
+    settings = settings | {"checkpoint.pretrained_checkpoint": exported}
+    compare(name, settings, ours.curves["valid_loss"][-1])
     return model
+
+
+def check_variant(name: str, scratch: Path) -> None:
+    """Holds the import to transformers too, since an export could undo its mistake."""
+    variants.make(name, scratch / "model")
+    inputs = {
+        "checkpoint.pretrained_checkpoint": scratch / "model",
+        "dataset.data_path": ORACLES / "text.txt",
+    }
+    settings = read(ORACLES / "llama" / "config.yaml") | SHORT_RUN | NO_BALANCING | inputs
+    settings |= {"model.seq_length": 16}
+    ours = launch.ptrain(settings | {"validation.skip_train": True}).curves["valid_loss"][-1]
+    compare(f"{name}, as imported", settings, ours)
+    export_and_load(name, settings, scratch)
 
 
 def fine_tune(name: str, scratch: Path) -> None:
@@ -140,7 +198,7 @@ def fine_tune(name: str, scratch: Path) -> None:
     inputs = {"checkpoint.pretrained_checkpoint": folder, "dataset.data_path": data}
     settings = pretrained.COMMON | SHORT_RUN | inputs | {"model.seq_length": 64}
     before = launch.ptrain(settings | {"validation.skip_train": True}).curves["valid_loss"][-1]
-    print(f"{name + ', before training':63} {before:.7f}", flush=True)
+    print(f"{name + ', before training':76} {before:.7f}", flush=True)
     model = export_and_load(name, settings, scratch)
 
     carried = transformers.AutoTokenizer.from_pretrained(scratch / "exported")
@@ -159,10 +217,13 @@ def main() -> None:
     arguments = parser.parse_args()
     transformers.logging.disable_progress_bar()
 
-    print(f"{'Validation loss':50} {'exported as':12} ptrain    float64   error")
+    print(f"{'Validation loss':63} {'model type':12} ptrain    float64   error")
     for name, settings in tiny_runs() if arguments.only != "real" else ():
         with tempfile.TemporaryDirectory(prefix="ptrain-") as scratch:
             export_and_load(name, settings, Path(scratch))
+    for name in variants.VARIANTS if arguments.only != "real" else ():
+        with tempfile.TemporaryDirectory(prefix="ptrain-") as scratch:
+            check_variant(name, Path(scratch))
     if arguments.only != "tiny":
         with tempfile.TemporaryDirectory(prefix="ptrain-") as scratch:
             fine_tune(arguments.model, Path(scratch))

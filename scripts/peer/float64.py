@@ -35,6 +35,7 @@ def float64_trainer(settings: Settings) -> Iterator[Trainer]:
     model = load_model(settings["checkpoint.pretrained_checkpoint"], torch.float64)
     model.double()  # Loading leaves a router's bias in fp32.
     with OnlyFloat64():
-        if rotary := getattr(model.base_model, "rotary_emb", None):
-            model.base_model.rotary_emb = type(rotary)(model.config)  # Its table was fp32.
+        decoder = model.get_decoder()
+        if rotary := getattr(decoder, "rotary_emb", None):
+            decoder.rotary_emb = type(rotary)(decoder.config)  # Its table was fp32.
         yield Trainer(model, settings)

@@ -18,7 +18,7 @@ MODULES: list[tuple[str, int | None, str]] = [
     ("decoder.final_layernorm", UNCUT, "ln_f|norm"),
     (OUTPUT, ROWS, "lm_head"),
     ("input_layernorm", UNCUT, "ln_1|input_layernorm"),
-    (QKV, ROWS, "attn.c_attn|self_attn.[qkv]_proj"),
+    (QKV, ROWS, "attn.c_attn|self_attn.([qkv]|qkv)_proj"),
     ("self_attention.q_layernorm", UNCUT, "self_attn.(q_norm|q_a_layernorm)"),
     ("self_attention.k_layernorm", UNCUT, "self_attn.k_norm"),
     ("self_attention.linear_q_down_proj", UNCUT, "self_attn.q_a_proj"),
@@ -27,21 +27,26 @@ MODULES: list[tuple[str, int | None, str]] = [
     ("self_attention.kv_layernorm", UNCUT, "self_attn.kv_a_layernorm"),
     ("self_attention.linear_kv_up_proj", ROWS, "self_attn.kv_b_proj"),
     ("self_attention.linear_proj", COLUMNS, "attn.c_proj|self_attn.o_proj"),
-    ("pre_mlp_layernorm", UNCUT, "ln_2|post_attention_layernorm"),
-    ("mlp.linear_fc1", ROWS, "mlp.(c_fc|gate_proj|up_proj)"),
+    ("self_attention.core_attention", COLUMNS, "self_attn.sinks"),
+    ("pre_mlp_layernorm", UNCUT, "ln_2|post_attention_layernorm|pre_feedforward_layernorm"),
+    ("mlp.post_layernorm", UNCUT, "post_feedforward_layernorm"),
+    ("mlp.linear_fc1", ROWS, "mlp.(c_fc|gate_proj|up_proj|gate_up_proj)"),
     ("mlp.linear_fc2", COLUMNS, "mlp.(c_proj|down_proj)"),
-    ("mlp.router", UNCUT, "mlp.gate"),
+    ("mlp.router", UNCUT, "mlp.(gate|router)"),
     ("mlp.experts.linear_fc1", ROWS, "mlp.experts.gate_up_proj"),
     ("mlp.experts.linear_fc2", COLUMNS, "mlp.experts.down_proj"),
-    ("mlp.shared_experts.linear_fc1", ROWS, "mlp.shared_experts.(gate|up)_proj"),
-    ("mlp.shared_experts.linear_fc2", COLUMNS, "mlp.shared_experts.down_proj"),
+    ("mlp.shared_experts.linear_fc1", ROWS, "mlp.shared_experts?.(gate|up)_proj"),
+    ("mlp.shared_experts.linear_fc2", COLUMNS, "mlp.shared_experts?.down_proj"),
+    ("mlp.shared_experts.gate", UNCUT, "mlp.shared_expert_gate"),
 ]
 LATENT_MODULES = [("self_attention.linear_q_proj", ROWS, "self_attn.q_proj"), *MODULES]
+# Where a norm follows the MLP, post_attention_layernorm follows attention.
+POST_NORM = ("self_attention.post_layernorm", UNCUT, "post_attention_layernorm")
 
 # The parameters that hold several segments of equal size.
-FUSED = {"attn.c_attn": 3, "mlp.experts.gate_up_proj": 2}
+FUSED = {"attn.c_attn": 3, "mlp.gate_up_proj": 2, "mlp.experts.gate_up_proj": 2}
 
-NAME = re.compile(r"(?:\w+\.(?:(?:h|layers)\.(\d+)\.)?(?=\w+\.))?(.+?)(?:\.(weight|bias))?")
+NAME = re.compile(r"(?:\w+\.(?:(?:h|layers)\.(\d+)\.)?(?=\w+\.))?(.+?)(?:[._](weight|bias))?")
 
 
 @dataclass
@@ -50,12 +55,12 @@ class Tensor:
     module: str
     cut: int | None
     transposed: bool  # GPT-2 stores a linear layer as inputs by outputs.
-    segments_per_parameter: int
+    segments_per_parameter: int | None  # None for a layout that `segments` cannot divide.
     parameters: list[torch.nn.Parameter] = field(default_factory=list)
 
     @property
     def is_vector(self) -> bool:
-        return bool(self.parameters[0].ndim == 1)
+        return bool(self.parameters[0].ndim == 1) or self.name.endswith(".bias")
 
     @property
     def is_of_experts(self) -> bool:
@@ -67,6 +72,8 @@ class Tensor:
 
     def segments(self, pick: Callable[[torch.nn.Parameter], torch.Tensor]) -> list[torch.Tensor]:
         """Views of q, k and v, or of gate and up, each as experts x outputs x inputs."""
+        if self.segments_per_parameter is None:
+            raise SystemExit(f"the peer cannot divide {self.name} into its segments")
         views = []
         for stored in map(pick, self.parameters):
             if self.is_vector:
@@ -85,6 +92,8 @@ class Tensor:
 
 def tensors_of(model: torch.nn.Module) -> list[Tensor]:
     modules = LATENT_MODULES if hasattr(model.config, "kv_lora_rank") else MODULES
+    if any("post_feedforward" in name for name, _ in model.named_parameters()):
+        modules = [POST_NORM, *modules]
     table: dict[str, Tensor] = {}
     for their_name, parameter in model.named_parameters():
         parsed = NAME.fullmatch(their_name)
@@ -95,6 +104,8 @@ def tensors_of(model: torch.nn.Module) -> list[Tensor]:
             raise SystemExit(f"ptrain has no tensor for {their_name}")
         module, cut, _ = rows[0]
         name = f"{f'decoder.layers.{layer}.' if layer else ''}{module}.{role or 'weight'}"
-        tensor = Tensor(name, module, cut, ".c_" in theirs, FUSED.get(theirs, 1))
+        is_interleaved = model.config.model_type == "gpt_oss" and "experts" in theirs
+        n_segments = None if is_interleaved or "qkv" in theirs else FUSED.get(theirs, 1)
+        tensor = Tensor(name, module, cut, ".c_" in theirs, n_segments)
         table.setdefault(name, tensor).parameters.append(parameter)
     return list(table.values())

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -24,11 +25,13 @@ def load_model(folder: Path, dtype: torch.dtype) -> torch.nn.Module:
         config.activation_function = "gelu_pytorch_tanh"  # The same function, in one kernel.
     # The grouped product that transformers prefers for experts has no float64.
     experts = "eager" if dtype is torch.float64 else None
+    # PyTorch's fused attention has neither caps nor sinks.
+    is_plain = config.model_type not in ("gemma2", "gpt_oss")
     return transformers.AutoModelForCausalLM.from_pretrained(
         folder,
         config=config,
         dtype=dtype,
-        attn_implementation="sdpa",
+        attn_implementation="sdpa" if is_plain else "eager",
         experts_implementation=experts,
     ).eval()
 
@@ -43,7 +46,6 @@ class Trainer:
         self.rank, self.ranks = rank, ranks
         self.cross_entropy = torch.nn.functional.cross_entropy
         self.settings = settings
-        self.optimizer = Optimizer(model, settings)
         length = settings["model.seq_length"]
         parts = tokens.split(tokens.read(settings["dataset.data_path"]), settings["dataset.split"])
         self.samples = {
@@ -51,6 +53,11 @@ class Trainer:
             for name, part in parts.items()
             if part
         }
+
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        """Evaluating needs none, so it also takes a model with parts that ptrain leaves out."""
+        return Optimizer(self.model, self.settings)
 
     def loss_shares(self, split: str, batch: int) -> Iterator[torch.Tensor]:
         """What each microbatch adds to the mean loss of the rank's part of a global batch."""
@@ -131,10 +138,14 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--fsdp", action="store_true")
+    parser.add_argument("--bf16", choices=["weights", "autocast"])
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     settings = load(arguments.config)
-    model = load_model(settings["checkpoint.pretrained_checkpoint"], torch.float32)
+    dtype = torch.bfloat16 if arguments.bf16 == "weights" else torch.float32
+    model = load_model(settings["checkpoint.pretrained_checkpoint"], dtype)
+    if arguments.bf16 == "autocast":
+        model.forward = torch.autocast("cpu", torch.bfloat16)(model.forward)
     if arguments.compile:
         # FSDP's hooks must stay outside the compiled code.
         for module in layers_of(model) if arguments.fsdp else [model]:
@@ -143,6 +154,9 @@ def main() -> None:
     trainer = Trainer(model, settings, *place)
     if arguments.compile:
         trainer.cross_entropy = torch.compile(trainer.cross_entropy)
+    if arguments.bf16:
+        # transformers' own loss widens the logits too.
+        trainer.cross_entropy = lambda x, y: torch.nn.functional.cross_entropy(x.float(), y)
     lines = [json.dumps(line) + "\n" for line in trainer.run()]
     if trainer.rank == 0:
         Path(settings["logger.metrics_path"]).write_text("".join(lines))

@@ -24,7 +24,7 @@ def draw(folder: Path, shard_size: str) -> None:
     for name, parameter in [*model.named_parameters(), *expert_biases]:
         is_vector = parameter.ndim == 1
         mean = 1.0 if is_vector and name.endswith("weight") else 0.0
-        std = VECTOR_STD if is_vector else config.initializer_range
+        std = VECTOR_STD if is_vector else config.get_text_config().initializer_range
         parameter.detach().copy_(torch.normal(mean, std, parameter.shape, generator=generator))
     with tempfile.TemporaryDirectory(dir=folder) as staging:
         model.save_pretrained(staging, max_shard_size=shard_size)

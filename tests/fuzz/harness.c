@@ -118,3 +118,18 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t room, unsigne
     return pt_random_at(seed, 0) % 3 ? fuzz_mutate((char *)data, bytes, room, pt_random_at(seed, 1))
                                      : LLVMFuzzerMutate(data, bytes, room);
 }
+
+static fuzz_input joined(pt_arena *arena, fuzz_input header, fuzz_input tensors)
+{
+    uint64_t length = header.bytes;
+    size_t bytes = sizeof length + header.bytes + tensors.bytes;
+    char *data = PT_NEW(arena, char, bytes), *end = mempcpy(data, &length, sizeof length);
+    memcpy(mempcpy(end, header.data, header.bytes), tensors.data, tensors.bytes);
+    return (fuzz_input){data, bytes};
+}
+
+void fuzz_write_safetensors(pt_arena *arena, fuzz_input input)
+{
+    fuzz_input tensors = fuzz_split(&input, FUZZ_PARTS);
+    fuzz_write("model.safetensors", tensors.data ? joined(arena, input, tensors) : input);
+}

@@ -33,6 +33,10 @@ fuzz_input fuzz_split(fuzz_input *input, const char *separator);
 /* Writes a file in the scratch folder, or removes it if the input has no data. */
 void fuzz_write(const char *name, fuzz_input content);
 
+/* Writes model.safetensors. The input is the whole file, or in two parts its header and its
+ * tensors, to which the header's length is added. */
+void fuzz_write_safetensors(pt_arena *arena, fuzz_input input);
+
 /* Ends the run as a crash does. */
 void fuzz_require(bool holds, const char *message);
 

@@ -5,6 +5,9 @@ fuzzers = {
   'imported': ['loading.c'],
   'tokens': ['loading.c'],
   'safetensors': [],
+  'quantised': files('../../src/checkpoint/foreign/hf_folder.c',
+    '../../src/checkpoint/foreign/hf_match.c', '../../src/checkpoint/foreign/hf_names.c',
+    '../../src/checkpoint/foreign/hf_stored.c', '../../src/checkpoint/foreign/hf_weights.c'),
   'manifest': files('../../src/checkpoint/format/folder.c', '../../src/checkpoint/format/manifest.c',
     '../../src/checkpoint/format/reader.c'),
 }

@@ -53,12 +53,13 @@ static void warn_of_code(pt_importer *im)
     pt_settings *s = im->settings;
     const json_t *code =
         pt_field_of(pt_field_of(im->conversion.root, "auto_map"), "AutoModelForCausalLM");
+    const pt_family *family = im->conversion.family;
     if (code)
         pt_settings_report(
             s, "imported-code", FOLDER_KEY, &im->place,
             FORMAT("auto_map names Python code for the model, which is not run: "
                    "ptrain trains transformers' own %s",
-                   pt_field_text(s->arena, pt_field_of(im->conversion.root, "model_type"))),
+                   family->exported_type ? family->exported_type : family->model_type),
             "That is what transformers loads without trust_remote_code. If the code "
             "computes the same, as DeepSeek's does, pass --ignore imported-code.");
 }
