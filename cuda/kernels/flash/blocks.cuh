@@ -281,17 +281,15 @@ template <typename T> struct query_block {
     __device__ __forceinline__ kept_bits<T::step> draw_dropout(int step) const
     {
         kept_bits<T::step> kept;
-        int origins[2] = {};
-        if (T::extras && p.threshold)
-            PT_EACH (half, 2)
-                origins[half] = mask_origin<T>(p, sequence, query(half));
-        /* Steps are aligned, so the two parts of a key's number have no bit in common. */
+        auto key = [&](int i) {
+            /* Steps are aligned, so the two parts of a key's number have no bit in common. */
+            int number = (first_key(step) + sum_col(0)) ^ col_offset(i);
+            if constexpr (T::extras)
+                number -= mask_origin<T>(p, sequence, query(half_of(i)));
+            return number;
+        };
         if (p.threshold)
-            kept.draw(
-                p.threshold, [&](int i) { return dropout_keys[half_of(i)]; },
-                [&](int i) {
-                    return ((first_key(step) + sum_col(0)) ^ col_offset(i)) - origins[half_of(i)];
-                });
+            kept.draw(p.threshold, [&](int i) { return dropout_keys[half_of(i)]; }, key);
         return kept;
     }
 };
