@@ -27,7 +27,8 @@ has_pairs = 'avx512' in isas and cc.has_multi_arguments(pair_flags)
 
 kernels = []
 if has_pairs
-  kernels += static_library('kernels-pairs', 'cpu/kernels/matmul_pairs.c',
+  kernels += static_library('kernels-pairs', 'cpu/kernels/matmul_dots.c',
+    'cpu/kernels/matmul_tiles.c',
     c_args: ['-DPT_KERNEL_SUFFIX=avx512', kernel_flags, isas['avx512'], pair_flags],
     dependencies: [base_dep, cblas])
 endif

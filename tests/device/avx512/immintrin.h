@@ -25,10 +25,10 @@ static inline float widened(pt_dtype dtype, uint16_t bits)
     return pt_float_load(dtype, &bits, 0);
 }
 
-static inline uint16_t to_fp16(float value)
+static inline uint16_t narrowed(pt_dtype dtype, float value)
 {
     uint16_t bits = 0;
-    pt_float_store(PT_F16, &bits, 0, value);
+    pt_float_store(dtype, &bits, 0, value);
     return bits;
 }
 
@@ -41,14 +41,6 @@ static inline float dot(float sum, const uint16_t *a, const uint16_t *b)
 static inline m512 dots(m512 sums, m512bh a, m512bh b)
 {
     return EACH_LANE(m512, dot(sums[at], (uint16_t *)&a + 2 * at, (uint16_t *)&b + 2 * at));
-}
-
-static inline m512bh to_bf16(m512 high, m512 low)
-{
-    m512bh both = {0};
-    for (int at = 0; at < 32; at++)
-        both[at] = pt_f32_to_bf16(at < 16 ? low[at] : high[at - 16]);
-    return both;
 }
 
 typedef struct {
@@ -93,8 +85,8 @@ static inline void multiply_tiles_of(int c, int a, int b)
 #define _mm512_min_ps(a, b) EACH_LANE(m512, (a)[at] < (b)[at] ? (a)[at] : (b)[at])
 #define _mm512_cvtepu16_epi32(x) EACH_LANE(m512i, ((m256h)(x))[at])
 #define _mm512_cvtph_ps(x) EACH_LANE(m512, widened(PT_F16, ((m256h)(x))[at]))
-#define _mm512_cvtps_ph(x, rounding) EACH_LANE(m256h, to_fp16((x)[at]))
-#define _mm512_cvtne2ps_pbh to_bf16
+#define _mm512_cvtps_ph(x, rounding) EACH_LANE(m256h, narrowed(PT_F16, (x)[at]))
+#define _mm512_cvtneps_pbh(x) EACH_LANE(m256h, narrowed(PT_BF16, (x)[at]))
 #define _mm512_dpbf16_ps dots
 #define _tile_loadconfig(from) memcpy(tile_registers()->shapes, from, 64)
 #define _tile_release() memset(tile_registers(), 0, sizeof(tile_state))

@@ -1,0 +1,267 @@
+/* Products of bf16 matrices by AVX-512's dot products. A task packs a slab of b into panels that
+ * are one vector wide, and that stay in the second-level cache while each strip of a meets them.
+ * The strips are read where they lie, unless a is transposed, so a skinny product costs little more
+ * than one pass over its large operand. Each element is summed in fp32 in order of depth, whatever
+ * the tiling. */
+#include "device/cpu/kernels/matmul_pairs.h"
+
+enum {
+    ROWS = 8,   /* The rows of a strip, */
+    PANELS = 3, /* and the panels that it meets at once, whose sums fill the registers. */
+    SLAB_PAIRS = 384,
+    TURNED_SLAB_PAIRS = 256, /* A transposed a is packed for each tile, so it takes wider ones. */
+    TILE_COLS = 1536,
+    CACHED_FLOATS = 160 << 10, /* What the panels may take of the cache. */
+    BAND_ROWS = 64,            /* A transposed a is packed at least so many rows at a time. */
+    SUM_FLOATS = 1 << 20,
+    PACKED_FLOATS = 2 * CACHED_FLOATS,
+};
+
+typedef struct {
+    float rows[LANES * SLAB_PAIRS];
+    float packed[PACKED_FLOATS]; /* b's panels, then those of a band of a transposed a. */
+    float sums[SUM_FLOATS];      /* [strip][panel][row][lane] */
+} tile_scratch;
+_Static_assert(sizeof(tile_scratch) <= PT_SCRATCH_FLOATS * sizeof(float), "scratch is too small");
+
+/* Panel p holds pair k of its columns at data + p·pitch + k·LANES. */
+typedef struct {
+    float *data;
+    int64_t count, pitch;
+} panels;
+
+/* The spare row keeps the panels' rows out of each other's sets in the cache. */
+static int64_t panel_pitch(int64_t pairs)
+{
+    return (pt_round_up(pairs, LANES) + 1) * LANES;
+}
+
+/* Packs the columns of `from`, down which the depth runs. */
+static panels pack_down(float *to, pt_matrix from)
+{
+    int64_t pairs = pt_ceil_div(from.rows, 2);
+    panels p = {.data = to, .count = pt_ceil_div(from.cols, LANES), .pitch = panel_pitch(pairs)};
+    pair_rows(
+        (pt_matrix){.data = to, .dtype = PT_F32, .rows = pairs, .cols = from.cols, .stride = LANES},
+        p.pitch, from);
+    return p;
+}
+
+/* Packs the rows of `from`, along which the depth runs. */
+static panels pack_across(float *to, pt_matrix from, float *room)
+{
+    int64_t pairs = pt_round_up(pt_ceil_div(from.cols, 2), LANES);
+    panels p = {.data = to, .count = pt_ceil_div(from.rows, LANES), .pitch = panel_pitch(pairs)};
+    pt_matrix unturned = pt_matrix_of(room, PT_F32, LANES, pairs);
+    for (int64_t i = 0; i < p.count; i++) {
+        pair_columns(unturned,
+                     pt_matrix_rows(from, i * LANES, pt_min(LANES, from.rows - i * LANES)));
+        KERNEL(transpose_block)(pt_matrix_of(to + i * p.pitch, PT_F32, pairs, LANES), unturned);
+    }
+    return p;
+}
+
+/* Pair k of row r is at data + r·row_bytes + 4·k. In a packed strip it is the float r + k·LANES. */
+typedef struct {
+    const char *data;
+    int64_t row_bytes, pairs;
+    bool is_packed;
+} strip;
+
+INLINE void add_pair(vec sums[][ROWS], const char *a, int64_t row_bytes, const float *b,
+                     int64_t pitch, int n_panels)
+{
+    vec right[PANELS];
+    UNROLLED
+    for (int p = 0; p < n_panels; p++)
+        right[p] = load_floats(b + p * pitch);
+    UNROLLED
+    for (int row = 0; row < ROWS; row++) {
+        float left;
+        memcpy(&left, a + row * row_bytes, sizeof left);
+        UNROLLED
+        for (int p = 0; p < n_panels; p++)
+            sums[p][row] =
+                _mm512_dpbf16_ps(sums[p][row], (__m512bh)_mm512_set1_ps(left), (__m512bh)right[p]);
+    }
+}
+
+/* The last two arguments are constants. */
+INLINE void meet_panels(float *held, bool add, strip a, panels b, int n_panels, bool is_packed)
+{
+    vec sums[PANELS][ROWS];
+    UNROLLED
+    for (int p = 0; p < n_panels; p++) {
+        UNROLLED
+        for (int row = 0; row < ROWS; row++)
+            sums[p][row] = add ? load_floats(held + (p * ROWS + row) * LANES) : splat(0);
+    }
+    int64_t row_bytes = is_packed ? 4 : a.row_bytes, pair_bytes = is_packed ? 4 * LANES : 4;
+    for (int64_t k = 0; k < a.pairs; k++, a.data += pair_bytes, b.data += LANES) {
+        /* Each line of the next strip is fetched while the one above it is in use. */
+        if (!is_packed)
+            __builtin_prefetch(pt_offset(a.data, (ROWS + (k & (ROWS - 1))) * row_bytes), 0, 2);
+        add_pair(sums, a.data, row_bytes, b.data, b.pitch, n_panels);
+    }
+    UNROLLED
+    for (int p = 0; p < n_panels; p++) {
+        UNROLLED
+        for (int row = 0; row < ROWS; row++)
+            store_floats(held + (p * ROWS + row) * LANES, sums[p][row]);
+    }
+}
+
+/* held = strip·panels, or held += it, for the first PANELS of them at most. */
+static __attribute__((noinline)) void meet(float *held, bool add, const strip *a, const panels *b)
+{
+#define MEET(n_panels)                                                                             \
+    (a->is_packed ? meet_panels(held, add, *a, *b, n_panels, true)                                 \
+                  : meet_panels(held, add, *a, *b, n_panels, false))
+    if (b->count >= PANELS)
+        MEET(PANELS);
+    else if (b->count == 2)
+        MEET(2);
+    else
+        MEET(1);
+#undef MEET
+}
+
+/* The instruction rounds as store_whole() does, since no sum here is subnormal. */
+INLINE void store_result(pt_dtype dtype, void *data, int64_t col, vec x)
+{
+    if (dtype == PT_BF16)
+        *(loose_half_vec *)((uint16_t *)data + col) = (half_vec)_mm512_cvtneps_pbh(x);
+    else
+        store_whole(dtype, data, col, x);
+}
+
+/* Writes the strip that starts at row `first`. */
+INLINE void finish(pt_dtype dtype, const pt_matmul_op *op, int64_t first, const float *held)
+{
+    span bias = row_of(op->bias, 0);
+    float scale = pt_scale_of(op->scale);
+    bool is_plain = !bias.count && (!op->addend.rows || op->addend.dtype == dtype);
+    int64_t plain_cols = is_plain ? op->out.cols / LANES * LANES : 0;
+    for (int64_t row = first; row < pt_min(first + ROWS, op->out.rows); row++, held += LANES) {
+        span out = row_of(op->out, row), addend = row_of(op->addend, row);
+        int64_t col = 0;
+        for (; col < plain_cols; col += LANES)
+            store_result(dtype, out.data, col,
+                         load_floats(held + col * ROWS) * scale +
+                             (addend.count ? load_whole(dtype, addend.data, col) : splat(0)));
+        for (; col < out.count; col += LANES)
+            store(out, col,
+                  load_floats(held + col * ROWS) * scale + (load(bias, col) + load(addend, col)));
+    }
+}
+
+/* Fetches what finish() will touch of a strip's meeting with the panels from `col` on. */
+INLINE void fetch_ahead(pt_matrix m, int64_t first_row, int64_t col)
+{
+    enum { LINE_BYTES = 64 };
+    int bytes = PANELS * LANES * (m.dtype == PT_F32 ? 4 : 2);
+    UNROLLED
+    for (int row = 0; row < ROWS; row++)
+        for (int at = 0; at < bytes; at += LINE_BYTES)
+            __builtin_prefetch(pt_offset(span_of(m, first_row + row, col, 0).data, at), 0, 2);
+}
+
+/* One slab of the depth of one tile. */
+typedef struct {
+    pt_matmul_op op;
+    panels b;
+    bool is_first, is_last;
+    tile_scratch *scratch;
+} slab;
+
+static void multiply_strip(const slab *s, int64_t row, strip a)
+{
+    const pt_matmul_op *op = &s->op;
+    /* Only sums that wait for another slab need places of their own. */
+    float *held = s->scratch->sums + (s->is_first && s->is_last ? 0 : row * s->b.count * LANES);
+    panels b = s->b;
+    for (int64_t col = 0; b.count > 0; col += PANELS * LANES) {
+        if (s->is_last)
+            fetch_ahead(op->out, row + ROWS, col);
+        if (s->is_last && op->addend.rows && op->addend.data != op->out.data)
+            fetch_ahead(op->addend, row + ROWS, col);
+        meet(held + col * ROWS, !s->is_first, &a, &b);
+        b.data += PANELS * b.pitch;
+        b.count -= PANELS;
+    }
+    if (s->is_last)
+        FOR_TYPE(op->out.dtype, finish, op, row, held);
+}
+
+static void multiply_rows(const slab *s)
+{
+    pt_matrix a = s->op.a;
+    int64_t pairs = pt_ceil_div(a.cols, 2);
+    for (int64_t row = 0; row < a.rows; row += ROWS) {
+        pt_matrix rows = pt_matrix_rows(a, row, pt_min(ROWS, a.rows - row));
+        strip lying = {.data = rows.data, .row_bytes = 2 * a.stride, .pairs = pairs};
+        /* A strip that lacks rows, or half of its last pair, is padded in a copy. */
+        if (rows.rows < ROWS || a.cols % 2) {
+            pair_columns(pt_matrix_of(s->scratch->rows, PT_F32, ROWS, pairs), rows);
+            lying.data = (const char *)s->scratch->rows;
+            lying.row_bytes = 4 * pairs;
+        }
+        multiply_strip(s, row, lying);
+    }
+}
+
+/* Wide bands are read faster, so they take whatever b leaves of the cache. */
+static void multiply_columns(const slab *s)
+{
+    pt_matrix a = s->op.a;
+    int64_t pairs = pt_ceil_div(a.rows, 2), spare = CACHED_FLOATS / s->b.pitch - s->b.count;
+    int64_t band_rows = pt_max(spare * LANES / BAND_ROWS, 1) * BAND_ROWS;
+    for (int64_t first = 0; first < a.cols; first += band_rows) {
+        int64_t count = pt_min(band_rows, a.cols - first);
+        panels band =
+            pack_down(s->b.data + s->b.count * s->b.pitch, pt_matrix_cols(a, first, count));
+        for (int64_t row = 0; row < count; row += ROWS) {
+            const float *start = band.data + row / LANES * band.pitch + row % LANES;
+            multiply_strip(s, first + row,
+                           (strip){.data = (const char *)start, .pairs = pairs, .is_packed = true});
+        }
+    }
+}
+
+/* The depth of each of the fewest equal slabs. */
+static int64_t slab_depth(const pt_matmul_op *op)
+{
+    int64_t pairs = pt_ceil_div(depth_of(op), 2);
+    int64_t n_slabs = pt_ceil_div(pairs, op->transpose_a ? TURNED_SLAB_PAIRS : SLAB_PAIRS);
+    return 2 * pt_round_up(pt_ceil_div(pairs, n_slabs), LANES);
+}
+
+static void multiply_tile(const pt_matmul_op *op, tile_scratch *scratch)
+{
+    int64_t depth = depth_of(op), step = slab_depth(op);
+    for (int64_t k = 0; k < depth; k += step) {
+        slab s = {.op = slab_of(*op, k, step),
+                  .is_first = k == 0,
+                  .is_last = k + step >= depth,
+                  .scratch = scratch};
+        s.b = op->transpose_b ? pack_across(scratch->packed, s.op.b, scratch->rows)
+                              : pack_down(scratch->packed, s.op.b);
+        (op->transpose_a ? multiply_columns : multiply_rows)(&s);
+    }
+}
+
+void KERNEL(matmul_by_dots)(const pt_matmul_op *op, int64_t share, int64_t n_shares, float *scratch)
+{
+    enum { COLS = PANELS * LANES };
+    int64_t fitting = CACHED_FLOATS / panel_pitch(slab_depth(op) / 2) / PANELS * COLS;
+    tiling largest = {.op = op, .tile_cols = pt_min(fitting, TILE_COLS)};
+    largest.tile_rows = SUM_FLOATS / largest.tile_cols / LANES * LANES;
+    if (slab_depth(op) >= depth_of(op))
+        largest.tile_rows = op->out.rows;
+    tiling tiles = choose_tiling(largest, LANES, COLS, n_shares);
+    pt_task task = share_of(tiles, share, n_shares, scratch);
+    for (int64_t i = task.first; i < task.end; i++) {
+        pt_matmul_op tile = tile_at(tiles, i);
+        multiply_tile(&tile, (tile_scratch *)scratch);
+    }
+}
