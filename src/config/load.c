@@ -73,7 +73,7 @@ const pt_config *pt_settings_load(pt_settings *s)
     pt_error err;
     if (s->request->count_examples(counted, s->arena, config, &err) != PT_OK) {
         pt_settings_report(s, "rows", "dataset.dataset_root", NULL, FORMAT("%s", err.message),
-                           "docs/fine-tuning.md describes the rows and their cache.");
+                           "docs/rows.md describes the rows, and docs/fine-tuning.md their cache.");
         pt_rules_grade_from(s, s->findings->count - 1);
         return NULL;
     }

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fnmatch.h>
 #include <glob.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -116,6 +117,18 @@ static void note_sources(walk *w, pt_blend blend)
     }
 }
 
+static void note_rows(walk *w, const pt_dataset_config *dataset)
+{
+    note_own(w, dataset->dataset_root);
+    note_own(w, dataset->path_to_cache);
+    json_t *request = json_loads(dataset->row_request, 0, NULL), *paths;
+    const char *split;
+    json_object_foreach (json_object_get(request, "files"), split, paths)
+        for (size_t i = 0; i < json_array_size(paths); i++)
+            note_own(w, json_string_value(json_array_get(paths, i)));
+    json_decref(request);
+}
+
 static bool is_own(const walk *w, const struct stat *info)
 {
     for (int i = 0; i < w->n_own; i++)
@@ -176,6 +189,7 @@ pt_hf_extras pt_hf_extras_list(pt_arena *arena, const pt_config *config)
     note_sources(&w, pt_blend_read(arena, config->dataset.data_path));
     for (pt_split split = 0; split < PT_SPLIT_COUNT; split++)
         note_sources(&w, pt_blend_read_split(arena, config->dataset.blend_per_split, split));
+    note_rows(&w, &config->dataset);
     visit(&w, "", 0);
     if (w.found.count)
         qsort(w.found.items, (size_t)w.found.count, sizeof *w.found.items, by_need);

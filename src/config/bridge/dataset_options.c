@@ -165,7 +165,7 @@ static json_t *read_object(pt_settings *s, const char *key, const object_form *f
                                "Write that, or null to unset it.");
         else
             pt_datasets_report(s, "unknown-key", inner, FORMAT("%s is not a known key", inner),
-                               "Remove it. docs/fine-tuning.md lists the options of rows.");
+                               "Remove it. docs/rows.md lists the options of rows.");
     }
     json_decref(written);
     return read;

@@ -62,7 +62,7 @@
 
     {DATA, FIELD(dataset.has_examples), FLAG, .fallback = "false"},
     {OPERATION, FIELD(validation.takes_whole_split), FLAG, .fallback = "false"},
-    {INTERMEDIATE, FIELD(dataset.row_request), TEXT},
+    {DATA, FIELD(dataset.row_request), TEXT},
     {INTERMEDIATE, RAW(rows_are_prepared), FLAG},
     {INTERMEDIATE, RAW(unseen_rows), TEXT},
     {INTERMEDIATE, RAW(n_examples), COUNT},

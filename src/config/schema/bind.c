@@ -58,8 +58,9 @@ static const char *nearest_key(const dictionary *known, const char *key)
     for (int i = 0; i < known->count; i++) {
         const char *name = known->keys[i].name;
         int64_t sections = edit_distance(key, strcspn(key, "."), name, strcspn(name, "."));
-        int64_t cost = 4 * name_distance(key, name) + pt_min(2 * sections, 5) +
-                       (known->keys[i].class != PT_HONOURED);
+        const pt_key *row = pt_schema_find(name);
+        int64_t cost =
+            4 * name_distance(key, name) + pt_min(2 * sections, 5) + (!row || row->alias_of);
         if (cost < least) {
             least = cost;
             nearest = name;

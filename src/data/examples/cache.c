@@ -1,7 +1,9 @@
 #include "data/examples/cache.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
@@ -9,6 +11,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -19,7 +22,7 @@
 #include "data/examples/tokenizer_files.h"
 #include "data/examples/tool.h"
 
-enum { BLOCK_BYTES = 1 << 20 };
+enum { BLOCK_BYTES = 1 << 20, ABANDONED_AFTER_S = 24 * 60 * 60 };
 
 typedef struct {
     pt_arena *arena;
@@ -158,6 +161,23 @@ static pt_status run_tool(const entry *e, int log, pt_error *err)
     return status;
 }
 
+/* Removes what killed jobs left. A younger folder may be another node's work in progress. */
+static void sweep(pt_arena *arena, const char *cache)
+{
+    DIR *listing = opendir(cache);
+    if (!listing)
+        return;
+    for (const struct dirent *found; (found = readdir(listing));) {
+        const char *path = pt_arena_printf(arena, "%s/%s", cache, found->d_name);
+        struct stat info;
+        if ((fnmatch("examples-*.partial", found->d_name, 0) == 0 ||
+             fnmatch("examples-*.tokenizer-*", found->d_name, 0) == 0) &&
+            lstat(path, &info) == 0 && time(NULL) - info.st_mtime > ABANDONED_AFTER_S)
+            pt_output_remove(path, &(pt_error){{0}});
+    }
+    closedir(listing);
+}
+
 /* The lock's file is also the tool's log. So the ranks that waited for rows which were refused all
  * give the cause, and do not each try again. */
 static pt_status prepare_locked(const entry *e, const char *name, int lock, bool has_waited,
@@ -195,6 +215,7 @@ static pt_status prepare(const entry *e, const char *cache, const char *name, pt
         pt_error_context(err, "dataset.path_to_cache must name a folder that can be written");
         return status;
     }
+    sweep(e->arena, cache);
     bool has_waited = flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     while (has_waited && flock(lock, LOCK_EX) != 0 && errno == EINTR)
         continue;
