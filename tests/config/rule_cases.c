@@ -27,6 +27,8 @@
 #define ITERATION UNCHECKED "model.cuda_graph_impl=full_iteration "
 #define BLOCKS TRACKER "model.cuda_graph_impl=transformer_engine "
 #define STEP_GRAPH V2 TRACKER "optimizer.optimizer_cuda_graph=true "
+#define ROWS "dataset.mock=false dataset.dataset_root="
+#define MOCK_EXAMPLES "dataset.mock_examples=5 "
 #define PER_SPLIT "dataset.blend_per_split=[[oracles/text.txt],null,null] "
 #define TEXT "dataset.mock=false dataset.data_path=oracles/text.txt model.vocab_size=256 "
 #define NAMED_TOKENIZER "tokenizer.tokenizer_type=HuggingFaceTokenizer "
@@ -508,6 +510,20 @@ const rule_case rule_cases[] = {
     {"tokenizer-unused", 1, TEXT NAMED_TOKENIZER,
      NAMED_TOKENIZER "dataset.mock=false dataset.data_path=oracles/../indexed/tiny_uint16 "
      "model.vocab_size=65536 model.seq_length=2"},
+    {"rows", 1, ROWS "megatrons", MOCK_EXAMPLES},
+    {"rows", 1, ROWS "nowhere.jsonl", MOCK_EXAMPLES},
+    {"unseen-path", 1, ROWS "nowhere.jsonl", MOCK_EXAMPLES},
+    {"hf-dataset", 1, "dataset.mock=false dataset.hf_dataset.dataset_name=squad", MOCK_EXAMPLES},
+    {"row-options", 1, ROWS "rows.jsonl dataset.packed_sequence_specs.packed_sequence_size=9", MOCK_EXAMPLES},
+    {"row-options", 1, ROWS "rows.jsonl dataset.enable_offline_packing=true dpo.beta=1", MOCK_EXAMPLES "dpo.beta=1"},
+    {"row-options", 1, ROWS "prepared dataset.split=9,1", MOCK_EXAMPLES "dataset.split=9,1"},
+    {"examples", 1, ROWS "rows.jsonl dataset.data_path=oracles/text.txt", MOCK_EXAMPLES},
+    {"examples", 1, "train.num_epochs=1", MOCK_EXAMPLES "train.num_epochs=1"},
+    {"examples", 1, "dataset.dataloader_type=cyclic", "dataset.dataloader_type=single"},
+    {"examples", 1, ROWS "rows.jsonl dataset.pad_id=3", MOCK_EXAMPLES},
+    {"examples", 1, MOCK_EXAMPLES "model.seq_length=1", MOCK_EXAMPLES "model.seq_length=2"},
+    {"length", 1, MOCK_EXAMPLES "train.train_iters=null train={num_epochs:\t1,train_samples:\t8}",
+     MOCK_EXAMPLES "train.num_epochs=1"},
     {"no-data", 1, "dataset.mock=false", "dataset.mock=true"},
     {"unseen-path", 1, "dataset.mock=false dataset.data_path=nowhere.txt",
      "dataset.mock=false dataset.data_path=oracles/text.txt model.vocab_size=256"},
@@ -524,6 +540,8 @@ const char *rule_cases_prepare(void)
         "{\"model_type\": \"gpt2\", \"auto_map\": {\"AutoModelForCausalLM\": \"my.Model\"}}");
     write_text("megatrons/latest_train_state.pt", "");
     write_text("rows.jsonl", "{\"text\": \"a row with bytes enough for some samples\"}\n");
+    write_text("prepared/examples.json", "");
+    write_text("prepared/sequences.bin", "");
     write_text("nccl.yaml", "dp_cp: {min_ctas: 4, max_ctas: 4}");
     write_text("crossed.yaml", "dp_cp: {min_ctas: 5, max_ctas: 4}");
     const char *base = write_text("base.yaml", "model:\n"

@@ -183,14 +183,11 @@ Test(saved_files, services_that_ptrain_lacks_share_one_warning_even_for_megatron
     expect_findings(load("profiling._target_=any.Class profiling.use_nsys_profiler=false"), "", "");
 }
 
-Test(saved_files, fine_tuning_and_megatrons_checkpoints_are_refused_once_with_the_way_round)
+Test(saved_files, megatrons_checkpoints_are_refused_once_with_the_way_round)
 {
     write_text("theirs/iter_0000005/common.pt", "");
     write_text("tracked/latest_checkpointed_iteration.txt", "5");
     static const char *const cases[][2] = {
-        {"dataset={_target_:\tmegatron.FinetuningDatasetConfig,dataset_root:\ta,do_test:\ttrue}",
-         "unsupported"},
-        {"dataset.dataset_name=squad", "unsupported"},
         {"checkpoint.pretrained_checkpoint=theirs", "megatron-checkpoint"},
         {"checkpoint.pretrained_checkpoint=theirs/iter_0000005", "megatron-checkpoint"},
         {"checkpoint.load=tracked", "megatron-checkpoint"},

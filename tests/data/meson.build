@@ -1,5 +1,5 @@
 suites += {'data': [
-  files('blends.c', 'end_tokens.c', 'fixture.c', 'histories.c', 'leftovers.c', 'order.c', 'pairs.c',
+  files('blends.c', 'end_tokens.c', 'examples.c', 'fixture.c', 'histories.c', 'leftovers.c', 'order.c', 'pairs.c',
     'text.c', 'token_files.c', 'tokenizers.c'),
   [data_dep],
 ]}

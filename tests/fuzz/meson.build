@@ -4,6 +4,7 @@ fuzzers = {
   'config': ['loading.c'],
   'imported': ['loading.c'],
   'tokens': ['loading.c'],
+  'examples': [],
   'safetensors': [],
   'quantised': files('../../src/checkpoint/foreign/hf_folder.c',
     '../../src/checkpoint/foreign/hf_match.c', '../../src/checkpoint/foreign/hf_names.c',

@@ -14,6 +14,7 @@
 #define MUON " optimizer.optimizer=muon "
 #define MASKED " dataset.eod_mask_loss=true "
 #define SPLIT " dataset.split=6,2,2 validation.eval_iters=1 "
+#define ROWS "../documents.jsonl"
 #define SAVING " checkpoint.save=own "
 #define RESUMING " checkpoint.load=../saved checkpoint.ckpt_step=1 "
 #define DIVERGING " model.init_method_std=3e38 "
@@ -231,6 +232,25 @@ const flip_case flip_cases[] = {
      "peft.dropout_position=post peft.lora_A_init_method=kaiming peft.lora_B_init_method=normal "
      "peft.share_expert_adapters=false peft.experts_shared_outer_loras=true "
      "peft.normalize_moe_lora=true"},
+    {IN_NUMBERS, 1, "dataset.data_path=null dataset.mock_examples=5 dataset.split=1,1,1",
+     "dataset.mock_examples=4 train.num_epochs=2 dpo.beta=0.5 dataset.do_validation=false "
+     "dataset.do_test=false dataset.drop_last=true dataset.seed=9 dataset.dataloader_type=single"},
+    {IN_REQUEST, 1, "dataset.data_path=null dataset.hf_dataset.path_or_dataset=" ROWS,
+     "dataset.dataset_root=../rows dataset.max_train_samples=1 dataset.preprocessing.add_bos=true "
+     "dataset.dataset_kwargs.add_bos=true dataset.enable_offline_packing=true "
+     "dataset.offline_packing_specs.packed_sequence_size=9 dataset.hf_validation_proportion=0.5 "
+     "dataset.packed_sequence_specs.packed_sequence_size=9 dataset.hf_output_root=../rows "
+     "dataset.hf_dataset.path_or_dataset=../rows dataset.hf_test_dataset.path_or_dataset=../rows "
+     "dataset.hf_validation_dataset.path_or_dataset=../rows"},
+    {IN_REQUEST, 1, "dataset.data_path=null dataset.hf_output_root=../rows "
+     "dataset.hf_dataset.path_or_dataset=" ROWS, "dataset.hf_rewrite=true"},
+    {IN_REQUEST, 1, "dataset.data_path=null dataset.source.path_or_dataset=" ROWS,
+     "dataset.source.path_or_dataset=../rows dataset.source_weights=[2] "
+     "dataset.validation_source.path_or_dataset=../rows dataset.test_source.path_or_dataset=../rows"},
+    {IN_FINDINGS, 1, "", "tokenizer.chat_template=a tokenizer.chat_template_path=a"},
+    {IN_COMMAND, 1, "dataset.data_path=null dataset.dataset_root=../rows "
+     "tokenizer.tokenizer_model=../other-tokenizer dataset.path_to_cache=/dev/null/a",
+     "dataset.path_to_cache=/dev/null/b"},
     {IN_SIGNALS, 1, "", "train.exit_signal_handler=false train.exit_signal=SIGALRM"},
     {IN_NCCL, 4, FOUR_LAYERS HSDP "dist.use_sharp=true",
      "dist.use_sharp=false dist.sharp_enabled_group=dp_replica model.deterministic_mode=true "

@@ -12,6 +12,7 @@ typedef enum {
     IN_NCCL,        /* The options and the algorithms that NCCL is given. */
     IN_TENSORBOARD, /* The size of the event file, which grows with each point. */
     IN_FORECAST,    /* The memory that `ptrain plan` expects a GPU to need. */
+    IN_REQUEST,     /* What ptrain-tokenize is asked to make of the rows. */
     IN_COMMAND, /* The exit status and warnings of `ptrain run`, and whether its MFU is above 1. */
 } effect;
 

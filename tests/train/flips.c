@@ -156,6 +156,7 @@ static const char *see(const flip_case *c, const char *flip)
     case IN_PLAN: return see_plan(config);
     case IN_SIGNALS: return see_signals(config);
     case IN_NCCL: return see_nccl(config);
+    case IN_REQUEST: return config->dataset.row_request;
     case IN_FORECAST: return see_forecast(settings);
     case IN_COMMAND: return see_command(folder, settings);
     default: return see_run(c->shows, config, settings);
@@ -176,6 +177,8 @@ Test(flips, each_has_its_effect)
     pt_stop_listen();
     write_text("nccl.yaml", "intra_dp_cp: {max_ctas: 4}");
     write_text("documents.jsonl", "{\"text\": \"Long enough for a few samples of eleven.\"}\n");
+    write_text("rows/training.jsonl", "");
+    write_text("rows/validation.jsonl", "");
     write_documents("corpus", "The first document.|And the second one.");
     write_record("corpus", tokenizer_json("\"a\": 0, \"b\": 1", "", ""), "", -1);
     write_text("other-tokenizer/tokenizer.json", tokenizer_json("\"b\": 0, \"a\": 1", "", ""));
