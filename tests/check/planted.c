@@ -24,7 +24,7 @@ WRAP(pt_packed_feed, pt_packed_feed_write, pt_arena *arena, const pt_executor *e
 {
     pt_packed_feed feed = real_pt_packed_feed_write(arena, executor, list, items, memory);
     if (is_planted("mean-by-rank") && pt_groups_index(&executor->groups, PT_DP) == 1)
-        *pt_feed_arrays_of(memory, &feed.layout, 0).weight *= 1.1f;
+        *pt_feed_arrays_of(memory, &feed.layout, 0, 0).weight *= 1.1f;
     return feed;
 }
 

@@ -87,3 +87,19 @@ Test(preferences, a_trained_model_is_never_taken_for_the_reference)
     expect_exit(0, DPO "checkpoint.pretrained_checkpoint=saved train.train_iters=1");
     cr_expect_eq(metric("loss").values[0], log(2));
 }
+
+/* A full disk under the metrics is a fault of rank 0 alone. */
+Test(preferences, skipped_updates_and_a_fault_leave_the_run_whole)
+{
+    expect_exit(0, DPO FP16 "mixed_precision.initial_loss_scale=1e9 mixed_precision.hysteresis=1 "
+                            "train.train_iters=24 train.iterations_to_skip=[2] --ranks 2");
+    cr_expect_eq(metric("skipped").values[0], 1);
+    cr_expect(isnan(metric("reward_margin").values[1]));
+    cr_expect_float_eq(metric("loss").values[2], log(2), 1e-3);
+    cr_expect_gt(metric("reward_margin").values[23], 0);
+
+    outcome failed = expect_exit(3, DPO SAVING "logger.metrics_path=/dev/full --ranks 4" PP(2));
+    expect_contains(failed.err, "logger.metrics_path");
+    outcome resumed = expect_exit(0, DPO SAVING);
+    expect_contains(resumed.out, "resumed");
+}
