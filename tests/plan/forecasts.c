@@ -57,6 +57,8 @@ Test(forecasts, the_cost_model_is_a_little_under_the_allocator)
         {"llama3_70b", {128, DELAYED HFSDP}},
         {"qwen3_30b_a3b", {16, VPP(5)}},
         {"deepseek_v3", {1024, TP(2) SP}},
+        {"deepseek_v3", {1024, MTP(1)}},
+        {"llama3_8b", {8, MTP(3) SANDWICH "model.mtp_use_repeated_layer=true"}},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         const pt_config *config = load_config(

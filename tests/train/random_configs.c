@@ -85,7 +85,8 @@ static const char *const changes[] = {
     OLMO_LIKE,
     TWO_BASES,
     LONGROPE,
-    "model.mtp_num_layers=1;2 model.mtp_use_repeated_layer=true;false",
+    "model.mtp_num_layers=1;2 model.mtp_use_repeated_layer=true;false "
+    "checkpoint.dist_ckpt_strictness=log_all",
     "dataset.data_path=null dataset.mock=true",
     "checkpoint.save_interval=1;2;3 checkpoint.most_recent_k=-1;1;2",
 };
@@ -148,6 +149,11 @@ static const char *draw_change(uint64_t *state)
  * skip updates rightly fails after ten in a row, or at the first if its gradients are checked. */
 static bool is_telling(const pt_config *config)
 {
+    /* The imported folders have no weights for multi-token prediction, and frozen layers
+     * cannot start from the seed. */
+    if (config->model.family && config->model.mtp_num_layers &&
+        (config->peft.enabled || config->checkpoint.dist_ckpt_strictness < PT_LOG_UNEXPECTED))
+        return false;
     double threshold = config->optimizer.grad_norm_skip_threshold;
     bool may_overflow = config->precision.weights == PT_F16;
     if (((threshold > 0 || may_overflow) && config->train.train_iters >= 10) ||
@@ -210,7 +216,7 @@ static const char *saved_state(void)
                            ? read_file(found.gl_pathv[found.gl_pathc - 1], NULL)
                            : "";
     globfree(&found);
-    const char *files = strstr(text, "\"files\":");
+    const char *files = strstr(text, "\n\"files\":");
     return files ? files : "";
 }
 

@@ -86,6 +86,7 @@ Test(traffic, every_axis_carries_the_bytes_that_were_planned)
         {6, TP(6) SP SELECTIVE("layernorm,core_attn,mlp")},
         {4, TP(2) SP CP(2) LATENT FSDP2 RECOMPUTE(block, 1)},
         {8, TP(2) HSDP EXACT_MUON},
+        {8, TP(2) PP(2) FSDP2 OLMO_LIKE MTP(2)},
         {8, TP(2) EP(2) ETP(2) EXPERTS ROUTER_LOSSES PADDED(1.5) GPT2_LIKE EXACT_MUON},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++)
