@@ -138,6 +138,17 @@ Test(fine_tuning, a_resumed_run_repeats_the_whole_one_and_refuses_other_rows)
     expect_refusal(SAMPLES SAVES "--update 2", "the data has changed since");
 }
 
+Test(fine_tuning, another_tokenizer_is_exported_if_its_ids_are_the_models)
+{
+    write_job();
+    expect_exit(0, "mkdir chat; cp model/token* chat; mv model/chat_template.jinja chat");
+    expect_exit(0, TUNE SAVES STOP(1) "tokenizer.tokenizer_model=chat");
+    expect_exit(0,
+                PTRAIN " export saved out; cmp chat/chat_template.jinja out/chat_template.jinja");
+    expect_exit(0, "sed -i 's/\"~\":/\"~~\":/' chat/tokenizer.json");
+    expect_refusal(TUNE "tokenizer.tokenizer_model=chat", "is not the model's tokenizer");
+}
+
 Test(fine_tuning, an_export_has_the_template_and_stops_at_the_end_of_a_turn_but_lacks_the_rows)
 {
     write_job();

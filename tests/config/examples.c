@@ -140,6 +140,14 @@ Test(examples, local_hugging_face_sources_are_read_and_blended)
                      "{'chat': true}");
 }
 
+Test(examples, a_template_on_the_command_line_needs_no_quotes_for_yaml)
+{
+#define JINJA "{%for\tm\tin\tmessages%}{{m.role}}:\t{{m.content}}{%endfor%}"
+    cr_expect_str_eq(
+        config_of(ROWS "rows.jsonl tokenizer.chat_template=" JINJA)->tokenizer.chat_template,
+        JINJA);
+}
+
 static pt_status count_ten(pt_counted_examples *out, pt_arena *arena, const pt_config *config,
                            pt_error *err)
 {

@@ -56,7 +56,9 @@ static pt_status adopt_tokenizer(pt_assets *assets, pt_arena *arena, const pt_co
     pt_tokenizer own = pt_assets_tokenizer(assets, arena, "the model");
     if (!pt_tokenizer_has_vocabulary(&own) && config->checkpoint.pretrained_checkpoint)
         PT_TRY(pt_tokenizer_of_folder(&own, arena, config->checkpoint.pretrained_checkpoint, err));
-    remove_templates(assets, arena);
+    for (int i = 0; i < used->count; i++)
+        if (strcmp(used->files[i].name, SETTINGS) == 0)
+            remove_templates(assets, arena);
     for (const pt_named_file *file = used->files; file != used->files + used->count; file++)
         if (strcmp(file->name, "config.json") != 0)
             PT_TRY(pt_assets_set_from(assets, arena, file->name, file->path, err));

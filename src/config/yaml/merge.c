@@ -235,12 +235,13 @@ static void forget_lines(pt_node *node)
         forget_lines(&node->items[i]);
 }
 
-/* YAML would take the layer pattern *-*- for an alias, - for a list, | for a block of text, and
- * [0]+[1]*2 for a list that goes on after its end. */
+/* YAML would take the layer pattern *-*- for an alias, - for a list, | for a block of text,
+ * [0]+[1]*2 for a list that goes on after its end, and a chat template for a mapping. */
 static bool is_verbatim(const char *text)
 {
     bool is_expression = strpbrk(text, "*+") && !text[strspn(text, "0123456789[](),*+ ")];
-    return *text == '*' || (*text && !text[strspn(text, "-*|+E")]) || is_expression;
+    bool is_jinja = strstr(text, "{%") && !strchr("'\"", *text);
+    return is_jinja || *text == '*' || (*text && !text[strspn(text, "-*|+E")]) || is_expression;
 }
 
 /* YAML would cut the path "run #2" short, and refuse one whose accents are not UTF-8. */
