@@ -31,11 +31,17 @@ class OnlyFloat64(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 
 @contextmanager
-def float64_trainer(settings: Settings) -> Iterator[Trainer]:
-    model = load_model(settings["checkpoint.pretrained_checkpoint"], torch.float64)
+def only_float64(model: torch.nn.Module) -> Iterator[None]:
     model.double()  # Loading leaves a router's bias in fp32.
     with OnlyFloat64():
         decoder = model.get_decoder()
         if rotary := getattr(decoder, "rotary_emb", None):
             decoder.rotary_emb = type(rotary)(decoder.config)  # Its table was fp32.
+        yield
+
+
+@contextmanager
+def float64_trainer(settings: Settings) -> Iterator[Trainer]:
+    model = load_model(settings["checkpoint.pretrained_checkpoint"], torch.float64)
+    with only_float64(model):
         yield Trainer(model, settings)

@@ -158,9 +158,6 @@ void pt_adapters_forward(pt_frame *frame, const pt_param *param, pt_adapter_rows
 static void to_factors(const pass *p, pt_matrix dlow_rank, pt_matrix x, pt_matrix dy)
 {
     const pt_adapter *adapter = p->adapter;
-    x = dropped_input(p, x);
-    pt_matrix low_rank =
-        adapter->low_rank.rows ? pt_matrix_rows(adapter->low_rank, 0, x.rows) : project_down(p, x);
     if (p->drops_output)
         dy = drop(p, take_like(p, dy), dy, false);
     multiply(p, (product){.kind = PT_GROUPED_TO_INPUT,
@@ -171,6 +168,9 @@ static void to_factors(const pass *p, pt_matrix dlow_rank, pt_matrix x, pt_matri
                           .scales = true});
     if (!adapter->da.rows)
         return;
+    x = dropped_input(p, x);
+    pt_matrix low_rank =
+        adapter->low_rank.rows ? pt_matrix_rows(adapter->low_rank, 0, x.rows) : project_down(p, x);
     multiply(p, (product){.kind = PT_GROUPED_TO_WEIGHT,
                           .y = dy,
                           .x = low_rank,

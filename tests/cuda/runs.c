@@ -413,3 +413,26 @@ Test(runs, a_bad_token_saves_the_update_before_although_later_ones_are_queued,
     expect_exit(1, text_of("%s checkpoint.save=saved", saving));
     expect_exit(0, "diff -r -x manifest.json whole saved");
 }
+
+Test(runs, adapters_on_dense_latent_and_expert_layers_train_as_on_the_cpu)
+{
+    static const struct {
+        const char *base;
+        layout layout;
+    } cases[] = {
+        {"llama", {2, TP(2) SP "peft.canonical=true peft.dropout_position=post"}},
+        {"deepseek-v3", {2, EP(2) FSDP2 "peft.experts_shared_outer_loras=true"}},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const char *folder = text_of(ORACLES "/train/%s", cases[i].base);
+        const char *settings =
+            text_of("%s/config.yaml checkpoint.pretrained_checkpoint=%s/model " TINY_DATA
+                    "train.train_iters=2 scheduler.lr_decay_iters=12 train.global_batch_size=2 "
+                    "train.micro_batch_size=1 peft.dim=4 peft.alpha=3 peft.dropout=0.2 "
+                    "peft.lora_A_init_method=kaiming peft.lora_B_init_method=xavier %s",
+                    folder, folder, cases[i].layout.settings);
+        int ranks = cases[i].layout.ranks;
+        curve got = on_gpus(ranks, ranks, "", settings);
+        expect_same(got, on_cpu(ranks, settings), 1e-5, settings);
+    }
+}

@@ -1,6 +1,10 @@
-/* LoRA adapters: against the merged weights and the slope of the loss, and on every kind of layout
- * against one rank. */
+/* LoRA adapters: against PEFT, the merged weights and the slope of the loss, and on every kind of
+ * layout against one rank. */
+#include <glob.h>
+#include <jansson.h>
+
 #include "base/count.h"
+#include "checkpoint/adapters/peft_match.h"
 #include "train/whole_run.h"
 
 /* B does not start at zero, so that the first update has a gradient for A too. */
@@ -13,21 +17,61 @@
 #define SHARED_OUTER " peft.experts_shared_outer_loras=true "
 #define SMALL SPLITTABLE " train.global_batch_size=8 train.train_iters=2 "
 
-/* The base is drawn at random, which only `ptrain run` refuses. */
-static const pt_config *adapted_config(int ranks, const char *settings)
+static const pt_config *accepted(pt_config_request request)
 {
-    pt_config_request request = tiny_request(ranks, text_of(LORA "%s", settings));
     pt_findings findings = {0};
     const pt_config *config = pt_config_load(test_arena(), &request, &findings);
     if (!config)
         pt_findings_print(&findings, stderr);
-    cr_assert_not_null(config, "refused: %s", settings);
+    cr_assert_not_null(config);
     return config;
+}
+
+/* The base is drawn at random, which only `ptrain run` refuses. */
+static const pt_config *adapted_config(int ranks, const char *settings)
+{
+    return accepted(tiny_request(ranks, text_of(LORA "%s", settings)));
 }
 
 static run train_adapted(int ranks, const char *settings)
 {
     return train(adapted_config(ranks, settings));
+}
+
+static void expect_curve(const run *got, const char *file)
+{
+    json_t *expected = json_load_file(file, 0, NULL);
+    for (int update = 0; update < got->plan->config->train.train_iters; update++) {
+        const pt_update_result *result = &got->updates[update];
+        double loss = json_number_value(json_array_get(json_object_get(expected, "loss"), update));
+        double norm =
+            json_number_value(json_array_get(json_object_get(expected, "grad_norm"), update));
+        cr_expect_leq(fabs(result->loss / loss - 1), 1e-5, "%s: loss %d", file, update);
+        cr_expect_leq(fabs(result->state.grad_norm / norm - 1), 1e-5, "%s: norm %d", file, update);
+    }
+    json_decref(expected);
+}
+
+Test(adapters, dense_latent_and_expert_layers_train_as_under_peft)
+{
+    glob_t folders;
+    cr_assert_eq(glob(ORACLES "/train/*/adapter", 0, NULL, &folders), 0);
+    for (size_t i = 0; i < folders.gl_pathc; i++) {
+        const char *folder = folders.gl_pathv[i];
+        const char *settings = text_of("checkpoint.pretrained_checkpoint=%s/../model "
+                                       "peft.adapter_path=%s train.micro_batch_size=12",
+                                       folder, folder);
+        const char *file = text_of("%s/../config.yaml", folder);
+        for (int ranks = 1; ranks <= 4; ranks += 3) {
+            pt_config_request request =
+                tiny_request(ranks, text_of("%s %s", settings, ranks > 1 ? PP(2) FSDP2 : ""));
+            request.files = &file;
+            request.match_adapters = pt_peft_match_targets;
+            run got = train(accepted(request));
+            expect_curve(&got, text_of("%s/expected.json", folder));
+        }
+    }
+    globfree(&folders);
 }
 
 static int row_of(const pt_model *model, const char *name)
