@@ -31,9 +31,7 @@ static double flops_of(const counter *counted, const pt_op *op)
 static int64_t cudnn_bytes(const pt_config *config, const pt_attention_op *a)
 {
     if (config->model.attention_backend == PT_FLASH ||
-        config->model.attention_backend >= PT_UNFUSED || a->mask.rate != 0 || a->cap != 0 ||
-        a->has_documents ||
-        !pt_attention_suits_tensor_cores(a->q.dtype, a->head_width, a->value_width))
+        config->model.attention_backend >= PT_UNFUSED || !pt_attention_suits_cudnn(a))
         return 0;
     int64_t linear = 4 * a->q.rows * a->q.cols + 2 * a->k.rows * (a->q.cols + a->out.cols);
     if (config->determinism == PT_DETERMINISM_OFF)
