@@ -50,6 +50,7 @@ Test(peft, a_class_alone_turns_it_on_and_chooses_the_form)
     cr_expect(peft.enabled && peft.canonical && peft.dim == 32 && peft.alpha == 32);
     expect_findings(validated(saved, "peft._target_=megatron.bridge.peft.dora.DoRA"), "unsupported",
                     "DoRA, but ptrain has only LoRA");
+    expect_findings(validated(saved, "peft.use_dora=true"), "unsupported", "peft.use_dora");
 }
 
 Test(peft, a_target_that_matches_nothing_is_named)

@@ -310,6 +310,15 @@ Test(adapters, experts_share_them_or_not_on_every_split)
     expect_layouts_match(POST SHARED_OUTER EXPERTS, sliced, PT_LENGTH(sliced));
 }
 
+Test(adapters, how_examples_are_packed_changes_no_mask)
+{
+    const layout packings[] = {
+        {1, "train.micro_batch_size=4"}, {4, TP(2) SP EP(2) ETP(2)}, {4, TP(2) CP(2)}};
+    expect_layouts_match(PRE EVERY_LAYER EXPERTS "dataset.data_path=null dataset.mock_examples=13 "
+                                                 "model.num_layers=2 model.moe_layer_freq=2",
+                         packings, PT_LENGTH(packings));
+}
+
 Test(adapters, experts_that_overflow_into_waves_lose_nothing)
 {
     const layout meshes[] = {{4, EP(4)}, {8, EP(4) ETP(2) RECOMPUTE(uniform, 1)}};
@@ -336,6 +345,12 @@ Test(adapters, stages_below_the_first_one_run_no_backward_pass)
     cr_expect_str_eq(plan->model.blocks[lowest].name, "decoder.layers.2.mlp");
     cr_expect_eq(plan->stages->pool_bytes[PT_GRADIENTS] + plan->stages->pool_bytes[PT_OPTIMIZER],
                  0);
+}
+
+Test(adapters, multi_token_prediction_has_them_too)
+{
+    const layout meshes[] = {{2, TP(2)}, {4, TP(2) SP PP(2)}};
+    expect_layouts_match(POST EVERY_LAYER "model.mtp_num_layers=2", meshes, PT_LENGTH(meshes));
 }
 
 Test(adapters, muon_and_offloading_train_as_one_rank_does)

@@ -210,6 +210,7 @@ static const struct {
     {PT_UNSUPPORTED, "ddp.",
      "param_name_patterns_for_fp32_local_accumulation preserve_fp32_weights=true"},
     {PT_UNSUPPORTED, "dist.", "eval_context_parallel_size=1 use_torch_fsdp2"},
+    {PT_UNSUPPORTED, "peft.", "alpha_pattern bias=none modules_to_save rank_pattern use_dora"},
     {PT_UNSUPPORTED, "rng.", "data_parallel_random_init"},
     {PT_UNSUPPORTED, "train.",
      "rampup_batch_size skip_sync_grad_norm_across_mp "

@@ -7,10 +7,19 @@
 #define TARGETS_KEY "peft.target_modules"
 #define EXCLUSIONS_KEY "peft.exclude_modules"
 
+/* A key that changes nothing, such as one of Bridge's bookkeeping, does not count. */
+static bool asks_for_adapters(const pt_settings *s)
+{
+    for (const pt_key *row = pt_schema; row < pt_schema + pt_schema_count; row++)
+        if (pt_key_within(row->name, "peft") && s->values[row - pt_schema].written)
+            return true;
+    return pt_settings_turned_on(s, "peft._target_");
+}
+
 void pt_settings_resolve_peft(pt_settings *s)
 {
     pt_settings_import_adapters(s);
-    DERIVE("peft.enabled", pt_settings_has_section(s, "peft"));
+    DERIVE("peft.enabled", asks_for_adapters(s));
 }
 
 /* Bridge saves its default targets, also for a model that lacks some of those layers. */
