@@ -92,7 +92,7 @@ static void take_tokens(pt_feed_arrays *c, const pt_config *config, const pt_sam
         *c->labels++ = from < 0 ? PT_MASKED_LABEL : sample->targets[from];
         *c->positions++ = dataset->reset_position_ids ? pt_rope_row(config, at - start, end - start)
                                                       : pt_rope_row(config, at, sample->length);
-        if (dataset->reset_attention_mask)
+        if (c->document_starts)
             *c->document_starts++ = start;
     }
 }

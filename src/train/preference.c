@@ -57,7 +57,7 @@ pt_status pt_preference_open(pt_trainer *trainer, pt_arena *arena, pt_error *err
     pt_origin *origin = &trainer->origin;
     const pt_asset *saved = pt_assets_find(&origin->kept, SAVED_NAME);
     if (saved && saved->bytes == (int64_t)bytes &&
-        memcmp(saved->data, reference, sizeof *reference) == 0)
+        memcmp(saved->data, &reference->fingerprint, sizeof reference->fingerprint) == 0)
         memcpy(reference, saved->data, bytes);
     if (origin->progress.iteration > 0 && pt_preference_n_unscored(trainer) > 0)
         return pt_fail(err, PT_ERR_INPUT,

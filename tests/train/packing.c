@@ -1,6 +1,7 @@
 /* Packed examples, against the same examples each on a rank of its own. */
 #include "exec/packing.h"
 #include "base/count.h"
+#include "exec/lengths.h"
 #include "train/harness.h"
 
 #define BATCH SPLITTABLE DROPOUT "train.global_batch_size=6 train.train_iters=3 "
@@ -143,6 +144,31 @@ Test(packing, every_shorter_list_fits_the_planned_memory)
             cr_expect_eq(pt_stage_bytes(pt_plan_shortened(test_arena(), stage, list, count)),
                          pt_stage_bytes(stage));
     }
+}
+
+Test(packing, a_gpu_gets_few_lengths_that_split_evenly_and_the_cpu_the_shortest)
+{
+    enum { MOST = 12000, PIECES = 6 };
+    const pt_plan *plan = pt_plan_build(
+        test_arena(),
+        config_of(6, TP(2) SP CP(3) "model.seq_length=6000 train.micro_batch_size=2"));
+    const pt_action_list *list = &plan->stages->update;
+    pt_executor gpu = {.plan = plan, .device = &(pt_device){0}};
+    pt_executor cpu = {.plan = plan, .device = &(pt_device){.host_addressable = true}};
+    int64_t n_lengths = 0, last = 0;
+    for (int64_t n = 1; n <= MOST; n++) {
+        int64_t length = pt_length_for_tokens(&gpu, list, n);
+        bool is_sound = length >= pt_max(n, last) && length <= MOST && length % PIECES == 0 &&
+                        length <= n + pt_max(132, n / 4) &&
+                        pt_length_for_tokens(&gpu, list, length) == length &&
+                        (n % 3 || 3 * pt_length_for_targets(&gpu, list, n / 3) == length) &&
+                        pt_length_for_tokens(&cpu, list, n) == pt_round_up(n, PIECES);
+        if (!is_sound)
+            cr_assert_fail("%d tokens run on %d", (int)n, (int)length);
+        n_lengths += length != last;
+        last = length;
+    }
+    cr_expect_leq(n_lengths, 24);
 }
 
 static pt_status evaluate(pt_trainer *trainer, void *context, pt_error *err)
