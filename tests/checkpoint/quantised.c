@@ -27,7 +27,7 @@ static const pt_tensor experts = {.name = "decoder.layers.0.mlp.experts.linear_f
 
 typedef struct {
     const pt_tensor *tensor;
-    const char *config, *header;
+    const char *family, *config, *header;
     uint8_t data[408];
     size_t bytes;
 } release;
@@ -35,8 +35,11 @@ typedef struct {
 /* Both sides have a partial block at the edge. */
 static release fp8_release(void)
 {
-    release r = {
-        .tensor = &head, .config = FP8, .header = "{" CODES "," SCALES("2, 3") "}", .bytes = 66};
+    release r = {.tensor = &head,
+                 .family = "deepseek_v3",
+                 .config = FP8,
+                 .header = "{" CODES "," SCALES("2, 3") "}",
+                 .bytes = 66};
     memcpy(r.data, (float[]){2, 3, 5, 7, 11, 0.25f}, 24);
     for (int i = 0; i < 42; i++)
         r.data[24 + i] = (uint8_t)(i * 6);
@@ -46,6 +49,7 @@ static release fp8_release(void)
 static release mxfp4_release(void)
 {
     release r = {.tensor = &experts,
+                 .family = "gpt_oss",
                  .config = MXFP4,
                  .header = "{" BLOCKS("U8") "," EXPONENTS "}",
                  .bytes = 408};
@@ -59,7 +63,7 @@ static pt_status expand(const release *r, int64_t step, float *values, pt_error 
 {
     write_text("model/config.json", r->config);
     write_safetensors("model/model.safetensors", r->header, r->data, r->bytes);
-    pt_config config = {.model = {.family = "gpt_oss", .num_layers = 1},
+    pt_config config = {.model = {.family = r->family, .num_layers = 1},
                         .checkpoint.pretrained_checkpoint = scratch_path("model")};
     pt_hf_weights *weights;
     PT_TRY(pt_hf_weights_open(&weights, &config, r->tensor, 1, err));
@@ -111,6 +115,20 @@ Test(quantised, any_range_of_fp8_blocks_is_code_times_scale)
 Test(quantised, any_range_of_mxfp4_experts_comes_gate_first)
 {
     expect_expanded(mxfp4_release(), mxfp4_value);
+}
+
+Test(quantised, a_multimodal_models_other_parts_are_left_out)
+{
+    release r = fp8_release();
+    r.header =
+        "{" CODES "," SCALES("2, 3") "," ENTRY("model.vision_tower.x", "F32", "1", 66, 70) "}";
+    r.bytes = 70;
+    float values[42];
+    pt_error err;
+    cr_expect_eq(expand(&r, 42, values, &err), PT_ERR_INPUT);
+    expect_contains(err.message, "vision_tower.x\" of shape [1] is extra");
+    r.family = "gemma3_text";
+    assert_ok(expand(&r, 42, values, &err), err);
 }
 
 static void expect_refused(release r, const char *cause)

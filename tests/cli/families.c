@@ -150,20 +150,29 @@ static pt_stored_tensors stored_in(const char *folder)
     return list;
 }
 
-static const void *bytes_of(const pt_stored_tensor *tensor)
+static bool are_same(const pt_stored_tensor *a, const pt_stored_tensor *b)
 {
-    return read_file(tensor->path, NULL) + tensor->offset_bytes;
+    if (strcmp(a->name, b->name) != 0 || a->dtype != b->dtype || a->bytes != b->bytes)
+        return false;
+    int64_t count = a->bytes / pt_dtype_bytes(a->dtype), n_equal = 0;
+    float *values = PT_NEW(test_arena(), float, 2 * count);
+    pt_error err;
+    assert_ok(pt_safetensors_read(a, 0, count, values, &err), err);
+    assert_ok(pt_safetensors_read(b, 0, count, values + count, &err), err);
+    for (int64_t i = 0; i < count; i++)
+        n_equal += values[i] == values[count + i];
+    return n_equal == count;
 }
 
-/* Counts the tensors of a layer that the folder "hf" holds bit for bit as `base` does. */
+/* Counts the tensors of a layer that the folder "hf" holds in the type and values that `base` has.
+ */
 static int count_unchanged(const char *base, int layer)
 {
     pt_stored_tensors before = stored_in(base), after = stored_in("hf");
     int count = 0;
     for (const pt_stored_tensor *a = before.tensors; a < before.tensors + before.count; a++)
         for (const pt_stored_tensor *b = after.tensors; b < after.tensors + after.count; b++)
-            count += strstr(a->name, text_of("layers.%d.", layer)) && !strcmp(a->name, b->name) &&
-                     a->bytes == b->bytes && !memcmp(bytes_of(a), bytes_of(b), (size_t)a->bytes);
+            count += strstr(a->name, text_of("layers.%d.", layer)) && are_same(a, b);
     return count;
 }
 
@@ -211,6 +220,22 @@ Test(families, prediction_layers_are_trained_if_asked_for_and_otherwise_pass_thr
     cr_expect_eq(count_predictors(), 2);
     cr_expect_eq(count_unchanged("base", 2), 1);
     cr_expect_eq(count_unchanged("base", 3), N_TENSORS);
+}
+
+/* The oracle's second layer stands for a prediction layer. */
+Test(families, a_prediction_layer_in_fp8_passes_through_expanded)
+{
+    const char *settings = "checkpoint.save=saved train.exit_interval=1 scheduler.lr_warmup_init=0";
+    run_oracle(0, "deepseek-v3-fp8", settings);
+    expect_exit(0, PTRAIN " export saved expanded --dtype bf16 && rm -r saved");
+    copy_model("deepseek-v3-fp8");
+    expect_exit(0,
+                "sed -i 's/\"num_hidden_layers\": 2/\"num_hidden_layers\": 1/' model/config.json");
+    run_oracle(0, "deepseek-v3-fp8",
+               text_of("%s checkpoint.pretrained_checkpoint=model", settings));
+    expect_exit(0, PTRAIN " export saved hf --dtype bf16 && ! grep -q scale_inv hf/*.safetensors");
+    /* Attention has 7 tensors, the norms 2, the experts 27 and the router a weight. */
+    cr_expect_eq(count_unchanged("expanded", 1), 37);
 }
 
 Test(families, a_family_without_prediction_layers_is_exported_without_them)
