@@ -170,16 +170,26 @@ static names strictness = {[PT_ASSUME_OK_UNEXPECTED] = "assume_ok_unexpected",
 _Static_assert(PT_MOST_EXPERTS == 4096 && PT_MOST_CHOICES == 64 && PT_MOST_DEPTHS == 8, "the ranges above");
 
 const pt_key pt_schema[] = {
-#include "config/keys/batches.h"
-#include "config/keys/data.h"
-#include "config/keys/examples.h"
-#include "config/keys/execution.h"
+/* The manual lists keys in this order. The blank lines keep the formatter from sorting. */
 #include "config/keys/model.h"
-#include "config/keys/operation.h"
-#include "config/keys/optimizer.h"
+
+#include "config/keys/execution.h"
+
 #include "config/keys/peft.h"
+
 #include "config/keys/precision.h"
+
+#include "config/keys/optimizer.h"
+
 #include "config/keys/sharding.h"
+
+#include "config/keys/batches.h"
+
+#include "config/keys/data.h"
+
+#include "config/keys/examples.h"
+
+#include "config/keys/operation.h"
 };
 /* clang-format on */
 
