@@ -22,7 +22,7 @@ static bool shapes_tokens(const char *name)
 {
     static const char *const globs[] = {"*tokenizer*", "*tokens*.json",  "vocab.*",
                                         "merges.txt",  "*.model",        "*.tiktoken",
-                                        "config.json", "chat_template*", TEMPLATES "/*"};
+                                        "config.json", "chat_template*", (TEMPLATES "/*")};
     for (int i = 0; i < PT_LENGTH(globs); i++)
         if (fnmatch(globs[i], name, FNM_PATHNAME | FNM_PERIOD) == 0)
             return true;
