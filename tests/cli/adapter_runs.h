@@ -5,7 +5,7 @@
 
 #define ON_BASE                                                                                    \
     PTRAIN " run base.yaml" TINY_DATA "logger.metrics_path=metrics.jsonl --device cpu --threads "  \
-                                      "1 "
+           "1 "
 #define EXPORT PTRAIN " export "
 
 /* B starts away from zero, so that a misplaced factor shows in the loss. */

@@ -130,12 +130,16 @@ Test(adapter_saving, a_new_run_starts_from_the_adapted_model_with_or_without_ada
     cr_expect_gt(fabs(first_loss("") / want - 1), 1e-3);
     expect_loss(LORA FROM_SAVED, want);
     expect_loss(FROM_SAVED TP(2) FSDP2 "--ranks 4", want);
+    expect_loss("checkpoint.pretrained_checkpoint=saved", want);
+    expect_loss(LORA "checkpoint.pretrained_checkpoint=saved" PP(2) ON_TWO, want);
     expect_refusal(ON_BASE LORA FROM_SAVED "peft.dim=2", "merge them with ptrain export");
 
     /* The second run's checkpoints need the base, and not the first run. */
-    expect_exit(0, ON_BASE LORA FROM_SAVED "checkpoint.save=second" STOP(1) "&& rm -r saved");
-    cr_expect_eq(resumed_after(expect_exit(0, ON_BASE LORA FROM_SAVED "checkpoint.save=second")),
-                 1);
+    const char *second =
+        ON_BASE LORA "checkpoint.pretrained_checkpoint=saved checkpoint.save=second";
+    expect_exit(0, text_of("%s" STOP(1) "&& rm -r saved", second));
+    cr_expect_eq(resumed_after(expect_exit(0, second)), 1);
+    expect_exit(0, EXPORT "second merged");
 }
 
 Test(adapter_saving, a_checkpoint_serves_as_the_base_until_its_run_deletes_it)

@@ -37,7 +37,8 @@ Test(peft_folders, both_exports_keep_the_loss_and_the_adapters_come_back_exactly
         {"gpt2", "'peft.target_modules=[linear_q,linear_v,output_layer]'", TP(2) PP(2)},
         {"mixtral", "peft.canonical=true peft.dropout=0.1", EP(2) ETP(2) TP(2)},
         {"qwen3-moe", "peft.experts_shared_outer_loras=true peft.normalize_moe_lora=true", EP(4)},
-        {"deepseek-v3", "peft.share_expert_adapters=false 'peft.target_modules=[\"*\"]'", EP(2) FSDP2},
+        {"deepseek-v3", "peft.share_expert_adapters=false 'peft.target_modules=[\"*\"]'",
+         EP(2) FSDP2},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         export_adapters(cases[i][0], cases[i][1]);

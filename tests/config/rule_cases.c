@@ -382,6 +382,8 @@ const rule_case rule_cases[] = {
     {"loss-scale", 1, FP16 "mixed_precision.loss_scale=1e-40", FP16 "mixed_precision.loss_scale=0.5"},
     {"scaler-unused", 1, BF16 "mixed_precision.hysteresis=1", FP16 "mixed_precision.hysteresis=1"},
 
+    {"peft-folder", 1, LLAMA "peft.adapter_path=dora", LLAMA "peft.dim=8"},
+    {"peft-folder-unseen", 1, LLAMA "peft.adapter_path=nowhere", LLAMA "peft.dim=8"},
     {"peft-base", 1, "peft.dim=8", LLAMA "peft.dim=8"},
     {"peft-targets", 1, LLAMA "peft.target_modules=[router]", LLAMA "peft.target_modules=[linear_q]"},
     {"peft-default-targets", 1,
@@ -538,6 +540,7 @@ const char *rule_cases_prepare(void)
     write_text(
         "coded/config.json",
         "{\"model_type\": \"gpt2\", \"auto_map\": {\"AutoModelForCausalLM\": \"my.Model\"}}");
+    write_text("dora/adapter_config.json", "{\"use_dora\": true}");
     write_text("megatrons/latest_train_state.pt", "");
     write_text("rows.jsonl", "{\"text\": \"a row with bytes enough for some samples\"}\n");
     write_text("prepared/examples.json", "");

@@ -3,6 +3,7 @@
 fuzzers = {
   'config': ['loading.c'],
   'imported': ['loading.c'],
+  'adapters': ['loading.c'],
   'tokens': ['loading.c'],
   'examples': [],
   'safetensors': [],
@@ -12,9 +13,12 @@ fuzzers = {
   'manifest': files('../../src/checkpoint/format/folder.c', '../../src/checkpoint/format/manifest.c',
     '../../src/checkpoint/format/reader.c'),
 }
+# Matching adapters builds the model's table of tensors, which needs the whole library.
+libraries = {'adapters': [checkpoint_dep]}
 foreach name, sources : fuzzers
   executable('fuzz-' + name, name + '.c', 'harness.c', sources,
-    include_directories: '..', dependencies: [config_dep, data_dep, layout_dep, xxhash],
+    include_directories: '..',
+    dependencies: libraries.get(name, [config_dep, data_dep, layout_dep, xxhash]),
     c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     link_args: ['-fsanitize=fuzzer', '-Wl,--wrap=pt_file_map,--wrap=pt_file_unmap'],
     build_by_default: false)

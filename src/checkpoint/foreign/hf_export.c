@@ -102,24 +102,25 @@ static pt_status open_weights(exporter *e, pt_error *err)
                : PT_OK;
 }
 
+/* Returns the imported model's folder, which has the layers that no checkpoint holds; or NULL. */
 static const char *imported_folder(const exporter *e)
 {
-    const pt_frozen_base *frozen = &e->reader->manifest.frozen;
-    if (frozen->path && frozen->iteration >= 0)
-        return NULL;
-    const char *folder =
-        frozen->path ? frozen->path : e->reader->config->checkpoint.pretrained_checkpoint;
-    return e->job->base ? e->job->base : folder;
+    const pt_base *base = pt_merged_base(e->merged);
+    if (base->imported)
+        return base->path;
+    return e->job->base && base->saved == e->reader
+               ? e->job->base
+               : base->saved->config->checkpoint.pretrained_checkpoint;
 }
 
 static pt_status export_model(exporter *e, const json_t *imported, pt_error *err)
 {
     pt_hf_export *job = e->job;
     const pt_config *run;
+    PT_TRY(open_weights(e, err));
     PT_TRY(pt_merged_config(&run, &e->arena, e->reader->config, err));
     PT_TRY(
         pt_hf_form_find(&e->form, &e->arena, run, imported, imported_folder(e), job->dtype, err));
-    PT_TRY(open_weights(e, err));
     e->tensors = pt_hf_tensors_list(&e->arena, &e->form, job->dtype);
     job->model_type = e->form.family->model_type;
     job->weight_bytes = 0;

@@ -45,9 +45,10 @@ static pt_status check_positions(pt_arena *arena, const pt_config *config, const
                                  pt_error *err)
 {
     list lost = {.arena = arena};
+    bool is_imported = config->model.family && !config->checkpoint.pretrained_run;
     int count = 0;
     const pt_change *changes = pt_record_changes(arena, saved, config, &count);
-    for (const pt_change *c = changes; c != changes + count && !config->model.family; c++) {
+    for (const pt_change *c = changes; c != changes + count && !is_imported; c++) {
         bool follows_yarn = strcmp(c->key, "model.softmax_scale") == 0;
         const char *key = pt_record_source(arena, config, c->key);
         if (c->kind != PT_POSITIONS_CHANGE || follows_yarn || pt_record_is_written(config, key))

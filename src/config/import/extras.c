@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/count.h"
+#include "base/file.h"
 #include "config/import/importer.h"
 #include "families/quantisation.h"
 
@@ -72,10 +73,11 @@ void pt_import_check_extras(pt_importer *im, const char *folder)
         return;
     check_weights_name(im, folder);
     warn_of_code(im);
-    if (pt_import_holds(im->settings, folder, "adapter_config.json"))
+    if (pt_import_holds(im->settings, folder, "adapter_config.json") &&
+        !pt_file_is_same(folder, pt_settings_at(im->settings, "peft.adapter_path")->text))
         pt_import_refuse(im,
                          "adapter_config.json lies beside it, so transformers adds an adapter to "
                          "these weights, and ptrain would not",
-                         "Merge it into a new folder with PEFT's merge_and_unload(), or move the "
-                         "adapter's files away to train without it.");
+                         "Name the folder in peft.adapter_path too, merge it with PEFT's "
+                         "merge_and_unload(), or move the adapter's files away.");
 }

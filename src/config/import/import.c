@@ -107,7 +107,18 @@ bool pt_import_is_asked(const pt_settings *s)
     return pt_settings_turned_on(s, FOLDER_KEY) || names_architecture(s);
 }
 
-/* Returns false unless the key names a Hugging Face model. */
+/* A run that began from a Hugging Face model carries its config.json, which describes the model
+ * unless the configuration does. */
+static bool import_carried(pt_settings *s, const char *run)
+{
+    const char *file = pt_settings_carried_config(s, run);
+    if (!file || pt_settings_turned_on(s, "model.hidden_size") || names_architecture(s))
+        return false;
+    import_file(s, FOLDER_KEY, file, NULL);
+    return true;
+}
+
+/* Returns false unless the key leads to a Hugging Face model's config.json. */
 static bool import_pretrained(pt_settings *s)
 {
     const pt_value *folder = pt_settings_at(s, FOLDER_KEY);
@@ -120,7 +131,7 @@ static bool import_pretrained(pt_settings *s)
     *pt_settings_at(s, is_run ? "checkpoint.pretrained_run" : "checkpoint.pretrained_model") =
         *folder;
     if (is_run)
-        return false;
+        return import_carried(s, stand_in ? stand_in : folder->text);
     if (stand_in) {
         import_file(s, FOLDER_KEY, FORMAT("%s/imported.config.json", stand_in), NULL);
     } else if (folder->in_doubt || (is_on_disk && access(folder->text, F_OK) != 0)) {

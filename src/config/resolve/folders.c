@@ -10,6 +10,7 @@
 #include "config/import/importer.h"
 
 #define SAVE_KEY "checkpoint.save"
+#define CARRIED_CONFIG "imported.config.json"
 
 static const char *megatron_file_in(pt_settings *s, const char *folder)
 {
@@ -173,5 +174,18 @@ const char *pt_settings_base_stand_in(pt_settings *s, bool *was_run)
         return NULL;
     *was_run = json_object_get(record, "checkpoint.pretrained_run") != NULL;
     json_decref(record);
-    return *was_run || pt_import_holds(s, checkpoint, "imported.config.json") ? checkpoint : NULL;
+    return *was_run || pt_import_holds(s, checkpoint, CARRIED_CONFIG) ? checkpoint : NULL;
+}
+
+const char *pt_settings_carried_config(pt_settings *s, const char *folder)
+{
+    const char *path = FORMAT("%s/" CARRIED_CONFIG, folder);
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return NULL;
+    for (const struct dirent *entry; !pt_file_exists(path) && (entry = readdir(listing));)
+        if (pt_import_names_an_update(entry->d_name))
+            path = FORMAT("%s/%s/" CARRIED_CONFIG, folder, entry->d_name);
+    closedir(listing);
+    return pt_file_exists(path) ? path : NULL;
 }

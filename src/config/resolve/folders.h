@@ -12,3 +12,7 @@ const char *pt_settings_base_stand_in(pt_settings *s, bool *was_run);
 /* Finds a checkpoint in checkpoint.save or checkpoint.load whose run had the same text for `key`,
  * which is set. Returns its recorded configuration, which the caller owns; or NULL. */
 json_t *pt_settings_record_naming(pt_settings *s, const char *key, const char **checkpoint);
+
+/* Returns the path of the config.json that a checkpoint, or one within that folder, carries; or
+ * NULL. */
+const char *pt_settings_carried_config(pt_settings *s, const char *folder);
