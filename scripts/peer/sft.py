@@ -52,16 +52,19 @@ class TimedTrainer(trl.SFTTrainer):  # type: ignore[misc]
             self.n_tokens, self.started = 0, time.perf_counter()
 
 
-def make_trainer(settings: Settings, choice: Choice, scratch: str) -> TimedTrainer:
+def load_model(settings: Settings, choice: Choice) -> Any:
+    folder, dtype = settings["checkpoint.pretrained_checkpoint"], getattr(torch, choice["weights"])
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+
+
+def make_trainer(model: Any, settings: Settings, choice: Choice, scratch: str) -> TimedTrainer:
     options = dict(choice)
-    micro, dtype = options.pop("micro"), getattr(torch, options.pop("weights"))
-    folder = settings["checkpoint.pretrained_checkpoint"]
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    micro, weights = options.pop("micro"), options.pop("weights")
     rows = datasets.Dataset.from_json(settings["dataset.dataset_root"], cache_dir=scratch)
     defaults = {
         "output_dir": scratch,
         "use_cpu": True,
-        "bf16": dtype == torch.float32,  # That is autocast, which bf16 weights do not need.
+        "bf16": weights == "float32",  # That is autocast, which bf16 weights do not need.
         "gradient_checkpointing": False,
         "assistant_only_loss": True,
         "max_length": settings["model.seq_length"],
@@ -93,7 +96,7 @@ def make_trainer(settings: Settings, choice: Choice, scratch: str) -> TimedTrain
 def train(settings: Settings, choice: Choice) -> list[Line]:
     gc.collect()
     with tempfile.TemporaryDirectory(prefix="ptrain-") as scratch:
-        trainer = make_trainer(settings, choice, scratch)
+        trainer = make_trainer(load_model(settings, choice), settings, choice, scratch)
         trainer.train()
     return trainer.lines
 
@@ -102,11 +105,9 @@ def time_preparation(settings: Settings, n_processes: int) -> list[Line]:
     """Reading and tokenising the rows. The time to import and to load the model is left out."""
     choice = FIRST | {"dataset_num_proc": n_processes if n_processes > 1 else None}
     with tempfile.TemporaryDirectory(prefix="ptrain-") as scratch:
-        transformers.AutoModelForCausalLM.from_pretrained(
-            settings["checkpoint.pretrained_checkpoint"]
-        )
+        model = load_model(settings, choice)
         started = time.perf_counter()
-        make_trainer(settings, choice, scratch)
+        make_trainer(model, settings, choice, scratch)
         return [{"seconds": time.perf_counter() - started}]
 
 

@@ -181,7 +181,8 @@ class Forms:
         names = self.options.prompt_column, *CONVERSATION_FIELDS, "question", "input"
         name = first_of(fields, *names)
         prompt, sides = fields[name] if name else "", [fields["chosen"], fields["rejected"]]
-        if self.options.kind != "chat" and all(isinstance(v, str) for v in [prompt, *sides]):
+        is_chat = self.options.kind == "chat" or (self.has_template and fields.get("system"))
+        if not is_chat and all(isinstance(v, str) for v in [prompt, *sides]):
             if not name:
                 prompt = sides[0][: n_shared(*sides)].removesuffix(" ")
                 sides = [side[len(prompt) :] for side in sides]
@@ -189,13 +190,14 @@ class Forms:
 
         chosen = read_turns(sides[0], "chosen", "assistant")
         rejected = read_turns(sides[1], "rejected", "assistant")
-        # UltraFeedback, among others, has a prompt and repeats it at the start of both sides.
-        is_whole = chosen and chosen[0]["role"] != "assistant"
-        earlier = read_turns(prompt, name, "user") if name and not is_whole else []
-        while min(len(chosen), len(rejected)) > 1 and chosen[0] == rejected[0] and is_whole:
-            earlier.append(chosen.pop(0))
-            rejected.pop(0)
-        if not earlier and not is_whole:
+        earlier = read_turns(prompt, name, "user") if name else []
+        if chosen and chosen[0]["role"] != "assistant":
+            # UltraFeedback, among others, has a prompt and repeats it at the start of both sides.
+            if isinstance(prompt, str) or chosen[: len(earlier)] == earlier:
+                earlier = []
+            n = n_shared(chosen[:-1], rejected[:-1])
+            earlier, chosen, rejected = earlier + chosen[:n], chosen[n:], rejected[n:]
+        if not earlier:
             raise InputError('the pair has no prompt: add "prompt", or start both sides with it')
         return [self.conversation(fields, earlier, reply) for reply in (chosen, rejected)]
 
@@ -212,6 +214,8 @@ class Forms:
         has_columns = prompt in fields and reply in fields and not is_alpaca
         name = first_of(fields, *CONVERSATION_FIELDS)
         if name and not (has_columns and options.kind == "prompt_completion"):
+            if isinstance(fields[name], dict):
+                raise InputError(f'"{name}" must be a list of objects, and is one object')
             return "messages", self.conversation(fields, [], read_messages(fields[name], name))
         if has_columns:
             if isinstance(fields[prompt], list) or isinstance(fields[reply], list):
