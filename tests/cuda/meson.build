@@ -44,7 +44,8 @@ if cpp.has_member('ncclConfig_t', 'collnetEnable', prefix: '#include <nccl.h>',
                   include_directories: cuda_includes)
   spy = shared_library('spy', 'spy.c', dependencies: [base_dep, standin_dep])
   suites += {'clusters': [
-    files('clusters.c', '../cli/ptrain.c'),
+    files('clusters/failures.c', 'clusters/jobs.c', 'clusters/launchers.c', 'clusters/nccl_keys.c',
+      '../cli/ptrain.c'),
     declare_dependency(compile_args: '-DSPY="@0@"'.format(spy.full_path()),
       dependencies: launch_dep.partial_dependency(compile_args: true),
       sources: custom_target(output: 'spy.stamp', input: [spy, standin_ptrain],
