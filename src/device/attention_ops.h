@@ -28,6 +28,8 @@ typedef struct {
      * before that of the sequence's previous query. Read only with `has_documents`. */
     const int32_t *document_starts;
     bool has_documents, mask_by_document;
+    /* Lets the CPU round the factors of its products to the matrices' type, as tensor cores do. */
+    bool may_round;
     float cap; /* A scaled score s becomes cap·tanh(s/cap). */
 } pt_attention_op;
 

@@ -52,8 +52,10 @@ double pt_cpu_peak_flops(pt_isa isa)
 
 #if defined(PT_HAVE_PAIRS)
 pt_pair_product pt_kernel_matmul_by_dots_avx512, pt_kernel_matmul_by_tiles_avx512;
+pt_block_product pt_kernel_product_by_dots_avx512;
 
-static pt_pair_product *find_pairs(const char **name)
+/* Returns a suffix for the instruction set's name. */
+static const char *find_pairs(pt_runner *runner)
 {
     enum { AMX_BF16_AND_TILES = 1 << 22 | 1 << 24, AVX512_BF16 = 1 << 5 };
     enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
@@ -61,20 +63,23 @@ static pt_pair_product *find_pairs(const char **name)
     __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
     /* Processors that have tiles are no faster with dot products than in fp32. */
     if ((edx & AMX_BF16_AND_TILES) == AMX_BF16_AND_TILES) {
-        *name = " and AMX";
-        bool is_allowed = syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
-        return is_allowed ? pt_kernel_matmul_by_tiles_avx512 : NULL;
+        if (syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0)
+            runner->multiply_pairs = pt_kernel_matmul_by_tiles_avx512;
+        return " and AMX";
     }
-    *name = " with bf16";
     bool has_dots =
         eax >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & AVX512_BF16;
-    return has_dots ? pt_kernel_matmul_by_dots_avx512 : NULL;
+    if (has_dots) {
+        runner->multiply_pairs = pt_kernel_matmul_by_dots_avx512;
+        runner->multiply_rounded = pt_kernel_product_by_dots_avx512;
+    }
+    return " with bf16";
 }
 #else
-static pt_pair_product *find_pairs(const char **name)
+static const char *find_pairs(pt_runner *runner)
 {
-    (void)name;
-    return NULL;
+    (void)runner;
+    return "";
 }
 #endif
 
@@ -105,12 +110,13 @@ const char *pt_processor_offer_pairs(pt_runner *runner)
 {
     const char *name = "";
     if (runner->kernels == pt_processor_kernels(PT_ISA_AVX512))
-        runner->multiply_pairs = find_pairs(&name);
+        name = find_pairs(runner);
     if (runner->multiply_pairs && !pt_processor_pairs_agree(runner)) {
         fputs("ptrain: warning: this processor's bf16 products failed their trial, so fp32's stand "
               "in\n",
               stderr);
         runner->multiply_pairs = NULL;
+        runner->multiply_rounded = NULL;
     }
     return runner->multiply_pairs ? name : "";
 }

@@ -25,11 +25,19 @@ pt_kernel pt_kernel_draw;
 typedef void pt_pair_product(const pt_matmul_op *op, int64_t share, int64_t n_shares,
                              float *scratch);
 
+/* c = a·b or c += a·b in fp32, on the calling thread, for operands that are in cache. c has a whole
+ * number of vectors in a row. Each element is summed in order of depth, whatever c's shape. */
+typedef void pt_block_product(pt_matrix c, pt_matrix a, bool transpose_a, pt_matrix b, bool add);
+
+/* The most elements in an operand of a block product that rounds, once padded to whole vectors. */
+enum { PT_MOST_ROUNDED = 64 * 256 };
+
 struct pt_runner {
     pt_pool *pool;
     const pt_kernels *kernels;
-    pt_sgemm *sgemm;                 /* Only the baseline kernels use it. */
-    pt_pair_product *multiply_pairs; /* NULL unless the processor has instructions for it. */
+    pt_sgemm *sgemm;                    /* Only the baseline kernels use it. */
+    pt_pair_product *multiply_pairs;    /* NULL unless the processor has instructions for it. */
+    pt_block_product *multiply_rounded; /* Rounds a and b to bf16. NULL unless that is faster. */
 };
 
 pt_status pt_runner_run(const pt_runner *runner, const pt_op *op, pt_error *err);

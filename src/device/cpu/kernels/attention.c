@@ -52,9 +52,9 @@ static void attend(const problem *p, place queries, float *scratch)
     int64_t first = first_key_block(p, queries.sequence, queries.first);
     for (int64_t block = first; block * p->block <= queries.first; block++) {
         float *rest = scratch;
-        place keys = keys_for(p, queries, block);
+        place keys = without_hidden(p, queries, keys_for(p, queries, block));
         pt_matrix k_kd = borrow(&rest, key_part(p, op->k, keys));
-        overlap o = overlap_of(queries, keys);
+        overlap o = overlap_of(p, queries, keys);
         pt_matrix s_kq = score(&rest, o, k_kd, q_dq, op->cap);
         hide_early_keys(s_kq, o, queries, keys, &stats);
         weigh(s_kq, o, out_dq, &stats, op->mask.rate, keys, block == first);
@@ -83,7 +83,7 @@ static void attend_blocks(const void *job, pt_task task)
 
 void KERNEL(attention)(const pt_runner *runner, const pt_op *op)
 {
-    problem p = problem_of(&op->attention);
+    problem p = problem_of(runner, &op->attention);
     int64_t n_heads = p.n_sequences * p.n_heads, n_blocks = p.n_blocks - p.first_query_block;
     /* A thread that takes a whole head finds its keys and values in cache. */
     bool plenty = n_heads >= TASKS_A_THREAD * pt_pool_threads(runner->pool);

@@ -73,37 +73,43 @@ static void differentiate_softmax(pt_matrix s_kq, pt_matrix ds_kq, overlap o,
     }
 }
 
-static void differentiate_pair(const problem *p, const query_block *queries, place keys,
+static void differentiate_pair(const problem *p, const query_block *queries, place block,
                                float *scratch)
 {
     const pt_attention_op *op = p->op;
     place at = queries->at;
-    bool diagonal = at.first < keys.first + keys.count;
+    int64_t group = p->n_heads / p->n_kv_heads;
+    bool diagonal = at.first < block.first + block.count;
+    bool keys_begin = (diagonal || at.first == p->first_query) && at.head % group == 0;
+    bool keys_end = block.first < queries->next_reach && at.head % group == group - 1;
+    /* The meeting that starts a block's sums must write all of them. */
+    place keys = keys_begin ? block : without_hidden(p, at, block);
+
     pt_matrix k_kd = borrow(&scratch, key_part(p, op->k, keys));
     pt_matrix v_kd = borrow(&scratch, value_part(p, op->v, keys));
-    overlap o = overlap_of(at, keys);
+    overlap o = overlap_of(p, at, keys);
     pt_matrix s_kq = score(&scratch, o, k_kd, queries->q_dq, op->cap);
     hide_early_keys(s_kq, o, at, keys, &queries->stats);
     pt_matrix ds_kq = keys_by_queries(&scratch, o, v_kd, queries->dout_dq);
     differentiate_softmax(s_kq, ds_kq, o, &queries->stats, op, keys);
 
     sum_over_keys(queries->dq_dq, o, k_kd, ds_kq, !diagonal);
-    if (keys.first == queries->reach) {
+    if (block.first == queries->reach) {
         scale_block(queries->dq_dq, op->scale);
         KERNEL(transpose_block)(key_part(p, op->dq, at), queries->dq_dq);
     }
 
-    int64_t group = p->n_heads / p->n_kv_heads;
-    bool keys_begin = (diagonal || at.first == p->first_query) && at.head % group == 0;
-    bool keys_end = keys.first < queries->next_reach && at.head % group == group - 1;
-    float *sums = key_sums(p, keys);
-    pt_matrix dk_kd = take(&sums, keys.count, queries->q_qd.cols);
-    pt_matrix dv_kd = take(&sums, keys.count, queries->dout_qd.cols);
-    sum_over_queries(dk_kd, o, ds_kq, queries->q_qd, !keys_begin);
-    sum_over_queries(dv_kd, o, s_kq, queries->dout_qd, !keys_begin);
+    float *sums = key_sums(p, block);
+    pt_matrix dk_kd = take(&sums, block.count, queries->q_qd.cols);
+    pt_matrix dv_kd = take(&sums, block.count, queries->dout_qd.cols);
+    int64_t n_hidden = block.count - keys.count;
+    sum_over_queries(pt_matrix_rows(dk_kd, n_hidden, keys.count), o, ds_kq, queries->q_qd,
+                     !keys_begin);
+    sum_over_queries(pt_matrix_rows(dv_kd, n_hidden, keys.count), o, s_kq, queries->dout_qd,
+                     !keys_begin);
     if (keys_end) {
-        KERNEL(copy_block)(key_part(p, op->dk, keys), dk_kd);
-        KERNEL(copy_block)(value_part(p, op->dv, keys), dv_kd);
+        KERNEL(copy_block)(key_part(p, op->dk, block), dk_kd);
+        KERNEL(copy_block)(value_part(p, op->dv, block), dv_kd);
     }
 }
 
@@ -173,7 +179,7 @@ static void differentiate_chunks(const void *job, pt_task task)
  * back and keys meet queries from the diagonal on, so the size may suit the threads. */
 void KERNEL(attention_backward)(const pt_runner *runner, const pt_op *op)
 {
-    problem p = problem_of(&op->attention);
+    problem p = problem_of(runner, &op->attention);
     int64_t n_heads = p.n_sequences * p.n_kv_heads, threads = pt_pool_threads(runner->pool);
     if (n_heads == 0)
         return;

@@ -19,6 +19,7 @@ _Static_assert((HEAD_BLOCKS + 1) * PT_WIDEST_VECTOR * PT_WIDEST_HEAD <= PT_SCRAT
 
 typedef struct {
     const pt_attention_op *op;
+    pt_block_product *product;
     int64_t n_sequences, n_heads, n_kv_heads;
     int64_t first_query; /* Its position among the keys. */
     int64_t block, n_blocks, first_query_block;
@@ -33,10 +34,13 @@ typedef struct {
     int64_t row; /* The matrix row of the first position. */
 } place;
 
-static inline problem problem_of(const pt_attention_op *op)
+static inline problem problem_of(const pt_runner *runner, const pt_attention_op *op)
 {
+    bool rounds = op->may_round && runner->multiply_rounded && op->q.dtype == PT_BF16 &&
+                  PT_ATTENTION_BLOCK * pt_max(op->head_width, op->value_width) <= PT_MOST_ROUNDED;
     problem p = {
         .op = op,
+        .product = rounds ? runner->multiply_rounded : KERNEL(product),
         .n_sequences = op->q.rows / op->n_queries,
         .n_heads = op->q.cols / op->head_width,
         .n_kv_heads = op->k.cols / op->head_width,
@@ -69,6 +73,18 @@ static inline place keys_for(const problem *p, place queries, int64_t block)
 static inline int64_t first_key_block(const problem *p, int64_t sequence, int64_t position)
 {
     return pt_attention_first_key(p->op, sequence, position - p->first_query) / p->block;
+}
+
+/* Leaves out the keys before the first that any of the queries sees. Their weights would be 0, so
+ * no sum changes, and among short documents they are a large part of the work. */
+static inline place without_hidden(const problem *p, place queries, place keys)
+{
+    int64_t first = pt_attention_first_key(p->op, queries.sequence, queries.first - p->first_query);
+    int64_t n_hidden = pt_max(first - keys.first, 0);
+    keys.first += n_hidden;
+    keys.row += n_hidden;
+    keys.count -= n_hidden;
+    return keys;
 }
 
 /* Cuts a block out of q, k or their gradients. */

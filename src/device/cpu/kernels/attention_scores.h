@@ -48,12 +48,14 @@ INLINE vec mask_factor(float rate, const query_stats *stats, int64_t v, int64_t 
 typedef struct {
     int64_t n_keys, lead;
     int64_t step; /* Queries are taken this many at a time, to leave out keys that none sees. */
+    pt_block_product *product;
 } overlap;
 
-static inline overlap overlap_of(place queries, place keys)
+static inline overlap overlap_of(const problem *p, place queries, place keys)
 {
     int64_t lead = queries.first - keys.first;
-    return (overlap){keys.count, lead, lead + 1 < keys.count ? DIAGONAL_STEP : PT_ATTENTION_BLOCK};
+    return (overlap){keys.count, lead, lead + 1 < keys.count ? DIAGONAL_STEP : PT_ATTENTION_BLOCK,
+                     p->product};
 }
 
 /* Counts the keys seen by the step of queries that holds this query. */
@@ -73,7 +75,7 @@ static inline pt_matrix keys_by_queries(float **scratch, overlap o, pt_matrix k_
     pt_matrix s_kq = take(scratch, k_kd.rows, q_dq.cols);
     for (int64_t query = 0; query < s_kq.cols; query += o.step) {
         pt_matrix some = step_of(s_kq, o, query, keys_seen(o, query));
-        KERNEL(product)(some, k_kd, false, step_of(q_dq, o, query, q_dq.rows), false);
+        o.product(some, k_kd, false, step_of(q_dq, o, query, q_dq.rows), false);
     }
     return s_kq;
 }
@@ -83,7 +85,7 @@ static inline void sum_over_keys(pt_matrix sums_dq, overlap o, pt_matrix k_kd, p
 {
     for (int64_t query = 0; query < s_kq.cols; query += o.step) {
         pt_matrix some = step_of(s_kq, o, query, keys_seen(o, query));
-        KERNEL(product)(step_of(sums_dq, o, query, sums_dq.rows), k_kd, true, some, add);
+        o.product(step_of(sums_dq, o, query, sums_dq.rows), k_kd, true, some, add);
     }
 }
 
@@ -94,7 +96,7 @@ static inline void sum_over_queries(pt_matrix sums_kd, overlap o, pt_matrix s_kq
         int64_t count = keys_seen(o, query) - key;
         pt_matrix later_qd = pt_matrix_rows(q_qd, query, q_qd.rows - query);
         pt_matrix some = block_of(s_kq, key, query, count, later_qd.rows);
-        KERNEL(product)(pt_matrix_rows(sums_kd, key, count), some, false, later_qd, add);
+        o.product(pt_matrix_rows(sums_kd, key, count), some, false, later_qd, add);
     }
 }
 

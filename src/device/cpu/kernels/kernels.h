@@ -50,6 +50,4 @@ pt_pair_product KERNEL(matmul_by_dots), KERNEL(matmul_by_tiles);
 /* A product takes a strip of rows and a panel of columns at a time. */
 enum { STRIP_ROWS = 6, PANEL_COLS = PANEL_VECTORS * LANES };
 
-/* c = a·b or c += a·b in fp32, on the calling thread, for operands that are in cache. c has a whole
- * number of vectors in a row. Each element is summed in order of depth, whatever c's shape. */
-void KERNEL(product)(pt_matrix c, pt_matrix a, bool transpose_a, pt_matrix b, bool add);
+pt_block_product KERNEL(product), KERNEL(product_by_dots);

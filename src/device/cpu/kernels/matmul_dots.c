@@ -68,6 +68,13 @@ typedef struct {
     bool is_packed;
 } strip;
 
+/* The strip that starts at `row` of a transposed a, which is packed as b is. */
+static strip strip_in(panels a, int64_t row, int64_t pairs)
+{
+    const float *start = a.data + row / LANES * a.pitch + row % LANES;
+    return (strip){.data = (const char *)start, .pairs = pairs, .is_packed = true};
+}
+
 INLINE void add_pair(vec sums[][ROWS], const char *a, int64_t row_bytes, const float *b,
                      int64_t pitch, int n_panels)
 {
@@ -220,11 +227,8 @@ static void multiply_columns(const slab *s)
         int64_t count = pt_min(band_rows, a.cols - first);
         panels band =
             pack_down(s->b.data + s->b.count * s->b.pitch, pt_matrix_cols(a, first, count));
-        for (int64_t row = 0; row < count; row += ROWS) {
-            const float *start = band.data + row / LANES * band.pitch + row % LANES;
-            multiply_strip(s, first + row,
-                           (strip){.data = (const char *)start, .pairs = pairs, .is_packed = true});
-        }
+        for (int64_t row = 0; row < count; row += ROWS)
+            multiply_strip(s, first + row, strip_in(band, row, pairs));
     }
 }
 
@@ -263,5 +267,86 @@ void KERNEL(matmul_by_dots)(const pt_matmul_op *op, int64_t share, int64_t n_sha
     for (int64_t i = task.first; i < task.end; i++) {
         pt_matmul_op tile = tile_at(tiles, i);
         multiply_tile(&tile, (tile_scratch *)scratch);
+    }
+}
+
+/* Rounds fp32 into rows of bf16, and pads them with zeros to the size of `to`. */
+static void round_rows(pt_matrix to, pt_matrix from)
+{
+    from.dtype = PT_F32;
+    for (int64_t row = 0; row < to.rows; row++) {
+        span source = span_of(from, row, 0, row < from.rows ? from.cols : 0);
+        for (int64_t col = 0; col < to.cols; col += LANES)
+            store_result(PT_BF16, to.data, row * to.stride + col, load(source, col));
+    }
+}
+
+INLINE uvec bf16_bits(vec x)
+{
+    x86_half_vec rounded = (x86_half_vec)_mm512_cvtneps_pbh(x);
+    return (uvec)_mm512_cvtepu16_epi32(rounded);
+}
+
+/* As pack_down(), from fp32. */
+static panels round_down(float *to, pt_matrix from)
+{
+    int64_t pairs = pt_ceil_div(from.rows, 2);
+    panels p = {.data = to, .count = pt_ceil_div(from.cols, LANES), .pitch = pairs * LANES};
+    from.dtype = PT_F32;
+    for (int64_t k = 0; k < pairs; k++) {
+        span even = row_of(from, 2 * k);
+        span odd = span_of(from, 2 * k + 1, 0, 2 * k + 1 < from.rows ? from.cols : 0);
+        for (int64_t i = 0; i < p.count; i++)
+            store_floats(
+                to + i * p.pitch + k * LANES,
+                (vec)(bf16_bits(load(even, i * LANES)) | bf16_bits(load(odd, i * LANES)) << 16));
+    }
+    return p;
+}
+
+/* c = strip·panels, or c += it, for c's first rows and columns. The last argument is a constant. */
+INLINE void meet_in_place(pt_matrix c, bool add, strip a, panels b, int n_panels)
+{
+    vec sums[PANELS][ROWS] = {0};
+    int64_t row_bytes = a.is_packed ? 4 : a.row_bytes, pair_bytes = a.is_packed ? 4 * LANES : 4;
+    for (int64_t k = a.pairs; k > 0; k--, a.data += pair_bytes, b.data += LANES)
+        add_pair(sums, a.data, row_bytes, b.data, b.pitch, n_panels);
+    UNROLLED
+    for (int row = 0; row < ROWS; row++) {
+        UNROLLED
+        for (int p = 0; p < n_panels; p++) {
+            float *to = pt_offset(c.data, 4 * (row * c.stride + p * LANES));
+            if (row < c.rows)
+                store_floats(to, add ? load_floats(to) + sums[p][row] : sums[p][row]);
+        }
+    }
+}
+
+void KERNEL(product_by_dots)(pt_matrix c, pt_matrix a, bool transpose_a, pt_matrix b, bool add)
+{
+    _Alignas(64) float left[PT_MOST_ROUNDED / 2], right[PT_MOST_ROUNDED / 2];
+    panels all = round_down(right, pt_matrix_cols(b, 0, c.cols)), turned = {0};
+    int64_t pairs = pt_ceil_div(b.rows, 2), width = pt_round_up(b.rows, LANES);
+    if (transpose_a)
+        turned = round_down(left, block_of(a, 0, 0, b.rows, c.rows));
+    else
+        round_rows(pt_matrix_of(left, PT_BF16, pt_round_up(c.rows, ROWS), width),
+                   block_of(a, 0, 0, c.rows, b.rows));
+    for (int64_t row = 0; row < c.rows; row += ROWS) {
+        strip rows = transpose_a ? strip_in(turned, row, pairs)
+                                 : (strip){.data = (const char *)(left + row * width / 2),
+                                           .row_bytes = 2 * width,
+                                           .pairs = pairs};
+        /* Two panels at a time, since attention's blocks have two or four. */
+        panels some = all;
+        for (int64_t col = 0; col < c.cols; col += 2 * LANES, some.data += 2 * all.pitch) {
+            pt_matrix rest = {.data = (float *)c.data + row * c.stride + col,
+                              .rows = c.rows - row,
+                              .stride = c.stride};
+            if (col + LANES < c.cols)
+                meet_in_place(rest, add, rows, some, 2);
+            else
+                meet_in_place(rest, add, rows, some, 1);
+        }
     }
 }
