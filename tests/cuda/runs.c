@@ -146,16 +146,19 @@ static void expect_layouts_match_the_cpu(const char *order)
 Test(runs, packed_examples_and_pairs_train_as_on_the_cpu)
 {
     static const layout tunings[] = {
-        {1, "model.seq_length=72 train.micro_batch_size=3" DROPOUT},
-        {1, "dpo.beta=0.3 peft.dim=4 peft.dropout=0.1 "
-            "model.cuda_graph_warmup_steps=0" ITERATION_GRAPH},
-        {4, "dpo.beta=0.3" SPLITTABLE PP(2) EP(2) EXPERTS ROUTER_LOSSES},
+        {1, TINY_FILE DROPOUT "model.seq_length=72 train.micro_batch_size=3"},
+        {1, ORACLES "/tuning/dpo/config.yaml" ITERATION_GRAPH
+                    "checkpoint.pretrained_checkpoint=" ORACLES "/tuning/model "
+                    "model.seq_length=12 dataset.dataset_root=null train.num_epochs=null "
+                    "scheduler.lr_warmup_iters=0 "
+                    "peft.dim=4 peft.dropout=0.1 model.cuda_graph_warmup_steps=0"},
+        {4, TINY_FILE SPLITTABLE PP(2) EP(2) EXPERTS ROUTER_LOSSES "dpo.beta=0.3"},
     };
     for (int i = 0; i < PT_LENGTH(tunings); i++) {
         int ranks = tunings[i].ranks;
-        const char *settings = text_of(TINY_FILE " dataset.mock_examples=5 train.train_iters=2 "
-                                                 "train.global_batch_size=4 %s",
-                                       tunings[i].settings);
+        const char *settings =
+            text_of("%s dataset.mock_examples=5 train.train_iters=2 train.global_batch_size=4",
+                    tunings[i].settings);
         expect_same(on_gpus(ranks, ranks, "", settings), on_cpu(ranks, settings), 1e-5, settings);
     }
 }
