@@ -164,3 +164,34 @@ Test(peft_folders, a_run_resumes_after_its_folder_has_gone_and_refuses_another)
     expect_refusal(ON_BASE "checkpoint.save=whole" STOP(1) "&&" EXPORT "whole no --adapter",
                    "--adapter is for adapters");
 }
+
+/* The bytes of the folder's last tensor whose name has `part`. */
+static const char *stored_bytes(const char *folder, const char *part, int64_t *bytes)
+{
+    const char *path = scratch_path(text_of("%s/model.safetensors", folder)), *found = NULL;
+    const char *file = read_file(path, NULL);
+    pt_stored_tensors list = {0};
+    pt_error err;
+    assert_ok(pt_safetensors_list(&list, test_arena(), path, &err), err);
+    for (const pt_stored_tensor *t = list.tensors; t < list.tensors + list.count; t++) {
+        if (strstr(t->name, part)) {
+            found = file + t->offset_bytes;
+            *bytes = t->bytes;
+        }
+    }
+    cr_assert_not_null(found, "%s has no %s", folder, part);
+    return found;
+}
+
+Test(peft_folders, untrained_prediction_layers_pass_from_a_moved_base_to_the_merged_model)
+{
+    copy_base("deepseek-v3");
+    expect_exit(0, ON_BASE STOP(1) "model.mtp_num_layers=1 checkpoint.dist_ckpt_strictness=log_all "
+                                   "checkpoint.save=whole && rm -r base && " EXPORT "whole base");
+    expect_exit(0, TRAIN "&& mv base moved && " EXPORT "saved hf --base moved");
+    int64_t bytes;
+    const char *before = stored_bytes("moved", "eh_proj", &bytes);
+    cr_expect_arr_eq(stored_bytes("hf", "eh_proj", &bytes), before, bytes);
+    before = stored_bytes("moved", "layers.0.self_attn.o_proj", &bytes);
+    cr_expect_arr_neq(stored_bytes("hf", "layers.0.self_attn.o_proj", &bytes), before, bytes);
+}
