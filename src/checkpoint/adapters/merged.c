@@ -126,10 +126,11 @@ static void add_product(const term *t, int64_t row, pt_range cols, float *values
     float scale = (float)t->tensor->adapter.scale;
     for (; col + WIDTH <= cols.count; col += WIDTH) {
         lanes sums[VECTORS] = {{0}};
-        for (int64_t k = 0; k < rank; k++)
+        for (int64_t k = 0; k < rank; k++) {
 #pragma GCC unroll 8
             for (int64_t v = 0; v < VECTORS; v++)
                 sums[v] += b[k] * *(const lanes *)(a + k * pitch + col + v * LANES);
+        }
 #pragma GCC unroll 8
         for (int64_t v = 0; v < VECTORS; v++)
             *(lanes *)(values + col + v * LANES) += scale * sums[v];
