@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "config/sublayers.h"
-#include "model/sublayer.h"
 
 static const pt_block_type *const sublayer_types[PT_SUBLAYER_KINDS] = {
     [PT_PLAIN_ATTENTION] = &pt_attention_block,
@@ -11,6 +10,18 @@ static const pt_block_type *const sublayer_types[PT_SUBLAYER_KINDS] = {
     [PT_DENSE_MLP] = &pt_mlp_block,
     [PT_EXPERT_MLP] = &pt_moe_block,
 };
+
+static void declare_norms(pt_declaration *d)
+{
+    int64_t width = d->config->model.hidden_size;
+    bool attends = pt_sublayer_kinds[d->sublayer.kind].is_attention;
+    if (d->sublayer.norms & PT_INPUT_NORM)
+        d->params[PT_INPUT_NORM_PARAM] =
+            pt_declare_norm(d, attends ? "input_layernorm" : "pre_mlp_layernorm", width, false);
+    if (d->sublayer.norms & PT_OUTPUT_NORM)
+        d->params[PT_OUTPUT_NORM_PARAM] = pt_declare_norm(
+            d, attends ? "self_attention.post_layernorm" : "mlp.post_layernorm", width, false);
+}
 
 static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *type,
                       const char *prefix, const char *name)
@@ -25,7 +36,7 @@ static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *t
         block->params[i] = (pt_param_rows){.weight = PT_NO_TENSOR, .bias = PT_NO_TENSOR};
     d->params = block->params;
     d->prefix = prefix;
-    pt_sublayer_declare_norms(d);
+    declare_norms(d);
     type->declare(d);
 }
 

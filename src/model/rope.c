@@ -72,9 +72,9 @@ typedef struct {
     double amplitude, interpolation;
 } waves;
 
-static void find_waves(waves *w, const pt_model_config *config, bool of_window, bool is_long)
+static void find_waves(waves *w, const pt_model_config *config, int64_t n_pairs, bool of_window,
+                       bool is_long)
 {
-    int64_t n_pairs = pt_rope_width(config) / 2;
     double base = of_window ? config->window_rotary_base : config->rotary_base;
     const char *factors = is_long ? config->longrope_long_factor : config->longrope_short_factor;
     bool has_factors = !of_window && pt_longrope_read(factors, w->frequencies, n_pairs) > 0;
@@ -98,11 +98,11 @@ static void find_waves(waves *w, const pt_model_config *config, bool of_window, 
 void pt_rope_fill(const pt_config *config, int64_t first, int64_t count, float *table)
 {
     int64_t n_pairs = pt_rope_width(&config->model) / 2, length = config->dataset.seq_length;
-    waves w;
+    waves w = {0};
     for (int64_t row = first; row < first + count; row++, table += 2 * n_pairs) {
         int64_t within = row % rows_a_table(config), position = within % length;
         if (row == first || position == 0)
-            find_waves(&w, &config->model, row != within,
+            find_waves(&w, &config->model, n_pairs, row != within,
                        has_both_lists(config) && within < length);
         for (int64_t pair = 0; pair < n_pairs; pair++) {
             double angle = (double)position / w.interpolation * w.frequencies[pair];

@@ -1,19 +1,6 @@
 #include "model/sublayer.h"
 
-#include "config/sublayers.h"
 #include "model/residual.h"
-
-void pt_sublayer_declare_norms(pt_declaration *d)
-{
-    int64_t width = d->config->model.hidden_size;
-    bool attends = pt_sublayer_kinds[d->sublayer.kind].is_attention;
-    if (d->sublayer.norms & PT_INPUT_NORM)
-        d->params[PT_INPUT_NORM_PARAM] =
-            pt_declare_norm(d, attends ? "input_layernorm" : "pre_mlp_layernorm", width, false);
-    if (d->sublayer.norms & PT_OUTPUT_NORM)
-        d->params[PT_OUTPUT_NORM_PARAM] = pt_declare_norm(
-            d, attends ? "self_attention.post_layernorm" : "mlp.post_layernorm", width, false);
-}
 
 static pt_matrix like_stream(pt_frame *frame, pt_region *region)
 {

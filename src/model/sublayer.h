@@ -11,8 +11,6 @@ typedef struct {
     pt_norm input, output;
 } pt_sublayer_norms;
 
-void pt_sublayer_declare_norms(pt_declaration *d);
-
 /* Takes the memory that the norms save. */
 pt_sublayer_norms pt_sublayer_norms_of(pt_frame *frame);
 
