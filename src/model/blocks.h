@@ -66,22 +66,6 @@ typedef enum {
     PT_VOCABULARY_TABLE    /* Adam updates it, at the decoupled rate if there is one. */
 } pt_linear_role;
 
-typedef struct {
-    int64_t inputs;
-    int64_t outputs[PT_MAX_SEGMENTS]; /* The width of each fused part; the rest are 0. */
-    double init_std;
-    bool bias;
-    pt_cut cut;                      /* How tensor ranks split the weight. */
-    pt_axes copies[PT_MAX_SEGMENTS]; /* The axes that replicate each part of a split weight. */
-    int64_t n_experts;               /* Stacks that many layers, unless 0. */
-    pt_linear_role role;
-} pt_linear_shape;
-
-pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape);
-
-/* Declares a linear layer that uses the weight of an earlier row. */
-pt_param_rows pt_declare_tied_linear(pt_declaration *d, const char *name, int weight);
-
 /* Adds the row PREFIXlayer.suffix, and returns its number. */
 int pt_declare_tensor(pt_declaration *d, const char *layer, const char *suffix, pt_tensor tensor);
 
@@ -91,12 +75,6 @@ pt_param_rows pt_declare_norm(pt_declaration *d, const char *name, int64_t width
 pt_param_rows pt_declare_vector(pt_declaration *d, const char *name, const char *suffix,
                                 pt_tensor vector);
 pt_param_rows pt_declare_expert_bias(pt_declaration *d, const char *name, int64_t n_experts);
-
-/* Declares the output projection of attention, whose heads are `width` columns in all. */
-pt_param_rows pt_declare_attention_output(pt_declaration *d, int64_t width);
-
-/* The initial standard deviation of a linear layer that adds to the residual stream. */
-double pt_declare_residual_std(const pt_model_config *config);
 
 /* The first of optimizer.param_groups that matches the tensor's name, or NULL. */
 const pt_param_group *pt_param_group_of(const pt_optimizer_config *optimizer,

@@ -1,5 +1,7 @@
 #include "model/feed_forward.h"
 
+#include "model/linear_tensors.h"
+
 void pt_feed_forward_declare(pt_declaration *d, pt_param_rows *params, const char *name,
                              int64_t width, int64_t n_experts)
 {

@@ -5,7 +5,7 @@
  *   output: (rows, hidden), where rows is tokens, or tokens / tp under sequence parallelism */
 #include "model/blocks/embedding.h"
 
-#include "model/blocks.h"
+#include "model/linear_tensors.h"
 #include "model/residual.h"
 
 enum { WORDS = PT_WORDS_PARAM, POSITIONS = PT_POSITIONS_PARAM };

@@ -3,7 +3,7 @@
 #include <stddef.h>
 
 #include "base/count.h"
-#include "model/blocks.h"
+#include "model/linear_tensors.h"
 #include "model/residual.h"
 #include "model/sublayer.h"
 

@@ -7,8 +7,8 @@
  *   q.low_rank: (tokens, q_lora_rank); kv.low_rank: (tokens, kv_lora_rank + qk_pos_emb_head_dim)
  *   core.q, core.k: (tokens, heads / tp × (qk_head_dim + qk_pos_emb_head_dim))
  *   core.v, core.out: (tokens, heads / tp × v_head_dim) */
-#include "model/blocks.h"
 #include "model/context.h"
+#include "model/linear_tensors.h"
 #include "model/residual.h"
 #include "model/rope.h"
 #include "model/sinks.h"

@@ -9,6 +9,7 @@
 
 #include "model/experts.h"
 #include "model/feed_forward.h"
+#include "model/linear_tensors.h"
 #include "model/sublayer.h"
 
 enum { ROUTER = PT_FIRST_OWN_PARAM, SHARED_FC1, SHARED_FC2, SHARED_GATE, EXPERT_BIAS, FC1, FC2 };

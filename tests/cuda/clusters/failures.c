@@ -150,7 +150,7 @@ Test(gpu_check, its_jobs_over_nccl_pass_on_the_stand_ins_and_a_failure_leaves_it
 {
     const char *command =
         "%s PEER_PTRAIN=" BUILD_ROOT "/tests/cuda/ptrain PYTHONPATH=" SOURCE_ROOT
-        "/scripts python3 -B -m peer.gpu_check nccl --gpus 1 --case ddp --case tp";
+        "/scripts python3 -B -m peer.gpu nccl --gpus 1 --case ddp --case tp";
     outcome passed = shell(command, "");
     cr_expect_eq(passed.status, 0, "%s%s", passed.out, passed.err);
     expect_contains(read_file(scratch_path("gpu-check-logs/hardware.md"), NULL),

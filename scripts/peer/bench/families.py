@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from peer import launch
-from peer.bench_cases import Case, llama, prepare
-from peer.bench_race import BF16, Race
+from peer.bench.cases import Case, llama, prepare
+from peer.bench.race import BF16, Race
 from peer.settings import NO_BALANCING
 
 DENSE = llama(256, 704, 4, 4) | {"num_key_value_heads": 2, "head_dim": 64, "pad_token_id": None}

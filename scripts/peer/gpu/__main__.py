@@ -17,18 +17,18 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from peer import (
-    gpu_attention,
-    gpu_nccl,
-    gpu_precisions,
-    gpu_report,
-    gpu_scaling,
-    gpu_stages,
-    gpu_tuning,
+from peer.gpu import (
+    attention,
     launch,
+    nccl,
+    precisions,
+    report,
+    scaling,
+    stages,
+    tuning,
 )
-from peer.gpu_runner import Check, run_together
-from peer.gpu_stages import NOT_RUN, PASSED, Options, Outcome
+from peer.gpu.runner import Check, run_together
+from peer.gpu.stages import NOT_RUN, PASSED, Options, Outcome
 
 
 @dataclass(frozen=True)
@@ -40,21 +40,21 @@ class Stage:
 
 # What has met the least hardware comes first.
 STAGES = {
-    "doctor": Stage(gpu_stages.doctor, 70),
-    "nccl": Stage(gpu_nccl.nccl, 180),
-    "scaling": Stage(gpu_scaling.scaling, 200),
-    "attention": Stage(gpu_attention.attention, 150),
-    "long-context": Stage(gpu_attention.long_context, 60, "numbers"),
-    "oracles": Stage(gpu_stages.oracles, 120, "numbers"),
-    "graphs": Stage(gpu_stages.graphs, 30, "numbers"),
-    "precisions": Stage(gpu_precisions.precisions, 120, "numbers"),
-    "checkpoints": Stage(gpu_stages.checkpoints, 40, "numbers"),
-    "update": Stage(gpu_stages.update, 20),
-    "gpt2-124m": Stage(partial(gpu_stages.benchmark, gpu_stages.GPT2_124M), 130),
-    "llama-1b": Stage(partial(gpu_stages.benchmark, gpu_stages.LLAMA_1B), 150),
-    "tuning": Stage(gpu_tuning.fine_tuning, 240),
-    "memcheck": Stage(gpu_stages.memcheck, 150, "sanitizers"),
-    "racecheck": Stage(gpu_stages.racecheck, 400, "sanitizers"),
+    "doctor": Stage(stages.doctor, 70),
+    "nccl": Stage(nccl.nccl, 180),
+    "scaling": Stage(scaling.scaling, 200),
+    "attention": Stage(attention.attention, 150),
+    "long-context": Stage(attention.long_context, 60, "numbers"),
+    "oracles": Stage(stages.oracles, 120, "numbers"),
+    "graphs": Stage(stages.graphs, 30, "numbers"),
+    "precisions": Stage(precisions.precisions, 120, "numbers"),
+    "checkpoints": Stage(stages.checkpoints, 40, "numbers"),
+    "update": Stage(stages.update, 20),
+    "gpt2-124m": Stage(partial(stages.benchmark, stages.GPT2_124M), 130),
+    "llama-1b": Stage(partial(stages.benchmark, stages.LLAMA_1B), 150),
+    "tuning": Stage(tuning.fine_tuning, 240),
+    "memcheck": Stage(stages.memcheck, 150, "sanitizers"),
+    "racecheck": Stage(stages.racecheck, 400, "sanitizers"),
 }
 
 
@@ -62,7 +62,7 @@ def find_nvidia_libraries() -> None:
     """Those of PyTorch's packages come before the toolkit's, so both trainers use the same."""
     folders = [os.environ.get("LD_LIBRARY_PATH", "")]
     folders += [str(lib) for entry in sys.path for lib in sorted(Path(entry).glob("nvidia/*/lib"))]
-    folders.append(str(gpu_stages.TOOLKIT / "lib64"))
+    folders.append(str(stages.TOOLKIT / "lib64"))
     os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
 
 
@@ -95,7 +95,7 @@ def parse_arguments() -> argparse.Namespace:
         "--case",
         action="append",
         default=[],
-        choices=gpu_nccl.CASES,
+        choices=nccl.CASES,
         help="the stage nccl runs only this job; may be repeated",
     )
     parser.add_argument(
@@ -145,11 +145,11 @@ def main() -> None:
             deadline = max(deadline, time.monotonic()) + seconds * options.patience
             results |= run_together(checks, options, deadline)
             # Written each time, so that a check that is cut short leaves one too.
-            report = gpu_report.write(options.logs, results)
+            written = report.write(options.logs, results)
     print()
     for name, (outcome, taken_s) in results.items():
         print(f"{name:11} {outcome.verdict:8} {taken_s:4.0f} s  {outcome.detail}")
-    print(f"\nThe report is {report}, and the logs are beside it.")
+    print(f"\nThe report is {written}, and the logs are beside it.")
     sys.exit(any(outcome.verdict not in (PASSED, NOT_RUN) for outcome, _ in results.values()))
 
 

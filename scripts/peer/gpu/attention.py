@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from peer import tokens
-from peer.gpu_stages import (
+from peer.gpu.stages import (
     BF16,
     FAILED,
     GPT2_124M,

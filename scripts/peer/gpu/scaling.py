@@ -1,8 +1,8 @@
 """The stage of scripts/gpu-check that measures how training scales over a node's GPUs."""
 
-from peer.gpu_jobs import Job
-from peer.gpu_nccl import CP, GRAPHED, OVERLAPPED, PP, TP
-from peer.gpu_stages import (
+from peer.gpu.jobs import Job
+from peer.gpu.nccl import CP, GRAPHED, OVERLAPPED, PP, TP
+from peer.gpu.stages import (
     BF16,
     FAILED,
     LLAMA_1B,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from peer import launch
-from peer.bench_cases import MEMORY_RANKS
+from peer.bench.cases import MEMORY_RANKS
 from peer.launch import Run
 from peer.metrics import TOLERANCE, deviation, tokens_per_second
 from peer.settings import Settings

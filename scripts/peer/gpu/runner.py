@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from peer.gpu_stages import FAILED, Options, Outcome
+from peer.gpu.stages import FAILED, Options, Outcome
 
 Check = Callable[[Options], Outcome]
 

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from peer import launch, tokens
-from peer.bench_race import spread
+from peer.bench.race import spread
 from peer.launch import Run
 from peer.metrics import WARM_UP_UPDATES
 from peer.settings import NO_RANDOMNESS, Settings

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from peer.gpu_stages import Outcome
+from peer.gpu.stages import Outcome
 from peer.launch import ROOT
 
 # The lines of `ptrain doctor` that describe the machine.

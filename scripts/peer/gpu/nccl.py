@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from peer import gpu_memory
-from peer.gpu_jobs import Job, Room
-from peer.gpu_stages import (
+from peer.gpu import memory
+from peer.gpu.jobs import Job, Room
+from peer.gpu.stages import (
     FAILED,
     GRAPHS,
     HFSDP,
@@ -85,10 +85,10 @@ def oracle(options: Options, name: str, case: Case, torchrun: bool = False) -> s
 
 def measured(options: Options, name: str, case: Case) -> str:
     """The model is tiny, so this is what `ptrain plan` estimates for the driver and NCCL."""
-    detail, taken = gpu_memory.most_taken(partial(oracle, options, name, case))
+    detail, taken = memory.most_taken(partial(oracle, options, name, case))
     if taken is None:
         return detail
-    return f"{detail}; {taken / case.n_ranks / gpu_memory.GIB:.2f} GiB of GPU memory a process"
+    return f"{detail}; {taken / case.n_ranks / memory.GIB:.2f} GiB of GPU memory a process"
 
 
 def resume(options: Options, name: str, case: Case) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from peer import conversations, launch, tuning
-from peer.bench_race import spread
+from peer.bench.race import spread
 from peer.hub import fetch
 from peer.launch import Run
 from peer.settings import Settings

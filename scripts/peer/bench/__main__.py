@@ -10,8 +10,9 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from peer import bench_families, bench_growth, bench_race, bench_tuning, launch
-from peer.bench_cases import CASES, prepare
+from peer import launch
+from peer.bench import families, growth, race, tuning
+from peer.bench.cases import CASES, prepare
 
 
 def describe_machine(threads: int, repeats: int) -> None:
@@ -40,11 +41,11 @@ def compare_checkpoints(_threads: int, _repeats: int) -> None:
 
 # Cases that make their own inputs. Most time a part of ptrain against the machine.
 PARTS = {
-    "tuning": bench_tuning.compare_tuning,
-    "prepare": bench_tuning.compare_preparation,
-    **bench_families.RACES,
-    "start": bench_growth.time_start,
-    "growth": bench_growth.time_growth,
+    "tuning": tuning.compare_tuning,
+    "prepare": tuning.compare_preparation,
+    **families.RACES,
+    "start": growth.time_start,
+    "growth": growth.time_growth,
     "matmul": compare_products,
     "update": compare_update,
     "checkpoint": compare_checkpoints,
@@ -52,11 +53,11 @@ PARTS = {
 
 # The other cases race one process of each trainer.
 RACES = {
-    "fsdp": bench_race.compare_fsdp,
-    "qwen3-moe": bench_race.compare_experts,
-    "qwen3-moe-few": bench_race.compare_experts,
-    "splits": bench_race.compare_splits,
-    "fsdp-memory": bench_race.compare_memory,
+    "fsdp": race.compare_fsdp,
+    "qwen3-moe": race.compare_experts,
+    "qwen3-moe-few": race.compare_experts,
+    "splits": race.compare_splits,
+    "fsdp-memory": race.compare_memory,
 }
 
 
@@ -82,7 +83,7 @@ def main() -> None:
             f"\n{name}: {case.updates} updates of {case.batch} x {case.length} tokens", flush=True
         )
         with tempfile.TemporaryDirectory(prefix="ptrain-") as scratch:
-            compare = RACES.get(name, bench_race.compare_speed)
+            compare = RACES.get(name, race.compare_speed)
             compare(prepare(case, Path(scratch)), arguments.threads, arguments.repeats)
 
 

@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from peer import conversations, gpu_memory, launch, tuning
-from peer.gpu_stages import PASSED, TOO_SLOW, Options, Outcome, train
+from peer import conversations, launch, tuning
+from peer.gpu import memory
+from peer.gpu.stages import PASSED, TOO_SLOW, Options, Outcome, train
 from peer.settings import Settings
 
 GOAL = 2.0  # Of ptrain's speed over the rival's.
@@ -68,18 +69,16 @@ def fine_tuning(options: Options) -> Outcome:
             print(mode)
             rival = partial(launch.train, command, inputs | keys)
             flags = [*device, "--choice", tuning.read_search(rival(device))]
-            theirs, their_bytes = gpu_memory.most_taken(partial(rival, flags))
-            ours, our_bytes = gpu_memory.most_taken(
-                partial(train, options, inputs | keys | prepared)
-            )
+            theirs, their_bytes = memory.most_taken(partial(rival, flags))
+            ours, our_bytes = memory.most_taken(partial(train, options, inputs | keys | prepared))
             tuning.require_same_work(ours.curves, theirs.curves)
             speeds[mode], their_speed = (
                 tuning.speed(run.curves, theirs.curves["tokens"]) for run in (ours, theirs)
             )
             ratios[mode] = speeds[mode] / their_speed
-            memory = f"{our_bytes / their_bytes:.2f}" if our_bytes and their_bytes else "unknown"
+            share = f"{our_bytes / their_bytes:.2f}" if our_bytes and their_bytes else "unknown"
             cells = [mode, f"{speeds[mode]:,.0f}", f"{their_speed:,.0f}", f"{ratios[mode]:.2f}"]
-            table.append(f"| {' | '.join(cells)} | {memory} |")
+            table.append(f"| {' | '.join(cells)} | {share} |")
     print(*table, sep="\n")
 
     detail = ", ".join(f"{mode} {ratio:.2f}x" for mode, ratio in ratios.items())

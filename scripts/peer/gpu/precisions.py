@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import product
 
-from peer.gpu_stages import (
+from peer.gpu.stages import (
     FAILED,
     GRAPHS,
     ORACLES,

@@ -14,8 +14,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from peer import gpu_memory
-from peer.gpu_stages import Options
+from peer.gpu import memory
+from peer.gpu.stages import Options
 from peer.launch import PTRAIN
 from peer.metrics import Curves, curves
 
@@ -23,7 +23,7 @@ from peer.metrics import Curves, curves
 LOOPBACK = {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
 
 # A process with a tiny model takes about 1.1 GiB on an H200.
-PROCESS_BYTES = 5 * gpu_memory.GIB // 2
+PROCESS_BYTES = 5 * memory.GIB // 2
 
 _next_gpu = itertools.count()
 
@@ -33,7 +33,7 @@ class Room:
 
     def __init__(self) -> None:
         self.size = max(8, len(os.sched_getaffinity(0)))
-        if free := gpu_memory.free_bytes():
+        if free := memory.free_bytes():
             self.size = max(1, min(self.size, free // PROCESS_BYTES))
         self.n_taken, self.changed = 0, threading.Condition()
 

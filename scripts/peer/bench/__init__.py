@@ -1,0 +1,1 @@
+"""The races and measurements of scripts/bench."""
