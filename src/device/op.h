@@ -20,6 +20,7 @@
 #include "device/matrix.h"
 #include "device/optimizer_ops.h"
 #include "device/quantised_ops.h"
+#include "device/recurrent_ops.h"
 #include "device/routing_ops.h"
 #include "device/step_state.h"
 
@@ -48,6 +49,12 @@ typedef enum {
     PT_OP_DROPOUT,
     PT_OP_LATENT_KEYS,
     PT_OP_LATENT_KEYS_BACKWARD,
+    PT_OP_CONVOLVE,
+    PT_OP_CONVOLVE_BACKWARD,
+    PT_OP_SCAN,
+    PT_OP_SCAN_BACKWARD,
+    PT_OP_GATED_NORM,
+    PT_OP_GATED_NORM_BACKWARD,
     PT_OP_ROUTE,
     PT_OP_ROUTE_BACKWARD,
     PT_OP_SORT,
@@ -236,6 +243,9 @@ typedef struct {
         pt_gate_op gate;
         pt_dropout_op dropout;
         pt_latent_keys_op latent_keys;
+        pt_convolve_op convolve;
+        pt_scan_op scan;
+        pt_gated_norm_op gated_norm;
         pt_route_op route;
         pt_sort_op sort;
         pt_dispatch_op dispatch; /* Also for combine and weigh. */

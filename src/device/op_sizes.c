@@ -11,6 +11,14 @@ int64_t pt_quantised_bytes(pt_quantised_format format, int64_t rows, int64_t col
            PT_QUANTISED_TAIL_BYTES;
 }
 
+int64_t pt_scan_state_floats(const pt_scan_op *op)
+{
+    int64_t length = op->sequences.length;
+    return op->v.rows / length * pt_ceil_div(length, PT_SCAN_CHUNK) *
+           (op->v.cols / op->value_width) * pt_round_up(op->key_width, 16) *
+           pt_round_up(op->value_width, 16);
+}
+
 static int64_t attention_gradient_floats(const pt_attention_op *op)
 {
     int64_t n_heads = op->q.cols / op->head_width, n_kv_heads = op->k.cols / op->head_width;
