@@ -71,7 +71,7 @@ def their_loss(model: torch.nn.Module) -> float:
     text = torch.tensor(list(TEXT.read_bytes()[: BATCH * LENGTH + 1]))
     with torch.no_grad():
         logits = model.eval()(text[:-1].view(BATCH, LENGTH)).logits
-    return torch.nn.functional.cross_entropy(logits.flatten(0, 1).double(), text[1:]).item()
+    return float(torch.nn.functional.cross_entropy(logits.flatten(0, 1).double(), text[1:]))
 
 
 def our_loss(settings: Settings) -> float:

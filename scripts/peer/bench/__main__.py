@@ -7,6 +7,7 @@ import platform
 import re
 import subprocess
 import tempfile
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def compare_checkpoints(_threads: int, _repeats: int) -> None:
 
 
 # Cases that make their own inputs. Most time a part of ptrain against the machine.
-PARTS = {
+PARTS: dict[str, Callable[[int, int], None]] = {
     "tuning": tuning.compare_tuning,
     "prepare": tuning.compare_preparation,
     **families.RACES,

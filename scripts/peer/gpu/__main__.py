@@ -17,9 +17,9 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
+from peer import launch
 from peer.gpu import (
     attention,
-    launch,
     nccl,
     precisions,
     report,
