@@ -181,7 +181,7 @@ Test(runs, dropout_drops_what_the_cpu_drops)
 
 Test(runs, the_options_of_blocks_and_multi_token_prediction_follow_the_cpu)
 {
-    const char *model = TINY OLMO_LIKE CAPS SINKS MULTIPLIERS TWO_BASES MTP(
+    const char *model = TINY SPLITTABLE OLMO_LIKE CAPS SINKS MULTIPLIERS TWO_BASES MTP(
         1) "model.num_layers=2 train.global_batch_size=4 train.micro_batch_size=4 "
            "train.train_iters=2 ";
     expect_same(on_gpus(2, 2, "", text_of("%s" TP(2), model)), on_cpu(1, model), 1e-5, model);
