@@ -60,6 +60,42 @@ static pt_outputs gate_backward(const pt_gate_op *op)
     return (pt_outputs){{{"dx", .values = op->dx}, {"dgate", .values = op->dgate}}, FP32};
 }
 
+static pt_outputs convolve_backward(const pt_convolve_op *op)
+{
+    return (pt_outputs){{{"dx", .values = op->dx},
+                         {"dtaps", .values = op->dtaps, .terms = op->dy},
+                         {"dbias", .values = op->dbias, .terms = op->dy}},
+                        FP32};
+}
+
+static pt_outputs scan(const pt_scan_op *op)
+{
+    pt_matrix states = pt_matrix_of(op->states, PT_F32, 1, pt_scan_state_floats(op));
+    return (pt_outputs){{{"out", .values = op->out}, {"states", .values = states}},
+                        library_tolerance(op->v)};
+}
+
+static pt_outputs scan_backward(const pt_scan_op *op)
+{
+    return (pt_outputs){{{"dq", .values = op->dq, .terms = op->dout},
+                         {"dk", .values = op->dk, .terms = op->dout},
+                         {"dv", .values = op->dv, .terms = op->dout},
+                         {"ddt", .values = op->ddt, .terms = op->dout},
+                         {"dbeta", .values = op->dbeta, .terms = op->dout},
+                         {"da_log", .values = op->da_log, .terms = op->ddt},
+                         {"ddt_bias", .values = op->ddt_bias, .terms = op->ddt},
+                         {"dskip", .values = op->dskip, .terms = op->dout}},
+                        library_tolerance(op->v)};
+}
+
+static pt_outputs gated_norm_backward(const pt_gated_norm_op *op)
+{
+    return (pt_outputs){{{"dx", .values = op->dx, .terms = op->dy},
+                         {"dgate", .values = op->dgate, .terms = op->dy},
+                         {"dgain", .values = op->dgain, .terms = op->dy}},
+                        FP32};
+}
+
 static pt_outputs latent_keys(const pt_latent_keys_op *op)
 {
     return (pt_outputs){{{"k", .values = op->k}, {"v", .values = op->v}}, 0};
@@ -198,6 +234,12 @@ pt_outputs pt_outputs_of(const pt_op *op)
     case PT_OP_DROPOUT: return (pt_outputs){{{"y", .values = op->dropout.y}}, FP32};
     case PT_OP_LATENT_KEYS: return latent_keys(&op->latent_keys);
     case PT_OP_LATENT_KEYS_BACKWARD: return latent_keys_backward(&op->latent_keys);
+    case PT_OP_CONVOLVE: return (pt_outputs){{{"y", .values = op->convolve.y}}, FP32};
+    case PT_OP_CONVOLVE_BACKWARD: return convolve_backward(&op->convolve);
+    case PT_OP_SCAN: return scan(&op->scan);
+    case PT_OP_SCAN_BACKWARD: return scan_backward(&op->scan);
+    case PT_OP_GATED_NORM: return (pt_outputs){{{"y", .values = op->gated_norm.y}}, FP32};
+    case PT_OP_GATED_NORM_BACKWARD: return gated_norm_backward(&op->gated_norm);
     case PT_OP_DISPATCH: return (pt_outputs){{{"sorted", .values = op->dispatch.sorted}}, FP32};
     case PT_OP_COMBINE: return (pt_outputs){{{"tokens", .values = op->dispatch.tokens}}, FP32};
     case PT_OP_WEIGH: return weigh(&op->dispatch);

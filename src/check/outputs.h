@@ -3,7 +3,7 @@
 
 #include "device/op.h"
 
-enum { PT_MOST_OUTPUTS = 4 };
+enum { PT_MOST_OUTPUTS = 8 };
 
 typedef struct {
     const char *name;
