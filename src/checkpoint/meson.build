@@ -1,4 +1,4 @@
-checkpoint_needs = [exec_dep, pcre2, xxhash]
+checkpoint_needs = [exec_dep, deflate, pcre2, xxhash]
 checkpoint_dep = declare_dependency(
   link_with: static_library('checkpoint',
     'adapters/base.c', 'adapters/merged.c', 'adapters/peft_export.c', 'adapters/peft_match.c',
@@ -13,6 +13,8 @@ checkpoint_dep = declare_dependency(
     'state/resume.c', 'state/saver.c', 'state/snapshot.c', 'state/start.c',
     'state/frozen.c', 'state/inputs.c', 'state/position.c',
     'foreign/chat_assets.c',
+    'megatron/archive.c', 'megatron/chunks.c', 'megatron/index.c', 'megatron/megatron.c',
+    'megatron/pickle.c', 'megatron/progress.c', 'megatron/settings.c', 'megatron/tensors.c',
     dependencies: checkpoint_needs),
   dependencies: checkpoint_needs,
 )

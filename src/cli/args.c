@@ -33,7 +33,8 @@ typedef enum {
     UPDATE,
     DTYPE,
     ADAPTER,
-    BASE
+    BASE,
+    CONFIG
 } flag;
 
 static const struct {
@@ -61,6 +62,7 @@ static const struct {
     [DTYPE] = {"--dtype", PT_EXPORT, true},
     [ADAPTER] = {"--adapter", PT_EXPORT, false},
     [BASE] = {"--base", PT_EXPORT, true},
+    [CONFIG] = {"--config", PT_EXPORT, true},
 };
 
 static pt_status parse_count(int *out, flag which, const char *value, int most, pt_error *err)
@@ -116,8 +118,8 @@ static pt_status parse_form(pt_args *args, pt_command command, const char *value
     return pt_fail(err, PT_ERR_USAGE, "--format takes text, json or %s, not \"%s\"", own, value);
 }
 
-static pt_status apply(pt_args *args, pt_command command, const char **ignored, flag which,
-                       const char *value, pt_error *err)
+static pt_status apply(pt_args *args, pt_arena *arena, pt_command command, const char **ignored,
+                       flag which, const char *value, pt_error *err)
 {
     switch (which) {
     case RANKS: return parse_count(&args->ranks, which, value, MOST_THREADS, err);
@@ -149,6 +151,7 @@ static pt_status apply(pt_args *args, pt_command command, const char **ignored, 
     case GROUPS: args->groups = true; break;
     case SEARCH: args->search = true; break;
     case MEMORY: return parse_bytes(&args->memory_bytes, value, err);
+    case CONFIG: *PT_PUSH(arena, args->configs, args->n_configs) = value; break;
     case ADAPTER: args->adapter = true; break;
     case BASE:
         if (!*value || pt_file_is_url(value))
@@ -187,6 +190,15 @@ static bool is_override(const char *word)
     return word[strcspn(word, "=/")] == '=' && access(word, F_OK) != 0;
 }
 
+/* Megatron-Bridge's checkpoints bring their settings along. */
+static bool names_checkpoint(const pt_config_request *request)
+{
+    for (int i = 0; i < request->n_overrides; i++)
+        if (strncmp(request->overrides[i], "checkpoint.load=", strlen("checkpoint.load=")) == 0)
+            return true;
+    return false;
+}
+
 static pt_status take_folders(pt_args *args, pt_error *err)
 {
     const char *const *folders = args->request.files;
@@ -221,7 +233,7 @@ pt_status pt_args_parse(pt_args *args, pt_arena *arena, pt_command command, int 
                     return pt_fail(err, PT_ERR_USAGE, "%s needs a value", word);
                 value = words[i];
             }
-            PT_TRY(apply(args, command, ignored, which, value, err));
+            PT_TRY(apply(args, arena, command, ignored, which, value, err));
         } else if (command & WITHOUT_FILES) {
             return pt_fail(err, PT_ERR_USAGE, "this command takes no configuration, but got \"%s\"",
                            word);
@@ -233,7 +245,7 @@ pt_status pt_args_parse(pt_args *args, pt_arena *arena, pt_command command, int 
     }
     if (command == PT_EXPORT)
         return take_folders(args, err);
-    if (!args->request.n_files && !(command & WITHOUT_FILES))
+    if (!args->request.n_files && !(command & WITHOUT_FILES) && !names_checkpoint(&args->request))
         return pt_fail(err, PT_ERR_USAGE, "no configuration file was given");
     if (command == PT_SAMPLES && !args->update)
         return pt_fail(err, PT_ERR_USAGE, "samples needs --update N");

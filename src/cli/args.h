@@ -30,6 +30,8 @@ typedef struct {
     const char *checkpoint, *out_dir; /* These are the arguments of export. */
     const char *base;                 /* The folder of --base, or NULL. */
     const char *dtype;                /* "fp32", "bf16" or NULL. */
+    const char **configs;             /* The files of --config. */
+    int n_configs;
 } pt_args;
 
 /* The result points into `words` and `arena`. */

@@ -8,14 +8,16 @@
 #include "checkpoint/foreign/export_folder.h"
 #include "checkpoint/foreign/hf_export.h"
 #include "checkpoint/format/folder.h"
+#include "checkpoint/megatron/settings.h"
 #include "cli/commands.h"
 
 /* An older checkpoint is another model, so it never stands in for a damaged one. The caller closes
  * `reader`, whatever this returns. */
-static pt_status open_newest(pt_reader *reader, const pt_listed *listed, int count, pt_error *err)
+static pt_status open_newest(pt_reader *reader, const pt_listed *listed, int count,
+                             const pt_config *config, pt_error *err)
 {
     pt_error cause;
-    pt_status status = pt_reader_open(reader, listed->path, &cause);
+    pt_status status = pt_reader_open_for(reader, listed->path, config, false, &cause);
     if (status == PT_OK)
         status = pt_reader_verify(reader, &cause);
     if (status == PT_ERR_INPUT && !reader->is_newer && count > 1)
@@ -32,8 +34,11 @@ static pt_status export_from(pt_reader *reader, const pt_args *args, const char 
     if ((is_base_unused || args->adapter) && !reader->manifest.frozen.path)
         return pt_fail(err, PT_ERR_INPUT, "%s is for adapters, and \"%s\" holds all weights",
                        args->adapter ? "--adapter" : "--base", reader->folder);
-    bool is_bf16 = args->dtype ? strcmp(args->dtype, "bf16") == 0
-                               : !args->adapter && reader->config->precision.weights == PT_BF16;
+    bool was_bf16 = reader->megatron ? pt_megatron_is_bf16(reader->megatron)
+                                     : reader->config->precision.weights == PT_BF16;
+    bool is_bf16 = args->dtype ? strcmp(args->dtype, "bf16") == 0 : !args->adapter && was_bf16;
+    if (reader->megatron)
+        pt_megatron_warn(reader->megatron, false);
     pt_hf_export job = {.destination = destination,
                         .base = args->base,
                         .dtype = is_bf16 ? PT_BF16 : PT_F32,
@@ -64,8 +69,10 @@ static pt_status export_newest(pt_arena *arena, const pt_args *args, int *hold, 
     const char *destination;
     PT_TRY(pt_export_folder_locate(&destination, arena, args->out_dir, err));
 
+    const pt_config *config;
+    PT_TRY(pt_megatron_settings(&config, arena, listed->path, args->configs, args->n_configs, err));
     pt_reader reader;
-    pt_status status = open_newest(&reader, listed, count, err);
+    pt_status status = open_newest(&reader, listed, count, config, err);
     if (status == PT_OK)
         status = export_from(&reader, args, destination, err);
     pt_reader_close(&reader);

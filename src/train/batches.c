@@ -64,7 +64,8 @@ typedef struct {
 static bool open_whole(pt_reader *out, const question *q, int index, int step)
 {
     for (; index >= 0 && index < q->n_checkpoints; index += step) {
-        if (pt_reader_open(out, q->lineage[index].path, &(pt_error){{0}}) == PT_OK)
+        if (pt_reader_open_for(out, q->lineage[index].path, q->config, false, &(pt_error){{0}}) ==
+            PT_OK)
             return true;
         pt_reader_close(out);
     }

@@ -541,7 +541,7 @@ const char *rule_cases_prepare(void)
         "coded/config.json",
         "{\"model_type\": \"gpt2\", \"auto_map\": {\"AutoModelForCausalLM\": \"my.Model\"}}");
     write_text("dora/adapter_config.json", "{\"use_dora\": true}");
-    write_text("megatrons/latest_train_state.pt", "");
+    write_text("megatrons/latest_checkpointed_iteration.txt", "5");
     write_text("rows.jsonl", "{\"text\": \"a row with bytes enough for some samples\"}\n");
     write_text("prepared/examples.json", "");
     write_text("prepared/sequences.bin", "");

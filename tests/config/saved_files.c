@@ -183,19 +183,23 @@ Test(saved_files, services_that_ptrain_lacks_share_one_warning_even_for_megatron
     expect_findings(load("profiling._target_=any.Class profiling.use_nsys_profiler=false"), "", "");
 }
 
-Test(saved_files, megatrons_checkpoints_are_refused_once_with_the_way_round)
+Test(saved_files, megatrons_unreadable_checkpoints_are_refused_once_with_the_way_round)
 {
-    write_text("theirs/iter_0000005/common.pt", "");
-    write_text("tracked/latest_checkpointed_iteration.txt", "5");
+    write_text("unfinished/iter_0000005/common.pt", "");
+    write_text("legacy/iter_0000005/mp_rank_00/model_optim_rng.pt", "");
+    write_text("zarr/common.pt", "");
+    write_text("zarr/metadata.json", "{\"sharded_backend\": \"zarr\"}");
+    write_text("tracked/latest_checkpointed_iteration.txt", "5\r\n");
     static const char *const cases[][2] = {
-        {"checkpoint.pretrained_checkpoint=theirs", "megatron-checkpoint"},
-        {"checkpoint.pretrained_checkpoint=theirs/iter_0000005", "megatron-checkpoint"},
-        {"checkpoint.load=tracked", "megatron-checkpoint"},
-        {"checkpoint.load=theirs checkpoint.save=theirs", "megatron-checkpoint"},
-        {"checkpoint.save=theirs", "megatron-checkpoint"},
+        {"checkpoint.pretrained_checkpoint=unfinished", "has no metadata.json"},
+        {"checkpoint.pretrained_checkpoint=legacy/iter_0000005", "legacy torch format"},
+        {"checkpoint.load=zarr", "--ckpt-format torch_dist"},
+        {"checkpoint.load=tracked", "tracked/iter_0000005 does not exist"},
+        {"checkpoint.load=legacy checkpoint.save=legacy", "give checkpoint.save a new one"},
+        {"checkpoint.save=tracked", "name the folder in checkpoint.load"},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++)
-        expect_findings(load(cases[i][0]), cases[i][1], "Hugging Face");
+        expect_findings(load(cases[i][0]), "megatron-checkpoint", cases[i][1]);
 }
 
 Test(saved_files, the_environments_connection_count_wins_over_the_files)

@@ -1,5 +1,5 @@
 # scripts/fuzz builds these, with clang. Other builds only list them for the linter.
-# The checkpoint's reader comes as sources, since its library would bring every kernel along.
+# The reader of weights comes as sources, since its library would bring every kernel along.
 fuzzers = {
   'config': ['loading.c'],
   'imported': ['loading.c'],
@@ -10,11 +10,11 @@ fuzzers = {
   'quantised': files('../../src/checkpoint/foreign/hf_folder.c',
     '../../src/checkpoint/foreign/hf_match.c', '../../src/checkpoint/foreign/hf_names.c',
     '../../src/checkpoint/foreign/hf_stored.c', '../../src/checkpoint/foreign/hf_weights.c'),
-  'manifest': files('../../src/checkpoint/format/folder.c', '../../src/checkpoint/format/manifest.c',
-    '../../src/checkpoint/format/reader.c'),
+  'manifest': [],
+  'megatron': [],
 }
-# Matching adapters builds the model's table of tensors, which needs the whole library.
-libraries = {'adapters': [checkpoint_dep]}
+# These build the model's table of tensors, which needs the whole library.
+libraries = {'adapters': [checkpoint_dep], 'manifest': [checkpoint_dep], 'megatron': [checkpoint_dep]}
 foreach name, sources : fuzzers
   executable('fuzz-' + name, name + '.c', 'harness.c', sources,
     include_directories: '..',

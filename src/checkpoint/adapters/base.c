@@ -6,6 +6,7 @@
 #include "base/count.h"
 #include "base/random.h"
 #include "checkpoint/format/folder.h"
+#include "config/bridge/saved_run.h"
 #include "config/record/record.h"
 
 /* Fingerprints hash pieces of this many elements, so checkpoints depend on the number. */
@@ -39,27 +40,42 @@ bool pt_base_is_within(const pt_frozen_base *frozen, const char *folder)
         return false;
     pt_arena arena = {0};
     pt_manifest manifest;
-    const char *path = manifest_path(&arena, update_within(&arena, frozen, folder));
+    const char *update = update_within(&arena, frozen, folder);
+    const char *path = manifest_path(&arena, update);
     bool is_within =
         pt_manifest_read(&manifest, &arena, path, &(bool){false}, &(pt_error){{0}}) == PT_OK &&
         manifest.run.id == frozen->run_id && manifest.progress.iteration == frozen->iteration;
+    /* Megatron's runs have no id, and only the fingerprint tells them apart. */
+    is_within |= !frozen->run_id && pt_saved_run_update(&arena, update);
     pt_arena_free(&arena);
     return is_within;
+}
+
+static pt_status recorded_config(const pt_config **out, pt_base *base, const pt_frozen_base *frozen,
+                                 pt_error *err)
+{
+    json_t *record = json_loads(frozen->record, 0, NULL);
+    pt_status status = pt_record_restore(out, &base->arena, record, err);
+    json_decref(record);
+    return status;
 }
 
 static pt_status open_checkpoint(pt_base *base, const pt_frozen_base *frozen, pt_error *err)
 {
     base->path = update_within(&base->arena, frozen, base->path);
-    if (!pt_file_exists(manifest_path(&base->arena, base->path)))
+    if (!pt_file_exists(manifest_path(&base->arena, base->path)) &&
+        !pt_saved_run_update(&base->arena, base->path))
         return pt_fail(
             err, PT_ERR_INPUT,
             "the base is another run's checkpoint of update %" PRId64
             ", which is not at \"%s\". If it has not moved, that run may have deleted it "
             "as it saved newer ones",
             frozen->iteration, base->path);
+    const pt_config *recorded;
+    PT_TRY(recorded_config(&recorded, base, frozen, err));
     base->saved = PT_NEW(&base->arena, pt_reader, 1);
     base->owns_saved = true;
-    return pt_reader_open(base->saved, base->path, err);
+    return pt_reader_open_for(base->saved, base->path, recorded, false, err);
 }
 
 static pt_status open_imported(pt_base *base, const pt_frozen_base *frozen, pt_error *err)
@@ -67,10 +83,7 @@ static pt_status open_imported(pt_base *base, const pt_frozen_base *frozen, pt_e
     if (!pt_file_exists(base->path))
         return pt_fail(err, PT_ERR_INPUT, "there is no folder \"%s\"", base->path);
     const pt_config *recorded;
-    json_t *record = json_loads(frozen->record, 0, NULL);
-    pt_status status = pt_record_restore(&recorded, &base->arena, record, err);
-    json_decref(record);
-    PT_TRY(status);
+    PT_TRY(recorded_config(&recorded, base, frozen, err));
     if (!recorded->model.family)
         return pt_fail(err, PT_ERR_INPUT, "the base is no Hugging Face model");
     pt_config *config = PT_NEW(&base->arena, pt_config, 1);

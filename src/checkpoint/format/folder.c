@@ -13,6 +13,7 @@
 
 #include "base/file.h"
 #include "base/output.h"
+#include "config/bridge/saved_run.h"
 #include "config/words.h"
 
 #define UPDATE_NAME "iter_%07" PRId64
@@ -86,13 +87,16 @@ pt_status pt_folder_list(const pt_listed **out, int *count, pt_arena *arena, con
     const char **names = NULL;
     int n_names = 0;
     *count = 0;
-    if (is_one_update(arena, folder))
+    /* Megatron writes in place, so an update after the one that it names may be unfinished. */
+    const char *megatrons = pt_saved_run_update(arena, folder);
+    int64_t newest = megatrons ? pt_folder_iteration(arena, megatrons) : INT64_MAX;
+    if (is_one_update(arena, folder) || newest < 0)
         *PT_PUSH(arena, found, *count) = (pt_listed){.iteration = -1, .path = folder};
     else
         PT_TRY(list_names(&names, &n_names, arena, folder, err));
     for (int i = 0; i < n_names; i++) {
         int64_t iteration = iteration_of(names[i]);
-        if (iteration >= 0)
+        if (iteration >= 0 && iteration <= newest)
             *PT_PUSH(arena, found, *count) = (pt_listed){
                 .iteration = iteration, .path = pt_folder_path(arena, folder, iteration)};
     }

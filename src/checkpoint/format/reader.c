@@ -6,6 +6,7 @@
 #include "base/count.h"
 #include "base/text.h"
 #include "checkpoint/format/folder.h"
+#include "config/bridge/saved_run.h"
 #include "config/record/record.h"
 
 enum { BLOCK = PT_CHECKED_BLOCK_BYTES };
@@ -22,10 +23,33 @@ static pt_status restore(pt_reader *reader, const pt_config **out, const char *r
     return status;
 }
 
+static pt_status open_megatrons(pt_reader *reader, const pt_config *config, bool with_optimizer,
+                                pt_error *err)
+{
+    if (!config)
+        return pt_fail(err, PT_ERR_INPUT,
+                       "\"%s\" is Megatron's checkpoint, and only ptrain's will do here",
+                       reader->folder);
+    PT_TRY(pt_megatron_open(&reader->megatron, &reader->manifest, &reader->arena, reader->folder,
+                            config, with_optimizer, err));
+    PT_TRY(restore(reader, &reader->config, reader->manifest.record, reader->folder, err));
+    reader->schedule = reader->config;
+    return PT_OK;
+}
+
 pt_status pt_reader_open(pt_reader *out, const char *folder, pt_error *err)
 {
+    return pt_reader_open_for(out, folder, NULL, false, err);
+}
+
+pt_status pt_reader_open_for(pt_reader *out, const char *folder, const pt_config *config,
+                             bool with_optimizer, pt_error *err)
+{
     *out = (pt_reader){.hold = pt_folder_hold(folder), .open_file = -1, .cached_file = -1};
-    out->folder = pt_arena_printf(&out->arena, "%s", folder);
+    const char *megatrons = pt_saved_run_update(&out->arena, folder);
+    out->folder = pt_arena_printf(&out->arena, "%s", megatrons ? megatrons : folder);
+    if (megatrons)
+        return open_megatrons(out, config, with_optimizer, err);
     out->cache = pt_file_buffer(&out->arena, BLOCK);
     const char *path = pt_arena_printf(&out->arena, "%s/" PT_MANIFEST, folder);
     PT_TRY(pt_manifest_read(&out->manifest, &out->arena, path, &out->is_newer, err));
@@ -49,6 +73,8 @@ static void close_file(pt_reader *reader)
 void pt_reader_close(pt_reader *reader)
 {
     close_file(reader);
+    pt_megatron_close(reader->megatron);
+    reader->megatron = NULL;
     if (reader->hold >= 0)
         close(reader->hold);
     reader->hold = -1;
@@ -103,6 +129,8 @@ static pt_status cache_block(pt_reader *reader, int64_t file, int64_t block, pt_
 pt_status pt_reader_read_bytes(pt_reader *reader, int64_t file, int64_t offset_bytes, int64_t bytes,
                                void *out, pt_error *err)
 {
+    if (reader->megatron)
+        return pt_megatron_read_bytes(reader->megatron, file, offset_bytes, bytes, out, err);
     for (int64_t at = offset_bytes, end = at + bytes, count; at < end; at += count) {
         void *to = pt_offset(out, at - offset_bytes);
         count = pt_min(BLOCK - at % BLOCK, end - at);
@@ -116,6 +144,8 @@ pt_status pt_reader_read_bytes(pt_reader *reader, int64_t file, int64_t offset_b
 
 pt_status pt_reader_verify(pt_reader *reader, pt_error *err)
 {
+    if (reader->megatron)
+        return pt_megatron_verify(reader->megatron, err);
     for (int64_t file = 0; file < reader->manifest.n_files; file++) {
         PT_TRY(open_file(reader, file, err));
         for (int64_t block = 0; block * BLOCK < reader->file.bytes; block++)
@@ -171,6 +201,8 @@ static pt_status read_overlap(pt_reader *reader, const pt_saved_piece *piece, in
 pt_status pt_reader_read(pt_reader *reader, const pt_saved_array *array, pt_box box, void *out,
                          pt_error *err)
 {
+    if (reader->megatron)
+        return pt_megatron_read(reader->megatron, array, box, out, err);
     box = without_needless_rows(box);
     int64_t n_found = 0, end = box.first + (box.rows - 1) * box.pitch + box.cols;
     for (int64_t i = 0; i < array->n_pieces && array->pieces[i].box.first < end; i++)

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "checkpoint/format/manifest.h"
+#include "checkpoint/megatron/megatron.h"
 
 typedef struct {
     const char *folder;
@@ -13,6 +14,7 @@ typedef struct {
     const pt_config *config;   /* The run's configuration when it saved. */
     const pt_config *schedule; /* The configuration whose schedule was in force. */
     bool is_newer;             /* Opening failed because a later ptrain wrote it. */
+    pt_megatron *megatron;     /* It does the reading if Megatron wrote the checkpoint. */
 
     pt_arena arena;
     int hold; /* The descriptor from pt_folder_hold(). */
@@ -27,6 +29,11 @@ typedef struct {
  * that exists and cannot be opened or read gives PT_ERR_RUN. */
 pt_status pt_reader_open(pt_reader *out, const char *folder, pt_error *err);
 void pt_reader_close(pt_reader *reader);
+
+/* Opens a checkpoint that may also be Megatron's, which is then read as the model of `config`, with
+ * or without its optimizer's state. */
+pt_status pt_reader_open_for(pt_reader *out, const char *folder, const pt_config *config,
+                             bool with_optimizer, pt_error *err);
 
 /* Writes the box's elements without gaps, in the array's own type or as floats. */
 pt_status pt_reader_read(pt_reader *reader, const pt_saved_array *array, pt_box box, void *out,

@@ -276,7 +276,9 @@ pt_status pt_compatible(const pt_plan *plan, const pt_reader *saved, pt_load_mod
                         pt_error *err)
 {
     pt_arena arena = {0};
-    pt_status status = check_settings(&arena, plan->config, saved, mode, err);
+    pt_status status = saved->megatron ? pt_megatron_check(saved->megatron, err) : PT_OK;
+    if (status == PT_OK)
+        status = check_settings(&arena, plan->config, saved, mode, err);
     if (status == PT_OK)
         status = check_adapters(&arena, plan, saved, mode, err);
     if (status == PT_OK)

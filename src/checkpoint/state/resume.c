@@ -172,6 +172,8 @@ static pt_status adopt(const loader *s, const pt_reader *saved, pt_load_mode mod
     if (s->executor->rank == 0) {
         identify(s, saved);
         list_changes(s, saved);
+        if (saved->megatron)
+            pt_megatron_warn(saved->megatron, out->continues && !s->config->validation.skip_train);
     }
     if (s->executor->rank == 0 && mode == PT_WITHOUT_OPTIMIZER && !s->config->validation.skip_train)
         fprintf(stderr, "ptrain: warning: the optimizer %s\n",
@@ -191,7 +193,8 @@ static pt_status adopt(const loader *s, const pt_reader *saved, pt_load_mode mod
 
 static pt_status open_candidate(const loader *s, pt_reader *saved, pt_listed named, pt_error *err)
 {
-    PT_TRY(pt_reader_open(saved, named.path, err));
+    PT_TRY(pt_reader_open_for(saved, named.path, s->config, mode_of(s, s->config) == PT_WHOLE_RUN,
+                              err));
     int64_t held = saved->manifest.progress.iteration;
     int64_t wanted = named.iteration >= 0 ? named.iteration : s->config->checkpoint.ckpt_step;
     if (wanted < 0 || held == wanted)

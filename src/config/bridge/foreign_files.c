@@ -4,19 +4,20 @@
 
 #include "base/count.h"
 #include "base/file.h"
+#include "config/bridge/saved_run.h"
 #include "config/words.h"
 
-#define SAVED_NAME "run_config.yaml"
-#define SAVED_FIX "Name the " SAVED_NAME " that Megatron-Bridge saves in each update's folder."
+#define SAVED_FIX                                                                                  \
+    "Name the " PT_SAVED_SETTINGS " that Megatron-Bridge saves in each update's folder."
 #define SECTIONS_FIX                                                                               \
     "Write them under Megatron-Bridge's sections, starting from a recipe in configs/. `ptrain "    \
     "keys` lists the keys."
 
 pt_foreign_file pt_foreign_file_at(pt_settings *s, const char *path)
 {
-    if (pt_file_exists(FORMAT("%s/" SAVED_NAME, path)))
+    if (pt_file_exists(FORMAT("%s/" PT_SAVED_SETTINGS, path)))
         return (pt_foreign_file){.what = "the folder of one of Megatron's checkpoints",
-                                 .fix = FORMAT("Name %s/" SAVED_NAME ".", path)};
+                                 .fix = FORMAT("Name %s/" PT_SAVED_SETTINGS ".", path)};
     if (pt_file_has_suffix(path, ".pt") || pt_file_has_suffix(path, ".distcp") ||
         pt_file_has_suffix(path, "/.metadata"))
         return (pt_foreign_file){.what = "state that PyTorch saved, and no configuration",

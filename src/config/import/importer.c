@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "config/bridge/saved_run.h"
 #include "config/yaml/scalar.h"
 
 bool pt_import_holds(pt_settings *s, const char *folder, const char *name)
@@ -31,7 +32,7 @@ bool pt_import_is_run(pt_settings *s, const char *folder)
     DIR *listing = pt_import_holds(s, folder, "config.json") ? NULL : opendir(folder);
     if (!listing)
         return false;
-    bool found = false;
+    bool found = pt_saved_run_update(s->arena, folder) != NULL;
     for (const struct dirent *entry; !found && (entry = readdir(listing));)
         found = pt_import_names_an_update(entry->d_name) &&
                 pt_import_holds(s, folder, FORMAT("%s/manifest.json", entry->d_name));
@@ -53,8 +54,8 @@ void pt_import_refuse_value(pt_importer *im, const char *name, const char *text,
 
 void pt_import_refuse_key(pt_settings *s, const char *key, const char *message)
 {
-    pt_settings_report(s, "architecture", FORMAT("%s " FOLDER_KEY " " SEEDED_KEY, key), NULL, message,
-                       FORMAT("Remove %s: the imported model supplies it.", key));
+    pt_settings_report(s, "architecture", FORMAT("%s " FOLDER_KEY " " SEEDED_KEY, key), NULL,
+                       message, FORMAT("Remove %s: the imported model supplies it.", key));
 }
 
 static json_t *respelt(pt_settings *s, json_t *value)

@@ -4,11 +4,11 @@
      .help = "The folder that checkpoints are saved to. Repeating the command resumes from the "
              "newest."},
     {OPERATION, FIELD(checkpoint.load), TEXT,
-     .help = "A folder of checkpoints to start from. Once the run has saved its own, it resumes "
-             "from those."},
+     .help = "A folder of checkpoints to start from, ptrain's or Megatron's. Once the run has "
+             "saved its own, it resumes from those."},
     {OPERATION, RAW(checkpoint.pretrained_checkpoint), TEXT,
      .help = "Weights to start from, as for fine-tuning: a Hugging Face folder, which also "
-             "supplies the architecture, or ptrain's checkpoints, which do not."},
+             "supplies the architecture, or checkpoints of ptrain or of Megatron."},
     {OPERATION, FIELD(checkpoint.save_interval), COUNT, .fallback = "0",
      .help = "Number of updates between checkpoints. The end of the run and an early stop always "
              "save."},

@@ -7,56 +7,47 @@
 
 #include "base/count.h"
 #include "base/file.h"
+#include "config/bridge/saved_run.h"
 #include "config/import/importer.h"
 
 #define SAVE_KEY "checkpoint.save"
 #define CARRIED_CONFIG "imported.config.json"
 
-static const char *megatron_file_in(pt_settings *s, const char *folder)
-{
-    static const char *const names[] = {"latest_checkpointed_iteration.txt",
-                                        "latest_train_state.pt",
-                                        "train_state.pt",
-                                        "common.pt",
-                                        ".metadata",
-                                        "__0_0.distcp",
-                                        "mp_rank_00",
-                                        "mp_rank_00_000"};
-    for (int i = 0; i < PT_LENGTH(names); i++)
-        if (pt_import_holds(s, folder, names[i]))
-            return FORMAT("%s/%s", folder, names[i]);
-    return NULL;
-}
-
-/* Megatron names the folder of an update as ptrain does. */
-static const char *find_megatron_file(pt_settings *s, const char *folder)
-{
-    const char *found = megatron_file_in(s, folder);
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return found;
-    for (const struct dirent *entry; !found && (entry = readdir(listing));)
-        if (pt_import_names_an_update(entry->d_name))
-            found = megatron_file_in(s, FORMAT("%s/%s", folder, entry->d_name));
-    closedir(listing);
-    return found;
-}
-
-static void refuse_megatrons(pt_settings *s, const char *key)
+/* A run that has saved since it began from the folder no longer needs it. */
+static void refuse_other_formats(pt_settings *s, const char *key)
 {
     pt_value *folder = pt_settings_at(s, key);
     bool is_imported = strcmp(key, FOLDER_KEY) == 0;
     if (!folder->set || (is_imported && pt_import_holds(s, folder->text, "config.json")))
         return;
-    const char *found = find_megatron_file(s, folder->text);
-    if (!found)
-        return;
-    folder->in_doubt = true;
+    const char *update = pt_saved_run_update(s->arena, folder->text), *ours;
+    const char *fault = update ? pt_saved_run_fault(s->arena, update) : NULL;
+    json_t *record = fault ? pt_settings_record_naming(s, key, &ours) : NULL;
+    if (fault && !record) {
+        folder->in_doubt = true;
+        pt_settings_report(s, "megatron-checkpoint", key, NULL,
+                           FORMAT("Megatron's checkpoint %s %s", update, fault),
+                           "Name the folder of another update, or have Megatron save it again with "
+                           "--ckpt-format torch_dist.");
+    }
+    json_decref(record);
+}
+
+/* Megatron names an update's folder as ptrain does, so each would take the other's for its own. */
+static bool refuse_saving_among_megatrons(pt_settings *s)
+{
+    pt_value *save = pt_settings_at(s, SAVE_KEY);
+    if (!pt_saved_run_update(s->arena, save->text))
+        return false;
+    save->in_doubt = true;
     pt_settings_report(
-        s, "megatron-checkpoint", key, NULL,
-        FORMAT("%s holds Megatron's own checkpoints (%s), which ptrain cannot read", key, found),
-        "Export one to a Hugging Face folder with Megatron-Bridge's AutoBridge.export_ckpt, name "
-        "that in " FOLDER_KEY ", and give " SAVE_KEY " a new folder.");
+        s, "megatron-checkpoint", SAVE_KEY, NULL,
+        FORMAT(SAVE_KEY " is %s, which holds Megatron's checkpoints, and ptrain never writes among "
+                        "those",
+               save->text),
+        "To continue that run, name the folder in checkpoint.load, and give " SAVE_KEY
+        " a new one.");
+    return true;
 }
 
 static void refuse_adapters(pt_settings *s, const char *key)
@@ -110,12 +101,11 @@ void pt_settings_check_folders(pt_settings *s)
     const char *save = pt_settings_at(s, SAVE_KEY)->text;
     const char *load = pt_settings_at(s, "checkpoint.load")->text;
     refuse_urls(s);
-    refuse_megatrons(s, FOLDER_KEY);
-    refuse_megatrons(s, "checkpoint.load");
+    refuse_other_formats(s, FOLDER_KEY);
+    if (!refuse_saving_among_megatrons(s) || !pt_file_is_same(save, load))
+        refuse_other_formats(s, "checkpoint.load");
     refuse_adapters(s, FOLDER_KEY);
     refuse_adapters(s, "checkpoint.load");
-    if (!save || !load || strcmp(save, load) != 0)
-        refuse_megatrons(s, SAVE_KEY);
 
     /* A run reports an unfit folder when it locks it, and a run that only evaluates needs none. */
     const char *unfit = save && !s->request->will_run ? unfit_for_saving(s, save) : NULL;

@@ -58,7 +58,8 @@ static const pt_rule reading_rules[] = {
     {.id = "class-defaults", .kind = PT_REFUSE_TO_RUN,
      .message = "keys that a section's Python class may set are not written"},
     {.id = "megatron-checkpoint", .kind = PT_REFUSE,
-     .message = "a folder holds Megatron's own checkpoints"},
+     .message = "checkpoint.save holds Megatron's checkpoints, or one to load is unfinished or "
+                "not in the torch_dist format"},
     {.id = "ckpt-folder", .kind = PT_REFUSE,
      .message = "checkpoint.save names a file, or the folder of one update"},
     {.id = "muon-values", .kind = PT_REFUSE,

@@ -8,6 +8,7 @@
 #include "config/bridge/foreign_files.h"
 #include "config/bridge/keys.h"
 #include "config/bridge/python.h"
+#include "config/bridge/saved_run.h"
 #include "config/schema/copies.h"
 #include "config/schema/fields.h"
 #include "config/words.h"
@@ -285,6 +286,22 @@ static bool merge_override(pt_settings *s, const char *override)
     return put_source(s, key, &tree.root);
 }
 
+/* Only the merged settings name the checkpoint, so its own are read last, and go beneath them. */
+static bool merge_saved_run(pt_settings *s)
+{
+    bool continues;
+    const char *path = pt_saved_run_settings(s, &continues);
+    if (!path)
+        return true;
+    pt_settings saved = {.arena = s->arena,
+                         .request = s->request,
+                         .findings = s->findings,
+                         .leaves = PT_NEW(s->arena, pt_node, PT_MAX_KEYS)};
+    bool whole = merge_file(&saved, path);
+    pt_saved_run_underlay(s, &saved, continues);
+    return whole;
+}
+
 bool pt_settings_merge(pt_settings *s)
 {
     bool whole = true;
@@ -295,6 +312,7 @@ bool pt_settings_merge(pt_settings *s)
         whole &= merge_file(s, s->request->files[i]);
     for (int i = 0; i < s->request->n_overrides; i++)
         whole &= merge_override(s, s->request->overrides[i]);
+    whole = whole && merge_saved_run(s);
     for (int i = 0; i < s->n_leaves; i++) {
         pt_node *leaf = &s->leaves[i];
         /* The key that a reference names may have stood in the file that was lost. */

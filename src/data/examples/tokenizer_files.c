@@ -9,6 +9,7 @@
 #include "base/count.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "config/bridge/saved_run.h"
 #include "config/import/importer.h"
 #include "config/row_files.h"
 #include "config/words.h"
@@ -107,6 +108,13 @@ static bool find_named(pt_tokenizer_files *out, pt_arena *arena, const char *pat
     return true;
 }
 
+static bool find_in_megatrons(pt_tokenizer_files *out, pt_arena *arena, const char *folder)
+{
+    const char *update = pt_saved_run_update(arena, folder);
+    return update &&
+           find_in_folder(out, arena, pt_arena_printf(arena, "%s/" PT_SAVED_TOKENIZER, update));
+}
+
 pt_status pt_tokenizer_files_find(pt_tokenizer_files *out, pt_arena *arena, const pt_config *config,
                                   pt_error *err)
 {
@@ -114,7 +122,8 @@ pt_status pt_tokenizer_files_find(pt_tokenizer_files *out, pt_arena *arena, cons
     const char *named = config->tokenizer.tokenizer_model;
     if (find_named(out, arena, named) || find_in_folder(out, arena, c->pretrained_checkpoint) ||
         find_in_run(out, arena, c->pretrained_run) || find_in_run(out, arena, c->load) ||
-        find_in_run(out, arena, c->save)) {
+        find_in_megatrons(out, arena, c->pretrained_run) ||
+        find_in_megatrons(out, arena, c->load) || find_in_run(out, arena, c->save)) {
         if (out->count)
             qsort(out->files, (size_t)out->count, sizeof *out->files, by_name);
         return PT_OK;
