@@ -3,6 +3,7 @@
 #include "base/count.h"
 #include "check/miniature_layers.h"
 #include "check/trial.h"
+#include "config/batch_schedule.h"
 #include "config/windows.h"
 #include "model/rope.h"
 
@@ -194,6 +195,22 @@ static void shrink_batches(pt_config *small, const pt_config *config)
     model->window = pt_window_cuts(config) ? pt_min(model->window, length / 3) : idle;
 }
 
+/* A ramp becomes two steps. The first has as few microbatches as the smallest real one. */
+static void shrink_ramp(pt_arena *arena, pt_config *small, const pt_config *config)
+{
+    if (!config->train.step_batch_size_schedule)
+        return;
+    pt_batch_schedule batches = pt_batch_schedule_of(config);
+    pt_batch_bounds sizes = pt_batch_schedule_bounds(&batches);
+    double dp = (double)data_ranks(config), largest = (double)small->train.global_batch_size;
+    double at_once = dp * (double)small->train.micro_batch_size;
+    double count = round(sizes.smallest / sizes.largest * (double)config->train.global_batch_size /
+                         (dp * (double)config->train.micro_batch_size));
+    double first = at_once * fmax(fmin(count, largest / at_once - 1), 1);
+    small->train.step_batch_size_schedule = pt_arena_printf(
+        arena, "0:%.0f %.0f:%.0f", first, first * (double)small->dataset.seq_length, largest);
+}
+
 /* Returns factors that rise by `step` from 1, one for each pair of the miniature's heads. */
 static const char *rising_factors(pt_arena *arena, const pt_model_config *model, double step)
 {
@@ -295,6 +312,7 @@ pt_config pt_miniature_of(pt_arena *arena, const pt_config *config)
     if (small.model.post_sublayer_norm)
         small.model.residual_multiplier = 0.3 / sqrt(2 * (double)small.model.num_layers);
     shrink_batches(&small, config);
+    shrink_ramp(arena, &small, config);
     pt_trial_take_examples(&small, config);
     shrink_longrope(arena, &small, config);
     tune_optimizer(&small.optimizer);

@@ -16,7 +16,6 @@
 #include "cli/overheads.h"
 #include "cli/peak.h"
 #include "cli/summary.h"
-#include "data/examples/cache.h"
 #include "train/loop.h"
 #include "train/stop.h"
 
@@ -90,7 +89,7 @@ static pt_status prepare(session *s, pt_arena *arena, const pt_args *args, pt_er
     pt_config_request request = args->request;
     request.world_size = s->job->world_size;
     request.will_run = true;
-    request.count_examples = pt_cache_count_examples;
+    request.count_examples = pt_dataset_count;
     const pt_config *config = pt_config_load(arena, &request, &s->findings);
     if (config) {
         pt_devices_set_variables(&config->cluster);
@@ -152,8 +151,7 @@ static void print_data(const pt_trainer *trainer, pt_arena *arena)
 {
     const pt_config *config = trainer->inputs->plan->config;
     double n_samples =
-        (double)trainer->origin.progress.consumed_samples +
-        (double)pt_loop_updates_left(trainer) * (double)config->train.global_batch_size;
+        (double)trainer->origin.progress.consumed_samples + pt_loop_samples_left(trainer);
     int64_t n_trained = config->validation.skip_train ? 0 : (int64_t)fmin(n_samples, 0x1p62);
     const char *line;
     for (int i = 0; (line = pt_dataset_describe(trainer->inputs->dataset, arena, i, n_trained));

@@ -6,7 +6,6 @@
 #include "cli/commands.h"
 #include "config/updates.h"
 #include "data/dataset.h"
-#include "data/examples/cache.h"
 #include "train/batches.h"
 
 typedef struct {
@@ -160,7 +159,7 @@ pt_status pt_command_samples(pt_arena *arena, const pt_args *args)
 {
     pt_config_request request = args->request;
     request.will_run = true;
-    request.count_examples = pt_cache_count_examples;
+    request.count_examples = pt_dataset_count;
     pt_findings findings = {0};
     const pt_config *config = pt_config_load(arena, &request, &findings);
     if (!config) {

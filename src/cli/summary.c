@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "config/batch_schedule.h"
 #include "config/windows.h"
 
 const char *const pt_pool_names[PT_POOL_COUNT] = {
@@ -157,6 +158,18 @@ static void print_optimizer(const pt_plan *plan)
                     pt_dtype_name(precision.m), v, frozen);
 }
 
+static void print_ramp(const pt_config *config)
+{
+    pt_batch_schedule batches = pt_batch_schedule_of(config);
+    pt_arena arena = {0};
+    const char *steps = pt_arena_printf(&arena, "%.0f at first", batches.steps->size);
+    for (const pt_batch_step *s = batches.steps + 1; s < batches.steps + batches.count; s++)
+        steps = pt_arena_printf(&arena, "%s, %.0f from sample %s", steps, s->size,
+                                pt_text_count((int64_t)s->first_sample).text);
+    pt_summary_line("ramp", "%s", steps);
+    pt_arena_free(&arena);
+}
+
 static void print_batch(const pt_plan *plan)
 {
     const pt_config *config = plan->config;
@@ -171,6 +184,8 @@ static void print_batch(const pt_plan *plan)
         pt_summary_line("batch", "%" PRId64 " x %" PRId64 " tokens, as %d x %" PRId64 " a rank",
                         config->train.global_batch_size, config->dataset.seq_length,
                         plan->stages->update.n_microbatches, plan->stages->update.micro_batch_size);
+    if (config->train.step_batch_size_schedule)
+        print_ramp(config);
 }
 
 void pt_summary_print(const pt_plan *plan)

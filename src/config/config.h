@@ -145,7 +145,7 @@ typedef struct {
     const char *save, *load;
     const char *pretrained_checkpoint; /* A Hugging Face folder. */
     const char *pretrained_run;        /* The same key, where it names checkpoints of ours. */
-    int64_t save_interval;
+    int64_t save_interval, save_retain_interval;
     double save_interval_in_mins;     /* 0 turns timed saves off. */
     int64_t most_recent_k, ckpt_step; /* -1 keeps all checkpoints, and loads the newest. */
     bool async_save, finetune, save_optim, load_optim, exit_on_missing_checkpoint;
@@ -179,6 +179,8 @@ typedef struct {
     } dpo;
     struct {
         int64_t micro_batch_size, global_batch_size;
+        /* config/batch_schedule.h reads this. global_batch_size is then its largest size. */
+        const char *step_batch_size_schedule;
         int64_t train_iters;            /* Also derived from train_samples. */
         int64_t exit_interval;          /* 0 is never, as for every interval. */
         int64_t train_samples;          /* 0 unless it sets the length. */

@@ -54,8 +54,25 @@ static const pt_config *judge(pt_settings *s, bool whole)
     return pt_findings_count(findings, PT_ERROR) ? NULL : config;
 }
 
-/* Rows are prepared only once nothing else is wrong, and the settings are then judged again with
- * their count. The files are not merged again, since one may be a pipe. */
+static bool needs_counting(const pt_config *config)
+{
+    return config->dataset.has_examples ? !config->dataset.mock_examples
+                                        : config->train.num_epochs > 0;
+}
+
+static void refuse_count(pt_settings *s, const pt_config *config, const pt_error *err)
+{
+    if (config->dataset.has_examples)
+        pt_settings_report(s, "rows", "dataset.dataset_root", NULL, FORMAT("%s", err->message),
+                           "docs/rows.md describes the rows, and docs/fine-tuning.md their cache.");
+    else
+        pt_settings_report(s, "length", "train.num_epochs", NULL, FORMAT("%s", err->message),
+                           "Correct the data, whose samples train.num_epochs has to count.");
+    pt_rules_grade_from(s, s->findings->count - 1);
+}
+
+/* The data is counted only once nothing else is wrong, and the settings are then judged again with
+ * that count. The files are not merged again, since one may be a pipe. */
 const pt_config *pt_settings_load(pt_settings *s)
 {
     s->values = PT_NEW(s->arena, pt_value, pt_schema_count);
@@ -65,16 +82,13 @@ const pt_config *pt_settings_load(pt_settings *s)
     for (int i = 0; i < s->findings->count; i++)
         *PT_PUSH(s->arena, of_merging.items, of_merging.count) = s->findings->items[i];
     const pt_config *config = judge(s, whole);
-    if (!config || !s->request->count_examples || !config->dataset.has_examples ||
-        config->dataset.mock_examples)
+    if (!config || !s->request->count_examples || !needs_counting(config))
         return config;
 
     pt_counted_examples *counted = PT_NEW(s->arena, pt_counted_examples, 1);
     pt_error err;
     if (s->request->count_examples(counted, s->arena, config, &err) != PT_OK) {
-        pt_settings_report(s, "rows", "dataset.dataset_root", NULL, FORMAT("%s", err.message),
-                           "docs/rows.md describes the rows, and docs/fine-tuning.md their cache.");
-        pt_rules_grade_from(s, s->findings->count - 1);
+        refuse_count(s, config, &err);
         return NULL;
     }
     *s = merged;

@@ -2,7 +2,7 @@ yaml = dependency('yaml-0.1')
 config_needs = [families_dep, yaml]
 config_dep = declare_dependency(
   link_with: static_library('config',
-    'blend.c', 'findings.c', 'layers.c', 'load.c', 'longrope.c', 'pipeline.c', 'print.c', 'settings.c',
+    'batch_schedule.c', 'blend.c', 'findings.c', 'layers.c', 'load.c', 'longrope.c', 'pipeline.c', 'print.c', 'settings.c',
     'signals.c', 'sublayers.c', 'updates.c',
     'bridge/foreign_files.c', 'bridge/gemma.c', 'bridge/keys.c', 'bridge/limits_mesh.c', 'bridge/limits_model.c',
     'bridge/limits_precision.c', 'bridge/limits_sharding.c', 'bridge/python_classes.c',
@@ -11,7 +11,7 @@ config_dep = declare_dependency(
     'import/peft_folder.c', 'import/rope.c', 'import/window.c',
     'record/changes.c', 'record/changes_model.c', 'record/changes_schedule.c',
     'record/record.c', 'record/restore.c',
-    'resolve/attention.c', 'resolve/cluster.c', 'resolve/experts.c', 'resolve/folders.c',
+    'resolve/attention.c', 'resolve/batches.c', 'resolve/cluster.c', 'resolve/experts.c', 'resolve/folders.c',
     'resolve/formulas.c', 'resolve/layer_frequency.c', 'resolve/model.c', 'resolve/optimizer.c',
     'resolve/param_groups.c', 'resolve/peft.c', 'resolve/pipeline_layout.c', 'resolve/precision.c',
     'resolve/resolve.c', 'resolve/sources.c', 'resolve/window.c',

@@ -31,8 +31,8 @@ typedef struct {
     /* Whether the model has any adapter. NULL leaves their targets unchecked. */
     bool (*has_adapters)(const pt_config *config);
 
-    /* Prepares fine-tuning's rows, on which the run's length and its evaluations depend. NULL
-     * leaves them uncounted, and a length in epochs at one update. */
+    /* Prepares and counts fine-tuning's rows, or counts a stream's samples. NULL leaves them
+     * uncounted, and a length in epochs at one update. */
     pt_status (*count_examples)(pt_counted_examples *out, pt_arena *arena, const pt_config *config,
                                 pt_error *err);
 

@@ -84,9 +84,13 @@ void pt_settings_resolve_precision(pt_settings *s);
 /* The part of resolving that looks for the data files. */
 void pt_settings_resolve_sources(pt_settings *s);
 
-/* The parts of resolving for fine-tuning's rows, and for a length in epochs. */
+/* The parts of resolving for fine-tuning's rows, and for batches and the run's length. */
 void pt_settings_resolve_examples(pt_settings *s);
-void pt_settings_resolve_epochs(pt_settings *s);
+void pt_settings_resolve_batches(pt_settings *s);
+
+/* The samples in `n_updates`: the last ones before sample `end`, or the run's first if that is 0.
+ */
+double pt_settings_samples_in(pt_settings *s, double n_updates, double end);
 
 /* The part of resolving that depends on the sizes of the mesh. */
 void pt_settings_resolve_mesh(pt_settings *s);

@@ -240,7 +240,6 @@ pt_continuation pt_continuation_of(pt_arena *arena, const pt_data_history *past,
     pt_data_history *h = &w.out.history;
     h->sources = ROOMY_COPY(arena, past->sources, past->n_sources, wanted->n_sources);
     h->blends = ROOMY_COPY(arena, past->blends, past->n_blends, 1);
-    h->batches = ROOMY_COPY(arena, past->batches, past->n_batches, 1);
 
     if (is_mock(past) != is_mock(wanted))
         w.out.harm = is_mock(wanted) ? "a run on real data would go on with mock data"
@@ -252,8 +251,5 @@ pt_continuation pt_continuation_of(pt_arena *arena, const pt_data_history *past,
     if (!w.out.harm)
         w.out.harm = find_overlap(&w);
     add_blend(&w, reached.consumed_samples);
-    reached.size = wanted->batches->size;
-    if (reached.size != h->batches[h->n_batches - 1].size)
-        h->batches[h->n_batches++] = reached;
     return w.out;
 }

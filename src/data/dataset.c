@@ -7,8 +7,10 @@
 #include "base/count.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "config/batch_schedule.h"
 #include "data/continuation.h"
 #include "data/end_tokens.h"
+#include "data/examples/cache.h"
 #include "data/examples/resuming.h"
 #include "data/examples/summary.h"
 #include "data/folder_check.h"
@@ -88,13 +90,11 @@ static pt_status lay_out(pt_dataset *d, pt_arena *arena, int64_t descriptors, pt
 
     d->history = (pt_data_history){.sources = d->cuts,
                                    .blends = PT_NEW(arena, pt_blend_phase, 1),
-                                   .batches = PT_NEW(arena, pt_batch_phase, 1),
                                    .n_sources = d->n_sources,
                                    .n_blends = 1,
-                                   .n_batches = 1,
                                    .pad_id = -1};
     *d->history.blends = d->splits[PT_TRAIN];
-    d->history.batches->size = d->config->train.global_batch_size;
+    pt_data_history_plan_batches(&d->history, arena, d->config, (pt_batch_phase){0});
     d->readers = PT_NEW(arena, const pt_source *, d->n_sources);
     for (int i = 0; i < d->n_sources; i++)
         d->readers[i] = &d->sources[i];
@@ -123,12 +123,9 @@ static pt_status open_examples(pt_dataset *d, pt_error *err)
         PT_TRY(pt_prepared_open(&d->prepared, &d->arena, config->dataset.prepared, config, err));
     for (pt_split split = PT_TRAIN; split < PT_SPLIT_COUNT; split++)
         d->hashes[split] = pt_examples_hash(&d->prepared.examples, split);
-    d->history = (pt_data_history){.batches = PT_NEW(&d->arena, pt_batch_phase, 1),
-                                   .epochs = PT_NEW(&d->arena, pt_epoch_phase, 1),
-                                   .n_batches = 1,
-                                   .n_epoch_phases = 1,
-                                   .pad_id = -1};
-    d->history.batches->size = config->train.global_batch_size;
+    d->history = (pt_data_history){
+        .epochs = PT_NEW(&d->arena, pt_epoch_phase, 1), .n_epoch_phases = 1, .pad_id = -1};
+    pt_data_history_plan_batches(&d->history, &d->arena, config, (pt_batch_phase){0});
     *d->history.epochs =
         (pt_epoch_phase){.batch_size = config->train.global_batch_size,
                          .n_examples = d->prepared.examples.splits[PT_TRAIN].count,
@@ -196,6 +193,18 @@ pt_status pt_dataset_survey(pt_data_history *out, pt_arena *arena, const pt_conf
     return PT_OK;
 }
 
+pt_status pt_dataset_count(pt_counted_examples *out, pt_arena *arena, const pt_config *config,
+                           pt_error *err)
+{
+    if (config->dataset.has_examples)
+        return pt_cache_count_examples(out, arena, config, err);
+    pt_data_history history;
+    PT_TRY(pt_dataset_survey(&history, arena, config, err));
+    for (int i = 0; i < history.n_sources; i++)
+        out->n_examples[PT_TRAIN] += pt_source_cut_samples(&history.sources[i], PT_TRAIN);
+    return PT_OK;
+}
+
 pt_dataset *pt_dataset_with_pad(pt_arena *arena, const pt_dataset *dataset, int64_t pad_id)
 {
     pt_dataset *view = PT_NEW(arena, pt_dataset, 1);
@@ -216,11 +225,13 @@ pt_dataset *pt_dataset_continued(pt_arena *arena, const pt_dataset *dataset,
     pt_dataset *view = pt_dataset_with_pad(arena, dataset, past->pad_id);
     if (past->n_epoch_phases || dataset->history.n_epoch_phases) {
         view->history = pt_resuming_history(arena, past, &view->history, reached, harm);
+        pt_data_history_plan_batches(&view->history, arena, dataset->config, reached);
         return view;
     }
     pt_continuation next = pt_continuation_of(arena, past, &dataset->history, reached);
     next.history.pad_id = view->history.pad_id;
     view->history = next.history;
+    pt_data_history_plan_batches(&view->history, arena, dataset->config, reached);
     view->readers = PT_NEW(arena, const pt_source *, next.history.n_sources);
     for (int i = 0; i < dataset->n_sources; i++)
         view->readers[next.places[i]] = &dataset->sources[i];
@@ -423,10 +434,14 @@ int64_t pt_dataset_updates_left(const pt_dataset *dataset, int64_t iteration,
     const pt_config *config = dataset->config;
     if (config->validation.skip_train)
         return 0;
-    if (config->train.num_epochs > 0)
+    if (config->train.num_epochs > 0 && config->dataset.has_examples)
         return pt_epochs_updates_left(pt_data_history_phase(&dataset->history, consumed_samples),
                                       consumed_samples, config->train.num_epochs);
     int64_t n_samples = config->train.train_samples;
+    pt_batch_schedule batches = pt_batch_schedule_of(config);
+    if (n_samples && (config->train.step_batch_size_schedule || config->train.num_epochs > 0))
+        return (int64_t)pt_batch_schedule_updates(&batches, (double)consumed_samples,
+                                                  (double)n_samples);
     return pt_max(n_samples ? (n_samples - consumed_samples) / config->train.global_batch_size
                             : config->train.train_iters - iteration,
                   0);

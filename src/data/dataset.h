@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "config/request.h"
 #include "data/corpus_tokenizers.h"
 #include "data/examples/examples.h"
 #include "data/history.h"
@@ -23,6 +24,11 @@ void pt_dataset_close(pt_dataset *dataset);
  * of the tokens is not checked. */
 pt_status pt_dataset_survey(pt_data_history *out, pt_arena *arena, const pt_config *config,
                             pt_error *err);
+
+/* The count_examples of a pt_config_request. For a stream it counts one epoch of every source that
+ * is trained on. */
+pt_status pt_dataset_count(pt_counted_examples *out, pt_arena *arena, const pt_config *config,
+                           pt_error *err);
 
 /* The next three functions give views of a dataset, which live in `arena`, borrow its files and are
  * not closed. This view continues from a checkpoint that has come as far as `reached`. `*harm` says

@@ -4,6 +4,7 @@
 
 #include "base/count.h"
 #include "base/random.h"
+#include "config/batch_schedule.h"
 #include "data/interleave.h"
 #include "data/shuffle.h"
 
@@ -84,6 +85,31 @@ const pt_epoch_phase *pt_data_history_phase(const pt_data_history *history, int6
     while (phase > history->epochs && phase->first_sample > number)
         phase--;
     return phase;
+}
+
+void pt_data_history_plan_batches(pt_data_history *history, pt_arena *arena,
+                                  const pt_config *config, pt_batch_phase reached)
+{
+    pt_batch_phase *phases = NULL;
+    int count = 0;
+    for (int i = 0; i < history->n_batches && history->batches[i].iteration < reached.iteration;
+         i++)
+        *PT_PUSH(arena, phases, count) = history->batches[i];
+    pt_batch_schedule schedule = pt_batch_schedule_of(config);
+    double consumed = (double)reached.consumed_samples;
+    for (int i = 0; i < schedule.count; i++) {
+        double n_before =
+            pt_batch_schedule_updates(&schedule, consumed, schedule.steps[i].first_sample);
+        double first = consumed + pt_batch_schedule_samples(&schedule, consumed, n_before);
+        int64_t size = (int64_t)pt_batch_schedule_samples(&schedule, first, 1);
+        if (count == 0 || phases[count - 1].size != size)
+            *PT_PUSH(arena, phases, count) =
+                (pt_batch_phase){.iteration = reached.iteration + (int64_t)n_before,
+                                 .consumed_samples = (int64_t)first,
+                                 .size = size};
+    }
+    history->batches = phases;
+    history->n_batches = count;
 }
 
 bool pt_data_history_batch(pt_batch_phase *out, const pt_data_history *history, int64_t update)

@@ -73,6 +73,10 @@ pt_sample_choice pt_blend_phase_sample(const pt_blend_phase *blend, const pt_sou
 /* The phase of a run on examples in which its sample `number` lies. */
 const pt_epoch_phase *pt_data_history_phase(const pt_data_history *history, int64_t number);
 
+/* Replaces the batches after `reached` with those that the configuration gives. */
+void pt_data_history_plan_batches(pt_data_history *history, pt_arena *arena,
+                                  const pt_config *config, pt_batch_phase reached);
+
 /* Finds the batch of an update, which counts from 1. Returns false if the history starts later. */
 bool pt_data_history_batch(pt_batch_phase *out, const pt_data_history *history, int64_t update);
 

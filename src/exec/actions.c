@@ -32,6 +32,7 @@ static void run_pass(const pt_executor *executor, pt_stream *stream, const pt_ac
         pt_frame_resize(&frame, executor->packed.shapes[pass->microbatch]);
         frame.drops = executor->packed.drops;
     }
+    frame.batch_size = pt_plan_batch_size(executor->plan, list);
     frame.stream = stream;
     frame.input.data = pt_executor_buffer(executor, pass->input);
     frame.output.data = pt_executor_buffer(executor, pass->output);

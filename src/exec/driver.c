@@ -206,11 +206,11 @@ static pt_status queue_graph(cursor *c, pt_graph **graph, int end, pt_error *err
     return PT_OK;
 }
 
-pt_status pt_driver_run(pt_executor *executor, const pt_action_list *list, pt_error *err)
+static pt_status queue_list(const pt_executor *executor, const pt_action_list *list, pt_error *err)
 {
     cursor c = {.executor = executor, .list = list};
     bool warm = list->training &&
-                executor->n_updates++ >= executor->plan->config->model.cuda_graph_warmup_steps;
+                executor->n_updates >= executor->plan->config->model.cuda_graph_warmup_steps;
     for (int i = 0; warm && !executor->observer && i < list->n_graphs; i++) {
         queue_until(&c, list->graphs[i].first);
         PT_TRY(queue_graph(&c, &executor->graphs[i], list->graphs[i].end, err));
@@ -232,13 +232,15 @@ static const pt_variant *variant_of(pt_executor *executor, const pt_action_list 
                        ? executor->stage
                        : pt_plan_shortened(executor->arena, executor->stage, list, n_microbatches);
     added->list = &added->stage->lists[list->kind];
-    added->graphs = PT_NEW(executor->arena, pt_graph *, added->list->n_graphs);
+    added->graphs = added->stage == executor->stage
+                        ? executor->graphs
+                        : PT_NEW(executor->arena, pt_graph *, added->list->n_graphs);
     return added;
 }
 
 /* The executor's own stage never changes, since a thread that saves may be reading it. */
-pt_status pt_driver_run_packed(pt_executor *executor, const pt_action_list *list, pt_packed_run run,
-                               pt_error *err)
+pt_status pt_driver_run(pt_executor *executor, const pt_action_list *list, pt_packed_run run,
+                        pt_error *err)
 {
     const pt_variant *variant = variant_of(executor, list, run.n_microbatches);
     pt_executor view = *executor;
@@ -246,5 +248,5 @@ pt_status pt_driver_run_packed(pt_executor *executor, const pt_action_list *list
     view.graphs = variant->graphs;
     view.packed = run;
     executor->n_updates += list->training;
-    return pt_driver_run(&view, variant->list, err);
+    return queue_list(&view, variant->list, err);
 }

@@ -7,10 +7,8 @@
 pt_status pt_driver_open(pt_executor *executor, pt_arena *arena, const pt_plan *plan,
                          pt_device *device, pt_comm *comm, pt_error *err);
 
-/* Queues a list, without waiting for it. Later work on the main stream follows all of it.
- * The update's graphs are captured once the warm-up steps are over. Collective. */
-pt_status pt_driver_run(pt_executor *executor, const pt_action_list *list, pt_error *err);
-
-/* Queues the variant of a list that a batch of packed examples needs. */
-pt_status pt_driver_run_packed(pt_executor *executor, const pt_action_list *list, pt_packed_run run,
-                               pt_error *err);
+/* Queues the variant of a list that a batch needs, without waiting for it. Later work on the main
+ * stream follows all of it. An update's graphs are captured once the warm-up steps are over.
+ * Collective. */
+pt_status pt_driver_run(pt_executor *executor, const pt_action_list *list, pt_packed_run run,
+                        pt_error *err);

@@ -19,10 +19,11 @@ typedef struct pt_action_observer {
     void (*end)(struct pt_action_observer *self, const pt_action *action);
 } pt_action_observer;
 
-/* How a list runs a batch of packed examples. */
+/* How a list runs a batch that may need fewer microbatches than the list has. */
 typedef struct {
     int n_microbatches;
-    const pt_microbatch_shape *shapes; /* One for each microbatch. */
+    const pt_microbatch_shape
+        *shapes; /* One for each microbatch; NULL unless examples are packed. */
     bool drops;
 } pt_packed_run;
 
@@ -49,9 +50,9 @@ typedef struct {
     int64_t n_updates;
 
     pt_arena *arena;
-    pt_variant *variants; /* The lists that packed batches have needed so far. */
+    pt_variant *variants; /* The lists that batches have needed so far. */
     int n_variants;
-    pt_packed_run packed; /* It describes the list that is being queued; {0} in pre-training. */
+    pt_packed_run packed; /* It describes the list that is being queued. */
 
     /* Unless NULL, these time the list that is being queued. */
     pt_pace_slot *pace;

@@ -122,7 +122,8 @@ pt_status pt_feed_read(const pt_plan *plan, const pt_dataset *dataset, int rank,
             }
         }
         pt_microbatch_counts counts = {.n_targets = n_targets[0],
-                                       .n_microbatches = list->n_microbatches * dp};
+                                       .n_microbatches = list->n_microbatches * dp,
+                                       .batch_size = pt_plan_batch_size(plan, list)};
         double weight = plan->model.objective->target_weight(plan->config, counts);
         /* A depth has fewer targets, which together weigh as much as the microbatch's own. */
         for (int depth = 0; depth <= layout.n_depths; depth++) {

@@ -110,12 +110,14 @@ void pt_step_sum_totals(const pt_executor *executor, pt_stream *stream)
 void pt_step_queue_decision(const pt_executor *executor, pt_stream *stream)
 {
     const pt_config *config = executor->plan->config;
+    int64_t batch_size = pt_plan_batch_size(executor->plan, &executor->stage->update);
     pt_decide_op args = {
         .state = pt_executor_step_state(executor),
         .window = pt_executor_buffer(executor, executor->stage->feed),
         .rules = {.clip_norm = config->optimizer.clip_grad,
                   .skip_norm = config->optimizer.grad_norm_skip_threshold,
-                  .planned_targets = executor->plan->model.objective->planned_targets(config),
+                  .planned_targets =
+                      executor->plan->model.objective->planned_targets(config, batch_size),
                   .scaler = config->optimizer.scaler}};
     pt_launch(stream, &(pt_op){PT_OP_DECIDE, .decide = args});
 }

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/count.h"
+#include "config/batch_schedule.h"
 #include "config/rules/mesh_sizes.h"
 #include "config/sublayers.h"
 #include "forecast/forecast.h"
@@ -19,7 +20,7 @@ static const pt_config *load_pipeline(pt_arena *arena, const pt_space *space,
                                       const pt_chunking *chunking, bool megatron,
                                       pt_findings *findings)
 {
-    static const char *const unbound[] = {"train.global_batch_size=1",
+    static const char *const unbound[] = {"train.global_batch_size=1", BATCH_SCHEDULE_KEY "=null",
                                           "validation.eval_global_batch_size=null",
                                           "dist.sharp_enabled_group=null"};
     pt_settings *s = space->written;
@@ -142,8 +143,14 @@ pt_status pt_space_open(pt_space *space, pt_arena *arena, pt_search *search, pt_
     const pt_config *base = load_pipeline(arena, space, &whole, false, &search->findings);
     if (!base)
         return pt_fail(err, PT_ERR_INPUT, "%s", "");
-    if (!IS_SET("train.global_batch_size") ||
-        pt_settings_at(s, "train.global_batch_size")->in_doubt)
+    const char *ramp = pt_settings_at(s, BATCH_SCHEDULE_KEY)->text;
+    pt_batch_schedule batches;
+    const char *fault = pt_batch_schedule_read(&batches, ramp, (double)base->dataset.seq_length,
+                                               GET("train.global_batch_size"));
+    if (fault)
+        return pt_fail(err, PT_ERR_INPUT, BATCH_SCHEDULE_KEY " cannot be read: %s", fault);
+    if (!ramp && (!IS_SET("train.global_batch_size") ||
+                  pt_settings_at(s, "train.global_batch_size")->in_doubt))
         return pt_fail(err, PT_ERR_INPUT, "--search keeps train.global_batch_size, so needs one");
     if (base->validation.skip_train)
         return pt_fail(err, PT_ERR_INPUT, "--search times updates, and skip_train has none");
@@ -153,9 +160,11 @@ pt_status pt_space_open(pt_space *space, pt_arena *arena, pt_search *search, pt_
         return pt_fail(err, PT_ERR_INPUT, "%s", "");
     space->base = *base;
     space->base.world_size = space->request->world_size;
-    space->base.train.global_batch_size = (int64_t)GET("train.global_batch_size");
+    double largest = pt_batch_schedule_bounds(&batches).largest;
+    space->base.train.step_batch_size_schedule = ramp;
+    space->base.train.global_batch_size = (int64_t)largest;
     space->base.validation.eval_global_batch_size =
-        (int64_t)GET_OR("validation.eval_global_batch_size", GET("train.global_batch_size"));
+        (int64_t)GET_OR("validation.eval_global_batch_size", largest);
     space->model = pt_model_build(arena, base);
     keep_mathematics(space, search);
     list_chunkings(arena, space);
@@ -168,7 +177,8 @@ static bool divides_batches(const pt_space *space, const pt_candidate *c, int64_
     /* Examples need divide by nothing, but a rank or a room without one would be wasted. */
     if (space->base.dataset.has_examples)
         return at_once <= space->base.train.global_batch_size * pt_objective_sides(&space->base);
-    return space->base.train.global_batch_size % at_once == 0 &&
+    pt_batch_schedule batches = pt_batch_schedule_of(&space->base);
+    return pt_batch_schedule_uneven(&batches, (double)at_once) == 0 &&
            space->base.validation.eval_global_batch_size % at_once == 0;
 }
 

@@ -22,7 +22,8 @@ pt_frame pt_frame_of(const pt_config *config, const pt_groups *groups, const pt_
                       .block = block,
                       .groups = groups,
                       .training = training,
-                      .drops = training};
+                      .drops = training,
+                      .batch_size = config->train.global_batch_size};
     pt_frame_resize(&frame,
                     pt_microbatch_largest(config, groups->mesh->size[PT_CP], micro_batch_size));
     return frame;

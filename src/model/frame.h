@@ -90,6 +90,7 @@ struct pt_frame {
     bool training;
     bool drops; /* Whether dropout is on. */
     pt_microbatch_shape shape;
+    int64_t batch_size; /* The samples in the global batch, unless examples are packed. */
     int64_t n_tokens; /* The microbatch's tokens that this context rank holds. */
 
     /* The residual stream: (n_tokens, hidden), or n_tokens / tp rows under sequence parallelism.

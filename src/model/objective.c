@@ -3,15 +3,14 @@
 #include "base/count.h"
 
 /* No rank knows how many targets the others have masked, so the weights assume that none has. */
-static double every_position(const pt_config *config)
+static double every_position(const pt_config *config, int64_t batch_size)
 {
-    return (double)config->train.global_batch_size * (double)config->dataset.seq_length;
+    return (double)batch_size * (double)config->dataset.seq_length;
 }
 
 static double share_of_update(const pt_config *config, pt_microbatch_counts counts)
 {
-    (void)counts;
-    return 1 / every_position(config);
+    return 1 / every_position(config, counts.batch_size);
 }
 
 /* Cross-entropy, averaged over all the targets of an update. */
@@ -27,9 +26,10 @@ static double share_of_microbatch(const pt_config *config, pt_microbatch_counts 
     return 1 / ((double)counts.n_microbatches * (double)pt_max(counts.n_targets, 1));
 }
 
-static double no_correction(const pt_config *config)
+static double no_correction(const pt_config *config, int64_t batch_size)
 {
     (void)config;
+    (void)batch_size;
     return 0;
 }
 

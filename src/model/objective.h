@@ -9,6 +9,7 @@
 typedef struct {
     int64_t n_targets;      /* Unmasked targets, summed over context-parallel ranks. */
     int64_t n_microbatches; /* Microbatches in the global batch, over all data-parallel ranks. */
+    int64_t batch_size;     /* The samples in that batch. */
 
     /* With packed examples, the whole global batch's counts replace those. */
     int64_t n_batch_targets, n_batch_pairs;
@@ -23,7 +24,7 @@ typedef struct {
 
     /* Returns the number of targets in an update that the weights assume, which the optimizer step
      * corrects to the real number. It is 0 if the weights need no correction. */
-    double (*planned_targets)(const pt_config *config);
+    double (*planned_targets)(const pt_config *config, int64_t batch_size);
 
     /* The objective is a function of each pair's two sums of log-probabilities. A forward pass
      * finds those first, and each sequence's targets then get a further factor. */

@@ -2,6 +2,7 @@
 #include <limits.h>
 
 #include "base/count.h"
+#include "config/batch_schedule.h"
 #include "model/rope.h"
 #include "plan/phases.h"
 
@@ -78,15 +79,27 @@ const pt_stage *pt_plan_shortened(pt_arena *arena, const pt_stage *stage,
 
 /* A shorter list may leave other holes between its buffers, and so need more memory. Only its needs
  * are kept: a run builds it again if a batch calls for it. */
+static void make_room_for(pt_stage *stage, const pt_action_list *list, int count)
+{
+    pt_arena temporary = {0};
+    const pt_stage *shorter = pt_plan_shortened(&temporary, stage, list, count);
+    memcpy(stage->pool_bytes, shorter->pool_bytes, sizeof stage->pool_bytes);
+    memcpy(stage->most_events, shorter->most_events, sizeof stage->most_events);
+    pt_arena_free(&temporary);
+}
+
 static void make_room_for_shorter(pt_stage *stage, const pt_action_list *list)
 {
-    for (int count = pt_plan_fewest_microbatches(stage->plan, list); count < list->n_listed;
-         count = pt_plan_more_microbatches(list, count)) {
-        pt_arena temporary = {0};
-        const pt_stage *shorter = pt_plan_shortened(&temporary, stage, list, count);
-        memcpy(stage->pool_bytes, shorter->pool_bytes, sizeof stage->pool_bytes);
-        memcpy(stage->most_events, shorter->most_events, sizeof stage->most_events);
-        pt_arena_free(&temporary);
+    const pt_plan *plan = stage->plan;
+    for (int count = pt_plan_fewest_microbatches(plan, list); count < list->n_listed;
+         count = pt_plan_more_microbatches(list, count))
+        make_room_for(stage, list, count);
+    pt_batch_schedule batches = pt_batch_schedule_of(plan->config);
+    for (int i = 0; list->training && i < batches.count; i++) {
+        int count = pt_plan_most_microbatches(plan->config, &plan->mesh, list->micro_batch_size,
+                                              (int64_t)batches.steps[i].size);
+        if (count < list->n_listed)
+            make_room_for(stage, list, count);
     }
 }
 

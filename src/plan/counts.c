@@ -13,6 +13,11 @@ int pt_plan_most_microbatches(const pt_config *config, const pt_mesh *mesh,
     return (int)pt_ceil_div(n_samples, micro_batch_size * mesh->size[PT_DP]);
 }
 
+int64_t pt_plan_batch_size(const pt_plan *plan, const pt_action_list *list)
+{
+    return list->n_microbatches * list->micro_batch_size * plan->mesh.size[PT_DP];
+}
+
 /* With fewer microbatches than stages, some stage would always be idle. */
 int pt_plan_fewest_microbatches(const pt_plan *plan, const pt_action_list *list)
 {

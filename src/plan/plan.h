@@ -87,6 +87,9 @@ const pt_plan *pt_plan_abridged(pt_arena *arena, const pt_config *config, int n_
  * fewest to the most. In pre-training the two are equal. */
 int pt_plan_most_microbatches(const pt_config *config, const pt_mesh *mesh,
                               int64_t micro_batch_size, int64_t global_batch_size);
+
+/* The samples of a stream that a list takes on all ranks together. */
+int64_t pt_plan_batch_size(const pt_plan *plan, const pt_action_list *list);
 int pt_plan_fewest_microbatches(const pt_plan *plan, const pt_action_list *list);
 int pt_plan_more_microbatches(const pt_action_list *list, int count);
 

@@ -31,7 +31,7 @@ static void print_line(const pt_log_interval *interval, const pt_plan *plan,
     if (config->dataset.has_examples)
         printf(" tokens per second: %.0f |", interval->n_tokens / interval->seconds);
     printf(" learning rate: %.6E |", result->next_lr);
-    printf(" global batch size: %5" PRId64 " |", config->train.global_batch_size);
+    printf(" global batch size: %5" PRId64 " |", result->batch_size);
     printf(" lm loss: %.6E |", n_losses ? interval->loss / (double)n_losses : NAN);
     print_rewards(interval->pairs);
     pt_auxiliary_losses auxiliary = pt_auxiliary_losses_of(&config->model, &result->state.totals);

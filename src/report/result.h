@@ -33,7 +33,7 @@ static inline void pt_evaluation_note(pt_evaluation *evaluation, const pt_totals
 
 typedef struct {
     int64_t iteration; /* Updates count from 1. */
-    int64_t consumed_samples;
+    int64_t consumed_samples, batch_size;
     double loss, next_lr;
     pt_pair_sums pairs;
     double n_tokens, flops; /* Without padding. The FLOPs are divided by the number of ranks. */

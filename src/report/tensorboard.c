@@ -184,7 +184,7 @@ pt_status pt_tensorboard_update(pt_tensorboard *board, const pt_update_result *r
     add_rewards(&s, PT_TRAIN, result->pairs);
     add(&s, "learning-rate", result->next_lr, true);
     add(&s, "grad-norm", result->state.grad_norm, true);
-    add(&s, "batch-size", (double)config->train.global_batch_size, true);
+    add(&s, "batch-size", (double)result->batch_size, true);
     if (config->logger.log_loss_scale_to_tensorboard)
         add(&s, "loss-scale", result->state.scaler.scale, true);
     if (config->logger.log_world_size_to_tensorboard)

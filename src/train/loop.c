@@ -59,7 +59,8 @@ static bool validates(const loop *l, int64_t iteration)
 
 static bool saves_for_good(const loop *l, int64_t iteration)
 {
-    return iteration == l->last || is_due(iteration, l->config->checkpoint.save_interval);
+    return iteration == l->last || is_due(iteration, l->config->checkpoint.save_interval) ||
+           is_due(iteration, l->config->checkpoint.save_retain_interval);
 }
 
 static bool saves(const loop *l, int64_t iteration)
@@ -286,6 +287,13 @@ int64_t pt_loop_updates_left(const pt_trainer *trainer)
     pt_progress start = trainer->origin.progress;
     return pt_dataset_updates_left(trainer->inputs->dataset, start.iteration,
                                    start.consumed_samples);
+}
+
+double pt_loop_samples_left(const pt_trainer *trainer)
+{
+    return pt_batch_schedule_samples(&trainer->batches,
+                                     (double)trainer->origin.progress.consumed_samples,
+                                     (double)pt_loop_updates_left(trainer));
 }
 
 static void set_ends(loop *l)

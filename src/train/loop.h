@@ -10,3 +10,4 @@ pt_status pt_loop_run(pt_trainer *trainer, pt_arena *arena, bool *was_stopped, p
 
 /* The number of updates from where the trainer began to the end of the whole run. */
 int64_t pt_loop_updates_left(const pt_trainer *trainer);
+double pt_loop_samples_left(const pt_trainer *trainer);

@@ -23,7 +23,7 @@ static void transfer(const pt_executor *executor, pt_transfer_op transfer)
 /* A feed that has been written. */
 typedef struct {
     pt_feed_layout layout;
-    pt_packed_run packed; /* {0} for samples of a stream. */
+    pt_packed_run packed; /* It has no shapes for samples of a stream. */
     double began_s;
 } written_feed;
 
@@ -53,8 +53,7 @@ static pt_status run(pt_trainer *trainer, pt_trainer_slot *slot, const pt_action
                                         .bytes = feed->layout.end});
     slot->pace.n_recorded = 0;
     executor->pace = list->training ? &slot->pace : NULL;
-    pt_status status = feed->packed.shapes ? pt_driver_run_packed(executor, list, feed->packed, err)
-                                           : pt_driver_run(executor, list, err);
+    pt_status status = pt_driver_run(executor, list, feed->packed, err);
     executor->pace = NULL;
     PT_TRY(status);
     if (list->training && executor->plan->config->logger.metrics_path)
@@ -69,12 +68,17 @@ static pt_status run(pt_trainer *trainer, pt_trainer_slot *slot, const pt_action
 }
 
 pt_status pt_queue_samples(pt_trainer *trainer, pt_trainer_slot *slot, const pt_action_list *list,
-                           pt_split split, int64_t first_sample, pt_error *err)
+                           pt_split split, pt_range samples, pt_error *err)
 {
     const pt_plan *plan = trainer->executor.plan;
-    written_feed feed = {.layout = pt_plan_feed(plan, list), .began_s = pt_clock_seconds()};
-    pt_status read = pt_feed_read(plan, trainer->inputs->dataset, trainer->executor.rank, list,
-                                  split, first_sample, &trainer->sample, slot->feed, err);
+    pt_action_list sized = *list;
+    sized.n_microbatches =
+        pt_plan_most_microbatches(plan->config, &plan->mesh, list->micro_batch_size, samples.count);
+    written_feed feed = {.layout = pt_plan_feed(plan, &sized),
+                         .packed = {.n_microbatches = sized.n_microbatches},
+                         .began_s = pt_clock_seconds()};
+    pt_status read = pt_feed_read(plan, trainer->inputs->dataset, trainer->executor.rank, &sized,
+                                  split, samples.first, &trainer->sample, slot->feed, err);
     if (read != PT_OK && !trainer->defers_faults)
         return read;
     pt_fault_note(&trainer->fault, read, err);

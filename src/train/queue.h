@@ -10,7 +10,7 @@ pt_trainer_slot *pt_queue_begin(pt_trainer *trainer, int64_t batch);
 
 /* These do not wait. The first takes samples of a stream of tokens. */
 pt_status pt_queue_samples(pt_trainer *trainer, pt_trainer_slot *slot, const pt_action_list *list,
-                           pt_split split, int64_t first_sample, pt_error *err);
+                           pt_split split, pt_range samples, pt_error *err);
 pt_status pt_queue_items(pt_trainer *trainer, pt_trainer_slot *slot, const pt_action_list *list,
                          const pt_items *items, pt_error *err);
 

@@ -32,37 +32,44 @@ pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs 
     PT_TRY(pt_resume(&trainer->origin, arena, &trainer->executor, inputs, err));
     trainer->inputs = trainer->origin.inputs;
     trainer->updates_done = trainer->origin.progress.updates_done;
+    trainer->scheduled_samples = trainer->origin.progress.scheduled_samples;
+    trainer->batches = pt_batch_schedule_of(plan->config);
     trainer->scaler = trainer->origin.progress.scaler;
     if (plan->config->dataset.has_examples)
         trainer->flops = pt_flops_table_of(plan);
     return plan->model.objective->compares_pairs ? pt_preference_open(trainer, arena, err) : PT_OK;
 }
 
-static pt_progress progress_after(const pt_trainer *trainer, int64_t n_updates,
-                                  int64_t updates_done)
+/* The samples of an update, which counts from 0 in this process. */
+static pt_range samples_of(const pt_trainer *trainer, int64_t batch)
 {
-    int64_t batch = trainer->inputs->plan->config->train.global_batch_size;
-    pt_progress start = trainer->origin.progress;
-    return (pt_progress){.iteration = start.iteration + n_updates,
-                         .consumed_samples = start.consumed_samples + n_updates * batch,
-                         .updates_done = updates_done,
-                         .scheduled_samples =
-                             start.scheduled_samples + (updates_done - start.updates_done) * batch,
-                         .scaler = trainer->scaler};
+    double first = (double)trainer->origin.progress.consumed_samples;
+    first += pt_batch_schedule_samples(&trainer->batches, first, (double)batch);
+    return (pt_range){.first = (int64_t)first,
+                      .count = (int64_t)pt_batch_schedule_samples(&trainer->batches, first, 1)};
 }
 
 pt_progress pt_trainer_progress(const pt_trainer *trainer)
 {
-    return progress_after(trainer, trainer->n_collected, trainer->updates_done);
+    return (pt_progress){.iteration = trainer->origin.progress.iteration + trainer->n_collected,
+                         .consumed_samples = samples_of(trainer, trainer->n_collected).first,
+                         .updates_done = trainer->updates_done,
+                         .scheduled_samples = trainer->scheduled_samples,
+                         .scaler = trainer->scaler};
 }
 
-static pt_rates rates_after(const pt_trainer *trainer, int64_t updates_done)
+_Static_assert(PT_STEPS_IN_FLIGHT == 2, "at most one update's outcome is unknown");
+
+/* The next update's rates, if `n_more` are applied that have not been collected. */
+static pt_rates rates_after(const pt_trainer *trainer, int n_more)
 {
     const pt_optimizer_config *optimizer = &trainer->inputs->plan->config->optimizer;
-    pt_rates rates = pt_schedule_rates(trainer->origin.schedule,
-                                       progress_after(trainer, 0, updates_done).scheduled_samples);
-    rates.correction1 = 1 - pow(optimizer->adam_beta1, (double)updates_done + 1);
-    rates.correction2 = 1 - pow(optimizer->adam_beta2, (double)updates_done + 1);
+    pt_rates rates = pt_schedule_rates(
+        trainer->origin.schedule,
+        trainer->scheduled_samples + n_more * samples_of(trainer, trainer->n_collected).count);
+    double update = (double)(trainer->updates_done + n_more) + 1;
+    rates.correction1 = 1 - pow(optimizer->adam_beta1, update);
+    rates.correction2 = 1 - pow(optimizer->adam_beta2, update);
     return rates;
 }
 
@@ -104,18 +111,18 @@ static pt_status queue_batch(pt_trainer *trainer, const pt_action_list *list, pt
 {
     const pt_config *config = trainer->inputs->plan->config;
     pt_trainer_slot *slot = pt_queue_begin(trainer, batch);
-    int64_t size = list->training ? config->train.global_batch_size
-                                  : config->validation.eval_global_batch_size;
-    int64_t first =
-        list->training ? progress_after(trainer, batch, 0).consumed_samples : batch * size;
+    int64_t eval_size = config->validation.eval_global_batch_size;
+    pt_range samples = list->training ? samples_of(trainer, batch)
+                                      : (pt_range){.first = batch * eval_size, .count = eval_size};
     if (!config->dataset.has_examples) {
-        slot->n_tokens = (double)(size * config->dataset.seq_length);
-        slot->flops = trainer->inputs->plan->flops;
-        return pt_queue_samples(trainer, slot, list, split, first, err);
+        double share = (double)samples.count / (double)config->train.global_batch_size;
+        slot->n_tokens = (double)(samples.count * config->dataset.seq_length);
+        slot->flops = trainer->inputs->plan->flops * share;
+        return pt_queue_samples(trainer, slot, list, split, samples, err);
     }
     pt_arena arena = {0};
     pt_items items = {0};
-    for (int64_t number = first; number < first + size; number++)
+    for (int64_t number = samples.first; number < samples.first + samples.count; number++)
         pt_items_add(&items, &arena, config,
                      pt_dataset_example(trainer->inputs->dataset, split, number), number);
     pt_status status = queue_examples(trainer, slot, list, split, &items, err);
@@ -150,7 +157,7 @@ pt_status pt_trainer_queue(pt_trainer *trainer, pt_error *err)
     pt_rate_window *window = &slot_of(trainer, trainer->n_queued).feed->window;
     window->first_update = trainer->updates_done;
     for (int i = 0; i < PT_STEPS_IN_FLIGHT; i++)
-        window->rates[i] = rates_after(trainer, trainer->updates_done + i);
+        window->rates[i] = rates_after(trainer, i);
     return queue_batch(trainer, &trainer->executor.stage->update, PT_TRAIN, trainer->n_queued++,
                        err);
 }
@@ -177,7 +184,7 @@ static pt_update_result pass_over(pt_trainer *trainer)
 {
     trainer->n_collected++;
     pt_progress progress = pt_trainer_progress(trainer);
-    pt_rates rates = rates_after(trainer, trainer->updates_done);
+    pt_rates rates = rates_after(trainer, 0);
     pt_step_state state = {.totals.router = {NAN, NAN, NAN},
                            .updates_done = trainer->updates_done,
                            .scaler = trainer->scaler,
@@ -190,6 +197,7 @@ static pt_update_result pass_over(pt_trainer *trainer)
     return (pt_update_result){
         .iteration = progress.iteration,
         .consumed_samples = progress.consumed_samples,
+        .batch_size = samples_of(trainer, trainer->n_collected - 1).count,
         .loss = NAN,
         .next_lr = rates.lr,
         .is_passed_over = true,
@@ -216,7 +224,9 @@ pt_status pt_trainer_collect(pt_trainer *trainer, pt_update_result *result, pt_e
         trainer->peak_flops > 0 ? slot.flops / result->seconds / trainer->peak_flops : NAN;
     result->pace = pt_pace_result(&slot.pace, plan->config->world_size);
     trainer->pass_s = pt_pace_seconds(&slot.pace, device, 0);
-    trainer->n_collected++;
+    result->batch_size = samples_of(trainer, trainer->n_collected++).count;
+    trainer->scheduled_samples +=
+        (result->state.updates_done - trainer->updates_done) * result->batch_size;
     trainer->updates_done = result->state.updates_done;
     trainer->scaler = result->state.scaler;
     pt_progress progress = pt_trainer_progress(trainer);
@@ -226,7 +236,7 @@ pt_status pt_trainer_collect(pt_trainer *trainer, pt_update_result *result, pt_e
     result->pairs = slot.pairs;
     result->n_tokens = slot.n_tokens;
     result->flops = slot.flops;
-    result->next_lr = rates_after(trainer, trainer->updates_done).lr;
+    result->next_lr = rates_after(trainer, 0).lr;
     return PT_OK;
 }
 

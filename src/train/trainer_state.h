@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/state/resume.h"
+#include "config/batch_schedule.h"
 #include "plan/flops.h"
 #include "report/profile.h"
 #include "report/result.h"
@@ -29,6 +30,8 @@ typedef struct {
     pt_reference *reference;       /* NULL except under DPO. */
     int64_t n_queued, n_collected; /* Updates since this process began, skipped ones included. */
     int64_t updates_done;          /* The run's applied updates, as of the last one collected. */
+    int64_t scheduled_samples;     /* The samples of those updates. */
+    pt_batch_schedule batches;
     pt_scaler scaler;
     double pass_s; /* This rank's latest measured time for one microbatch's passes. */
 

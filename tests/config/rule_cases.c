@@ -89,6 +89,7 @@
 #define HASH "train.check_weight_hash_across_dp_replicas_interval=1 "
 #define SHARED_KV TP "2 model.num_query_groups=1 "
 #define BLOCKWISE MUON "optimizer.muon_tp_mode=blockwise optimizer.muon_split_qkv=false "
+#define STEPS "train.step_batch_size_schedule="
 #define LONG "model.seq_length=512 train.global_batch_size=1 "
 #define SKIP "validation.skip_train=true validation.eval_iters=1 "
 
@@ -440,6 +441,14 @@ const rule_case rule_cases[] = {
     {"batch", 3, "", "train.decrease_batch_size_if_needed=true train.global_batch_size=6"},
     {"batch", 2, "dataset.split=1,1 validation.eval_iters=1 validation.eval_micro_batch_size=4",
      "dataset.split=1,1 validation.eval_iters=1 validation.eval_micro_batch_size=2"},
+    {"batch", 2, STEPS "0:2,1K:3,2K:4", STEPS "0:2,1K:6,2K:4"},
+    {"batch-schedule", 1, STEPS "1K:4", STEPS "1.5k:8,0:4"},
+    {"batch-schedule", 1, STEPS "0:4,1G:8", STEPS "0:4,1T:8"},
+    {"batch-schedule", 1, STEPS "0:4,1:8", STEPS "0:4,1M:8"},
+    {"batch-schedule", 1, STEPS "0:0", STEPS "0:1"},
+    {"batch-schedule", 1, STEPS "0:2.5", STEPS "0:0.1K"},
+    {"batch-schedule", 1, STEPS "0:4 train.decrease_batch_size_if_needed=true", STEPS "0:4"},
+    {"batch-schedule", 1, MOCK_EXAMPLES STEPS "0:4", MOCK_EXAMPLES},
     {"length", 1, "train.train_samples=8", "train.train_samples=8 train.train_iters=null"},
     {"length", 1, "train.train_iters=null train.train_samples=3",
      "train.train_iters=null train.train_samples=4"},
@@ -465,6 +474,7 @@ const rule_case rule_cases[] = {
     {"ckpt-unused", 1, "checkpoint.save_interval=1", SAVE "each checkpoint.save_interval=1"},
     {"ckpt-unused", 1, "checkpoint.save_interval=1", "checkpoint.save_interval=1 checkpoint.save=null"},
     {"ckpt-unused", 1, "checkpoint.most_recent_k=2", "checkpoint.most_recent_k=-1"},
+    {"ckpt-unused", 1, "checkpoint.save_retain_interval=2", SAVE "kept checkpoint.save_retain_interval=2"},
     {"ckpt-no-optim", 1, SAVE "bare checkpoint.save_optim=false", "checkpoint.save_optim=false"},
     {"v2-checkpoint", 2, V2 SAVE "v2", V1 DTENSOR SAVE "v1"},
     {"v1-format", 2, V1 "checkpoint.load=earlier", V1 "checkpoint.ckpt_format=torch_dist"},
@@ -520,7 +530,8 @@ const rule_case rule_cases[] = {
     {"row-options", 1, ROWS "rows.jsonl dataset.enable_offline_packing=true dpo.beta=1", MOCK_EXAMPLES "dpo.beta=1"},
     {"row-options", 1, ROWS "prepared dataset.split=9,1", MOCK_EXAMPLES "dataset.split=9,1"},
     {"examples", 1, ROWS "rows.jsonl dataset.data_path=oracles/text.txt", MOCK_EXAMPLES},
-    {"examples", 1, "train.num_epochs=1", MOCK_EXAMPLES "train.num_epochs=1"},
+    {"examples", 1, "dpo.beta=1", MOCK_EXAMPLES "dpo.beta=1"},
+    {"length", 1, "train.num_epochs=1", MOCK_EXAMPLES "train.num_epochs=1"},
     {"examples", 1, "dataset.dataloader_type=cyclic", "dataset.dataloader_type=single"},
     {"examples", 1, ROWS "rows.jsonl dataset.pad_id=3", MOCK_EXAMPLES},
     {"examples", 1, MOCK_EXAMPLES "model.seq_length=1", MOCK_EXAMPLES "model.seq_length=2"},

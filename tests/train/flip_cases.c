@@ -198,6 +198,7 @@ const flip_case flip_cases[] = {
      "scheduler.lr_wsd_decay_iters=1 scheduler.lr_wsd_decay_samples=3 "
      "scheduler.start_weight_decay=1 scheduler.end_weight_decay=2 "
      "scheduler.weight_decay_incr_style=cosine"},
+    {IN_NUMBERS, 1, "", "train.step_batch_size_schedule=0:1,11:2"},
     {IN_NUMBERS, 1, "train.train_iters=null train.train_samples=6", "train.train_samples=4"},
     {IN_NUMBERS, 1, SPLIT MASKED "dataset.eod_id=32",
      "validation.eval_iters=2 validation.eval_interval=1 validation.eval_global_batch_size=4 "
@@ -206,7 +207,8 @@ const flip_case flip_cases[] = {
 
     {IN_FILES, 1, "", "checkpoint.save=own logger.metrics_path=other logger.tensorboard_dir=board"},
     {IN_FILES, 1, SAVING "checkpoint.save_interval=2",
-     "checkpoint.save_interval=0 checkpoint.most_recent_k=1 checkpoint.save_optim=false"},
+     "checkpoint.save_interval=0 checkpoint.most_recent_k=1 checkpoint.save_optim=false "
+     "checkpoint.save_retain_interval=1"},
     {IN_FILES, 1, SAVING, "checkpoint.save_interval_in_mins=1e-12"},
     {IN_LAUNCHES, 2, SAVING BLOCK_GRAPHS,
      "checkpoint.async_save=true model.cuda_graph_warmup_steps=1 "

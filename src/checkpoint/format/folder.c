@@ -305,34 +305,65 @@ static pt_status discard_unless_held(pt_arena *arena, const char *folder, const 
     return status;
 }
 
+static int64_t newest_kept(const pt_checkpoint_config *c)
+{
+    return c->most_recent_k < 0 && c->save_retain_interval ? 1 : c->most_recent_k;
+}
+
+static bool is_multiple(int64_t iteration, int64_t interval)
+{
+    return interval > 0 && iteration > 0 && iteration % interval == 0;
+}
+
+/* A checkpoint that was saved as a milestone stays one, whatever a later command says. */
+static bool is_milestone(const pt_manifest *manifest, const pt_checkpoint_config *c)
+{
+    json_t *record = json_loads(manifest->record, 0, NULL);
+    double then = json_number_value(json_object_get(record, "checkpoint.save_retain_interval"));
+    json_decref(record);
+    int64_t iteration = manifest->progress.iteration;
+    return is_multiple(iteration, c->save_retain_interval) ||
+           (then >= 1 && then <= (double)iteration && is_multiple(iteration, (int64_t)then));
+}
+
+bool pt_folder_may_delete(const char *checkpoint, const pt_manifest *manifest,
+                          const pt_checkpoint_config *c)
+{
+    return (newest_kept(c) > 0 || pt_folder_is_interim(checkpoint)) && !is_milestone(manifest, c);
+}
+
 static pt_status prune(pt_arena *arena, const char *folder, const pt_run_identity *run,
-                       int64_t n_kept, pt_error *err)
+                       const pt_checkpoint_config *c, pt_error *err)
 {
     enum { INTERIM_KEPT = 2 }; /* The second is kept in case the newest is damaged. */
     const pt_listed *all;
     int count;
     if (pt_folder_list(&all, &count, arena, folder, err) != PT_OK)
         return PT_ERR_RUN;
+    int64_t n_kept = newest_kept(c);
     bool keeps_all = n_kept < 0;
     int64_t n_newer = 1;
     pt_status status = PT_OK;
     for (int i = 1; i < count && count > n_kept && status == PT_OK; i++) {
+        /* Milestones pile up, so those that no longer count among the newest are not read. */
+        if (n_newer >= n_kept && is_multiple(all[i].iteration, c->save_retain_interval))
+            continue;
         pt_arena own = {0};
         pt_manifest manifest;
         bool is_stale = i >= INTERIM_KEPT && pt_folder_is_interim(all[i].path);
         if ((is_stale || !keeps_all) && read_own(&manifest, &own, &all[i], run) &&
-            n_newer++ >= n_kept)
+            n_newer++ >= n_kept && !is_milestone(&manifest, c))
             status = discard_unless_held(&own, folder, &all[i], &manifest, err);
         pt_arena_free(&own);
     }
     return status;
 }
 
-pt_status pt_folder_prune(const char *folder, const pt_run_identity *run, int64_t n_kept,
-                          pt_error *err)
+pt_status pt_folder_prune(const char *folder, const pt_run_identity *run,
+                          const pt_checkpoint_config *c, pt_error *err)
 {
     pt_arena arena = {0};
-    pt_status status = prune(&arena, folder, run, n_kept, err);
+    pt_status status = prune(&arena, folder, run, c, err);
     pt_arena_free(&arena);
     return status;
 }

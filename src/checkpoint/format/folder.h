@@ -52,7 +52,12 @@ pt_status pt_folder_try(const char *folder, int rank, pt_error *err);
 pt_status pt_folder_commit(const char *folder, const char *draft, int64_t iteration, int64_t parent,
                            bool is_interim, pt_error *err);
 
-/* Deletes the files of all but the run's newest `n_kept` checkpoints. With -1, only interim ones
- * go, once two checkpoints are newer. One that a reader holds is left for the next call. */
-pt_status pt_folder_prune(const char *folder, const pt_run_identity *run, int64_t n_kept,
-                          pt_error *err);
+/* Whether a run with those settings deletes this checkpoint of its own in time. */
+bool pt_folder_may_delete(const char *checkpoint, const pt_manifest *manifest,
+                          const pt_checkpoint_config *c);
+
+/* Deletes the files of all but the run's milestones and its newest checkpoints. If the settings
+ * keep all, only interim ones go, once two checkpoints are newer. One that a reader holds is left
+ * for the next call. */
+pt_status pt_folder_prune(const char *folder, const pt_run_identity *run,
+                          const pt_checkpoint_config *c, pt_error *err);

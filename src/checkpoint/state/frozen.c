@@ -37,7 +37,7 @@ static pt_status take_fingerprint(uint64_t *out, const pt_executor *executor, pt
 
 static void warn_of_retention(const pt_reader *base)
 {
-    if (base->config->checkpoint.most_recent_k > 0 || pt_folder_is_interim(base->folder))
+    if (pt_folder_may_delete(base->folder, &base->manifest, &base->config->checkpoint))
         fprintf(stderr,
                 "ptrain: warning: this run's checkpoints hold only adapters, and are useless "
                 "without \"%s\". If the run that saved it goes on, it will delete that checkpoint, "

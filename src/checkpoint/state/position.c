@@ -66,6 +66,7 @@ static void infer_history(pt_data_history *out, const char **doubt, pt_arena *ar
     int64_t size = saved->config->train.global_batch_size;
     int64_t n_known = progress.iteration > 0 && progress.consumed_samples >= size;
     out->batches = PT_NEW(arena, pt_batch_phase, 1);
+    out->n_batches = 1;
     *out->batches = (pt_batch_phase){.iteration = progress.iteration - n_known,
                                      .consumed_samples = progress.consumed_samples - n_known * size,
                                      .size = size};

@@ -78,9 +78,8 @@ static pt_status commit(pt_saver *saver, const char *draft, pt_error *err)
     PT_TRY(pt_folder_commit(folder, draft, head.progress.iteration, saver->parent,
                             request->is_interim, err));
     if (!request->keeps_older)
-        pt_fault_note(
-            &saver->side_fault,
-            pt_folder_prune(folder, &origin->run, config->checkpoint.most_recent_k, &side), &side);
+        pt_fault_note(&saver->side_fault,
+                      pt_folder_prune(folder, &origin->run, &config->checkpoint, &side), &side);
     if (!saver->reports)
         return PT_OK;
     pt_arena arena = {0};

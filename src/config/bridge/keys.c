@@ -212,9 +212,7 @@ static const struct {
     {PT_UNSUPPORTED, "dist.", "eval_context_parallel_size=1 use_torch_fsdp2"},
     {PT_UNSUPPORTED, "peft.", "alpha_pattern bias=none modules_to_save rank_pattern use_dora"},
     {PT_UNSUPPORTED, "rng.", "data_parallel_random_init"},
-    {PT_UNSUPPORTED, "train.",
-     "rampup_batch_size skip_sync_grad_norm_across_mp "
-     "step_batch_size_schedule"},
+    {PT_UNSUPPORTED, "train.", "rampup_batch_size skip_sync_grad_norm_across_mp"},
     {PT_UNSUPPORTED, "dataset.",
      "add_extra_token_to_sequence=true allow_ambiguous_pad_tokens "
      "dataloader_load dataloader_save hf_processor_kwargs "
@@ -229,7 +227,7 @@ static const struct {
     {PT_UNSUPPORTED, "checkpoint.",
      "also_save_hf_checkpoint ckpt_convert_format ckpt_convert_save "
      "ckpt_convert_update_legacy_dist_opt_format custom_manager_class hf_distributed_save "
-     "hf_save_every_n_ranks=1 hf_source_path save_retain_interval use_checkpoint_args "
+     "hf_save_every_n_ranks=1 hf_source_path use_checkpoint_args "
      "use_mp_args_from_checkpoint_args use_tokenizer_model_from_checkpoint_args=true"},
     {PT_UNSUPPORTED, "mixed_precision.",
      "autocast_enabled fp4_quantizer_factory fp4_recipe=nvfp4 fp4_recipe_attrs "

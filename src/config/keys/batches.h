@@ -4,7 +4,10 @@
      .help = "Number of samples that a rank processes at a time. Required."},
     {DATA, FIELD(train.global_batch_size), SIZE,
      .help = "Number of samples in an update, over all ranks; gradient accumulation makes up the "
-             "difference. Required."},
+             "difference. This or step_batch_size_schedule is required."},
+    {DATA, FIELD(train.step_batch_size_schedule), TEXT,
+     .help = "Ramps the batch in pre-training. With \"0:768 250B:1536\", an update takes 768 "
+             "samples, and 1536 from 250 billion tokens on. It replaces global_batch_size."},
     {DATA, RAW(train.decrease_batch_size_if_needed), FLAG, .fallback = "false",
      .help = "Rounds the global batch down to a multiple of micro_batch_size × dp, for schedules "
              "too."},
@@ -12,7 +15,8 @@
      .help = "Length of the run in updates (optimizer steps). This or train_samples is required."},
     {TRAINING, FIELD(train.train_samples), COUNT, .help = "Length of the run in samples."},
     {TRAINING, FIELD(train.num_epochs), REAL("(0, 1e6]"), .resolved_range = "[0, 1e6]",
-     .help = "Length of a fine-tuning run in passes over its examples, which may be fractional."},
+     .help = "Length of the run in epochs, which may be fractional. An epoch has as many samples "
+             "as all the training data."},
     {DATA, FIELD(train.iterations_to_skip), .type = PT_UPDATES,
      .help = "Updates, counted from 1, whose samples are skipped. The weights and the schedule "
              "stay as they are."},
@@ -43,5 +47,6 @@
 
     {OPERATION, STORED(train.exit_signal_number, train.exit_signal), SIZE_OR_0},
     {INTERMEDIATE, RAW(train_microbatches), COUNT},
+    {INTERMEDIATE, RAW(uneven_batch), COUNT},
     {INTERMEDIATE, RAW(samples_at_once), LENGTH},
     {INTERMEDIATE, RAW(microbatches), COUNT},

@@ -17,6 +17,9 @@
              "never. By default 30, unless save_interval is written."},
     {OPERATION, FIELD(checkpoint.most_recent_k), COUNT_OR_NONE, .fallback = "-1",
      .help = "Number of newest checkpoints to keep; -1 keeps all."},
+    {OPERATION, FIELD(checkpoint.save_retain_interval), COUNT, .fallback = "0",
+     .help = "Saves every update that this divides, and keeps it for good. Beside those "
+             "milestones stay the most_recent_k newest checkpoints, or else only the newest."},
     {OPERATION, FIELD(checkpoint.ckpt_step), COUNT_OR_NONE, .fallback = "-1",
      .help = "The update whose checkpoint is loaded, on the first start only; -1 is the newest."},
     {OPERATION, FIELD(checkpoint.async_save), FLAG, .fallback = "false",

@@ -3,7 +3,7 @@
 
 #include "config/record/changes.h"
 
-#define WITH_BATCH " train.global_batch_size"
+#define WITH_BATCH " train.global_batch_size train.step_batch_size_schedule"
 
 /* A schedule in normal form: fields without effect are 0, so two curves are equal if their rates
  * are. Lengths are in samples. */
@@ -66,7 +66,7 @@ static const char *run_keys(const json_t *record)
 {
     return number(record, "scheduler.max_steps") > 0 ? "scheduler.max_steps" WITH_BATCH
            : number(record, "train.num_epochs") > 0
-               ? "train.num_epochs train.train_iters" WITH_BATCH
+               ? "train.num_epochs train.train_samples train.train_iters" WITH_BATCH
            : number(record, "train.train_samples") > 0 ? "train.train_samples"
                                                        : "train.train_iters" WITH_BATCH;
 }

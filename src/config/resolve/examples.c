@@ -6,7 +6,6 @@
 #include "base/file.h"
 #include "config/bridge/datasets.h"
 #include "config/resolve/formulas.h"
-#include "config/updates.h"
 
 #define ROOT_KEY "dataset.dataset_root"
 #define WRITTEN_OUT_KEY "dataset.hf_output_root"
@@ -152,6 +151,8 @@ static void settle_splits(pt_settings *s, bool is_unknown)
 void pt_settings_resolve_examples(pt_settings *s)
 {
     DERIVE("dataset.has_examples", has_rows(s) || ON("dataset.mock_examples"));
+    DERIVE("n_examples",
+           s->counted ? (double)s->counted->n_examples[PT_TRAIN] : GET("dataset.mock_examples"));
     if (!ON("dataset.has_examples"))
         return;
     if (!ON("dataset.mock_examples"))
@@ -166,22 +167,4 @@ void pt_settings_resolve_examples(pt_settings *s)
     if (!ON("dataset.mock_examples") && !is_prepared && !pt_settings_at(s, ROOT_KEY)->in_doubt)
         make_request(s);
     settle_splits(s, is_prepared || IS_SET("unseen_rows"));
-    DERIVE("n_examples",
-           s->counted ? (double)s->counted->n_examples[PT_TRAIN] : GET("dataset.mock_examples"));
-}
-
-/* Until the rows are counted, any length serves: nothing that is planned depends on it. The
- * key stays unset, so that it is never printed. */
-void pt_settings_resolve_epochs(pt_settings *s)
-{
-    if (!pt_settings_may_be_set(s, "train.num_epochs"))
-        return;
-    if (ON("n_examples"))
-        OVERWRITE("train.train_iters",
-                  pt_updates_in_epochs(GET("train.num_epochs"),
-                                       ceil(GET("n_examples") / GET("train.global_batch_size"))),
-                  "train.num_epochs");
-    else if (!WRITTEN("train.train_iters"))
-        *pt_settings_at(s, "train.train_iters") =
-            (pt_value){.number = 1, .in_doubt = pt_settings_at(s, "train.num_epochs")->in_doubt};
 }

@@ -129,34 +129,6 @@ static void resolve_sharding(pt_settings *s)
     resolve_overlap(s);
 }
 
-/* A batch too small to round down stays as it is, for the rules to refuse. */
-static double fitted_batch(pt_settings *s)
-{
-    double batch = GET("train.global_batch_size");
-    if (!ON("train.decrease_batch_size_if_needed") || batch < GET("samples_at_once"))
-        return batch;
-    return batch - fmod(batch, GET("samples_at_once"));
-}
-
-static void resolve_batches(pt_settings *s)
-{
-    pt_require(s, "train.micro_batch_size");
-    pt_require(s, "train.global_batch_size");
-    DERIVE("samples_at_once", GET("train.micro_batch_size") * GET("dp"));
-    OVERWRITE("train.global_batch_size", fitted_batch(s), "train.decrease_batch_size_if_needed");
-    DEFAULT("validation.eval_micro_batch_size", GET("train.micro_batch_size"));
-    DEFAULT("validation.eval_global_batch_size", GET("train.global_batch_size"));
-    DERIVE("microbatches", ceil(fmax(GET("train.global_batch_size") / GET("train.micro_batch_size"),
-                                     GET("validation.eval_global_batch_size") /
-                                         GET("validation.eval_micro_batch_size")) /
-                                GET("dp")));
-    DERIVE("train_microbatches", GET("train.global_batch_size") / GET("samples_at_once"));
-    DEFAULT("train.train_iters", ON("train.train_samples") ? floor(GET("train.train_samples") /
-                                                                   GET("train.global_batch_size"))
-                                                           : 0);
-    pt_settings_resolve_epochs(s);
-}
-
 /* A quotient that is not whole is in doubt. The rules refuse the sizes that cause it. */
 static double quotient(pt_settings *s, double count, double divisor)
 {
@@ -203,15 +175,24 @@ void pt_settings_resolve_mesh(pt_settings *s)
 {
     resolve_axes(s);
     resolve_pipeline(s);
-    resolve_batches(s);
+    pt_settings_resolve_batches(s);
 }
 
 /* A length in samples, from whichever of its two keys is set. */
 static double length(pt_settings *s, const char *iters, const char *samples, double otherwise)
 {
     if (ON(iters))
-        return GET(iters) * GET("train.global_batch_size");
+        return pt_settings_samples_in(s, GET(iters), 0);
     return ON(samples) ? GET(samples) : otherwise;
+}
+
+/* A cooldown counts back from the end of the decay, where batches may be larger. */
+static double cooldown_length(pt_settings *s)
+{
+    double end = GET("scheduler.lr_decay_steps");
+    if (ON("scheduler.lr_wsd_decay_iters"))
+        return pt_settings_samples_in(s, GET("scheduler.lr_wsd_decay_iters"), end);
+    return ON("scheduler.lr_wsd_decay_samples") ? GET("scheduler.lr_wsd_decay_samples") : end;
 }
 
 static void resolve_schedule(pt_settings *s)
@@ -232,22 +213,18 @@ static void resolve_schedule(pt_settings *s)
 
     if (pt_settings_may_be_set(s, "scheduler.max_steps") && WRITTEN("scheduler.lr_decay_samples"))
         OVERWRITE("scheduler.lr_decay_samples",
-                  GET("scheduler.max_steps") * GET("train.global_batch_size"),
-                  "scheduler.max_steps");
+                  pt_settings_samples_in(s, GET("scheduler.max_steps"), 0), "scheduler.max_steps");
     else if (WRITTEN("scheduler.lr_decay_iters"))
         pt_assign_copy(s, "scheduler.lr_decay_iters", "scheduler.max_steps");
     OVERWRITE("scheduler.wd_incr_steps",
               length(s, "scheduler.max_steps", "train.train_samples",
-                     fmax(1, GET("train.train_iters") * GET("train.global_batch_size"))),
+                     fmax(1, pt_settings_samples_in(s, GET("train.train_iters"), 0))),
               cause);
     OVERWRITE("scheduler.lr_decay_steps",
               length(s, "scheduler.lr_decay_iters", "scheduler.lr_decay_samples",
                      GET("scheduler.wd_incr_steps")),
               cause);
-    OVERWRITE("scheduler.wsd_decay_steps",
-              length(s, "scheduler.lr_wsd_decay_iters", "scheduler.lr_wsd_decay_samples",
-                     GET("scheduler.lr_decay_steps")),
-              cause);
+    OVERWRITE("scheduler.wsd_decay_steps", cooldown_length(s), cause);
     DERIVE("wanted_warmup",
            length(s, "scheduler.lr_warmup_iters", "scheduler.lr_warmup_samples",
                   GET("scheduler.lr_warmup_fraction") * GET("scheduler.lr_decay_steps")));

@@ -8,7 +8,7 @@
 /* clang-format off */
 WHEN(two_kinds_of_data, ROWS && (IS_SET("dataset.data_path") || IS_SET("dataset.blend_per_split")))
 WHEN(examples_lacking, !EXAMPLES &&
-     (ON("train.num_epochs") || ON("dpo.beta") || IS_SET("tokenizer.chat_template") ||
+     (ON("dpo.beta") || IS_SET("tokenizer.chat_template") ||
       ON("dataset.max_train_samples") || ON("dataset.enable_offline_packing") ||
       HAS("dataset.preprocessing") || HAS("dataset.offline_packing_specs") ||
       HAS("dataset.packed_sequence_specs") ||
@@ -17,7 +17,8 @@ WHEN(loader_unsupported, !EXAMPLES && (!GET_OR("dataset.drop_last", true) ||
      GET_OR("dataset.dataloader_type", PT_SINGLE_LOADER) != PT_SINGLE_LOADER))
 WHEN(stream_keys, ROWS && (ON("dataset.eod_mask_loss") || ON("dataset.byte_tokens") ||
      GET_OR("dataset.pad_id", -1) >= 0))
-WHEN(epochs_and_samples, ON("train.num_epochs") && ON("train.train_samples"))
+WHEN(epochs_and_samples, ON("train.num_epochs") && ON("train.train_samples") &&
+     WRITTEN("train.train_samples"))
 WHEN(one_token, EXAMPLES && SEQUENCE < 2)
 WHEN(packed_pairs, ON("dpo.beta") && ON("dataset.enable_offline_packing"))
 WHEN(prepared_already, ON("rows_are_prepared") &&
@@ -48,11 +49,10 @@ const pt_rule pt_example_rules[] = {
      .message = "both a stream of tokens and rows to fine-tune on are named: {*}",
      .fix = "Set one of them to null."},
     {.id = "examples", .kind = PT_REFUSE, .broken = examples_lacking,
-     .keys = "train.num_epochs dpo.beta tokenizer.chat_template dataset.max_train_samples "
+     .keys = "dpo.beta tokenizer.chat_template dataset.max_train_samples "
              "dataset.enable_offline_packing dataset.preprocessing dataset.dataset_kwargs "
              "dataset.offline_packing_specs dataset.packed_sequence_specs",
-     .message = "epochs, DPO, a chat template and the options of rows need examples, and none are "
-                "named",
+     .message = "DPO, a chat template and the options of rows need examples, and none are named",
      .fix = "Name the rows in dataset.dataset_root, or remove those keys."},
     {.id = "examples", .kind = PT_REFUSE, .broken = loader_unsupported,
      .keys = "dataset.dataloader_type dataset.drop_last",

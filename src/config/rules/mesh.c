@@ -1,8 +1,12 @@
 /* Rules on how the sizes of the mesh fit the world, the model and the batch. The refusals among
  * them also judge the sizes that {nearest} offers. */
+#include "config/batch_schedule.h"
 #include "config/rules/mesh_conditions.h"
 
 #define EVAL_BATCH_KEYS "validation.eval_global_batch_size validation.eval_micro_batch_size"
+
+WHEN(constant_batch_uneven, batch_uneven(s) && !IS_SET(BATCH_SCHEDULE_KEY))
+WHEN(step_uneven, batch_uneven(s) && IS_SET(BATCH_SCHEDULE_KEY))
 
 static bool eval_batch_uneven(pt_settings *s)
 {
@@ -149,7 +153,13 @@ const pt_rule pt_mesh_rules[] = {
                 "stages",
      .fix = "{nearest}"},
 
-    {.id = "batch", .kind = PT_REFUSE, .broken = batch_uneven,
+    {.id = "batch", .kind = PT_REFUSE, .broken = step_uneven,
+     .keys = BATCH_SCHEDULE_KEY " train.micro_batch_size " MESH_KEYS,
+     .message = "the schedule's batch of {uneven_batch} does not split into microbatches of "
+                "{train.micro_batch_size} on " DATA_AXIS,
+     .fix = "Make each size in " BATCH_SCHEDULE_KEY " a multiple of {samples_at_once}. A step that "
+            "the run has passed may take any such size. {nearest}"},
+    {.id = "batch", .kind = PT_REFUSE, .broken = constant_batch_uneven,
      .keys = "train.global_batch_size train.micro_batch_size " MESH_KEYS,
      .message = "a global batch of {train.global_batch_size} does not split into microbatches of "
                 "{train.micro_batch_size} on " DATA_AXIS,

@@ -148,6 +148,5 @@ static inline bool axis_refused(pt_settings *s)
 
 static inline bool batch_uneven(pt_settings *s)
 {
-    return !ON("dataset.has_examples") &&
-           !pt_divides(GET("samples_at_once"), GET("train.global_batch_size"));
+    return !ON("dataset.has_examples") && ON("uneven_batch");
 }

@@ -1,4 +1,5 @@
 /* Rules on the run's length, its schedule and its inputs. */
+#include "config/batch_schedule.h"
 #include "config/rules/conditions.h"
 #include "config/yaml/scalar.h"
 
@@ -24,6 +25,10 @@ static bool tokenizer_unused(pt_settings *s)
 /* clang-format off */
 WHEN(two_lengths, !ON("train.num_epochs") && WRITTEN("train.train_iters") && WRITTEN("train.train_samples"))
 WHEN(no_length, TRAINS && !two_lengths(s) && GET("train.train_iters") < 1)
+WHEN(mock_epochs, ON("train.num_epochs") && ON("dataset.mock") && !ON("dataset.has_examples") &&
+     !IS_SET("dataset.data_path") && !IS_SET("dataset.blend_per_split"))
+WHEN(ramp_rounded, IS_SET(BATCH_SCHEDULE_KEY) && ON("train.decrease_batch_size_if_needed"))
+WHEN(ramp_of_examples, IS_SET(BATCH_SCHEDULE_KEY) && ON("dataset.has_examples"))
 WHEN(two_warmups, IS_SET("scheduler.lr_warmup_fraction") &&
      (ON("scheduler.lr_warmup_iters") || ON("scheduler.lr_warmup_samples")))
 WHEN(length_unknown, ON("train.num_epochs") && !ON("n_examples"))
@@ -55,7 +60,22 @@ const pt_rule pt_run_rules[] = {
      .keys = "train.train_iters train.train_samples",
      .message = "the run has no updates",
      .fix = "Set train.train_iters to 1 or more, or train.train_samples to a global batch or "
-            "more. Fine-tuning also takes train.num_epochs."},
+            "more; or set train.num_epochs."},
+    {.id = "length", .kind = PT_REFUSE, .broken = mock_epochs,
+     .keys = "train.num_epochs dataset.mock",
+     .message = "mock data has no end, and so no epochs",
+     .fix = "Set train.train_iters or train.train_samples instead."},
+    {.id = "batch-schedule", .kind = PT_REFUSE,
+     .message = "a schedule of batch sizes is not steps of TOKENS:SIZE, one of them at 0"},
+    {.id = "batch-schedule", .kind = PT_REFUSE, .broken = ramp_rounded,
+     .keys = BATCH_SCHEDULE_KEY " train.decrease_batch_size_if_needed",
+     .message = "the sizes of a schedule are never rounded down",
+     .fix = "Remove train.decrease_batch_size_if_needed."},
+    {.id = "batch-schedule", .kind = PT_REFUSE, .broken = ramp_of_examples,
+     .keys = BATCH_SCHEDULE_KEY " dataset.dataset_root",
+     .message = "a schedule of batch sizes counts samples of one length, which fine-tuning's "
+                "examples are not",
+     .fix = "Set train.global_batch_size instead. It may change whenever the run resumes."},
     {.id = "units", .kind = PT_REFUSE, .broken = units_mixed,
      .keys = "scheduler.lr_decay_samples scheduler.lr_warmup_samples "
              "scheduler.lr_wsd_decay_samples scheduler.lr_decay_iters scheduler.lr_warmup_iters "

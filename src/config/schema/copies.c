@@ -45,6 +45,8 @@ static const char *const overruled[][2] = {
     {"model.cuda_graph_impl", "model.external_cuda_graph"},
     {"model.recompute_modules", "model.moe_layer_recompute"},
     {"optimizer.weight_decay", "scheduler.start_weight_decay scheduler.end_weight_decay"},
+    {"train.step_batch_size_schedule", "train.global_batch_size"},
+    {"train.global_batch_size", "train.step_batch_size_schedule"},
     {"train.num_epochs", "train.train_iters"},
     {"train.num_epochs", "train.train_samples"},
     {"train.train_iters", "train.num_epochs"},

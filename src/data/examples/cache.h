@@ -3,7 +3,7 @@
 
 #include "config/request.h"
 
-/* The count_examples of a pt_config_request. It prepares the rows unless the cache has them. Any
+/* Counts the examples. It prepares the rows unless the cache has them. Any
  * number of processes may call it at once, and of those that share a cache one does the work. */
 pt_status pt_cache_count_examples(pt_counted_examples *out, pt_arena *arena,
                                   const pt_config *config, pt_error *err);

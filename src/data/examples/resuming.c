@@ -47,8 +47,7 @@ pt_data_history pt_resuming_history(pt_arena *arena, const pt_data_history *past
         *harm = wanted->n_epoch_phases ? "a run on a stream of tokens would go on with examples"
                                        : "a run on examples would go on with a stream of tokens";
     } else {
-        for (int i = 0; i < past->n_batches; i++)
-            *PT_PUSH(arena, h.batches, h.n_batches) = past->batches[i];
+        h.batches = past->batches, h.n_batches = past->n_batches;
         for (int i = 0; i < past->n_epoch_phases; i++)
             *PT_PUSH(arena, h.epochs, h.n_epoch_phases) = past->epochs[i];
         const pt_epoch_phase *before = pt_data_history_phase(past, reached.consumed_samples);
@@ -59,9 +58,6 @@ pt_data_history pt_resuming_history(pt_arena *arena, const pt_data_history *past
                     : NULL;
     }
 
-    reached.size = wanted->batches->size;
-    if (!h.n_batches || h.batches[h.n_batches - 1].size != reached.size)
-        *PT_PUSH(arena, h.batches, h.n_batches) = reached;
     if (wanted->n_epoch_phases &&
         !(h.n_epoch_phases && is_same_order(&h.epochs[h.n_epoch_phases - 1], wanted->epochs))) {
         pt_epoch_phase next = *wanted->epochs;

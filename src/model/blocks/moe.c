@@ -56,7 +56,7 @@ static void set_penalties(const pt_frame *frame, pt_route_op *route)
     } else {
         length = (double)frame->shape.length;
         n_sequences = (double)frame->shape.n_sequences;
-        per_token = 1 / ((double)frame->config->train.global_batch_size * length);
+        per_token = 1 / ((double)frame->batch_size * length);
     }
     double per_choice = per_token * (double)moe->n_experts / moe->routing.top_k;
     route->aux_unit = moe->aux_coeff != 0 ? per_choice / (n_sequences * length) : 0;
