@@ -22,8 +22,9 @@ void pt_step_scale_loss(const pt_executor *executor, pt_stream *stream)
 {
     const pt_action_list *list = &executor->stage->update;
     void *feed = pt_executor_buffer(executor, executor->stage->feed);
-    pt_matrix weights = pt_matrix_of(pt_offset(feed, pt_plan_feed(executor->plan, list).weights),
-                                     PT_F32, 1, list->n_microbatches);
+    pt_feed_layout layout = pt_plan_feed(executor->plan, list);
+    pt_matrix weights = pt_matrix_of(pt_offset(feed, layout.weights), PT_F32, 1,
+                                     (int64_t)list->n_microbatches * (1 + layout.n_depths));
     pt_mix_op scale = {.out = weights,
                        .x = weights,
                        .a = 1,

@@ -186,3 +186,10 @@ Test(prediction, a_miniature_keeps_the_kind_of_the_last_layer)
         tiny_config(1, MTP(1) EXPERTS "model.num_layers=5 model.moe_layer_freq=[1,0,0,0,1]"));
     cr_expect(pt_layer_has(&small.model.layers[small.model.num_layers - 1], PT_EXPERT_MLP));
 }
+
+Test(prediction, the_loss_scale_reaches_every_depth_of_every_microbatch)
+{
+    run want = train_tiny(1, MTP(2) "train.global_batch_size=3 train.train_iters=1");
+    run got = train_tiny(1, MTP(2) FP16 "train.global_batch_size=3 train.train_iters=1");
+    cr_expect_lt(gradient_distance(&got, &want), 0.02);
+}
