@@ -62,6 +62,14 @@ void dispatch(cuda_device &d, cuda_stream &stream, const pt_op &op)
     case PT_OP_LATENT_KEYS: return run(latent_keys, "launching latent keys");
     case PT_OP_LATENT_KEYS_BACKWARD:
         return run(latent_keys_backward, "launching latent keys' gradient");
+    case PT_OP_CONVOLVE: return run(recurrent::convolve, "launching a convolution");
+    case PT_OP_CONVOLVE_BACKWARD:
+        return run(recurrent::convolve_backward, "launching a convolution's gradient");
+    case PT_OP_SCAN: return run(recurrent::scan, "launching a scan");
+    case PT_OP_SCAN_BACKWARD: return run(recurrent::scan_backward, "launching a scan's gradient");
+    case PT_OP_GATED_NORM: return run(recurrent::gated_norm, "launching a gated norm");
+    case PT_OP_GATED_NORM_BACKWARD:
+        return run(recurrent::gated_norm_backward, "launching a gated norm's gradient");
     case PT_OP_DISPATCH: return run(dispatch_tokens, "launching a dispatch");
     case PT_OP_COMBINE: return run(combine, "launching a combine");
     case PT_OP_WEIGH: return run(weigh, "launching a combine's gradient");

@@ -4,7 +4,8 @@ cuda_found = false
 
 # Units group the kernels, as nvcc takes seconds over its own headers for each file. The tests
 # compile these again, against stand-ins for NVIDIA's libraries.
-cuda_units = files('units/dense.cu', 'units/experts.cu', 'units/quantised.cu')
+cuda_units = files('units/dense.cu', 'units/experts.cu', 'units/quantised.cu',
+  'kernels/recurrent/recurrent.cu')
 cuda_attention_kernels = files('kernels/attention.cu', 'kernels/flash/flash.cu')
 cuda_kernel_sources = cuda_attention_kernels + cuda_units
 cuda_attention_sources = files('attention.cc', 'attention_trial.cc')

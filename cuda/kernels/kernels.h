@@ -45,6 +45,16 @@ cudaError_t unpack_weights(const queue &q, const pt_op &op);
 cudaError_t track(const queue &q, const pt_op &op);
 cudaError_t update(const queue &q, const pt_op &op);
 
+namespace recurrent
+{
+cudaError_t convolve(const queue &q, const pt_op &op);
+cudaError_t convolve_backward(const queue &q, const pt_op &op);
+cudaError_t scan(const queue &q, const pt_op &op);
+cudaError_t scan_backward(const queue &q, const pt_op &op);
+cudaError_t gated_norm(const queue &q, const pt_op &op);
+cudaError_t gated_norm_backward(const queue &q, const pt_op &op);
+} // namespace recurrent
+
 /* The op has no workspace of its own, so the stream lends it this many doubles. */
 constexpr int sum_squares_partials = 2 * 4096;
 cudaError_t sum_squares(const queue &q, const pt_op &op, double *partials);

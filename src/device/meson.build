@@ -10,7 +10,8 @@ endif
 kernel_sources = []
 foreach name : ['activation', 'adam', 'attention', 'attention_backward', 'block', 'dispatch',
                 'elementwise', 'embed', 'gate', 'grouped', 'latent', 'loss', 'matmul_quantised', 'mix',
-                'norm', 'packing', 'product', 'quantise', 'route', 'sinks', 'sort', 'table', 'update']
+                'norm', 'packing', 'product', 'quantise', 'recurrent', 'route', 'sinks', 'sort',
+                'table', 'update']
   kernel_sources += files('cpu/kernels' / name + '.c')
 endforeach
 

@@ -274,5 +274,6 @@ int64_t pt_op_workspace_bytes(const pt_op *op);
 const char *pt_op_name(pt_op_kind kind);
 
 /* Counts the FLOPs of an op's matrix products, without masked scores and those that a backward pass
- * finds again. Scores across documents count, as they depend on the data. */
+ * finds again. Scores across documents count, as they depend on the data. A scan counts as its
+ * recurrence does, whatever the size of a chunk. */
 double pt_op_flops(const pt_op *op);

@@ -80,6 +80,12 @@ static double attention_flops(const pt_attention_op *op)
     return 2 * pairs * (double)(op->q.cols + op->out.cols);
 }
 
+/* Each token and head updates the state and reads it. The delta rule reads it once more. */
+static double scan_flops(const pt_scan_op *op)
+{
+    return (op->beta.rows ? 3 : 2) * product_flops(op->v, op->key_width);
+}
+
 double pt_op_flops(const pt_op *op)
 {
     const pt_matmul_op *m = &op->matmul;
@@ -90,6 +96,8 @@ double pt_op_flops(const pt_op *op)
     case PT_OP_GROUPED: return product_flops(op->grouped.y, op->grouped.x.cols);
     case PT_OP_ATTENTION: return attention_flops(&op->attention);
     case PT_OP_ATTENTION_BACKWARD: return 2 * attention_flops(&op->attention);
+    case PT_OP_SCAN: return scan_flops(&op->scan);
+    case PT_OP_SCAN_BACKWARD: return 2 * scan_flops(&op->scan);
     default: return 0;
     }
 }

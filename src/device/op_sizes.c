@@ -1,6 +1,7 @@
 /* The memory that ops need: quantised operands, and workspaces that suit every device. */
 #include "device/expert_parts.h"
 #include "device/quantised_math.h"
+#include "device/recurrent/layout.h"
 #include "device/routing_workspace.h"
 #include "device/workspace.h"
 
@@ -13,10 +14,13 @@ int64_t pt_quantised_bytes(pt_quantised_format format, int64_t rows, int64_t col
 
 int64_t pt_scan_state_floats(const pt_scan_op *op)
 {
-    int64_t length = op->sequences.length;
-    return op->v.rows / length * pt_ceil_div(length, PT_SCAN_CHUNK) *
-           (op->v.cols / op->value_width) * pt_round_up(op->key_width, 16) *
-           pt_round_up(op->value_width, 16);
+    pt_scan_layout layout = pt_scan_layout_of(op, false, NULL);
+    return (int64_t)layout.n_chunks * layout.n_heads * layout.key_cols * layout.value_cols;
+}
+
+static int64_t floats_in(pt_matrix m)
+{
+    return m.rows * m.cols;
 }
 
 static int64_t attention_gradient_floats(const pt_attention_op *op)
@@ -48,6 +52,11 @@ int64_t pt_op_workspace_bytes(const pt_op *op)
                2 * op->norm.gain.cols * f32;
     case PT_OP_ATTENTION_BACKWARD: return attention_gradient_floats(&op->attention) * f32;
     case PT_OP_SINKS_BACKWARD: return op->sinks.out.rows * pt_sinks_n_heads(&op->sinks) * f32;
+    case PT_OP_CONVOLVE_BACKWARD: return floats_in(pt_convolve_partials(&op->convolve, NULL)) * f32;
+    case PT_OP_SCAN: return pt_scan_layout_of(&op->scan, false, NULL).bytes;
+    case PT_OP_SCAN_BACKWARD: return pt_scan_layout_of(&op->scan, true, NULL).bytes;
+    case PT_OP_GATED_NORM_BACKWARD:
+        return floats_in(pt_gated_norm_partials(&op->gated_norm, NULL)) * f32;
     case PT_OP_ROUTE: return pt_workspace_route_bytes(&op->route);
     case PT_OP_ROUTE_BACKWARD: return pt_workspace_route_backward(&op->route, NULL).bytes;
     case PT_OP_SORT: return pt_workspace_sort(&op->sort, NULL).bytes;

@@ -50,14 +50,15 @@ typedef struct {
     pt_matrix out, q, k, v;
     pt_matrix dt, beta;             /* (tokens, heads of v). `beta` is optional. */
     pt_matrix a_log, dt_bias, skip; /* (1, heads of v). `skip` is optional. */
-    float *states; /* pt_scan_state_floats(): each chunk's first, written forward, read backward. */
+    /* The state before each chunk: written forward, read backward, and 16-byte aligned. */
+    float *states;
     int64_t key_width, value_width;
     pt_sequences sequences;
     /* Backward only, which does not read `out`. The last three are optional. */
     pt_matrix dout, dq, dk, dv, ddt, dbeta, da_log, ddt_bias, dskip;
 } pt_scan_op;
 
-/* Reads only the shape of v, the two widths and the sequences' length. */
+/* The size of `states`. Reads only the shape of v, the two widths and the sequences' length. */
 int64_t pt_scan_state_floats(const pt_scan_op *op);
 
 /* An RMSNorm of each run of `width` columns, with a gate of x's shape:

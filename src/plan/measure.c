@@ -22,8 +22,9 @@ static double flops_of(const counter *counted, const pt_op *op)
     if (op->kind == PT_OP_GROUPED && backward != (op->grouped.product == PT_GROUPED_FORWARD))
         return 2 * (double)counted->n_routed * (double)op->grouped.x.cols *
                (double)op->grouped.y.cols;
-    return op->kind == (backward ? PT_OP_ATTENTION_BACKWARD : PT_OP_ATTENTION) ? pt_op_flops(op)
-                                                                               : 0;
+    bool mixes_tokens = op->kind == (backward ? PT_OP_ATTENTION_BACKWARD : PT_OP_ATTENTION) ||
+                        op->kind == (backward ? PT_OP_SCAN_BACKWARD : PT_OP_SCAN);
+    return mixes_tokens ? pt_op_flops(op) : 0;
 }
 
 /* cuDNN's backward pass keeps dq in fp32, and dk and dv for each query head. When deterministic it

@@ -74,6 +74,9 @@ void check_on_gpus(const trial *t, const char *what)
     if (CUDART_VERSION < 12080 && t->ops[0].kind == PT_OP_QUANTISED_MATMUL &&
         t->ops[0].quantised_matmul.a.format.scaling != PT_TENSOR_SCALE)
         return;
+    trial on_gpu = *t;
+    on_gpu.tolerance = fmax(t->tolerance, t->gpu_tolerance);
     for (int i = 0; i < t->n_ops; i++)
-        check_op(t, t->ops[i], run_on_gpu, gpus, PT_LENGTH(gpus), text_of("%s, op %d", what, i));
+        check_op(&on_gpu, t->ops[i], run_on_gpu, gpus, PT_LENGTH(gpus),
+                 text_of("%s, op %d", what, i));
 }

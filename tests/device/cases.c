@@ -1,6 +1,7 @@
 /* How to make a trial of each op. The sizes fall on, before and after the edges of vectors, tiles
  * and tasks. Each random draw is a statement or a declarator of its own, so their order is fixed.
  */
+#include "device/recurrent/cases.h"
 #include "device/case_parts.h"
 #include "device/conversion_cases.h"
 #include "device/expert_cases.h"
@@ -523,6 +524,10 @@ const op_case op_cases[] = {
     {"gate", gate, 48},
     {"dropout", dropout, 30},
     {"latent keys", latent_keys_case, 24},
+    {"convolve", convolve_case, 36},
+    {"delta rule", delta_rule_case, 24},
+    {"Mamba-2", mamba_case, 24},
+    {"gated norm", gated_norm_case, 36},
     {"dispatch", dispatch_case, 30},
     {"combine", combine_case, 30},
     {"weigh", weigh_case, 24},

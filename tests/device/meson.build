@@ -4,6 +4,7 @@ trials_dep = declare_dependency(
     'quantised_cases.c', 'reference_quantised.c',
     'judge_update.c', 'optimizer_cases.c', 'reference_optimizer.c',
     'expert_cases.c', 'reference_experts.c',
+    'recurrent/cases.c', 'recurrent/reference.c',
     'reference_routing.c', 'routing_cases.c',
     dependencies: [support_dep, device_dep]),
   dependencies: device_dep,

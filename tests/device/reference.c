@@ -7,6 +7,7 @@
 
 #include "base/count.h"
 #include "device/optimizer_cases.h"
+#include "device/recurrent/cases.h"
 #include "device/reference_routing.h"
 
 static struct {
@@ -391,6 +392,12 @@ void reference_run(const pt_op *op)
     case PT_OP_DROPOUT: dropout(&op->dropout); break;
     case PT_OP_LATENT_KEYS: reference_latent_keys(&op->latent_keys, false); break;
     case PT_OP_LATENT_KEYS_BACKWARD: reference_latent_keys(&op->latent_keys, true); break;
+    case PT_OP_CONVOLVE: reference_convolve(&op->convolve, false); break;
+    case PT_OP_CONVOLVE_BACKWARD: reference_convolve(&op->convolve, true); break;
+    case PT_OP_SCAN: reference_scan(&op->scan, false); break;
+    case PT_OP_SCAN_BACKWARD: reference_scan(&op->scan, true); break;
+    case PT_OP_GATED_NORM: reference_gated_norm(&op->gated_norm, false); break;
+    case PT_OP_GATED_NORM_BACKWARD: reference_gated_norm(&op->gated_norm, true); break;
     case PT_OP_DISPATCH: reference_dispatch(&op->dispatch); break;
     case PT_OP_COMBINE: reference_combine(&op->dispatch); break;
     case PT_OP_WEIGH: reference_weigh(&op->dispatch); break;

@@ -30,12 +30,13 @@ struct trial {
     int n_outputs;
     pt_op ops[2];
     int n_ops;
-    double tolerance;   /* Relative to the largest result. */
-    trial_judge *judge; /* If set, it stands in for the reference. */
+    double tolerance;     /* Relative to the largest result. */
+    double gpu_tolerance; /* Where tensor cores make it larger. */
+    trial_judge *judge;   /* If set, it stands in for the reference. */
 
     /* The first op makes `result`; the last, given `dresult`, makes the gradients. */
     pt_matrix result, dresult;
-    trial_gradient gradients[3];
+    trial_gradient gradients[8];
     int n_gradients;
 };
 

@@ -18,6 +18,8 @@ pt_kernel KERNEL(norm), KERNEL(norm_backward), KERNEL(column_sum);
 pt_kernel KERNEL(norm_sums), KERNEL(norm_sums_backward);
 pt_kernel KERNEL(attention), KERNEL(attention_backward), KERNEL(sinks), KERNEL(sinks_backward);
 pt_kernel KERNEL(activation), KERNEL(activation_backward), KERNEL(gate), KERNEL(gate_backward);
+pt_kernel KERNEL(convolve), KERNEL(convolve_backward), KERNEL(scan), KERNEL(scan_backward);
+pt_kernel KERNEL(gated_norm), KERNEL(gated_norm_backward);
 pt_kernel KERNEL(logit_stats), KERNEL(cross_entropy);
 pt_kernel KERNEL(route), KERNEL(route_backward), KERNEL(sort), KERNEL(balance);
 pt_kernel KERNEL(sum_rows), KERNEL(sum_squares), KERNEL(mix), KERNEL(update);
