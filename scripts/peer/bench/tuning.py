@@ -18,6 +18,16 @@ BATCH, TIMED_UPDATES, LENGTH = 8, 3, 1024
 MEDIAN_WORDS, MOST_WORDS = 40, 600  # Of a reply, and of a conversation.
 PREPARED_ROWS = 50_000
 
+# With bf16 weights the rival keeps all its state in 16 bits, where our default is fp32.
+SMALL_STATE: Settings = {
+    "mixed_precision.grad_reduce_in_fp32": False,
+    "optimizer.use_distributed_optimizer": True,
+    "optimizer.use_precision_aware_optimizer": True,
+    "optimizer.store_param_remainders": True,
+    "optimizer.exp_avg_dtype": "bf16",
+    "optimizer.exp_avg_sq_dtype": "bf16",
+}
+
 
 def write_inputs(folder: Path, n_rows: int) -> Settings:
     conversations.write(
@@ -34,18 +44,22 @@ def write_inputs(folder: Path, n_rows: int) -> Settings:
     }
 
 
-def trl(settings: Settings, threads: int, *flags: object) -> Run:
-    command = ["env", *launch.KEEP_FREED_MEMORY, sys.executable, "-m", "peer.sft"]
+def trl(settings: Settings, threads: int, *flags: object, frees: bool = False) -> Run:
+    command = [
+        "env",
+        *([] if frees else launch.KEEP_FREED_MEMORY),
+        sys.executable,
+        "-m",
+        "peer.sft",
+    ]
     return launch.train(command, settings, ["--threads", threads, *flags])
 
 
 def race(settings: Settings, threads: int, repeats: int) -> list[float]:
     """Returns ptrain's speeds."""
     in_order = trl(settings, threads)
-    entrants = {
-        "ptrain": partial(launch.ptrain, settings, "--threads", threads),
-        "TRL": partial(trl, settings, threads, "--choice", tuning.read_search(in_order)),
-    }
+    rival = partial(trl, settings, threads, "--choice", tuning.read_search(in_order))
+    entrants = {"ptrain": partial(launch.ptrain, settings, "--threads", threads), "TRL": rival}
     runs: dict[str, list[Run]] = {name: [] for name in entrants}
     for repeat in range(repeats):
         for name in sorted(entrants, reverse=repeat % 2 == 0):
@@ -59,7 +73,16 @@ def race(settings: Settings, threads: int, repeats: int) -> list[float]:
         print(f"    {name:6} {spread(speeds, ',.0f')} tokens/s, peak {peaks[name] >> 20:,} MiB")
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
     print(f"    speed of ptrain over TRL: {spread(ratios, '.2f')}")
-    print(f"    memory of ptrain over TRL: {peaks['ptrain'] / peaks['TRL']:.2f}", flush=True)
+    print(f"    memory of ptrain over TRL: {peaks['ptrain'] / peaks['TRL']:.2f}")
+
+    small = launch.ptrain(settings | SMALL_STATE, "--threads", threads)
+    freeing = rival(frees=True)
+    for name, run, tokens in (
+        ("ptrain with 16-bit state", small, in_order.curves["tokens"]),
+        ("TRL with glibc's default of freeing memory", freeing, freeing.curves["tokens"]),
+    ):
+        speed = tuning.speed(run.curves, tokens)
+        print(f"    {name}: {speed:,.0f} tokens/s, peak {run.peak_bytes >> 20:,} MiB", flush=True)
     return ours
 
 
