@@ -38,7 +38,7 @@ const pt_family_row pt_sigmoid_router_rows[] = {
      .key = "model.moe_router_topk_scaling_factor",
      .resolved_key = "model.moe.routing.scale"},
     {.field = "n_group", .key = "model.moe_router_num_groups", .reading = PT_READ_NULL_AS_0},
-    {.field = "topk_group", .key = "model.moe_router_group_topk", .reading = PT_READ_NULL_AS_0},
+    {.field = "topk_group", .key = "model.moe_router_group_topk", .reading = PT_READ_NULL_AS_NONE},
     {.field = "aux_loss_alpha",
      .key = "model.moe_aux_loss_coeff",
      .reading = PT_READ_AS_DEFAULT,

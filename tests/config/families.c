@@ -108,6 +108,7 @@ Test(families, a_field_that_cannot_be_honoured_is_refused_by_name)
          "long_factor is ["},
         {TYPE("deepseek_v2", "'norm_topk_prob': true"), "norm_topk_prob is true"},
         {TYPE("deepseek_v2", "'topk_method': 'noaux_tc'"), "topk_method is noaux_tc"},
+        {TYPE("glm4_moe", "'head_dim': 8, 'n_group': 4, 'topk_group': 0"), "topk_group is 0"},
         {TYPE("deepseek_v2", "'mlp_bias': true"), "mlp_bias is true"},
         {QUANTISED("'quant_method': 'awq'"), "quant_method is awq"},
         {QUANTISED("'quant_method': 'fp8', 'fmt': 'e5m2'"), "fmt is e5m2"},
