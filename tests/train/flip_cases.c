@@ -234,6 +234,10 @@ const flip_case flip_cases[] = {
      "peft.dropout_position=post peft.lora_A_init_method=kaiming peft.lora_B_init_method=normal "
      "peft.share_expert_adapters=false peft.experts_shared_outer_loras=true "
      "peft.normalize_moe_lora=true"},
+    {IN_FINDINGS, 1, "peft.dim=4", "peft.adapter_path=../saved"},
+    {IN_NUMBERS, 1,
+     "model=null model.seq_length=12 model.hf_model_id=" ORACLES "/train/llama/model",
+     "model.hf_model_id=" ORACLES "/train/qwen2/model"},
     {IN_NUMBERS, 1, "dataset.data_path=null dataset.mock_examples=5 dataset.split=1,1,1",
      "dataset.mock_examples=4 train.num_epochs=2 dpo.beta=0.5 dataset.do_validation=false "
      "dataset.do_test=false dataset.drop_last=true dataset.seed=9 dataset.dataloader_type=single"},
