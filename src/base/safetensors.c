@@ -259,21 +259,15 @@ pt_status pt_safetensors_read_bytes(const pt_stored_tensor *tensor, int64_t firs
 
 static json_t *entry_of(pt_stored_tensor *tensor, int64_t begin)
 {
-    int known = 0;
-    while (readable_dtypes[known].dtype != tensor->dtype)
-        known++;
     json_t *shape = json_array();
     tensor->offset_bytes = begin;
-    tensor->bytes = pt_dtype_bytes(tensor->dtype);
-    for (int64_t i = 0; i < tensor->n_dims; i++) {
+    for (int64_t i = 0; i < tensor->n_dims; i++)
         json_array_append_new(shape, json_integer(tensor->shape[i]));
-        tensor->bytes *= tensor->shape[i];
-    }
-    return json_pack("{s:s, s:o, s:[II]}", "dtype", readable_dtypes[known].name, "shape", shape,
+    return json_pack("{s:s, s:o, s:[II]}", "dtype", tensor->dtype_name, "shape", shape,
                      "data_offsets", (json_int_t)begin, (json_int_t)begin + tensor->bytes);
 }
 
-const void *pt_safetensors_header(pt_arena *arena, pt_stored_tensor *tensors, int64_t count)
+static const void *header_of(pt_arena *arena, pt_stored_tensor *tensors, int64_t count)
 {
     json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
     for (int64_t i = 0, at = 0; i < count; at += tensors[i++].bytes)
@@ -287,4 +281,34 @@ const void *pt_safetensors_header(pt_arena *arena, pt_stored_tensor *tensors, in
     for (int64_t i = 0; i < count; i++)
         tensors[i].offset_bytes += LENGTH_BYTES + length;
     return text;
+}
+
+const void *pt_safetensors_header(pt_arena *arena, pt_stored_tensor *tensors, int64_t count)
+{
+    for (pt_stored_tensor *tensor = tensors; tensor != tensors + count; tensor++) {
+        int known = 0;
+        while (readable_dtypes[known].dtype != tensor->dtype)
+            known++;
+        tensor->dtype_name = readable_dtypes[known].name;
+        tensor->bytes = pt_dtype_bytes(tensor->dtype);
+        for (int64_t i = 0; i < tensor->n_dims; i++)
+            tensor->bytes *= tensor->shape[i];
+    }
+    return header_of(arena, tensors, count);
+}
+
+pt_status pt_safetensors_gather(const void **data, int64_t *bytes, pt_arena *arena,
+                                pt_stored_tensors list, pt_error *err)
+{
+    assert(list.count > 0);
+    pt_stored_tensor *placed = PT_NEW(arena, pt_stored_tensor, list.count);
+    memcpy(placed, list.tensors, (size_t)list.count * sizeof *placed);
+    const void *header = header_of(arena, placed, list.count);
+    *bytes = placed[list.count - 1].offset_bytes + placed[list.count - 1].bytes;
+    char *file = memcpy(PT_NEW(arena, char, *bytes), header, (size_t)placed[0].offset_bytes);
+    *data = file;
+    for (int64_t i = 0; i < list.count; i++)
+        PT_TRY(pt_safetensors_read_bytes(&list.tensors[i], 0, placed[i].bytes,
+                                         file + placed[i].offset_bytes, err));
+    return PT_OK;
 }

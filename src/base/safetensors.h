@@ -48,3 +48,7 @@ pt_status pt_safetensors_read_bytes(const pt_stored_tensor *tensor, int64_t firs
  * dtypes and shapes, and sets their `offset_bytes` and `bytes`. Its length is the first's offset.
  */
 const void *pt_safetensors_header(pt_arena *arena, pt_stored_tensor *tensors, int64_t count);
+
+/* Makes one file in `arena` of listed tensors, at least one, whatever their types and files. */
+pt_status pt_safetensors_gather(const void **data, int64_t *bytes, pt_arena *arena,
+                                pt_stored_tensors list, pt_error *err);

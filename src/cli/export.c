@@ -29,9 +29,7 @@ static pt_status open_newest(pt_reader *reader, const pt_listed *listed, int cou
 static pt_status export_from(pt_reader *reader, const pt_args *args, const char *destination,
                              pt_error *err)
 {
-    /* The base also holds the layers of multi-token prediction that were not trained. */
-    bool is_base_unused = args->base && !reader->config->model.n_unused_layers;
-    if ((is_base_unused || args->adapter) && !reader->manifest.frozen.path)
+    if ((args->base || args->adapter) && !reader->manifest.frozen.path)
         return pt_fail(err, PT_ERR_INPUT, "%s is for adapters, and \"%s\" holds all weights",
                        args->adapter ? "--adapter" : "--base", reader->folder);
     bool was_bf16 = reader->megatron ? pt_megatron_is_bf16(reader->megatron)

@@ -201,14 +201,24 @@ Test(families, prediction_layers_are_trained_if_asked_for_and_otherwise_pass_thr
     expect_exit(0, PTRAIN " export saved base --dtype bf16");
 
     tune_base("");
-    expect_exit(0, EXPORT);
+    expect_exit(0, "mv base moved && " EXPORT " && mv moved base && test ! -e hf/predictors*");
     cr_expect_eq(count_predictors(), 2);
     cr_expect_eq(count_unchanged("base", 2) + count_unchanged("base", 3), 2 * N_TENSORS);
 
-    expect_contains(expect_exit(0, "rm -r hf && mv base moved && " EXPORT).err, "--base");
-    cr_expect_eq(count_predictors(), 0);
-    expect_exit(0, "rm -r hf && " EXPORT " --base moved && mv moved base");
-    cr_expect_eq(count_unchanged("base", 3), N_TENSORS);
+    /* They outlast any chain of runs, with or without adapters, and adapters' checkpoints stay
+     * small. */
+    static const char *const chains[][3] = {{"", "peft.dim=2", ""}, {"peft.dim=2", "", ""}};
+    for (int chain = 0; chain < PT_LENGTH(chains); chain++) {
+        tune_base(chains[chain][0]);
+        for (int leg = 1; leg < PT_LENGTH(chains[chain]); leg++) {
+            const char *earlier = text_of("leg%d%d", chain, leg), *keys = chains[chain][leg];
+            expect_exit(0, text_of("mv saved %s", earlier));
+            tune_base(text_of("checkpoint.pretrained_checkpoint=%s %s", earlier, keys));
+            expect_exit(*keys ? 1 : 0, "test -e saved/iter_0000001/predictors.safetensors");
+            expect_exit(0, EXPORT);
+            cr_expect_eq(count_unchanged("base", 3), N_TENSORS, "%s", earlier);
+        }
+    }
 
     /* At a rate of 0 a trained layer comes back as it went in, and otherwise only its router's bias
      * does. */
@@ -233,7 +243,8 @@ Test(families, a_prediction_layer_in_fp8_passes_through_expanded)
                 "sed -i 's/\"num_hidden_layers\": 2/\"num_hidden_layers\": 1/' model/config.json");
     run_oracle(0, "deepseek-v3-fp8",
                text_of("%s checkpoint.pretrained_checkpoint=model", settings));
-    expect_exit(0, PTRAIN " export saved hf --dtype bf16 && ! grep -q scale_inv hf/*.safetensors");
+    expect_exit(0, "rm -r model && " PTRAIN
+                   " export saved hf --dtype bf16 && ! grep -q scale_inv hf/*.safetensors");
     /* Attention has 7 tensors, the norms 2, the experts 27 and the router a weight. */
     cr_expect_eq(count_unchanged("expanded", 1), 37);
 }

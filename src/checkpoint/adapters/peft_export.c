@@ -203,7 +203,8 @@ static pt_status export_adapters(exporter *e, const json_t *imported, pt_error *
 {
     const pt_config *run;
     PT_TRY(pt_merged_config(&run, &e->arena, e->reader->config, err));
-    PT_TRY(pt_hf_form_find(&e->form, &e->arena, run, imported, NULL, e->job->dtype, err));
+    PT_TRY(pt_hf_form_find(&e->form, &e->arena, run, imported,
+                           pt_hf_predictors_trained(&run->model), e->job->dtype, err));
     const pt_family *family = e->form.family;
     const char *type = json_string_value(json_object_get(imported, "model_type"));
     e->is_wrapped = e->reader->manifest.frozen.iteration < 0 && type &&

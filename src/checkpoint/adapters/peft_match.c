@@ -35,7 +35,8 @@ static pt_status choose_family(folder *f, pt_error *err)
     const pt_config *run;
     pt_hf_form *form = PT_NEW(f->arena, pt_hf_form, 1);
     PT_TRY(pt_merged_config(&run, f->arena, f->config, err));
-    PT_TRY(pt_hf_form_find(form, f->arena, run, NULL, NULL, PT_F32, err));
+    PT_TRY(pt_hf_form_find(form, f->arena, run, NULL, pt_hf_predictors_trained(&run->model), PT_F32,
+                           err));
     f->layout = (pt_peft_layout){.family = form->family, .form = form};
     return PT_OK;
 }

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/foreign/hf_extras.h"
 #include "checkpoint/foreign/hf_folder.h"
+#include "checkpoint/foreign/hf_predictors.h"
 
 /* Assets stay in memory, and go into every checkpoint. The largest tokenizers take some 40 MiB. */
 enum { MOST_BYTES = 256 << 20, MOST_FILES = 1024 };
@@ -81,10 +82,11 @@ pt_status pt_assets_of_base(pt_assets *out, pt_arena *arena, const pt_config *co
                 "checkpoint carries up to %d of them, and %s.\n",
                 extras.count - out->count, first_left_out, MOST_FILES,
                 pt_text_bytes(MOST_BYTES).text);
-    return PT_OK;
+    return pt_hf_predictors_pack(out, arena, config, folder, err);
 }
 
-pt_status pt_assets_of_checkpoint(pt_assets *out, pt_arena *arena, pt_reader *reader, pt_error *err)
+pt_status pt_assets_of_checkpoint(pt_assets *out, pt_arena *arena, const pt_config *config,
+                                  pt_reader *reader, pt_error *err)
 {
     *out = (pt_assets){0};
     for (int64_t index = 0; index < reader->manifest.n_files; index++) {
@@ -96,5 +98,5 @@ pt_status pt_assets_of_checkpoint(pt_assets *out, pt_arena *arena, pt_reader *re
         pt_assets_set(out, arena, path, data, file->bytes);
         PT_TRY(pt_reader_read_bytes(reader, index, 0, file->bytes, data, err));
     }
-    return PT_OK;
+    return pt_hf_predictors_inherit(out, arena, config, reader, err);
 }

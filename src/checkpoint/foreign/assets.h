@@ -10,8 +10,8 @@
  * checkpoint.pretrained_checkpoint, and warns of any that it has to leave out. */
 pt_status pt_assets_of_base(pt_assets *out, pt_arena *arena, const pt_config *config,
                             pt_error *err);
-pt_status pt_assets_of_checkpoint(pt_assets *out, pt_arena *arena, pt_reader *reader,
-                                  pt_error *err);
+pt_status pt_assets_of_checkpoint(pt_assets *out, pt_arena *arena, const pt_config *config,
+                                  pt_reader *reader, pt_error *err);
 
 /* Returns the path that the checkpoint's file of that name had within the model's folder, or NULL
  * if the file is no asset. */

@@ -102,25 +102,19 @@ static pt_status open_weights(exporter *e, pt_error *err)
                : PT_OK;
 }
 
-/* Returns the imported model's folder, which has the layers that no checkpoint holds; or NULL. */
-static const char *imported_folder(const exporter *e)
-{
-    const pt_base *base = pt_merged_base(e->merged);
-    if (base->imported)
-        return base->path;
-    return e->job->base && base->saved == e->reader
-               ? e->job->base
-               : base->saved->config->checkpoint.pretrained_checkpoint;
-}
-
 static pt_status export_model(exporter *e, const json_t *imported, pt_error *err)
 {
     pt_hf_export *job = e->job;
     const pt_config *run;
     PT_TRY(open_weights(e, err));
     PT_TRY(pt_merged_config(&run, &e->arena, e->reader->config, err));
-    PT_TRY(
-        pt_hf_form_find(&e->form, &e->arena, run, imported, imported_folder(e), job->dtype, err));
+    const pt_base *base = pt_merged_base(e->merged);
+    pt_hf_predictors predictors;
+    PT_TRY(base->imported
+               ? pt_hf_predictors_of_folder(&predictors, &e->arena, &run->model, base->path, err)
+               : pt_hf_predictors_of_checkpoint(&predictors, &e->arena, &run->model, base->saved,
+                                                imported, err));
+    PT_TRY(pt_hf_form_find(&e->form, &e->arena, run, imported, predictors, job->dtype, err));
     e->tensors = pt_hf_tensors_list(&e->arena, &e->form, job->dtype);
     job->model_type = e->form.family->model_type;
     job->weight_bytes = 0;

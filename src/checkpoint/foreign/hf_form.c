@@ -253,13 +253,14 @@ static pt_status try_families(pt_hf_form *out, const search *s, pt_error *err)
 }
 
 pt_status pt_hf_form_find(pt_hf_form *out, pt_arena *arena, const pt_config *run,
-                          const json_t *imported, const char *base, pt_dtype dtype, pt_error *err)
+                          const json_t *imported, pt_hf_predictors predictors, pt_dtype dtype,
+                          pt_error *err)
 {
     json_t *text_part = pt_family_unwrap((json_t *)imported);
     search s = {.arena = arena,
                 .run = run,
                 .imported = text_part,
-                .predictors = pt_hf_predictors_find(arena, &run->model, base),
+                .predictors = predictors,
                 .dtype = dtype};
     pt_status status = try_families(out, &s, err);
     json_decref(text_part);

@@ -17,7 +17,8 @@ typedef struct {
     pt_model trained, exported;
 } pt_hf_form;
 
-/* `imported` is the config.json that the run started from and `base` its folder, or NULL. The
+/* `imported` is the config.json that the run started from, or NULL. The
  * result lives in `arena`. If there is no such model, the error names each key in the way. */
 pt_status pt_hf_form_find(pt_hf_form *out, pt_arena *arena, const pt_config *run,
-                          const json_t *imported, const char *base, pt_dtype dtype, pt_error *err);
+                          const json_t *imported, pt_hf_predictors predictors, pt_dtype dtype,
+                          pt_error *err);

@@ -1,9 +1,19 @@
-/* Finds an imported model's layers of multi-token prediction that a run did not train. No
- * checkpoint holds them, so export takes them from the model's folder. */
+/* Takes an imported model's layers of multi-token prediction that a run does not train to its
+ * export. A checkpoint with all the weights carries them in one file, as they were stored. One with
+ * only adapters leaves them with its base. */
 #pragma once
 
-#include "checkpoint/foreign/hf_stored.h"
-#include "config/config.h"
+#include "checkpoint/foreign/hf_match.h"
+#include "checkpoint/format/carried.h"
+
+#define PT_HF_PREDICTORS_FILE "predictors.safetensors"
+
+/* These add that file to `assets` if the run has use for it. The first makes it from an imported
+ * model's folder, and the second takes a checkpoint's. */
+pt_status pt_hf_predictors_pack(pt_assets *assets, pt_arena *arena, const pt_config *config,
+                                const char *folder, pt_error *err);
+pt_status pt_hf_predictors_inherit(pt_assets *assets, pt_arena *arena, const pt_config *config,
+                                   pt_reader *saved, pt_error *err);
 
 typedef struct {
     pt_hf_part part;
@@ -16,7 +26,14 @@ typedef struct {
     int64_t n_passed;
 } pt_hf_predictors;
 
-/* `base` is the imported model's folder, or NULL. If it cannot be read, this warns and lists only
- * the trained layers. The result lives in `arena`. */
-pt_hf_predictors pt_hf_predictors_find(pt_arena *arena, const pt_model_config *model,
-                                       const char *base);
+/* Returns the trained layers alone. */
+pt_hf_predictors pt_hf_predictors_trained(const pt_model_config *model);
+
+/* These list the others too, in `arena`. `imported` is the config.json that the run started from.
+ */
+pt_status pt_hf_predictors_of_folder(pt_hf_predictors *out, pt_arena *arena,
+                                     const pt_model_config *model, const char *folder,
+                                     pt_error *err);
+pt_status pt_hf_predictors_of_checkpoint(pt_hf_predictors *out, pt_arena *arena,
+                                         const pt_model_config *model, pt_reader *saved,
+                                         const json_t *imported, pt_error *err);

@@ -1,4 +1,4 @@
-/* The small files that a run holds in memory, and writes into each of its checkpoints. */
+/* The files that a run holds in memory, and writes into each of its checkpoints. */
 #pragma once
 
 #include "checkpoint/format/reader.h"

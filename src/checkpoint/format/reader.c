@@ -142,15 +142,20 @@ pt_status pt_reader_read_bytes(pt_reader *reader, int64_t file, int64_t offset_b
     return PT_OK;
 }
 
+pt_status pt_reader_verify_file(pt_reader *reader, int64_t file, pt_error *err)
+{
+    PT_TRY(open_file(reader, file, err));
+    for (int64_t block = 0; block * BLOCK < reader->file.bytes; block++)
+        PT_TRY(cache_block(reader, file, block, err));
+    return PT_OK;
+}
+
 pt_status pt_reader_verify(pt_reader *reader, pt_error *err)
 {
     if (reader->megatron)
         return pt_megatron_verify(reader->megatron, err);
-    for (int64_t file = 0; file < reader->manifest.n_files; file++) {
-        PT_TRY(open_file(reader, file, err));
-        for (int64_t block = 0; block * BLOCK < reader->file.bytes; block++)
-            PT_TRY(cache_block(reader, file, block, err));
-    }
+    for (int64_t file = 0; file < reader->manifest.n_files; file++)
+        PT_TRY(pt_reader_verify_file(reader, file, err));
     return PT_OK;
 }
 

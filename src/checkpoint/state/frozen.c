@@ -1,5 +1,6 @@
 #include "checkpoint/state/frozen.h"
 
+#include "checkpoint/foreign/hf_predictors.h"
 #include "checkpoint/format/folder.h"
 #include "checkpoint/state/initialise.h"
 #include "config/record/record.h"
@@ -115,7 +116,8 @@ pt_status pt_frozen_load(pt_frozen_base *out, pt_arena *arena, const pt_executor
     return status;
 }
 
-pt_status pt_frozen_load_merged(const pt_executor *executor, pt_reader *saved, pt_error *err)
+pt_status pt_frozen_load_merged(pt_assets *assets, pt_arena *arena, const pt_executor *executor,
+                                pt_reader *saved, pt_error *err)
 {
     const char *path;
     PT_TRY(find_named(&path, executor->plan->config, saved, err));
@@ -126,6 +128,11 @@ pt_status pt_frozen_load_merged(const pt_executor *executor, pt_reader *saved, p
     if (status == PT_OK)
         status =
             pt_initialise_weights(executor, PT_MODEL_ROWS, (pt_weights){.merged = merged}, err);
+    const pt_config *config = executor->plan->config;
+    const pt_base *base = pt_merged_base(merged);
+    if (status == PT_OK && executor->rank == 0)
+        status = base->imported ? pt_hf_predictors_pack(assets, arena, config, base->path, err)
+                                : pt_hf_predictors_inherit(assets, arena, config, base->saved, err);
     pt_merged_close(merged);
     return status;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "checkpoint/adapters/base.h"
+#include "checkpoint/format/carried.h"
 #include "exec/executor.h"
 
 /* Describes the base from which a run with adapters begins. NULL stands for seeded weights, which
@@ -14,5 +15,7 @@ pt_status pt_frozen_describe(pt_frozen_base *out, pt_arena *arena, const pt_exec
 pt_status pt_frozen_load(pt_frozen_base *out, pt_arena *arena, const pt_executor *executor,
                          pt_reader *saved, pt_error *err);
 
-/* Loads that base with the adapters merged into it, for a run that has none. */
-pt_status pt_frozen_load_merged(const pt_executor *executor, pt_reader *saved, pt_error *err);
+/* Loads that base with the adapters merged into it, for a run that has none. On rank 0, `assets`
+ * gains the base's untrained layers of multi-token prediction. */
+pt_status pt_frozen_load_merged(pt_assets *assets, pt_arena *arena, const pt_executor *executor,
+                                pt_reader *saved, pt_error *err);

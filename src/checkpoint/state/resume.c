@@ -86,8 +86,9 @@ static pt_status read_state(const loader *s, pt_reader *saved, pt_load_mode mode
         PT_TRY(pt_restore_amaxes(s->executor, saved, err));
     if (mode != PT_WEIGHTS_ALONE)
         PT_TRY(pt_assets_read(&s->out->kept, s->arena, saved, PT_KEPT_PREFIX, err));
-    return s->executor->rank == 0 ? pt_assets_of_checkpoint(&s->out->assets, s->arena, saved, err)
-                                  : PT_OK;
+    return s->executor->rank == 0
+               ? pt_assets_of_checkpoint(&s->out->assets, s->arena, s->config, saved, err)
+               : PT_OK;
 }
 
 static pt_status import_adapters(const loader *s, pt_base *base, pt_error *err)
@@ -122,7 +123,7 @@ static pt_status read_other_weights(const loader *s, pt_reader *saved, pt_error 
     if (saved->manifest.frozen.path)
         return s->config->peft.enabled
                    ? pt_frozen_load(&s->out->frozen, s->arena, s->executor, saved, err)
-                   : pt_frozen_load_merged(s->executor, saved, err);
+                   : pt_frozen_load_merged(&s->out->assets, s->arena, s->executor, saved, err);
     pt_base base = pt_base_of_checkpoint(saved, &s->executor->plan->model);
     pt_status status = start_adapters(s, &base, err);
     pt_base_close(&base);
