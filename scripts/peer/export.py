@@ -78,6 +78,27 @@ GPT_OSS: Settings = EXPERTS | {
     "activation_func_clamp_value": 0.1,
     "glu_linear_offset": 1,
 }
+DELTA_NETS: Settings = {
+    "experimental_attention_variant": "gated_delta_net",
+    "linear_attention_freq": 2,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 5,
+    "linear_value_head_dim": 7,
+    "attention_output_gate": True,
+    "qk_layernorm": True,
+}
+GATED_SHARED: Settings = {"moe_shared_expert_intermediate_size": 7, "moe_shared_expert_gate": True}
+MAMBA: Settings = {
+    "num_layers": 4,
+    "hybrid_layer_pattern": "M*M-",
+    "mamba_num_heads": 6,
+    "mamba_num_groups": 2,
+    "mamba_head_dim": 5,
+    "mamba_state_dim": 7,
+    "gated_linear_unit": False,
+    "position_embedding_type": "none",
+}
 SEEDED: dict[str, Settings] = {
     "plain GPT-2": GPT2,
     "GPT-2 without biases, positions or scale": GPT2
@@ -111,8 +132,15 @@ SEEDED: dict[str, Settings] = {
     "norms on both sides, two bases": GEMMA
     | TWO_BASES
     | {"qk_layernorm": True, "seq_len_interpolation_factor": 4},
-    "a gated shared expert": EXPERTS
-    | {"moe_shared_expert_intermediate_size": 7, "moe_shared_expert_gate": True},
+    "a gated shared expert": EXPERTS | GATED_SHARED,
+    "delta nets, q/k/v biases": DELTA_NETS | {"add_qkv_bias": True, "mtp_num_layers": 1},
+    "delta nets, experts": DELTA_NETS | EXPERTS | GATED_SHARED,
+    "delta nets, a dense layer": DELTA_NETS | EXPERTS | GATED_SHARED | {"moe_layer_freq": [0, 1]},
+    "Mamba": MAMBA | {"layernorm_zero_centered_gamma": True},
+    "Mamba, latent experts": MAMBA
+    | SIGMOID
+    | {"hybrid_layer_pattern": "M*EM/*E", "moe_latent_size": 9}
+    | {"moe_shared_expert_intermediate_size": 7},
     "experts, whole q/k norms": EXPERTS
     | {"qk_layernorm": True, "qk_layernorm_whole_projection": True, "hidden_size": 48},
     "sigmoid scores, a partial rotation": SIGMOID | FOLDED | {"rotary_percent": 0.5},

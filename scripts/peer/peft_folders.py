@@ -63,6 +63,18 @@ THEIRS_WITH_EXPERTS: dict[str, Settings] = {
 }
 
 
+# A layer of Nemotron-H has one sublayer, its experts have no gate, and PEFT refuses its out_proj.
+OURS_IN_NEMOTRON: dict[str, Settings] = {
+    "fused": {},
+    "each expert, routers": OURS_WITH_EXPERTS["each expert, routers"],
+}
+THEIRS_IN_NEMOTRON: dict[str, Settings] = {
+    "mixers": {"target_modules": ["in_proj", "q_proj", "o_proj"]},
+    "stacked experts": {"target_parameters": ["experts.up_proj", "experts.down_proj"]},
+}
+HYBRIDS = ("qwen3_next", "qwen3_5_text", "qwen3_5_moe_text", "nemotron_h")
+
+
 def load(folder: Path) -> Any:
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
@@ -121,6 +133,8 @@ def check(base: Path) -> Iterator[tuple[str, list[float]]]:
     has_experts = any("experts" in name for name, _ in load(base).named_parameters())
     ours = OURS | (OURS_WITH_EXPERTS if has_experts else {})
     theirs = THEIRS | (THEIRS_WITH_EXPERTS if has_experts else THEIRS_WITHOUT_EXPERTS)
+    if load(base).config.model_type == "nemotron_h":
+        ours, theirs = OURS_IN_NEMOTRON, THEIRS_IN_NEMOTRON
     for whose, cases, check_one in (("ours", ours, check_ours), ("PEFT's", theirs, check_theirs)):
         for name, keys in cases.items():
             with tempfile.TemporaryDirectory(prefix="ptrain-") as scratch:
@@ -130,7 +144,8 @@ def check(base: Path) -> Iterator[tuple[str, list[float]]]:
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/check-adapters", description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, help="folders, instead of the tests' own")
-    models = parser.parse_args().models or sorted(ORACLES.glob("*/model"))
+    hybrids = [ORACLES.with_name("families") / name / "model" for name in HYBRIDS]
+    models = parser.parse_args().models or [*sorted(ORACLES.glob("*/model")), *hybrids]
     transformers.logging.disable_progress_bar()
     warnings.filterwarnings("ignore", module="peft")
     torch.manual_seed(0)

@@ -13,9 +13,9 @@ WORDS, OUTPUT, QKV = "embedding.word_embeddings", "output_layer", "self_attentio
 
 # Ours, its cut, and theirs. Parts are joined in the order in which transformers declares them.
 MODULES: list[tuple[str, int | None, str]] = [
-    (WORDS, ROWS, "wte|embed_tokens"),
+    (WORDS, ROWS, "wte|embed_tokens|embeddings"),
     ("embedding.position_embeddings", UNCUT, "wpe"),
-    ("decoder.final_layernorm", UNCUT, "ln_f|norm"),
+    ("decoder.final_layernorm", UNCUT, "ln_f|norm|norm_f"),
     (OUTPUT, ROWS, "lm_head"),
     ("input_layernorm", UNCUT, "ln_1|input_layernorm"),
     (QKV, ROWS, "attn.c_attn|self_attn.([qkv]|qkv)_proj"),
@@ -33,11 +33,26 @@ MODULES: list[tuple[str, int | None, str]] = [
     ("mlp.linear_fc1", ROWS, "mlp.(c_fc|gate_proj|up_proj|gate_up_proj)"),
     ("mlp.linear_fc2", COLUMNS, "mlp.(c_proj|down_proj)"),
     ("mlp.router", UNCUT, "mlp.(gate|router)"),
-    ("mlp.experts.linear_fc1", ROWS, "mlp.experts.gate_up_proj"),
+    ("mlp.experts.linear_fc1", ROWS, "mlp.experts.(gate_)?up_proj"),
     ("mlp.experts.linear_fc2", COLUMNS, "mlp.experts.down_proj"),
     ("mlp.shared_experts.linear_fc1", ROWS, "mlp.shared_experts?.(gate|up)_proj"),
     ("mlp.shared_experts.linear_fc2", COLUMNS, "mlp.shared_experts?.down_proj"),
     ("mlp.shared_experts.gate", UNCUT, "mlp.shared_expert_gate"),
+    ("mlp.fc1_latent_proj", UNCUT, "mlp.fc1_latent_proj"),
+    ("mlp.fc2_latent_proj", UNCUT, "mlp.fc2_latent_proj"),
+    ("self_attention.in_proj", ROWS, r"linear_attn.in_proj_\w+"),
+    ("self_attention.conv1d", ROWS, "linear_attn.conv1d"),
+    ("self_attention.dt", COLUMNS, "linear_attn.dt"),
+    ("self_attention.A_log", COLUMNS, "linear_attn.A_log"),
+    ("self_attention.out_norm", UNCUT, "linear_attn.norm"),
+    ("self_attention.out_proj", COLUMNS, "linear_attn.out_proj"),
+    ("mixer.in_proj", ROWS, "mixer.in_proj"),
+    ("mixer.conv1d", ROWS, "mixer.conv1d"),
+    ("mixer.dt", COLUMNS, "mixer.dt"),
+    ("mixer.A_log", COLUMNS, "mixer.A_log"),
+    ("mixer.D", COLUMNS, "mixer.D"),
+    ("mixer.norm", COLUMNS, "mixer.norm"),
+    ("mixer.out_proj", COLUMNS, "mixer.out_proj"),
 ]
 LATENT_MODULES = [("self_attention.linear_q_proj", ROWS, "self_attn.q_proj"), *MODULES]
 # Where a norm follows the MLP, post_attention_layernorm follows attention.
@@ -90,6 +105,14 @@ class Tensor:
         return torch.cat(self.segments(torch.Tensor.detach), ROWS).flatten()
 
 
+def as_in_a_decoder(name: str, layer_type: str) -> str:
+    """Nemotron-H calls every sublayer a mixer, and its norm just that."""
+    module = {"full_attention": "self_attn", "linear_attention": "mixer"}.get(layer_type, "mlp")
+    if name == "norm":
+        return "post_attention_layernorm" if module == "mlp" else "input_layernorm"
+    return name.replace("mixer", module)
+
+
 def tensors_of(model: torch.nn.Module) -> list[Tensor]:
     modules = LATENT_MODULES if hasattr(model.config, "kv_lora_rank") else MODULES
     if any("post_feedforward" in name for name, _ in model.named_parameters()):
@@ -99,13 +122,17 @@ def tensors_of(model: torch.nn.Module) -> list[Tensor]:
         parsed = NAME.fullmatch(their_name)
         assert parsed
         layer, theirs, role = parsed.groups()
+        if layer and model.config.model_type == "nemotron_h":
+            theirs = as_in_a_decoder(theirs, model.config.layer_types[int(layer)])
         rows = [row for row in modules if re.fullmatch(row[2], theirs)]
         if not rows:
             raise SystemExit(f"ptrain has no tensor for {their_name}")
         module, cut, _ = rows[0]
         name = f"{f'decoder.layers.{layer}.' if layer else ''}{module}.{role or 'weight'}"
         is_interleaved = model.config.model_type == "gpt_oss" and "experts" in theirs
-        n_segments = None if is_interleaved or "qkv" in theirs else FUSED.get(theirs, 1)
+        is_gated = theirs == "self_attn.q_proj" and hasattr(model.config, "linear_key_head_dim")
+        is_uneven = is_gated or re.search("qkv|in_proj|conv1d", theirs)
+        n_segments = None if is_interleaved or is_uneven else FUSED.get(theirs, 1)
         tensor = Tensor(name, module, cut, ".c_" in theirs, n_segments)
         table.setdefault(name, tensor).parameters.append(parameter)
     return list(table.values())

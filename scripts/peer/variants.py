@@ -48,6 +48,18 @@ VISION = {
     "num_attention_heads": 1,
 }
 
+DELTA_NETS = {
+    "head_dim": 16,
+    "full_attention_interval": 3,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 6,
+    "linear_value_head_dim": 10,
+    "linear_conv_kernel_dim": 3,
+}
+QWEN_EXPERTS = {"num_experts": 12, "moe_intermediate_size": 8, "shared_expert_intermediate_size": 12}
+MAMBA = {"mamba_num_heads": 6, "mamba_head_dim": 4, "ssm_state_size": 5, "head_dim": 16}
+
 # Most have the spellings of transformers 4, as the releases do.
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "Gemma 2, biases, no caps": (
@@ -112,6 +124,28 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
         | {"rope_scaling": YARN | {"mscale": 0.707, "mscale_all_dim": 0.707}},
     ),
     "DeepSeek-V3, groups that Megatron scores otherwise": ("deepseek_v3", LATENT | GROUPS),
+    "Qwen3-Next, biases, a dense layer": (
+        "qwen3_next",
+        DELTA_NETS
+        | QWEN_EXPERTS
+        | {"attention_bias": True, "mlp_only_layers": [1], "norm_topk_prob": False},
+    ),
+    "Qwen3.5, tied, YaRN": (
+        "qwen3_5_text",
+        DELTA_NETS | {"tie_word_embeddings": True, "rope_scaling": YARN},
+    ),
+    "Nemotron-H, biases, one group": (
+        "nemotron_h",
+        MAMBA | {"hybrid_override_pattern": "M*-", "mlp_bias": True, "n_groups": 1, "conv_kernel": 2},
+    ),
+    "Nemotron-H, latent experts in groups": (
+        "nemotron_h",
+        MAMBA
+        | GROUPS
+        | {"hybrid_override_pattern": "ME*", "n_groups": 3, "moe_latent_size": 12}
+        | {"moe_intermediate_size": 8, "moe_shared_expert_intermediate_size": 12}
+        | {"routed_scaling_factor": 2.5},
+    ),
 }
 
 

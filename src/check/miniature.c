@@ -107,6 +107,15 @@ static void shrink_heads(pt_model_config *model)
     model->softmax_scale = 1 / sqrt((double)model->kv_channels);
 }
 
+static void shrink_recurrent_layers(pt_model_config *model)
+{
+    pt_layers_shrink_recurrent_heads(model);
+    int64_t *const widths[] = {&model->mamba_head_dim, &model->mamba_state_dim,
+                               &model->linear_key_head_dim, &model->linear_value_head_dim};
+    for (int i = 0; i < PT_LENGTH(widths); i++)
+        *widths[i] = HEAD + *widths[i] % 8;
+}
+
 /* Keeps the fewest experts that give each expert rank two, and leave a token a choice within its
  * groups. */
 static void shrink_experts(pt_model_config *model)
@@ -142,6 +151,7 @@ static void shrink_model(pt_model_config *model)
     model->vocab_size = pt_round_up(VOCABULARY, tp) + model->vocab_size % tp;
     model->padding_token %= model->vocab_size;
     shrink_heads(model);
+    shrink_recurrent_layers(model);
     tune_constants(model);
     if (model->moe.n_experts)
         shrink_experts(model);

@@ -32,6 +32,8 @@ enum {
     ONE_TOKEN,
     DOCUMENTS,
     BLOCK_OPTIONS,
+    MAMBA,
+    DELTA_NET,
 };
 
 /* Together the models launch every op, with most options, at sizes on both sides of the kernels'
@@ -91,6 +93,15 @@ static const built_in models[] = {
         "residual_multiplier: 0.5, gated_linear_unit: true, activation_func_clamp_value: 1, "
         "glu_linear_offset: 1, num_moe_experts: 4, moe_shared_expert_intermediate_size: 16, "
         "moe_shared_expert_gate: true, " NO_DROPOUT SIZES(24, 16, 4, 2, 16, 40, 18)},
+    [MAMBA] = {"Mamba over documents",
+        .model = "hybrid_layer_pattern: M, context_parallel_size: 2, mamba_num_heads: 4, "
+        "mamba_num_groups: 1, mamba_head_dim: 16, mamba_state_dim: 24, "
+        NO_DROPOUT SIZES(16, 16, 1, 1, 8, 97, 140),
+        .dataset = "eod_id: 3, reset_attention_mask: true"},
+    [DELTA_NET] = {"a gated delta net",
+        .model = "hybrid_layer_pattern: G, activation_func: silu, linear_num_key_heads: 1, "
+        "linear_num_value_heads: 2, linear_key_head_dim: 32, linear_value_head_dim: 19, "
+        NO_DROPOUT SIZES(16, 16, 1, 1, 8, 16, 133)},
 };
 /* clang-format on */
 

@@ -28,6 +28,37 @@ static void read_pattern(pt_settings *s, const char *pattern)
     DERIVE("has_attention", ON("has_attention") || ON("has_latents"));
 }
 
+void pt_layers_read_depths(pt_settings *s)
+{
+    pt_value *pattern = pt_settings_at(s, PATTERN_KEY);
+    if (!pattern->text || !strchr(pattern->text, '/'))
+        return;
+    char *rest = FORMAT("%s", pattern->text);
+    pattern->text = strsep(&rest, "/");
+    pt_value *depth = pt_settings_at(s, PREDICTION_PATTERN_KEY);
+    bool agree = *pattern->text;
+    int n_depths = 0;
+    for (; rest; n_depths++) {
+        const char *symbols = strsep(&rest, "/");
+        depth->text = depth->set ? depth->text : symbols;
+        depth->set = true;
+        agree &= *symbols && strcmp(symbols, depth->text) == 0;
+    }
+    const char *count = "model.mtp_num_layers";
+    if (agree && n_depths <= PT_MOST_DEPTHS && (!WRITTEN(count) || GET(count) == n_depths)) {
+        DERIVE(count, n_depths);
+        return;
+    }
+    pattern->in_doubt = depth->in_doubt = true;
+    pt_settings_report(
+        s, "pattern", PATTERN_KEY " " PREDICTION_PATTERN_KEY " model.mtp_num_layers", NULL,
+        FORMAT("the pattern %s is not some layers and then up to %d equal depths of multi-token "
+               "prediction, or other keys contradict those",
+               pattern->written->text, PT_MOST_DEPTHS),
+        "Write the same symbols after each /, as in M*M*/*E/*E, and remove model.mtp_num_layers "
+        "and " PREDICTION_PATTERN_KEY ".");
+}
+
 bool pt_layers_know_pattern(const char *pattern)
 {
     while (pt_sublayer_kind_of(*pattern) < PT_SUBLAYER_KINDS)
@@ -55,6 +86,30 @@ static const char *expert_layers(pt_settings *s, int n_layers)
     return written;
 }
 
+/* Returns a 1 for each layer with a gated delta net and else a 0; or NULL if none has one. */
+static const char *delta_net_layers(pt_settings *s, int n_layers)
+{
+    static const char fix[] = "Write N for attention in every Nth layer, or a 1 for each delta net "
+                              "and a 0 for each other layer, as in [1, 1, 1, 0].";
+    const char *imported = s->imported_delta_nets, *written = NULL;
+    imported = imported && strchr(imported, '1') ? imported : NULL;
+    s->read_doubt = false;
+    if (!(ON(VARIANT_KEY) || imported) || !ON("model.num_layers") || s->read_doubt)
+        return imported;
+    if (!imported)
+        pt_require(s, DELTA_FREQUENCY_KEY);
+    if (!(imported ? WRITTEN(DELTA_FREQUENCY_KEY) : IS_SET(DELTA_FREQUENCY_KEY)) || s->read_doubt)
+        return imported;
+    written = pt_layers_read_frequency(s, DELTA_FREQUENCY_KEY, PT_ALL_BUT_LAST_OF_N, n_layers,
+                                       "delta-layers", fix);
+    if (written && IS_SET("model.family") &&
+        (imported ? strcmp(written, imported) != 0 : strchr(written, '1') != NULL))
+        pt_import_refuse_key(s, DELTA_FREQUENCY_KEY,
+                             DELTA_FREQUENCY_KEY
+                             " puts delta nets in other layers than the imported model's");
+    return written;
+}
+
 /* Whether `list` holds the symbol. It reads the keys that `list` came from, to share their doubt.
  */
 static bool lists(pt_settings *s, const char *list, char symbol)
@@ -68,20 +123,27 @@ static void read_pairs(pt_settings *s)
 {
     int n_layers = (int)fmin(GET("model.num_layers"), PT_MAX_LAYERS);
     const char *experts = expert_layers(s, n_layers);
+    const char *nets = delta_net_layers(s, n_layers);
     char attention =
         pt_sublayer_kinds[ON(LATENT_KEY) ? PT_LATENT_ATTENTION : PT_PLAIN_ATTENTION].symbol;
     char *symbols = PT_NEW(s->arena, char, 3 * n_layers + 1), *end = symbols;
     for (int i = 0; i < n_layers; i++) {
         if (i > 0)
             *end++ = ' ';
-        *end++ = attention;
+        *end++ = nets && nets[i] == '1' ? pt_sublayer_kinds[PT_DELTA_NET].symbol : attention;
         *end++ =
             pt_sublayer_kinds[experts && experts[i] == '1' ? PT_EXPERT_MLP : PT_DENSE_MLP].symbol;
     }
     s->layer_symbols = symbols;
     DERIVE("sublayers", 2 * GET("model.num_layers"));
-    DERIVE("has_attention", !IS_SET(PATTERN_KEY));
-    DERIVE("has_latents", !IS_SET(PATTERN_KEY) && ON(LATENT_KEY));
+    DERIVE("has_attention", !IS_SET(PATTERN_KEY) && (!nets || strchr(nets, '0')));
+    DERIVE("has_latents", ON("has_attention") && ON(LATENT_KEY));
+    DERIVE("has_mamba", false);
+    /* The list's keys are read only to share their doubt. */
+    DERIVE("has_delta_nets",
+           !IS_SET(PATTERN_KEY) &&
+               ((ON(VARIANT_KEY) && IS_SET(DELTA_FREQUENCY_KEY)) || s->imported_delta_nets) &&
+               nets && strchr(nets, '1'));
     DERIVE("has_mlp", lists(s, experts, '0'));
     DERIVE("has_experts", lists(s, experts, '1'));
 }

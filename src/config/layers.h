@@ -8,6 +8,9 @@
 #define FREQUENCY_KEY "model.moe_layer_freq"
 #define LATENT_KEY "model.multi_latent_attention"
 #define NO_ROPE_KEY "model.no_rope_freq"
+#define VARIANT_KEY "model.experimental_attention_variant"
+#define DELTA_FREQUENCY_KEY "model.linear_attention_freq"
+#define PREDICTION_PATTERN_KEY "model.mtp_hybrid_override_pattern"
 
 /* Derived rows of the schema, which hold the marks of a pt_layers_text. */
 #define WINDOWED_ROW "model.windowed_layers"
@@ -15,6 +18,9 @@
 
 /* The `actions` rule refuses a deeper model, so no more layers than these are ever listed. */
 enum { PT_MAX_LAYERS = 1 << 21 };
+
+/* Moves what follows the pattern's first / into the keys of multi-token prediction. */
+void pt_layers_read_depths(pt_settings *s);
 
 /* Finds s->layer_symbols, which kinds of sublayer the model has, and the layers without RoPE. */
 void pt_layers_read(pt_settings *s);

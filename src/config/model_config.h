@@ -25,6 +25,7 @@ typedef enum {
     PT_CORE_ATTENTION_MODULE = 4,
     PT_NORM_MODULE = 8,
     PT_MOE_MODULE = 16,
+    PT_MAMBA_MODULE = 128,
 } pt_module;
 
 /* Full activation recomputation covers either all of a chunk's layers, in groups of
@@ -63,6 +64,8 @@ typedef enum {
     PT_LATENT_ATTENTION,
     PT_DENSE_MLP,
     PT_EXPERT_MLP,
+    PT_MAMBA,
+    PT_DELTA_NET,
     PT_SUBLAYER_KINDS
 } pt_sublayer_kind;
 
@@ -126,10 +129,18 @@ typedef struct {
 
     pt_latent_config latent;
     pt_moe_config moe;
+    int64_t moe_latent_size; /* The routed experts' inputs and outputs; 0 is hidden_size. */
+    bool attention_output_gate;
+
+    int64_t mamba_num_heads, mamba_head_dim, mamba_num_groups, mamba_state_dim;
+    int64_t mamba_conv_kernel_dim;
+    int64_t linear_num_key_heads, linear_key_head_dim, linear_num_value_heads;
+    int64_t linear_value_head_dim, linear_conv_kernel_dim;
 
     int64_t mtp_num_layers; /* The depths of multi-token prediction. */
     double mtp_loss_scaling_factor;
     bool mtp_use_repeated_layer, mtp_detach_heads;
+    const char *mtp_hybrid_override_pattern; /* A depth's symbols; NULL for the last layer's. */
 
     pt_backend attention_backend;
     pt_graph_impl cuda_graph_impl;

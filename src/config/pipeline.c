@@ -8,7 +8,7 @@
 static bool pattern_has_bars(pt_settings *s)
 {
     const pt_value *pattern = pt_settings_read(s, PATTERN_KEY);
-    return pattern->set && strchr(pattern->written->text, '|');
+    return pattern->set && pattern->written && strchr(pattern->written->text, '|');
 }
 
 int pt_pipeline_count_ways(pt_settings *s)

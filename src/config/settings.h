@@ -30,14 +30,15 @@ typedef struct {
     pt_cluster_config cluster;
     pt_param_group *param_groups;
     int n_param_groups;
-    const char *layer_symbols;      /* The kinds of each layer's sublayers, as in "*- *E". */
-    const char *imported_experts;   /* A 1 for each imported layer with experts; or NULL. */
-    const char *imported_windows;   /* A 1 for each with the sliding window; or NULL. */
-    const char *imported_unrotated; /* A 1 for each without RoPE; or NULL. */
-    const int64_t *written_chunks;  /* Layers in each chunk of a layout or a pattern; or NULL. */
-    const pt_value *before_mesh;    /* The values before the mesh, for trying other sizes. */
-    const char *nearest;            /* Caches the advice on sizes that would work. */
-    pt_value *values;               /* One for each row of pt_schema. */
+    const char *layer_symbols;       /* The kinds of each layer's sublayers, as in "*- *E". */
+    const char *imported_experts;    /* A 1 for each imported layer with experts; or NULL. */
+    const char *imported_delta_nets; /* A 1 for each with a gated delta net; or NULL. */
+    const char *imported_windows;    /* A 1 for each with the sliding window; or NULL. */
+    const char *imported_unrotated;  /* A 1 for each without RoPE; or NULL. */
+    const int64_t *written_chunks;   /* Layers in each chunk of a layout or a pattern; or NULL. */
+    const pt_value *before_mesh;     /* The values before the mesh, for trying other sizes. */
+    const char *nearest;             /* Caches the advice on sizes that would work. */
+    pt_value *values;                /* One for each row of pt_schema. */
     const pt_counted_examples *counted; /* NULL until the rows have been prepared. */
     bool read_doubt;   /* Whether a value in doubt was read since this was last cleared. */
     bool model_unseen; /* The folder to import is not on this machine. */
@@ -75,6 +76,7 @@ void pt_settings_import(pt_settings *s);
 /* The parts of resolving that depend on the kinds of layer. */
 void pt_settings_resolve_attention(pt_settings *s);
 void pt_settings_resolve_experts(pt_settings *s);
+void pt_settings_resolve_recurrent(pt_settings *s);
 void pt_settings_resolve_window(pt_settings *s);
 
 /* The parts of resolving for the optimizer and for number formats. */

@@ -9,6 +9,9 @@
 /* The axis of the mesh whose ranks split a size. */
 typedef enum { PT_UNSPLIT, PT_BY_TP, PT_BY_ETP, PT_BY_EP, PT_SPLITTER_COUNT } pt_splitter;
 
+/* How context ranks divide a tensor rank's part of a size, where they hold whole sequences. */
+typedef enum { PT_CP_KEEPS, PT_CP_SPLITS, PT_CP_SPLITS_OR_SHARES } pt_context_split;
+
 /* One of the sizes of a kind's tensors. A size of 0 stands for a part that the model lacks. */
 typedef struct {
     const char *key;   /* The size's row of the schema. */
@@ -16,13 +19,16 @@ typedef struct {
     pt_splitter split; /* The number of these ranks must divide it. */
     bool replicates; /* It may instead divide their number, and several ranks then share a part. */
     bool shrinks;    /* No other size depends on it, so a miniature may choose any. */
+    pt_context_split by_cp;
 } pt_sublayer_size;
 
 enum { PT_MAX_SUBLAYER_SIZES = 4 };
 
 typedef struct {
     char symbol;         /* Spells the kind in model.hybrid_layer_pattern and in checkpoints. */
-    bool is_attention;   /* Otherwise it stands in the place of a layer's MLP. */
+    const char *module;  /* Starts the names of its tensors within a layer. */
+    bool is_mixer;       /* It mixes tokens. Otherwise it stands in the place of a layer's MLP. */
+    bool is_attention;   /* A mixer that is not attention is recurrent. */
     bool always_rotates; /* Otherwise attention follows model.position_embedding_type. */
     const char *present; /* The derived key that is on if some layer has this kind. */
     pt_sublayer_size sizes[PT_MAX_SUBLAYER_SIZES + 1]; /* They end in one without a key. */
@@ -37,24 +43,31 @@ extern const pt_kind_row pt_sublayer_kinds[PT_SUBLAYER_KINDS];
 pt_sublayer_kind pt_sublayer_kind_of(char symbol);
 bool pt_symbol_is_attention(char symbol);
 
-/* Whether `n_ranks` can split a size of this value. */
-bool pt_size_splits(const pt_sublayer_size *size, double value, double n_ranks);
+/* Whether `n_ranks`, and `cp` context ranks for each, can split a size of this value. */
+bool pt_size_splits(const pt_sublayer_size *size, double value, double n_ranks, double cp);
 
-/* Whether the model's ranks along tp, etp and ep can split every sublayer that it has. */
+/* Whether the model's ranks along tp, cp, etp and ep can split every sublayer that it has. */
 bool pt_layers_split(const pt_model_config *model);
 
 /* Replaces each width that may shrink. `shrink` is also told how many ranks split it. */
 void pt_layers_shrink(pt_model_config *model, int64_t shrink(int64_t width, int64_t n_ranks));
 
+/* Leaves recurrent layers a few heads, which the model's tp and cp split as they did. */
+void pt_layers_shrink_recurrent_heads(pt_model_config *model);
+
 /* A number that two descriptors share only if they are equal. */
 uint64_t pt_sublayer_identity(pt_sublayer sublayer);
 
 /* These return NULL if the layer has no such sublayer. */
+const pt_sublayer *pt_layer_mixer(const pt_layer *layer);
 const pt_sublayer *pt_layer_attention(const pt_layer *layer);
 const pt_sublayer *pt_layer_mlp(const pt_layer *layer);
 
 bool pt_layer_has(const pt_layer *layer, pt_sublayer_kind kind);
 bool pt_layers_have(const pt_model_config *model, pt_sublayer_kind kind);
+
+/* The sublayers of each depth of multi-token prediction. */
+pt_layer pt_prediction_layer(const pt_model_config *model);
 
 /* A model's layers as text, which is how loading finds them and how checkpoints keep them. */
 typedef struct {

@@ -39,7 +39,7 @@ const pt_family_row pt_decoder_rows[] = {
     {0},
 };
 
-static const pt_family_module modules[] = {
+const pt_family_module pt_decoder_modules[] = {
     {.ours = "embedding.word_embeddings", .theirs = {"embed_tokens"}},
     {.ours = "input_layernorm", .theirs = {"input_layernorm"}, .weight = PT_VECTOR},
     {.ours = "self_attention.linear_qkv",
@@ -51,7 +51,9 @@ static const pt_family_module modules[] = {
     {.ours = "pre_mlp_layernorm", .theirs = {"post_attention_layernorm"}, .weight = PT_VECTOR},
     {.ours = "mlp.linear_fc1", .theirs = {"mlp.gate_proj", "mlp.up_proj"}},
     {.ours = "mlp.linear_fc2", .theirs = {"mlp.down_proj"}},
-    {.ours = "self_attention.post_layernorm", .theirs = {"post_attention_layernorm"}, .weight = PT_VECTOR},
+    {.ours = "self_attention.post_layernorm",
+     .theirs = {"post_attention_layernorm"},
+     .weight = PT_VECTOR},
     {.ours = "mlp.post_layernorm", .theirs = {"post_feedforward_layernorm"}, .weight = PT_VECTOR},
     {.ours = "mlp.router", .theirs = {"mlp.gate"}},
     {.ours = "mlp.router.expert_bias",
@@ -72,7 +74,8 @@ static const pt_family_module modules[] = {
     {0},
 };
 
-const pt_family_names pt_decoder_names = {.root = "model", .layers = "layers", .modules = modules};
+const pt_family_names pt_decoder_names = {
+    .root = "model", .layers = "layers", .modules = pt_decoder_modules};
 
 bool pt_decoder_heads_divide_width(pt_conversion *c)
 {

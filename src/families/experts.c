@@ -49,6 +49,25 @@ const pt_family_row pt_sigmoid_router_rows[] = {
     {0},
 };
 
+#define SHARED_KEY "model.moe_shared_expert_intermediate_size"
+
+const pt_family_row pt_gated_shared_expert_rows[] = {
+    {.field = "num_experts", .key = "model.num_moe_experts"},
+    {.field = "moe_intermediate_size",
+     .key = "model.moe_ffn_hidden_size",
+     .resolved_key = "model.moe.ffn_hidden_size"},
+    {.field = "shared_expert_intermediate_size",
+     .key = SHARED_KEY,
+     .resolved_key = "model.moe.shared_hidden_size"},
+    {0},
+};
+
+void pt_experts_require_shared(pt_conversion *c)
+{
+    if (c->get(c, "model.moe.shared_hidden_size") == 0)
+        c->blame(c, SHARED_KEY, "");
+}
+
 bool pt_experts_exist(const pt_conversion *c)
 {
     return strchr(c->experts, '1');
@@ -97,13 +116,17 @@ static double read_count(pt_conversion *c, const char *name)
     return pt_field_whole(c, name, pt_field_of(c->root, name), 0);
 }
 
-void pt_experts_read_deepseek(pt_conversion *c, int n_best)
+void pt_experts_read_groups(pt_conversion *c, int n_best)
 {
     double top_groups = c->get(c, "model.moe_router_group_topk");
     if (top_groups > 0 && top_groups < c->get(c, "model.moe_router_num_groups"))
         c->set(c, "model.moe_router_group_best", "model_type", n_best);
-    c->set(c, "model.moe_shared_expert_intermediate_size",
-           "n_shared_experts × moe_intermediate_size",
+}
+
+void pt_experts_read_deepseek(pt_conversion *c, int n_best)
+{
+    pt_experts_read_groups(c, n_best);
+    c->set(c, SHARED_KEY, "n_shared_experts × moe_intermediate_size",
            read_count(c, "n_shared_experts") * c->get(c, "model.moe_ffn_hidden_size"));
     memset(c->experts, '0', (size_t)fmin(read_count(c, "first_k_dense_replace"), c->n_layers));
 }
@@ -114,8 +137,10 @@ bool pt_experts_are_group_limited(pt_conversion *c)
 }
 
 /* transformers ranks the groups even where all are eligible, so those become one. */
-static void write_groups(pt_conversion *c, int n_best)
+void pt_experts_write_groups(pt_conversion *c, int n_best)
 {
+    if (c->get(c, "model.moe.n_experts") < n_best)
+        c->blame(c, "model.num_moe_experts", "");
     double best = c->get(c, "model.moe.routing.group_best");
     if (!pt_experts_are_group_limited(c)) {
         pt_field_set_whole(c, "n_group", 1);
@@ -134,9 +159,7 @@ void pt_experts_write_deepseek(pt_conversion *c, int n_best)
     pt_field_set_whole(c, "first_k_dense_replace", (double)strspn(c->experts, "0"));
     if (!pt_experts_exist(c))
         return;
-    if (c->get(c, "model.moe.n_experts") < n_best)
-        c->blame(c, "model.num_moe_experts", "");
-    write_groups(c, n_best);
+    pt_experts_write_groups(c, n_best);
     pt_field_set_whole(c, "n_shared_experts",
                        c->get(c, "model.moe.shared_hidden_size") /
                            c->get(c, "model.moe.ffn_hidden_size"));

@@ -11,13 +11,30 @@ extern const pt_family_row pt_softmax_router_rows[];
 extern const pt_family_row pt_sigmoid_router_rows[];
 
 /* A family whose releases store layers of multi-token prediction has this among its own rows. */
-#define PT_PREDICTORS_ROW {.field = "num_mtp_layers", .alias = "num_nextn_predict_layers", .key = PT_PREDICTORS_KEY, .reading = PT_READ_AS_DEFAULT, .is_import_only = true}
+#define PT_PREDICTORS_ROW                                                                          \
+    {                                                                                              \
+        .field = "num_mtp_layers", .alias = "num_nextn_predict_layers", .key = PT_PREDICTORS_KEY,  \
+        .reading = PT_READ_AS_DEFAULT, .is_import_only = true                                      \
+    }
 
 bool pt_experts_exist(const pt_conversion *c);
 
 /* norm_topk_prob chooses between a softmax over the chosen experts and one over all. */
 void pt_experts_read_softmax(pt_conversion *c);
 void pt_experts_write_softmax(pt_conversion *c);
+
+/* The rows and the names of Qwen2-MoE's experts, with a shared one behind a gate. */
+extern const pt_family_row pt_gated_shared_expert_rows[];
+/* clang-format off */
+#define PT_GATED_SHARED_EXPERT_MODULES                                                             \
+    {.ours = "mlp.shared_experts.linear_fc1",                                                      \
+     .theirs = {"mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj"}},                      \
+    {.ours = "mlp.shared_experts.linear_fc2", .theirs = {"mlp.shared_expert.down_proj"}},          \
+    {.ours = "mlp.shared_experts.gate", .theirs = {"mlp.shared_expert_gate"}}
+/* clang-format on */
+
+/* Rules out a family whose class has a shared expert even where the run has none. */
+void pt_experts_require_shared(pt_conversion *c);
 
 /* These hooks add Qwen's fields for the layers that have experts. */
 #define PT_QWEN_EXPERT_FIELDS "norm_topk_prob mlp_only_layers decoder_sparse_step"
@@ -29,6 +46,10 @@ void pt_experts_write_qwen(pt_conversion *c);
 #define PT_DEEPSEEK_EXPERT_FIELDS "first_k_dense_replace n_shared_experts"
 void pt_experts_read_deepseek(pt_conversion *c, int n_best);
 void pt_experts_write_deepseek(pt_conversion *c, int n_best);
+
+/* These are their parts for the groups alone. */
+void pt_experts_read_groups(pt_conversion *c, int n_best);
+void pt_experts_write_groups(pt_conversion *c, int n_best);
 
 /* Export only. Whether a token may choose from only some of the groups. */
 bool pt_experts_are_group_limited(pt_conversion *c);

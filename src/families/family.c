@@ -25,6 +25,8 @@ static const pt_family_row plain_rows[] = {
     {.key = "model.residual_multiplier", .value = "1"},
     {.key = "model.logits_scaling", .value = "1"},
     {.key = "model.add_router_bias", .value = "false"},
+    {.key = "model.attention_output_gate", .value = "false"},
+    {.key = "model.moe_latent_size", .value = "0"},
     {.key = "model.moe_shared_expert_gate", .value = "false"},
     {.field = "vocab_size", .key = "model.vocab_size"},
     {.field = "tie_word_embeddings", .key = "model.share_embeddings_and_output_weights"},

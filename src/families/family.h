@@ -78,9 +78,15 @@ enum { PT_FAMILY_MAX_PARTS = 6 };
 typedef struct {
     const char *ours; /* Within a layer, it lacks "decoder.layers.N.". */
     /* One name for the whole tensor, or one for each of its fused segments. A routed expert's
-     * names follow "mlp.experts.N.". */
+     * names follow "mlp.experts.N.", or the family's own prefix. */
     const char *theirs[PT_FAMILY_MAX_PARTS];
-    enum { PT_OUTPUT_MAJOR, PT_INPUT_MAJOR, PT_VECTOR } weight;
+    /* Unless these are left out, they say what each of `theirs` holds. */
+    struct {
+        int n_segments;
+        bool by_head; /* The segments take turns, a head at a time. */
+    } spans[PT_FAMILY_MAX_PARTS];
+    /* A depthwise convolution's taps are stored as (channels, 1, taps). */
+    enum { PT_OUTPUT_MAJOR, PT_INPUT_MAJOR, PT_VECTOR, PT_DEPTHWISE } weight;
     bool is_stacked; /* One tensor, "mlp.experts.NAME" or "NAME_bias", holds all experts. */
     bool alternates; /* The segments take turns, an output at a time. */
 } pt_family_module;
@@ -88,6 +94,15 @@ typedef struct {
 typedef struct {
     const char *root, *layers; /* As in "model" and "layers" of "model.layers.0.mlp". */
     const pt_family_module *modules;
+    const char *class_root; /* Unless NULL, transformers renames the root to this as it loads. */
+    const char *experts;    /* Unless NULL, this stands for "mlp.experts". */
+
+    /* Where depth K of multi-token prediction is stored. */
+    enum {
+        PT_AFTER_DECODER,    /* As one more layer. */
+        PT_ONLY_PREDICTOR,   /* There is one, under "mtp", with its layer in "mtp.layers.0". */
+        PT_PREDICTOR_HALVES, /* Up to its mixer in "mtp.layers.2K", and the rest in the next. */
+    } predictors;
 } pt_family_names;
 
 /* A multimodal model of which the family is the text part. Its text_config describes that part. */
@@ -114,6 +129,9 @@ typedef struct {
     const pt_family_row *rows, *shared_rows;
     /* Export writes these only for a run with experts. A dense family has none. */
     const pt_family_row *expert_rows, *shared_expert_rows;
+
+    bool has_pattern;       /* Each of its layers is one sublayer, and `prepare` spells them. */
+    bool groups_delta_nets; /* A delta net has two input projections, and not four. */
 
     bool has_rope; /* Every such family describes its RoPE with the same fields. */
     pt_family_rope rope;
@@ -149,7 +167,11 @@ struct pt_conversion {
      * plain model's, in which all layers rotate, and have the family's experts and window if it has
      * any. `read` may change them, and a layer_types that the family obeys overrides `windowed`. */
     int n_layers;
-    char *experts, *windowed, *unrotated;
+    char *experts, *windowed, *unrotated, *delta_nets;
+
+    /* The symbols of the decoder's sublayers, and of a depth of multi-token prediction. On import
+     * only a family with a pattern sets them, and either may be NULL. */
+    const char *pattern, *prediction_pattern;
 
     /* Returns the number or the flag that a key holds, or NaN if its value was refused. */
     double (*get)(pt_conversion *c, const char *key);

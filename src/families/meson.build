@@ -22,10 +22,14 @@ families = [
   'deepseek_v2',
   'gpt_oss',
   'kimi_k2',
+  'qwen3_next',
+  'qwen3_5_text',
+  'qwen3_5_moe_text',
+  'nemotron_h',
 ]
 
 family_sources = ['activations.c', 'decoder.c', 'deepseek.c', 'experts.c', 'family.c', 'fields.c',
-                  'gemma.c', 'quantisation.c', 'registry.c']
+                  'gemma.c', 'quantisation.c', 'qwen_hybrid.c', 'registry.c']
 registered = []
 foreach name : families
   family_sources += 'models' / name + '.c'

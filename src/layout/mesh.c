@@ -1,6 +1,7 @@
 #include "layout/mesh.h"
 
 #include "base/count.h"
+#include "config/sublayers.h"
 
 static void set_axis(pt_mesh *mesh, pt_axis axis, int size, int stride)
 {
@@ -50,6 +51,8 @@ pt_mesh pt_mesh_of(const pt_config *config)
     mesh.pairwise = PT_AXIS(PT_EXPERTS) | PT_AXIS(PT_STAGE);
     if (config->ddp.reduce_scatter_with_fp32_accumulation)
         mesh.pairwise |= PT_DATA_AXES | PT_EXPERT_DATA_AXES;
+    if (pt_layers_have(&config->model, PT_MAMBA) || pt_layers_have(&config->model, PT_DELTA_NET))
+        mesh.pairwise |= PT_AXIS(PT_CP);
     mesh.pairwise &= mesh.busy;
     return mesh;
 }

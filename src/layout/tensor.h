@@ -4,7 +4,7 @@
 
 #include "layout/mesh.h"
 
-enum { PT_MAX_SEGMENTS = 3 };
+enum { PT_MAX_SEGMENTS = 6 };
 
 /* The dimension that tensor parallelism splits, in each segment separately. */
 typedef enum { PT_UNCUT, PT_CUT_ROWS, PT_CUT_COLUMNS } pt_cut;
@@ -16,6 +16,14 @@ typedef enum {
     PT_BALANCING, /* A router's bias, which follows the experts' loads in place of a gradient. */
     PT_ROLE_COUNT,
 } pt_tensor_role;
+
+typedef enum {
+    PT_NORMAL_DRAW,
+    PT_UNIFORM_DRAW,
+    /* These two ignore the mean and the deviation. */
+    PT_DECAY_RATE_DRAW, /* ln A, for A uniform in [1, 16]. */
+    PT_TIME_STEP_DRAW,  /* softplus⁻¹ Δ, for Δ log-uniform in [0.001, 0.1]. */
+} pt_draw;
 
 /* A LoRA adapter adds scale·B·A to a frozen matrix. A is (rank, inputs) and B is (outputs, rank),
  * and B's row of the table follows A's. Routed experts share a factor that stacks none. */
@@ -41,6 +49,7 @@ typedef struct {
      * and of v, or gate and up. An unfused tensor has one. */
     int n_segments;
     int64_t segments[PT_MAX_SEGMENTS];
+    int64_t n_heads; /* Of queries, in a projection whose segments some files store head by head. */
 
     /* `copies` has the axes, besides the data-parallel ones, along which ranks hold the same
      * elements of a segment. Each such rank computes part of the gradient, and the optimizer step
@@ -49,7 +58,7 @@ typedef struct {
     pt_axes copies[PT_MAX_SEGMENTS];
 
     float init_mean, init_std;
-    bool init_is_uniform; /* Otherwise it is normal. */
+    pt_draw init_draw;
     pt_tensor_role role;
     pt_adapter_link adapter;
 

@@ -4,9 +4,13 @@
 #include <math.h>
 #include <string.h>
 
-/* What the canonical form calls a segment of a fused layer: as a target, and in a tensor's name. */
+#include "families/registry.h"
+
+/* What the canonical form calls some segments of a fused layer: as a target, and in a tensor's
+ * name. */
 typedef struct {
     const char *target, *adapter;
+    int n_segments;
 } part_name;
 
 static const char *last_name(const char *path)
@@ -15,20 +19,30 @@ static const char *last_name(const char *path)
     return dot ? dot + 1 : path;
 }
 
-/* Returns a name for each segment, or NULL if the layer has only one form. */
-static const part_name *part_names(const char *path, const pt_tensor *base)
+/* Returns the parts that cover the segments, or NULL if the layer has only one form. They are the
+ * modules of transformers, so attention's gate goes with its queries. */
+static const part_name *part_names(const pt_declaration *d, const char *path, const pt_tensor *base)
 {
-    static const part_name of_qkv[] = {{"linear_q", "adapter_q"},
-                                       {"linear_k", "adapter_k"},
-                                       {"linear_v", "adapter_v"},
-                                       {"linear_gate", "adapter_gate"}};
-    static const part_name of_fc1[] = {{"linear_fc1_gate", "adapter_gate"},
-                                       {"linear_fc1_up", "adapter_up"}};
+    static const part_name of_qkv[] = {
+        {"linear_q", "adapter_q", 1}, {"linear_k", "adapter_k", 1}, {"linear_v", "adapter_v", 1}};
+    static const part_name of_gated_qkv[] = {
+        {"linear_q", "adapter_q", 2}, {"linear_k", "adapter_k", 1}, {"linear_v", "adapter_v", 1}};
+    static const part_name of_fc1[] = {{"linear_fc1_gate", "adapter_gate", 1},
+                                       {"linear_fc1_up", "adapter_up", 1}};
+    static const part_name of_delta_net[] = {{"in_proj_qkv", "adapter_qkv", 3},
+                                             {"in_proj_z", "adapter_z", 1},
+                                             {"in_proj_b", "adapter_b", 1},
+                                             {"in_proj_a", "adapter_a", 1}};
+    static const part_name of_grouped_delta_net[] = {{"in_proj_qkvz", "adapter_qkvz", 4},
+                                                     {"in_proj_ba", "adapter_ba", 2}};
     if (strcmp(last_name(path), "linear_qkv") == 0)
-        return of_qkv;
+        return base->n_segments == 3 ? of_qkv : of_gated_qkv;
     if (strcmp(last_name(path), "linear_fc1") == 0)
         return base->n_segments == 2 ? of_fc1 : of_fc1 + 1;
-    return NULL;
+    if (strcmp(last_name(path), "in_proj") != 0 || d->sublayer.kind != PT_DELTA_NET)
+        return NULL;
+    const pt_family *family = pt_family_find(d->config->model.family);
+    return family && family->groups_delta_nets ? of_grouped_delta_net : of_delta_net;
 }
 
 static bool matches(const char *globs, const char *path)
@@ -44,9 +58,11 @@ static bool matches(const char *globs, const char *path)
 }
 
 /* As in Bridge, exclusions alone leave the output layer in. A tied one stays out, since its adapter
- * could not be merged. */
-static bool is_default_target(const pt_config *config, pt_linear_role role)
+ * could not be merged, and so does Mamba's output projection, on which PEFT refuses one. */
+static bool is_default_target(const pt_config *config, const char *path, pt_linear_role role)
 {
+    if (matches("*.mixer.out_proj", path))
+        return false;
     return role == PT_PROJECTION || (role == PT_VOCABULARY_TABLE && config->peft.exclude_modules &&
                                      !config->model.share_embeddings_and_output_weights);
 }
@@ -59,7 +75,7 @@ static void set_initialiser(pt_tensor *factor, pt_factor_init init, int64_t outp
                            [PT_NORMAL_INIT] = 0.2,
                            [PT_ZERO_INIT] = 0};
     factor->init_std = (float)stds[init];
-    factor->init_is_uniform = init == PT_KAIMING_INIT;
+    factor->init_draw = init == PT_KAIMING_INIT ? PT_UNIFORM_DRAW : PT_NORMAL_DRAW;
 }
 
 /* Whether each routed expert has its own copy of a factor. The outer factor is the one that faces
@@ -121,13 +137,13 @@ void pt_declare_adapters(pt_declaration *d, const char *name, pt_linear_role rol
     if (matches(peft->exclude_modules, path))
         return;
     bool is_target = peft->target_modules ? matches(peft->target_modules, path)
-                                          : is_default_target(d->config, role);
+                                          : is_default_target(d->config, path, role);
     int n_segments = d->tensors[rows->weight].n_segments;
-    const part_name *parts = part_names(path, &d->tensors[rows->weight]);
+    const part_name *parts = part_names(d, path, &d->tensors[rows->weight]);
 
     const char *wanted[PT_MAX_SEGMENTS] = {0}; /* The path of each part that is to be adapted. */
     bool is_fused = is_target && !(parts && peft->canonical);
-    for (int i = 0; parts && i < n_segments; i++) {
+    for (int i = 0, first = 0; parts && first < n_segments; first += parts[i++].n_segments) {
         const char *own = pt_arena_printf(d->arena, "%.*s%s", (int)(last_name(path) - path), path,
                                           parts[i].target);
         if (matches(peft->exclude_modules, own))
@@ -141,12 +157,13 @@ void pt_declare_adapters(pt_declaration *d, const char *name, pt_linear_role rol
         declare_factors(
             d, pt_arena_printf(d->arena, "%s.adapter", name),
             (pt_adapter_link){.target = path, .base = rows->weight, .n_segments = n_segments});
-    for (int i = 0; !is_fused && i < n_segments; i++)
+    for (int i = 0, first = 0; parts && !is_fused && first < n_segments;
+         first += parts[i++].n_segments)
         if (wanted[i])
             declare_factors(d, pt_arena_printf(d->arena, "%s.adapter.%s", name, parts[i].adapter),
                             (pt_adapter_link){.target = wanted[i],
                                               .base = rows->weight,
-                                              .first_segment = i,
-                                              .n_segments = 1});
+                                              .first_segment = first,
+                                              .n_segments = parts[i].n_segments});
     rows->n_factors = d->n_tensors - rows->first_factor;
 }

@@ -5,7 +5,7 @@
 #include "config/config.h"
 #include "layout/tensor.h"
 
-enum { PT_BLOCK_MAX_PARAMS = 10, PT_NO_TENSOR = -1 };
+enum { PT_BLOCK_MAX_PARAMS = 11, PT_NO_TENSOR = -1 };
 
 /* The rows of the tensor table that hold a linear layer or a norm. */
 typedef struct {
@@ -34,7 +34,7 @@ typedef struct {
 } pt_block;
 
 extern const pt_block_type pt_embedding_block, pt_attention_block, pt_latent_attention_block,
-    pt_mlp_block, pt_moe_block, pt_head_block;
+    pt_mlp_block, pt_moe_block, pt_mamba_block, pt_delta_net_block, pt_head_block;
 
 /* Multi-token prediction goes on from a head that also outputs its norm's result, through a block
  * that joins that with a later token, to a layer and another head. */

@@ -4,6 +4,7 @@
 
 #include "base/count.h"
 #include "config/windows.h"
+#include "model/exchange.h"
 #include "model/sinks.h"
 
 /* A row is a token's key and then its value, or their gradients. */
@@ -18,30 +19,6 @@ typedef struct {
 static void copy(pt_frame *frame, pt_matrix to, pt_matrix from, bool add)
 {
     pt_frame_launch(frame, (pt_op){PT_OP_COPY, .copy = {.to = to, .from = from, .add = add}});
-}
-
-/* The piece that starts at row `first`, of every sequence, with a row for each sequence. */
-static pt_matrix pieces(const key_table *t, pt_matrix x, int64_t first, int64_t rows_a_sequence)
-{
-    return (pt_matrix){.data = pt_matrix_rows(x, first, 0).data,
-                       .dtype = x.dtype,
-                       .rows = x.rows / t->length,
-                       .cols = t->piece * x.cols,
-                       .stride = rows_a_sequence * x.cols};
-}
-
-static void reorder(const key_table *t, pt_matrix in_order, bool into_order)
-{
-    const pt_mesh *mesh = t->frame->groups->mesh;
-    for (int rank = 0; rank < mesh->size[PT_CP]; rank++) {
-        for (int half = 0; half < 2; half++) {
-            pt_matrix sent =
-                pieces(t, t->by_rank, rank * t->own.rows + half * t->piece, 2 * t->piece);
-            pt_matrix placed =
-                pieces(t, in_order, pt_mesh_context_piece(mesh, rank, half) * t->piece, t->length);
-            copy(t->frame, into_order ? placed : sent, into_order ? sent : placed, false);
-        }
-    }
 }
 
 static pt_matrix keys_of(pt_matrix both, const pt_attention_op *op)
@@ -67,7 +44,7 @@ static key_table gather_keys(pt_frame *frame, const pt_attention_op *op)
     copy(frame, keys_of(t.own, op), op->k, false);
     copy(frame, values_of(t.own, op), op->v, false);
     pt_frame_redistribute(frame, PT_CP, t.by_rank, t.own);
-    reorder(&t, t.in_order, true);
+    pt_exchange_reorder(frame, t.in_order, t.by_rank, true);
     return t;
 }
 
@@ -124,7 +101,7 @@ static void backward(const key_table *t, const pt_attention_op *op)
         pt_matrix early = backward_piece(frame, op_of_piece(t, *op, sequence, 0), t->by_rank);
         copy(frame, pt_matrix_rows(sum, 0, early.rows), early, true);
     }
-    reorder(t, gradients, false);
+    pt_exchange_reorder(frame, gradients, t->by_rank, false);
     pt_frame_redistribute(frame, PT_CP, t->own, t->by_rank);
     copy(frame, op->dk, keys_of(t->own, op), false);
     copy(frame, op->dv, values_of(t->own, op), false);

@@ -6,14 +6,16 @@ void pt_feed_forward_declare(pt_declaration *d, pt_param_rows *params, const cha
                              int64_t width, int64_t n_experts)
 {
     const pt_model_config *config = &d->config->model;
-    pt_linear_shape fc1 = {.inputs = config->hidden_size,
+    int64_t outer =
+        n_experts && config->moe_latent_size ? config->moe_latent_size : config->hidden_size;
+    pt_linear_shape fc1 = {.inputs = outer,
                            .outputs = {width, config->gated_linear_unit ? width : 0},
                            .init_std = config->init_method_std,
                            .bias = config->mlp_bias,
                            .cut = PT_CUT_ROWS,
                            .n_experts = n_experts};
     pt_linear_shape fc2 = {.inputs = width,
-                           .outputs = {config->hidden_size},
+                           .outputs = {outer},
                            .init_std = pt_declare_residual_std(config),
                            .bias = config->mlp_bias,
                            .cut = PT_CUT_COLUMNS,

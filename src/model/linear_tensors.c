@@ -30,6 +30,7 @@ pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_s
         bias.segments[bias.n_segments++] = shape.outputs[i];
         bias.cols += shape.outputs[i];
     }
+    weight.n_heads = bias.n_heads = shape.n_heads;
     weight.n_experts = bias.n_experts = shape.n_experts;
     if (shape.n_experts) {
         weight.rows *= shape.n_experts;

@@ -11,6 +11,7 @@ typedef struct {
     pt_cut cut;                      /* How tensor ranks split the weight. */
     pt_axes copies[PT_MAX_SEGMENTS]; /* The axes that replicate each part of a split weight. */
     int64_t n_experts;               /* Stacks that many layers, unless 0. */
+    int64_t n_heads;                 /* As in a pt_tensor. */
     pt_linear_role role;
 } pt_linear_shape;
 

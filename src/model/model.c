@@ -9,18 +9,20 @@ static const pt_block_type *const sublayer_types[PT_SUBLAYER_KINDS] = {
     [PT_LATENT_ATTENTION] = &pt_latent_attention_block,
     [PT_DENSE_MLP] = &pt_mlp_block,
     [PT_EXPERT_MLP] = &pt_moe_block,
+    [PT_MAMBA] = &pt_mamba_block,
+    [PT_DELTA_NET] = &pt_delta_net_block,
 };
 
 static void declare_norms(pt_declaration *d)
 {
     int64_t width = d->config->model.hidden_size;
-    bool attends = pt_sublayer_kinds[d->sublayer.kind].is_attention;
+    const pt_kind_row *kind = &pt_sublayer_kinds[d->sublayer.kind];
     if (d->sublayer.norms & PT_INPUT_NORM)
-        d->params[PT_INPUT_NORM_PARAM] =
-            pt_declare_norm(d, attends ? "input_layernorm" : "pre_mlp_layernorm", width, false);
+        d->params[PT_INPUT_NORM_PARAM] = pt_declare_norm(
+            d, kind->is_mixer ? "input_layernorm" : "pre_mlp_layernorm", width, false);
     if (d->sublayer.norms & PT_OUTPUT_NORM)
         d->params[PT_OUTPUT_NORM_PARAM] = pt_declare_norm(
-            d, attends ? "self_attention.post_layernorm" : "mlp.post_layernorm", width, false);
+            d, pt_arena_printf(d->arena, "%s.post_layernorm", kind->module), width, false);
 }
 
 static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *type,
@@ -40,13 +42,12 @@ static void add_block(pt_model *model, pt_declaration *d, const pt_block_type *t
     type->declare(d);
 }
 
-static void add_layer(pt_model *model, pt_declaration *d, const char *prefix)
+static void add_layer(pt_model *model, pt_declaration *d, const pt_layer *layer, const char *prefix)
 {
-    const pt_layer *layer = &d->config->model.layers[d->layer];
     for (int i = 0; i < layer->n_sublayers; i++) {
         d->sublayer = layer->sublayers[i];
         add_block(model, d, sublayer_types[d->sublayer.kind], prefix,
-                  pt_sublayer_kinds[d->sublayer.kind].is_attention ? "self_attention" : "mlp");
+                  pt_sublayer_kinds[d->sublayer.kind].module);
     }
     d->sublayer = (pt_sublayer){0};
 }
@@ -64,7 +65,8 @@ static void add_depth(pt_model *model, pt_declaration *d)
     int first = model->n_blocks, n_tensors = d->n_tensors;
     d->layer = (int)d->config->model.num_layers - 1;
     add_block(model, d, &pt_joining_block, prefix, "eh_proj");
-    add_layer(model, d, pt_arena_printf(d->arena, "%smtp_model_layer.", prefix));
+    pt_layer layer = pt_prediction_layer(&d->config->model);
+    add_layer(model, d, &layer, pt_arena_printf(d->arena, "%smtp_model_layer.", prefix));
     add_block(model, d, head_of(model, d), prefix, "output_layer");
 
     int count = model->n_blocks - first;
@@ -101,7 +103,8 @@ pt_model pt_model_build(pt_arena *arena, const pt_config *config)
 
     add_block(&model, &d, &pt_embedding_block, "", "embedding");
     for (d.layer = 0; d.layer < config->model.num_layers; d.layer++)
-        add_layer(&model, &d, pt_arena_printf(arena, "decoder.layers.%d.", d.layer));
+        add_layer(&model, &d, &config->model.layers[d.layer],
+                  pt_arena_printf(arena, "decoder.layers.%d.", d.layer));
     add_block(&model, &d, head_of(&model, &d), "", "output_layer");
     for (d.depth = 1; d.depth <= config->model.mtp_num_layers; d.depth++)
         add_depth(&model, &d);

@@ -38,8 +38,10 @@ static void add_tensor(pt_arena *arena, pt_muon_plan *plan, const pt_muon_config
 {
     const pt_tensor *tensor = slot->tensor;
     bool blockwise = (tensor->n_experts ? muon->expert_tp_mode : muon->tp_mode) == PT_BLOCKWISE;
-    /* Only the fused q, k and v has three segments. Gate and up stay one matrix. */
-    int step = muon->split_qkv && tensor->n_segments == 3 ? 1 : tensor->n_segments;
+    /* Only the fused q, k and v has three segments, or four with a gate. An MLP's two, and a
+     * recurrent layer's five or six, stay one matrix. */
+    bool is_qkv = tensor->n_segments == 3 || tensor->n_segments == 4;
+    int step = muon->split_qkv && is_qkv ? 1 : tensor->n_segments;
     for (int64_t expert = 0; expert < pt_max(tensor->n_experts, 1); expert++)
         for (int segment = 0; segment < tensor->n_segments; segment += step)
             add_blocks(arena, plan,

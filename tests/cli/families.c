@@ -76,6 +76,10 @@ Test(families, each_export_has_the_loss_that_pytorch_trained_to)
         {"gpt_oss", "gpt_oss", TP(2) SP ETP(2)},
         {"gpt_oss-mxfp4", "gpt_oss", TP(2) SP ETP(2)},
         {"deepseek-v3-fp8", "deepseek_v3", FSDP2},
+        {"qwen3_next", "qwen3_next", TP(2) SP},
+        {"qwen3_5_text", "qwen3_5_text", CP(2)},
+        {"qwen3_5_moe_text", "qwen3_5_moe_text", EP(2) FSDP2},
+        {"nemotron_h", "nemotron_h", TP(2) SP},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         const char *name = cases[i][0];
@@ -90,22 +94,28 @@ Test(families, each_export_has_the_loss_that_pytorch_trained_to)
 
 Test(families, a_multimodal_folder_gives_its_text_part_under_either_prefix)
 {
-    static const char *const prefixes[] = {"language_model.model.", "model.language_model."};
-    double want = first_loss("gemma3_text", FAMILIES "gemma3_text/model");
-    for (int i = 0; i < PT_LENGTH(prefixes); i++) {
-        copy_model("gemma3_text");
-        json_t *whole = json_pack("{ss so s{}}", "model_type", "gemma3", "text_config",
+    static const char *const cases[][3] = {
+        {"gemma3_text", "gemma3", "language_model.model."},
+        {"gemma3_text", "gemma3", "model.language_model."},
+        {"qwen3_5_text", "qwen3_5", "model.language_model."},
+        {"qwen3_5_moe_text", "qwen3_5_moe", "model.language_model."},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const char *name = cases[i][0];
+        double want = first_loss(name, text_of(FAMILIES "%s/model", name));
+        copy_model(name);
+        json_t *whole = json_pack("{ss so s{}}", "model_type", cases[i][1], "text_config",
                                   scratch_json("model/config.json"), "vision_config");
         json_dump_file(whole, scratch_path("model/config.json"), 0);
         json_decref(whole);
-        rename_tensors("model.", prefixes[i]);
-        run_oracle(0, "gemma3_text",
+        rename_tensors("model.", cases[i][2]);
+        run_oracle(0, name,
                    "checkpoint.pretrained_checkpoint=model checkpoint.save=saved "
                    "optimizer.lr=0 optimizer.min_lr=0 scheduler.lr_warmup_init=0 "
                    "train.train_iters=4");
         cr_expect_eq(metric("loss").values[0], want);
-        expect_contains(expect_exit(0, EXPORT).out, ": gemma3_text,");
-        cr_expect_eq(first_loss("gemma3_text", "hf"), want);
+        expect_contains(expect_exit(0, EXPORT).out, text_of(": %s,", name));
+        cr_expect_eq(first_loss(name, "hf"), want);
         expect_exit(0, "! grep -q 'vision\\|language_model' hf/* && rm -r saved hf");
     }
 }
@@ -256,4 +266,94 @@ Test(families, a_family_without_prediction_layers_is_exported_without_them)
                "checkpoint.save=saved train.exit_interval=1");
     expect_contains(expect_exit(0, EXPORT).err, "granite has no place");
     expect_exit(1, "grep -q eh_proj hf/model.safetensors");
+}
+
+/* Counts the tensors under "mtp." in the folder "hf": all, or those that are as in "base". */
+static int count_under_mtp(bool if_unchanged)
+{
+    pt_stored_tensors before = stored_in("base"), after = stored_in("hf");
+    int count = 0;
+    for (const pt_stored_tensor *a = before.tensors; a < before.tensors + before.count; a++)
+        for (const pt_stored_tensor *b = after.tensors; b < after.tensors + after.count; b++)
+            count += strncmp(a->name, "mtp.", 4) == 0 &&
+                     (if_unchanged ? are_same(a, b) : strcmp(a->name, b->name) == 0);
+    return count;
+}
+
+Test(families, hybrids_keep_their_prediction_layer_under_mtp)
+{
+    static const struct {
+        const char *name, *stored;
+        int n_tensors;
+    } cases[] = {
+        {"qwen3_5_text",
+         "mtp.fc.weight mtp.pre_fc_norm_hidden.weight mtp.norm.weight "
+         "mtp.layers.0.self_attn.q_proj.weight",
+         15},
+        {"nemotron_h",
+         "mtp.layers.0.eh_proj.weight mtp.layers.0.mixer.q_proj.weight mtp.layers.1.norm.weight "
+         "mtp.layers.1.mixer.experts.3.up_proj.weight mtp.layers.1.final_layernorm.weight",
+         22},
+    };
+    static const char tune[] =
+        "checkpoint.save=saved train.exit_interval=1 checkpoint.pretrained_checkpoint=base";
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const char *name = cases[i].name;
+        run_oracle(0, name,
+                   "model.mtp_num_layers=1 checkpoint.dist_ckpt_strictness=log_all "
+                   "checkpoint.save=saved train.exit_interval=1");
+        expect_exit(0,
+                    text_of(PTRAIN
+                            " export saved base --dtype bf16 && rm -r saved && for name in %s; do "
+                            "grep -qF \"\\\"$name\" base/model.safetensors || exit; done",
+                            cases[i].stored));
+
+        expect_contains(run_oracle(0, name, tune).err, "imported-mtp");
+        expect_exit(0, EXPORT " && rm -r saved");
+        cr_expect_eq(count_under_mtp(true), cases[i].n_tensors, "%s", name);
+        cr_expect_eq(count_predictors(), 1);
+
+        run_oracle(0, name, text_of("%s model.mtp_num_layers=1", tune));
+        expect_exit(0, "rm -r hf && " EXPORT);
+        cr_expect_eq(count_under_mtp(false), cases[i].n_tensors, "%s", name);
+        cr_expect_leq(count_under_mtp(true), 1, "only a router's bias stays in %s", name);
+        expect_exit(0, "rm -r saved base hf");
+    }
+}
+
+Test(families, a_hybrids_fields_are_read_in_the_releases_spellings_or_refused_by_name)
+{
+    static const char *const cases[][3] = {
+        {"nemotron_h", "'layers_block_type': null, 'hybrid_override_pattern': 'ME*-'", NULL},
+        {"nemotron_h", "'layers_block_type': ['mamba', 'moe', 'attention', 'mlp']", NULL},
+        {"nemotron_h", "'n_groups': 8, 'mamba_n_groups': 2, 'num_hidden_layers': 52", NULL},
+        {"nemotron_h", "'layers_block_type': ['mamba', 'conv']",
+         "one of layers_block_type is conv"},
+        {"nemotron_h", "'time_step_limit': [0, 100]", "time_step_limit"},
+        {"nemotron_h", "'use_bias': true", "use_bias"},
+        {"nemotron_h", "'use_conv_bias': false", "use_conv_bias"},
+        {"nemotron_h", "'mlp_bias': true", "mlp_bias"},
+        {"nemotron_h", "'mamba_hidden_act': 'gelu'", "mamba_hidden_act"},
+        {"qwen3_5_text", "'layer_types': null, 'attn_output_gate': true", NULL},
+        {"qwen3_next", "'layer_types': null, 'full_attention_interval': 2", NULL},
+        {"qwen3_next", "'layer_types': ['linear_attention']", "layer_types lists 1"},
+        {"qwen3_next", "'hidden_act': 'gelu'", "hidden_act"},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const char *name = cases[i][0];
+        copy_model(name);
+        char *members = text_of("{%s}", cases[i][1]);
+        for (char *quote; (quote = strchr(members, '\''));)
+            *quote = '"';
+        json_t *config = scratch_json("model/config.json");
+        cr_assert_eq(json_object_update_new(config, json_loads(members, 0, NULL)), 0);
+        json_dump_file(config, scratch_path("model/config.json"), 0);
+        json_decref(config);
+        if (cases[i][2])
+            expect_contains(run_oracle(1, name, "checkpoint.pretrained_checkpoint=model").err,
+                            cases[i][2]);
+        else
+            cr_expect_eq(first_loss(name, "model"),
+                         first_loss(name, text_of(FAMILIES "%s/model", name)), "%s", cases[i][1]);
+    }
 }

@@ -15,6 +15,7 @@ Test(planning, each_recipe_has_its_published_size_and_fits_its_cards_without_a_w
         {RECIPE("gpt2_124m"), 8, 124439808},     {RECIPE("llama32_1b"), 8, 1235814400},
         {RECIPE("llama3_8b"), 8, 8030261248},    {RECIPE("qwen3_30b_a3b"), 16, 30532122624},
         {RECIPE("llama3_70b"), 64, 70553706496}, {RECIPE("deepseek_v3"), 1024, 671026404352},
+        {RECIPE("qwen35_9b"), 8, 8953803264},    {RECIPE("nemotron_h_8b"), 8, 8100852736},
     };
     for (int i = 0; i < PT_LENGTH(recipes); i++) {
         outcome got = expect_exit(

@@ -55,8 +55,7 @@ Test(layers, a_frequency_that_cannot_be_read_is_one_finding)
 Test(layers, what_is_not_implemented_is_refused_by_name)
 {
     static const char *const cases[][3] = {
-        {"model.hybrid_layer_pattern=ME", "pattern", "Mamba (M)"},
-        {"model.hybrid_layer_pattern=*E/*E", "pattern", "multi-token prediction (/)"},
+        {"model.hybrid_layer_pattern=DE", "pattern", "sparse attention (D)"},
         {"model.moe_apply_probs_on_input=true", "unsupported", "moe_apply_probs_on_input"},
         {"model.moe_input_jitter_eps=0.1", "unsupported", "moe_input_jitter_eps"},
         {ROUTER "force_load_balancing=true", "unsupported", "force_load_balancing"},

@@ -67,6 +67,11 @@
 #define YARN "model.position_embedding_type=yarn model.yarn_rotary_scaling_factor=4 "
 #define FACTORS ROPE "model.longrope_short_factor=[1,2] model.longrope_long_factor=[3,4] "
 #define MTP ROPE "model.mtp_num_layers=2 "
+#define MAMBA "model.hybrid_layer_pattern=M- model.mamba_state_dim=4 model.mamba_head_dim=4 "
+#define DELTA_NETS                                                                                 \
+    "model.experimental_attention_variant=gdn model.activation_func=silu "                         \
+    "model.linear_key_head_dim=4 model.linear_value_head_dim=4 "
+#define DELTA_PERIOD "model.linear_attention_freq="
 #define WHOLE_NORM "model.qk_layernorm_whole_projection=true "
 #define BF16 "mixed_precision=bf16_mixed "
 #define FP16 "mixed_precision=fp16_mixed "
@@ -152,7 +157,20 @@ const rule_case rule_cases[] = {
     {"rope-unused", 1, ROPE "model.rope_scaling_factor=8",
      ROPE "model.rope_scaling_factor=8 model.rope_scaling=true"},
     {"rope-unused", 1, ROPE "model.old_context_len=4", ROPE "model.old_context_len=4 model.rope_scaling=true"},
-    {"pattern", 1, "model.hybrid_layer_pattern=*M", "model.hybrid_layer_pattern=--"},
+    {"pattern", 1, ROPE "model.hybrid_layer_pattern=*-/*/-", ROPE "model.hybrid_layer_pattern=*-/*/*"},
+    {"mtp", 1, ROPE "model.hybrid_layer_pattern=*-/-*", ROPE "model.hybrid_layer_pattern=*-/*-"},
+    {"delta-layers", 1, DELTA_NETS DELTA_PERIOD "[1]", DELTA_NETS DELTA_PERIOD "[1,0]"},
+    {"missing-key", 1, DELTA_NETS, DELTA_NETS DELTA_PERIOD "2"},
+    {"recurrent-heads", 1, MAMBA "model.mamba_head_dim=7", MAMBA "model.mamba_head_dim=7 model.mamba_num_heads=8"},
+    {"recurrent-heads", 1, MAMBA "model.mamba_num_heads=12", MAMBA "model.mamba_num_heads=16"},
+    {"recurrent-heads", 1, DELTA_NETS DELTA_PERIOD "2 model.linear_num_value_heads=24", DELTA_NETS DELTA_PERIOD "2 model.linear_num_value_heads=16"},
+    {"recurrent-split", 2, MAMBA TP "2 model.mamba_num_heads=4 model.mamba_num_groups=1", MAMBA CP "2 model.mamba_num_heads=4 model.mamba_num_groups=1"},
+    {"recurrent-split", 2, DELTA_NETS DELTA_PERIOD "2 " CP "2 model.linear_num_key_heads=1", DELTA_NETS DELTA_PERIOD "2 " CP "2 model.linear_num_key_heads=2"},
+    {"recurrent-unused", 1, "model.mamba_state_dim=16", "model.mamba_state_dim=128"},
+    {"recurrent-unused", 1, "model.linear_num_key_heads=8", "model.linear_num_key_heads=16"},
+    {"recurrent-unused", 1, DELTA_PERIOD "2", DELTA_NETS DELTA_PERIOD "2"},
+    {"delta-activation", 1, DELTA_NETS DELTA_PERIOD "2 model.activation_func=gelu", DELTA_NETS DELTA_PERIOD "2"},
+    {"pattern", 1, "model.hybrid_layer_pattern=*D", "model.hybrid_layer_pattern=--"},
     {"pattern", 1, "model.hybrid_layer_pattern=*-*",
      "model.hybrid_layer_pattern=*-* model.num_layers=null"},
     {"vocab", 1, "tokenizer.vocab_size=33", "tokenizer.vocab_size=32"},

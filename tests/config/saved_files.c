@@ -79,7 +79,7 @@ Test(saved_files, no_unknown_python_passes_in_silence)
         {"_target_: mine.GPTModelProvider", "python-class", "mine."},
         {"_builder_: megatron.mine.Builder", "python-class", "model._builder_"},
         {"transformer: {" CLASS("HeterogeneousTransformerConfig") "}", "python-class", "Hetero"},
-        {CLASS("MambaModelProvider"), "python-class", "Mamba layers"},
+        {CLASS("MambaModelProvider"), "python-class", "needs a pattern"},
         {CLASS("Llama3ModelProvider8B"), "class-defaults", "model.rotary_base"},
         {"activation_func: " NAMED("mine.silu"), "bad-value", "mine.silu"},
         {"activation_func: {_partial_: true, _target_: torch._C._nn.gelu, approximate: tanh}", "bad-value", "tanh"},

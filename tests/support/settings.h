@@ -81,6 +81,17 @@
     "model.logits_scaling=0.8 "
 #define TWO_BASES                                                                                  \
     " model.window_size=[3,0] model.window_attn_skip_freq=2 model.window_rotary_base=7 "
+#define MAMBA_SIZES                                                                                \
+    " model.mamba_num_heads=12 model.mamba_num_groups=2 model.mamba_head_dim=3 "                   \
+    "model.mamba_state_dim=5 "
+#define DELTA_NET_SIZES                                                                            \
+    " model.linear_num_key_heads=4 model.linear_num_value_heads=8 "                                \
+    "model.linear_key_head_dim=5 model.linear_value_head_dim=3 "
+#define PATTERN(symbols) " model.num_layers=null model.hybrid_layer_pattern=" symbols " "
+#define MAMBA PATTERN("M*M-") MAMBA_SIZES
+#define DELTA_NETS                                                                                 \
+    DELTA_NET_SIZES "model.experimental_attention_variant=gated_delta_net "                        \
+                    "model.linear_attention_freq=2 model.attention_output_gate=true "
 #define MTP(depths) " model.mtp_num_layers=" #depths " model.mtp_loss_scaling_factor=0.3 "
 /* For heads of 8 channels. */
 #define LONGROPE                                                                                   \

@@ -41,7 +41,7 @@ Test(documents, packed_ones_give_the_loss_and_gradients_of_each_alone)
     static const char *const documents[] = {"A short one.", LONG_DOCUMENT ".",
                                             "And this one reaches the third block of them."};
     static const char *const models[] = {"", GPT2_LIKE "model.max_position_embeddings=150",
-                                         LATENT "model.window_size=[20,0]"};
+                                         LATENT "model.window_size=[20,0]", MAMBA, DELTA_NETS};
     /* With an empty document too, which has no target. */
     const char *packed = text_of("%s%s.%s", documents[0], documents[1], documents[2]);
     double n_targets = (double)strlen(packed) - 4;

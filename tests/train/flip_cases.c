@@ -82,6 +82,15 @@ const flip_case flip_cases[] = {
     {IN_NUMBERS, 1, LONGROPE "dataset.reset_position_ids=true dataset.eod_id=32",
      "model.longrope_short_factor=[2,2,2,2] model.longrope_long_factor=[1,1,1,1] "
      "model.longrope_original_max_position_embeddings=2 model.longrope_attention_factor=2"},
+    {IN_NUMBERS, 1, MAMBA,
+     "model.mamba_num_heads=4 model.mamba_num_groups=3 model.mamba_head_dim=4 "
+     "model.mamba_state_dim=4 model.mamba_conv_kernel_dim=2"},
+    {IN_NUMBERS, 1, DELTA_NETS,
+     "model.linear_num_key_heads=2 model.linear_num_value_heads=4 model.linear_key_head_dim=4 "
+     "model.linear_value_head_dim=4 model.linear_conv_kernel_dim=2 model.linear_attention_freq=3 "
+     "model.experimental_attention_variant=null model.attention_output_gate=false"},
+    {IN_NUMBERS, 1, EXPERTS, "model.moe_latent_size=7"},
+    {IN_NUMBERS, 1, MAMBA MTP(1) "model.mtp_hybrid_override_pattern=*-", "model.mtp_hybrid_override_pattern=M"},
     {IN_NUMBERS, 1, MTP(2),
      "model.mtp_num_layers=1 model.mtp_loss_scaling_factor=1 model.mtp_use_repeated_layer=true "
      "model.mtp_detach_heads=true"},

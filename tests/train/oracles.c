@@ -31,7 +31,8 @@ static void expect_gradient_norms(const run *got, json_t *by_stored_name, const 
         const pt_tensor *tensor = &model->tensors[t];
         if (tensor->role != PT_TRAINED)
             continue;
-        pt_hf_part parts[PT_MAX_SEGMENTS] = {pt_hf_names_fused_experts(test_arena(), tensor)};
+        pt_hf_part parts[PT_MAX_SEGMENTS] = {
+            pt_hf_names_fused_experts(test_arena(), family, tensor)};
         int n_parts = parts->name ? 1 : pt_hf_names_parts(parts, test_arena(), family, tensor, 0);
         cr_assert_gt(n_parts, 0, "%s has no name for %s", what, tensor->name);
         const float *gradient = got->gradients[t];

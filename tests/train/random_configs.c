@@ -82,9 +82,12 @@ static const char *const changes[] = {
     "dataset.reset_position_ids=true;false dataset.reset_attention_mask=true;false dataset.eod_id=32",
     "model.window_size=[1,0];[4,0];[-1,0] model.window_attn_skip_freq=null;1;2",
     "model.no_rope_freq=1;2",
+    MAMBA_SIZES "model.num_layers=null model.hybrid_layer_pattern=M;M*M-;ME|M*;M-*/*-;MM/M/M",
+    DELTA_NETS "model.linear_attention_freq=2;3;9",
     OLMO_LIKE,
     TWO_BASES,
     LONGROPE,
+    "model.moe_latent_size=1;7;32",
     "model.mtp_num_layers=1;2 model.mtp_use_repeated_layer=true;false "
     "checkpoint.dist_ckpt_strictness=log_all",
     "dataset.data_path=null dataset.mock=true",

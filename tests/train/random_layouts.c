@@ -74,6 +74,8 @@ static const char *draw_experts(dice *d)
     if (strstr(s, "shared_expert"))
         add(&s, maybe(d, "model.moe_shared_expert_gate=true"));
     add(&s, maybe(d, "model.add_router_bias=true"));
+    if (roll(d, 0, 2) == 0)
+        set(&s, "model.moe_latent_size", roll(d, 5, 13));
     add(&s, roll(d, 0, 1) ? maybe(d, "model.moe_router_pre_softmax=true")
                           : "model.moe_router_score_function=sigmoid");
     return s;
@@ -119,7 +121,7 @@ static const char *draw_block_options(dice *d, const char *model, int n_pairs)
     add(&s, sometimes(d, CAPS));
     add(&s, sometimes(d, roll(d, 0, 2) ? SINKS : "model.softmax_type=off-by-one"));
     add(&s, sometimes(d, MULTIPLIERS));
-    bool is_gpt2 = strstr(model, "LayerNorm"), is_latent = strstr(model, "latent");
+    bool is_gpt2 = strstr(model, "LayerNorm"), is_latent = strstr(model, "multi_latent");
     if (!is_gpt2)
         add(&s, sometimes(d, "model.activation_func_clamp_value=0.8 model.glu_linear_offset=1"));
     if (!is_gpt2 && roll(d, 0, 2) == 0) {
@@ -127,12 +129,59 @@ static const char *draw_block_options(dice *d, const char *model, int n_pairs)
         add(&s, sometimes(d, "model.mtp_use_repeated_layer=true"));
         add(&s, sometimes(d, "model.mtp_detach_heads=true"));
     }
-    if (!is_latent)
+    if (!is_latent) {
         add(&s, sometimes(d, "model.clip_qkv=1.2"));
+        add(&s, sometimes(d, "model.attention_output_gate=true"));
+    }
     if (!is_gpt2 && !is_latent) {
         add(&s, maybe(d, WHOLE_QK_NORM));
         add(&s, draw_rotation(d, n_pairs));
     }
+    return s;
+}
+
+static const char *draw_delta_nets(dice *d)
+{
+    const char *s = "";
+    int key_heads = d->tp * d->cp * roll(d, 1, 2);
+    set(&s, "model.linear_num_key_heads", key_heads);
+    set(&s, "model.linear_num_value_heads", key_heads * roll(d, 1, 2));
+    set(&s, "model.linear_key_head_dim", roll(d, 4, 9));
+    set(&s, "model.linear_value_head_dim", roll(d, 4, 9));
+    set(&s, "model.linear_conv_kernel_dim", roll(d, 2, 5));
+    return s;
+}
+
+/* Context ranks have groups of their own, or share them. */
+static const char *draw_mamba(dice *d)
+{
+    const char *s = "";
+    int groups = roll(d, 0, 1) ? divisor_of(d, d->cp) : d->cp * roll(d, 1, 2);
+    set(&s, "model.mamba_num_groups", d->tp * groups);
+    set(&s, "model.mamba_num_heads", d->tp * (int)pt_max(groups, d->cp) * roll(d, 1, 2));
+    set(&s, "model.mamba_head_dim", roll(d, 4, 9));
+    set(&s, "model.mamba_state_dim", roll(d, 3, 9));
+    return s;
+}
+
+/* Puts delta nets in the place of some attention, or respells the layers as a pattern that has
+ * Mamba and one of each other kind that the keys describe. */
+static const char *draw_recurrent(dice *d, const char *model)
+{
+    const char *s = draw_delta_nets(d);
+    if (roll(d, 0, 1)) {
+        set(&s, "model.num_layers", d->pp * d->vpp + roll(d, 1, 2));
+        add(&s, "model.experimental_attention_variant=gdn model.linear_attention_freq=2");
+        return s;
+    }
+    const char *depth =
+        text_of("%c%c", strstr(model, "multi_latent") ? '+' : '*', d->ep ? 'E' : '-');
+    const char *pattern = text_of("M%s", depth);
+    while ((int)strlen(pattern) < d->pp * d->vpp || roll(d, 0, 2) == 0)
+        pattern = text_of("%s%c", pattern, "MG-"[roll(d, 0, 2)]);
+    add(&s, draw_mamba(d));
+    add(&s, text_of(PATTERN("%s") "model.moe_layer_freq=null", pattern));
+    add(&s, text_of("model.mtp_hybrid_override_pattern=%s", roll(d, 0, 1) ? depth : "M"));
     return s;
 }
 
@@ -149,6 +198,7 @@ static const char *draw_tuning(dice *d, const char *model)
         set(&s, "peft.dim", roll(d, 2, 5));
         add(&s, "peft.alpha=2 peft.lora_B_init_method=xavier");
         add(&s, maybe(d, "peft.dropout=0.2"));
+        add(&s, maybe(d, "peft.canonical=true"));
         add(&s, maybe(d, "peft.target_modules=[linear_proj,linear_fc1,output_layer]"));
     }
     return s;
@@ -179,12 +229,16 @@ static const char *draw_model(dice *d)
         add(&s, draw_experts(d));
     add(&s, draw_block_options(d, s, n_pairs));
     add(&s, maybe(d, DROPOUT));
+    if (roll(d, 0, 2) == 0)
+        add(&s, draw_recurrent(d, s));
     /* On short examples, a deep stack of post-norms magnifies rounding even on one rank. */
     bool is_touchy = strstr(s, "post_sublayer_norm") && d->pp > 1;
     if (!strstr(s, "eod_id") && !is_touchy && roll(d, 0, 2) == 0) {
         add(&s, draw_tuning(d, s));
     } else {
         add(&s, maybe(d, "dataset.eod_mask_loss=true dataset.eod_id=32"));
+        if (strstr(s, "linear_num"))
+            add(&s, maybe(d, RESETS "dataset.eod_id=32"));
         add(&s, maybe(d, "model.calculate_per_token_loss=false"));
     }
     if (roll(d, 0, 2) == 0) {

@@ -31,6 +31,12 @@ MODELS: dict[str, dict[str, Any]] = {
     "deepseek_v2": SPARSE
     | LATENT
     | {"n_routed_experts": 32, "num_key_value_heads": 4, "v_head_dim": 64},
+    "qwen3_5_text": DENSE
+    | {"linear_num_key_heads": 4, "linear_num_value_heads": 8}
+    | {"linear_key_head_dim": 64, "linear_value_head_dim": 64},
+    "nemotron_h": DENSE
+    | {"hybrid_override_pattern": "M-M-M*-M-", "intermediate_size": 1024, "n_groups": 2}
+    | {"mamba_num_heads": 8, "mamba_head_dim": 64, "ssm_state_size": 64, "chunk_size": 64},
 }
 
 OURS, WEIGHTS, AUTOCAST = "ptrain in bf16", "PyTorch, bf16 weights", "PyTorch, bf16 autocast"

@@ -87,7 +87,8 @@ static pt_peft_choice names_of(exporter *e, const pt_peft_module *module)
     if (e->is_wrapped || pt_hf_names_layer(e->form.family, bare) < 0)
         return choice;
     choice.names[1] = strchr(strchr(bare, '.') + 1, '.') + 1;
-    if (!module->is_parameter && !(e->form.config->model.moe.n_experts && strstr(bare, ".mlp.")))
+    if (!module->is_parameter &&
+        !(e->form.config->model.moe.n_experts && strstr(module->weight->name, ".mlp.")))
         choice.names[0] = last + 1;
     return choice;
 }
@@ -193,6 +194,13 @@ static void warn_of_gaps(const exporter *e)
         fputs("ptrain: warning: transformers has no layers of multi-token prediction, so their "
               "adapters are left out. An export without --adapter keeps them.\n",
               stderr);
+    bool has_mamba_outputs = false;
+    for (int64_t i = 0; i < e->modules.count; i++)
+        has_mamba_outputs |= strstr(e->modules.items[i].weight->name, ".mixer.out_proj.") != NULL;
+    if (has_mamba_outputs)
+        fputs("ptrain: warning: PEFT refuses adapters on Mamba's out_proj, so only ptrain loads "
+              "these. An export without --adapter merges them.\n",
+              stderr);
     if (e->reader->manifest.frozen.iteration >= 0)
         fputs("ptrain: warning: the base is a checkpoint of ptrain. Export that too, and load "
               "these adapters onto its export.\n",
@@ -209,7 +217,9 @@ static pt_status export_adapters(exporter *e, const json_t *imported, pt_error *
     const char *type = json_string_value(json_object_get(imported, "model_type"));
     e->is_wrapped = e->reader->manifest.frozen.iteration < 0 && type &&
                     family->wrapper.model_type && strcmp(type, family->wrapper.model_type) == 0;
-    e->root = e->is_wrapped ? family->wrapper.root : family->names->root;
+    e->root = family->names->class_root ? family->names->class_root : family->names->root;
+    if (e->is_wrapped)
+        e->root = family->wrapper.root;
     e->model = pt_model_build(&e->arena, e->reader->config);
     e->modules = pt_peft_modules_list(&e->arena, &e->model,
                                       (pt_peft_layout){.family = family, .form = &e->form});

@@ -56,7 +56,7 @@ static void learn_paths(folder *f)
                 pt_arena_printf(f->arena, "%.*s", (int)(layer + 1 - name - prefix), name + prefix);
         if (family->stored_mlp && strstr(name, family->stored_mlp))
             f->mlp = family->stored_mlp;
-        f->layout.lists_each_expert |= strstr(e->bare_name, ".mlp.experts.0.") != NULL;
+        f->layout.lists_each_expert |= strstr(e->bare_name, ".experts.0.") != NULL;
     }
 }
 
@@ -131,7 +131,7 @@ static pt_peft_choice our_names(pt_arena *arena, const pt_peft_module *module)
     const char *path = module->adapters[0]->adapter.target, *weight = module->weight->name;
     if (pt_factor_is_of_head(module->adapters[0]))
         return (pt_peft_choice){.names[PT_PEFT_NAME_LEVELS - 1] = path};
-    if (module->n_adapters == module->weight->n_segments)
+    if (module->source.part.n_segments == module->weight->n_segments)
         path = pt_arena_printf(arena, "%.*s", (int)(strrchr(weight, '.') - weight), weight);
     return (pt_peft_choice){
         .names = {NULL, pt_arena_printf(arena, LAYERS "*%s", strchr(path + strlen(LAYERS), '.')),

@@ -33,7 +33,7 @@ static int parts_of(pt_hf_part parts[PT_MAX_SEGMENTS], const listing *l, const p
     int n_parts = pt_hf_names_parts(parts, l->arena, l->layout.family, weight, expert);
     if (!n_parts || !weight->n_experts || parts->n_dims == 3 || l->layout.lists_each_expert)
         return n_parts;
-    parts[0] = pt_hf_names_fused_experts(l->arena, weight);
+    parts[0] = pt_hf_names_fused_experts(l->arena, l->layout.family, weight);
     return 1;
 }
 

@@ -48,22 +48,34 @@ static void blame(pt_conversion *c, const char *key, const char *reason)
                                             pt_hf_attempt_show((pt_hf_attempt *)c, key), reason));
 }
 
-/* A layer of a hybrid pattern is one sublayer, and a layer of transformers' is two. */
+/* A layer of a hybrid pattern is one sublayer, and in most families a layer is two. */
 static void list_layers(pt_conversion *c, const pt_model_config *model)
 {
-    c->experts = PT_NEW(c->arena, char, model->num_layers + 1);
-    c->windowed = PT_NEW(c->arena, char, model->num_layers + 1);
-    c->unrotated = PT_NEW(c->arena, char, model->num_layers + 1);
+    char **const lists[] = {&c->experts, &c->windowed, &c->unrotated, &c->delta_nets};
+    for (int i = 0; i < PT_LENGTH(lists); i++)
+        *lists[i] = PT_NEW(c->arena, char, model->num_layers + 1);
     const char *unrotated = pt_layers_to_text(c->arena, model).unrotated;
-    for (int64_t i = 0, n_attentions = 0; i < model->num_layers; i++) {
-        const pt_sublayer *attention = pt_layer_attention(&model->layers[i]);
+    for (int64_t i = 0, n_mixers = 0; i < model->num_layers; i++) {
+        const pt_sublayer *mixer = pt_layer_mixer(&model->layers[i]);
         const pt_sublayer *mlp = pt_layer_mlp(&model->layers[i]);
-        if (attention) {
-            c->windowed[n_attentions] = attention->has_window ? '1' : '0';
-            c->unrotated[n_attentions++] = unrotated && unrotated[i] == '1' ? '1' : '0';
+        if (mixer) {
+            c->windowed[n_mixers] = mixer->has_window ? '1' : '0';
+            c->delta_nets[n_mixers] = mixer->kind == PT_DELTA_NET ? '1' : '0';
+            c->unrotated[n_mixers++] = unrotated && unrotated[i] == '1' ? '1' : '0';
         }
         if (mlp)
             c->experts[c->n_layers++] = mlp->kind == PT_EXPERT_MLP ? '1' : '0';
+    }
+    c->pattern = pt_layers_spell(c->arena, model, "");
+    if (c->family->has_pattern)
+        c->n_layers = (int)strlen(c->pattern);
+    if (model->mtp_num_layers || model->mtp_hybrid_override_pattern) {
+        pt_layer depth = pt_prediction_layer(model);
+        c->prediction_pattern =
+            model->mtp_hybrid_override_pattern
+                ? model->mtp_hybrid_override_pattern
+                : pt_layers_spell(c->arena, &(pt_model_config){.num_layers = 1, .layers = &depth},
+                                  "");
     }
 }
 

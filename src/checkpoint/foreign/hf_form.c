@@ -71,10 +71,10 @@ static bool is_excused(const pt_hf_attempt *a, const pt_model_config *exported, 
         /* The layers are compared one by one instead. */
         {true, "num_layers window"},
         /* Prediction layers change no logit of the language model. */
-        {true, "mtp_num_layers mtp_use_repeated_layer"},
+        {true, "mtp_num_layers mtp_use_repeated_layer mtp_hybrid_override_pattern"},
         /* hf_tensors.c folds these into the weights. */
         {true, "layernorm_zero_centered_gamma latent.norm_epsilon"},
-        {!latent, "rotary_interleaved"},
+        {!latent && !model->attention_output_gate, "rotary_interleaved"},
         {latent, "softmax_scale"},
         /* hf_tensors.c writes zeros for what the run lacks. */
         {!model->qkv_bias, "qkv_bias"},
@@ -98,6 +98,13 @@ static bool is_excused(const pt_hf_attempt *a, const pt_model_config *exported, 
         {!model->longrope_short_factor, "longrope_original_max_position_embeddings"},
         {!model->qk_layernorm, "qk_layernorm_whole_projection"},
         {!model->moe.shared_hidden_size, "moe_shared_expert_gate"},
+        {!model->moe.n_experts, "moe_latent_size"},
+        {!pt_layers_have(model, PT_PLAIN_ATTENTION), "attention_output_gate"},
+        {!pt_layers_have(model, PT_MAMBA), "mamba_num_heads mamba_head_dim mamba_num_groups "
+                                           "mamba_state_dim mamba_conv_kernel_dim"},
+        {!pt_layers_have(model, PT_DELTA_NET),
+         "linear_num_key_heads linear_key_head_dim linear_num_value_heads "
+         "linear_value_head_dim linear_conv_kernel_dim"},
         {!pt_layers_have(exported, PT_DENSE_MLP), "ffn_hidden_size"},
         {routing->top_groups == routing->n_groups,
          "moe.routing.n_groups moe.routing.top_groups moe.routing.group_best"},
@@ -141,14 +148,21 @@ static void compare_values(pt_hf_attempt *a, const pt_config *exported)
         blame(a, "model.moe_expert_capacity_factor");
 }
 
-static void compare_sublayers(pt_hf_attempt *a, const pt_config *exported)
+static void compare_sublayers(pt_hf_attempt *a, const pt_hf_attempt *exported)
 {
     pt_arena *arena = a->conversion.arena;
-    if (strcmp(pt_layers_spell(arena, &a->run->model, ""),
-               pt_layers_spell(arena, &exported->model, "")) == 0)
+    const pt_conversion *ours = &a->conversion, *theirs = &exported->conversion;
+    if (exported->run->model.mtp_num_layers &&
+        !texts_agree(ours->prediction_pattern, theirs->prediction_pattern))
+        blame(a, "model.mtp_hybrid_override_pattern");
+    if (strcmp(ours->pattern, theirs->pattern) == 0)
         return;
     if (pt_hf_value_of(a->run, "model.hybrid_layer_pattern")->set) {
         blame(a, "model.hybrid_layer_pattern");
+        return;
+    }
+    if (strcmp(ours->delta_nets, theirs->delta_nets) != 0 && strchr(ours->delta_nets, '1')) {
+        blame(a, "model.experimental_attention_variant");
         return;
     }
     const char *list = "";
@@ -203,7 +217,7 @@ static const char *try_family(pt_hf_form *out, const search *s, const pt_family 
 {
     pt_hf_attempt a = pt_hf_attempt_start(s->arena, s->run, family);
     out->family = family;
-    out->predictors = pt_family_has_predictors(family) ? s->predictors : (pt_hf_predictors){0};
+    out->predictors = pt_hf_predictors_for(s->predictors, &s->run->model, family);
     a.n_predictors = out->predictors.n_layers;
     out->config_json = pt_hf_config_text(&a, s->imported, keeps_architecture, s->dtype);
     if (*a.obstacles)
@@ -212,7 +226,7 @@ static const char *try_family(pt_hf_form *out, const search *s, const pt_family 
     if (!out->config)
         return *a.obstacles ? a.obstacles : "\n  its config.json could not be imported again";
     pt_hf_attempt exported = pt_hf_attempt_start(s->arena, out->config, family);
-    compare_sublayers(&a, out->config);
+    compare_sublayers(&a, &exported);
     compare_windows(&a, &exported, keeps_architecture);
     compare_rotation(&a, &exported);
     compare_values(&a, out->config);
@@ -268,9 +282,9 @@ pt_status pt_hf_form_find(pt_hf_form *out, pt_arena *arena, const pt_config *run
     out->family = pt_family_find(out->config->model.family);
     if (out->predictors.n_layers < s.predictors.n_layers)
         fprintf(stderr,
-                "ptrain: warning: %s has no place for layers of multi-token prediction, so the "
+                "ptrain: warning: %s has no place for %slayers of multi-token prediction, so the "
                 "export lacks them\n",
-                out->family->model_type);
+                out->family->model_type, out->predictors.n_layers ? "further " : "");
     out->run = run;
     out->trained = pt_model_build(arena, run);
     out->exported = pt_model_build(arena, out->config);

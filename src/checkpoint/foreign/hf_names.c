@@ -47,6 +47,7 @@ static const pt_family_module *find_module(const pt_family *family, const char *
 typedef struct {
     int64_t layer, depth; /* Each is -1 unless the tensor lies in such a layer. */
     const char *rest;
+    bool is_inner; /* It belongs to a depth's own layer. */
 } our_name;
 
 static our_name take_apart(const pt_tensor *tensor)
@@ -58,12 +59,19 @@ static our_name take_apart(const pt_tensor *tensor)
     char *dot;
     int64_t index = strtol(layer ? layer : depth, &dot, 10);
     const char *inner = after(dot + 1, "mtp_model_layer.");
-    return (our_name){
-        .layer = layer ? index : -1, .depth = depth ? index : -1, .rest = inner ? inner : dot + 1};
+    return (our_name){.layer = layer ? index : -1,
+                      .depth = depth ? index : -1,
+                      .rest = inner ? inner : dot + 1,
+                      .is_inner = inner};
 }
 
 static const char *layer_prefix(pt_arena *arena, const pt_family *family, our_name name)
 {
+    if (name.depth >= 0 && family->names->predictors == PT_ONLY_PREDICTOR)
+        return name.is_inner ? PREDICTORS "0." : "mtp.";
+    if (name.depth >= 0 && family->names->predictors == PT_PREDICTOR_HALVES)
+        name.depth =
+            2 * name.depth + (strstr(name.rest, "mlp") || after(name.rest, "final_layernorm"));
     if (name.depth >= 0)
         return pt_arena_printf(arena, PREDICTORS "%" PRId64 ".", name.depth);
     return name.layer < 0
@@ -76,11 +84,20 @@ int64_t pt_hf_names_depth(const pt_tensor *tensor)
     return take_apart(tensor).depth;
 }
 
+int64_t pt_hf_names_stored_depth(const pt_family *family, int64_t n_layers, const char *name)
+{
+    if (family->names->predictors == PT_AFTER_DECODER)
+        return pt_hf_names_layer(family, name) - n_layers;
+    if (family->names->predictors == PT_ONLY_PREDICTOR)
+        return after(name, "mtp.") ? 0 : -1;
+    return after(name, PREDICTORS) ? strtol(after(name, PREDICTORS), NULL, 10) / 2 : -1;
+}
+
 const char *pt_hf_names_after_decoder(pt_arena *arena, const pt_family *family, int64_t n_layers,
                                       const char *name)
 {
     const char *depth = after(name, PREDICTORS);
-    if (!depth)
+    if (!depth || family->names->predictors != PT_AFTER_DECODER)
         return name;
     char *rest;
     int64_t layer = n_layers + strtol(depth, &rest, 10);
@@ -103,7 +120,7 @@ int64_t pt_hf_part_row(const pt_hf_part *part, int64_t row)
 
 /* Describes `n_segments` of the tensor's from `first` on, for one expert or for all. */
 static pt_hf_part shape_part(const pt_tensor *tensor, const pt_family_module *row, bool is_vector,
-                             int first, int n_segments)
+                             int first, int n_segments, bool by_head)
 {
     pt_hf_part part = {.n_matrices = row->is_stacked ? tensor->n_experts : 1,
                        .cols = is_vector ? 1 : tensor->cols,
@@ -113,11 +130,13 @@ static pt_hf_part shape_part(const pt_tensor *tensor, const pt_family_module *ro
         part.segment_rows[i] = tensor->segments[first + i] / part.cols;
         part.rows += part.segment_rows[i];
     }
-    part.n_groups = row->alternates ? part.segment_rows[0] : 1;
+    part.n_groups = row->alternates ? part.segment_rows[0] : by_head ? tensor->n_heads : 1;
     part.count = part.n_matrices * part.rows * part.cols;
     if (row->is_stacked)
         part.shape[part.n_dims++] = part.n_matrices;
     part.shape[part.n_dims++] = part.transposed ? part.cols : part.rows;
+    if (!is_vector && row->weight == PT_DEPTHWISE)
+        part.shape[part.n_dims++] = 1;
     if (!is_vector)
         part.shape[part.n_dims++] = part.transposed ? part.rows : part.cols;
     return part;
@@ -138,32 +157,41 @@ int pt_hf_names_parts(pt_hf_part parts[PT_MAX_SEGMENTS], pt_arena *arena, const 
         return 0;
     const char *prefix = layer_prefix(arena, family, ours), *suffix = after(ours.rest, row->ours);
     bool is_bias = strcmp(suffix, ".bias") == 0;
+    const char *experts = family->names->experts ? family->names->experts : "mlp.experts";
     if (row->is_stacked) {
-        prefix = pt_arena_printf(arena, "%smlp.experts.", prefix);
+        prefix = pt_arena_printf(arena, "%s%s.", prefix, experts);
         suffix = is_bias ? "_bias" : "";
     } else if (tensor->n_experts) {
-        prefix = pt_arena_printf(arena, "%smlp.experts.%" PRId64 ".", prefix, run);
+        prefix = pt_arena_printf(arena, "%s%s.%" PRId64 ".", prefix, experts, run);
     }
 
-    int n_parts = row->theirs[1] ? tensor->n_segments : 1;
-    for (int i = 0; i < n_parts; i++) {
-        if (!row->theirs[i])
+    int n_parts = 0;
+    for (int first = 0; first < tensor->n_segments; first += parts[n_parts++].n_segments) {
+        if (!row->theirs[n_parts])
             return 0;
-        parts[i] = shape_part(tensor, row, is_bias || row->weight == PT_VECTOR, i,
-                              tensor->n_segments / n_parts);
-        parts[i].name = pt_arena_printf(arena, "%s%s%s", prefix, row->theirs[i], suffix);
+        int n_segments = row->spans->n_segments ? row->spans[n_parts].n_segments
+                         : row->theirs[1]       ? 1
+                                                : tensor->n_segments;
+        parts[n_parts] = shape_part(tensor, row, is_bias || row->weight == PT_VECTOR, first,
+                                    n_segments, row->spans[n_parts].by_head);
+        parts[n_parts].name =
+            pt_arena_printf(arena, "%s%s%s", prefix, row->theirs[n_parts], suffix);
     }
     return n_parts;
 }
 
-pt_hf_part pt_hf_names_fused_experts(pt_arena *arena, const pt_tensor *tensor)
+pt_hf_part pt_hf_names_fused_experts(pt_arena *arena, const pt_family *family,
+                                     const pt_tensor *tensor)
 {
-    static const pt_family_module modules[] = {
-        {.ours = "mlp.experts.linear_fc1", .theirs = {"gate_up_proj"}, .is_stacked = true},
+    const pt_family_module modules[] = {
+        {.ours = "mlp.experts.linear_fc1",
+         .theirs = {tensor->n_segments > 1 ? "gate_up_proj" : "up_proj"},
+         .is_stacked = true},
         {.ours = "mlp.experts.linear_fc2", .theirs = {"down_proj"}, .is_stacked = true},
         {0},
     };
-    static const pt_family_names names = {.layers = "layers", .modules = modules};
+    pt_family_names names = *family->names;
+    names.modules = modules;
     pt_hf_part parts[PT_MAX_SEGMENTS] = {0};
     if (pt_file_has_suffix(tensor->name, ".weight"))
         pt_hf_names_parts(parts, arena, &(pt_family){.names = &names}, tensor, 0);
@@ -209,7 +237,7 @@ const char *pt_hf_names_bare(pt_arena *arena, const char *name)
 
 const char *pt_hf_names_stored(pt_arena *arena, const pt_family *family, const char *name)
 {
-    if (strcmp(name, PT_HF_HEAD) == 0)
+    if (strcmp(name, PT_HF_HEAD) == 0 || after(name, "mtp."))
         return name;
     const char *root = family->names->root, *mlp = family->stored_mlp ? strstr(name, "mlp.") : NULL;
     if (mlp)

@@ -37,14 +37,18 @@ int pt_hf_names_parts(pt_hf_part parts[PT_MAX_SEGMENTS], pt_arena *arena, const 
 /* Returns the depth of multi-token prediction that one of our tensors belongs to, from 0, or -1. */
 int64_t pt_hf_names_depth(const pt_tensor *tensor);
 
-/* Prediction layers are stored after the decoder's `n_layers`, so the names of their parts need
- * this step. Any other name is returned as it is. */
+/* The same for a bare name of a model with `n_layers`, and less than 0 outside those depths. */
+int64_t pt_hf_names_stored_depth(const pt_family *family, int64_t n_layers, const char *name);
+
+/* Some families store prediction layers after the decoder's `n_layers`, so the names of their parts
+ * need this step. Any other name is returned as it is. */
 const char *pt_hf_names_after_decoder(pt_arena *arena, const pt_family *family, int64_t n_layers,
                                       const char *name);
 
 /* Returns the one tensor in which transformers 5 can store all experts. It has no name unless
  * `tensor` holds experts' matrices. */
-pt_hf_part pt_hf_names_fused_experts(pt_arena *arena, const pt_tensor *tensor);
+pt_hf_part pt_hf_names_fused_experts(pt_arena *arena, const pt_family *family,
+                                     const pt_tensor *tensor);
 
 /* Returns a stored name without any family's root, such as "model.", and without what PyTorch's
  * wrappers add. A family's own name for "mlp" becomes "mlp", as in transformers 5. */

@@ -11,9 +11,31 @@ pt_hf_predictors pt_hf_predictors_trained(const pt_model_config *model)
     return (pt_hf_predictors){.n_trained = count, .n_layers = count};
 }
 
+bool pt_hf_predictors_declare(const pt_family *family, const pt_model_config *model, int64_t depth)
+{
+    return depth < model->n_unused_layers ||
+           (depth == 0 && family->names->predictors == PT_ONLY_PREDICTOR);
+}
+
+pt_hf_predictors pt_hf_predictors_for(pt_hf_predictors all, const pt_model_config *model,
+                                      const pt_family *family)
+{
+    if (!pt_family_has_predictors(family))
+        return (pt_hf_predictors){0};
+    /* Tensors that pass through keep their names. */
+    if (all.n_passed && pt_family_find(model->family)->names != family->names)
+        all = pt_hf_predictors_trained(model);
+    if (family->names->predictors == PT_ONLY_PREDICTOR) {
+        all.n_trained = pt_min(all.n_trained, 1);
+        all.n_layers = pt_min(all.n_layers, 1);
+    }
+    return all;
+}
+
 static bool has_untrained(const pt_model_config *model)
 {
-    return model->family && model->n_unused_layers > pt_hf_predictors_trained(model).n_trained;
+    return model->family && pt_hf_predictors_declare(pt_family_find(model->family), model,
+                                                     pt_hf_predictors_trained(model).n_trained);
 }
 
 /* Describes a tensor by its stored shape alone. One of too many dimensions then fails to match. */
@@ -34,10 +56,11 @@ static pt_status add_untrained(pt_hf_predictors *out, pt_hf_match *m, const pt_m
                                pt_error *err)
 {
     const pt_family *family = pt_family_find(model->family);
-    for (; out->n_layers < model->n_unused_layers; out->n_layers++) {
+    for (; pt_hf_predictors_declare(family, model, out->n_layers); out->n_layers++) {
         int64_t n_before = out->n_passed;
         for (const pt_hf_entry *entry = m->entries; entry < m->entries + m->n_entries; entry++) {
-            if (pt_hf_names_layer(family, entry->bare_name) != model->num_layers + out->n_layers ||
+            if (pt_hf_names_stored_depth(family, model->num_layers, entry->bare_name) !=
+                    out->n_layers ||
                 pt_file_has_suffix(entry->bare_name, PT_HF_FP8_SCALES))
                 continue;
             pt_hf_part part = part_of(entry);

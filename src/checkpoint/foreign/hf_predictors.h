@@ -37,3 +37,11 @@ pt_status pt_hf_predictors_of_folder(pt_hf_predictors *out, pt_arena *arena,
 pt_status pt_hf_predictors_of_checkpoint(pt_hf_predictors *out, pt_arena *arena,
                                          const pt_model_config *model, pt_reader *saved,
                                          const json_t *imported, pt_error *err);
+
+/* Whether an imported model may store this depth. Qwen3-Next's config.json does not mention its
+ * one. */
+bool pt_hf_predictors_declare(const pt_family *family, const pt_model_config *model, int64_t depth);
+
+/* Returns those that an export to this family can hold. */
+pt_hf_predictors pt_hf_predictors_for(pt_hf_predictors all, const pt_model_config *model,
+                                      const pt_family *family);

@@ -51,7 +51,8 @@ void pt_hf_tensors_fold(const pt_hf_form *form, pt_hf_source *source, const pt_t
 {
     const pt_model_config *run = &form->run->model, *exported = &form->config->model;
     const char *name = tensor->name;
-    if (strstr(name, "norm.weight"))
+    /* The gain of a recurrent layer's own norm is never zero-centred. */
+    if (strstr(name, "norm.weight") && !strstr(name, ".out_norm.") && !strstr(name, ".mixer.norm."))
         source->addend =
             (float)(run->layernorm_zero_centered_gamma - exported->layernorm_zero_centered_gamma);
 
@@ -144,7 +145,7 @@ static int find_tensor(const pt_model *model, const char *name)
     return row;
 }
 
-/* Runtimes read a prediction layer's embedding and head from copies within it. */
+/* Runtimes read the embedding and head of a layer after the decoder's from copies within it. */
 static void add_predictors(listing *l, const int *trained_rows)
 {
     const pt_hf_form *form = l->form;
@@ -153,7 +154,8 @@ static void add_predictors(listing *l, const int *trained_rows)
     int head = form->config->model.share_embeddings_and_output_weights
                    ? embedding
                    : find_tensor(&form->exported, "output_layer.weight");
-    for (int64_t depth = 0; depth < predictors->n_trained; depth++) {
+    bool has_copies = form->family->names->predictors == PT_AFTER_DECODER;
+    for (int64_t depth = 0; has_copies && depth < predictors->n_trained; depth++) {
         const char *layer = pt_arena_printf(l->arena, "%s.%" PRId64, form->family->names->layers,
                                             form->config->model.num_layers + depth);
         add_tensor(l, &form->exported.tensors[embedding], trained_rows[embedding],

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/foreign/hf_match.h"
+#include "checkpoint/foreign/hf_predictors.h"
 #include "families/registry.h"
 
 /* An origin says where a tensor's elements are stored. They form one run of parts, or a run for
@@ -57,7 +58,7 @@ static void match_tensor(matching *m, origin *out, const pt_tensor *tensor)
 {
     pt_arena *arena = m->match.arena;
     pt_hf_names_parts(out->parts, arena, m->family, tensor, 0);
-    pt_hf_part fused = pt_hf_names_fused_experts(arena, tensor);
+    pt_hf_part fused = pt_hf_names_fused_experts(arena, m->family, tensor);
     /* A family that stacks its experts has a layout of its own under the same name. */
     bool is_fused = fused.name && out->parts[0].n_dims == 2 &&
                     pt_hf_match_has(&m->match, full_name(m, fused.name));
@@ -78,7 +79,7 @@ static void match_tensor(matching *m, origin *out, const pt_tensor *tensor)
 /* Returns the depth of multi-token prediction that a stored tensor belongs to, or less than 0. */
 static int64_t stored_depth(const matching *m, const pt_hf_entry *entry)
 {
-    return pt_hf_names_layer(m->family, entry->bare_name) - m->config->model.num_layers;
+    return pt_hf_names_stored_depth(m->family, m->config->model.num_layers, entry->bare_name);
 }
 
 static bool stores_depth(const matching *m, int64_t depth)
@@ -96,7 +97,7 @@ static void excuse_predictors(matching *m, int64_t n_trained)
     for (pt_hf_entry *e = m->match.entries; e < m->match.entries + m->match.n_entries; e++) {
         int64_t depth = stored_depth(m, e);
         if (depth >= n_trained)
-            e->is_used |= depth < m->config->model.n_unused_layers;
+            e->is_used |= pt_hf_predictors_declare(m->family, &m->config->model, depth);
         else if (depth >= 0)
             e->is_used |= pt_file_has_suffix(e->bare_name, PT_HF_PREDICTOR_EMBEDDING) ||
                           pt_file_has_suffix(e->bare_name, PT_HF_PREDICTOR_HEAD);

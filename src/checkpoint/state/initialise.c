@@ -1,5 +1,7 @@
 #include "checkpoint/state/initialise.h"
 
+#include <math.h>
+
 #include "base/count.h"
 #include "exec/state.h"
 #include "model/rope.h"
@@ -69,17 +71,34 @@ static pt_status load(const source *s, const pt_tensor *tensor, pt_box box, floa
     return upload(s->executor, out, box.rows * box.cols, err);
 }
 
-static void draw(const pt_executor *executor, const pt_tensor *tensor, pt_box box, float *out)
+/* No op draws the time constants of recurrent layers, which are few. `box` is one row. */
+static pt_status draw_time_constants(const pt_executor *executor, pt_draw kind, uint64_t key,
+                                     pt_box box, float *out, pt_error *err)
+{
+    float *values = executor->staging;
+    for (int64_t i = 0; i < box.cols; i++) {
+        double unit = (double)(pt_random_at(key, (uint64_t)(box.first + i)) >> 11) * 0x1p-53;
+        values[i] =
+            (float)log(kind == PT_DECAY_RATE_DRAW ? 1 + 15 * unit : expm1(0.001 * pow(100, unit)));
+    }
+    return upload(executor, out, box.cols, err);
+}
+
+static pt_status draw(const pt_executor *executor, const pt_tensor *tensor, pt_box box, float *out,
+                      pt_error *err)
 {
     uint64_t key = pt_random_named((uint64_t)executor->plan->config->rng.seed, tensor->name);
+    if (tensor->init_draw == PT_DECAY_RATE_DRAW || tensor->init_draw == PT_TIME_STEP_DRAW)
+        return draw_time_constants(executor, tensor->init_draw, key, box, out, err);
     pt_fill_op fill = {.out = pt_matrix_of(out, PT_F32, box.rows, box.cols),
                        .mean = tensor->init_mean,
                        .std = tensor->init_std,
-                       .uniform = tensor->init_is_uniform,
+                       .uniform = tensor->init_draw == PT_UNIFORM_DRAW,
                        .key = key,
                        .first = box.first,
                        .pitch = box.pitch};
     pt_launch(executor->device->main, &(pt_op){PT_OP_FILL, .fill = fill});
+    return PT_OK;
 }
 
 /* Fills `out` with a range of the rank's part of a tensor. */
@@ -90,10 +109,8 @@ static pt_status fill_part(const source *s, const pt_tensor *tensor, pt_range ra
     bool is_given = has_tensor(s->from, tensor);
     while (range.count) {
         pt_box box = pt_tensor_box(tensor, &plan->mesh, s->executor->rank, range);
-        if (is_given)
-            PT_TRY(load(s, tensor, box, out, err));
-        else
-            draw(s->executor, tensor, box, out);
+        PT_TRY(is_given ? load(s, tensor, box, out, err)
+                        : draw(s->executor, tensor, box, out, err));
         int64_t count = box.rows * box.cols;
         range = (pt_range){range.first + count, range.count - count};
         out += count;

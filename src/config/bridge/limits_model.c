@@ -70,7 +70,7 @@ const pt_rule pt_model_limits[] = {
      .keys = "model.cuda_graph_modules model.cuda_graph_scope",
      .message = "Megatron refuses the scope {model.cuda_graph_modules}, which names layers that "
                 "this model does not have",
-     .fix = "For Megatron, name only attn, mlp and, with experts, moe."},
+     .fix = "For Megatron, name only attn, mlp and, with such layers, moe or mamba."},
     {.id = "graph-moe-scope", .kind = PT_UPSTREAM_LIMIT, .broken = moe_scopes_clash,
      .keys = "model.cuda_graph_modules model.cuda_graph_scope",
      .message = "Megatron refuses {model.cuda_graph_modules}: moe_router excludes moe, and "

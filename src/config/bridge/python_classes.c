@@ -25,7 +25,7 @@ typedef struct {
     const char *names;    /* Globs that match a class anywhere in the package megatron. */
     const char *implied;  /* Each KEY=VALUE is a default. */
     const char *expected; /* Keys that the class may set, and that ptrain cannot infer. */
-    bool needs_pattern;   /* Without a pattern, all its layers are Mamba's. */
+    bool needs_pattern;   /* No other keys describe its layers. */
 } python_class;
 
 /* clang-format off */
@@ -216,11 +216,10 @@ void pt_python_read_classes(pt_settings *s)
             warn_of_unwritten(s, leaf, class.expected);
         hybrid = class.needs_pattern ? leaf : hybrid;
     }
-    if (hybrid && !pt_settings_turned_on(s, PATTERN_KEY) &&
+    if (hybrid && !pt_import_is_asked(s) && !pt_settings_turned_on(s, PATTERN_KEY) &&
         !pt_settings_turned_on(s, "model.hybrid_override_pattern"))
-        pt_settings_report(s, "python-class", FORMAT("%s " PATTERN_KEY, hybrid->key), hybrid,
-                           FORMAT("without a pattern, %s makes Mamba layers, which ptrain does not "
-                                  "support",
-                                  pt_scalar_megatron_name(hybrid->text)),
-                           "Write " PATTERN_KEY " with *, +, - and E.");
+        pt_settings_report(
+            s, "python-class", FORMAT("%s " PATTERN_KEY, hybrid->key), hybrid,
+            FORMAT("%s needs a pattern of layers", pt_scalar_megatron_name(hybrid->text)),
+            "Write " PATTERN_KEY ", as M*M- or with an M for each layer.");
 }

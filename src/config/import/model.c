@@ -5,6 +5,7 @@
 
 #include "config/import/importer.h"
 #include "config/layers.h"
+#include "config/pipeline.h"
 #include "config/yarn.h"
 #include "families/activations.h"
 
@@ -145,8 +146,32 @@ static void start_layers(pt_importer *im, bool has_experts)
     for (int i = window->period; window->period && i <= c->n_layers; i += window->period)
         c->windowed[i - 1] = '0';
     c->unrotated = marks_from(c, INFINITY);
+    s->imported_delta_nets = c->delta_nets = marks_from(c, INFINITY);
     s->imported_unrotated = c->unrotated;
     s->imported_experts = has_experts ? c->experts : NULL;
+}
+
+/* A written pattern may repeat the model's, with bars between the chunks of a pipeline. */
+static void import_pattern(pt_importer *im)
+{
+    pt_settings *s = im->settings;
+    const pt_conversion *c = &im->conversion;
+    pt_value *pattern = pt_settings_at(s, PATTERN_KEY),
+             *depth = pt_settings_at(s, PREDICTION_PATTERN_KEY);
+    *pt_settings_at(s, "has_imported_pattern") = (pt_value){.set = true, .number = true};
+    if (!depth->set && c->prediction_pattern)
+        *depth = (pt_value){.set = true, .text = c->prediction_pattern};
+    if (!pattern->set) {
+        *pattern = (pt_value){.set = true, .text = c->pattern};
+        return;
+    }
+    char *plain = FORMAT("%s", pattern->text), *end = plain;
+    for (char *rest = FORMAT("%s", pattern->text); rest;)
+        end = stpcpy(end, strsep(&rest, "|"));
+    if (strcmp(plain, c->pattern) != 0)
+        pt_import_refuse_key(s, PATTERN_KEY,
+                             FORMAT(PATTERN_KEY " is %s, but %s makes it %s", pattern->text,
+                                    im->place.file, c->pattern));
 }
 
 /* Where every layer has experts, and their width has its own key, this one describes nothing. */
@@ -220,7 +245,10 @@ void pt_import_model(pt_importer *im, const char *folder)
     for (const pt_family_row *row = rows; pt_family_is_row(row); row++)
         if (row != mlp_width)
             import_row(im, row);
-    const pt_family_row *expert_rows = pt_family_expert_rows(c->arena, family);
+    if (c->pattern)
+        import_pattern(im);
+    bool is_dense = c->pattern && !strchr(c->pattern, pt_sublayer_kinds[PT_EXPERT_MLP].symbol);
+    const pt_family_row *expert_rows = is_dense ? NULL : pt_family_expert_rows(c->arena, family);
     import_experts(im, expert_rows);
     start_layers(im, pt_family_is_row(expert_rows));
     if (family->read)

@@ -34,8 +34,9 @@
     {ARCHITECTURE, FIELD(model.max_position_embeddings), SIZE, .needs = PT_HAS_POSITION_TABLE,
      .help = "Number of learned position embeddings; by default seq_length."},
     {TENSORS, RAW(model.hybrid_layer_pattern), TEXT,
-     .help = "One symbol for each layer: * is attention, + latent attention, - an MLP and E "
-             "experts, and | ends a pipeline chunk. Quote it in a file."},
+     .help = "One symbol for each layer: * is attention, + latent attention, M Mamba-2, G a "
+             "gated delta net, - an MLP and E experts. | ends a pipeline chunk, and each / starts a "
+             "depth of multi-token prediction. Quote it in a file."},
     {TENSORS, RAW(model.hybrid_override_pattern), TEXT, .alias_of = "model.hybrid_layer_pattern",
      .help = "Older name of hybrid_layer_pattern."},
     {TRAINING, FIELD(model.is_hybrid_model), FLAG, .fallback = "false",
@@ -58,6 +59,10 @@
     {ARCHITECTURE, FIELD(model.qk_layernorm_whole_projection), FLAG, .fallback = "false",
      .needs = PT_HAS_PLAIN,
      .help = "QK norm spans all of a token's heads, with a gain for each channel, as in OLMo."},
+    {ARCHITECTURE, FIELD(model.attention_output_gate), FLAG, .fallback = "false",
+     .needs = PT_HAS_PLAIN,
+     .help = "Gated attention: multiplies each head's result by the sigmoid of another projection "
+             "of the input."},
     {ARCHITECTURE, FIELD(model.clip_qkv), AMOUNT, .fallback = "0", .needs = PT_HAS_PLAIN,
      .help = "Clamps queries, keys and values to this magnitude, after QK norm and before RoPE; 0 "
              "does not."},
@@ -237,6 +242,10 @@
      .help = "Intermediate size of an expert; by default ffn_hidden_size."},
     {ARCHITECTURE, RAW(model.moe_shared_expert_intermediate_size), SIZE_OR_0,
      .help = "Intermediate size of the shared expert, which every token passes through."},
+    {ARCHITECTURE, FIELD(model.moe_latent_size), SIZE_OR_0, .fallback = "0",
+     .needs = PT_HAS_EXPERTS,
+     .help = "Latent experts: the routed experts work at this width, between two shared "
+             "projections. With 0 they work at hidden_size."},
     {TENSORS, FIELD(model.moe_shared_expert_gate), FLAG, .fallback = "false",
      .needs = PT_HAS_EXPERTS,
      .help = "Multiplies the shared expert's result by a learned sigmoid gate of its input."},
@@ -286,6 +295,10 @@
     {TENSORS, FIELD(model.mtp_num_layers), DEPTHS, .fallback = "0",
      .help = "Depths of multi-token prediction (MTP). Each is one more layer, which predicts one "
              "token further ahead. An imported model's are trained only if this is written."},
+    {TENSORS, FIELD(model.mtp_hybrid_override_pattern), TEXT, .needs = PT_HAS_PREDICTION,
+     .source = "model.hybrid_layer_pattern",
+     .help = "The sublayers of each depth of MTP, such as *E; by default those of the last layer. "
+             "A model with a pattern needs it."},
     {TRAINING, FIELD(model.mtp_loss_scaling_factor), FACTOR, .fallback = "0.1",
      .help = "Coefficient of the mean of MTP's losses in the objective."},
     {TENSORS, FIELD(model.mtp_use_repeated_layer), FLAG, .fallback = "false",
@@ -373,6 +386,7 @@
     {TRAINING, FIELD(model.moe.pads_to_capacity), FLAG},
     {TRAINING, FIELD(model.moe.keeps_heaviest), FLAG},
     {INTERMEDIATE, RAW(has_attention), FLAG},
+    {INTERMEDIATE, RAW(has_imported_pattern), FLAG},
     {INTERMEDIATE, RAW(has_latents), FLAG},
     {INTERMEDIATE, RAW(has_mlp), FLAG},
     {INTERMEDIATE, RAW(has_experts), FLAG},

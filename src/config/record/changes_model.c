@@ -39,7 +39,10 @@ unsigned pt_record_features(const pt_config *config)
            PT_HAS_LLAMA3_BANDS * (rotates && llama3_factor(m) != 1) +
            PT_HAS_YARN_BANDS * (rotates && yarn_of(m).factor != 1) +
            PT_HAS_LONGROPE * (rotates && m->longrope_short_factor) +
-           PT_HAS_DEPTHS * (m->mtp_num_layers > 1) + PT_HAS_WINDOW * pt_window_cuts(config);
+           PT_HAS_MAMBA * pt_layers_have(m, PT_MAMBA) +
+           PT_HAS_DELTA_NET * pt_layers_have(m, PT_DELTA_NET) +
+           PT_HAS_PREDICTION * (m->mtp_num_layers > 0) + PT_HAS_DEPTHS * (m->mtp_num_layers > 1) +
+           PT_HAS_WINDOW * pt_window_cuts(config);
 }
 
 const char *pt_record_source(pt_arena *arena, const pt_config *config, const char *name)
@@ -143,5 +146,6 @@ void pt_changes_judge_model(pt_comparison *c)
         pt_changes_judge(c, LAYERS_MEMBER, PT_ARCHITECTURE_CHANGE, PATTERN_KEY " " LATENT_KEY);
     else
         pt_changes_judge(c, LAYERS_MEMBER, PT_TENSORS_CHANGE,
-                         PATTERN_KEY " model.num_layers " FREQUENCY_KEY " " EXPERTS_KEY);
+                         PATTERN_KEY " model.num_layers " FREQUENCY_KEY " " EXPERTS_KEY
+                                     " " VARIANT_KEY " " DELTA_FREQUENCY_KEY);
 }

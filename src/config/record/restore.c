@@ -196,6 +196,11 @@ static const char *broken_invariant(const pt_config *config)
         (m->latent.qk_head_dim + m->latent.qk_pos_emb_head_dim != m->kv_channels ||
          m->num_query_groups != m->num_attention_heads || pt_layers_have(m, PT_PLAIN_ATTENTION)))
         return "the sizes of latent attention do not agree";
+    if (pt_layers_have(m, PT_MAMBA) &&
+        (!m->mamba_num_heads || m->mamba_num_heads % m->mamba_num_groups))
+        return "Mamba's heads do not split into its groups";
+    if (pt_layers_have(m, PT_DELTA_NET) && m->linear_num_value_heads % m->linear_num_key_heads)
+        return "the delta nets' value heads do not split over their key heads";
     if (m->family && !pt_family_find(m->family))
         return "this version does not know its model.family";
     if (m->padding_token >= m->vocab_size)

@@ -102,6 +102,7 @@ void pt_settings_resolve_model(pt_settings *s)
     const pt_node *rank = pt_settings_leaf(s, "model.q_lora_rank");
     if (rank && rank->kind == PT_NULL)
         *pt_settings_at(s, "model.q_lora_rank") = (pt_value){.written = rank, .set = true};
+    pt_layers_read_depths(s);
     pt_settings_import(s);
     pt_gemma_respell(s);
     pt_pipeline_read(s);
@@ -117,6 +118,7 @@ void pt_settings_resolve_model(pt_settings *s)
     pt_layers_read(s);
     pt_settings_resolve_attention(s);
     pt_settings_resolve_experts(s);
+    pt_settings_resolve_recurrent(s);
     DEFAULT("model.embedding_dropout", GET("model.hidden_dropout"));
     resolve_initialisers(s);
     DEFAULT("model.mlp_bias", GET("model.add_bias_linear"));

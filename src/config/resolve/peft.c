@@ -48,7 +48,8 @@ static void check_each(pt_settings *s, const pt_config *config, const char *key,
                 s, "peft-targets", key, NULL, message,
                 "Write a last name (linear_qkv or linear_q, linear_k, linear_v; linear_proj; "
                 "linear_fc1 or linear_fc1_gate, linear_fc1_up; linear_fc2; linear_q_proj, "
-                "linear_{q,kv}_{down,up}_proj; router; output_layer), or a whole path such as "
+                "linear_{q,kv}_{down,up}_proj; in_proj, out_proj; fc{1,2}_latent_proj; router; "
+                "output_layer), or a whole path such as "
                 "\"*.layers.0.*.linear_qkv\".");
     }
 }

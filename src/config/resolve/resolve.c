@@ -44,7 +44,8 @@ static double graphed_modules(pt_settings *s)
     int scope = (int)GET("model.cuda_graph_modules");
     if (impl == PT_NO_GRAPHS || impl == PT_ITERATION_GRAPH)
         return 0;
-    int all = PT_ATTENTION_MODULE | PT_MLP_MODULE | (ON("has_experts") ? PT_MOE_MODULE : 0);
+    int all = PT_ATTENTION_MODULE | PT_MLP_MODULE | (ON("has_experts") ? PT_MOE_MODULE : 0) |
+              (ON("has_mamba") ? PT_MAMBA_MODULE : 0);
     return !scope || (scope & PT_WHOLE_LAYER_SCOPE) ? all : scope & all;
 }
 

@@ -5,7 +5,9 @@
 #include "config/windows.h"
 
 #define WHOLE_NORM_KEY "model.qk_layernorm_whole_projection"
-#define PLAIN_KEYS WHOLE_NORM_KEY " model.clip_qkv " WINDOW_BASE_KEY " " SHORT_FACTORS_KEY
+#define PLAIN_KEYS                                                                                 \
+    WHOLE_NORM_KEY " model.clip_qkv model.attention_output_gate " WINDOW_BASE_KEY                  \
+                   " " SHORT_FACTORS_KEY
 #define CLAMP_KEY "model.activation_func_clamp_value"
 #define GLU_KEYS CLAMP_KEY " model.glu_linear_offset"
 #define FACTORS_KEYS SHORT_FACTORS_KEY " " LONG_FACTORS_KEY

@@ -28,8 +28,8 @@ static inline bool scope_counts(pt_settings *s)
 
 static inline bool scope_absent(pt_settings *s)
 {
-    return scope_counts(s) &&
-           (SCOPE(PT_MAMBA_SCOPE) || (SCOPE(PT_MOE_MODULE | MOE_PART_SCOPES) && !MOE));
+    return scope_counts(s) && ((SCOPE(PT_MAMBA_MODULE) && !ON("has_mamba")) ||
+                               (SCOPE(PT_MOE_MODULE | MOE_PART_SCOPES) && !MOE));
 }
 
 static inline bool moe_scopes_clash(pt_settings *s)

@@ -86,6 +86,17 @@ const pt_rule pt_mesh_rules[] = {
      .message = "neither of {model.num_query_groups} key and value heads and {" TP_KEY "} tensor "
                 "ranks divides the other",
      .fix = "{nearest}"},
+    {.id = "recurrent-split", .kind = PT_REFUSE, .broken = mamba_uneven,
+     .keys = TP_KEY " " CP_KEY " model.mamba_num_heads model.mamba_num_groups",
+     .message = "{model.mamba_num_heads} Mamba heads in {model.mamba_num_groups} groups do not "
+                "split over tp × cp = {" TP_KEY "} × {" CP_KEY "} ranks, each of which needs whole "
+                "groups, or along cp an equal share of one",
+     .fix = "{nearest}"},
+    {.id = "recurrent-split", .kind = PT_REFUSE, .broken = delta_net_uneven,
+     .keys = TP_KEY " " CP_KEY " model.linear_num_key_heads",
+     .message = "a delta net's {model.linear_num_key_heads} key heads do not split over tp × cp = "
+                "{" TP_KEY "} × {" CP_KEY "} ranks",
+     .fix = "{nearest}"},
     {.id = "widths", .kind = PT_REFUSE, .broken = mlp_uneven,
      .keys = TP_KEY " model.ffn_hidden_size",
      .message = "an MLP of width {model.ffn_hidden_size} does not split over {" TP_KEY "} tensor "

@@ -23,7 +23,8 @@ static inline bool size_uneven(pt_settings *s, const char *key)
     for (pt_sublayer_kind kind = 0; kind < PT_SUBLAYER_KINDS; kind++)
         PT_FOR_SIZES (size, kind)
             if (strcmp(size->key, key) == 0 && ON(pt_sublayer_kinds[kind].present))
-                return !pt_size_splits(size, GET(key), GET(ranks[size->split]));
+                return !pt_size_splits(size, GET(key), GET(ranks[size->split]),
+                                       size->by_cp ? CP : 1);
     return false;
 }
 
@@ -70,9 +71,23 @@ static inline bool shared_uneven(pt_settings *s)
     return UNEVEN("model.moe.shared_hidden_size");
 }
 
+/* Heads that do not even fill their groups have a rule of their own. */
+static inline bool mamba_uneven(pt_settings *s)
+{
+    return ON("has_mamba") &&
+           pt_divides(GET("model.mamba_num_groups"), GET("model.mamba_num_heads")) &&
+           (UNEVEN("model.mamba_num_heads") || UNEVEN("model.mamba_num_groups"));
+}
+
+static inline bool delta_net_uneven(pt_settings *s)
+{
+    return UNEVEN("model.linear_num_key_heads");
+}
+
 static inline bool layers_resist(pt_settings *s)
 {
-    return heads_uneven(s) || groups_uneven(s) || mlp_uneven(s) || shared_uneven(s);
+    return heads_uneven(s) || groups_uneven(s) || mlp_uneven(s) || shared_uneven(s) ||
+           mamba_uneven(s) || delta_net_uneven(s);
 }
 
 static inline bool experts_absent(pt_settings *s)

@@ -13,13 +13,21 @@ static double head_width(pt_settings *s)
 
 static double qkv_width(pt_settings *s)
 {
-    return (GET("model.num_attention_heads") + 2 * GET("model.num_query_groups")) * head_width(s);
+    double n_queries = GET("model.num_attention_heads") * (1 + GET("model.attention_output_gate"));
+    return (n_queries + 2 * GET("model.num_query_groups")) * head_width(s);
 }
 
 static double latent_width(pt_settings *s)
 {
     return GET("model.latent.q_lora_rank") + GET("model.latent.kv_lora_rank") +
-           GET("model.latent.qk_pos_emb_head_dim");
+           GET("model.latent.qk_pos_emb_head_dim") + GET("model.moe_latent_size");
+}
+
+/* A bound on what a recurrent layer keeps for each token, its share of the states included. */
+static double recurrent_width(pt_settings *s)
+{
+    double n_heads = fmax(GET("model.mamba_num_heads"), GET("model.linear_num_value_heads"));
+    return n_heads * PT_WIDEST_SCAN * (4.0 + 2.0 * PT_WIDEST_SCAN / PT_SCAN_CHUNK);
 }
 
 /* The experts of a layer are stacked in one matrix. */
@@ -28,7 +36,8 @@ static double experts_width(pt_settings *s)
     double gated = 1 + GET("model.gated_linear_unit");
     return gated * GET("model.moe.shared_hidden_size") +
            GET("model.moe.n_experts") *
-               fmax(gated * GET("model.moe.ffn_hidden_size"), GET("model.hidden_size"));
+               fmax(gated * GET("model.moe.ffn_hidden_size"),
+                    fmax(GET("model.hidden_size"), GET("model.moe_latent_size")));
 }
 
 static double fc1_width(pt_settings *s)
@@ -61,8 +70,10 @@ static bool too_long(pt_settings *s)
 static bool too_many_elements(pt_settings *s)
 {
     double hidden = fmax(GET("model.hidden_size"), latent_width(s));
-    double columns = GET("sublayers") * (qkv_width(s) + fc1_width(s) + experts_width(s) + hidden) +
-                     GET("model.vocab_size") + GET("model.max_position_embeddings");
+    double mixers = ON("has_mamba") || ON("has_delta_nets") ? recurrent_width(s) : 0;
+    double columns =
+        GET("sublayers") * (mixers + qkv_width(s) + fc1_width(s) + experts_width(s) + hidden) +
+        GET("model.vocab_size") + GET("model.max_position_embeddings");
     return !too_wide(s) && !parts_too_wide(s) && !too_long(s) &&
            columns * (hidden + microbatch_tokens(s)) > 0x1p52;
 }
@@ -109,8 +120,9 @@ WHEN(rope_bands_unused, ROPE && !ON("model.rope_scaling") && !rope_factor_unused
 WHEN(pattern_unknown, PATTERN && !pt_layers_know_pattern(PATTERN))
 WHEN(pattern_miscounts, PATTERN && !pattern_unknown(s) && !IS_SET("model.family") &&
      (double)strlen(PATTERN) != GET("model.num_layers"))
-WHEN(prediction_left_out, ON("model.n_unused_layers") && !WRITTEN("model.mtp_num_layers"))
-WHEN(pattern_imported, PATTERN && IS_SET("model.family"))
+WHEN(prediction_left_out, ON("model.n_unused_layers") && !WRITTEN("model.mtp_num_layers") &&
+     !ON("model.mtp_num_layers"))
+WHEN(pattern_imported, PATTERN && IS_SET("model.family") && !ON("has_imported_pattern"))
 WHEN(fusion_imported, (ON("model.bias_activation_fusion") || ON("model.use_te_activation_func")) &&
      GET("model.activation_func") == PT_GELU &&
      !WRITTEN("model.activation_func"))
@@ -191,10 +203,10 @@ const pt_rule pt_model_rules[] = {
     {.id = "pattern", .kind = PT_REFUSE, .broken = pattern_unknown,
      .keys = "model.hybrid_layer_pattern",
      .message = "the pattern {model.hybrid_layer_pattern} holds a symbol that is unknown, or is "
-                "one that ptrain does not support: Mamba (M), gated delta net (G), sparse "
-                "attention (D) or multi-token prediction (/)",
-     .fix = "Use only * for attention, + for latent attention, - for an MLP, E for experts, and "
-            "| between chunks of a pipeline."},
+                "one that ptrain does not support: sparse attention (D)",
+     .fix = "Use only * for attention, + for latent attention, M for Mamba, G for a gated delta "
+            "net, - for an MLP, E for experts, | between chunks of a pipeline, and / before a "
+            "depth of multi-token prediction."},
     {.id = "pattern", .kind = PT_REFUSE, .broken = pattern_miscounts,
      .keys = "model.hybrid_layer_pattern model.num_layers",
      .message = "the pattern {model.hybrid_layer_pattern} does not have {model.num_layers} layers",

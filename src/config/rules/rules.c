@@ -69,12 +69,12 @@ static const pt_rule reading_rules[] = {
 /* clang-format on */
 
 static const pt_rule *const parts[] = {
-    reading_rules,      pt_model_rules,      pt_block_rules,      pt_latent_rules,
-    pt_expert_rules,    pt_prediction_rules, pt_mesh_rules,       pt_pipeline_rules,
-    pt_sharding_rules,  pt_optimizer_rules,  pt_peft_rules,       pt_precision_rules,
-    pt_quantised_rules, pt_graph_rules,      pt_checkpoint_rules, pt_model_limits,
-    pt_mesh_limits,     pt_precision_limits, pt_sharding_limits,  pt_rewrite_rules,
-    pt_speed_rules,     pt_example_rules,    pt_run_rules};
+    reading_rules,      pt_model_rules,     pt_block_rules,      pt_latent_rules,
+    pt_recurrent_rules, pt_expert_rules,    pt_prediction_rules, pt_mesh_rules,
+    pt_pipeline_rules,  pt_sharding_rules,  pt_optimizer_rules,  pt_peft_rules,
+    pt_precision_rules, pt_quantised_rules, pt_graph_rules,      pt_checkpoint_rules,
+    pt_model_limits,    pt_mesh_limits,     pt_precision_limits, pt_sharding_limits,
+    pt_rewrite_rules,   pt_speed_rules,     pt_example_rules,    pt_run_rules};
 
 const pt_rule *pt_rule_after(const pt_rule *rule)
 {

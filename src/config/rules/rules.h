@@ -26,10 +26,11 @@ typedef struct {
 } pt_rule;
 
 /* The table's parts, each ending in a row without an id. */
-extern const pt_rule pt_model_rules[], pt_block_rules[], pt_prediction_rules[], pt_latent_rules[],
-    pt_expert_rules[], pt_mesh_rules[], pt_pipeline_rules[], pt_sharding_rules[],
-    pt_optimizer_rules[], pt_precision_rules[], pt_quantised_rules[], pt_graph_rules[],
-    pt_checkpoint_rules[], pt_example_rules[], pt_run_rules[], pt_speed_rules[], pt_peft_rules[];
+extern const pt_rule pt_model_rules[], pt_block_rules[], pt_recurrent_rules[],
+    pt_prediction_rules[], pt_latent_rules[], pt_expert_rules[], pt_mesh_rules[],
+    pt_pipeline_rules[], pt_sharding_rules[], pt_optimizer_rules[], pt_precision_rules[],
+    pt_quantised_rules[], pt_graph_rules[], pt_checkpoint_rules[], pt_example_rules[],
+    pt_run_rules[], pt_speed_rules[], pt_peft_rules[];
 
 /* The parts in bridge/, on what only Megatron refuses or rewrites. A limit's message begins with
  * "Megatron" and its fix with "For Megatron,", so that a warning can say first that ptrain accepts

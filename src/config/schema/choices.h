@@ -12,7 +12,7 @@ enum {
     PT_ITERATION_SCOPE = 1 << 3,
     PT_ROUTER_SCOPE = 1 << 5,
     PT_PREPROCESS_SCOPE = 1 << 6,
-    PT_MAMBA_SCOPE = 1 << 7,
+
 };
 
 /* The bits of model.recompute_modules besides those of pt_module. */

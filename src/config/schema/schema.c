@@ -23,6 +23,7 @@ static names positions = {[PT_LEARNED_POSITIONS] = "learned_absolute",
 static names softmaxes = {[PT_VANILLA_SOFTMAX] = "vanilla",
                           [PT_OFF_BY_ONE] = "off-by-one",
                           [PT_LEARNABLE_SINKS] = "learnable"};
+static names attention_variants = {NULL, "gated_delta_net", "gdn"};
 static names rope_types = {[false] = "rope", [true] = "yarn"};
 static names scores = {
     [PT_SOFTMAX] = "softmax", [PT_SIGMOID] = "sigmoid", [PT_SQRT_SOFTPLUS] = "sqrtsoftplus"};
@@ -98,7 +99,7 @@ static names methods = {[PT_UNIFORM_RECOMPUTE] = "uniform", [PT_BLOCK_RECOMPUTE]
 static names modules = {NULL,  "mlp",     "core_attn",      "layernorm",
                         "moe", "moe_act", "shared_experts", "mla_up_proj"};
 static names carriers = {[PT_NCCL_BACKEND] = "nccl", [PT_UCC_BACKEND] = "ucc"};
-static names blocks = {"attn", "mlp", "core_attn", "layernorm", "moe"};
+static names blocks = {"attn", "mlp", "core_attn", "layernorm", "moe", [7] = "mamba"};
 static names routers = {[PT_SOFTMAX_OF_CHOSEN] = "softmax_of_chosen",
                         [PT_SOFTMAX] = "softmax",
                         [PT_SIGMOID] = "sigmoid",
@@ -167,11 +168,17 @@ static names strictness = {[PT_ASSUME_OK_UNEXPECTED] = "assume_ok_unexpected",
 #define EXPERTS WHOLE("[0, 4096]")
 #define CHOSEN WHOLE("[1, 64]")
 #define DEPTHS WHOLE("[0, 8]")
+/* The last two are the limits of device/recurrent_ops.h. */
+#define HEADS WHOLE("[1, 8192]")
+#define SCAN_WIDTH WHOLE("[1, 512]")
+#define TAPS WHOLE("[1, 8]")
 _Static_assert(PT_MOST_EXPERTS == 4096 && PT_MOST_CHOICES == 64 && PT_MOST_DEPTHS == 8, "the ranges above");
 
 const pt_key pt_schema[] = {
 /* The manual lists keys in this order. The blank lines keep the formatter from sorting. */
 #include "config/keys/model.h"
+
+#include "config/keys/recurrent.h"
 
 #include "config/keys/execution.h"
 

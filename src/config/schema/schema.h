@@ -59,6 +59,9 @@ enum {
     PT_HAS_YARN_BANDS = 1 << 14,
     PT_HAS_LONGROPE = 1 << 15,
     PT_HAS_DEPTHS = 1 << 16, /* Multi-token prediction with more than one. */
+    PT_HAS_MAMBA = 1 << 17,
+    PT_HAS_DELTA_NET = 1 << 18,
+    PT_HAS_PREDICTION = 1 << 19,
 };
 
 /* A row of the schema: a key that ptrain honours or, without `help`, a derived value that users

@@ -3,25 +3,14 @@
 #include "families/experts.h"
 #include "families/fields.h"
 
-#define SHARED_KEY "model.moe_shared_expert_intermediate_size"
-
 static const pt_family_row rows[] = {
     {.field = "qkv_bias", .key = "model.qkv_bias", .reading = PT_READ_AS_TRUTH},
     {.key = "model.moe_shared_expert_gate", .value = "true"},
     {0},
 };
 
-static const pt_family_row expert_rows[] = {
-    {.field = "num_experts", .key = "model.num_moe_experts"},
-    {.field = "moe_intermediate_size", .key = "model.moe_ffn_hidden_size", .resolved_key = "model.moe.ffn_hidden_size"},
-    {.field = "shared_expert_intermediate_size", .key = SHARED_KEY, .resolved_key = "model.moe.shared_hidden_size"},
-    {0},
-};
-
 static const pt_family_module modules[] = {
-    {.ours = "mlp.shared_experts.linear_fc1", .theirs = {"mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj"}},
-    {.ours = "mlp.shared_experts.linear_fc2", .theirs = {"mlp.shared_expert.down_proj"}},
-    {.ours = "mlp.shared_experts.gate", .theirs = {"mlp.shared_expert_gate"}},
+    PT_GATED_SHARED_EXPERT_MODULES,
     {0},
 };
 
@@ -38,8 +27,7 @@ static void read_layers(pt_conversion *c)
 static void write_layers(pt_conversion *c)
 {
     pt_experts_write_qwen(c);
-    if (c->get(c, "model.moe.shared_hidden_size") == 0)
-        c->blame(c, SHARED_KEY, "");
+    pt_experts_require_shared(c);
 }
 
 static bool suits(pt_conversion *c)
@@ -51,7 +39,7 @@ const pt_family pt_qwen2_moe_family = {
     .model_type = "qwen2_moe",
     .models = "Qwen1.5-MoE, Qwen2-MoE",
     .summary = "Qwen2 with experts in any layers, and a shared expert with "
-"`moe_shared_expert_gate`",
+               "`moe_shared_expert_gate`",
     .class_name = "Qwen2MoeForCausalLM",
     .defaults = "{'vocab_size': 151936, 'hidden_size': 2048, 'intermediate_size': 5632,"
                 " 'num_hidden_layers': 24, 'num_attention_heads': 16, 'num_key_value_heads': 16,"
@@ -62,7 +50,7 @@ const pt_family pt_qwen2_moe_family = {
     .shared_defaults = pt_decoder_defaults,
     .rows = rows,
     .shared_rows = pt_decoder_rows,
-    .expert_rows = expert_rows,
+    .expert_rows = pt_gated_shared_expert_rows,
     .shared_expert_rows = pt_softmax_router_rows,
     .has_rope = true,
     .window = {.layers = PT_LISTS_LAYERS, .switch_field = "use_sliding_window"},

@@ -1,8 +1,8 @@
 /* The self-attention sublayer, with grouped queries. Its projections may pass through q/k norms, a
- * clamp and rotary positions, in that order.
+ * clamp and rotary positions, in that order, and its result through a gate.
  *
  *   input, output: (rows, hidden), where rows is tokens, or tokens / tp under sequence parallelism
- *   projected.all: (tokens, q + 2·kv)
+ *   projected.all: (tokens, q + 2·kv), or with a gate after the queries (tokens, 2·q + 2·kv)
  *   core.q, core.out: (tokens, q), where q is this rank's query heads × kv_channels
  *   core.k, core.v: (tokens, kv), where kv is its key/value heads × kv_channels */
 #include "base/count.h"
@@ -37,10 +37,17 @@ static void declare(pt_declaration *d)
     int64_t q = config->num_attention_heads * head, kv = config->num_query_groups * head;
     pt_linear_shape qkv = {.inputs = hidden,
                            .outputs = {q, kv, kv},
+                           .n_heads = config->num_attention_heads,
                            .init_std = config->init_method_std,
                            .bias = config->qkv_bias,
                            .cut = PT_CUT_ROWS,
                            .copies = {0, PT_AXIS(PT_KV), PT_AXIS(PT_KV)}};
+    if (config->attention_output_gate) {
+        qkv.outputs[1] = q;
+        qkv.outputs[3] = kv;
+        qkv.copies[1] = 0;
+        qkv.copies[3] = PT_AXIS(PT_KV);
+    }
 
     d->params[QKV] = pt_declare_linear(d, "self_attention.linear_qkv", qkv);
     if (d->sublayer.norms & PT_QK_NORMS) {
@@ -58,16 +65,19 @@ static bool has_qk_norms(const pt_frame *frame)
 
 /* Queries, keys and values, or their gradients. `all` is absent unless they share their rows. */
 typedef struct {
-    pt_matrix all, q, k, v;
+    pt_matrix all, q, gate, k, v;
 } heads;
 
 static heads split_heads(const pt_frame *frame, pt_matrix qkv)
 {
-    int64_t q = frame->params[PROJ].weight.cols, kv = (qkv.cols - q) / 2;
+    int64_t q = frame->params[PROJ].weight.cols,
+            gate = frame->config->model.attention_output_gate ? q : 0;
+    int64_t kv = (qkv.cols - q - gate) / 2;
     return (heads){.all = qkv,
                    .q = pt_matrix_cols(qkv, 0, q),
-                   .k = pt_matrix_cols(qkv, q, kv),
-                   .v = pt_matrix_cols(qkv, q + kv, kv)};
+                   .gate = gate ? pt_matrix_cols(qkv, q, gate) : (pt_matrix){0},
+                   .k = pt_matrix_cols(qkv, q + gate, kv),
+                   .v = pt_matrix_cols(qkv, q + gate + kv, kv)};
 }
 
 /* A step that the model lacks has the heads of the step before. */
@@ -77,6 +87,7 @@ typedef struct {
     pt_norm q_norm, k_norm;
     pt_matrix sums; /* (tokens, 2): the two norms' sums, if tensor ranks split their rows. */
     pt_attention_op core;
+    pt_gate_op gate; /* Its y is the core's result itself if there is no gate. */
 } saved_state;
 
 static void lay_out_qk_norms(pt_frame *frame, saved_state *s)
@@ -111,6 +122,9 @@ static saved_state lay_out(pt_frame *frame)
     s.core.q = s.clipped.q;
     s.core.k = s.clipped.k;
     s.core.v = s.clipped.v;
+    s.gate = (pt_gate_op){.y = s.core.out, .x = s.core.out, .gate = s.projected.gate};
+    if (s.gate.gate.rows)
+        s.gate.y = pt_frame_save(frame, s.core.out.cols);
     return s;
 }
 
@@ -143,7 +157,7 @@ static void clip(pt_frame *frame, const saved_state *s, pt_op_kind kind, heads d
 static void rotate(pt_frame *frame, heads h, bool inverse)
 {
     int64_t width = frame->config->model.kv_channels;
-    if (h.all.rows) {
+    if (h.all.rows && !h.gate.rows) {
         pt_rope_apply(frame, pt_matrix_cols(h.all, 0, h.q.cols + h.k.cols), width, 0, inverse);
         return;
     }
@@ -163,15 +177,21 @@ static void forward(pt_frame *frame)
     clip(frame, &s, PT_OP_ACTIVATION, (heads){0});
     rotate(frame, s.clipped, false);
     pt_context_attend(frame, s.core);
-    pt_sublayer_leave(frame, &s.norms, &frame->params[PROJ], s.core.out);
+    if (s.gate.gate.rows)
+        pt_frame_launch(frame, (pt_op){PT_OP_GATE, .gate = s.gate});
+    pt_sublayer_leave(frame, &s.norms, &frame->params[PROJ], s.gate.y);
 }
 
 static void backward(pt_frame *frame)
 {
     saved_state s = lay_out(frame);
     pt_context_restore(frame, s.core);
-    s.core.dout = pt_sublayer_leave_backward(frame, &s.norms, &frame->params[PROJ], s.core.out);
+    s.core.dout = pt_sublayer_leave_backward(frame, &s.norms, &frame->params[PROJ], s.gate.y);
     heads d = split_heads(frame, pt_frame_scratch(frame, s.projected.all.cols));
+    s.gate.dy = s.gate.dx = s.core.dout;
+    s.gate.dgate = d.gate;
+    if (d.gate.rows)
+        pt_frame_launch(frame, (pt_op){PT_OP_GATE_BACKWARD, .gate = s.gate});
     s.core.dq = d.q;
     s.core.dk = d.k;
     s.core.dv = d.v;

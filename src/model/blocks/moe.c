@@ -4,7 +4,8 @@
  *   input, output: (rows, hidden), where rows is tokens / tp
  *   router logits: (rows, experts); choices and their weights: (rows, top_k)
  *   shared expert's activation: (tokens, shared width / tp); its gate: (rows, 1)
- *   stacked fc1: (experts / ep × expert width / etp, hidden), with twice the rows if gated */
+ *   stacked fc1: (experts / ep × expert width / etp, hidden), with twice the rows if gated
+ *   latent experts' input and output: (rows, latent width), which replaces hidden above */
 #include <stddef.h>
 
 #include "model/experts.h"
@@ -12,7 +13,32 @@
 #include "model/linear_tensors.h"
 #include "model/sublayer.h"
 
-enum { ROUTER = PT_FIRST_OWN_PARAM, SHARED_FC1, SHARED_FC2, SHARED_GATE, EXPERT_BIAS, FC1, FC2 };
+enum {
+    ROUTER = PT_FIRST_OWN_PARAM,
+    SHARED_FC1,
+    SHARED_FC2,
+    SHARED_GATE,
+    EXPERT_BIAS,
+    TO_LATENT,
+    FROM_LATENT,
+    FC1,
+    FC2
+};
+
+static void declare_latent_projections(pt_declaration *d)
+{
+    const pt_model_config *config = &d->config->model;
+    pt_linear_shape down = {.inputs = config->hidden_size,
+                            .outputs = {config->moe_latent_size},
+                            .init_std = config->init_method_std,
+                            .bias = config->mlp_bias};
+    pt_linear_shape up = {.inputs = config->moe_latent_size,
+                          .outputs = {config->hidden_size},
+                          .init_std = pt_declare_residual_std(config),
+                          .bias = config->mlp_bias};
+    d->params[TO_LATENT] = pt_declare_linear(d, "mlp.fc1_latent_proj", down);
+    d->params[FROM_LATENT] = pt_declare_linear(d, "mlp.fc2_latent_proj", up);
+}
 
 static void declare(pt_declaration *d)
 {
@@ -35,6 +61,8 @@ static void declare(pt_declaration *d)
         d->params[SHARED_GATE] = pt_declare_linear(d, "mlp.shared_experts.gate", gate);
     if (moe->has_expert_bias)
         d->params[EXPERT_BIAS] = pt_declare_expert_bias(d, "mlp.router", moe->n_experts);
+    if (config->moe_latent_size)
+        declare_latent_projections(d);
     pt_feed_forward_declare(d, &d->params[FC1], "mlp.experts", moe->ffn_hidden_size,
                             moe->n_experts);
 }
@@ -101,6 +129,7 @@ typedef struct {
     bool has_shared;
     pt_activation_op shared;
     pt_gate_op gate; /* Its x is the shared expert's result, or absent if that has no gate. */
+    pt_matrix latent_x, latent_y; /* Absent unless the experts are latent. */
 } saved_state;
 
 static saved_state lay_out(pt_frame *frame)
@@ -114,6 +143,11 @@ static saved_state lay_out(pt_frame *frame)
     if (frame->params[SHARED_GATE].weight.rows) {
         s.gate.x = pt_frame_take(frame, &frame->saved, frame->input.rows, frame->input.cols);
         s.gate.gate = pt_frame_take(frame, &frame->saved, frame->input.rows, 1);
+    }
+    int64_t latent = frame->config->model.moe_latent_size;
+    if (latent) {
+        s.latent_x = pt_frame_take(frame, &frame->saved, frame->input.rows, latent);
+        s.latent_y = pt_frame_take(frame, &frame->saved, frame->input.rows, latent);
     }
     return s;
 }
@@ -155,6 +189,34 @@ static void shared_backward(pt_frame *frame, const saved_state *s, pt_matrix dx,
     frame->scratch.used = used;
 }
 
+/* These two add to what the shared expert has written. */
+static void routed_forward(pt_frame *frame, const saved_state *s, pt_matrix y, pt_matrix x)
+{
+    if (!s->latent_x.rows) {
+        pt_experts_forward(frame, &s->experts, y, x, s->has_shared);
+        return;
+    }
+    pt_linear_forward(frame, &frame->params[TO_LATENT], s->latent_x, x);
+    pt_experts_forward(frame, &s->experts, s->latent_y, s->latent_x, false);
+    if (y.rows)
+        pt_linear_forward_adding(frame, &frame->params[FROM_LATENT], y, s->latent_y,
+                                 s->has_shared ? y : (pt_matrix){0});
+}
+
+static void routed_backward(pt_frame *frame, const saved_state *s, pt_matrix dx, float *dweights,
+                            pt_matrix x, pt_matrix dy)
+{
+    if (!s->latent_x.rows) {
+        pt_experts_backward(frame, &s->experts, dx, dweights, x, dy, s->has_shared);
+        return;
+    }
+    pt_matrix dlatent = pt_frame_take(frame, &frame->scratch, x.rows, s->latent_x.cols);
+    pt_linear_backward(frame, &frame->params[FROM_LATENT], s->latent_y, s->latent_y, dy);
+    pt_experts_backward(frame, &s->experts, dlatent, dweights, s->latent_x, s->latent_y, false);
+    (s->has_shared ? pt_linear_backward_adding
+                   : pt_linear_backward)(frame, &frame->params[TO_LATENT], dx, x, dlatent);
+}
+
 static void forward(pt_frame *frame)
 {
     saved_state s = lay_out(frame);
@@ -164,7 +226,7 @@ static void forward(pt_frame *frame)
     pt_frame_launch(frame, (pt_op){PT_OP_ROUTE, .route = s.route});
     if (s.has_shared)
         shared_forward(frame, &s, y, x);
-    pt_experts_forward(frame, &s.experts, y, x, s.has_shared);
+    routed_forward(frame, &s, y, x);
     pt_sublayer_finish(frame, &s.norms);
 }
 
@@ -188,7 +250,7 @@ static void backward(pt_frame *frame)
     float *dweights = pt_region_floats(&frame->scratch, dy.rows * s.route.routing.top_k);
     if (s.has_shared)
         shared_backward(frame, &s, dx, x, dy);
-    pt_experts_backward(frame, &s.experts, dx, dweights, x, dy, s.has_shared);
+    routed_backward(frame, &s, dx, dweights, x, dy);
     s.route.dweights = dweights;
     route_backward(frame, s.route, dx, x);
     pt_sublayer_start_backward(frame, &s.norms, dx);
