@@ -27,9 +27,17 @@ extern const pt_family_module pt_latent_modules[];
 void pt_latent_read_heads(pt_conversion *c);
 void pt_latent_write_heads(pt_conversion *c);
 
-/* These are the `implied` and `expected` of a provider. */
-#define PT_DEEPSEEK_KEYS PT_DECODER_KEYS "model.multi_latent_attention=true model.qk_layernorm=true"
-#define PT_DEEPSEEK_SIZE_KEYS PT_SIZE_KEYS "model.num_moe_experts model.moe_router_score_function model.mscale_all_dim"
+/* These are parts of a provider's `implied`. All have the first, and those with V3's router the
+ * second too. */
+#define PT_DEEPSEEK_KEYS                                                                           \
+    PT_DECODER_KEYS "model.multi_latent_attention=true model.qk_layernorm=true "                   \
+                    "model.share_embeddings_and_output_weights=false "                             \
+                    "model.layernorm_epsilon=1e-6 model.init_method_std=0.006 "                    \
+                    "model.moe_router_pre_softmax=true "                                           \
+                    "model.moe_router_load_balancing_type=seq_aux_loss "
+#define PT_DEEPSEEK_V3_KEYS                                                                        \
+    "model.moe_router_topk=8 model.moe_router_score_function=sigmoid "                             \
+    "model.moe_router_enable_expert_bias=true model.mscale_all_dim=1 "
 
 extern const char pt_deepseek_v3_defaults[];
 extern const pt_family_row pt_deepseek_v3_rows[], pt_deepseek_v3_expert_rows[];

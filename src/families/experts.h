@@ -17,6 +17,11 @@ extern const pt_family_row pt_sigmoid_router_rows[];
         .reading = PT_READ_AS_DEFAULT, .is_import_only = true                                      \
     }
 
+/* This begins the `expected` of a provider of one size with DeepSeek's experts. */
+#define PT_EXPERT_SIZE_KEYS                                                                        \
+    "model.ffn_hidden_size model.num_moe_experts model.moe_ffn_hidden_size model.moe_layer_freq "  \
+    "model.moe_shared_expert_intermediate_size "
+
 bool pt_experts_exist(const pt_conversion *c);
 
 /* norm_topk_prob chooses between a softmax over the chosen experts and one over all. */

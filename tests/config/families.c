@@ -108,7 +108,7 @@ Test(families, a_field_that_cannot_be_honoured_is_refused_by_name)
          "long_factor is ["},
         {TYPE("deepseek_v2", "'norm_topk_prob': true"), "norm_topk_prob is true"},
         {TYPE("deepseek_v2", "'topk_method': 'noaux_tc'"), "topk_method is noaux_tc"},
-        {TYPE("glm4_moe", "'head_dim': 8, 'n_group': 4, 'topk_group': 0"), "topk_group is 0"},
+        {TYPE("deepseek_v3", "'topk_group': 0"), "topk_group is 0"},
         {TYPE("deepseek_v2", "'mlp_bias': true"), "mlp_bias is true"},
         {QUANTISED("'quant_method': 'awq'"), "quant_method is awq"},
         {QUANTISED("'quant_method': 'fp8', 'fmt': 'e5m2'"), "fmt is e5m2"},
@@ -164,6 +164,34 @@ Test(families, providers_imply_what_no_key_of_megatrons_says)
                            "{_call_: false, _target_: megatron.bridge.olmoe_layer_spec}"))
              ->model;
     cr_expect(m->qk_layernorm && m->qk_layernorm_whole_projection);
+}
+
+#define SIZES                                                                                      \
+    "ffn_hidden_size: 8, num_moe_experts: 8, moe_ffn_hidden_size: 8, moe_layer_freq: 1, "          \
+    "moe_shared_expert_intermediate_size: 8"
+
+Test(families, a_provider_supplies_or_demands_each_key_that_its_class_sets)
+{
+    const pt_model_config *m = &accepted(provided("DeepSeekV2LiteModelProvider", SIZES))->model;
+    cr_expect(!m->moe.routing.normalised && m->moe.routing.scale == 1);
+    cr_expect(!m->share_embeddings_and_output_weights);
+
+    m = &accepted(provided("KimiK2Provider", SIZES))->model;
+    cr_expect(m->moe.bias_update_rate == 1e-3 && m->moe.routing.normalised);
+    cr_expect_float_eq(m->moe.routing.scale, 2.827, 1e-6);
+    cr_expect(m->yarn.factor == 32 && m->yarn.beta_fast == 1 && m->rotary_base == 5e4);
+
+    m = &accepted(provided("GLMMoEModelProvider", SIZES ", mtp_num_layers: 1"))->model;
+    cr_expect(m->moe.seq_aux_coeff == 1e-3 && m->mtp_loss_scaling_factor == 0.3);
+    expect_contains(provided("GLM45ModelProvider355B", SIZES).printed, "topk_scaling_factor");
+
+    loaded gemma = provided("Gemma3ModelProvider",
+                            "activation_func: {_call_: false, _target_: "
+                            "megatron.bridge.models.activations.openai_gelu}");
+    cr_expect(accepted(gemma)->model.activation_func == PT_GELU_TANH);
+    cr_expect(!strstr(gemma.printed, "class-defaults"), "%s", gemma.printed);
+    m = &accepted(provided("Gemma3ModelProvider27B", ""))->model;
+    cr_expect_float_eq(m->softmax_scale, 1 / sqrt(168), 1e-12);
 }
 
 Test(families, every_provider_gives_a_valid_model)

@@ -71,6 +71,13 @@ static const char *enum_member(pt_arena *arena, const char *target, const char *
     return name ? name : argument;
 }
 
+/* Some of Megatron-Bridge's Gemma providers have their own copy of the tanh GELU. */
+static const char *function_name(const char *target)
+{
+    const char *name = pt_scalar_megatron_name(target);
+    return name && strcmp(name, "openai_gelu") == 0 ? "fast_gelu" : target;
+}
+
 static const char *plain_text(pt_arena *arena, const char *key, const pt_node *object)
 {
     const char *target = text_of(member(object, "_target_"));
@@ -86,7 +93,8 @@ static const char *plain_text(pt_arena *arena, const char *key, const pt_node *o
         return is_normal ? text_of(member(object, "std")) : NULL;
     }
     if (is_partial || says(object, "_call_", "false"))
-        return !n_arguments && has_only(object, "use_transformer_engine") ? target : NULL;
+        return !n_arguments && has_only(object, "use_transformer_engine") ? function_name(target)
+                                                                          : NULL;
     if (n_arguments == 1 && text_of(arguments->items) && has_only(object, "_name_"))
         return enum_member(arena, target, arguments->items->text,
                            text_of(member(object, "_name_")));

@@ -90,9 +90,12 @@ static void import_row(pt_importer *im, const pt_family_row *row)
 
     /* transformers would take such a 0 for the limit itself. */
     bool is_ambiguous = row->reading == PT_READ_NULL_AS_NONE && field && !pt_field_is_truthy(field);
-    if (!text || is_ambiguous)
+    if (!text || is_ambiguous) {
         pt_field_refuse(c, name, field);
-    else if (is_null && row->if_null)
+        set_key(c, row->key, name, NAN);
+        return;
+    }
+    if (is_null && row->if_null)
         set_key(c, row->key, name, row->if_null(c));
     else if (row->reading == PT_READ_AS_TRUTH)
         pt_import_flag(im, row->key, name, pt_field_is_truthy(field));

@@ -68,10 +68,18 @@ static bool suits(pt_conversion *c)
            c->is(c, "model.moe_router_score_function", "softmax");
 }
 
+#define PROVIDER_KEYS                                                                              \
+    PT_DEEPSEEK_KEYS "model.moe_router_topk=6 model.moe_aux_loss_coeff=1e-3 model.mscale=0.707 "   \
+                     "model.mscale_all_dim=0.707"
+
 static const pt_family_provider providers[] = {
+    {.names = "DeepSeekV2Lite*Provider",
+     .implied = PROVIDER_KEYS,
+     .expected = PT_EXPERT_SIZE_KEYS "model.q_lora_rank"},
     {.names = "DeepSeekV2*Provider",
-     .implied = PT_DEEPSEEK_KEYS,
-     .expected = PT_DEEPSEEK_SIZE_KEYS},
+     .implied = PROVIDER_KEYS " model.moe_router_topk_scaling_factor=16",
+     .expected = PT_EXPERT_SIZE_KEYS "model.q_lora_rank model.moe_router_num_groups "
+                                     "model.moe_router_group_topk"},
     {0},
 };
 

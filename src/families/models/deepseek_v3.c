@@ -45,9 +45,19 @@ static bool suits(pt_conversion *c)
 }
 
 static const pt_family_provider providers[] = {
-    {.names = "DeepSeekModelProvider DeepSeekProvider DeepSeekV3*Provider " "MoonlightModelProvider* MoonlightProvider",
- .implied = PT_DEEPSEEK_KEYS,
- .expected = PT_DEEPSEEK_SIZE_KEYS},
+    {.names = "DeepSeekModelProvider DeepSeekProvider",
+     .implied = PT_DEEPSEEK_KEYS "model.mscale_all_dim=1",
+     .expected = "model.q_lora_rank"},
+    {.names = "DeepSeekV3*Provider",
+     .implied = PT_DEEPSEEK_KEYS PT_DEEPSEEK_V3_KEYS "model.moe_router_topk_scaling_factor=2.5",
+     .expected = PT_EXPERT_SIZE_KEYS "model.q_lora_rank model.moe_router_num_groups "
+                                     "model.moe_router_group_topk"},
+    {.names = "MoonlightModelProvider* MoonlightProvider",
+     .implied = PT_DEEPSEEK_KEYS PT_DEEPSEEK_V3_KEYS
+     "model.moe_router_topk=6 model.moe_router_topk_scaling_factor=2.446 "
+     "model.moe_aux_loss_coeff=1e-3 model.rotary_base=5e4 model.rotary_scaling_factor=1 "
+     "model.layernorm_epsilon=1e-5 model.init_method_std=0.02",
+     .expected = PT_EXPERT_SIZE_KEYS "model.q_lora_rank"},
     {0},
 };
 

@@ -9,13 +9,17 @@ static const pt_family_row rows[] = {
     {0},
 };
 
+#define PROVIDER_KEYS                                                                              \
+    PT_GEMMA_KEYS "model.kv_channels=256 model.window_size=4095,0 "                                \
+                  "model.window_attn_skip_freq=2 model.query_pre_attn_scalar=224 "                 \
+                  "model.attn_logit_softcapping=50 model.final_logit_softcapping=30"
+
 static const pt_family_provider providers[] = {
-    {.names = "Gemma2ModelProvider*",
-     .implied = PT_GEMMA_KEYS "model.kv_channels=256 model.window_size=4095,0 "
-                              "model.window_attn_skip_freq=2 model.query_pre_attn_scalar=224 "
-                              "model.attn_logit_softcapping=50 model.final_logit_softcapping=30",
-     .expected = "model.ffn_hidden_size model.num_query_groups model.query_pre_attn_scalar",
-     .layer_spec = "gemma2_layer_spec"},
+    {.names = "Gemma2ModelProvider", .implied = PROVIDER_KEYS, .layer_spec = "gemma2_layer_spec"},
+    {.names = "Gemma2ModelProvider*B",
+     .implied = PROVIDER_KEYS,
+     .expected = "model.ffn_hidden_size model.num_query_groups model.kv_channels "
+                 "model.query_pre_attn_scalar"},
     {0},
 };
 

@@ -29,11 +29,20 @@ static bool suits(pt_conversion *c)
 
 static const char *const vision_parts[] = {"vision_tower", "multi_modal_projector", NULL};
 
+#define PROVIDER_KEYS                                                                              \
+    PT_GEMMA_KEYS "model.qk_layernorm=true model.rotary_base=1e6 model.window_rotary_base=1e4 "    \
+                  "model.window_size=511,0 model.window_attn_skip_freq=6 "                         \
+                  "model.query_pre_attn_scalar=256 "
+#define SIZE_KEYS                                                                                  \
+    "model.ffn_hidden_size model.num_query_groups model.kv_channels model.window_size "            \
+    "model.rope_scaling_factor"
+
 static const pt_family_provider providers[] = {
-    {.names = "Gemma3ModelProvider*",
- .implied = PT_GEMMA_KEYS "model.qk_layernorm=true model.rotary_base=1e6 " "model.window_rotary_base=1e4 model.window_size=511,0 " "model.window_attn_skip_freq=6 model.query_pre_attn_scalar=256",
- .expected = "model.ffn_hidden_size model.num_query_groups model.kv_channels " "model.window_size model.rope_scaling_factor",
- .layer_spec = "gemma3_layer_spec"},
+    {.names = "Gemma3ModelProvider", .implied = PROVIDER_KEYS, .layer_spec = "gemma3_layer_spec"},
+    {.names = "Gemma3ModelProvider27B",
+     .implied = PROVIDER_KEYS "model.query_pre_attn_scalar=168",
+     .expected = SIZE_KEYS},
+    {.names = "Gemma3ModelProvider*B", .implied = PROVIDER_KEYS, .expected = SIZE_KEYS},
     {0},
 };
 

@@ -34,10 +34,24 @@ static bool suits(pt_conversion *c)
            c->is(c, "model.moe_router_score_function", "sigmoid");
 }
 
+#define PROVIDER_KEYS                                                                              \
+    PT_DECODER_KEYS "model.share_embeddings_and_output_weights=false model.add_qkv_bias=true "     \
+                    "model.kv_channels=128 model.rotary_base=1e6 model.rotary_percent=0.5 "        \
+                    "model.moe_router_topk=8 model.moe_router_score_function=sigmoid "             \
+                    "model.moe_router_enable_expert_bias=true "                                    \
+                    "model.moe_router_bias_update_rate=0 model.moe_aux_loss_coeff=1e-3 "           \
+                    "model.moe_router_load_balancing_type=seq_aux_loss "                           \
+                    "model.mtp_loss_scaling_factor=0.3"
+
+/* The classes have a prediction layer, but an imported one trains only if the key is written. */
 static const pt_family_provider providers[] = {
-    {.names = "GLMMoEModelProvider GLM45*Provider*",
- .implied = PT_DECODER_KEYS "model.add_qkv_bias=true model.rotary_percent=0.5 " "model.moe_router_score_function=sigmoid model.moe_router_enable_expert_bias=true " "model.moe_router_bias_update_rate=0",
- .expected = PT_SIZE_KEYS "model.kv_channels model.qk_layernorm model.num_moe_experts " "model.moe_router_topk model.mtp_num_layers"},
+    {.names = "GLMMoEModelProvider",
+     .implied = PROVIDER_KEYS,
+     .expected = "model.num_query_groups model.mtp_num_layers"},
+    {.names = "GLM45*Provider*",
+     .implied = PROVIDER_KEYS,
+     .expected = PT_EXPERT_SIZE_KEYS "model.num_query_groups model.mtp_num_layers "
+                                     "model.qk_layernorm model.moe_router_topk_scaling_factor"},
     {0},
 };
 

@@ -3,8 +3,10 @@
 
 static const pt_family_provider providers[] = {
     {.names = "KimiK2Provider",
- .implied = PT_DEEPSEEK_KEYS,
- .expected = PT_DEEPSEEK_SIZE_KEYS},
+     .implied = PT_DEEPSEEK_KEYS PT_DEEPSEEK_V3_KEYS
+     "model.moe_router_topk_scaling_factor=2.827 model.moe_aux_loss_coeff=1e-3 "
+     "model.rotary_base=5e4 model.rotary_scaling_factor=32 model.beta_fast=1",
+     .expected = PT_EXPERT_SIZE_KEYS "model.q_lora_rank"},
     {0},
 };
 
