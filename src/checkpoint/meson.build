@@ -1,7 +1,7 @@
 checkpoint_needs = [exec_dep, deflate, pcre2, xxhash]
 checkpoint_dep = declare_dependency(
   link_with: static_library('checkpoint',
-    'adapters/base.c', 'adapters/merged.c', 'adapters/peft_export.c', 'adapters/peft_match.c',
+    'adapters/average.c', 'adapters/base.c', 'adapters/merged.c', 'adapters/peft_export.c', 'adapters/peft_match.c',
     'adapters/peft_modules.c', 'adapters/peft_selection.c', 'adapters/peft_weights.c',
     'foreign/export_folder.c',
     'foreign/assets.c', 'foreign/hf_attempt.c', 'foreign/hf_config.c',
@@ -11,7 +11,7 @@ checkpoint_dep = declare_dependency(
     'format/carried.c', 'format/folder.c', 'format/manifest.c', 'format/reader.c',
     'format/writer.c', 'state/compatible.c', 'state/identity.c', 'state/initialise.c', 'state/restore.c',
     'state/resume.c', 'state/saver.c', 'state/snapshot.c', 'state/start.c',
-    'state/frozen.c', 'state/inputs.c', 'state/position.c',
+    'state/frozen.c', 'state/inputs.c', 'state/position.c', 'state/weight_source.c',
     'foreign/chat_assets.c',
     'megatron/archive.c', 'megatron/chunks.c', 'megatron/index.c', 'megatron/megatron.c',
     'megatron/pickle.c', 'megatron/progress.c', 'megatron/settings.c', 'megatron/tensors.c',

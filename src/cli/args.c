@@ -202,10 +202,21 @@ static bool names_checkpoint(const pt_config_request *request)
 static pt_status take_folders(pt_args *args, pt_error *err)
 {
     const char *const *folders = args->request.files;
-    if (args->request.n_files != 2 || !*folders[0] || !*folders[1])
-        return pt_fail(err, PT_ERR_USAGE, "export takes two folders, CHECKPOINT and OUT_DIR");
-    args->checkpoint = folders[0];
-    args->out_dir = folders[1];
+    int count = args->request.n_files;
+    bool has_empty = false;
+    for (int i = 0; i < count; i++)
+        has_empty |= !*folders[i];
+    if (count < 2 || has_empty)
+        return pt_fail(err, PT_ERR_USAGE,
+                       "export takes two folders, CHECKPOINT and OUT_DIR, or more checkpoints to "
+                       "average");
+    if (count > 2 && args->adapter)
+        return pt_fail(err, PT_ERR_USAGE,
+                       "--adapter takes one checkpoint, since the mean of adapters' factors is not "
+                       "their mean. Without it, the merged weights are averaged");
+    args->checkpoints = folders;
+    args->n_checkpoints = count - 1;
+    args->out_dir = folders[count - 1];
     return PT_OK;
 }
 

@@ -15,6 +15,7 @@
 #include "cli/host.h"
 #include "cli/overheads.h"
 #include "cli/peak.h"
+#include "cli/rates.h"
 #include "cli/summary.h"
 #include "train/loop.h"
 #include "train/stop.h"
@@ -170,7 +171,6 @@ static void print_origin(const pt_origin *origin)
         pt_summary_line("changed", "%s: %s -> %s", c->key, c->before, c->now);
     if (origin->schedule_record)
         pt_summary_line("schedule", "the checkpoint's");
-    fflush(stdout);
 }
 
 static pt_status train(session *s, pt_rank *rank, pt_error *err)
@@ -183,6 +183,8 @@ static pt_status train(session *s, pt_rank *rank, pt_error *err)
     if (rank->comm->rank == 0) {
         print_data(trainer, &rank->arena);
         print_origin(&trainer->origin);
+        pt_rates_print(trainer);
+        fflush(stdout);
         pt_inputs_warn(&rank->arena, trainer->inputs);
         trainer->peak_flops = pt_peak_flops(&s->devices, s->inputs.plan->config, 0);
     }

@@ -8,7 +8,7 @@ config_dep = declare_dependency(
     'bridge/limits_precision.c', 'bridge/limits_sharding.c', 'bridge/python_classes.c',
     'bridge/python_values.c', 'bridge/rewrites.c', 'bridge/saved_run.c',
     'import/extras.c', 'import/import.c', 'import/importer.c', 'import/model.c',
-    'import/peft_folder.c', 'import/rope.c', 'import/window.c',
+    'import/overrides.c', 'import/peft_folder.c', 'import/rope.c', 'import/window.c',
     'record/changes.c', 'record/changes_model.c', 'record/changes_schedule.c',
     'record/record.c', 'record/restore.c',
     'resolve/attention.c', 'resolve/batches.c', 'resolve/cluster.c', 'resolve/experts.c', 'resolve/folders.c',

@@ -162,6 +162,8 @@ typedef struct {
     int64_t graphed_modules;     /* pt_module bits of the blocks that get their own CUDA graphs. */
     int64_t padding_token;       /* As an input, this token's embedding gets no gradient. */
     bool has_padding_token;
+    int64_t imported_vocab_size; /* config.json's, if a written vocab_size is larger; else 0. */
+    bool has_own_rotation;       /* Written keys replace some of config.json's RoPE. */
     int64_t n_unused_layers; /* An imported model's multi-token prediction layers, left out. */
     int64_t window;          /* Keys in the sliding window, the query's own included; 0 is all. */
     const char *family;      /* An imported model's model_type, which families/registry.h knows. */

@@ -143,12 +143,13 @@ static pt_status check_one(const pt_corpus_tokenizer *recorded, const pt_tokeniz
     pt_status status = pt_corpus_tokenizer_load(&corpus, &arena, recorded, err);
     if (status == PT_OK &&
         pt_tokenizer_compare(&corpus, recorded->used_ids, recorded->n_used, model, &cause) != PT_OK)
-        status =
-            pt_fail(err, PT_ERR_INPUT,
-                    "the corpus was made with the tokenizer in \"%s\", which is not the one in "
-                    "\"%s\": %s. Tokenise all the data with the model's own tokenizer, or set "
-                    "dataset.allow_other_tokenizer=true.",
-                    recorded->path, model->where, cause.message);
+        status = pt_fail(
+            err, PT_ERR_INPUT,
+            "the corpus was made with the tokenizer in \"%s\", which is not the one in "
+            "\"%s\": %s. Tokenise all the data with the model's own tokenizer; name one that "
+            "only adds tokens in tokenizer.tokenizer_model; or set "
+            "dataset.allow_other_tokenizer=true.",
+            recorded->path, model->where, cause.message);
     pt_arena_free(&arena);
     return status;
 }
@@ -171,12 +172,13 @@ static pt_status settle(const pt_corpus_tokenizers *all, pt_arena *arena, int64_
     const char *folders[] = {all->config->tokenizer.tokenizer_model,
                              all->config->checkpoint.pretrained_checkpoint};
     bool is_checked = false;
-    pt_tokenizer model;
+    pt_tokenizer model = {0};
     for (int i = 0; i < 2; i++) {
         if (!folders[i])
             continue;
+        pt_tokenizer named = model;
         PT_TRY(pt_tokenizer_of_folder(&model, arena, folders[i], err));
-        if (pt_tokenizer_has_vocabulary(&model)) {
+        if (pt_tokenizer_has_vocabulary(&model) && !pt_tokenizer_extends(&named, &model)) {
             PT_TRY(pt_corpus_tokenizers_check(all, &model, err));
             is_checked = true;
         }

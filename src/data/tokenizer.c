@@ -271,3 +271,30 @@ pt_status pt_tokenizer_compare(const pt_tokenizer *corpus, const int64_t *used_i
     free_vocabulary(&b);
     return status;
 }
+
+static bool extends(const vocabulary *grown, const vocabulary *model)
+{
+    int64_t count = pt_max(model->learnt.count, model->added.count);
+    bool is_kept = model->learnt.count > 0;
+    for (int64_t id = 0; id < count && is_kept; id++) {
+        const char *before = meaning(model, id), *now = meaning(grown, id);
+        is_kept = !before || (now && strcmp(before, now) == 0) ||
+                  (name_at(model->added, id) && name_at(grown->added, id));
+    }
+    return is_kept && pt_max(grown->learnt.count, grown->added.count) > count;
+}
+
+bool pt_tokenizer_extends(const pt_tokenizer *grown, const pt_tokenizer *model)
+{
+    if (!pt_tokenizer_has_vocabulary(grown) || !pt_tokenizer_has_vocabulary(model))
+        return false;
+    vocabulary a = {0}, b = {0};
+    read_settings(&a, grown);
+    read_definition(&a, grown);
+    read_settings(&b, model);
+    read_definition(&b, model);
+    bool is_extension = extends(&a, &b);
+    free_vocabulary(&a);
+    free_vocabulary(&b);
+    return is_extension;
+}

@@ -36,6 +36,10 @@ bool pt_tokenizer_has_vocabulary(const pt_tokenizer *tokenizer);
 /* The id of its pad token; -1 if it has none, or if that is also another special token. */
 int64_t pt_tokenizer_pad_id(const pt_tokenizer *tokenizer);
 
+/* Whether `grown` has more tokens than `model`, and gives each of that one's the same id. Added
+ * tokens may be renamed, as for pt_tokenizer_compare(). */
+bool pt_tokenizer_extends(const pt_tokenizer *grown, const pt_tokenizer *model);
+
 /* Fails with the first difference in the two tokenizers' vocabularies or merges. Only the added
  * tokens that the corpus uses count, since a base model and its chat model name the spare ones
  * differently. */

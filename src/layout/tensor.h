@@ -67,6 +67,7 @@ typedef struct {
     double lr_mult, decay_mult;
     bool has_decoupled_lr;
 
+    bool is_vocabulary; /* It has a row for each token. */
     bool is_quantised; /* Its products are in FP8 or FP4. */
 
     /* True of a router's bias: its loads are counts, and its steps are too small for 16 bits. */
@@ -81,6 +82,17 @@ static inline bool pt_tensor_is_adapter(const pt_tensor *tensor)
 static inline int64_t pt_tensor_count(const pt_tensor *tensor)
 {
     return tensor->rows * tensor->cols;
+}
+
+/* Returns the tensor as a model with that many tokens has it. */
+static inline pt_tensor pt_tensor_with_vocabulary(const pt_tensor *tensor, int64_t vocab_size)
+{
+    pt_tensor resized = *tensor;
+    if (tensor->is_vocabulary) {
+        resized.rows = vocab_size;
+        resized.segments[0] = pt_tensor_count(&resized);
+    }
+    return resized;
 }
 
 static inline pt_axis pt_tensor_cutting_axis(const pt_tensor *tensor)

@@ -21,6 +21,7 @@ pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_s
                         .rule = is_table ? PT_ADAM : optimizer->optimizer,
                         .decay_mult = 1,
                         .has_decoupled_lr = is_table && optimizer->has_decoupled_lr,
+                        .is_vocabulary = is_table,
                         .is_quantised = shape.role == PT_PROJECTION && layer_is_quantised(d)};
     pt_tensor bias = {.rows = 1, .cut = shape.cut == PT_CUT_ROWS ? PT_CUT_COLUMNS : PT_UNCUT};
     for (int i = 0; i < PT_MAX_SEGMENTS && shape.outputs[i]; i++) {

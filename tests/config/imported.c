@@ -335,7 +335,7 @@ Test(imported, keys_may_repeat_the_architecture_but_not_contradict_it)
         {"add_qkv_bias=true", "add_qkv_bias=false"},
         {"add_bias_linear=false", "add_bias_linear=true"},
         {"softmax_scale=0.08838835", "softmax_scale=0.088"},
-        {"rotary_base=1e4", "rotary_base=1e6"},
+        {"vocab_size=151936", "vocab_size=151935"},
         {"rotary_interleaved=false", "rotary_interleaved=true"},
         {"rope_scaling=false", "rope_scaling=true"},
         {"layernorm_zero_centered_gamma=false", "layernorm_zero_centered_gamma=true"},
@@ -380,8 +380,55 @@ Test(imported, keys_may_describe_the_same_model_in_other_words)
         expect_findings(same, "", "");
         cr_expect_eq(pt_config_fingerprint(accepted(same)),
                      pt_config_fingerprint(accepted(import(c[0], c[1], ""))), "%s", c[2]);
-        expect_contains(import(c[0], c[1], text_of("model.%s", c[3])).rules, "architecture");
+        expect_contains(import(c[0], c[1], text_of("model.%s", c[3])).rules,
+                        strstr(c[3], "factor=2") ? "imported-changed" : "architecture");
     }
+}
+
+static uint64_t fingerprint_as_if_imported(loaded result)
+{
+    pt_config config = *accepted(result);
+    config.model.has_own_rotation = false;
+    config.model.imported_vocab_size = 0;
+    return pt_config_fingerprint(&config);
+}
+
+#define YARN_KEYS "position_embedding_type=yarn model.yarn_rotary_scaling_factor=4"
+#define SCALING(members) ", 'rope_scaling': {" members "}"
+#define BANDS "'rope_type': 'llama3', 'low_freq_factor': 1, 'high_freq_factor': 4, "
+#define CONTEXT "'original_max_position_embeddings': 64"
+
+Test(imported, keys_that_lengthen_or_grow_a_model_act_as_an_edit_of_its_config)
+{
+    static const char *const cases[][4] = {
+        {"qwen2", "", "rotary_base=1e6", ", 'rope_theta': 1e6"},
+        {"llama", ", 'rope_parameters': {'rope_theta': 5}", "rotary_base=7", ", 'rope_theta': 7"},
+        {"llama", "", "vocab_size=32001", ", 'vocab_size': 32001"},
+        {"llama", "", YARN_KEYS, SCALING("'rope_type': 'yarn', 'factor': 4")},
+        {"llama", SCALING(BANDS CONTEXT ", 'factor': 8"),
+         YARN_KEYS " model.yarn_original_max_position_embeddings=64 model.yarn_beta_fast=9",
+         SCALING("'rope_type': 'yarn', 'factor': 4, 'beta_fast': 9, " CONTEXT)},
+        {"llama", SCALING(BANDS CONTEXT ", 'factor': 8"), "rope_scaling_factor=32",
+         SCALING(BANDS CONTEXT ", 'factor': 32")},
+        {"llama", "", "rope_scaling=true model.rope_scaling_factor=8 model.old_context_len=64",
+         SCALING(BANDS CONTEXT ", 'factor': 8")},
+        {"llama", "", "seq_len_interpolation_factor=2", SCALING("'type': 'linear', 'factor': 2")},
+        {"gpt_oss", "", "yarn_rotary_scaling_factor=64",
+         SCALING("'rope_type': 'yarn', 'factor': 64, 'truncate': false, "
+                 "'original_max_position_embeddings': 4096")},
+        {"deepseek_v3", "", "rope_type=yarn model.rotary_scaling_factor=8 model.mscale_all_dim=1",
+         SCALING("'type': 'yarn', 'factor': 8, 'mscale': 1, 'mscale_all_dim': 1")},
+        {"gemma3_text", "", "rotary_base=[7,9]", ", 'rope_local_base_freq': 7, 'rope_theta': 9"},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        const char *const *c = cases[i];
+        loaded changed = import(c[0], c[1], text_of("model.%s", c[2]));
+        expect_contains(changed.rules, "imported-changed");
+        cr_expect_eq(fingerprint_as_if_imported(changed),
+                     fingerprint_as_if_imported(import(c[0], c[3], "")), "%s", c[2]);
+    }
+    expect_contains(import("gpt_oss", "", "model.position_embedding_type=rope").rules,
+                    "architecture");
 }
 
 Test(imported, a_resumed_model_may_be_described_in_other_words_too)

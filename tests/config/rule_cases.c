@@ -134,6 +134,9 @@ const rule_case rule_cases[] = {
 
     {"imported-model", 1, IMPORT "oracles", LLAMA},
     {"imported-code", 1, IMPORT "coded", LLAMA},
+    {"imported-changed", 1, LLAMA "model.rotary_base=5e5", LLAMA "model.rotary_base=1e4"},
+    {"imported-changed", 1, LLAMA "model.vocab_size=260", LLAMA "model.vocab_size=259"},
+    {"peft-base", 1, LLAMA "peft.dim=2 model.vocab_size=99999", LLAMA "peft.dim=2"},
     {"architecture", 1, LLAMA "model.hidden_size=32", LLAMA "model.hidden_size=64"},
     {"architecture", 1, LLAMA "model.hybrid_layer_pattern=*-", LLAMA "model.hidden_dropout=0.1"},
     {"architecture", 1, IMPORT "erf model.bias_activation_fusion=true",

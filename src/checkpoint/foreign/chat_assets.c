@@ -4,6 +4,7 @@
 
 #include "base/count.h"
 #include "base/json.h"
+#include "config/words.h"
 #include "data/examples/tokenizer_files.h"
 
 #define SETTINGS "tokenizer_config.json"
@@ -36,13 +37,24 @@ static void put_object(pt_assets *assets, pt_arena *arena, const char *path, con
 }
 
 /* transformers prefers a template's own file to one in the tokenizer's settings. */
-static void remove_templates(pt_assets *assets, pt_arena *arena)
+static bool is_template(const char *path)
+{
+    return strstr(path, "chat_template.") == path ||
+           strstr(path, "additional_chat_templates/") == path;
+}
+
+static bool is_vocabulary(const char *path)
+{
+    return pt_words_have("tokenizer.json tokenizer.model vocab.json merges.txt added_tokens.json",
+                         path);
+}
+
+static void remove_assets(pt_assets *assets, pt_arena *arena, bool is_removed(const char *path))
 {
     int kept = 0;
     for (int i = 0; i < assets->count; i++) {
         const char *path = pt_asset_path(arena, assets->items[i].name);
-        if (!path || !(strstr(path, "chat_template.") == path ||
-                       strstr(path, "additional_chat_templates/") == path))
+        if (!path || !is_removed(path))
             assets->items[kept++] = assets->items[i];
     }
     assets->count = kept;
@@ -56,14 +68,18 @@ static pt_status adopt_tokenizer(pt_assets *assets, pt_arena *arena, const pt_co
     pt_tokenizer own = pt_assets_tokenizer(assets, arena, "the model");
     if (!pt_tokenizer_has_vocabulary(&own) && config->checkpoint.pretrained_checkpoint)
         PT_TRY(pt_tokenizer_of_folder(&own, arena, config->checkpoint.pretrained_checkpoint, err));
-    for (int i = 0; i < used->count; i++)
+    for (int i = 0; i < used->count; i++) {
         if (strcmp(used->files[i].name, SETTINGS) == 0)
-            remove_templates(assets, arena);
+            remove_assets(assets, arena, is_template);
+        if (strcmp(used->files[i].name, "tokenizer.json") == 0)
+            remove_assets(assets, arena, is_vocabulary);
+    }
     for (const pt_named_file *file = used->files; file != used->files + used->count; file++)
         if (strcmp(file->name, "config.json") != 0)
             PT_TRY(pt_assets_set_from(assets, arena, file->name, file->path, err));
     pt_tokenizer adopted = pt_assets_tokenizer(assets, arena, "tokenizer.tokenizer_model");
     if (config->dataset.allow_other_tokenizer || !pt_tokenizer_has_vocabulary(&own) ||
+        pt_tokenizer_extends(&adopted, &own) ||
         pt_tokenizer_compare(&adopted, NULL, 0, &own, err) == PT_OK)
         return PT_OK;
     pt_error cause = *err;
@@ -76,7 +92,7 @@ static pt_status adopt_tokenizer(pt_assets *assets, pt_arena *arena, const pt_co
 /* Older libraries read only the copy in the tokenizer's settings. */
 static void put_template(pt_assets *assets, pt_arena *arena, const char *template)
 {
-    remove_templates(assets, arena);
+    remove_assets(assets, arena, is_template);
     put_text(assets, arena, "chat_template.jinja", pt_arena_printf(arena, "%s", template));
     json_t *settings = read_object(assets, arena, SETTINGS);
     json_object_set_new(settings, "chat_template", json_string(template));
@@ -118,6 +134,21 @@ static void put_stops(pt_assets *assets, pt_arena *arena, const json_t *ends)
     json_decref(stops);
     json_decref(model);
     json_decref(generation);
+}
+
+pt_status pt_chat_assets_adopt_grown(pt_assets *assets, pt_arena *arena, const pt_config *config,
+                                     pt_error *err)
+{
+    if (!config->tokenizer.tokenizer_model)
+        return PT_OK;
+    pt_tokenizer own = pt_assets_tokenizer(assets, arena, "the model"), named;
+    PT_TRY(pt_tokenizer_of_folder(&named, arena, config->tokenizer.tokenizer_model, err));
+    if (!pt_tokenizer_has_vocabulary(&named) ||
+        !(config->dataset.allow_other_tokenizer || pt_tokenizer_extends(&named, &own)))
+        return PT_OK;
+    pt_tokenizer_files used;
+    PT_TRY(pt_tokenizer_files_find(&used, arena, config, err));
+    return adopt_tokenizer(assets, arena, config, &used, err);
 }
 
 pt_status pt_chat_assets_update(pt_assets *assets, pt_arena *arena, const pt_config *config,

@@ -1,6 +1,6 @@
 #include "checkpoint/foreign/hf_export.h"
 
-#include "checkpoint/adapters/merged.h"
+#include "checkpoint/adapters/average.h"
 #include "checkpoint/foreign/export_folder.h"
 #include "checkpoint/foreign/hf_config.h"
 #include "checkpoint/foreign/hf_tensors.h"
@@ -9,7 +9,7 @@ typedef struct {
     pt_arena arena;
     pt_hf_export *job;
     pt_reader *reader;
-    pt_merged *merged;
+    pt_average weights;
     pt_hf_form form;
     pt_hf_tensors tensors;
     const char *draft;
@@ -29,10 +29,10 @@ static pt_hf_tensors shard_from(const exporter *e, int64_t first)
     return shard;
 }
 
-static pt_status read_merged(void *context, const pt_tensor *tensor, pt_box box, float *values,
-                             pt_error *err)
+static pt_status read_average(void *context, const pt_tensor *tensor, pt_box box, float *values,
+                              pt_error *err)
 {
-    return pt_merged_read(context, tensor, box, values, err);
+    return pt_average_read(context, tensor, box, values, err);
 }
 
 static pt_status write_shard(exporter *e, pt_hf_tensors shard, const char *name, pt_error *err)
@@ -43,7 +43,7 @@ static pt_status write_shard(exporter *e, pt_hf_tensors shard, const char *name,
     pt_status status = pt_output_write(&output, header, shard.stored[0].offset_bytes, err);
     if (status == PT_OK)
         status = pt_hf_tensors_write(
-            shard, (pt_hf_values){.read = read_merged, .context = e->merged}, &output, err);
+            shard, (pt_hf_values){.read = read_average, .context = &e->weights}, &output, err);
     for (int64_t i = 0; i < shard.count; i++) {
         shard.stored[i].path = name;
         e->job->weight_bytes += shard.stored[i].bytes;
@@ -90,25 +90,13 @@ static pt_status write_model(void *context, const char *draft, pt_error *err)
     return pt_export_folder_write_text(draft, "config.json", e->form.config_json, err);
 }
 
-static pt_status open_weights(exporter *e, pt_error *err)
-{
-    pt_status status = pt_merged_open(&e->merged, e->reader, e->job->base, err);
-    if (status != PT_OK) {
-        pt_error cause = *err;
-        return pt_fail(err, status, "%s\nName the base's folder with --base.", cause.message);
-    }
-    return e->reader->manifest.frozen.path
-               ? pt_base_verify(pt_merged_base(e->merged), e->reader, err)
-               : PT_OK;
-}
-
 static pt_status export_model(exporter *e, const json_t *imported, pt_error *err)
 {
     pt_hf_export *job = e->job;
     const pt_config *run;
-    PT_TRY(open_weights(e, err));
+    PT_TRY(pt_average_open(&e->weights, e->reader, 1 + job->n_others, job->base, err));
     PT_TRY(pt_merged_config(&run, &e->arena, e->reader->config, err));
-    const pt_base *base = pt_merged_base(e->merged);
+    const pt_base *base = pt_merged_base(e->weights.terms[0]);
     pt_hf_predictors predictors;
     PT_TRY(base->imported
                ? pt_hf_predictors_of_folder(&predictors, &e->arena, &run->model, base->path, err)
@@ -128,7 +116,7 @@ pt_status pt_hf_export_write(pt_hf_export *job, pt_reader *reader, pt_error *err
     pt_status status = pt_export_folder_imported_config(&imported, &e.arena, reader, err);
     if (status == PT_OK)
         status = export_model(&e, imported, err);
-    pt_merged_close(e.merged);
+    pt_average_close(&e.weights);
     json_decref(imported);
     pt_arena_free(&e.arena);
     return status;

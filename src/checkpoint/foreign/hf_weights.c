@@ -111,14 +111,17 @@ static pt_status match_all(pt_hf_weights *weights, const pt_config *config,
     matching m = {.config = config, .family = pt_family_find(config->model.family)};
     PT_TRY(pt_hf_match_open(&m.match, &weights->arena, m.family, folder, err));
     weights->origins = PT_NEW(&weights->arena, origin, (size_t)n_tensors);
+    const pt_model_config *model = &config->model;
+    int64_t n_tokens = model->imported_vocab_size ? model->imported_vocab_size : model->vocab_size;
     int64_t n_trained = 0;
     for (int i = 0; i < n_tensors; i++) {
         if (pt_tensor_is_adapter(&tensors[i]))
             continue;
         int64_t depth = pt_hf_names_depth(&tensors[i]);
         n_trained = pt_max(n_trained, depth + 1);
+        pt_tensor stored = pt_tensor_with_vocabulary(&tensors[i], n_tokens);
         if (depth < 0 || stores_depth(&m, depth))
-            match_tensor(&m, &weights->origins[i], &tensors[i]);
+            match_tensor(&m, &weights->origins[i], &stored);
         else if (config->checkpoint.dist_ckpt_strictness < PT_LOG_UNEXPECTED)
             return pt_fail(err, PT_ERR_INPUT,
                            "\"%s\" has no weights for layer %" PRId64 " of multi-token prediction, "

@@ -19,6 +19,7 @@ void pt_hf_weights_close(pt_hf_weights *weights);
 bool pt_hf_weights_has(const pt_hf_weights *weights, int tensor);
 
 /* Reads flat elements [first, first + count) of tensors[tensor] into host memory, and little more
- * than those from the disk. Fails if a tied model also stores a head that differs in this range. */
+ * than those from the disk. Fails if a tied model also stores a head that differs in this range.
+ * The new rows of a grown vocabulary cannot be read. */
 pt_status pt_hf_weights_read(const pt_hf_weights *weights, int tensor, int64_t first, int64_t count,
                              float *values, pt_error *err);

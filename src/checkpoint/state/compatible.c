@@ -45,7 +45,8 @@ static pt_status check_positions(pt_arena *arena, const pt_config *config, const
                                  pt_error *err)
 {
     list lost = {.arena = arena};
-    bool is_imported = config->model.family && !config->checkpoint.pretrained_run;
+    bool is_imported = config->model.family && !config->checkpoint.pretrained_run &&
+                       !saved->model.has_own_rotation;
     int count = 0;
     const pt_change *changes = pt_record_changes(arena, saved, config, &count);
     for (const pt_change *c = changes; c != changes + count && !is_imported; c++) {
@@ -66,13 +67,23 @@ static pt_status check_positions(pt_arena *arena, const pt_config *config, const
                    lost.text);
 }
 
+/* A new run may add tokens, unless adapters would keep their rows frozen. */
+static bool grows_vocabulary(const pt_config *config, const pt_config *saved, pt_load_mode mode)
+{
+    return mode == PT_WEIGHTS_ALONE && !config->peft.enabled &&
+           config->model.vocab_size > saved->model.vocab_size;
+}
+
 static pt_status check_settings(pt_arena *arena, const pt_config *config, const pt_reader *saved,
                                 pt_load_mode mode, pt_error *err)
 {
     unsigned fixed = 1u << PT_ARCHITECTURE_CHANGE;
     if (mode != PT_WEIGHTS_ALONE)
         fixed |= 1u << PT_POSITIONS_CHANGE | (is_lenient(config) ? 0 : 1u << PT_TENSORS_CHANGE);
-    list found = changes_of(arena, saved->config, config, fixed);
+    pt_config ungrown = *config;
+    if (grows_vocabulary(config, saved->config, mode))
+        ungrown.model.vocab_size = saved->config->model.vocab_size;
+    list found = changes_of(arena, saved->config, &ungrown, fixed);
     if (found.count)
         return pt_fail(
             err, PT_ERR_INPUT,
@@ -232,8 +243,9 @@ static pt_status check_tensors(pt_arena *arena, const pt_plan *plan, const pt_re
     list lacking = {.arena = arena}, spare = lacking;
     for (const pt_tensor *t = plan->model.tensors; t < plan->model.tensors + plan->model.n_tensors;
          t++) {
+        pt_tensor stored = pt_tensor_with_vocabulary(t, reader->config->model.vocab_size);
         if (pt_manifest_find(saved, t->name))
-            PT_TRY(match_tensor(arena, t, saved,
+            PT_TRY(match_tensor(arena, &stored, saved,
                                 pt_tensor_is_saved(t, plan->config) ? mode : PT_WEIGHTS_ALONE,
                                 matched, err));
         else if (has_adapters || !pt_tensor_is_adapter(t))

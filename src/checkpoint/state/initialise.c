@@ -11,7 +11,7 @@ enum { STAGING_FLOATS = PT_STAGING_BYTES / sizeof(float) };
 typedef struct {
     const pt_executor *executor;
     pt_table_rows rows;
-    pt_weights from;
+    pt_weight_source *weights;
 } source;
 
 /* Copies the staging memory to the device, and waits until it can be filled again. */
@@ -37,37 +37,14 @@ static pt_status upload_rope_table(const pt_executor *executor, pt_error *err)
     return PT_OK;
 }
 
-static bool has_tensor(pt_weights from, const pt_tensor *tensor)
-{
-    if (from.saved)
-        return pt_manifest_find(&from.saved->manifest, tensor->name) != NULL;
-    if (from.base)
-        return pt_base_has(from.base, tensor);
-    if (from.peft)
-        return pt_peft_weights_has(from.peft, tensor);
-    return from.merged && pt_merged_has(from.merged, tensor);
-}
-
-static pt_status read_box(pt_weights from, const pt_tensor *tensor, pt_box box, float *values,
-                          pt_error *err)
-{
-    if (from.saved)
-        return pt_reader_read_weights(from.saved, tensor, box, values, err);
-    if (from.base)
-        return pt_base_read(from.base, tensor, box, values, err);
-    if (from.peft)
-        return pt_peft_weights_read(from.peft, tensor, box, values, err);
-    return pt_merged_read(from.merged, tensor, box, values, err);
-}
-
 static pt_status load(const source *s, const pt_tensor *tensor, pt_box box, float *out,
                       pt_error *err)
 {
     if (s->executor->device->host_addressable) {
         PT_TRY(pt_executor_wait(s->executor, err));
-        return read_box(s->from, tensor, box, out, err);
+        return pt_weight_source_read(s->weights, tensor, box, out, err);
     }
-    PT_TRY(read_box(s->from, tensor, box, s->executor->staging, err));
+    PT_TRY(pt_weight_source_read(s->weights, tensor, box, s->executor->staging, err));
     return upload(s->executor, out, box.rows * box.cols, err);
 }
 
@@ -106,7 +83,7 @@ static pt_status fill_part(const source *s, const pt_tensor *tensor, pt_range ra
                            pt_error *err)
 {
     const pt_plan *plan = s->executor->plan;
-    bool is_given = has_tensor(s->from, tensor);
+    bool is_given = pt_weight_source_has(s->weights, tensor);
     while (range.count) {
         pt_box box = pt_tensor_box(tensor, &plan->mesh, s->executor->rank, range);
         PT_TRY(is_given ? load(s, tensor, box, out, err)
@@ -160,7 +137,7 @@ static bool loads_in_place(const source *s, const pt_slot *slot)
 {
     const pt_stage *stage = s->executor->stage;
     const pt_unit_buffers *buffers = &stage->unit_buffers[slot->unit];
-    return s->from.saved && s->executor->device->host_addressable &&
+    return s->weights->from.saved && s->executor->device->host_addressable &&
            buffers->state[PT_MASTER] != PT_NO_BUFFER &&
            stage->buffers[buffers->state[PT_MASTER]].dtype == PT_F32 &&
            buffers->offloaded[PT_MASTER] == PT_NO_BUFFER;
@@ -205,10 +182,13 @@ static pt_status fill_unit(const source *s, int index, pt_error *err)
 pt_status pt_initialise_weights(const pt_executor *executor, pt_table_rows rows, pt_weights from,
                                 pt_error *err)
 {
-    source s = {.executor = executor, .rows = rows, .from = from};
-    for (int unit = 0; unit < executor->stage->n_units; unit++)
-        PT_TRY(fill_unit(&s, unit, err));
-    return PT_OK;
+    pt_weight_source weights = {.from = from, .config = executor->plan->config};
+    source s = {.executor = executor, .rows = rows, .weights = &weights};
+    pt_status status = PT_OK;
+    for (int unit = 0; unit < executor->stage->n_units && status == PT_OK; unit++)
+        status = fill_unit(&s, unit, err);
+    pt_arena_free(&weights.arena);
+    return status;
 }
 
 pt_status pt_initialise_rest(const pt_executor *executor, const pt_progress *progress,

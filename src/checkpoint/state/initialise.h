@@ -1,20 +1,11 @@
 /* Gives a rank its starting state. Each rank makes or reads only its own shard. */
 #pragma once
 
-#include "checkpoint/adapters/merged.h"
-#include "checkpoint/adapters/peft_weights.h"
+#include "checkpoint/state/weight_source.h"
 #include "exec/executor.h"
 
 /* The model's own tensors and its adapters' come from different places. */
 typedef enum { PT_MODEL_ROWS, PT_ADAPTER_ROWS } pt_table_rows;
-
-/* A source of weights. At most one member is set. */
-typedef struct {
-    pt_reader *saved;
-    pt_base *base;
-    pt_merged *merged;
-    pt_peft_weights *peft;
-} pt_weights;
 
 /* Sets the master weights of those rows, and the weights that are not quantised. A tensor that the
  * source lacks comes from the seed. */

@@ -74,6 +74,7 @@ pt_status pt_inputs_match_tokenizer(pt_assets *assets, pt_arena *arena, const pt
     const json_t *record = pt_dataset_examples_record(inputs->dataset);
     if (record)
         return pt_chat_assets_update(assets, arena, inputs->plan->config, record, err);
+    PT_TRY(pt_chat_assets_adopt_grown(assets, arena, inputs->plan->config, err));
     const pt_corpus_tokenizers *corpus = pt_dataset_tokenizers(inputs->dataset);
     pt_tokenizer own = pt_assets_tokenizer(assets, arena, "the checkpoint");
     bool has_any_file = false;

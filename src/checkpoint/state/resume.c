@@ -9,6 +9,7 @@
 #include "checkpoint/state/initialise.h"
 #include "checkpoint/state/restore.h"
 #include "checkpoint/state/start.h"
+#include "optim/schedule.h"
 
 typedef struct {
     pt_origin *out;
@@ -150,7 +151,7 @@ static void identify(const loader *s, const pt_reader *saved)
 }
 
 /* Lists the keys that differ from the checkpoint's. For weights alone, only position encodings
- * matter. */
+ * and the vocabulary matter. */
 static void list_changes(const loader *s, const pt_reader *saved)
 {
     pt_origin *out = s->out;
@@ -158,7 +159,8 @@ static void list_changes(const loader *s, const pt_reader *saved)
     int count = 0;
     const pt_change *all = pt_record_changes(s->arena, saved->config, s->config, &count);
     for (int i = 0; i < count; i++)
-        if (out->continues || all[i].kind == PT_POSITIONS_CHANGE)
+        if (out->continues || all[i].kind == PT_POSITIONS_CHANGE ||
+            strcmp(all[i].key, "model.vocab_size") == 0)
             *PT_PUSH(s->arena, listed, out->n_changes) = all[i];
     out->changes = listed;
 }
@@ -170,6 +172,8 @@ static pt_status adopt(const loader *s, const pt_reader *saved, pt_load_mode mod
     out->continues = mode != PT_WEIGHTS_ALONE;
     out->progress = progress_from(s, saved, mode);
     out->is_own = s->start.place == PT_OWN;
+    out->former_lr =
+        pt_schedule_rates(saved->schedule, saved->manifest.progress.scheduled_samples).lr;
     if (s->executor->rank == 0) {
         identify(s, saved);
         list_changes(s, saved);

@@ -16,6 +16,7 @@ typedef struct {
 
     const pt_config *schedule;   /* The configuration whose schedule is in force. */
     const char *schedule_record; /* Its JSON, or NULL if it is this run's own. */
+    double former_lr; /* The rate that the checkpoint's schedule gives the next update. */
 
     /* The files named PT_KEPT_PREFIX. Every save writes rank 0's, as they then are. */
     pt_assets kept;

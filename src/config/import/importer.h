@@ -29,6 +29,16 @@ void pt_import_model(pt_importer *im, const char *folder);
 void pt_import_rope(pt_importer *im);
 void pt_import_window(pt_importer *im);
 
+/* Returns a copy of the fields of RoPE, as the written keys change them. The caller owns it. */
+json_t *pt_import_override_rope(pt_importer *im, const json_t *imported);
+
+/* Whether a written key replaces the imported field `name`, which is then reported. */
+bool pt_import_replaces_rotation(pt_importer *im, const char *key, const char *name,
+                                 double imported);
+
+/* Lets a written model.vocab_size that is larger replace the imported one. */
+void pt_import_override_vocabulary(pt_importer *im);
+
 /* Reports what else would change transformers' result: in config.json, and in `folder` unless that
  * is NULL. */
 void pt_import_check_extras(pt_importer *im, const char *folder);

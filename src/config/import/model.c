@@ -241,6 +241,7 @@ void pt_import_model(pt_importer *im, const char *folder)
     add_defaults(c, family->shared_defaults);
     if (family->prepare)
         family->prepare(c);
+    pt_import_override_vocabulary(im);
 
     /* The MLP's width waits until it is known which layers have experts. */
     const pt_family_row *rows = pt_family_rows(c->arena, family);

@@ -175,9 +175,10 @@ static void import_share(pt_importer *im, const json_t *rope)
     pt_import_fix(im, "model.rotary_percent", "model_type", "1");
 }
 
-static void import_rotation(pt_importer *im, const json_t *rope)
+static void import_rotation(pt_importer *im, const json_t *imported)
 {
     pt_settings *s = im->settings;
+    json_t *rope = pt_import_override_rope(im, imported);
     const char *type = pt_field_rope_type(s->arena, rope);
     bool linear = strcmp(type, "linear") == 0, llama3 = strcmp(type, "llama3") == 0;
     bool yarn = strcmp(type, "yarn") == 0, longrope = strcmp(type, "longrope") == 0;
@@ -204,6 +205,7 @@ static void import_rotation(pt_importer *im, const json_t *rope)
         import_yarn(im, rope);
     if (longrope && !latent)
         import_longrope(im, rope);
+    json_decref(rope);
 }
 
 static void import_window_base(pt_importer *im, const json_t *rope)
@@ -217,10 +219,12 @@ static void import_window_base(pt_importer *im, const json_t *rope)
     const char *name = has_own ? "rope_theta" : c->family->rope.window_base_field;
     const json_t *base = pt_field_of(has_own ? rope : c->root, name);
     /* The key's 0 would mean the other layers' rotation. */
-    if (json_number_value(base) > 0)
-        pt_import_fix(im, WINDOW_BASE_KEY, name, pt_field_text(c->arena, base));
-    else
+    double written = pt_settings_at(im->settings, WINDOW_BASE_KEY)->number;
+    if (json_number_value(base) <= 0)
         pt_import_refuse_value(im, name, pt_field_text(c->arena, base), "a positive number");
+    else if (written == 0 ||
+             !pt_import_replaces_rotation(im, WINDOW_BASE_KEY, name, json_number_value(base)))
+        pt_import_fix(im, WINDOW_BASE_KEY, name, pt_field_text(c->arena, base));
 }
 
 /* rope_parameters has an entry for each type of layer, and rope_scaling adds to the full ones'. */

@@ -322,6 +322,8 @@
      .source = "model.window_attn_skip_freq model.window_size model.window"},
     {POSITIONS, RAW(model.unrotated_layers), TEXT, .needs = PT_HAS_ROTATION,
      .source = "model.no_rope_freq"},
+    {OPERATION, FIELD(model.imported_vocab_size), SIZE_OR_0},
+    {OPERATION, FIELD(model.has_own_rotation), FLAG},
     {OPERATION, FIELD(model.n_unused_layers), SIZE_OR_0, .is_imported = true},
     {POSITIONS, FIELD(model.yarn.factor), AMOUNT, .needs = PT_HAS_ROTATION,
      .source = "model.position_embedding_type model.yarn_rotary_scaling_factor "

@@ -38,6 +38,12 @@ static inline bool moe_scopes_clash(pt_settings *s)
            (SCOPE(PT_ROUTER_SCOPE) ? SCOPE(PT_MOE_MODULE) : SCOPE(PT_PREPROCESS_SCOPE));
 }
 
+static inline bool new_rows_frozen(pt_settings *s)
+{
+    return ON("model.imported_vocab_size") && ON("peft.enabled") &&
+           IS_SET("checkpoint.pretrained_model");
+}
+
 static inline bool selective_counted(pt_settings *s)
 {
     return RECOMPUTES(PT_SELECTIVE_RECOMPUTE) && WRITTEN("model.recompute_num_layers");

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "config/longrope.h"
-#include "config/rules/terms.h"
+#include "config/rules/conditions.h"
 
 #define ROPE (GET("model.position_embedding_type") == PT_ROPE)
 
@@ -126,6 +126,7 @@ WHEN(pattern_imported, PATTERN && IS_SET("model.family") && !ON("has_imported_pa
 WHEN(fusion_imported, (ON("model.bias_activation_fusion") || ON("model.use_te_activation_func")) &&
      GET("model.activation_func") == PT_GELU &&
      !WRITTEN("model.activation_func"))
+WHEN(vocab_grown, ON("model.imported_vocab_size") && !new_rows_frozen(s))
 WHEN(vocab_short, GET("model.vocab_size") < GET("tokenizer.vocab_size"))
 WHEN(eod_beyond, WRITTEN("dataset.eod_id") && GET("dataset.eod_id") >= GET("model.vocab_size"))
 WHEN(eod_missing, (ON("dataset.eod_mask_loss") || ON("dataset.reset_position_ids") ||
@@ -211,6 +212,11 @@ const pt_rule pt_model_rules[] = {
      .keys = "model.hybrid_layer_pattern model.num_layers",
      .message = "the pattern {model.hybrid_layer_pattern} does not have {model.num_layers} layers",
      .fix = "Write one symbol a layer, or set model.num_layers=null to count them."},
+    {.id = "imported-changed", .kind = PT_WARN, .broken = vocab_grown,
+     .keys = "model.vocab_size",
+     .message = "the imported vocabulary of {model.imported_vocab_size} tokens grows to "
+                "{model.vocab_size}",
+     .fix = "Remove model.vocab_size, unless the model is meant to change."},
     {.id = "vocab", .kind = PT_REFUSE, .broken = vocab_short,
      .keys = "model.vocab_size tokenizer.vocab_size",
      .message = "the model's {model.vocab_size} tokens are fewer than the tokenizer's "

@@ -1,5 +1,5 @@
 /* Rules on adapters. */
-#include "config/rules/terms.h"
+#include "config/rules/conditions.h"
 
 #define PEFT ON("peft.enabled")
 #define BASE_KEY "checkpoint.pretrained_checkpoint"
@@ -20,6 +20,11 @@ const pt_rule pt_peft_rules[] = {
      .message = "a target or an exclusion matches no linear layer, or none is left to adapt"},
     {.id = "peft-default-targets", .kind = PT_WARN,
      .message = "Bridge's default targets name a layer that the model lacks"},
+    {.id = "peft-base", .kind = PT_REFUSE, .broken = new_rows_frozen,
+     .keys = "model.vocab_size peft.dim " BASE_KEY,
+     .message = "the vocabulary grows to {model.vocab_size}, but under adapters nothing would train "
+                "its new rows",
+     .fix = "Grow it in a run without peft, and put the adapters on that run."},
     {.id = "peft-base", .kind = PT_REFUSE_TO_RUN, .broken = no_base,
      .keys = BASE_KEY " peft.dim peft.adapter_path",
      .message = "adapters need a base model, whose weights stay frozen",

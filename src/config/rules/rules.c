@@ -30,6 +30,8 @@ static const pt_rule reading_rules[] = {
      .message = "config.json names Python code, which is not run"},
     {.id = "architecture", .kind = PT_REFUSE,
      .message = "a key contradicts the imported model"},
+    {.id = "imported-changed", .kind = PT_WARN,
+     .message = "a key changes the imported model's RoPE"},
     {.id = "layout", .kind = PT_REFUSE,
      .message = "a pipeline's layout cannot be read"},
     {.id = "moe-layers", .kind = PT_REFUSE,
