@@ -68,11 +68,17 @@ static pt_outputs convolve_backward(const pt_convolve_op *op)
                         FP32};
 }
 
+/* Tensor cores keep 16 bits of each factor, and the delta rule can magnify what they drop. */
+static double scan_tolerance(const pt_scan_op *op)
+{
+    return op->v.dtype == PT_F32 ? FP32 : 0x1p-10;
+}
+
 static pt_outputs scan(const pt_scan_op *op)
 {
     pt_matrix states = pt_matrix_of(op->states, PT_F32, 1, pt_scan_state_floats(op));
     return (pt_outputs){{{"out", .values = op->out}, {"states", .values = states}},
-                        library_tolerance(op->v)};
+                        scan_tolerance(op)};
 }
 
 static pt_outputs scan_backward(const pt_scan_op *op)
@@ -85,7 +91,7 @@ static pt_outputs scan_backward(const pt_scan_op *op)
                          {"da_log", .values = op->da_log, .terms = op->ddt},
                          {"ddt_bias", .values = op->ddt_bias, .terms = op->ddt},
                          {"dskip", .values = op->dskip, .terms = op->dout}},
-                        library_tolerance(op->v)};
+                        scan_tolerance(op)};
 }
 
 static pt_outputs gated_norm_backward(const pt_gated_norm_op *op)

@@ -45,7 +45,7 @@ typedef struct {
  * delta rule: u = σ(beta)·(v - Sᵀk), each head of q and k is first divided by √(Σx² + 1e-6), and q
  * also by √key_width.
  *
- * A GPU rounds the factors of its products to the type of v. The state is fp32 on every device. */
+ * The state is fp32. Where v has a 16-bit type, a GPU's products keep 16 bits of each factor. */
 typedef struct {
     pt_matrix out, q, k, v;
     pt_matrix dt, beta;             /* (tokens, heads of v). `beta` is optional. */

@@ -31,7 +31,7 @@ attention_choice_dep = declare_dependency(link_whole: attention_choice,
   link_with: [standin_kernels, no_cudnn], dependencies: device_dep)
 
 suites += {'cuda': [
-  files('attention_tiles.c', 'kernel_paths.c', 'on_gpus.c', 'ops.c', 'updates.c'),
+  files('attention_tiles.c', 'kernel_paths.c', 'on_gpus.c', 'ops.c', 'scans.c', 'updates.c'),
   [declare_dependency(link_whole: standin_rules, link_with: standin_plugin), kernel_dep, trials_dep,
     attention_choice_dep],
 ]}

@@ -21,6 +21,6 @@ wide_dep = declare_dependency(link_with: static_library('kernels-standin', wide_
 
 suites += {'device': [
   files('attention_parts.c', 'extremes.c', 'graphs.c', 'masks.c', 'quantised.c', 'ops.c',
-    'routing.c', 'scaler.c', 'splits.c', 'streams.c', 'updates.c', 'wide_products.c'),
+    'recurrent/scans.c', 'routing.c', 'scaler.c', 'splits.c', 'streams.c', 'updates.c', 'wide_products.c'),
   [trials_dep, wide_dep, cblas],
 ]}

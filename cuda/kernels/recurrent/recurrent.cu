@@ -29,7 +29,7 @@ template <void Pass(const scan_job *, team, int)>
 static __global__ void __launch_bounds__(team_threads, 1) team_pass(const scan_job job, int n_items)
 {
     team t = {.scratch = job.layout.scratch + blockIdx.x * pt_scan_scratch_floats(&job.layout),
-              .factor_type = job.op.v.dtype};
+              .on_tensor_cores = job.op.v.dtype != PT_F32};
     for (int item = (int)blockIdx.x; item < n_items; item += (int)gridDim.x) {
         Pass(&job, t, item);
         team_sync(); /* The next item takes the same scratch. */

@@ -31,7 +31,7 @@ using vec = float;
 
 struct team {
     float *scratch;
-    pt_dtype factor_type;
+    bool on_tensor_cores;
 };
 
 INLINE void team_sync()
@@ -159,9 +159,16 @@ INLINE void multiply_plainly(pt_tile c, lines a, lines b, int depth, bool add)
     }
 }
 
-/* Rounds four elements of a line, from depth k on, into two pairs. */
-template <pt_dtype Type>
-INLINE void load_pairs(uint32_t &first, uint32_t &second, lines from, int line, int k)
+/* Pairs of factors, each the sum of two bf16 numbers. That has fp32's range, which a long
+ * sequence's state needs, and 16 of its bits. With only 8, the delta rule's gradients err by
+ * several percent when keys are alike. */
+template <int Pairs> struct split_pairs {
+    uint32_t high[Pairs], low[Pairs];
+};
+
+/* Splits four elements of a line, from depth k on, into pairs `first` and first + Pairs / 2. */
+template <int Pairs>
+INLINE void load_pairs(split_pairs<Pairs> &to, int first, lines from, int line, int k)
 {
     const float *at = &from.at[line * from.line_step + k * from.depth_step];
     floats<4> x;
@@ -171,60 +178,64 @@ INLINE void load_pairs(uint32_t &first, uint32_t &second, lines from, int line, 
         PT_EACH (i, 4)
             x.at[i] = at[(ptrdiff_t)i * from.depth_step];
     }
-    first = (Type == PT_F16 ? f16_pair : bf16_pair)(x.at[0], x.at[1]);
-    second = (Type == PT_F16 ? f16_pair : bf16_pair)(x.at[2], x.at[3]);
+    PT_EACH (i, 2) {
+        float even = x.at[2 * i], odd = x.at[2 * i + 1];
+        uint32_t high = to.high[first + i * Pairs / 2] = bf16_pair(even, odd);
+        to.low[first + i * Pairs / 2] =
+            bf16_pair(even - __uint_as_float(high << 16), odd - __uint_as_float(high & 0xffff0000));
+    }
 }
 
 /* A warp takes 16 rows and up to 32 columns at a time. mma wants depths 2n, 2n + 1, 2n + 8 and
- * 2n + 9 from the nth lane of four. It gets 4n to 4n + 3 of both factors, which has the same sum.
- */
-template <pt_dtype Type>
+ * 2n + 9 from the nth lane of four. It gets 4n to 4n + 3 of both factors, for the same sum. */
 INLINE void multiply_on_tensor_cores(pt_tile c, lines a, lines b, int depth, bool add)
 {
     constexpr int n_parts = 4, part_cols = 8, cols = n_parts * part_cols;
     int across = (c.cols + cols - 1) / cols, line = lane_numbers() / 4, n = lane_numbers() % 4;
     FOR_MEMBERS (piece, c.rows / 16 * across) {
         int row = piece / across * 16 + line, col = piece % across * cols;
+        int n_present = min(c.cols - col, cols) / part_cols;
         float sums[n_parts][4] = {};
         for (int k = 4 * n; k < depth; k += 16) {
-            uint32_t left[4], right[n_parts][2] = {};
-            load_pairs<Type>(left[0], left[2], a, row, k);
-            load_pairs<Type>(left[1], left[3], a, row + 8, k);
+            split_pairs<4> left;
+            split_pairs<2> right[n_parts] = {};
+            load_pairs(left, 0, a, row, k);
+            load_pairs(left, 1, a, row + 8, k);
             PT_EACH (p, n_parts)
-                if (col + p * part_cols < c.cols)
-                    load_pairs<Type>(right[p][0], right[p][1], b, col + p * part_cols + line, k);
+                if (p < n_present)
+                    load_pairs(right[p], 0, b, col + p * part_cols + line, k);
             PT_EACH (p, n_parts)
-                if (col + p * part_cols < c.cols)
-                    mma<Type>(sums[p], left, right[p]);
+                if (p < n_present) {
+                    mma<PT_BF16>(sums[p], left.low, right[p].high);
+                    mma<PT_BF16>(sums[p], left.high, right[p].low);
+                    mma<PT_BF16>(sums[p], left.high, right[p].high);
+                }
         }
+        float *corner = &c.at[row * c.stride + col + 2 * n];
         PT_EACH (p, n_parts)
-            if (col + p * part_cols < c.cols)
+            if (p < n_present)
                 PT_EACH (i, 4) {
-                    float &to =
-                        c.at[(row + i / 2 * 8) * c.stride + col + p * part_cols + 2 * n + i % 2];
+                    float &to = corner[i / 2 * 8 * c.stride + p * part_cols + i % 2];
                     to = add ? to + sums[p][i] : sums[p][i];
                 }
     }
 }
 
 /* Out of line, since a pass has up to a dozen products. */
-static __device__ __attribute__((noinline)) void multiply_lines(pt_dtype type, pt_tile c, lines a,
-                                                                lines b, int depth, bool add)
+static __device__ __attribute__((noinline)) void
+multiply_lines(bool on_tensor_cores, pt_tile c, lines a, lines b, int depth, bool add)
 {
-    if (type == PT_BF16)
-        multiply_on_tensor_cores<PT_BF16>(c, a, b, depth, add);
-    else if (type == PT_F16)
-        multiply_on_tensor_cores<PT_F16>(c, a, b, depth, add);
+    if (on_tensor_cores)
+        multiply_on_tensor_cores(c, a, b, depth, add);
     else
         multiply_plainly(c, a, b, depth, add);
 }
 
-INLINE void team_product(const team *t, pt_tile c, pt_tile a, pt_tile b, pt_product_mode mode)
+INLINE void team_product(const team *t, pt_tile c, pt_tile a, pt_tile b, bool add)
 {
     team_sync();
-    multiply_lines(mode == PT_PRODUCT_SET_UNROUNDED ? PT_F32 : t->factor_type, c,
-                   lines_of(a, !a.transposed), lines_of(b, b.transposed),
-                   a.transposed ? a.rows : a.cols, mode == PT_PRODUCT_ADD);
+    multiply_lines(t->on_tensor_cores, c, lines_of(a, !a.transposed), lines_of(b, b.transposed),
+                   a.transposed ? a.rows : a.cols, add);
     team_sync();
 }
 

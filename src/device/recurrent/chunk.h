@@ -197,12 +197,12 @@ INLINE pt_tile take_square(team *t, const chunk *c)
 
 INLINE void multiply(const team *t, pt_tile c, pt_tile a, pt_tile b)
 {
-    team_product(t, c, a, b, PT_PRODUCT_SET);
+    team_product(t, c, a, b, false);
 }
 
 INLINE void multiply_add(const team *t, pt_tile c, pt_tile a, pt_tile b)
 {
-    team_product(t, c, a, b, PT_PRODUCT_ADD);
+    team_product(t, c, a, b, true);
 }
 
 INLINE void clear(pt_tile tile)
@@ -324,9 +324,9 @@ INLINE void find_inverse(const team *t, const chunk *c, pt_tile decays, pt_tile 
     team_sync();
     for (int first = 0; first < c->rows; first += BAND) {
         if (first > 0)
-            team_product(t, pt_tile_part(inverse, first, 0, BAND, first),
-                         pt_tile_part(lower, first, 0, BAND, first),
-                         pt_tile_part(inverse, 0, 0, first, first), PT_PRODUCT_SET_UNROUNDED);
+            multiply(t, pt_tile_part(inverse, first, 0, BAND, first),
+                     pt_tile_part(lower, first, 0, BAND, first),
+                     pt_tile_part(inverse, 0, 0, first, first));
         pt_tile band = pt_tile_part(inverse, first, 0, BAND, first + BAND);
         const float *corner = pt_tile_part(lower, first, first, BAND, BAND).at;
         FOR_STRIPS (strip, band) {

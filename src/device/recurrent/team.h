@@ -30,12 +30,6 @@ typedef struct {
     bool transposed; /* A product takes its transpose. The sizes above are as stored. */
 } pt_tile;
 
-typedef enum {
-    PT_PRODUCT_SET,
-    PT_PRODUCT_ADD,
-    PT_PRODUCT_SET_UNROUNDED, /* The factors stay in fp32, even on a GPU. */
-} pt_product_mode;
-
 PT_PORTABLE pt_tile pt_tile_of(float *at, int rows, int cols)
 {
     pt_tile tile = {.at = at, .rows = rows, .cols = cols, .stride = cols, .transposed = false};

@@ -74,20 +74,12 @@ void gated_norm_case(trial *t)
     launch(t, (pt_op){PT_OP_GATED_NORM_BACKWARD, .gated_norm = op});
 }
 
-/* Returns a count that is 1 or 2 in a tiny trial, where the others multiply. */
-static int64_t few(trial *t, int64_t most)
+static void build_scan(trial *t, scan_shape shape, pt_sequences sequences)
 {
-    return t->chosen_sizes ? trial_size(t, NULL, 0) : 1 + trial_below(t, t->tiny ? 2 : most);
-}
-
-static void scan_case(trial *t, bool delta_rule)
-{
-    int64_t length = SIZE(t, 1, 17, 64, 65, 128, 150, 200), rows = length * few(t, 2);
-    int64_t n_key_heads = few(t, 2), n_heads = n_key_heads * few(t, 3);
-    pt_scan_op op = {.key_width = SIZE(t, 3, 16, 24, 40)};
-    op.value_width = SIZE(t, 1, 16, 20, 48);
-    op.sequences = some_sequences(t, length, rows);
-    op.q = input(t, rows, n_key_heads * op.key_width);
+    int64_t rows = shape.n_sequences * shape.length, n_heads = shape.n_heads;
+    pt_scan_op op = {
+        .key_width = shape.key_width, .value_width = shape.value_width, .sequences = sequences};
+    op.q = input(t, rows, shape.n_key_heads * op.key_width);
     /* Keys that lean one way make the delta rule's corrections large. */
     op.k = input(t, rows, op.q.cols);
     rescaled(op.k, 1, trial_flip(t) ? 0.5 : 0);
@@ -96,7 +88,7 @@ static void scan_case(trial *t, bool delta_rule)
     op.dt_bias = rescaled(input(t, 1, n_heads), 1, -1);
     /* From heads that remember several chunks to those that forget in a token or two. */
     op.a_log = rescaled(input(t, 1, n_heads), 3, t->tiny ? 0 : -2.5);
-    if (delta_rule)
+    if (shape.delta_rule)
         op.beta = rescaled(input(t, rows, n_heads), 3, 0);
     op.skip = optional(t, 1, n_heads);
     op.out = output(t, rows, op.v.cols);
@@ -120,7 +112,18 @@ static void scan_case(trial *t, bool delta_rule)
     launch(t, (pt_op){PT_OP_SCAN_BACKWARD, .scan = op});
 
     t->tolerance = 2e-5; /* A parameter's gradient has a term for every element of its head. */
-    t->gpu_tolerance = op.v.dtype == PT_BF16 ? 0x1p-6 : op.v.dtype == PT_F16 ? 0x1p-9 : 0;
+    t->gpu_tolerance = op.v.dtype == PT_F32 ? 0 : 0x1p-12;
+}
+
+static void scan_case(trial *t, bool delta_rule)
+{
+    scan_shape shape = {.delta_rule = delta_rule, .length = SIZE(t, 1, 17, 64, 65, 128, 150, 200)};
+    shape.n_sequences = 1 + trial_below(t, 2);
+    shape.n_key_heads = 1 + trial_below(t, 2);
+    shape.n_heads = shape.n_key_heads * (1 + trial_below(t, t->tiny ? 2 : 3));
+    shape.key_width = SIZE(t, 3, 16, 24, 40);
+    shape.value_width = SIZE(t, 1, 16, 20, 48);
+    build_scan(t, shape, some_sequences(t, shape.length, shape.n_sequences * shape.length));
 }
 
 void delta_rule_case(trial *t)
@@ -131,4 +134,35 @@ void delta_rule_case(trial *t)
 void mamba_case(trial *t)
 {
     scan_case(t, false);
+}
+
+const scan_shape released_scans[] = {
+    {true, 130, 1, .n_key_heads = 1, .n_heads = 2, .key_width = 128, .value_width = 128},
+    {false, 130, 1, .n_key_heads = 1, .n_heads = 2, .key_width = 128, .value_width = 64},
+    {false, 130, 1, .n_key_heads = 1, .n_heads = 1, .key_width = 256, .value_width = 80},
+    {true, 66, 1, .n_key_heads = 1, .n_heads = 1, .key_width = PT_WIDEST_SCAN,
+     .value_width = PT_WIDEST_SCAN},
+};
+const int n_released_scans = PT_LENGTH(released_scans);
+
+static void build_nothing(trial *t)
+{
+    (void)t;
+}
+
+trial scan_trial(scan_shape shape, type_mix types)
+{
+    trial t = trial_build(&(op_case){"scan", build_nothing, 1}, shape.key_width, types, false);
+    build_scan(&t, shape, (pt_sequences){.length = shape.length});
+    return t;
+}
+
+trial long_scan_trial(bool delta_rule, decay_kind decay, int64_t length)
+{
+    scan_shape shape = {delta_rule,      length,           1, .n_key_heads = 1, .n_heads = 1,
+                        .key_width = 16, .value_width = 16};
+    trial t = scan_trial(shape, ALL_BF16);
+    /* Strong log decays run from -3 to -200 a token, and so to thousands in a chunk. */
+    rescaled(t.ops[0].scan.a_log, 0, decay == STRONG_DECAY ? 4.5 : -60);
+    return t;
 }

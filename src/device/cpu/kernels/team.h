@@ -57,7 +57,7 @@ INLINE pt_matrix matrix_of_tile(pt_tile tile)
     return (pt_matrix){tile.at, PT_F32, tile.rows, tile.cols, tile.stride};
 }
 
-static void team_product(const team *t, pt_tile c, pt_tile a, pt_tile b, pt_product_mode mode)
+static void team_product(const team *t, pt_tile c, pt_tile a, pt_tile b, bool add)
 {
     pt_matrix right = matrix_of_tile(b);
     if (b.transposed) {
@@ -65,5 +65,5 @@ static void team_product(const team *t, pt_tile c, pt_tile a, pt_tile b, pt_prod
         KERNEL(transpose_block)(right, matrix_of_tile(b));
     }
     pt_matrix left = matrix_of_tile(a);
-    KERNEL(product)(matrix_of_tile(c), left, a.transposed, right, mode == PT_PRODUCT_ADD);
+    KERNEL(product)(matrix_of_tile(c), left, a.transposed, right, add);
 }
