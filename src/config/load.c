@@ -91,6 +91,8 @@ const pt_config *pt_settings_load(pt_settings *s)
         refuse_count(s, config, &err);
         return NULL;
     }
+    if (counted->is_unknown)
+        return config;
     *s = merged;
     *s->findings = of_merging;
     s->values = PT_NEW(s->arena, pt_value, pt_schema_count);
@@ -103,6 +105,12 @@ const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *reques
 {
     return pt_settings_load(
         &(pt_settings){.arena = arena, .request = request, .findings = findings});
+}
+
+bool pt_config_sees_data(const pt_config *config)
+{
+    return !config->values[pt_schema_find("unseen_data") - pt_schema].set &&
+           !config->values[pt_schema_find("unseen_rows") - pt_schema].set;
 }
 
 static uint64_t hash_number(uint64_t hash, double number)

@@ -17,3 +17,6 @@ bool pt_config_has_rule(const char *id);
 
 /* A hash of the resolved settings, which does not depend on how they were written. */
 uint64_t pt_config_fingerprint(const pt_config *config);
+
+/* Whether every path of the data exists on this machine. */
+bool pt_config_sees_data(const pt_config *config);

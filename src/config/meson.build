@@ -6,7 +6,7 @@ config_dep = declare_dependency(
     'signals.c', 'sublayers.c', 'updates.c',
     'bridge/foreign_files.c', 'bridge/gemma.c', 'bridge/keys.c', 'bridge/limits_mesh.c', 'bridge/limits_model.c',
     'bridge/limits_precision.c', 'bridge/limits_sharding.c', 'bridge/python_classes.c',
-    'bridge/python_values.c', 'bridge/rewrites.c', 'bridge/saved_run.c',
+    'bridge/alternatives.c', 'bridge/python_values.c', 'bridge/rewrites.c', 'bridge/saved_run.c',
     'import/extras.c', 'import/import.c', 'import/importer.c', 'import/model.c',
     'import/overrides.c', 'import/peft_folder.c', 'import/rope.c', 'import/window.c',
     'record/changes.c', 'record/changes_model.c', 'record/changes_schedule.c',

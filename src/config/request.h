@@ -8,6 +8,7 @@
 typedef struct {
     const char *folder; /* Where the prepared examples lie. */
     int64_t n_examples[PT_SPLIT_COUNT];
+    bool is_unknown; /* The command does without the count. */
 } pt_counted_examples;
 
 typedef struct {

@@ -189,6 +189,25 @@ Test(keys, an_unknown_key_gets_the_nearest)
         expect_findings(load(cases[i][0]), "unknown-key", cases[i][1]);
 }
 
+Test(keys, a_far_key_gets_no_suggestion)
+{
+    static const char *const cases[] = {"peft.q=8", "model.banana=1", "train.xyz=1", "logger.to=1"};
+    for (int i = 0; i < PT_LENGTH(cases); i++) {
+        loaded result = load(cases[i]);
+        expect_findings(result, "unknown-key", "`ptrain keys`");
+        cr_expect_null(strstr(result.printed, "Did you mean"), "%s", result.printed);
+    }
+    expect_findings(load("optimizer.beta1=0.9"), "unknown-key", "optimizer.adam_beta1?");
+}
+
+Test(keys, a_refused_or_ignored_key_names_the_way_round)
+{
+    expect_findings(load("dist.use_torch_fsdp2=true"), "unsupported", "ddp.use_megatron_fsdp=true");
+    expect_findings(load("mixed_precision.fp8_recipe_attrs=x"), "unsupported", "docs/precision.md");
+    expect_findings(load("logger.wandb_project=a logger.mlflow_experiment=b"), "ignored",
+                    "ignored. docs/monitoring.md");
+}
+
 Test(keys, each_has_one_class_and_is_treated_by_it)
 {
     int count;

@@ -142,6 +142,16 @@ pt_status pt_reader_read_bytes(pt_reader *reader, int64_t file, int64_t offset_b
     return PT_OK;
 }
 
+pt_status pt_reader_measure(int64_t *bytes, pt_reader *reader, pt_error *err)
+{
+    *bytes = 0;
+    for (int64_t file = 0; file < reader->manifest.n_files; file++) {
+        PT_TRY(open_file(reader, file, err));
+        *bytes += reader->file.bytes;
+    }
+    return PT_OK;
+}
+
 pt_status pt_reader_verify_file(pt_reader *reader, int64_t file, pt_error *err)
 {
     PT_TRY(open_file(reader, file, err));

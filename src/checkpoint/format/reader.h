@@ -49,6 +49,9 @@ pt_status pt_reader_read_weights(pt_reader *reader, const pt_tensor *tensor, pt_
 pt_status pt_reader_read_bytes(pt_reader *reader, int64_t file, int64_t offset_bytes, int64_t bytes,
                                void *out, pt_error *err);
 
+/* Sums the files' sizes, and fails unless each is there with the size that was saved. */
+pt_status pt_reader_measure(int64_t *bytes, pt_reader *reader, pt_error *err);
+
 /* These verify every byte of one of the manifest's files, and of all. */
 pt_status pt_reader_verify_file(pt_reader *reader, int64_t file, pt_error *err);
 pt_status pt_reader_verify(pt_reader *reader, pt_error *err);

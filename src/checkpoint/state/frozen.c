@@ -93,11 +93,30 @@ static pt_status verify(const pt_executor *executor, pt_base *base, const pt_rea
     return pt_base_check(base, fingerprint, saved, err);
 }
 
+static bool has_seeded_base(const pt_config *config, const pt_frozen_base *frozen)
+{
+    return !*frozen->path && frozen->fingerprint == (uint64_t)config->rng.seed;
+}
+
+pt_status pt_frozen_check(const pt_plan *plan, const pt_reader *saved, bool hashes, pt_error *err)
+{
+    if (plan->config->peft.enabled && has_seeded_base(plan->config, &saved->manifest.frozen))
+        return PT_OK;
+    const char *path;
+    PT_TRY(find_named(&path, plan->config, saved, err));
+    pt_base base;
+    pt_status status = pt_base_open(&base, saved, path, &plan->model, err);
+    if (status == PT_OK && hashes)
+        status = pt_base_verify(&base, saved, err);
+    pt_base_close(&base);
+    return status;
+}
+
 pt_status pt_frozen_load(pt_frozen_base *out, pt_arena *arena, const pt_executor *executor,
                          pt_reader *saved, pt_error *err)
 {
     const pt_frozen_base *frozen = &saved->manifest.frozen;
-    if (!*frozen->path && frozen->fingerprint == (uint64_t)executor->plan->config->rng.seed) {
+    if (has_seeded_base(executor->plan->config, frozen)) {
         PT_TRY(pt_frozen_describe(out, arena, executor, NULL, err));
         return pt_initialise_weights(executor, PT_MODEL_ROWS, (pt_weights){0}, err);
     }

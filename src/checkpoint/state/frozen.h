@@ -19,3 +19,6 @@ pt_status pt_frozen_load(pt_frozen_base *out, pt_arena *arena, const pt_executor
  * gains the base's untrained layers of multi-token prediction. */
 pt_status pt_frozen_load_merged(pt_assets *assets, pt_arena *arena, const pt_executor *executor,
                                 pt_reader *saved, pt_error *err);
+
+/* Opens the base that those would load, and with `hashes` checks its fingerprint. */
+pt_status pt_frozen_check(const pt_plan *plan, const pt_reader *saved, bool hashes, pt_error *err);

@@ -17,7 +17,8 @@ typedef struct {
     const pt_executor *executor;
     const pt_config *config;
     const pt_inputs *inputs;
-    pt_start start; /* Only rank 0 fills it in. The other ranks learn just its place. */
+    pt_start start;      /* Only rank 0 fills it in. The other ranks learn just its place. */
+    pt_preview *preview; /* If set, nothing is loaded, and the executor has only a plan. */
 } loader;
 
 static pt_progress fresh_progress(const pt_config *config)
@@ -90,6 +91,33 @@ static pt_status read_state(const loader *s, pt_reader *saved, pt_load_mode mode
     return s->executor->rank == 0
                ? pt_assets_of_checkpoint(&s->out->assets, s->arena, s->config, saved, err)
                : PT_OK;
+}
+
+/* A preview reads this much at most of a checkpoint, and of a base, so that it stays quick. */
+enum { MOST_PREVIEWED_BYTES = 1 << 30 };
+
+/* Stands in for read_state(). Only a whole run's load is sure to meet every damaged byte. */
+static pt_status preview_state(const loader *s, pt_reader *saved, pt_load_mode mode, pt_error *err)
+{
+    int64_t bytes = INT64_MAX;
+    if (!saved->megatron)
+        PT_TRY(pt_reader_measure(&bytes, saved, err));
+    s->preview->has_read_all = mode == PT_WHOLE_RUN && bytes <= MOST_PREVIEWED_BYTES;
+    if (s->preview->has_read_all)
+        PT_TRY(pt_reader_verify(saved, err));
+    return pt_assets_of_checkpoint(&s->out->assets, s->arena, s->config, saved, err);
+}
+
+/* Stands in for read_other_weights(). */
+static pt_status preview_base(const loader *s, const pt_reader *saved, pt_error *err)
+{
+    if (!saved->manifest.frozen.path)
+        return PT_OK;
+    const pt_plan *plan = s->inputs->plan;
+    bool is_small =
+        pt_model_parameters(&plan->model) <= MOST_PREVIEWED_BYTES / pt_dtype_bytes(PT_F32);
+    s->preview->has_read_all &= is_small;
+    return pt_frozen_check(plan, saved, is_small, err);
 }
 
 static pt_status import_adapters(const loader *s, pt_base *base, pt_error *err)
@@ -224,7 +252,7 @@ static pt_status try_candidate(const loader *s, pt_reader *saved, pt_listed name
                               : s->start.place == PT_OWN ? PT_DATA_OF_OWN_RUN
                                                          : PT_DATA_OF_ANOTHER_RUN;
         PT_TRY(pt_inputs_resume(&s->out->inputs, s->arena, s->inputs, saved, start, err));
-        status = read_state(s, saved, mode, &cause);
+        status = (s->preview ? preview_state : read_state)(s, saved, mode, &cause);
     }
     if (status == PT_ERR_RUN || saved->is_newer) {
         *err = cause;
@@ -233,12 +261,17 @@ static pt_status try_candidate(const loader *s, pt_reader *saved, pt_listed name
     int64_t own = status == PT_OK ? 0 : s->config->world_size - executor->rank, first = own;
     PT_TRY(pt_executor_agree(executor, &first, "whether a checkpoint is whole", err));
     *is_damaged = first > 0;
+    if (*is_damaged && s->preview) {
+        *PT_PUSH(s->arena, s->preview->damage, s->preview->n_damaged) = pt_arena_printf(
+            s->arena, "checkpoint \"%s\" cannot be used: %s", named.path, cause.message);
+        return PT_OK;
+    }
     if (*is_damaged && first == own)
         fprintf(stderr, "ptrain: warning: checkpoint \"%s\" CANNOT BE USED: %s\n", named.path,
                 cause.message);
     if (*is_damaged)
         return pt_restore_nothing(executor, err);
-    PT_TRY(read_other_weights(s, saved, err));
+    PT_TRY(s->preview ? preview_base(s, saved, err) : read_other_weights(s, saved, err));
     return adopt(s, saved, mode, err);
 }
 
@@ -269,7 +302,7 @@ static pt_status load_newest_whole(const loader *s, pt_error *err)
                            "the newest checkpoint in \"%s\" is damaged. Restore its files; or to "
                            "take the one before, set checkpoint.ckpt_step=%" PRId64,
                            folder, choice - 2);
-        if (i && s->executor->rank == 0)
+        if (i && s->executor->rank == 0 && !s->preview)
             fprintf(stderr, "ptrain: warning: FALLING BACK to the older checkpoint \"%s\"\n", path);
         pt_reader saved;
         bool is_damaged = false;
@@ -327,6 +360,8 @@ static pt_status load_first_weights(const loader *s, pt_error *err)
         pt_error_context(err, "the weights of checkpoint.pretrained_checkpoint cannot be read");
         return inputs->import_fault.status;
     }
+    if (s->preview)
+        return PT_OK;
     if (s->executor->rank == 0)
         s->out->run = pt_identity_new(c->save, s->start.load, s->start.base);
     pt_base imported =
@@ -351,8 +386,8 @@ static pt_status load_start(loader *s, pt_error *err)
     return s->start.place ? load_newest_whole(s, err) : load_first_weights(s, err);
 }
 
-pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor,
-                    const pt_inputs *inputs, pt_error *err)
+static pt_status resume(pt_origin *out, pt_preview *preview, pt_arena *arena,
+                        const pt_executor *executor, const pt_inputs *inputs, pt_error *err)
 {
     const pt_config *config = executor->plan->config;
     const pt_checkpoint_config *c = &config->checkpoint;
@@ -360,8 +395,12 @@ pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor
                        .progress = fresh_progress(config),
                        .inputs = inputs,
                        .schedule = config};
-    loader s = {
-        .out = out, .arena = arena, .executor = executor, .config = config, .inputs = inputs};
+    loader s = {.out = out,
+                .arena = arena,
+                .executor = executor,
+                .config = config,
+                .inputs = inputs,
+                .preview = preview};
     bool leads = executor->rank == 0;
     pt_status status = leads ? pt_start_find(&s.start, arena, config, inputs, err) : PT_OK;
     if (status == PT_OK)
@@ -371,7 +410,19 @@ pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor
     PT_TRY(status);
     if (leads && c->save && c->pretrained_checkpoint && !out->assets.count)
         PT_TRY(pt_assets_of_base(&out->assets, arena, config, err));
-    if (leads)
-        PT_TRY(pt_inputs_match_tokenizer(&out->assets, arena, inputs, err));
+    return leads ? pt_inputs_match_tokenizer(&out->assets, arena, inputs, err) : PT_OK;
+}
+
+pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor,
+                    const pt_inputs *inputs, pt_error *err)
+{
+    PT_TRY(resume(out, NULL, arena, executor, inputs, err));
     return pt_initialise_rest(executor, &out->progress, err);
+}
+
+pt_status pt_resume_preview(pt_preview *out, pt_arena *arena, const pt_inputs *inputs,
+                            pt_error *err)
+{
+    *out = (pt_preview){.has_read_all = true};
+    return resume(&out->origin, out, arena, &(pt_executor){.plan = inputs->plan}, inputs, err);
 }

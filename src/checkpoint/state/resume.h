@@ -46,3 +46,14 @@ pt_status pt_resume_lineage(const pt_listed **out, int *count, pt_arena *arena,
 /* Loads a checkpoint, imports a model or seeds the weights. Collective. `out` lives in `arena`. */
 pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor,
                     const pt_inputs *inputs, pt_error *err);
+
+typedef struct {
+    pt_origin origin;
+    const char **damage; /* Why each newer checkpoint would be passed over. */
+    int n_damaged;
+    bool has_read_all; /* Otherwise some files were judged only by their sizes and headers. */
+} pt_preview;
+
+/* Makes the decisions of pt_resume() in one thread, without a device, and changes nothing. */
+pt_status pt_resume_preview(pt_preview *out, pt_arena *arena, const pt_inputs *inputs,
+                            pt_error *err);

@@ -243,9 +243,10 @@ static pt_status consider_own(search *s, const pt_reader *newest, pt_error *err)
         return PT_OK;
     if (out->step >= 0 && has_taken_step(s, newest->config, source)) {
         if (s->inputs)
-            printf("the run has gone on from update %" PRId64
-                   " already, and does not go back again\n",
-                   out->step);
+            fprintf(stderr,
+                    "ptrain: the run has gone on from update %" PRId64
+                    " already, and does not go back again\n",
+                    out->step);
         out->step = -1;
     }
     if (out->step < 0)

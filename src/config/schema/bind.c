@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/count.h"
+#include "config/bridge/alternatives.h"
 #include "config/bridge/gemma.h"
 #include "config/bridge/keys.h"
 #include "config/bridge/python.h"
@@ -50,10 +51,23 @@ static int name_distance(const char *a, const char *b)
     return edit_distance(last_name(a), strlen(last_name(a)), last_name(b), strlen(last_name(b)));
 }
 
-/* The name within the section counts most, so a misplaced key finds its own section. */
+/* Whether one name could be a slip for the other: at most a letter in four differs, or one in the
+ * same section adds a few words to the other. */
+static bool is_close(const char *key, const char *known)
+{
+    const char *a = last_name(key), *b = last_name(known);
+    size_t shorter = strlen(a) < strlen(b) ? strlen(a) : strlen(b);
+    bool shares_section = strncmp(key, known, strcspn(key, ".") + 1) == 0;
+    size_t distance = (size_t)name_distance(key, known);
+    return 4 * distance <= shorter + shares_section ||
+           (shares_section && distance <= shorter && (strstr(a, b) || strstr(b, a)));
+}
+
+/* Returns the nearest of the close keys, or NULL. The name within the section counts most, so a
+ * misplaced key finds its own section. */
 static const char *nearest_key(const dictionary *known, const char *key)
 {
-    const char *nearest = "";
+    const char *nearest = NULL;
     int64_t least = INT_MAX;
     for (int i = 0; i < known->count; i++) {
         const char *name = known->keys[i].name;
@@ -61,7 +75,7 @@ static const char *nearest_key(const dictionary *known, const char *key)
         const pt_key *row = pt_schema_find(name);
         int64_t cost =
             4 * name_distance(key, name) + pt_min(2 * sections, 5) + (!row || row->alias_of);
-        if (cost < least) {
+        if (cost < least && is_close(key, name)) {
             least = cost;
             nearest = name;
         }
@@ -80,18 +94,21 @@ static bool is_section(const dictionary *known, const char *name)
 static const char *suggest(pt_settings *s, dictionary *known, const pt_node *leaf)
 {
     const char *key = leaf->key;
+    const char *advice = "Remove it. `ptrain keys` lists the known keys.";
     if (++known->n_unknown > MAX_SUGGESTIONS)
-        return "Remove it. `ptrain keys` lists the known keys.";
+        return advice;
     if (name_distance(key, "mixed_precision") <= 2)
         return "Did you mean mixed_precision, outside any section?";
     const char *nearest = nearest_key(known, key);
-    if (name_distance(key, nearest) <= 2)
+    if (nearest)
+        advice = FORMAT("Did you mean %s?", nearest);
+    if (nearest && name_distance(key, nearest) <= 2)
         pt_settings_doubt_unwritten(s, nearest);
     const char *section = FORMAT("%.*s", (int)strcspn(key, "."), key);
     if (leaf->anchored && !is_section(known, section))
-        return FORMAT("Did you mean %s? If %s only holds anchors, name it " PT_ANCHORS_PREFIX "%s.",
-                      nearest, section, section);
-    return FORMAT("Did you mean %s?", nearest);
+        return FORMAT("%s If %s only holds anchors, name it " PT_ANCHORS_PREFIX "%s.", advice,
+                      section, section);
+    return advice;
 }
 
 /* Where Megatron also checks the value, the finding takes the name of that check. */
@@ -182,10 +199,12 @@ static void bind_unsupported(pt_settings *s, const pt_known_key *key, const pt_n
     if (is_neutral(s, key, leaf) || is_reported(s->findings, "unsupported", key->name))
         return;
     bool nested = strcmp(leaf->key, key->name) != 0;
+    const char *way = pt_alternative_to(key->name);
     pt_settings_report(
         s, "unsupported", nested ? FORMAT("%s %s", leaf->key, key->name) : key->name, leaf,
         FORMAT("%s is %s, but ptrain does not support it", leaf->key, pt_tree_text(s->arena, leaf)),
-        FORMAT("Remove it, or set %s=%s.", key->name, key->neutral ? key->neutral : "null"));
+        FORMAT("Remove it, or set %s=%s.%s%s", key->name, key->neutral ? key->neutral : "null",
+               way ? " " : "", way ? way : ""));
 }
 
 static const pt_known_key *find_known(const dictionary *known, const char *key)
@@ -234,7 +253,7 @@ static void bind_leaf(pt_settings *s, dictionary *known, const pt_node *leaf)
 /* All ignored keys share one warning, which points to the first of them. */
 static void warn_of_ignored(pt_settings *s, const dictionary *known)
 {
-    const char *keys = "", *list = "";
+    const char *keys = "", *list = "", *ways = "";
     const pt_node *first = NULL;
     for (const pt_known_key *key = known->keys; key < known->keys + known->count; key++) {
         for (int i = 0; i < s->n_leaves && key->class == PT_IGNORED; i++) {
@@ -244,6 +263,9 @@ static void warn_of_ignored(pt_settings *s, const dictionary *known)
                 continue;
             keys = FORMAT("%s%s ", keys, key->name);
             list = FORMAT("%s%s%s", list, first ? ", " : "", key->name);
+            const char *way = pt_alternative_to(key->name);
+            if (way && !strstr(ways, way))
+                ways = FORMAT("%s %s", ways, way);
             first = first && first < leaf ? first : leaf;
             break;
         }
@@ -252,8 +274,7 @@ static void warn_of_ignored(pt_settings *s, const dictionary *known)
         pt_settings_report(
             s, "ignored", keys, first,
             FORMAT("ptrain lacks, and so ignores, what cannot change the result: %s", list),
-            "Remove them, or pass --ignore ignored. logger.metrics_path and "
-            "logger.tensorboard_dir record each update's numbers.");
+            FORMAT("Remove them, or pass --ignore ignored.%s", ways));
 }
 
 void pt_settings_bind(pt_settings *s)

@@ -31,6 +31,7 @@ typedef struct {
     pt_tokenizer_files tokenizer;
     void *block;
     pt_counted_examples *out;
+    bool only_looks;
 } entry;
 
 /* Each text ends in its NUL and each file in its size, so that no two inputs run together. */
@@ -231,20 +232,38 @@ static pt_status find_or_prepare(entry *e, pt_error *err)
     PT_TRY(find_cache(&cache, e, err));
     PT_TRY(find_name(&name, e, err));
     e->out->folder = pt_arena_printf(e->arena, "%s/%s", cache, name);
-    return count(e, &(pt_error){{0}}) == PT_OK ? PT_OK : prepare(e, cache, name, err);
+    pt_status status = count(e, err);
+    if (status == PT_OK || e->only_looks)
+        return status;
+    *err = (pt_error){{0}};
+    return prepare(e, cache, name, err);
+}
+
+static pt_status count_examples(entry e, pt_error *err)
+{
+    const pt_config *config = e.config;
+    if (!config->dataset.row_request) {
+        e.out->folder = config->dataset.dataset_root;
+        return count(&e, err);
+    }
+    e.request = json_loads(config->dataset.row_request, 0, NULL);
+    e.block = pt_file_buffer(e.arena, BLOCK_BYTES);
+    pt_status status = find_or_prepare(&e, err);
+    json_decref(e.request);
+    return status;
 }
 
 pt_status pt_cache_count_examples(pt_counted_examples *out, pt_arena *arena,
                                   const pt_config *config, pt_error *err)
 {
-    entry e = {.arena = arena, .config = config, .out = out};
-    if (!config->dataset.row_request) {
-        out->folder = config->dataset.dataset_root;
-        return count(&e, err);
-    }
-    e.request = json_loads(config->dataset.row_request, 0, NULL);
-    e.block = pt_file_buffer(arena, BLOCK_BYTES);
-    pt_status status = find_or_prepare(&e, err);
-    json_decref(e.request);
-    return status;
+    return count_examples((entry){.arena = arena, .config = config, .out = out}, err);
+}
+
+pt_status pt_cache_find_examples(pt_counted_examples *out, pt_arena *arena, const pt_config *config,
+                                 pt_error *err)
+{
+    entry e = {.arena = arena, .config = config, .out = out, .only_looks = true};
+    pt_status status = count_examples(e, err);
+    out->is_unknown = status != PT_OK && config->dataset.row_request;
+    return out->is_unknown ? PT_OK : status;
 }
