@@ -17,8 +17,6 @@ double pt_peak_flops(const pt_devices *devices, const pt_config *config, int ran
 {
     if (config->logger.peak_tflops > 0)
         return 1e12 * config->logger.peak_tflops;
-    if (!config->logger.metrics_path)
-        return 0;
     if (!devices->on_gpu)
         return devices->cpu.threads * pt_cpu_peak_flops(devices->cpu.isa);
     const char *name = devices->gpus[devices->seats[rank].gpu].name;

@@ -3,5 +3,5 @@
 
 #include "cli/devices.h"
 
-/* Returns FLOPs a second, or 0 if no report needs them or the GPU is not known. */
+/* Returns FLOPs a second, or 0 if the GPU is not known. */
 double pt_peak_flops(const pt_devices *devices, const pt_config *config, int rank);

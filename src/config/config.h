@@ -193,7 +193,7 @@ typedef struct {
     } train;
     struct {
         int64_t eval_iters, eval_interval, eval_micro_batch_size, eval_global_batch_size;
-        bool skip_train;
+        bool skip_train, full_validation;
         bool takes_whole_split; /* An evaluation takes every example, whatever eval_iters is. */
     } validation;
     pt_checkpoint_config checkpoint;
@@ -207,7 +207,9 @@ typedef struct {
         int64_t tensorboard_log_interval;
         bool log_loss_scale_to_tensorboard, log_world_size_to_tensorboard;
         bool log_timers_to_tensorboard, log_throughput_to_tensorboard;
-        bool log_validation_ppl_to_tensorboard;
+        bool log_validation_ppl_to_tensorboard, log_memory_to_tensorboard;
+        bool log_params_norm, log_l2_norm_grad_to_tensorboard;
+        int64_t log_memory_interval;
     } logger;
     struct {
         int64_t seed;

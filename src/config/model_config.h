@@ -168,6 +168,7 @@ typedef struct {
     int64_t window;          /* Keys in the sliding window, the query's own included; 0 is all. */
     const char *family;      /* An imported model's model_type, which families/registry.h knows. */
     bool qkv_bias, attention_output_bias, mlp_bias;
+    bool moe_per_layer_logging;
 } pt_model_config;
 
 /* Whether the model's last blocks use the word embedding too. */

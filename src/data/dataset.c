@@ -29,6 +29,7 @@ struct pt_dataset {
     pt_source_cut *cuts;
     int n_sources;
     pt_blend_phase splits[PT_SPLIT_COUNT];
+    pt_held_out held_out[PT_SPLIT_COUNT];
     pt_corpus_tokenizers tokenizers;
 
     /* With dataset.has_examples, these stand for all of the above. */
@@ -145,6 +146,9 @@ static pt_status prepare(pt_dataset *d, pt_error *err)
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
     PT_TRY(lay_out(d, &d->arena, pt_min((int64_t)(files.rlim_cur / 4), MOST_KEPT_OPEN), err));
+    for (pt_split split = PT_VALID; split < PT_SPLIT_COUNT; split++)
+        d->held_out[split] =
+            pt_held_out_of(&d->arena, d->config, &d->splits[split], d->cuts, split);
     if (!d->config->validation.skip_train) {
         PT_TRY(pt_splits_check_apart(d->sources, d->cuts, d->n_sources, err));
         for (int i = 0; i < d->n_sources; i++)
@@ -393,9 +397,34 @@ pt_status pt_dataset_read(const pt_dataset *dataset, pt_split split, int64_t num
     return pt_source_read(c.source, c.first_token, c.n_tokens, tokens, err);
 }
 
+const pt_held_out *pt_dataset_held_out(const pt_dataset *dataset, pt_split split)
+{
+    return &dataset->held_out[split];
+}
+
+/* Filler has the tokens of the first sample, so that it raises no amax. */
+static pt_status read_held_out(const pt_dataset *d, pt_split split, int64_t number, pt_sample *out,
+                               pt_error *err)
+{
+    pt_held_out_place place = pt_held_out_at(&d->held_out[split], number);
+    bool is_filler = place.term < 0;
+    if (is_filler)
+        place = pt_held_out_at(&d->held_out[split], 0);
+    pt_sample_choice sample = pt_source_cut_sample(
+        d->cuts, d->splits[split].terms[place.term].source, split, place.position);
+    PT_TRY(pt_source_read(&d->sources[sample.source], sample.first_token, out->length + 1,
+                          out->tokens, err));
+    pt_sample_from_stream(out, &d->config->dataset, d->pad_id);
+    if (is_filler)
+        pt_sample_mask(out);
+    return PT_OK;
+}
+
 pt_status pt_dataset_sample(const pt_dataset *dataset, pt_split split, int64_t number,
                             pt_sample *out, pt_error *err)
 {
+    if (split != PT_TRAIN)
+        return read_held_out(dataset, split, number, out, err);
     PT_TRY(pt_dataset_read(dataset, split, number, out->tokens, err));
     pt_sample_from_stream(out, &dataset->config->dataset, dataset->pad_id);
     return PT_OK;
@@ -420,12 +449,12 @@ pt_example pt_dataset_example(const pt_dataset *dataset, pt_split split, int64_t
 int64_t pt_dataset_eval_iters(const pt_dataset *dataset, pt_split split)
 {
     const pt_config *config = dataset->config;
-    int64_t n_whole = pt_ceil_div(dataset->prepared.examples.splits[split].count,
-                                  config->validation.eval_global_batch_size);
-    if (config->validation.takes_whole_split)
-        return n_whole;
-    return config->dataset.has_examples ? pt_min(config->validation.eval_iters, n_whole)
-                                        : config->validation.eval_iters;
+    int64_t size = config->validation.eval_global_batch_size;
+    if (!config->dataset.has_examples)
+        return pt_ceil_div(dataset->held_out[split].n_samples, size);
+    int64_t n_whole = pt_ceil_div(dataset->prepared.examples.splits[split].count, size);
+    return config->validation.takes_whole_split ? n_whole
+                                                : pt_min(config->validation.eval_iters, n_whole);
 }
 
 int64_t pt_dataset_updates_left(const pt_dataset *dataset, int64_t iteration,

@@ -7,7 +7,7 @@
 #include "config/request.h"
 #include "data/corpus_tokenizers.h"
 #include "data/examples/examples.h"
-#include "data/history.h"
+#include "data/held_out.h"
 #include "data/sample.h"
 
 typedef struct pt_dataset pt_dataset;
@@ -78,7 +78,11 @@ const char *pt_dataset_describe(const pt_dataset *dataset, pt_arena *arena, int 
 pt_status pt_dataset_read(const pt_dataset *dataset, pt_split split, int64_t number,
                           int32_t *tokens, pt_error *err);
 
-/* Reads the same sample with its targets and document boundaries. */
+/* The order in which an evaluation takes a split's samples. It is empty for examples. */
+const pt_held_out *pt_dataset_held_out(const pt_dataset *dataset, pt_split split);
+
+/* Reads a sample with its targets and document boundaries. Training's is the same as above, and an
+ * evaluation's follows pt_dataset_held_out(). */
 pt_status pt_dataset_sample(const pt_dataset *dataset, pt_split split, int64_t number,
                             pt_sample *out, pt_error *err);
 

@@ -55,20 +55,26 @@ static uint64_t order_key(const pt_source_cut *source, pt_split split, int64_t e
     return source->stream ? pt_random_at(key, (uint64_t)source->stream) : key;
 }
 
-pt_sample_choice pt_blend_phase_sample(const pt_blend_phase *blend, const pt_source_cut *sources,
-                                       pt_split split, int64_t number)
+pt_sample_choice pt_source_cut_sample(const pt_source_cut *sources, int64_t index, pt_split split,
+                                      int64_t position)
 {
-    int term = term_at(blend, number);
-    const pt_source_cut *source = &sources[blend->terms[term].source];
-    int64_t position = pt_blend_phase_position(blend, term, number);
+    const pt_source_cut *source = &sources[index];
     int64_t n_samples = pt_source_cut_samples(source, split);
     assert(n_samples > 0);
     int64_t epoch = position / n_samples, sample = position % n_samples;
     if (source->shuffle)
         sample = pt_shuffle_at(order_key(source, split, epoch), n_samples, sample);
-    return (pt_sample_choice){.source = blend->terms[term].source,
+    return (pt_sample_choice){.source = index,
                               .epoch = epoch,
                               .first_token = source->bounds[split] + sample * source->seq_length};
+}
+
+pt_sample_choice pt_blend_phase_sample(const pt_blend_phase *blend, const pt_source_cut *sources,
+                                       pt_split split, int64_t number)
+{
+    int term = term_at(blend, number);
+    return pt_source_cut_sample(sources, blend->terms[term].source, split,
+                                pt_blend_phase_position(blend, term, number));
 }
 
 pt_sample_choice pt_data_history_sample(const pt_data_history *history, int64_t number)

@@ -63,6 +63,10 @@ typedef struct {
     int64_t source, epoch, first_token;
 } pt_sample_choice;
 
+/* Locates the sample at a position of one source's split, which counts on through its epochs. */
+pt_sample_choice pt_source_cut_sample(const pt_source_cut *sources, int64_t index, pt_split split,
+                                      int64_t position);
+
 /* Locates the run's training sample `number`. */
 pt_sample_choice pt_data_history_sample(const pt_data_history *history, int64_t number);
 

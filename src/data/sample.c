@@ -22,3 +22,10 @@ void pt_sample_from_stream(pt_sample *sample, const pt_dataset_config *dataset, 
             start = at + 1;
     }
 }
+
+void pt_sample_mask(pt_sample *sample)
+{
+    for (int64_t at = 0; at < sample->length; at++)
+        sample->targets[at] = PT_MASKED_LABEL;
+    sample->n_targets = 0;
+}

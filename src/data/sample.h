@@ -20,3 +20,6 @@ pt_sample pt_sample_new(pt_arena *arena, int64_t length);
 /* Fills in the rest of a sample whose `tokens` holds length + 1 tokens of a stream of documents.
  * Each token's target is the next one, unless that is `pad_id`. */
 void pt_sample_from_stream(pt_sample *sample, const pt_dataset_config *dataset, int64_t pad_id);
+
+/* Takes all of a sample's targets away. */
+void pt_sample_mask(pt_sample *sample);

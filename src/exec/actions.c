@@ -6,6 +6,7 @@
 #include "exec/feed.h"
 #include "exec/muon_round.h"
 #include "exec/state.h"
+#include "exec/statistics.h"
 #include "exec/step.h"
 #include "model/binding.h"
 
@@ -47,6 +48,7 @@ static void run_pass(const pt_executor *executor, pt_stream *stream, const pt_ac
     frame.totals = pt_offset(state, offsetof(pt_step_state, totals));
     frame.loss_scale = pt_offset(state, offsetof(pt_step_state, scaler.scale));
     frame.expected_amaxes = pt_executor_amaxes(executor, PT_EXPECTED_AMAXES, 1).data;
+    frame.expert_load = pt_statistics_load_of(executor, block);
     frame.seen_amaxes = pt_executor_amaxes(executor, PT_SEEN_AMAXES, 1).data;
     pt_feed_layout layout = pt_plan_feed(executor->plan, list);
     pt_feed_bind(&frame, pt_executor_buffer(executor, stage->feed), &layout, pass->microbatch);

@@ -18,13 +18,14 @@ pt_feed_arrays pt_feed_arrays_of(const void *feed, const pt_feed_layout *layout,
     };
     if (layout->has_documents)
         arrays.document_starts = pt_offset(feed, layout->document_starts + narrow);
+    if (layout->router_shares > layout->target_values)
+        arrays.target_values = pt_offset(feed, layout->target_values + narrow);
     if (!layout->n_examples)
         return arrays;
     arrays.examples = pt_offset(feed, layout->examples + narrow);
     arrays.target_places = pt_offset(feed, layout->target_places + wide);
     arrays.target_rows = pt_offset(feed, layout->target_rows + narrow);
     arrays.target_labels = pt_offset(feed, layout->target_labels + narrow);
-    arrays.target_values = pt_offset(feed, layout->target_values + narrow);
     arrays.router_shares =
         pt_offset(feed, layout->router_shares + one * layout->n_examples * PT_N_ROUTER_SHARES);
     return arrays;
@@ -98,6 +99,13 @@ static void take_tokens(pt_feed_arrays *c, const pt_config *config, const pt_sam
 }
 
 /* Consecutive samples form a microbatch, and the data-parallel ranks take microbatches in turn. */
+int64_t pt_feed_first_sample(const pt_mesh *mesh, int rank, const pt_action_list *list,
+                             int microbatch)
+{
+    int64_t in_batch = (int64_t)microbatch * mesh->size[PT_DP] + pt_mesh_index(mesh, rank, PT_DP);
+    return in_batch * list->micro_batch_size;
+}
+
 pt_status pt_feed_read(const pt_plan *plan, const pt_dataset *dataset, int rank,
                        const pt_action_list *list, pt_split split, int64_t first_sample,
                        pt_sample *sample, void *feed, pt_error *err)
@@ -106,13 +114,15 @@ pt_status pt_feed_read(const pt_plan *plan, const pt_dataset *dataset, int rank,
     int64_t dp = plan->mesh.size[PT_DP];
 
     for (int microbatch = 0; microbatch < list->n_microbatches; microbatch++) {
-        int64_t in_batch = microbatch * dp + pt_mesh_index(&plan->mesh, rank, PT_DP);
+        int64_t first = first_sample + pt_feed_first_sample(&plan->mesh, rank, list, microbatch);
         pt_feed_arrays cursors[1 + PT_MOST_DEPTHS];
         int64_t n_targets[1 + PT_MOST_DEPTHS] = {0};
         for (int depth = 0; depth <= layout.n_depths; depth++)
             cursors[depth] = pt_feed_arrays_of(feed, &layout, microbatch, depth);
+        if (cursors->target_values) /* Only the head's stage writes them. */
+            memset(cursors->target_values, 0, (size_t)layout.n_tokens * sizeof(float));
         for (int64_t i = 0; i < list->micro_batch_size; i++) {
-            int64_t number = first_sample + in_batch * list->micro_batch_size + i;
+            int64_t number = first + i;
             PT_TRY(pt_dataset_sample(dataset, split, number, sample, err));
             for (int depth = 0; depth <= layout.n_depths; depth++) {
                 for (int half = 0; half < 2; half++)

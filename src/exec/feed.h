@@ -25,6 +25,10 @@ void pt_feed_clear(void *feed, const pt_feed_layout *layout);
 /* Returns one of the two pieces of a sequence that belong to this context-parallel rank. */
 pt_range pt_feed_piece(const pt_mesh *mesh, int rank, int64_t length, int half);
 
+/* Returns the index, within a batch, of the first sample of one of this rank's microbatches. */
+int64_t pt_feed_first_sample(const pt_mesh *mesh, int rank, const pt_action_list *list,
+                             int microbatch);
+
 /* Fills the host memory `feed` as pt_plan_feed() lays it out, except for its pt_feed_head. Each
  * sample is read into `sample` on the way. */
 pt_status pt_feed_read(const pt_plan *plan, const pt_dataset *dataset, int rank,

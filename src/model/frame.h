@@ -74,7 +74,8 @@ typedef struct {
 
 enum { PT_N_ROUTER_SHARES = 3 };
 
-/* The packed tokens that need logits. A row of -1 is padding, whose label is masked. */
+/* The packed tokens that need logits. A row of -1 is padding, whose label is masked. An
+ * evaluation of a stream has only `values`, one for each token. */
 typedef struct {
     const int32_t *rows, *labels;
     const int64_t *places;
@@ -91,7 +92,7 @@ struct pt_frame {
     bool drops; /* Whether dropout is on. */
     pt_microbatch_shape shape;
     int64_t batch_size; /* The samples in the global batch, unless examples are packed. */
-    int64_t n_tokens; /* The microbatch's tokens that this context rank holds. */
+    int64_t n_tokens;   /* The microbatch's tokens that this context rank holds. */
 
     /* The residual stream: (n_tokens, hidden), or n_tokens / tp rows under sequence parallelism.
      * `input` lasts until the backward pass, which turns `gradient` in place from the output's into
@@ -118,6 +119,7 @@ struct pt_frame {
     const float *expected_amaxes;
     float *seen_amaxes;
     pt_totals *totals;
+    float *expert_load; /* With moe_per_layer_logging, the layer's count for each expert. */
     const pt_host_counts *host;
 };
 

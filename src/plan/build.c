@@ -135,6 +135,7 @@ static void add_shared_buffers(pt_arena *arena, pt_stage *stage)
     pt_matrix history = pt_plan_amax_history(plan, NULL);
     stage->amax_history =
         add_persistent(arena, stage, history.rows * history.cols * pt_dtype_bytes(PT_F32));
+    stage->statistics = add_persistent(arena, stage, pt_plan_statistics(plan).bytes);
     pt_plan_place_persistent(stage);
 }
 

@@ -1,5 +1,7 @@
 #include "plan/plan.h"
 
+#include "base/count.h"
+
 bool pt_plan_evaluates(const pt_config *config, pt_split split)
 {
     return config->validation.eval_iters > 0 && config->dataset.split[split] > 0;
@@ -47,9 +49,25 @@ pt_feed_layout pt_plan_feed(const pt_plan *plan, const pt_action_list *list)
     l.examples = append(&l, n_packed, sizeof(int32_t));
     l.target_rows = append(&l, n_packed, sizeof(int32_t));
     l.target_labels = append(&l, n_packed, sizeof(int32_t));
-    l.target_values = append(&l, n_packed, sizeof(float));
+    l.target_values = append(&l, list->training ? n_packed : count, sizeof(float));
     l.router_shares = append(&l, n_slots * l.n_examples, PT_N_ROUTER_SHARES * sizeof(float));
     l.weights = append(&l, n_slots, sizeof(float));
+    return l;
+}
+
+pt_statistics_layout pt_plan_statistics(const pt_plan *plan)
+{
+    const pt_config *config = plan->config;
+    const pt_model_config *model = &config->model;
+    pt_statistics_layout l = {0};
+    if (config->validation.skip_train)
+        return l;
+    l.n_squares = config->logger.log_l2_norm_grad_to_tensorboard ? 1 + plan->model.n_tensors
+                                                                 : config->logger.log_params_norm;
+    l.n_experts = model->moe_per_layer_logging ? model->moe.n_experts : 0;
+    l.n_layers = l.n_experts ? model->num_layers + model->mtp_num_layers : 0;
+    l.loads_offset = pt_round_up(l.n_squares * (int64_t)sizeof(double), PT_BUFFER_ALIGNMENT);
+    l.bytes = l.loads_offset + l.n_layers * l.n_experts * (int64_t)sizeof(float);
     return l;
 }
 

@@ -43,6 +43,7 @@ typedef struct {
     pt_buffer *buffers;
     int n_buffers, n_persistent;                    /* The persistent ones come first. */
     int step_state, feed, rope_table, amax_history; /* Persistent buffers. */
+    int statistics;                                 /* Persistent too. */
     int start_up;                                   /* Scratch to use between lists. */
     int64_t pool_bytes[PT_POOL_COUNT];
 
@@ -125,6 +126,16 @@ int64_t pt_stage_window_offset(const pt_stage *stage, int unit, int array, int64
 enum { PT_SEEN_AMAXES, PT_EXPECTED_AMAXES, PT_PAST_AMAXES };
 pt_matrix pt_plan_amax_history(const pt_plan *plan, void *data);
 
+/* The table of what an update reports on request. It has `n_squares` doubles: the sum of the
+ * parameters' squares, and then that of each tensor's gradient. The experts' loads follow as
+ * floats, (n_layers, n_experts). What no key asks for takes no room. */
+typedef struct {
+    int64_t n_squares, n_layers, n_experts;
+    int64_t loads_offset, bytes;
+} pt_statistics_layout;
+
+pt_statistics_layout pt_plan_statistics(const pt_plan *plan);
+
 /* Whether the objective is multiplied by a loss scale, and overflows are expected. */
 bool pt_plan_scales_loss(const pt_config *config);
 
@@ -144,7 +155,7 @@ typedef struct {
     int n_depths; /* Each microbatch is followed by itself as each depth of MTP sees it. */
     int64_t places, tokens, labels, positions, document_starts, weights, end;
 
-    /* These are empty unless examples are packed. */
+    /* These are empty unless examples are packed, except for an evaluation's `target_values`. */
     int64_t examples, target_places, target_rows, target_labels, target_values, router_shares;
 } pt_feed_layout;
 

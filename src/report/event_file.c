@@ -90,7 +90,7 @@ static void put_scalars(message *to, const pt_scalars *scalars, bool by_samples)
     for (int i = 0; i < scalars->count; i++) {
         if (by_samples && !scalars->items[i].is_also_by_samples)
             continue;
-        char tag[64];
+        char tag[PT_MOST_TAG_BYTES + 1];
         snprintf(tag, sizeof tag, "%s%s", scalars->items[i].tag, by_samples ? " vs samples" : "");
         message value = {0};
         put_field(&value, VALUE_TAG, tag, strlen(tag));

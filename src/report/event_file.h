@@ -5,15 +5,15 @@
 
 #include "base/output.h"
 
-enum { PT_MOST_SCALARS = 20 };
+enum { PT_MOST_SCALARS = 20, PT_MOST_TAG_BYTES = 200 };
 
 typedef struct {
-    const char *tag; /* A tag has up to 40 bytes. */
+    const char *tag; /* It has up to 40 bytes if it is also by samples. */
     double value;
     bool is_also_by_samples; /* The value is also written as "TAG vs samples". */
 } pt_scalar;
 
-/* The scalars of one update or one evaluation. */
+/* Scalars of one update or one evaluation, which may have more than one such set. */
 typedef struct {
     int64_t iteration, consumed_samples;
     int count;

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "report/memory.h"
+
 static void print_rewards(pt_pair_sums pairs)
 {
     if (pairs.count > 0)
@@ -11,8 +13,30 @@ static void print_rewards(pt_pair_sums pairs)
                pairs.margin / pairs.count);
 }
 
+static void print_statistics(const pt_statistics *statistics)
+{
+    if (statistics->has_params_norm)
+        printf(" params norm: %.3f |", statistics->params_norm);
+    double most = 0;
+    pt_load_spread spread;
+    for (int64_t layer = 0; layer < statistics->n_layers; layer++)
+        if (pt_statistics_spread(&spread, statistics, layer))
+            most = fmax(most, spread.most);
+    if (most > 0)
+        printf(" max expert load: %.2f |", most);
+}
+
+static void print_memory(const pt_plan *plan, int64_t iteration)
+{
+    pt_memory_use use = pt_memory_use_of(plan);
+    printf(" memory after iteration %" PRId64 " | fullest rank: %s | host peak: %s |\n", iteration,
+           pt_text_bytes((double)use.device_bytes).text,
+           pt_text_bytes((double)use.host_peak_bytes).text);
+    fflush(stdout);
+}
+
 static void print_line(const pt_log_interval *interval, const pt_plan *plan,
-                       const pt_update_result *result)
+                       const pt_update_result *result, const pt_outlook *outlook)
 {
     const pt_config *config = plan->config;
     char date[32];
@@ -28,8 +52,6 @@ static void print_line(const pt_log_interval *interval, const pt_plan *plan,
     if (config->logger.log_throughput)
         printf(" throughput per GPU (TFLOP/s/GPU): %.1f |",
                interval->flops / interval->seconds / 1e12);
-    if (config->dataset.has_examples)
-        printf(" tokens per second: %.0f |", interval->n_tokens / interval->seconds);
     printf(" learning rate: %.6E |", result->next_lr);
     printf(" global batch size: %5" PRId64 " |", result->batch_size);
     printf(" lm loss: %.6E |", n_losses ? interval->loss / (double)n_losses : NAN);
@@ -42,13 +64,18 @@ static void print_line(const pt_log_interval *interval, const pt_plan *plan,
            result->state.grad_norm);
     if (config->optimizer.log_num_zeros_in_grad)
         printf(" num zeros: %.0f |", result->state.totals.n_zeros);
+    print_statistics(&result->statistics);
     printf(" number of skipped iterations: %3" PRId64 " |", interval->n_skipped);
-    printf(" number of nan iterations: %3" PRId64 " |\n", interval->n_nan);
+    printf(" number of nan iterations: %3" PRId64 " |", interval->n_nan);
+    printf(" tokens per second: %.0f |", interval->n_tokens / interval->seconds);
+    if (isfinite(interval->peak_seconds))
+        printf(" MFU: %.1f%% |", 100 * interval->peak_seconds / interval->seconds);
+    printf(" time left: %s |\n", pt_outlook_time_left(outlook).text);
     fflush(stdout);
 }
 
 void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_update_result *result,
-                   bool last)
+                   const pt_outlook *outlook, bool last)
 {
     if (result->is_passed_over)
         printf("update %" PRId64 " is skipped, as train.iterations_to_skip asks\n",
@@ -67,14 +94,17 @@ void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_upda
     if (!result->is_passed_over) {
         interval->seconds += result->seconds;
         interval->flops += result->flops;
+        interval->peak_seconds += result->mfu * result->seconds;
         interval->n_tokens += result->n_tokens;
     }
 
     int64_t every = plan->config->logger.log_interval;
     if (every && interval->n_updates && (result->iteration % every == 0 || last)) {
-        print_line(interval, plan, result);
+        print_line(interval, plan, result, outlook);
         *interval = (pt_log_interval){0};
     }
+    if (pt_memory_is_due(plan->config, result->iteration))
+        print_memory(plan, result->iteration);
 }
 
 void pt_log_evaluation(int64_t iteration, pt_split split, const pt_evaluation *result)
@@ -85,5 +115,10 @@ void pt_log_evaluation(int64_t iteration, pt_split split, const pt_evaluation *r
         printf(" lm loss PPL: %.6E |", exp(result->loss));
     print_rewards(result->pairs);
     printf("\n");
+    pt_arena arena = {0};
+    for (int i = 0; i < result->n_sources; i++)
+        printf("   loss %.6E on %s\n", pt_evaluation_source_loss(result, i),
+               pt_text_visible(&arena, result->sources[i]));
+    pt_arena_free(&arena);
     fflush(stdout);
 }

@@ -8,6 +8,7 @@
 
 typedef struct {
     const pt_config *config;
+    const pt_plan *plan;
     uint64_t run;
     FILE *file; /* NULL without logger.metrics_path, and then nothing is written. */
     /* The last update that was evaluated before resuming, or -1. */

@@ -147,9 +147,11 @@ static void sift(opener *o, history *h, char *text, size_t bytes)
             h->drops_lines = true;
             continue;
         }
+        /* An object within the line has the sources' paths, which may hold any word. */
+        const char *inner = memchr(rest + 1, '{', length - 1);
         for (pt_split split = PT_VALID; split < PT_SPLIT_COUNT; split++) {
             const char *name = pt_metrics_loss_name(split);
-            if (memmem(rest, length, name, strlen(name)))
+            if (memmem(rest, inner ? (size_t)(inner - rest) : length, name, strlen(name)))
                 o->evaluated_at[split] = pt_max(o->evaluated_at[split], iteration);
         }
         memmove(text + h->bytes, rest, length);

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/text.h"
+#include "base/count.h"
 
 #define ERASE "\033[K"
 
@@ -24,28 +24,14 @@ static bool is_on_terminal(void)
            !(kind && strcmp(kind, "dumb") == 0);
 }
 
-pt_progress_line pt_progress_line_open(int64_t done)
+pt_progress_line pt_progress_line_open(void)
 {
     if (!is_on_terminal())
         return (pt_progress_line){0};
     static char error_buffer[BUFSIZ];
     bool shares =
         isatty(STDERR_FILENO) && setvbuf(stderr, error_buffer, _IOLBF, sizeof error_buffer) == 0;
-    return (pt_progress_line){.is_on = true,
-                              .shares_with_errors = shares,
-                              .first = done,
-                              .timed_from = done,
-                              .timed_from_s = pt_clock_seconds()};
-}
-
-static pt_short_text duration(double seconds)
-{
-    int whole = (int)fmin(ceil(seconds), INT32_MAX), days = whole / 86400;
-    pt_short_text out;
-    int used = days ? snprintf(out.text, sizeof out.text, "%dd ", days) : 0;
-    snprintf(out.text + used, sizeof out.text - (size_t)used, "%d:%02d:%02d", whole / 3600 % 24,
-             whole / 60 % 60, whole % 60);
-    return out;
+    return (pt_progress_line){.is_on = true, .shares_with_errors = shares};
 }
 
 /* The columns that the line may take. A line that wrapped could not be erased, and a background job
@@ -88,19 +74,29 @@ static bool is_showing(const pt_progress_line *line)
     return waits;
 }
 
-void pt_progress_line_draw(pt_progress_line *line, int64_t done, int64_t total, double loss)
+/* "41.3k tok/s | MFU 38%", which is short enough for a line of 80 columns. */
+static pt_short_text speed_of(const pt_outlook *outlook)
+{
+    static const char *const prefixes[] = {"", "k", "M", "G"};
+    double rate = outlook->tokens_per_s;
+    int power = 0;
+    for (; rate >= 999.5 && power + 1 < PT_LENGTH(prefixes); power++)
+        rate /= 1000;
+    pt_short_text out;
+    int used = snprintf(out.text, sizeof out.text, "%.3g%s tok/s", rate, prefixes[power]);
+    if (isfinite(outlook->mfu))
+        snprintf(out.text + used, sizeof out.text - (size_t)used, " | MFU %.0f%%",
+                 100 * outlook->mfu);
+    return out;
+}
+
+void pt_progress_line_draw(pt_progress_line *line, int64_t done, int64_t total,
+                           const pt_outlook *outlook)
 {
     if (!line->is_on)
         return;
     const double redraw_s = 0.1;
     double now_s = pt_clock_seconds();
-    int64_t n_timed = done - line->timed_from;
-    double update_s = n_timed ? (now_s - line->timed_from_s) / (double)n_timed : NAN;
-    /* The first update pays for warming up, so it counts only until there is another. */
-    if (n_timed && line->timed_from == line->first) {
-        line->timed_from = done;
-        line->timed_from_s = now_s;
-    }
     if (now_s - line->drawn_s < redraw_s && is_showing(line))
         return;
     line->drawn_s = now_s;
@@ -108,9 +104,10 @@ void pt_progress_line_draw(pt_progress_line *line, int64_t done, int64_t total, 
     char text[160];
     int used = snprintf(text, sizeof text, "update %" PRId64 "/%" PRId64 " (%d%%)", done, total,
                         (int)(100 * (double)done / (double)total));
-    if (n_timed)
-        snprintf(text + used, sizeof text - (size_t)used, " | %s left | %.3g s/update | loss %.4g",
-                 duration(update_s * (double)(total - done)).text, update_s, loss);
+    if (outlook->n_noted)
+        snprintf(text + used, sizeof text - (size_t)used,
+                 " | %s left | %s | loss %.4g | %.3g s/update", pt_outlook_time_left(outlook).text,
+                 speed_of(outlook).text, outlook->loss, outlook->update_s);
     show(line, text);
 }
 

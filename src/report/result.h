@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exec/pace.h"
+#include "exec/statistics.h"
 
 /* DPO's sums over preference pairs. A margin is the chosen reward less the rejected one. */
 typedef struct {
@@ -22,7 +23,18 @@ typedef struct {
     pt_pair_sums pairs;
     bool stopping, is_whole; /* A request to stop may cut the evaluation short. */
     bool has_failed;         /* Some rank has a fault, so the evaluation is incomplete. */
+
+    /* The paths of a blend's sources, and their losses. */
+    int n_sources;
+    const char *const *sources;
+    const pt_loss_sums *source_sums;
 } pt_evaluation;
+
+/* It is NaN if all of the source's targets are masked. */
+static inline double pt_evaluation_source_loss(const pt_evaluation *evaluation, int source)
+{
+    return evaluation->source_sums[source].sum / evaluation->source_sums[source].n_targets;
+}
 
 /* Takes note of what the ranks told each other with a batch. */
 static inline void pt_evaluation_note(pt_evaluation *evaluation, const pt_totals *totals)
@@ -42,6 +54,7 @@ typedef struct {
     pt_step_state state;
     /* The device's clock times it, since the host learns of an update's end late. */
     double seconds;
-    double mfu;   /* NaN if the peak is unknown. */
-    pt_pace pace; /* It is measured only with logger.metrics_path. */
+    double mfu;               /* NaN if the peak is unknown. */
+    pt_pace pace;             /* It is measured only with logger.metrics_path. */
+    pt_statistics statistics; /* They last until the next update is queued. */
 } pt_update_result;

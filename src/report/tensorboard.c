@@ -11,6 +11,7 @@
 #include "checkpoint/state/identity.h"
 #include "report/auxiliary_losses.h"
 #include "report/event_file.h"
+#include "report/memory.h"
 
 /* An event file's name has these two ends. Between them are a time in seconds, which orders the
  * files, and the run's id. */
@@ -170,6 +171,73 @@ static void add_rewards(pt_scalars *scalars, pt_split split, pt_pair_sums pairs)
     add(scalars, tags[split][1], pairs.margin / pairs.count, true);
 }
 
+/* Scalars of any number, whose tags are made as they are added. */
+typedef struct {
+    pt_output *file;
+    pt_scalars scalars;
+    pt_arena tags;
+    pt_fault fault;
+} series;
+
+static void flush(series *s)
+{
+    pt_error err;
+    if (s->scalars.count && s->fault.status == PT_OK)
+        pt_fault_note(&s->fault, pt_event_file_write(s->file, &s->scalars, &err), &err);
+    s->scalars.count = 0;
+}
+
+/* A name that is too long keeps its end, where paths differ. */
+static void add_named(series *s, const char *group, const char *name, double value)
+{
+    if (s->scalars.count == PT_MOST_SCALARS)
+        flush(s);
+    size_t room = PT_MOST_TAG_BYTES - strlen(group), length = strlen(name);
+    name += length > room ? length - room : 0;
+    while (*name && !pt_text_character(name, &(uint32_t){0}))
+        name++;
+    add(&s->scalars, pt_arena_printf(&s->tags, "%s%s", group, name), value, false);
+}
+
+static pt_status finish(series *s, pt_error *err)
+{
+    flush(s);
+    pt_arena_free(&s->tags);
+    if (s->fault.status != PT_OK)
+        *err = s->fault.err;
+    return name_key(s->fault.status, err);
+}
+
+static void add_statistics(series *s, const pt_model *model, const pt_update_result *result)
+{
+    const pt_statistics *statistics = &result->statistics;
+    if (statistics->has_params_norm) {
+        flush(s);
+        add(&s->scalars, "params-norm", statistics->params_norm, true);
+    }
+    if (statistics->grad_squares)
+        add_named(s, "l2_norm/grad/", "global", result->state.grad_norm);
+    for (int i = 0; statistics->grad_squares && i < model->n_tensors; i++)
+        if (model->tensors[i].role == PT_TRAINED)
+            add_named(s, "l2_norm/grad/", model->tensors[i].name,
+                      pt_statistics_grad_norm(statistics, i));
+    pt_load_spread spread;
+    for (int64_t layer = 0; layer < statistics->n_layers; layer++) {
+        if (!pt_statistics_spread(&spread, statistics, layer))
+            continue;
+        const char *number = pt_arena_printf(&s->tags, "%" PRId64, layer);
+        add_named(s, "moe/max_load_layer_", number, spread.most);
+        add_named(s, "moe/min_load_layer_", number, spread.least);
+    }
+}
+
+static void add_memory(series *s, const pt_plan *plan)
+{
+    pt_memory_use use = pt_memory_use_of(plan);
+    add_named(s, "memory/", "mem-allocated-gigabytes", 1e-9 * (double)use.device_bytes);
+    add_named(s, "memory/", "host-peak-gigabytes", 1e-9 * (double)use.host_peak_bytes);
+}
+
 pt_status pt_tensorboard_update(pt_tensorboard *board, const pt_update_result *result,
                                 pt_error *err)
 {
@@ -201,7 +269,11 @@ pt_status pt_tensorboard_update(pt_tensorboard *board, const pt_update_result *r
     pt_auxiliary_losses auxiliary = pt_auxiliary_losses_of(&config->model, &result->state.totals);
     for (int i = 0; i < auxiliary.count; i++)
         add(&s, auxiliary.names[i], auxiliary.values[i], false);
-    return name_key(pt_event_file_write(&board->file, &s, err), err);
+    series all = {.file = &board->file, .scalars = s};
+    add_statistics(&all, &board->plan->model, result);
+    if (config->logger.log_memory_to_tensorboard)
+        add_memory(&all, board->plan);
+    return finish(&all, err);
 }
 
 pt_status pt_tensorboard_evaluation(pt_tensorboard *board, pt_progress progress, pt_split split,
@@ -214,7 +286,12 @@ pt_status pt_tensorboard_evaluation(pt_tensorboard *board, pt_progress progress,
     add_rewards(&s, split, result->pairs);
     if (board->plan->config->logger.log_validation_ppl_to_tensorboard && result->pairs.count == 0)
         add(&s, perplexity_tags[split], exp(result->loss), true);
-    return name_key(pt_event_file_write(&board->file, &s, err), err);
+    series all = {.file = &board->file, .scalars = s};
+    for (int i = 0; i < result->n_sources; i++)
+        add_named(&all, split == PT_TEST ? "test by source/" : "validation by source/",
+                  pt_text_visible(&all.tags, result->sources[i]),
+                  pt_evaluation_source_loss(result, i));
+    return finish(&all, err);
 }
 
 pt_status pt_tensorboard_sync(pt_tensorboard *board, pt_error *err)

@@ -38,7 +38,7 @@ typedef struct {
     pt_tensorboard board;
     pt_log_interval interval;
     pt_progress_line line;
-    double loss; /* The latest update's loss. */
+    pt_outlook outlook;
 } loop;
 
 static bool is_due(int64_t iteration, int64_t interval)
@@ -72,6 +72,14 @@ static bool clock_asks_to_save(const loop *l)
 {
     double interval_s = 60 * l->config->checkpoint.save_interval_in_mins;
     return l->saves && interval_s > 0 && pt_clock_seconds() - l->saved_s >= interval_s;
+}
+
+static bool reports_statistics(const loop *l, int64_t iteration)
+{
+    const pt_config *config = l->config;
+    return iteration == l->end || is_due(iteration, config->logger.log_interval) ||
+           (config->logger.tensorboard_dir &&
+            is_due(iteration, config->logger.tensorboard_log_interval));
 }
 
 static bool checks_replicas(const loop *l, int64_t iteration)
@@ -122,8 +130,9 @@ static void report_update(loop *l, const pt_update_result *result)
     pt_error err;
     defer(l, pt_metrics_update(&l->metrics, result, &err), &err);
     defer(l, pt_tensorboard_update(&l->board, result, &err), &err);
-    l->loss = result->loss;
-    pt_log_update(&l->interval, l->trainer->inputs->plan, result, result->iteration == l->last);
+    pt_outlook_note(&l->outlook, result);
+    pt_log_update(&l->interval, l->trainer->inputs->plan, result, &l->outlook,
+                  result->iteration == l->last);
 }
 
 static pt_status finish_update(loop *l, pt_error *err)
@@ -256,10 +265,13 @@ static pt_status train(loop *l, pt_error *err)
     PT_TRY(score_reference(l, err));
     if (trainer->origin.progress.evaluation_is_owed && collected(l) < l->end)
         PT_TRY(evaluate(l, PT_VALID, err));
+    l->outlook =
+        pt_outlook_open(trainer->origin.progress.consumed_samples, pt_loop_samples_left(trainer));
     for (int64_t iteration = collected(l) + 1; iteration <= l->last; iteration++) {
-        pt_progress_line_draw(&l->line, collected(l), l->end, l->loss);
+        pt_progress_line_draw(&l->line, collected(l), l->end, &l->outlook);
         PT_TRY(pt_profile_begin(l->profile, iteration, err));
         trainer->asks_to_save = clock_asks_to_save(l);
+        trainer->wants_statistics = reports_statistics(l, iteration);
         PT_TRY(pt_trainer_queue(trainer, err));
         while (pauses(l, iteration) ? collected(l) < iteration : pt_trainer_should_collect(trainer))
             PT_TRY(finish_update(l, err));
@@ -327,7 +339,7 @@ static pt_status run(loop *l, pt_arena *arena, bool *was_stopped, pt_error *err)
     if (l->reports) {
         PT_TRY(pt_metrics_open(&l->metrics, config, &trainer->origin, err));
         PT_TRY(pt_tensorboard_open(&l->board, arena, trainer->inputs->plan, &trainer->origin, err));
-        l->line = pt_progress_line_open(collected(l));
+        l->line = pt_progress_line_open();
     }
     PT_TRY(pt_profile_open(&l->profile, arena, &trainer->executor, trainer->profile,
                            collected(l) + 1, l->last, err));

@@ -40,12 +40,25 @@ static void start_totals(const pt_trainer *trainer, pt_feed_head *feed,
     feed->totals.n_failed = 1;
 }
 
+static pt_transfer_op log_probs_back(const pt_executor *executor, const pt_trainer_slot *slot,
+                                     const pt_feed_layout *layout, int n_microbatches)
+{
+    int64_t offset = layout->target_values;
+    return (pt_transfer_op){
+        .to = pt_offset(slot->feed, offset),
+        .from = pt_offset(pt_executor_buffer(executor, executor->stage->feed), offset),
+        .bytes = n_microbatches * layout->n_tokens * (int64_t)sizeof(float)};
+}
+
 static pt_status run(pt_trainer *trainer, pt_trainer_slot *slot, const pt_action_list *list,
                      const written_feed *feed, pt_error *err)
 {
     pt_executor *executor = &trainer->executor;
     const pt_stage *stage = executor->stage;
     pt_device *device = executor->device;
+    slot->has_statistics = list->training && trainer->wants_statistics && slot->statistics;
+    if (slot->has_statistics)
+        pt_statistics_clear(&trainer->gatherer);
     start_totals(trainer, slot->feed, &feed->layout);
     double data_wait_s = pt_clock_seconds() - feed->began_s;
     transfer(executor, (pt_transfer_op){.to = pt_executor_buffer(executor, stage->feed),
@@ -60,6 +73,10 @@ static pt_status run(pt_trainer *trainer, pt_trainer_slot *slot, const pt_action
         pt_pace_compare(&slot->pace, &executor->groups, device->main,
                         pt_executor_buffer(executor, stage->start_up), data_wait_s,
                         pt_pace_seconds(&slot->pace, device, trainer->pass_s));
+    if (slot->has_statistics)
+        pt_statistics_queue(&trainer->gatherer, slot->statistics);
+    if (!list->training && !feed->layout.n_examples)
+        transfer(executor, log_probs_back(executor, slot, &feed->layout, list->n_microbatches));
     transfer(executor, (pt_transfer_op){.to = slot->outcome,
                                         .from = pt_executor_buffer(executor, stage->step_state),
                                         .bytes = sizeof *slot->outcome});
@@ -112,12 +129,8 @@ static pt_status read_scores(const pt_trainer *trainer, const pt_trainer_slot *s
                              const pt_packed_feed *packed, double *sums, pt_error *err)
 {
     const pt_executor *executor = &trainer->executor;
-    int64_t offset = packed->layout.target_values;
-    int64_t count = packed->packing.n_microbatches * packed->layout.n_tokens;
-    pt_transfer_op back = {
-        .to = pt_offset(slot->feed, offset),
-        .from = pt_offset(pt_executor_buffer(executor, executor->stage->feed), offset),
-        .bytes = count * (int64_t)sizeof(float)};
+    pt_transfer_op back =
+        log_probs_back(executor, slot, &packed->layout, packed->packing.n_microbatches);
     PT_TRY(pt_executor_transfer(executor, back, err));
     memset(sums, 0, packed->items->count * sizeof *sums);
     if (slot->outcome->totals.n_failed > 0)

@@ -7,6 +7,7 @@
 #include "optim/schedule.h"
 #include "train/preference.h"
 #include "train/queue.h"
+#include "train/source_losses.h"
 
 pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs *inputs,
                           pt_device *device, pt_comm *comm, pt_error *err)
@@ -27,6 +28,7 @@ pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs 
         slot->outcome = pt_offset(slot->feed, feed_bytes);
         PT_TRY(device->api->new_timer(device, &slot->began, err));
         PT_TRY(device->api->new_timer(device, &slot->done, err));
+        PT_TRY(pt_statistics_stage(&slot->statistics, &trainer->executor, err));
         PT_TRY(pt_pace_open(&slot->pace, arena, stage, device, err));
     }
     PT_TRY(pt_resume(&trainer->origin, arena, &trainer->executor, inputs, err));
@@ -35,6 +37,8 @@ pt_status pt_trainer_open(pt_trainer *trainer, pt_arena *arena, const pt_inputs 
     trainer->scheduled_samples = trainer->origin.progress.scheduled_samples;
     trainer->batches = pt_batch_schedule_of(plan->config);
     trainer->scaler = trainer->origin.progress.scaler;
+    PT_TRY(pt_statistics_open(&trainer->gatherer, arena, &trainer->executor, err));
+    pt_source_losses_open(trainer, arena);
     if (plan->config->dataset.has_examples)
         trainer->flops = pt_flops_table_of(plan);
     return plan->model.objective->compares_pairs ? pt_preference_open(trainer, arena, err) : PT_OK;
@@ -234,6 +238,9 @@ pt_status pt_trainer_collect(pt_trainer *trainer, pt_update_result *result, pt_e
     result->consumed_samples = progress.consumed_samples;
     result->loss = mean_of(result->state.totals.loss, slot.pairs);
     result->pairs = slot.pairs;
+    result->statistics = slot.has_statistics ? pt_statistics_read(&trainer->gatherer,
+                                                                  slot.statistics, &result->state)
+                                             : (pt_statistics){0};
     result->n_tokens = slot.n_tokens;
     result->flops = slot.flops;
     result->next_lr = rates_after(trainer, 0).lr;
@@ -255,11 +262,12 @@ pt_status pt_trainer_evaluate(pt_trainer *trainer, pt_split split, pt_evaluation
         all.sum += outcome.totals.loss.sum;
         all.n_targets += outcome.totals.loss.n_targets;
         pt_pair_sums_add(&out->pairs, slot_of(trainer, batch).pairs);
+        pt_source_losses_add(trainer, split, batch);
         pt_evaluation_note(out, &outcome.totals);
         if (out->stopping || out->has_failed)
             n_batches = queued;
     }
     out->loss = mean_of(all, out->pairs);
     out->is_whole = !out->has_failed && n_batches == n_whole;
-    return PT_OK;
+    return out->is_whole ? pt_source_losses_finish(trainer, split, out, err) : PT_OK;
 }

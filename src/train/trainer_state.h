@@ -12,6 +12,8 @@ typedef struct {
     pt_step_state *outcome;
     pt_event *began, *done;
     pt_pace_slot pace;
+    void *statistics; /* Staging memory for their table. */
+    bool has_statistics;
 
     /* What the host knows of the batch, as pt_update_result describes it. */
     double n_tokens, flops;
@@ -24,7 +26,9 @@ typedef struct {
     const pt_inputs *inputs;
     pt_executor executor;
     pt_trainer_slot slots[PT_STEPS_IN_FLIGHT];
-    pt_sample sample; /* The feed reads each sample into this one. */
+    pt_statistics_gatherer gatherer;
+    pt_loss_sums *source_sums; /* An evaluation's for each source, and then the blend's. */
+    pt_sample sample;          /* The feed reads each sample into this one. */
     pt_origin origin;
     pt_flops_table flops;          /* Set only for examples. */
     pt_reference *reference;       /* NULL except under DPO. */
@@ -38,6 +42,7 @@ typedef struct {
     /* The caller may set these after opening. */
     double peak_flops; /* A rank's peak FLOPs a second; 0 if unknown. */
     pt_profile_request profile;
+    bool wants_statistics; /* Of the next update that is queued. All ranks set it alike. */
 
     /* Once a rank has a fault, it poisons every batch that it queues: all ranks skip that update
      * and learn why, so the weights stay intact. With `defers_faults`, unreadable data is such a

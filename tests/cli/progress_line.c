@@ -62,12 +62,13 @@ Test(progress_line, shows_the_time_left_and_leaves_no_trace_in_other_lines)
 {
     const char *sent = sent_by(NOISY ON_TWO, 0, 200), *screen = screen_of(sent);
     cr_expect(matches(sent, text_of("update 2/4 \\(50%%\\) \\| 0:[0-9]{2}:[0-9]{2} left \\| "
-                                    "[-.e0-9]+ s/update \\| loss %.4g\033",
+                                    "[.0-9]+[kM]? tok/s \\| MFU [0-9]+%% \\| loss %.4g \\| "
+                                    "[-.e0-9]+ s/update\033",
                                     metric("loss").values[1])),
               "%s", sent);
     cr_expect_eq(count_occurrences(screen, "\nptrain: warning: update"), 3, "%s", screen);
     cr_expect_eq(count_occurrences(screen, "\"\n"), 3, "%s", screen);
-    cr_expect(!matches(screen, "%\\)|left|s/update|\\| loss [0-9]"), "%s", screen);
+    cr_expect(!matches(screen, "%\\)|left \\||s/update|\\| loss [0-9]"), "%s", screen);
 }
 
 Test(progress_line, is_erased_before_each_stream_writes_and_at_the_end)

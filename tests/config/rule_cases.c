@@ -103,6 +103,8 @@ const rule_case rule_cases[] = {
     {"yaml", 1, "dataset.split=[1,0", "dataset.split=[1,0]"},
     {"interpolation", 1, "rng.seed=${rng.sead}", "rng.seed=${model.hidden_size}"},
     {"unknown-key", 1, "optimizer.clip_gard=1", "optimizer.clip_grad=1"},
+    {"full-validation", 1, "dataset.data_path=null dataset.mock=true validation.full_validation=true",
+     "validation.full_validation=false"},
     {"ignored", 1, "logger.wandb_project=mine", "logger.wandb_project=null"},
     {"unsupported", 1, "model.mtp_standalone=true", "model.mtp_standalone=null"},
     {"unsupported", 1, MOE "model.moe_router_dtype=fp64",

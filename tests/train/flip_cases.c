@@ -212,6 +212,12 @@ const flip_case flip_cases[] = {
     {IN_NUMBERS, 1, SPLIT MASKED "dataset.eod_id=32",
      "validation.eval_iters=2 validation.eval_interval=1 validation.eval_global_batch_size=4 "
      "validation.skip_train=true train.eval_iters=2 train.eval_interval=1 train.skip_train=true"},
+    {IN_NUMBERS, 1, "dataset.split=98,2,0 validation.eval_iters=1",
+     "validation.full_validation=true dataset.full_validation=true"},
+    {IN_TENSORBOARD, 1, EXPERTS "logger.tensorboard_dir=board",
+     "logger.log_params_norm=true logger.log_l2_norm_grad_to_tensorboard=true "
+     "logger.log_memory_to_tensorboard=true model.moe_per_layer_logging=true"},
+    {IN_OUTPUT, 1, "", "logger.log_memory_interval=2"},
     {IN_PLAN, 1, SPLIT, "validation.eval_micro_batch_size=2"},
 
     {IN_FILES, 1, "", "checkpoint.save=own logger.metrics_path=other logger.tensorboard_dir=board"},

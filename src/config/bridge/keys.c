@@ -124,7 +124,7 @@ static const struct {
      "batch_p2p_comm data_parallel_size defer_embedding_wgrad_compute delay_wgrad_compute "
      "overlap_moe_expert_parallel_comm overlap_p2p_comm overlap_param_gather_with_optimizer_step "
      "tp_comm_bootstrap_backend tp_comm_overlap tp_comm_overlap_cfg wgrad_deferral_limit"},
-    {PT_IGNORED, "model.", "config_logger_dir log_max_attention_logit moe_per_layer_logging"},
+    {PT_IGNORED, "model.", "config_logger_dir log_max_attention_logit"},
     {PT_IGNORED, "optimizer.", "config_logger_dir"},
     {PT_IGNORED, "ddp.", "check_for_large_grads"},
     {PT_IGNORED, "dist.",
@@ -133,9 +133,9 @@ static const struct {
     {PT_IGNORED, "train.", "gpu_sniff_test_interval"},
     {PT_IGNORED, "logger.",
      "comet_api_key comet_experiment_name comet_project comet_tags comet_workspace "
-     "log_device_memory_used log_energy log_l2_norm_grad_to_tensorboard log_max_attention_logit "
-     "log_memory_interval log_memory_to_tensorboard log_runtime_to_tensorboard "
-     "log_params_norm log_progress memory_keys mlflow_description mlflow_experiment "
+     "log_device_memory_used log_energy log_max_attention_logit "
+     "log_runtime_to_tensorboard "
+     "log_progress memory_keys mlflow_description mlflow_experiment "
      "mlflow_run_name mlflow_tags mlflow_tracking_uri moe_routing_trace_capture_hidden_states "
      "moe_routing_trace_capture_logits moe_routing_trace_dump_weights "
      "moe_routing_trace_max_training_iters moe_routing_trace_path save_config_filepath "
@@ -216,7 +216,7 @@ static const struct {
      "add_extra_token_to_sequence=true allow_ambiguous_pad_tokens "
      "dataloader_load dataloader_save hf_processor_kwargs "
      "per_split_data_source_manifest_path "
-     "drop_last_partial_validation_sequence=true full_validation "
+     "drop_last_partial_validation_sequence=true "
      "hybrid_context_parallel inter_document_masking multiple_validation_sets "
      "sft_mock_dataset_config_json "
      "varlen_mock_dataset_config_json varlen_sbhd_validation"},
@@ -232,7 +232,7 @@ static const struct {
      "autocast_enabled fp4_quantizer_factory fp4_recipe=nvfp4 fp4_recipe_attrs "
      "fp8_dot_product_attention fp8_multi_head_attention fp8_quantizer_factory fp8_recipe_attrs"},
     {PT_UNSUPPORTED, "validation.",
-     "full_validation multiple_validation_sets start_eval_at_iter test_mode validation_set_names"},
+     "multiple_validation_sets start_eval_at_iter test_mode validation_set_names"},
     {PT_UNSUPPORTED, "scheduler.", "no_weight_decay_cond_type"},
     {PT_UNSUPPORTED, "", "optimizer_config_override_provider"},
 };

@@ -36,6 +36,10 @@
     {OPERATION, FIELD(validation.eval_iters), COUNT, .fallback = "100",
      .help = "Number of batches in an evaluation. Of examples it takes no more than there are, "
              "and by default all."},
+    {OPERATION, FIELD(validation.full_validation), FLAG, .fallback = "false",
+     .help = "An evaluation takes every held-out sample once, whatever eval_iters is."},
+    {OPERATION, RAW(dataset.full_validation), FLAG, .fallback = "false",
+     .help = "Copy of validation.full_validation."},
     {OPERATION, FIELD(validation.eval_interval), COUNT, .fallback = "0",
      .help = "Number of updates between evaluations."},
     {OPERATION, FIELD(validation.eval_micro_batch_size), SIZE,

@@ -159,7 +159,8 @@ void pt_settings_resolve_examples(pt_settings *s)
         OVERWRITE("dataset.mock", false, ROOT_KEY);
     if (!WRITTEN("dataset.shuffle") && IS_SET("dataset.dataloader_type"))
         DERIVE("dataset.shuffle", GET("dataset.dataloader_type") != PT_SINGLE_LOADER);
-    DERIVE("validation.takes_whole_split", !WRITTEN("validation.eval_iters"));
+    DERIVE("validation.takes_whole_split",
+           !WRITTEN("validation.eval_iters") || ON("validation.full_validation"));
 
     const char *root = pt_settings_at(s, ROOT_KEY)->text;
     bool is_prepared = root && pt_row_files_are_prepared(s->arena, root);

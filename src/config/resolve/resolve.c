@@ -20,6 +20,9 @@ static void settle_copies(pt_settings *s)
     pt_assign_copy(s, "validation.eval_iters", "train.eval_iters");
     pt_assign_copy(s, "validation.eval_interval", "train.eval_interval");
     pt_assign_copy(s, "validation.skip_train", "train.skip_train");
+    pt_assign_if_on(s, "validation.full_validation", "dataset.full_validation");
+    if (ON("validation.full_validation") && !ON("validation.eval_iters"))
+        OVERWRITE("validation.eval_iters", 1, "validation.full_validation");
     pt_assign_if_on(s, "ddp.use_megatron_fsdp", "ddp.use_custom_fsdp");
     pt_assign_if_on(s, "ddp.use_megatron_fsdp", "dist.use_megatron_fsdp");
     pt_assign_if_on(s, "dist.use_megatron_fsdp", "ddp.use_megatron_fsdp");

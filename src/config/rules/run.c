@@ -42,6 +42,7 @@ WHEN(warmup_starts_high, GET("scheduler.lr_warmup_init") > GET("optimizer.lr"))
 WHEN(no_training_share, TRAINS && SHARE(PT_TRAIN) == 0)
 WHEN(nothing_to_evaluate, !TRAINS &&
      (!ON("validation.eval_iters") || SHARE(PT_VALID) + SHARE(PT_TEST) == 0))
+WHEN(endless_validation, ON("validation.full_validation") && ON("dataset.mock"))
 WHEN(no_data, !IS_SET("dataset.data_path") && !IS_SET("dataset.blend_per_split") && !ON("dataset.mock") &&
      !ON("dataset.has_examples"))
 WHEN(two_blends, IS_SET("dataset.blend_per_split") && IS_SET("dataset.data_path"))
@@ -124,6 +125,10 @@ const pt_rule pt_run_rules[] = {
                 "{dataset.split} leave nothing to evaluate",
      .fix = "Give dataset.split a second or third weight, and validation.eval_iters a positive "
             "value."},
+    {.id = "full-validation", .kind = PT_REFUSE, .broken = endless_validation,
+     .keys = "validation.full_validation dataset.mock",
+     .message = "mock data has no end, so an evaluation cannot take all of it",
+     .fix = "Set validation.full_validation=false, or name real data."},
     {.id = "blend", .kind = PT_REFUSE, .broken = two_blends,
      .keys = DATA_KEYS " dataset.blend",
      .message = "the data is named twice: for each split, and as a whole that dataset.split cuts",

@@ -23,6 +23,7 @@ static const char *const settings[] = {
     "train.eval_iters validation.eval_iters",
     "train.eval_interval validation.eval_interval",
     "train.skip_train validation.skip_train",
+    "dataset.full_validation validation.full_validation",
     "ddp.use_megatron_fsdp ddp.use_custom_fsdp dist.use_megatron_fsdp",
     "ddp.use_distributed_optimizer optimizer.use_distributed_optimizer",
     "optimizer.log_num_zeros_in_grad logger.log_num_zeros_in_grad",

@@ -90,7 +90,8 @@ static pt_cross_entropy_op loss_of(const pt_frame *frame, pt_matrix logits, int6
         .backward = backward,
         .first_class = pt_frame_vocabulary(frame).first,
     };
-    if (pt_objective_of(frame->config)->compares_pairs) {
+    bool scores_stream = frame->targets.values && !is_packed(frame);
+    if (scores_stream || pt_objective_of(frame->config)->compares_pairs) {
         void *values = pt_offset(frame->targets.values, first * (int64_t)sizeof(float));
         *(backward ? &loss.row_weights : &loss.log_probs) =
             pt_matrix_of(values, PT_F32, 1, logits.rows);

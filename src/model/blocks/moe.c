@@ -230,6 +230,21 @@ static void forward(pt_frame *frame)
     pt_sublayer_finish(frame, &s.norms);
 }
 
+/* The op counts into one row, and both the router's bias and the report may want the counts. */
+static void route_and_report_load(pt_frame *frame, pt_route_op route)
+{
+    int64_t n_experts = route.logits.cols;
+    pt_matrix totals[] = {route.load, pt_matrix_of(frame->expert_load, PT_F32, 1, n_experts)};
+    route.load = pt_matrix_of(pt_region_floats(&frame->scratch, n_experts), PT_F32, 1, n_experts);
+    pt_frame_launch(frame, (pt_op){PT_OP_FILL, .fill = {.out = route.load}});
+    pt_frame_launch(frame, (pt_op){PT_OP_ROUTE_BACKWARD, .route = route});
+    for (int i = 0; i < 2; i++)
+        if (totals[i].rows)
+            pt_frame_launch(
+                frame,
+                (pt_op){PT_OP_COPY, .copy = {.to = totals[i], .from = route.load, .add = true}});
+}
+
 /* Losses and loads are counted here, because recomputation never repeats the backward pass. */
 static void route_backward(pt_frame *frame, pt_route_op route, pt_matrix dx, pt_matrix x)
 {
@@ -238,7 +253,10 @@ static void route_backward(pt_frame *frame, pt_route_op route, pt_matrix dx, pt_
         if (frame->groups->mesh->size[sharing_sequences[i]] > 1)
             pt_frame_redistribute(frame, sharing_sequences[i], route.demand, route.demand);
     route.dlogits = pt_frame_take(frame, &frame->scratch, x.rows, route.logits.cols);
-    pt_frame_launch(frame, (pt_op){PT_OP_ROUTE_BACKWARD, .route = route});
+    if (frame->config->model.moe_per_layer_logging)
+        route_and_report_load(frame, route);
+    else
+        pt_frame_launch(frame, (pt_op){PT_OP_ROUTE_BACKWARD, .route = route});
     pt_linear_backward_adding(frame, &frame->params[ROUTER], dx, x, route.dlogits);
 }
 
