@@ -1,6 +1,8 @@
 /* The norms and loads that an update reports on request count each element and token once. */
 #include "base/count.h"
+#include "config/load.h"
 #include "train/harness.h"
+#include "train/whole_run.h"
 
 #define ALL                                                                                        \
     SPLITTABLE "train.train_iters=1 train.global_batch_size=4 logger.log_params_norm=true "        \
@@ -34,7 +36,10 @@ static pt_status measure_update(pt_trainer *trainer, void *context, pt_error *er
 /* The harness puts the logical tensors together, whose norms the host then takes. */
 static measures expect_norms(int ranks, const char *settings, double params_tolerance)
 {
-    run want = train_tiny(ranks, settings);
+    pt_config_request request = tiny_request(ranks, settings);
+    const pt_config *config = pt_config_load(test_arena(), &request, &(pt_findings){0});
+    cr_assert_not_null(config, "%s", settings);
+    run want = train(config);
     const pt_model *model = &want.plan->model;
     cr_assert_leq(model->n_tensors, MOST_TENSORS);
     measures got = {0};
@@ -60,7 +65,8 @@ Test(statistics, norms_are_those_of_the_logical_tensors)
         {4, TP(2) PP(2) GPT2_LIKE},
         {4, TP(2) SP DISTOPT OFFLOAD(0.5)},
         {2, CP(2) ITERATION_GRAPH STEP_GRAPH "model.cuda_graph_warmup_steps=1"},
-        {4, TP(2) FSDP2 "peft.dim=3"},
+        {4, TP(2) FSDP2 "peft.dim=3 peft.lora_B_init_method=xavier"},
+
     };
     for (int i = 0; i < PT_LENGTH(cases); i++)
         expect_norms(cases[i].ranks, text_of(ALL "%s", cases[i].settings), 1e-6);

@@ -87,7 +87,7 @@ static const struct {
     {"checkpoint.use_checkpoint_args checkpoint.use_*_from_checkpoint_args",
      "`ptrain validate --print` writes a run's settings to a file, and any layout can resume."},
     {"logger.wandb_* logger.mlflow_* logger.comet_*",
-     "docs/monitoring.md shows how W&B and MLflow follow a run from logger.tensorboard_dir and "
+     "docs/monitoring.md shows how W&B and MLflow follow a run from "
      "logger.metrics_path."},
     {"logger.log_device_memory_used logger.memory_keys",
      "logger.log_memory_to_tensorboard records memory."},

@@ -73,8 +73,9 @@ static const char *nearest_key(const dictionary *known, const char *key)
         const char *name = known->keys[i].name;
         int64_t sections = edit_distance(key, strcspn(key, "."), name, strcspn(name, "."));
         const pt_key *row = pt_schema_find(name);
-        int64_t cost =
-            4 * name_distance(key, name) + pt_min(2 * sections, 5) + (!row || row->alias_of);
+        int64_t distance = name_distance(key, name);
+        int64_t cost = 4 * pt_min(distance, 2) + pt_min(2 * sections, 5) + (!row || row->alias_of);
+        cost = cost * MAX_COMPARED + distance;
         if (cost < least && is_close(key, name)) {
             least = cost;
             nearest = name;

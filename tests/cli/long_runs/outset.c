@@ -1,4 +1,5 @@
 /* `validate` gives the verdict that `run` gives on resuming. */
+#include "base/count.h"
 #include "cli/saving.h"
 
 #define JOB " model.num_layers=1 train.global_batch_size=2 checkpoint.save=saved "
