@@ -78,9 +78,10 @@ Test(families, a_group_is_scored_as_the_folders_class_scores_it)
     cr_expect_eq(model_of(TYPE("deepseek_v2", GROUPS))->moe.routing.n_groups, 1);
 }
 
-Test(families, gpt_oss_does_not_take_its_releases_balancing_coefficient)
+Test(families, gpt_oss_takes_its_balancing_coefficient_only_where_transformers_would)
 {
     cr_expect_eq(model_of(TYPE("gpt_oss", "'router_aux_loss_coef': 0.9"))->moe.aux_coeff, 0);
+    cr_expect_eq(model_of(TYPE("gpt_oss", "'output_router_logits': true"))->moe.aux_coeff, 1e-3);
 }
 
 Test(families, a_field_that_cannot_be_honoured_is_refused_by_name)
@@ -98,6 +99,8 @@ Test(families, a_field_that_cannot_be_honoured_is_refused_by_name)
         {TYPE("olmo3", "'rope_parameters': {'rope_theta': 5}"), "rope_parameters has members"},
         {TYPE("olmo3", "'rope_parameters': {'sliding_attention': {'rope_type': 'yarn'}}"),
          "sliding_attention is"},
+        {TYPE("gemma3_text", "'rope_scaling': {'factor': 8}"), "a factor but no rope_type"},
+        {TYPE("granite", "'rope_parameters': {'factor': 8}"), "a factor but no rope_type"},
         {TYPE("olmoe", "'sliding_window': 9"), "sliding_window is 9"},
         {TYPE("olmoe", "'clip_qkv': 0"), "clip_qkv is 0"},
         {TYPE("gpt_oss", "'swiglu_alpha': 1"), "swiglu_alpha is 1"},

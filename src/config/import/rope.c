@@ -186,6 +186,10 @@ static void import_rotation(pt_importer *im, const json_t *imported)
     if (linear || llama3 || longrope ? latent : !yarn && strcmp(type, "default") != 0)
         pt_import_refuse(im, FORMAT("rope_type is %s, which ptrain does not implement", type),
                          "Start from a model without it.");
+    if (pt_field_of(rope, "factor") && !pt_field_of(rope, "rope_type") &&
+        !pt_field_of(rope, "type"))
+        pt_import_refuse(im, "RoPE's scaling has a factor but no rope_type",
+                         "Add the rope_type to config.json, or remove the factor.");
     import_share(im, rope);
 
     excuse_same_rotation(im, rope, linear || llama3 || yarn || longrope);

@@ -22,9 +22,6 @@ static const pt_family_row expert_rows[] = {
     {.field = "num_local_experts", .alias = "num_experts", .key = "model.num_moe_experts"},
     {.field = "intermediate_size", .key = "model.moe_ffn_hidden_size", .resolved_key = "model.moe.ffn_hidden_size"},
     {.key = "model.moe_router_pre_softmax", .value = "false"},
-    /* The releases' router_aux_loss_coef of 0.9 would swamp the language model's loss. Neither
-     * transformers nor Megatron-Bridge applies it unless asked. */
-    {.key = "model.moe_aux_loss_coeff"},
     {0},
 };
 
@@ -36,9 +33,13 @@ static const pt_family_module modules[] = {
     {0},
 };
 
-/* The class has YaRN unless a field names another kind of RoPE. */
-static void prepare_rope(pt_conversion *c)
+static void prepare(pt_conversion *c)
 {
+    /* The releases' coefficient of 0.9 would swamp the language model's loss, and transformers
+     * applies it only if this field asks. */
+    if (!pt_field_is_on(c, "output_router_logits"))
+        pt_field_set_whole(c, "router_aux_loss_coef", 0);
+    /* The class has YaRN unless a field names another kind of RoPE. */
     if (!pt_field_of(c->root, "rope_parameters"))
         pt_field_set(c, "rope_parameters",
                      json_pack("{ss si sb si}", "rope_type", "yarn", "factor", 32, "truncate",
@@ -83,7 +84,8 @@ const pt_family pt_gpt_oss_family = {
                 " 'num_hidden_layers': 36, 'num_attention_heads': 64, 'num_key_value_heads': 8,"
                 " 'head_dim': 64, 'sliding_window': 128, 'max_position_embeddings': 131072,"
                 " 'rms_norm_eps': 1e-5, 'rope_theta': 150000, 'attention_bias': true,"
-                " 'num_local_experts': 128, 'num_experts_per_tok': 4, 'swiglu_limit': 7}",
+                " 'num_local_experts': 128, 'num_experts_per_tok': 4, 'swiglu_limit': 7,"
+                " 'router_aux_loss_coef': 1e-3}",
     .shared_defaults = pt_decoder_defaults,
     .rows = rows,
     .shared_rows = pt_decoder_rows,
@@ -93,7 +95,7 @@ const pt_family pt_gpt_oss_family = {
     .window = {.layers = PT_LISTS_LAYERS, .period = 2},
     .names = &pt_decoder_names,
     .modules = modules,
-    .prepare = prepare_rope,
+    .prepare = prepare,
     .read = check_clamp,
     .write = write_rest,
     .suits = suits,
