@@ -66,8 +66,11 @@ static void run_ahead(pt_stream *stream, const pt_op *op)
         (uintptr_t)op->transfer.from - (uintptr_t)memory_of(&p->cpu) >= (uintptr_t)p->bytes)
         noted.transfer.from = memcpy(PT_NEW(p->arena, char, op->transfer.bytes), op->transfer.from,
                                      (size_t)op->transfer.bytes);
+    /* The tolerances allow for one side's rounding. */
+    if (op->kind == PT_OP_ATTENTION || op->kind == PT_OP_ATTENTION_BACKWARD)
+        noted.attention.may_round = false;
     *PT_PUSH(p->arena, p->ops, p->n_ops) = noted;
-    run_op(&p->cpu, op);
+    run_op(&p->cpu, &noted);
 }
 
 /* Both devices start each op from the CPU's numbers, so no difference is an earlier op's. */
