@@ -87,6 +87,8 @@ alias_target('product', product)
 # Beside the plug-in, like the executable.
 executable('bench-update', 'tests/speed/update.c', dependencies: device_dep, build_by_default: false)
 executable('bench-matmul', 'tests/speed/matmul.c', dependencies: device_dep, build_by_default: false)
+executable('bench-megatron', 'tests/speed/megatron.c', dependencies: train_dep,
+  build_by_default: false)
 executable('bench-checkpoint', 'tests/speed/checkpoint.c', dependencies: train_dep,
   build_by_default: false)
 
