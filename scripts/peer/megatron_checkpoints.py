@@ -6,6 +6,7 @@ model of 50M parameters there, for bench-megatron.
 """
 
 import argparse
+import copy
 import functools
 import json
 import shutil
@@ -46,7 +47,11 @@ class Case:
 TP, PP, EP = "tensor_model_parallel_size", "pipeline_model_parallel_size", "expert_model_parallel_size"
 GPT = {"num_query_groups": 2, "position_embedding_type": "learned_absolute", "share_embeddings_and_output_weights": True}
 SHARED = {"moe_layer_freq": [0, 1], "moe_shared_expert_intermediate_size": 4, "moe_shared_expert_gate": True}
+DELTA: dict[str, Any] = {"experimental_attention_variant": "gated_delta_net", "linear_attention_freq": [1, 0]}
+DELTA |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 3, "linear_value_head_dim": 2}
+DELTA |= {"linear_conv_kernel_dim": 4, "attention_output_gate": True, "num_query_groups": 2}
 CASES = {
+    "hybrid": Case(COMMON | GATED | DELTA, {TP: 2}),
     "gpt": Case(COMMON | GPT, {TP: 2, PP: 2}, has_optimizer=True),
     "latent": Case(COMMON | GATED | EXPERTS | LATENT | SHARED, {TP: 2, EP: 2, "expert_tensor_parallel_size": 1}, has_optimizer=True),
     "singleton": Case(
@@ -61,6 +66,20 @@ CASES = {
 LARGE = COMMON | GATED | {"hidden_size": 1024, "ffn_hidden_size": 4096, "num_attention_heads": 8, "vocab_size": 8192}
 
 
+def delta_net_spec(attention: Any) -> Any:
+    """Megatron's own spec of this layer needs Transformer Engine."""
+    from megatron.core.ssm.gated_delta_net import GatedDeltaNet, GatedDeltaNetSubmodules
+    from megatron.core.transformer.spec_utils import ModuleSpec
+    from megatron.core.transformer.torch_norm import WrappedTorchNorm
+
+    layer = copy.deepcopy(attention)
+    linears = layer.submodules.self_attention.submodules
+    parts = GatedDeltaNetSubmodules(linears.linear_qkv, WrappedTorchNorm, linears.linear_proj)
+    layer.submodules.self_attention = ModuleSpec(GatedDeltaNet, submodules=parts)
+    layer.submodules.sharded_state_dict_keys_map["input_layernorm."] = "self_attention.in_proj.layer_norm_"
+    return layer
+
+
 def build(case: Case, mesh: dict[str, int]) -> Any:
     from megatron.core import parallel_state
     from megatron.core.models.gpt import GPTModel, gpt_layer_specs
@@ -70,7 +89,11 @@ def build(case: Case, mesh: dict[str, int]) -> Any:
     outer = {key: keys.pop(key) for key in ("vocab_size", "position_embedding_type", "share_embeddings_and_output_weights")}
     keys["activation_func"] = getattr(torch.nn.functional, keys.get("activation_func", "gelu"))
     config = (MLATransformerConfig if "kv_lora_rank" in keys else TransformerConfig)(**keys)
-    block = gpt_layer_specs.get_gpt_decoder_block_spec(config, False, normalization=config.normalization)
+    config.deterministic_mode = True  # Delta nets then run in plain PyTorch.
+    with mock.patch.object(config, "experimental_attention_variant", None):
+        block = gpt_layer_specs.get_gpt_decoder_block_spec(config, False, normalization=config.normalization)
+    if config.experimental_attention_variant:
+        block.layer_specs[0] = delta_net_spec(block.layer_specs[0])
     return GPTModel(
         config,
         block,
@@ -214,6 +237,10 @@ def write(case: Case, folder: Path) -> None:
         torch.multiprocessing.start_processes(work, (ranks, case, folder, Path(scratch)), ranks, start_method="fork")
 
 
+def l2norm(x: torch.Tensor) -> torch.Tensor:
+    return x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6)
+
+
 def stub_more() -> None:
     import megatron.core.models.gpt  # noqa: F401  # Before the forks, so that it is imported once.
     from megatron.core.transformer.dot_product_attention import DotProductAttention
@@ -222,6 +249,8 @@ def stub_more() -> None:
     mock.patch("torch.Tensor.cuda", lambda tensor, *_, **__: tensor).start()
     mock.patch("megatron.core.transformer.multi_latent_attention.TELinear", mock.Mock).start()
     mock.patch("megatron.core.transformer.moe.moe_utils.te_general_gemm", None, create=True).start()
+    mock.patch("megatron.core.ssm.gated_delta_net.HAVE_FLA", True).start()
+    mock.patch("megatron.core.ssm.gated_delta_net.l2norm", l2norm, create=True).start()
     plain = DotProductAttention.__init__
 
     def without_widths(self: Any, *arguments: Any, k_channels: int = 0, v_channels: int = 0, **options: Any) -> None:

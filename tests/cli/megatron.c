@@ -50,10 +50,9 @@ Test(megatron, a_run_continues_as_in_megatron_on_any_layout)
 
 Test(megatron, weights_load_from_every_way_of_storing_them)
 {
-    static const char *const cases[][2] = {{"singleton", EP(2) ON_TWO},
-                                           {"predicting", ""},
-                                           {"smallest", ""},
-                                           {"smallest", TP(2) ON_TWO}};
+    static const char *const cases[][2] = {
+        {"singleton", EP(2) ON_TWO}, {"predicting", ""}, {"hybrid", ""},
+        {"hybrid", TP(2) ON_TWO},    {"smallest", ""},   {"smallest", TP(2) ON_TWO}};
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         copy_theirs(cases[i][0]);
         expect_exit(0, text_of(JOB WEIGHTS "%s", cases[i][1]));
@@ -96,7 +95,8 @@ Test(megatron, saved_settings_lie_beneath_the_written_ones)
                    "echo 'model.tensor_model_parallel_size: 2'; } >" UPDATE "/run_config.yaml");
     expect_exit(0, PTRAIN " run" LOAD TINY_DATA "logger.metrics_path=metrics.jsonl --device cpu");
     expect_megatrons_losses(2);
-    write_text("new.yaml", "{train: {train_iters: 1, micro_batch_size: 1}, optimizer: {lr: 0.5}}");
+    write_text("new.yaml", "{train: {train_iters: 1, micro_batch_size: 1, global_batch_size: 1},"
+                           " optimizer: {lr: 0.5}}");
     const char *printed = expect_exit(0, PTRAIN " validate new.yaml --print" TINY_DATA WEIGHTS).out;
     expect_contains(printed, "hidden_size: 8");
     cr_expect(!strstr(printed, "lr_decay_style: constant"), "weights alone bring no schedule");
@@ -177,7 +177,7 @@ Test(megatron, an_export_is_the_same_model_with_its_tokenizer)
     write_text("other.yaml", "model: {add_qkv_bias: true}");
     expect_refusal(EXPORT "--config other.yaml", "it lacks decoder.layers.0.self_attention");
     expect_exit(0, EXPORT "&& cmp hf/merges.txt " UPDATE "/tokenizer/merges.txt");
-    expect_exit(0, JOB "checkpoint.pretrained_checkpoint=hf");
+    expect_exit(0, JOB "checkpoint.pretrained_checkpoint=hf dataset.byte_tokens=true");
     expect_megatrons_losses(2);
 }
 

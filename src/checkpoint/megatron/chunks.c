@@ -6,15 +6,9 @@
 
 enum { ROW = PT_TORCH_DIMS - 2, COL };
 
-/* A read of this size is still in the processor's cache as it is checked and copied. Skipping a gap
+/* A read of this size is still in the processor's cache as it is converted. Skipping a gap
  * costs a system call, which is worth it for a page. */
 enum { SCRATCH_BYTES = 256 << 10, LEAST_SKIPPED_BYTES = 4096 };
-
-typedef struct pt_open_chunk {
-    pt_torch_tensor tensor;
-    int64_t checked_bytes; /* `crc` covers so many of the storage's first bytes. */
-    uint32_t crc;
-} open_chunk;
 
 /* One dimension of a copy: its length, and its steps in the chunk and in the result. */
 typedef struct {
@@ -40,27 +34,15 @@ pt_status pt_chunks_open_file(pt_chunk_reader *reader, const char *name, pt_erro
     return PT_OK;
 }
 
-static pt_status read_bytes(pt_chunk_reader *reader, open_chunk *chunk, int64_t at, int64_t bytes,
-                            void *out, pt_error *err)
+static pt_status verify(pt_chunk_reader *reader, pt_torch_member storage, pt_error *err)
 {
-    const pt_torch_member *storage = &chunk->tensor.storage;
-    PT_TRY(pt_file_read(&reader->file, storage->offset_bytes + at, bytes, out, err));
-    if (at != chunk->checked_bytes || !storage->crc)
-        return PT_OK;
-    chunk->crc = pt_torch_crc(chunk->crc, out, bytes);
-    chunk->checked_bytes += bytes;
-    return chunk->checked_bytes < storage->bytes || chunk->crc == storage->crc
-               ? PT_OK
-               : pt_fail(err, PT_ERR_INPUT, "the checksum does not hold");
-}
-
-static pt_status verify(pt_chunk_reader *reader, open_chunk *chunk, pt_error *err)
-{
-    int64_t bytes = chunk->tensor.storage.bytes;
-    for (int64_t at = chunk->checked_bytes; at < bytes; at += SCRATCH_BYTES)
-        PT_TRY(
-            read_bytes(reader, chunk, at, pt_min(SCRATCH_BYTES, bytes - at), reader->scratch, err));
-    return PT_OK;
+    uint32_t crc = 0;
+    for (int64_t at = 0; at < storage.bytes && storage.crc; at += SCRATCH_BYTES) {
+        int64_t bytes = pt_min(SCRATCH_BYTES, storage.bytes - at);
+        PT_TRY(pt_file_read(&reader->file, storage.offset_bytes + at, bytes, reader->scratch, err));
+        crc = pt_torch_crc(crc, reader->scratch, bytes);
+    }
+    return crc == storage.crc ? PT_OK : pt_fail(err, PT_ERR_INPUT, "the checksum does not hold");
 }
 
 static pt_status locate(pt_torch_tensor *out, const pt_file *file, const pt_torch_chunk *chunk,
@@ -82,15 +64,15 @@ static pt_status locate(pt_torch_tensor *out, const pt_file *file, const pt_torc
 /* The chunk's file is open. */
 static pt_status open_once(pt_chunk_reader *reader, pt_torch_chunk *chunk, pt_error *err)
 {
-    if (chunk->open)
+    if (chunk->tensor)
         return PT_OK;
     if (!reader->scratch)
         reader->scratch = pt_file_buffer(reader->arena, SCRATCH_BYTES);
-    open_chunk *open = PT_NEW(reader->arena, open_chunk, 1);
-    PT_TRY(locate(&open->tensor, &reader->file, chunk, err));
-    if (open->tensor.storage.bytes <= SCRATCH_BYTES)
-        PT_TRY(verify(reader, open, err));
-    chunk->open = open;
+    pt_torch_tensor *tensor = PT_NEW(reader->arena, pt_torch_tensor, 1);
+    PT_TRY(locate(tensor, &reader->file, chunk, err));
+    if (tensor->storage.bytes <= SCRATCH_BYTES)
+        PT_TRY(verify(reader, tensor->storage, err));
+    chunk->tensor = tensor;
     return PT_OK;
 }
 
@@ -108,10 +90,10 @@ static void convert(pt_dtype dtype, const void *restrict from, axis a, float *re
 }
 
 /* Copies a matrix with any strides. `inner` has the shorter stride in the chunk. */
-static pt_status copy(pt_chunk_reader *reader, open_chunk *chunk, int64_t first, axis outer,
-                      axis inner, float *out, pt_error *err)
+static pt_status copy(pt_chunk_reader *reader, const pt_torch_tensor *chunk, int64_t first,
+                      axis outer, axis inner, float *out, pt_error *err)
 {
-    pt_dtype dtype = chunk->tensor.dtype;
+    pt_dtype dtype = chunk->dtype;
     int64_t width = pt_dtype_bytes(dtype), room = SCRATCH_BYTES / width;
     int64_t most_inner = pt_min(inner.count, 1 + (room - 1) / pt_max(inner.from, 1));
     int64_t span = (most_inner - 1) * inner.from + 1;
@@ -125,8 +107,10 @@ static pt_status copy(pt_chunk_reader *reader, open_chunk *chunk, int64_t first,
             int64_t count = (n_lines - 1) * outer.from + (line.count - 1) * line.from + 1;
             float *to = out + o * outer.to + i * inner.to;
             bool is_direct = dtype == PT_F32 && n_lines == 1 && line.from == 1 && line.to == 1;
-            PT_TRY(read_bytes(reader, chunk, (first + o * outer.from + i * inner.from) * width,
-                              count * width, is_direct ? (void *)to : reader->scratch, err));
+            int64_t at =
+                chunk->storage.offset_bytes + (first + o * outer.from + i * inner.from) * width;
+            PT_TRY(pt_file_read(&reader->file, at, count * width,
+                                is_direct ? (void *)to : reader->scratch, err));
             for (int64_t k = 0; k < n_lines && !is_direct; k++)
                 convert(dtype, reader->scratch + k * outer.from * width, line, to + k * outer.to);
         }
@@ -139,8 +123,8 @@ static pt_status copy_overlap(pt_chunk_reader *reader, pt_torch_chunk *chunk, co
                               const int64_t *count, float *out, int64_t pitch, pt_error *err)
 {
     PT_TRY(open_once(reader, chunk, err));
-    const int64_t *strides = chunk->open->tensor.strides;
-    int64_t first = chunk->open->tensor.first;
+    const int64_t *strides = chunk->tensor->strides;
+    int64_t first = chunk->tensor->first;
     for (int i = 0; i < PT_TORCH_DIMS; i++)
         first += (start[i] - chunk->offsets[i]) * strides[i];
     axis rows = {.count = count[ROW], .from = strides[ROW], .to = pitch};
@@ -150,7 +134,7 @@ static pt_status copy_overlap(pt_chunk_reader *reader, pt_torch_chunk *chunk, co
         rows = (axis){.count = 1};
     }
     bool is_transposed = rows.count > 1 && rows.from < cols.from;
-    return copy(reader, chunk->open, first, is_transposed ? cols : rows,
+    return copy(reader, chunk->tensor, first, is_transposed ? cols : rows,
                 is_transposed ? rows : cols, out, err);
 }
 
@@ -213,7 +197,7 @@ pt_status pt_chunks_verify(pt_chunk_reader *reader, const pt_torch_entry *tensor
             continue;
         PT_TRY(pt_chunks_open_file(reader, chunk->file, err));
         PT_TRY(blame(open_once(reader, chunk, err), reader, tensor, err));
-        PT_TRY(blame(verify(reader, chunk->open, err), reader, tensor, err));
+        PT_TRY(blame(verify(reader, chunk->tensor->storage, err), reader, tensor, err));
     }
     return PT_OK;
 }

@@ -10,7 +10,7 @@ typedef struct {
     int64_t offsets[PT_TORCH_DIMS], sizes[PT_TORCH_DIMS];
     const char *file; /* A name within the checkpoint's folder. */
     int64_t offset_bytes, bytes;
-    struct pt_open_chunk *open; /* chunks.c keeps here what it has learnt of the chunk. */
+    const pt_torch_tensor *tensor; /* What its archive says, once that has been read. */
 } pt_torch_chunk;
 
 /* A tensor, or a pickled object, which has one chunk and an `n_dims` of -1. */

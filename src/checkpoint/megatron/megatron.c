@@ -161,7 +161,10 @@ static void list_arrays(pt_megatron *m, bool with_optimizer)
             m->is_bf16 = weights.spans->source->is_bf16;
             m->n_padding_rows = pt_torch_elements(weights.spans->source->sizes) / t->cols - t->rows;
         }
-        add_array(m, t->name, t->cols, with_optimizer ? add_optimizer(m, t, weights) : weights);
+        weights = with_optimizer ? add_optimizer(m, t, weights) : weights;
+        weights.lacks_one =
+            m->config->model.layernorm_zero_centered_gamma && strstr(t->name, ".out_norm.weight");
+        add_array(m, t->name, t->cols, weights);
     }
     for (int i = 0; i < m->index.count; i++) {
         const pt_torch_entry *entry = &m->index.entries[i];

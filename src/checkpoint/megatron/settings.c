@@ -47,7 +47,10 @@ pt_status pt_megatron_settings(const pt_config **out, pt_arena *arena, const cha
         "dpo=null",
         "dataset.mock=true",
         "optimizer.lr=1",
-        "train={train_iters: 1, micro_batch_size: 1}",
+        "train={train_iters: 1, micro_batch_size: 1, global_batch_size: 1}",
+        "ddp=null",
+        "model.expert_model_parallel_size=1",
+        "model.expert_tensor_parallel_size=null",
         pt_arena_printf(arena, "checkpoint.pretrained_checkpoint=%s", quoted(arena, update))};
     pt_config_request request = {.files = files,
                                  .n_files = n_files,

@@ -14,6 +14,8 @@
  * linear layer after it, and the local spec saves most norms under those names too. */
 static const char *const aliases[][2] = {
     {"input_layernorm.", "self_attention.linear_qkv.layer_norm_"},
+    {"input_layernorm.", "self_attention.in_proj.layer_norm_"},
+    {"input_layernorm.", "mixer.in_proj.layer_norm_"},
     {"pre_mlp_layernorm.", "mlp.linear_fc1.layer_norm_"},
     {"q_layernorm.", "linear_q_up_proj.layer_norm_"},
     {"kv_layernorm.", "linear_kv_up_proj.layer_norm_"},
@@ -22,6 +24,16 @@ static const char *const aliases[][2] = {
     {"shared_experts.gate.weight", "shared_experts.gate_weight"},
     {"decoder.final_layernorm.", "decoder.final_norm."},
     {EXPERTS, EXPERTS "experts."},
+};
+
+/* Recurrent layers save each segment of these tensors apart, with its name as a suffix. */
+static const struct {
+    const char *part, *segments[PT_MAX_SEGMENTS];
+} sectioned[] = {
+    {"mixer.in_proj.weight", {"z", "x", "B", "C", "dt"}},
+    {"mixer.conv1d.", {"x", "B", "C"}},
+    {"self_attention.in_proj.weight", {"query", "key", "value", "z", "beta", "alpha"}},
+    {"self_attention.conv1d.", {"query", "key", "value"}},
 };
 
 typedef struct {
@@ -173,6 +185,21 @@ static pt_status match_matrix(matcher *m, const char *name, int64_t count, bool 
     return PT_OK;
 }
 
+static pt_status match_segments(matcher *m, const char *const *names, pt_error *err)
+{
+    const pt_tensor *t = m->tensor;
+    for (int i = 0; i < t->n_segments; i++) {
+        found f = find(m, pt_arena_printf(&m->names, "%s.%s", t->name, names[i]));
+        if (!f.entry) {
+            m->out->count = 0;
+            break;
+        }
+        PT_TRY(check(m, f, t->segments[i], err));
+        add_span(m, f, 0, t->segments[i]);
+    }
+    return PT_OK;
+}
+
 static pt_status match(matcher *m, pt_error *err)
 {
     const pt_tensor *t = m->tensor;
@@ -180,6 +207,9 @@ static pt_status match(matcher *m, pt_error *err)
                          strcmp(t->name, "output_layer.weight") == 0;
     if (is_vocabulary && find(m, t->name).entry)
         return match_vocabulary(m, find(m, t->name), err);
+    for (int i = 0; i < PT_LENGTH(sectioned); i++)
+        if (strstr(t->name, sectioned[i].part))
+            return match_segments(m, sectioned[i].segments, err);
     bool is_found;
     PT_TRY(match_matrix(m, t->name, pt_tensor_count(t), &is_found, err));
     if (is_found || !t->n_experts)
@@ -233,5 +263,7 @@ pt_status pt_megatron_tensor_read(pt_chunk_reader *reader, const pt_megatron_ten
         rows = pt_min(pt_min(rows, (in_span - cols) / width + 1), height - first / width % height);
         PT_TRY(pt_chunks_read(reader, span->source, first, rows, cols, out + done, err));
     }
+    for (int64_t i = 0; i < count && tensor->lacks_one; i++)
+        out[i] += 1;
     return PT_OK;
 }

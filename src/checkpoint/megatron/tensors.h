@@ -16,6 +16,7 @@ typedef struct {
     pt_megatron_span *spans; /* They tile our tensor, in its order. */
     int count;               /* 0 if the checkpoint lacks the tensor. */
     int64_t rows;            /* Fewer than ours only where our vocabulary is larger. */
+    bool lacks_one;          /* It is a gain that Megatron stores less 1, and ptrain whole. */
 } pt_megatron_tensor;
 
 /* Finds a tensor under Megatron's name for it after `prefix`. Fails if that has another shape, or a
