@@ -91,7 +91,8 @@ Test(megatron, bridges_counters_give_the_consumed_samples)
 Test(megatron, saved_settings_lie_beneath_the_written_ones)
 {
     copy_theirs("gpt");
-    expect_exit(0, "{ cat theirs/config.yaml; echo 'checkpoint: {save: theirs, load: /gone}'; "
+    expect_exit(0, "{ cat theirs/config.yaml; echo 'checkpoint: {save: theirs, load: /gone, "
+                   "save_interval: 1}'; "
                    "echo 'model.tensor_model_parallel_size: 2'; } >" UPDATE "/run_config.yaml");
     expect_exit(0, PTRAIN " run" LOAD TINY_DATA "logger.metrics_path=metrics.jsonl --device cpu");
     expect_megatrons_losses(2);
@@ -138,7 +139,7 @@ Test(megatron, another_model_is_refused_by_the_tensors_name)
                     "model.layernorm_epsilon was 1e-05 and is 0.25");
 }
 
-Test(megatron, only_rows_that_may_be_padding_are_left_out)
+Test(megatron, the_vocabulary_loses_only_padding_and_grows_only_in_a_new_run)
 {
     copy_theirs("smallest");
     expect_contains(expect_exit(0, JOB WEIGHTS "dataset.data_path=null dataset.mock=true "
@@ -147,6 +148,9 @@ Test(megatron, only_rows_that_may_be_padding_are_left_out)
                     "the last 56 rows");
     expect_refusal(JOB WEIGHTS "dataset.data_path=null dataset.mock=true model.vocab_size=100",
                    "more than padding explains");
+    expect_exit(0, JOB WEIGHTS "model.vocab_size=300");
+    expect_refusal(JOB LOAD "checkpoint.load_optim=false model.vocab_size=300",
+                   "model.vocab_size was 256 and is 300");
 }
 
 Test(megatron, damage_is_named_by_its_file)

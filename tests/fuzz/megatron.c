@@ -1,8 +1,7 @@
-/* An input is the index of a Megatron checkpoint of the oracles' Llama, and then its one file of
- * chunks, which also stands for common.pt and train_state.pt if a third part follows. */
-#include <sys/stat.h>
+/* An input is three files of the oracles' smallest Megatron checkpoint: its index, its first file
+ * of chunks, and one that stands for both common.pt and train_state.pt. */
+#include <string.h>
 
-#include "base/count.h"
 #include "checkpoint/format/reader.h"
 #include "config/load.h"
 #include "fuzz/harness.h"
@@ -34,8 +33,18 @@ static void read_arrays(pt_arena *arena, pt_reader *reader)
     fuzz_accepted(pt_reader_verify(reader, &err), &err);
 }
 
+/* A ZIP entry without a checksum is taken as it is, so changes to its pickle reach the parser. */
+static void clear_checksums(fuzz_input input)
+{
+    enum { CRC_OFFSET = 16, CRC_BYTES = 4 };
+    for (size_t at = 0; at + CRC_OFFSET + CRC_BYTES <= input.bytes; at++)
+        if (memcmp(input.data + at, "PK\1\2", 4) == 0)
+            memset(input.data + at + CRC_OFFSET, 0, CRC_BYTES);
+}
+
 void fuzz(pt_arena *arena, fuzz_input input)
 {
+    clear_checksums(input);
     fuzz_input chunks = fuzz_split(&input, FUZZ_PARTS);
     fuzz_input common = chunks.data ? fuzz_split(&chunks, FUZZ_PARTS) : chunks;
     char backend[] = "{\"sharded_backend\": \"torch_dist\"}";

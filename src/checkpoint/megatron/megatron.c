@@ -214,8 +214,12 @@ static pt_status describe(pt_megatron *m, json_t *record, bool with_optimizer, p
     json_object_set_new(record, "checkpoint.save_optim", json_true());
     json_object_del(record, "checkpoint.most_recent_k");
     json_object_del(record, "checkpoint.save_retain_interval");
-    m->manifest->record = pt_manifest_record(m->arena, record);
     PT_TRY(pt_record_restore(&m->config, m->arena, record, err));
+    list_arrays(m, with_optimizer);
+    if (m->n_padding_rows < 0) /* The run has grown the vocabulary. */
+        json_object_set_new(record, "model.vocab_size",
+                            json_integer(m->config->model.vocab_size + m->n_padding_rows));
+    m->manifest->record = pt_manifest_record(m->arena, record);
     PT_TRY(pt_megatron_progress(&m->manifest->progress, &m->differences, record, &m->reader,
                                 &m->index, m->config, err));
     if (with_optimizer)
@@ -240,7 +244,6 @@ pt_status pt_megatron_open(pt_megatron **out, pt_manifest *manifest, pt_arena *a
     pt_status status = describe(m, record, with_optimizer, err);
     json_decref(record);
     PT_TRY(status);
-    list_arrays(m, with_optimizer);
     return list_files(m, err);
 }
 

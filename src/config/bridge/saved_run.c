@@ -119,7 +119,7 @@ const char *pt_saved_run_settings(pt_settings *s, bool *continues)
 }
 
 /* The layout and the folders belong to the old cluster. Weights alone need only the model. */
-static bool is_taken(const char *key, bool continues)
+static bool is_taken(const pt_settings *s, const char *key, bool continues)
 {
     const pt_key *row = pt_schema_find(key);
     if (row && row->role == PT_ROLE_LAYOUT)
@@ -131,7 +131,8 @@ static bool is_taken(const char *key, bool continues)
                              "tokenizer.use_tokenizer_vocab_size",
                              key);
     if (pt_key_within(key, "checkpoint"))
-        return pt_words_have("checkpoint.save_interval checkpoint.save_retain_interval "
+        return pt_settings_turned_on(s, "checkpoint.save") &&
+               pt_words_have("checkpoint.save_interval checkpoint.save_retain_interval "
                              "checkpoint.most_recent_k checkpoint.async_save",
                              key);
     return strcmp(key, "logger.tensorboard_dir") != 0;
@@ -164,7 +165,7 @@ void pt_saved_run_underlay(pt_settings *s, const pt_settings *saved, bool contin
 {
     int n_written = s->n_leaves;
     for (const pt_node *leaf = saved->leaves; leaf < saved->leaves + saved->n_leaves; leaf++) {
-        bool takes = s->n_leaves < PT_MAX_KEYS && is_taken(leaf->key, continues);
+        bool takes = s->n_leaves < PT_MAX_KEYS && is_taken(s, leaf->key, continues);
         for (int i = 0; i < n_written && takes; i++)
             takes = !is_displaced(leaf->key, &s->leaves[i]);
         if (!takes)
