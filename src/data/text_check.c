@@ -8,6 +8,7 @@
     "Tokenise the text with ptrain-tokenize (docs/tokenising.md), and set dataset.data_path to "   \
     "the prefix that it writes."
 #define OR_BYTES " To train on the bytes as they are, set dataset.byte_tokens=true."
+#define OR_ROWS " To fine-tune on its rows, name it in dataset.dataset_root."
 #define UNPACK "Unpack it first. ptrain-tokenize reads gzip as it is."
 #define EXTRACT "Extract its text first."
 #define RECODE "Convert it to UTF-8, with iconv for example."
@@ -103,7 +104,7 @@ pt_status pt_text_check_file(const char *path, const pt_file_head *head, bool by
     if (looks_like_json_lines(path, head))
         return pt_fail(err, PT_ERR_INPUT,
                        "\"%s\" is JSON Lines, whose braces, keys and escapes would be trained on "
-                       "as text. " TOKENISE OR_BYTES,
+                       "as text. " TOKENISE OR_BYTES OR_ROWS,
                        path);
     return PT_OK;
 }

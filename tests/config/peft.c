@@ -73,3 +73,26 @@ Test(peft, bridges_default_targets_only_warn_on_a_latent_model)
     expect_findings(got, "peft-default-targets", "peft.target_modules=null");
     cr_expect_not_null(got.config);
 }
+
+Test(peft, names_from_peft_and_trl_are_told_their_own)
+{
+    static const char *const cases[][3] = {
+        {"peft.r=8", "unknown-key", "peft.dim?"},
+        {"lora_alpha=8", "unknown-key", "peft.alpha?"},
+        {"peft.task_type=CAUSAL_LM", "unknown-key", "Remove it."},
+        {"train.gradient_accumulation_steps=4", "unknown-key", "train.global_batch_size"},
+        {"peft.target_modules=[o_proj]", "peft-targets", "Write linear_proj."},
+        {"peft.exclude_modules=[lm_head]", "peft-targets", "Write output_layer."},
+    };
+    for (int i = 0; i < PT_LENGTH(cases); i++)
+        expect_findings(validated(NULL, cases[i][0]), cases[i][1], cases[i][2]);
+}
+
+Test(peft, an_empty_section_is_refused_unless_another_source_fills_it)
+{
+    expect_findings(validated("peft: {}", NULL), "bad-value", "null for off");
+    expect_findings(validated(NULL, "dpo={}"), "bad-value", "null for off");
+    cr_expect(accepted(validated("peft: {}", "peft.dim=4"))->peft.enabled);
+    cr_expect(accepted(validated(saved, "peft={}"))->peft.enabled);
+    cr_expect_not(accepted(validated("peft: {}", "peft=null"))->peft.enabled);
+}

@@ -1,8 +1,10 @@
 /* Turns adapters on, and refuses a target that no linear layer answers to. */
 #include <string.h>
 
+#include "base/count.h"
 #include "config/import/peft_folder.h"
 #include "config/resolve/formulas.h"
+#include "config/words.h"
 
 #define TARGETS_KEY "peft.target_modules"
 #define EXCLUSIONS_KEY "peft.exclude_modules"
@@ -30,6 +32,36 @@ static bool are_bridge_defaults(const char *targets)
                            "linear_fc2") == 0;
 }
 
+static const char *advice_on(pt_settings *s, const char *target)
+{
+    static const char *const peft_names[][2] = {
+        {"q_proj", "linear_q, or with latent attention linear_q_proj"},
+        {"k_proj", "linear_k"},
+        {"v_proj", "linear_v"},
+        {"qkv_proj c_attn", "linear_qkv"},
+        {"o_proj", "linear_proj"},
+        {"gate_proj", "linear_fc1_gate"},
+        {"up_proj", "linear_fc1_up"},
+        {"gate_up_proj c_fc", "linear_fc1"},
+        {"down_proj", "linear_fc2"},
+        {"c_proj", "linear_proj and linear_fc2"},
+        {"q_a_proj", "linear_q_down_proj"},
+        {"q_b_proj", "linear_q_up_proj"},
+        {"kv_a_proj_with_mqa", "linear_kv_down_proj"},
+        {"kv_b_proj", "linear_kv_up_proj"},
+        {"lm_head", "output_layer"},
+        {"all-linear", "no target_modules at all"},
+    };
+    for (int i = 0; i < PT_LENGTH(peft_names); i++)
+        if (pt_words_have(peft_names[i][0], target))
+            return FORMAT("That is PEFT's name. Write %s.", peft_names[i][1]);
+    return "Write a last name (linear_qkv or linear_q, linear_k, linear_v; linear_proj; "
+           "linear_fc1 or linear_fc1_gate, linear_fc1_up; linear_fc2; linear_q_proj, "
+           "linear_{q,kv}_{down,up}_proj; in_proj, out_proj; fc{1,2}_latent_proj; router; "
+           "output_layer), or a whole path such as "
+           "\"*.layers.0.*.linear_qkv\".";
+}
+
 static void check_each(pt_settings *s, const pt_config *config, const char *key, const char *globs)
 {
     for (char *rest = globs ? FORMAT("%s", globs) : NULL; rest;) {
@@ -44,13 +76,8 @@ static void check_each(pt_settings *s, const pt_config *config, const char *key,
             pt_settings_report(s, "peft-default-targets", key, NULL, message,
                                "Set " TARGETS_KEY "=null to adapt every projection that it has.");
         else
-            pt_settings_report(
-                s, "peft-targets", key, NULL, message,
-                "Write a last name (linear_qkv or linear_q, linear_k, linear_v; linear_proj; "
-                "linear_fc1 or linear_fc1_gate, linear_fc1_up; linear_fc2; linear_q_proj, "
-                "linear_{q,kv}_{down,up}_proj; in_proj, out_proj; fc{1,2}_latent_proj; router; "
-                "output_layer), or a whole path such as "
-                "\"*.layers.0.*.linear_qkv\".");
+            pt_settings_report(s, "peft-targets", key, NULL, message,
+                               advice_on(s, alone.peft.target_modules));
     }
 }
 

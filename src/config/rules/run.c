@@ -138,7 +138,7 @@ const pt_rule pt_run_rules[] = {
      .message = "{json_data} is JSON Lines, whose braces, keys and escapes would be trained on "
                 "as text",
      .fix = "Tokenise it with ptrain-tokenize (docs/tokenising.md) and name the result, or set "
-            "dataset.byte_tokens=true."},
+            "dataset.byte_tokens=true. To fine-tune on its rows, name it in dataset.dataset_root."},
     {.id = "tokenizer-unused", .kind = PT_REFUSE_TO_RUN, .broken = tokenizer_unused,
      .keys = "tokenizer.tokenizer_type tokenizer.tokenizer_model tokenizer.vocab_file "
              "dataset.data_path",

@@ -7,6 +7,7 @@
 #include "config/bridge/alternatives.h"
 #include "config/bridge/gemma.h"
 #include "config/bridge/keys.h"
+#include "config/bridge/other_trainers.h"
 #include "config/bridge/python.h"
 #include "config/signals.h"
 #include "config/yaml/scalar.h"
@@ -100,6 +101,11 @@ static const char *suggest(pt_settings *s, dictionary *known, const pt_node *lea
         return advice;
     if (name_distance(key, "mixed_precision") <= 2)
         return "Did you mean mixed_precision, outside any section?";
+    const pt_foreign_name *foreign = pt_other_trainers_find(key);
+    if (foreign && foreign->key)
+        pt_settings_doubt_unwritten(s, foreign->key);
+    if (foreign)
+        return foreign->advice ? foreign->advice : FORMAT("Did you mean %s?", foreign->key);
     const char *nearest = nearest_key(known, key);
     if (nearest)
         advice = FORMAT("Did you mean %s?", nearest);
@@ -136,7 +142,8 @@ static void refuse_as_section(pt_settings *s, const pt_node *leaf, const char *s
         pt_settings_report(
             s, "bad-value", leaf->key, leaf,
             FORMAT("%s is %s, but is a section of keys", leaf->key, pt_tree_text(s->arena, leaf)),
-            "Indent its keys under it, each as name: value.");
+            leaf->kind == PT_MAPPING ? "Write one of its keys to turn it on, or null for off."
+                                     : "Indent its keys under it, each as name: value.");
 }
 
 static void bind_honoured(pt_settings *s, const pt_key *row, const pt_node *leaf)

@@ -86,7 +86,10 @@ static void warn_of_flat_copy(pt_settings *s, const char *key, const pt_node *ne
 static bool put(pt_settings *s, const char *written_key, const pt_node *written)
 {
     const char *key = pt_python_flat_key(s, written_key);
-    bool is_section = !strchr(key, '.') || strcmp(key, NESTED_MODEL_KEY) == 0;
+    /* Any key turns these sections on, so {} may mean either. It stays, and binding refuses it. */
+    bool is_unclear =
+        !written->count && pt_words_have("peft dpo", key) && !pt_settings_has_section(s, key);
+    bool is_section = (!strchr(key, '.') && !is_unclear) || strcmp(key, NESTED_MODEL_KEY) == 0;
     bool is_whole = pt_python_is_object(written) && !pt_key_within(key, "dataset");
     if (written->kind == PT_MAPPING &&
         (is_section || (written->count && !is_whole && !pt_schema_is_inert(key))))
