@@ -205,6 +205,11 @@ Test(families, prediction_layers_are_trained_if_asked_for_and_otherwise_pass_thr
     /* The attention's 9, two norms, the router's 2, 15 of experts, MTP's 4 and its 2 copies. */
     enum { N_TENSORS = 34 };
     expect_contains(run_oracle(1, "glm4_moe", "model.mtp_num_layers=2").err, "strictness=log_all");
+    expect_contains(run_oracle(1, "glm4_moe",
+                               "model.mtp_num_layers=2 peft.dim=2 "
+                               "checkpoint.dist_ckpt_strictness=log_all")
+                        .err,
+                    "would stay random");
     run_oracle(0, "glm4_moe",
                "model.mtp_num_layers=2 checkpoint.dist_ckpt_strictness=log_all "
                "checkpoint.save=saved train.exit_interval=1");

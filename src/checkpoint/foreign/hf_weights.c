@@ -122,12 +122,16 @@ static pt_status match_all(pt_hf_weights *weights, const pt_config *config,
         pt_tensor stored = pt_tensor_with_vocabulary(&tensors[i], n_tokens);
         if (depth < 0 || stores_depth(&m, depth))
             match_tensor(&m, &weights->origins[i], &stored);
-        else if (config->checkpoint.dist_ckpt_strictness < PT_LOG_UNEXPECTED)
+        else if (config->peft.enabled ||
+                 config->checkpoint.dist_ckpt_strictness < PT_LOG_UNEXPECTED)
             return pt_fail(err, PT_ERR_INPUT,
                            "\"%s\" has no weights for layer %" PRId64 " of multi-token prediction, "
-                           "which model.mtp_num_layers asks for. To start that layer from the "
-                           "seed, set checkpoint.dist_ckpt_strictness=log_all.",
-                           folder, depth + 1);
+                           "which model.mtp_num_layers asks for. %s",
+                           folder, depth + 1,
+                           config->peft.enabled
+                               ? "Under adapters a new layer would stay random, so lower that key."
+                               : "To start that layer from the seed, set "
+                                 "checkpoint.dist_ckpt_strictness=log_all.");
     }
     excuse_predictors(&m, n_trained);
     pt_hf_match_note_extras(&m.match);
