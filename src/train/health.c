@@ -38,6 +38,11 @@ static bool scale_can_fall(const pt_config *config, const pt_update_result *resu
     return rules->window && result->state.loss_scale > rules->min_scale;
 }
 
+static bool finds_scale(const pt_config *config, const pt_update_result *result)
+{
+    return result->state.overflowed && isfinite(result->loss) && scale_can_fall(config, result);
+}
+
 static pt_status check_scale(const pt_config *config, int64_t *n_stuck,
                              const pt_update_result *result, pt_error *err)
 {
@@ -81,9 +86,7 @@ static const char *advice_on_skips(const pt_update_result *result)
 static pt_status check_streak(const pt_config *config, int64_t *n_skipped,
                               const pt_update_result *result, pt_error *err)
 {
-    bool finds_scale =
-        result->state.overflowed && isfinite(result->loss) && scale_can_fall(config, result);
-    *n_skipped = result->state.skipped ? *n_skipped + !finds_scale : 0;
+    *n_skipped = result->state.skipped ? *n_skipped + !finds_scale(config, result) : 0;
     if (*n_skipped < MOST_SKIPPED_UPDATES)
         return PT_OK;
     return pt_fail(err, PT_ERR_RUN,
@@ -92,12 +95,18 @@ static pt_status check_streak(const pt_config *config, int64_t *n_skipped,
                    *n_skipped, result->iteration, advice_on_skips(result));
 }
 
-pt_status pt_health_check_end(const pt_health *health, const pt_update_result *last, pt_error *err)
+/* A pre-training that ends while its loss scale is still falling was only a trial. A fine-tuning
+ * that short may be meant, and would hand back its base model unchanged. */
+pt_status pt_health_check_end(const pt_health *health, const pt_config *config,
+                              const pt_update_result *last, pt_error *err)
 {
-    if (last->state.updates_done > 0 || health->n_skipped == 0)
+    bool lacked_time = config->dataset.has_examples && finds_scale(config, last);
+    if (last->state.updates_done > 0 || (health->n_skipped == 0 && !lacked_time))
         return PT_OK;
     return pt_fail(err, PT_ERR_RUN, "every update was skipped, so the run has trained nothing. %s",
-                   advice_on_skips(last));
+                   lacked_time ? "The loss scale was still too large: lower "
+                                 "mixed_precision.initial_loss_scale, or train in bf16."
+                               : advice_on_skips(last));
 }
 
 pt_status pt_health_check(pt_health *health, const pt_config *config,

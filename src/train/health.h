@@ -15,4 +15,5 @@ pt_status pt_health_check(pt_health *health, const pt_config *config,
                           const pt_update_result *result, bool warns, pt_error *err);
 
 /* Fails a run that reaches its end without having applied an update, however short it is. */
-pt_status pt_health_check_end(const pt_health *health, const pt_update_result *last, pt_error *err);
+pt_status pt_health_check_end(const pt_health *health, const pt_config *config,
+                              const pt_update_result *last, pt_error *err);

@@ -157,7 +157,7 @@ static pt_status finish_update(loop *l, pt_error *err)
     if (!trainer->on_update && !l->failing)
         judge(l, pt_health_check(&l->health, l->config, &result, l->reports, err), err);
     if (!trainer->on_update && !l->failing && result.iteration == l->end)
-        judge(l, pt_health_check_end(&l->health, &result, err), err);
+        judge(l, pt_health_check_end(&l->health, l->config, &result, err), err);
     if (l->failing)
         end_after(l, result.iteration);
     pt_saver_collect_fault(&l->saver, &trainer->fault);

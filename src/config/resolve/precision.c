@@ -69,6 +69,9 @@ static void resolve_scaler(pt_settings *s)
 {
 #define DYNAMIC (GET("precision.weights") == PT_F16 && !ON("optimizer.loss_scale"))
 #define IF_DYNAMIC(field, key) DERIVE("optimizer.scaler." field, DYNAMIC ? GET(key) : 0)
+    /* Megatron's 2³² takes some 15 updates to fall, which may be all that a fine-tuning has. */
+    if (DYNAMIC && ON("dataset.has_examples") && !WRITTEN("optimizer.initial_loss_scale"))
+        DERIVE("optimizer.initial_loss_scale", fmax(65536, GET("optimizer.min_loss_scale")));
     DERIVE("optimizer.scaler.initial_scale", DYNAMIC ? GET("optimizer.initial_loss_scale")
                                              : ON("optimizer.loss_scale")
                                                  ? GET("optimizer.loss_scale")
