@@ -42,6 +42,8 @@ foreach dir : [plugin_dir, data_dir]
     '--relative-to', get_option('prefix') / get_option('bindir'), check: true).stdout().strip()}
 endforeach
 
+version_define = '-DPT_VERSION="@0@"'.format(meson.project_version())
+
 subdir('src')
 subdir('cuda')
 
@@ -65,7 +67,7 @@ tokenize = custom_target(input: ['scripts/ptrain-tokenize', tokenize_modules],
   output: 'ptrain-tokenize', command: [find_program('packaging/zip-app'), '@OUTPUT@', '@INPUT@'],
   install: true, install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x', install_tag: 'runtime')
 ptrain = executable('ptrain', cli_sources,
-  c_args: '-DPT_VERSION="@0@"'.format(meson.project_version()),
+  c_args: version_define,
   dependencies: check_dep, link_depends: tokenize, install: true)
 
 subdir('packaging')

@@ -57,7 +57,10 @@ class Encoder:
         self.definition = Definition({}, {}, "")
         try:
             if request.tokenizer is None:
-                raise InputError("text needs a tokenizer. Set tokenizer.tokenizer_model.")
+                raise InputError(
+                    "text needs a tokenizer, and no base model has one. Name its folder in "
+                    "tokenizer.tokenizer_model."
+                )
             self.definition = define_tokenizer(request.tokenizer, is_hurried=True)
             self.loaded = load_tokenizer(self.definition, request.tokenizer, n_workers=1)
         except InputError as error:

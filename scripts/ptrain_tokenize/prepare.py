@@ -17,10 +17,14 @@ from .errors import InputError
 from .examples import Encoded, Encoder
 from .lines import Lines
 from .packing import pack
-from .prepared import PreparedFolder
+from .prepared import PreparedFolder, mode_of_copy
 from .request import SPLITS, Request
 from .rows import read_rows
 from .workers import encode_all
+
+Files = dict[str, list[Path]]  # By split.
+
+SAMPLED_TOKENS = 1024  # So many tell one vocabulary from another.
 
 
 class Tally:
@@ -108,7 +112,8 @@ def show(encoder: Encoder, ids: array[int], mask: bytes) -> list[dict[str, Any]]
         if encoder.absence:
             return "".join(f"{token} " for token in ids[:end])
         known = [token for token in ids[:end] if encoder.tokenizer.id_to_token(token) is not None]
-        return str(encoder.tokenizer.decode(known, skip_special_tokens=False))
+        text: str = encoder.tokenizer.decode(known, skip_special_tokens=False)
+        return text.replace("\0", "\\x00")  # A NUL would end the text in C.
 
     # A piece that is decoded alone may lose its first space.
     ends = [at for at in range(1, len(mask)) if mask[at] != mask[at - 1]] + [len(mask)]
@@ -119,15 +124,20 @@ def show(encoder: Encoder, ids: array[int], mask: bytes) -> list[dict[str, Any]]
     ]
 
 
+def sample_vocabulary(encoder: Encoder, tally: Tally) -> list[tuple[int, str]]:
+    """What some of the ids stand for, which ptrain compares with the model's tokenizer."""
+    if encoder.absence:
+        return []
+    ids, _ = tally.folder.read(0, min(tally.offsets[-1], SAMPLED_TOKENS))
+    named = ((at, encoder.tokenizer.id_to_token(at)) for at in sorted({*ids, *tally.end_ids}))
+    return [(at, name) for at, name in named if name is not None]
+
+
 def encode_files(
-    stack: ExitStack, tally: Tally, encoder: Encoder, encoding: str, n_workers: int
+    stack: ExitStack, files: Files, tally: Tally, encoder: Encoder, encoding: str, n_workers: int
 ) -> list[range]:
     """Returns the rows of each split."""
-    request, output = encoder.request, tally.folder.path
-    files = {
-        split: [file for path in paths for file in list_corpus(path, output)]
-        for split, paths in request.files.items()
-    }
+    request = encoder.request
     advance = show_progress(stack, list(itertools.chain(*files.values())))
     limit = request.max_train_samples
     splits = []
@@ -162,10 +172,15 @@ def prepare(
     request: Request, output: Path, existing: str, encoding: str, n_workers: int
 ) -> dict[str, Any]:
     """Returns the record of the folder that it writes."""
+    files = {
+        split: [file for path in paths for file in list_corpus(path, output.resolve())]
+        for split, paths in request.files.items()
+    }
     with ExitStack() as stack:
-        folder = PreparedFolder(stack, output, existing)
+        mode = mode_of_copy(itertools.chain(*files.values()))
+        folder = PreparedFolder(stack, output, existing, mode)
         encoder, tally = Encoder(request), Tally(folder)
-        splits = encode_files(stack, tally, encoder, encoding, n_workers)
+        splits = encode_files(stack, files, tally, encoder, encoding, n_workers)
 
         members, examples, counts = array("q"), array("q", [0]), {}
         for split, rows in zip(SPLITS, splits, strict=True):
@@ -198,6 +213,7 @@ def prepare(
             "chat_template": (default or next(iter(tally.templates))) if tally.templates else None,
             "end_of_turn_ids": end_ids,
             "end_of_turn_tokens": [encoder.tokenizer.id_to_token(number) for number in end_ids],
+            "vocabulary": sample_vocabulary(encoder, tally),
             "warnings": sorted(tally.warnings),
         }
         folder.finish(record)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
+import operator
 import os
 import shutil
 import signal
+import stat
 from array import array
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -19,16 +23,23 @@ RECORD = "examples.json"
 ARRAYS = ["tokens", "mask", "sequences", "members", "examples"]
 
 
+def mode_of_copy(sources: Iterable[Path]) -> int:
+    """A folder's mode that shuts out the group, or others, if any of the sources does."""
+    modes = (file.stat().st_mode for file in sources if file.is_file())
+    shared = functools.reduce(operator.and_, modes, stat.S_IRGRP | stat.S_IROTH)
+    return 0o700 | (0o070 if shared & stat.S_IRGRP else 0) | (0o007 if shared & stat.S_IROTH else 0)
+
+
 class PreparedFolder:
     """Grows under a temporary name, which `stack` removes unless it is finished. `existing` says
     what becomes of prepared examples that are there already: "refuse", "replace" or "keep"."""
 
-    def __init__(self, stack: ExitStack, path: Path, existing: str) -> None:
+    def __init__(self, stack: ExitStack, path: Path, existing: str, mode: int) -> None:
         self.path, self.existing = path.resolve(), existing
         self.check_name()
         self.draft = Path(f"{self.path}.{os.urandom(4).hex()}.partial")
         stack.callback(shutil.rmtree, self.draft, ignore_errors=True)
-        self.draft.mkdir(parents=True)
+        self.draft.mkdir(mode, parents=True)
         self.files = {
             name: stack.enter_context((self.draft / f"{name}.bin").open("x+b")) for name in ARRAYS
         }

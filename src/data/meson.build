@@ -8,6 +8,6 @@ data_dep = declare_dependency(
     'examples/cache.c', 'examples/epochs.c', 'examples/examples.c', 'examples/mock.c',
     'examples/prepared.c', 'examples/resuming.c', 'examples/summary.c',
     'examples/tokenizer_files.c', 'examples/tool.c',
-    dependencies: data_needs),
+    c_args: version_define, dependencies: data_needs),
   dependencies: data_needs,
 )

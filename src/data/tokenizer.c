@@ -298,3 +298,22 @@ bool pt_tokenizer_extends(const pt_tokenizer *grown, const pt_tokenizer *model)
     free_vocabulary(&b);
     return is_extension;
 }
+
+pt_status pt_tokenizer_compare_sample(const json_t *sample, const pt_tokenizer *model,
+                                      pt_error *err)
+{
+    vocabulary a = {0}, b = {0};
+    size_t index;
+    json_t *pair;
+    json_array_foreach (sample, index, pair)
+        set_name(&a.learnt, &a.arena, json_number_value(json_array_get(pair, 0)),
+                 json_string_value(json_array_get(pair, 1)));
+    read_settings(&b, model);
+    read_definition(&b, model);
+    pt_status status = PT_OK;
+    for (int64_t id = 0; id < a.learnt.count && status == PT_OK; id++)
+        status = name_at(a.learnt, id) ? compare_token(&a, &b, id, err) : PT_OK;
+    free_vocabulary(&a);
+    free_vocabulary(&b);
+    return status;
+}

@@ -1,6 +1,7 @@
 /* What the ids of a Hugging Face tokenizer stand for. ptrain reads its files, and never runs it. */
 #pragma once
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -45,3 +46,7 @@ bool pt_tokenizer_extends(const pt_tokenizer *grown, const pt_tokenizer *model);
  * differently. */
 pt_status pt_tokenizer_compare(const pt_tokenizer *corpus, const int64_t *used_ids, int n_used,
                                const pt_tokenizer *model, pt_error *err);
+
+/* The same for a few tokens of a tokenizer that is not at hand. `sample` lists [id, name]. */
+pt_status pt_tokenizer_compare_sample(const json_t *sample, const pt_tokenizer *model,
+                                      pt_error *err);

@@ -129,7 +129,9 @@ Test(fine_tuning, a_resumed_run_repeats_the_whole_one_and_refuses_other_rows)
 
 #define LONGER SAVES "train.num_epochs=3 scheduler.override_opt_param_scheduler=true "
     expect_refusal(TUNE SAVES "train.num_epochs=3", "train.num_epochs was 2 and is 3");
-    expect_exit(0, "mv gone model; " TUNE LONGER "train.global_batch_size=5" ON_TWO);
+    outcome longer =
+        expect_exit(0, "mv gone model; " TUNE LONGER "train.global_batch_size=5" ON_TWO);
+    expect_contains(longer.out, "iteration        8/       8 |");
     cr_expect_eq(metric("loss").count, 6 + 2);
     cr_expect_str_eq(expect_exit(0, SAMPLES SAVES "train.global_batch_size=5 --update 2").out,
                      second);
@@ -164,4 +166,50 @@ Test(fine_tuning, an_export_has_the_template_and_stops_at_the_end_of_a_turn_but_
     cr_expect_eq(json_field(generation, "eos_token_id.1"), 3);
     expect_contains(generation, "0.6\n");
     expect_contains(read_file(scratch_path("out/tokenizer_config.json"), NULL), "<|open|>");
+}
+
+Test(fine_tuning, the_cache_shows_rows_to_nobody_who_could_not_read_them)
+{
+    write_job();
+#define PREPARE "umask 022; XDG_CACHE_HOME=$PWD/own " SAMPLES "--update 1 >/dev/null "
+    cr_expect_str_eq(
+        expect_exit(0, PREPARE "dataset.path_to_cache=null; stat -c %a own/ptrain").out, "700\n");
+    cr_expect_str_eq(expect_exit(0, "chmod 640 data/*; " PREPARE "; stat -c %a cache cache/*/").out,
+                     "755\n750\n");
+}
+
+Test(fine_tuning, control_characters_of_the_first_example_are_shown_and_do_not_act)
+{
+    write_job();
+    write_text("data/training.jsonl", "{\"text\": \"a\\u001b[2J\\u0000b\\r\\nc\"}");
+    expect_contains(expect_exit(0, TUNE).out, "\\x1b[2J\\x00b\\x0d\\nc<|close|>\n");
+}
+
+Test(fine_tuning, only_rows_of_text_need_a_tokenizer)
+{
+    write_job();
+    expect_exit(0, "rm model/token*");
+    expect_refusal(TUNE, "line 1: text needs a tokenizer");
+    write_text("data/training.jsonl", "{\"input_ids\": [5, 6, 7], \"labels\": [-100, -100, 7]}");
+    expect_contains(expect_exit(0, TUNE SAVES).out, "3 tokens and 1 target;");
+}
+
+Test(fine_tuning, a_folder_prepared_by_hand_must_have_the_models_ids)
+{
+    write_job();
+    expect_exit(0, BUILD_ROOT "/ptrain-tokenize --examples data/training.jsonl --tokenizer model "
+                              "--seq-length 48 --output ready; "
+                              "sed -i 's/\"5\":/\"five\":/' model/tokenizer.json");
+    expect_refusal(TUNE "dataset.dataset_root=ready", "is \"5\" in the first, and \"five\" in the");
+    expect_exit(0, TUNE "dataset.dataset_root=ready dataset.allow_other_tokenizer=true");
+}
+
+Test(fine_tuning, a_short_run_in_fp16_trains_or_says_that_it_has_not)
+{
+    write_job();
+#define IN_FP16 TUNE "mixed_precision=fp16_mixed "
+    expect_exit(0, IN_FP16);
+    cr_expect_lt(metric("loss").values[5], metric("loss").values[0] - 0.1);
+    expect_contains(expect_exit(3, IN_FP16 "mixed_precision.initial_loss_scale=4294967296").err,
+                    "has trained nothing");
 }

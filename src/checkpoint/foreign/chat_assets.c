@@ -60,14 +60,42 @@ static void remove_assets(pt_assets *assets, pt_arena *arena, bool is_removed(co
     assets->count = kept;
 }
 
+/* A run that saves nothing carries no files, so the base's folder stands in for them. */
+static pt_status find_tokenizer(pt_tokenizer *out, const pt_assets *assets, pt_arena *arena,
+                                const pt_config *config, pt_error *err)
+{
+    *out = pt_assets_tokenizer(assets, arena, "the model");
+    const char *base = config->checkpoint.pretrained_checkpoint;
+    return pt_tokenizer_has_vocabulary(out) || !base
+               ? PT_OK
+               : pt_tokenizer_of_folder(out, arena, base, err);
+}
+
+/* Any tokenizer may have made a folder that was prepared by hand. */
+static pt_status check_prepared(const pt_assets *assets, pt_arena *arena, const pt_config *config,
+                                const json_t *record, pt_error *err)
+{
+    pt_tokenizer own;
+    PT_TRY(find_tokenizer(&own, assets, arena, config, err));
+    if (!pt_tokenizer_has_vocabulary(&own) ||
+        pt_tokenizer_compare_sample(json_object_get(record, "vocabulary"), &own, err) == PT_OK)
+        return PT_OK;
+    pt_error cause = *err;
+    return pt_fail(
+        err, PT_ERR_INPUT,
+        "the tokenizer that prepared \"%s\" is not the model's: %s. Prepare the rows with "
+        "the model's, name the other in tokenizer.tokenizer_model, or set "
+        "dataset.allow_other_tokenizer=true.",
+        config->dataset.dataset_root, cause.message);
+}
+
 /* A base model is often tuned with its chat model's tokenizer, which names spare ids differently.
  */
 static pt_status adopt_tokenizer(pt_assets *assets, pt_arena *arena, const pt_config *config,
                                  const pt_tokenizer_files *used, pt_error *err)
 {
-    pt_tokenizer own = pt_assets_tokenizer(assets, arena, "the model");
-    if (!pt_tokenizer_has_vocabulary(&own) && config->checkpoint.pretrained_checkpoint)
-        PT_TRY(pt_tokenizer_of_folder(&own, arena, config->checkpoint.pretrained_checkpoint, err));
+    pt_tokenizer own;
+    PT_TRY(find_tokenizer(&own, assets, arena, config, err));
     for (int i = 0; i < used->count; i++) {
         if (strcmp(used->files[i].name, SETTINGS) == 0)
             remove_assets(assets, arena, is_template);
@@ -146,8 +174,7 @@ pt_status pt_chat_assets_adopt_grown(pt_assets *assets, pt_arena *arena, const p
     if (!pt_tokenizer_has_vocabulary(&named) ||
         !(config->dataset.allow_other_tokenizer || pt_tokenizer_extends(&named, &own)))
         return PT_OK;
-    pt_tokenizer_files used;
-    PT_TRY(pt_tokenizer_files_find(&used, arena, config, err));
+    pt_tokenizer_files used = pt_tokenizer_files_of(arena, config);
     return adopt_tokenizer(assets, arena, config, &used, err);
 }
 
@@ -157,9 +184,11 @@ pt_status pt_chat_assets_update(pt_assets *assets, pt_arena *arena, const pt_con
     pt_tokenizer_files used = {0};
     const char *named = config->tokenizer.tokenizer_model;
     if (config->dataset.row_request || named)
-        PT_TRY(pt_tokenizer_files_find(&used, arena, config, err));
+        used = pt_tokenizer_files_of(arena, config);
     if (used.count && used.place == named)
         PT_TRY(adopt_tokenizer(assets, arena, config, &used, err));
+    if (!config->dataset.row_request && !config->dataset.allow_other_tokenizer)
+        PT_TRY(check_prepared(assets, arena, config, record, err));
     const char *template = json_string_value(json_object_get(record, "chat_template"));
     bool is_carried = used.count && config->dataset.row_request && !config->tokenizer.chat_template;
     if (template && !is_carried)

@@ -55,7 +55,8 @@ static pt_status hash_file(const entry *e, XXH3_state_t *hash, const char *path,
     return status;
 }
 
-/* Paths are left out, so that data and models may move. */
+/* Paths are left out, so that data and models may move. The version stands for the tool's, since
+ * another release may find other targets in the same rows. */
 static pt_status hash_inputs(const entry *e, XXH3_state_t *hash, pt_error *err)
 {
     json_t *options = json_copy(e->request), *path;
@@ -63,6 +64,7 @@ static pt_status hash_inputs(const entry *e, XXH3_state_t *hash, pt_error *err)
     json_object_del(options, "tokenizer");
     json_object_del(options, "chat_template");
     char *text = json_dumps(options, JSON_SORT_KEYS);
+    hash_text(hash, PT_VERSION);
     hash_text(hash, text);
     free(text);
     json_decref(options);
@@ -75,7 +77,7 @@ static pt_status hash_inputs(const entry *e, XXH3_state_t *hash, pt_error *err)
                             path)
             PT_TRY(hash_file(e, hash, json_string_value(path), err));
     }
-    hash_text(hash, e->tokenizer.count ? "" : e->tokenizer.place);
+    hash_text(hash, e->tokenizer.count || !e->tokenizer.place ? "" : e->tokenizer.place);
     for (int i = 0; i < e->tokenizer.count; i++) {
         hash_text(hash, e->tokenizer.files[i].name);
         PT_TRY(hash_file(e, hash, e->tokenizer.files[i].path, err));
@@ -146,7 +148,7 @@ static pt_status add_text(json_t *request, const char *name, const char *text, p
 static pt_status run_tool(const entry *e, int log, pt_error *err)
 {
     PT_TRY(add_text(e->request, "chat_template", e->config->tokenizer.chat_template, err));
-    if (e->tokenizer.place) {
+    if (e->tokenizer.place || !e->tokenizer.count) {
         PT_TRY(add_text(e->request, "tokenizer", e->tokenizer.place, err));
         return pt_tool_run(e->arena, e->request, e->out->folder, log, err);
     }
@@ -203,11 +205,20 @@ static pt_status prepare_locked(const entry *e, const char *name, int lock, bool
                    "once they are written.");
 }
 
+/* An entry is a copy of the rows, so the default cache is for its user alone. */
+static pt_status make_cache(const entry *e, const char *cache, pt_error *err)
+{
+    PT_TRY(pt_output_make_folder(dirname(pt_arena_printf(e->arena, "%s", cache)), err));
+    if (!e->config->dataset.path_to_cache)
+        mkdir(cache, 0700);
+    return pt_output_make_folder(cache, err);
+}
+
 /* Where the file system has no locks, each process prepares the rows, and the first to finish
  * gives the folder its name. */
 static pt_status prepare(const entry *e, const char *cache, const char *name, pt_error *err)
 {
-    pt_status status = pt_output_make_folder(cache, err);
+    pt_status status = make_cache(e, cache, err);
     const char *path = pt_arena_printf(e->arena, "%s.lock", e->out->folder);
     int lock = status == PT_OK ? open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666) : -1;
     if (status == PT_OK && lock < 0)
@@ -228,7 +239,7 @@ static pt_status prepare(const entry *e, const char *cache, const char *name, pt
 static pt_status find_or_prepare(entry *e, pt_error *err)
 {
     const char *cache, *name;
-    PT_TRY(pt_tokenizer_files_find(&e->tokenizer, e->arena, e->config, err));
+    e->tokenizer = pt_tokenizer_files_of(e->arena, e->config);
     PT_TRY(find_cache(&cache, e, err));
     PT_TRY(find_name(&name, e, err));
     e->out->folder = pt_arena_printf(e->arena, "%s/%s", cache, name);

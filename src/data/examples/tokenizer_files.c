@@ -115,22 +115,18 @@ static bool find_in_megatrons(pt_tokenizer_files *out, pt_arena *arena, const ch
            find_in_folder(out, arena, pt_arena_printf(arena, "%s/" PT_SAVED_TOKENIZER, update));
 }
 
-pt_status pt_tokenizer_files_find(pt_tokenizer_files *out, pt_arena *arena, const pt_config *config,
-                                  pt_error *err)
+pt_tokenizer_files pt_tokenizer_files_of(pt_arena *arena, const pt_config *config)
 {
     const pt_checkpoint_config *c = &config->checkpoint;
     const char *named = config->tokenizer.tokenizer_model;
-    if (find_named(out, arena, named) || find_in_folder(out, arena, c->pretrained_checkpoint) ||
-        find_in_run(out, arena, c->pretrained_run) || find_in_run(out, arena, c->load) ||
-        find_in_megatrons(out, arena, c->pretrained_run) ||
-        find_in_megatrons(out, arena, c->load) || find_in_run(out, arena, c->save)) {
-        if (out->count)
-            qsort(out->files, (size_t)out->count, sizeof *out->files, by_name);
-        return PT_OK;
-    }
-    *out = (pt_tokenizer_files){.place = named};
-    return named ? PT_OK
-                 : pt_fail(err, PT_ERR_INPUT,
-                           "the rows need a tokenizer, and no base model has one. Name its folder "
-                           "in tokenizer.tokenizer_model.");
+    pt_tokenizer_files found;
+    if (!find_named(&found, arena, named) &&
+        !find_in_folder(&found, arena, c->pretrained_checkpoint) &&
+        !find_in_run(&found, arena, c->pretrained_run) && !find_in_run(&found, arena, c->load) &&
+        !find_in_megatrons(&found, arena, c->pretrained_run) &&
+        !find_in_megatrons(&found, arena, c->load) && !find_in_run(&found, arena, c->save))
+        return (pt_tokenizer_files){.place = named};
+    if (found.count)
+        qsort(found.files, (size_t)found.count, sizeof *found.files, by_name);
+    return found;
 }

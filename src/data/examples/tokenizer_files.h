@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/error.h"
 #include "config/config.h"
 
 typedef struct {
@@ -19,6 +18,6 @@ typedef struct {
 } pt_tokenizer_files;
 
 /* Takes the first that is on this machine of tokenizer.tokenizer_model, the base model's, and the
- * one that the run's checkpoints carry; or else tokenizer_model as a name on the hub. */
-pt_status pt_tokenizer_files_find(pt_tokenizer_files *out, pt_arena *arena, const pt_config *config,
-                                  pt_error *err);
+ * one that the run's checkpoints carry; or else tokenizer_model as a name on the hub. With none of
+ * them the result is {0}, which serves rows that are tokenised. */
+pt_tokenizer_files pt_tokenizer_files_of(pt_arena *arena, const pt_config *config);
