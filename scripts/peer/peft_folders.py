@@ -46,6 +46,7 @@ OURS: dict[str, Settings] = {
 OURS_WITH_EXPERTS: dict[str, Settings] = {
     "each expert, routers": {"share_expert_adapters": False, "target_modules": ["*.mlp.*"]},
     "outer factors shared": {"experts_shared_outer_loras": True},
+    "a doubled rank": {"double_expert_fc1_rank": True, "use_rslora": True},
 }
 THEIRS: dict[str, Settings] = {
     "a list in some layers": {
@@ -55,10 +56,14 @@ THEIRS: dict[str, Settings] = {
     },
     "an expression": {"target_modules": r"^(?!.*\.0\.).*\.(?:\w*attn\.\w+_proj|c_fc)"},
     "the head": {"target_modules": ["lm_head"]},
+    "all-linear": {"target_modules": "all-linear"},
 }
-THEIRS_WITHOUT_EXPERTS: dict[str, Settings] = {"all-linear": {"target_modules": "all-linear"}}
 THEIRS_WITH_EXPERTS: dict[str, Settings] = {
     "stacked experts": {"target_parameters": ["experts.gate_up_proj", "experts.down_proj"]},
+    "the MLPs by name, rsLoRA": {
+        "target_modules": ["o_proj", "gate_proj", "up_proj", "down_proj"],
+        "use_rslora": True,
+    },
     "gate and up alone": {"target_parameters": ["1.mlp.experts.gate_up_proj"]},
 }
 
@@ -132,7 +137,7 @@ def check_theirs(base: Path, options: Settings, scratch: Path) -> list[float]:
 def check(base: Path) -> Iterator[tuple[str, list[float]]]:
     has_experts = any("experts" in name for name, _ in load(base).named_parameters())
     ours = OURS | (OURS_WITH_EXPERTS if has_experts else {})
-    theirs = THEIRS | (THEIRS_WITH_EXPERTS if has_experts else THEIRS_WITHOUT_EXPERTS)
+    theirs = THEIRS | (THEIRS_WITH_EXPERTS if has_experts else {})
     if load(base).config.model_type == "nemotron_h":
         ours, theirs = OURS_IN_NEMOTRON, THEIRS_IN_NEMOTRON
     for whose, cases, check_one in (("ours", ours, check_ours), ("PEFT's", theirs, check_theirs)):

@@ -23,4 +23,5 @@ typedef struct {
     pt_dropout_position dropout_position;
     pt_factor_init lora_A_init_method, lora_B_init_method;
     bool share_expert_adapters, experts_shared_outer_loras, normalize_moe_lora;
+    bool double_expert_fc1_rank;
 } pt_peft_config;

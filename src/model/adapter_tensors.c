@@ -86,6 +86,11 @@ static bool is_stacked(const pt_peft_config *peft, const pt_tensor *base, bool i
            (peft->experts_shared_outer_loras ? !is_outer : !peft->share_expert_adapters);
 }
 
+int pt_adapter_multiple(const pt_peft_config *peft, const pt_tensor *base, pt_adapter_link link)
+{
+    return base->n_experts && peft->double_expert_fc1_rank ? link.n_segments : 1;
+}
+
 /* The factor that faces the base's split dimension is split like it, and every tensor rank holds
  * the other whole. Each rank's product is then a term of the adapter's, just as the base's product
  * is, so adapters need no collectives. A factor that experts share is never split: it is a dense
@@ -94,10 +99,11 @@ static void declare_factors(pt_declaration *d, const char *name, pt_adapter_link
 {
     const pt_peft_config *peft = &d->config->peft;
     pt_tensor base = d->tensors[link.base];
-    int64_t rank = peft->dim, outputs = 0;
+    int multiple = pt_adapter_multiple(peft, &base, link);
+    int64_t rank = multiple * peft->dim, outputs = 0;
     if (base.n_experts && peft->normalize_moe_lora)
         rank /= d->config->model.moe.routing.top_k;
-    link.scale = peft->alpha / (peft->use_rslora ? sqrt((double)rank) : (double)rank);
+    link.scale = multiple * peft->alpha / (peft->use_rslora ? sqrt((double)rank) : (double)rank);
 
     pt_tensor a = {.rule = d->config->optimizer.optimizer, .decay_mult = 1, .adapter = link}, b = a;
     a.adapter.factor = PT_FACTOR_A;

@@ -94,6 +94,18 @@ Test(peft_folders, stacked_experts_have_pefts_names_and_shapes)
                      "adapter_config.json adapter_model.safetensors ptrain_adapter.json");
 }
 
+Test(peft_folders, the_rank_that_peft_doubles_for_stacked_gate_and_up_is_taken)
+{
+    export_adapters("mixtral", "peft.double_expert_fc1_rank=true peft.use_rslora=true");
+    double want = first_loss("checkpoint.pretrained_checkpoint=hf");
+    expect_loss(FROM_FOLDER, want);
+    rewrite_config("'rank_pattern': {'.*\\\\.gate_up_proj': 8}, "
+                   "'alpha_pattern': {'.*\\\\.gate_up_proj': 12}");
+    expect_loss(FROM_FOLDER EP(2) ON_TWO, want);
+    rewrite_config("'alpha_pattern': {}");
+    expect_refusal(VALIDATE_FOLDER, "alpha_pattern");
+}
+
 Test(peft_folders, targets_are_read_however_peft_spells_them)
 {
     export_adapters("llama", "'peft.target_modules=[decoder.layers.1.*]'");

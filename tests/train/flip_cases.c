@@ -248,7 +248,7 @@ const flip_case flip_cases[] = {
      "peft.exclude_modules=[linear_q] peft.canonical=true peft.dropout=0.2 "
      "peft.dropout_position=post peft.lora_A_init_method=kaiming peft.lora_B_init_method=normal "
      "peft.share_expert_adapters=false peft.experts_shared_outer_loras=true "
-     "peft.normalize_moe_lora=true"},
+     "peft.normalize_moe_lora=true peft.double_expert_fc1_rank=true"},
     {IN_FINDINGS, 1, "peft.dim=4", "peft.adapter_path=../saved"},
     {IN_NUMBERS, 1,
      "model=null model.seq_length=12 model.hf_model_id=" ORACLES "/train/llama/model",

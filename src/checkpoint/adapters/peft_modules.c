@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "checkpoint/adapters/factors.h"
 #include "checkpoint/format/manifest.h"
+#include "model/adapter_tensors.h"
 
 typedef struct {
     pt_arena *arena;
@@ -108,7 +109,9 @@ int64_t pt_peft_module_rank(const pt_peft_module *module)
 
 double pt_peft_module_alpha(const pt_peft_module *module, const pt_peft_config *peft)
 {
-    return peft->alpha * (peft->use_rslora ? sqrt(module->n_adapters) : module->n_adapters);
+    double alpha =
+        peft->alpha * pt_adapter_multiple(peft, module->weight, module->adapters[0]->adapter);
+    return alpha * (peft->use_rslora ? sqrt(module->n_adapters) : module->n_adapters);
 }
 
 pt_hf_part pt_peft_module_part(pt_arena *arena, const pt_peft_module *module, pt_factor factor)

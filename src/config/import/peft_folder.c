@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/count.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "config/import/importer.h"
 #include "config/resolve/folders.h"
@@ -21,6 +22,7 @@ const char *const pt_peft_form_keys[] = {TARGETS_KEY,
                                          "peft.share_expert_adapters",
                                          "peft.experts_shared_outer_loras",
                                          "peft.normalize_moe_lora",
+                                         "peft.double_expert_fc1_rank",
                                          "peft.dropout",
                                          "peft.dropout_position",
                                          NULL};
@@ -190,6 +192,18 @@ static void stand_in_for_folder(pt_settings *s)
     json_decref(record);
 }
 
+/* PEFT writes this pattern itself, when gate_proj and up_proj name stacked experts. Matching checks
+ * later that it covers those and nothing else. */
+static bool doubles_gate_up(const json_t *config, double rank)
+{
+    const char *pattern;
+    json_t *value;
+    json_object_foreach (pt_field_of(config, "rank_pattern"), pattern, value)
+        if (pt_file_has_suffix(pattern, "gate_up_proj") && json_number_value(value) == 2 * rank)
+            return true;
+    return false;
+}
+
 void pt_settings_import_adapters(pt_settings *s)
 {
     const pt_value *path = pt_settings_at(s, PATH_KEY);
@@ -205,15 +219,17 @@ void pt_settings_import_adapters(pt_settings *s)
         check_field(s, field, value);
     if (config)
         take_rows(s, config);
-    json_decref(config);
 
     /* PEFT gives each expert factors of its own. */
     json_t *form = pt_import_holds(s, path->text, PT_PEFT_FORM)
                        ? read_or_report(s, PT_PEFT_FORM)
-                       : json_pack("{sb}", "peft.share_expert_adapters", false);
+                       : json_pack("{sb sb}", "peft.share_expert_adapters", false,
+                                   "peft.double_expert_fc1_rank",
+                                   doubles_gate_up(config, pt_settings_at(s, "peft.dim")->number));
     for (const char *const *key = pt_peft_form_keys; *key; key++)
         take_key(s, form, *key);
     json_decref(form);
+    json_decref(config);
 }
 
 bool pt_settings_match_adapters(pt_settings *s, const pt_config *config)

@@ -30,6 +30,9 @@
      .help = "Routed experts share only the factors of the hidden width: fc1's A and fc2's B."},
     {TRAINING, FIELD(peft.normalize_moe_lora), FLAG, .fallback = "false",
      .help = "Divides the rank of the routed experts' adapters by moe_router_topk."},
+    {TRAINING, FIELD(peft.double_expert_fc1_rank), FLAG, .fallback = "false",
+     .help = "Doubles the rank and alpha of the routed experts' adapter over both gate and up, as "
+             "PEFT does."},
     {OPERATION, FIELD(peft.adapter_path), TEXT,
      .help = "A Hugging Face PEFT folder to go on from. It supplies the rank, scale and targets."},
 
