@@ -179,3 +179,17 @@ Test(examples, the_schedule_waits_for_the_count_of_rows)
     cr_expect(!strstr(printed.yaml, "train_iters") && !strstr(printed.yaml, "eval_iters"), "%s",
               printed.yaml);
 }
+
+Test(examples, dpo_uses_only_dropout_that_is_written)
+{
+#define ON_GPT2                                                                                    \
+    "model=null model.seq_length=8 dataset.mock_examples=4 checkpoint.pretrained_checkpoint=gpt2 "
+    write_text("gpt2/config.json", "{\"model_type\": \"gpt2\"}");
+    cr_expect_gt(config_of(ON_GPT2)->model.attention_dropout, 0);
+    pt_model_config model = config_of(ON_GPT2 "dpo.beta=0.1")->model;
+    cr_expect(model.hidden_dropout == 0 && model.attention_dropout == 0 &&
+              model.embedding_dropout == 0);
+    model = config_of(ON_GPT2 "dpo.beta=0.1 model.hidden_dropout=0.25")->model;
+    cr_expect(model.hidden_dropout == 0.25 && model.attention_dropout == 0 &&
+              model.embedding_dropout == 0.25);
+}

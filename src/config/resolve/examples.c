@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/count.h"
 #include "base/file.h"
 #include "config/bridge/datasets.h"
 #include "config/resolve/formulas.h"
@@ -148,6 +149,19 @@ static void settle_splits(pt_settings *s, bool is_unknown)
         shares->text = "that the files of rows make";
 }
 
+/* DPO's reference is scored without dropout, so dropout would only add noise to the margins. As in
+ * TRL, a rate that the model or an adapter's folder brings along is therefore not used. */
+static void turn_off_dropout(pt_settings *s)
+{
+    static const char *const keys[] = {"model.hidden_dropout", "model.attention_dropout",
+                                       "peft.dropout"};
+    for (int i = 0; i < PT_LENGTH(keys); i++)
+        if (!WRITTEN(keys[i]))
+            DERIVE(keys[i], 0);
+    if (!WRITTEN("model.embedding_dropout"))
+        DERIVE("model.embedding_dropout", GET("model.hidden_dropout"));
+}
+
 void pt_settings_resolve_examples(pt_settings *s)
 {
     DERIVE("dataset.has_examples", has_rows(s) || ON("dataset.mock_examples"));
@@ -157,6 +171,8 @@ void pt_settings_resolve_examples(pt_settings *s)
         return;
     if (!ON("dataset.mock_examples"))
         OVERWRITE("dataset.mock", false, ROOT_KEY);
+    if (ON("dpo.beta"))
+        turn_off_dropout(s);
     if (!WRITTEN("dataset.shuffle") && IS_SET("dataset.dataloader_type"))
         DERIVE("dataset.shuffle", GET("dataset.dataloader_type") != PT_SINGLE_LOADER);
     DERIVE("validation.takes_whole_split",
