@@ -36,7 +36,7 @@ static void print_memory(const pt_plan *plan, int64_t iteration)
 }
 
 static void print_line(const pt_log_interval *interval, const pt_plan *plan,
-                       const pt_update_result *result, const pt_outlook *outlook)
+                       const pt_update_result *result, const pt_outlook *outlook, int64_t end)
 {
     const pt_config *config = plan->config;
     char date[32];
@@ -45,8 +45,7 @@ static void print_line(const pt_log_interval *interval, const pt_plan *plan,
     double seconds = interval->seconds / (double)interval->n_updates;
     int64_t n_losses = interval->n_updates - interval->n_nan;
 
-    printf(" [%s] iteration %8" PRId64 "/%8" PRId64 " |", date, result->iteration,
-           config->train.train_iters);
+    printf(" [%s] iteration %8" PRId64 "/%8" PRId64 " |", date, result->iteration, end);
     printf(" consumed samples: %12" PRId64 " |", result->consumed_samples);
     printf(" elapsed time per iteration (ms): %.1f |", 1e3 * seconds);
     if (config->logger.log_throughput)
@@ -75,7 +74,7 @@ static void print_line(const pt_log_interval *interval, const pt_plan *plan,
 }
 
 void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_update_result *result,
-                   const pt_outlook *outlook, bool last)
+                   const pt_outlook *outlook, int64_t end, bool last)
 {
     if (result->is_passed_over)
         printf("update %" PRId64 " is skipped, as train.iterations_to_skip asks\n",
@@ -100,7 +99,7 @@ void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_upda
 
     int64_t every = plan->config->logger.log_interval;
     if (every && interval->n_updates && (result->iteration % every == 0 || last)) {
-        print_line(interval, plan, result, outlook);
+        print_line(interval, plan, result, outlook, end);
         *interval = (pt_log_interval){0};
     }
     if (pt_memory_is_due(plan->config, result->iteration))

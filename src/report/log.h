@@ -13,8 +13,9 @@ typedef struct {
     double auxiliary[PT_MOST_AUXILIARY_LOSSES];
 } pt_log_interval;
 
-/* Prints every logger.log_interval updates, and for the run's `last`. */
+/* Prints every logger.log_interval updates, and for this process's `last`. `end` is the whole run's
+ * final update, which a change of batch size moves away from train.train_iters. */
 void pt_log_update(pt_log_interval *interval, const pt_plan *plan, const pt_update_result *result,
-                   const pt_outlook *outlook, bool last);
+                   const pt_outlook *outlook, int64_t end, bool last);
 
 void pt_log_evaluation(int64_t iteration, pt_split split, const pt_evaluation *result);

@@ -131,7 +131,7 @@ static void report_update(loop *l, const pt_update_result *result)
     defer(l, pt_metrics_update(&l->metrics, result, &err), &err);
     defer(l, pt_tensorboard_update(&l->board, result, &err), &err);
     pt_outlook_note(&l->outlook, result);
-    pt_log_update(&l->interval, l->trainer->inputs->plan, result, &l->outlook,
+    pt_log_update(&l->interval, l->trainer->inputs->plan, result, &l->outlook, l->end,
                   result->iteration == l->last);
 }
 
