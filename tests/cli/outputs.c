@@ -36,7 +36,8 @@ Test(outputs, the_log_line_is_megatrons)
         "\\(TFLOP/s/GPU\\): "
         "[.0-9]+ \\| learning rate: 4.000000E-03 \\| global batch size:    24 \\| lm loss: "
         "%.6fE\\+00 \\| loss scale: 1.0 \\| grad norm: %.3f \\| number of skipped iterations:   0 "
-        "\\| number of nan iterations:   0 \\|$",
+        "\\| number of nan iterations:   0 \\| tokens per second: [0-9]+ "
+        "\\| MFU: [.0-9]+%% \\| time left: 0:[0-9]{2}:[0-9]{2} \\|$",
         (loss.values[0] + loss.values[1]) / 2, metric("grad_norm").values[1]);
     regex_t line;
     cr_assert_eq(regcomp(&line, pattern, REG_EXTENDED | REG_NEWLINE), 0);
