@@ -35,6 +35,8 @@ INLINE void normalise_run(const pt_gated_norm_op *op, int64_t row, int64_t first
     gated_run run = gated_run_at(op, row, first_col);
     vec squares = splat(0);
     for (int64_t col = 0; col < op->width; col += LANES) {
+        prefetch(run.x, col);
+        prefetch(run.gate, col);
         vec measured = load(run.x, col);
         if (op->gate_first)
             measured *= silu(load(run.gate, col));
@@ -42,10 +44,12 @@ INLINE void normalise_run(const pt_gated_norm_op *op, int64_t row, int64_t first
     }
     float scale = inverse_rms(op, squares);
     span y = span_of(op->y, row, first_col, op->width);
-    for (int64_t col = 0; col < op->width; col += LANES)
+    for (int64_t col = 0; col < op->width; col += LANES) {
+        prefetch(y, col);
         store(y, col,
               load(run.x, col) * scale * silu(load(run.gate, col)) *
                   (op->gain_offset + load(run.gain, col)));
+    }
 }
 
 /* An item is a run of a block. */
@@ -64,6 +68,9 @@ INLINE void differentiate_run(const pt_gated_norm_op *op, int64_t row, int64_t f
     span dy = span_of(op->dy, row, first_col, op->width);
     vec squares = splat(0), dscale = splat(0);
     for (int64_t col = 0; col < op->width; col += LANES) {
+        prefetch(run.x, col);
+        prefetch(run.gate, col);
+        prefetch(dy, col);
         vec x = load(run.x, col), gated = x * silu(load(run.gate, col));
         squares += op->gate_first ? gated * gated : x * x;
         dscale += load(dy, col) * (op->gain_offset + load(run.gain, col)) * gated;
@@ -82,6 +89,8 @@ INLINE void differentiate_run(const pt_gated_norm_op *op, int64_t row, int64_t f
             dgated += pull * unit;
         else
             direct = pull * (x * scale);
+        prefetch(dx, col);
+        prefetch(dgate, col);
         add_to(dgain, col, gradient * unit);
         store(dx, col, dgated * gate * sigmoid + direct);
         store(dgate, col, dgated * x * silu_slope(gate, sigmoid));

@@ -323,7 +323,7 @@ INLINE void find_gradients(const scan_job *job, team t, int item)
     h.dlog_f = take(&t, 1, group.rows).at;
     h.dkept = take(&t, 1, job->layout.key_cols).at;
 
-    /* Each step takes its spare tiles from the same place, and so starts after a sync. */
+    /* The steps take their spare tiles from the same place. Each syncs before it writes them. */
     FOR_HEADS_OF_GROUP (c, group) {
         differentiate_values(t, &c, &g, &h);
         differentiate_pairs(t, &c, &g, &h);

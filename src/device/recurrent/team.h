@@ -11,7 +11,7 @@
  *   get(), put()             move the vector at a row and column of a tile
  *   put_scalar()             stores a value that all of a member's lanes hold
  *   load_down(), store_down()  move a vector that runs down a column of a matrix
- *   prefetch()               tells of a later load
+ *   prefetch()               tells that what follows a column of a row will be needed
  *   team                     has `scratch`, of pt_scan_scratch_floats()
  *   team_product()           c = a·b or c += a·b, with a team_sync() before and after */
 #pragma once

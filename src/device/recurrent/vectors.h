@@ -27,7 +27,7 @@ INLINE void add_to(span to, int64_t col, vec x)
     store(to, col, load(to, col) + x);
 }
 
-/* The first element of a column, or 0 if the matrix is absent. */
+/* An element of a matrix of one row, or 0 if that is absent. */
 INLINE float parameter(pt_matrix m, int64_t col)
 {
     return m.rows ? pt_float_load(m.dtype, m.data, col) : 0;
