@@ -208,9 +208,10 @@ static pt_status prepare_locked(const entry *e, const char *name, int lock, bool
 /* An entry is a copy of the rows, so the default cache is for its user alone. */
 static pt_status make_cache(const entry *e, const char *cache, pt_error *err)
 {
-    PT_TRY(pt_output_make_folder(dirname(pt_arena_printf(e->arena, "%s", cache)), err));
-    if (!e->config->dataset.path_to_cache)
+    if (!e->config->dataset.path_to_cache) {
+        PT_TRY(pt_output_make_folder(dirname(pt_arena_printf(e->arena, "%s", cache)), err));
         mkdir(cache, 0700);
+    }
     return pt_output_make_folder(cache, err);
 }
 
