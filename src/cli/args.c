@@ -33,6 +33,7 @@ typedef enum {
     UPDATE,
     DTYPE,
     ADAPTER,
+    AVERAGE,
     BASE,
     CONFIG
 } flag;
@@ -61,6 +62,7 @@ static const struct {
     [UPDATE] = {"--update", PT_SAMPLES, true},
     [DTYPE] = {"--dtype", PT_EXPORT, true},
     [ADAPTER] = {"--adapter", PT_EXPORT, false},
+    [AVERAGE] = {"--average", PT_EXPORT, false},
     [BASE] = {"--base", PT_EXPORT, true},
     [CONFIG] = {"--config", PT_EXPORT, true},
 };
@@ -152,6 +154,7 @@ static pt_status apply(pt_args *args, pt_arena *arena, pt_command command, const
     case SEARCH: args->search = true; break;
     case MEMORY: return parse_bytes(&args->memory_bytes, value, err);
     case CONFIG: *PT_PUSH(arena, args->configs, args->n_configs) = value; break;
+    case AVERAGE: args->average = true; break;
     case ADAPTER: args->adapter = true; break;
     case BASE:
         if (!*value || pt_file_is_url(value))
@@ -206,11 +209,12 @@ static pt_status take_folders(pt_args *args, pt_error *err)
     bool has_empty = false;
     for (int i = 0; i < count; i++)
         has_empty |= !*folders[i];
-    if (count < 2 || has_empty)
-        return pt_fail(err, PT_ERR_USAGE,
-                       "export takes two folders, CHECKPOINT and OUT_DIR, or more checkpoints to "
-                       "average");
-    if (count > 2 && args->adapter)
+    if (has_empty || (args->average ? count < 3 : count != 2))
+        return pt_fail(
+            err, PT_ERR_USAGE,
+            "export takes two folders, CHECKPOINT and OUT_DIR; or with --average, two or "
+            "more checkpoints and OUT_DIR");
+    if (args->average && args->adapter)
         return pt_fail(err, PT_ERR_USAGE,
                        "--adapter takes one checkpoint, since the mean of adapters' factors is not "
                        "their mean. Without it, the merged weights are averaged");

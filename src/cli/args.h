@@ -24,7 +24,7 @@ typedef struct {
     int ranks, threads, update; /* Each is 0 if it is not given. */
     pt_device_choice device;
     pt_form form;
-    bool print, groups, search, profile, adapter;
+    bool print, groups, search, profile, adapter, average;
     const char *trace_path;           /* The file of --trace, or NULL. */
     int64_t memory_bytes;             /* The value of --memory, or 0. */
     const char *const *checkpoints;   /* These three are the arguments of export. */

@@ -74,3 +74,29 @@ Test(ramps, layouts_and_graphs_agree_as_the_batch_rises_and_falls)
         expect_same_training(&got, &want, c->settings);
     }
 }
+
+enum { N_AHEAD_UPDATES = 6 };
+
+static pt_status queue_ahead(pt_trainer *trainer, void *context, pt_error *err)
+{
+    pt_update_result *results = context;
+    PT_TRY(pt_trainer_queue(trainer, err));
+    for (int i = 0; i < N_AHEAD_UPDATES; i++) {
+        if (i + 1 < N_AHEAD_UPDATES)
+            PT_TRY(pt_trainer_queue(trainer, err));
+        PT_TRY(pt_trainer_collect(trainer, &results[i], err));
+    }
+    return PT_OK;
+}
+
+/* A GPU's host queues an update before it knows how the last one ended. */
+Test(ramps, queueing_ahead_changes_no_rate)
+{
+    run want = train_tiny(1, STEPS "0:1,22:5,132:2 train.train_iters=6");
+    pt_update_result got[N_AHEAD_UPDATES];
+    with_trainers(want.plan, queue_ahead, got);
+    for (int i = 0; i < N_AHEAD_UPDATES; i++) {
+        cr_expect_eq(got[i].state.rates.lr, want.updates[i].state.rates.lr, "update %d", i + 1);
+        cr_expect_eq(got[i].loss, want.updates[i].loss, "update %d", i + 1);
+    }
+}

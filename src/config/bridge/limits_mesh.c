@@ -27,9 +27,7 @@ WHEN(ends_uneven, !SPELT_OUT && ON("end_stages") && !ends_miscount(s) && !world_
       (PP > GET("end_stages") &&
        !pt_divides((PP - GET("end_stages")) * VPP, LAYERS - GET("end_layers")))))
 WHEN(group_uneven, VPP > 1 && !group_small(s) && !batch_uneven(s) && !split_refused(s) &&
-     (GET(GROUP_KEY) > GET("train_microbatches") ||
-      (!pt_divides(GET(GROUP_KEY), GET("train_microbatches")) &&
-       fmod(GET("train_microbatches"), GET(GROUP_KEY)) < PP)))
+     ON("ungrouped_microbatches"))
 WHEN(interleaved_alone, INTERLEAVED && PP == 1)
 WHEN(interleaved_hybrid, INTERLEAVED && PP > 1 && IS_SET(PATTERN_KEY))
 
@@ -68,7 +66,7 @@ const pt_rule pt_mesh_limits[] = {
      .fix = "For Megatron, spell the chunks out in " LAYOUT_KEY " instead."},
     {.id = "vpp-group", .kind = PT_UPSTREAM_LIMIT, .broken = group_uneven,
      .keys = GROUP_KEY " " VPP_KEY " " PP_KEY " train.global_batch_size train.micro_batch_size",
-     .message = "Megatron refuses to interleave {train_microbatches} microbatches in groups of "
+     .message = "Megatron refuses to interleave {ungrouped_microbatches} microbatches in groups of "
                 "{" GROUP_KEY "}: the first must be whole, and the last must fill {" PP_KEY "} "
                 "stages",
      .fix = "For Megatron, make the number of microbatches a multiple of {" GROUP_KEY "}."},

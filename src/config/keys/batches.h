@@ -50,7 +50,7 @@
      .help = "Only evaluates, and needs no learning rate or length."},
 
     {OPERATION, STORED(train.exit_signal_number, train.exit_signal), SIZE_OR_0},
-    {INTERMEDIATE, RAW(train_microbatches), COUNT},
+    {INTERMEDIATE, RAW(ungrouped_microbatches), AMOUNT},
     {INTERMEDIATE, RAW(uneven_batch), COUNT},
     {INTERMEDIATE, RAW(samples_at_once), LENGTH},
     {INTERMEDIATE, RAW(microbatches), COUNT},

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "config/batch_schedule.h"
+#include "config/mesh_keys.h"
 #include "config/resolve/formulas.h"
 #include "config/updates.h"
 
@@ -44,6 +45,19 @@ static double uneven_batch(pt_settings *s)
 {
     pt_batch_schedule schedule = schedule_of(s);
     return pt_batch_schedule_uneven(&schedule, GET("samples_at_once"));
+}
+
+/* The first count of microbatches that Megatron cannot interleave in whole enough groups, or 0. */
+static double ungrouped_microbatches(pt_settings *s)
+{
+    pt_batch_schedule schedule = schedule_of(s);
+    double group = GET(GROUP_KEY);
+    for (int i = 0; i < schedule.count; i++) {
+        double count = schedule.steps[i].size / GET("samples_at_once"), rest = fmod(count, group);
+        if (group > count || (rest > 0 && rest < GET(PP_KEY)))
+            return count;
+    }
+    return 0;
 }
 
 /* As in Megatron, a constant batch stops short of train_samples, and a schedule goes beyond it. */
@@ -95,7 +109,7 @@ void pt_settings_resolve_batches(pt_settings *s)
                                      GET("validation.eval_global_batch_size") /
                                          GET("validation.eval_micro_batch_size")) /
                                 GET("dp")));
-    DERIVE("train_microbatches", GET(BATCH_KEY) / GET("samples_at_once"));
+    DERIVE("ungrouped_microbatches", ungrouped_microbatches(s));
     DEFAULT("train.train_iters", updates_in_samples(s));
     if (pt_settings_may_be_set(s, "train.num_epochs"))
         resolve_epochs(s);

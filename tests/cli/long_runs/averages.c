@@ -2,6 +2,7 @@
 #include "cli/adapter_runs.h"
 #include "cli/long_runs/weights.h"
 
+#define AVERAGE EXPORT "--average "
 #define THREE "saved/iter_0000001 saved/iter_0000002 saved "
 
 static void expect_mean_of_three(const char *name)
@@ -17,7 +18,7 @@ static void expect_mean_of_three(const char *name)
 static void export_three_and_their_mean(void)
 {
     expect_exit(0, "for i in 1 2 3; do " EXPORT "saved/iter_000000$i $i || exit; done");
-    expect_contains(expect_exit(0, EXPORT THREE "mean").out, "the mean of updates 1, 2, 3 to");
+    expect_contains(expect_exit(0, AVERAGE THREE "mean").out, "the mean of updates 1, 2, 3 to");
 }
 
 Test(averages, every_weight_is_the_rounded_mean_whatever_layout_saved_it)
@@ -36,21 +37,21 @@ Test(averages, adapters_are_merged_first)
     expect_exit(0, ON_BASE LORA SAVES "train.train_iters=3");
     export_three_and_their_mean();
     expect_mean_of_three("model.layers.1.mlp.down_proj.weight");
-    expect_contains(expect_exit(2, EXPORT THREE "peft --adapter").err, "takes one checkpoint");
+    expect_contains(expect_exit(2, AVERAGE THREE "peft --adapter").err, "takes one checkpoint");
 }
 
 Test(averages, other_models_and_repeats_are_refused_and_strangers_get_a_warning)
 {
     expect_exit(0, QUICK SAVES);
     expect_exit(0, QUICK "checkpoint.save=other model.rotary_base=50");
-    expect_refusal(EXPORT "saved other mean",
+    expect_refusal(AVERAGE "saved other mean",
                    "model.rotary_base is 10000 in \"saved/iter_0000003\"");
-    expect_refusal(EXPORT "saved saved/iter_0000003/ mean", "named twice");
-    expect_refusal(EXPORT THREE, "saved");
+    expect_refusal(AVERAGE "saved saved/iter_0000003/ mean", "named twice");
+    expect_refusal(AVERAGE THREE, "saved");
     expect_exit(0, "test ! -e mean");
 
     expect_exit(0, QUICK "checkpoint.save=branch checkpoint.load=saved/iter_0000001");
-    cr_expect_str_empty(expect_exit(0, EXPORT "saved branch mean").err);
+    cr_expect_str_empty(expect_exit(0, AVERAGE "saved branch mean").err);
     expect_exit(0, QUICK "checkpoint.save=stranger rng.seed=5");
-    expect_contains(expect_exit(0, EXPORT "saved stranger noise").err, "common ancestor");
+    expect_contains(expect_exit(0, AVERAGE "saved stranger noise").err, "common ancestor");
 }
