@@ -29,8 +29,9 @@ model:
 mixed_precision: bf16_mixed
 
 ddp:
-  use_megatron_fsdp: true
-  megatron_fsdp_version: 2
+  use_distributed_optimizer: true
+  overlap_grad_reduce: true
+  overlap_param_gather: true
 
 # Add data_path; or mock, for made-up tokens.
 dataset:

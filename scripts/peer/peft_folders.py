@@ -50,7 +50,7 @@ OURS_WITH_EXPERTS: dict[str, Settings] = {
 }
 THEIRS: dict[str, Settings] = {
     "a list in some layers": {
-        "target_modules": ["v_proj", "o_proj", "c_attn", "kv_b_proj"],
+        "target_modules": ["v_proj", "o_proj", "c_attn", "kv_b_proj", "in_proj_z"],
         "layers_to_transform": [1],
         "use_rslora": True,
     },

@@ -57,7 +57,11 @@ DELTA_NETS = {
     "linear_value_head_dim": 10,
     "linear_conv_kernel_dim": 3,
 }
-QWEN_EXPERTS = {"num_experts": 12, "moe_intermediate_size": 8, "shared_expert_intermediate_size": 12}
+QWEN_EXPERTS = {
+    "num_experts": 12,
+    "moe_intermediate_size": 8,
+    "shared_expert_intermediate_size": 12,
+}
 MAMBA = {"mamba_num_heads": 6, "mamba_head_dim": 4, "ssm_state_size": 5, "head_dim": 16}
 
 # Most have the spellings of transformers 4, as the releases do.
@@ -136,7 +140,8 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "Nemotron-H, biases, one group": (
         "nemotron_h",
-        MAMBA | {"hybrid_override_pattern": "M*-", "mlp_bias": True, "n_groups": 1, "conv_kernel": 2},
+        MAMBA
+        | {"hybrid_override_pattern": "M*-", "mlp_bias": True, "n_groups": 1, "conv_kernel": 2},
     ),
     "Nemotron-H, latent experts in groups": (
         "nemotron_h",

@@ -107,8 +107,10 @@ static void shrink_heads(pt_model_config *model)
     model->softmax_scale = 1 / sqrt((double)model->kv_channels);
 }
 
+/* A state that is forgotten at once would hide a fault in the order of tokens. */
 static void shrink_recurrent_layers(pt_model_config *model)
 {
+    model->linear_log_uniform_dt = true;
     pt_layers_shrink_recurrent_heads(model);
     int64_t *const widths[] = {&model->mamba_head_dim, &model->mamba_state_dim,
                                &model->linear_key_head_dim, &model->linear_value_head_dim};

@@ -100,6 +100,7 @@ static const built_in models[] = {
         .dataset = "eod_id: 3, reset_attention_mask: true"},
     [DELTA_NET] = {"a gated delta net",
         .model = "hybrid_layer_pattern: G, activation_func: silu, linear_num_key_heads: 1, "
+        "linear_log_uniform_dt: true, "
         "linear_num_value_heads: 2, linear_key_head_dim: 32, linear_value_head_dim: 19, "
         NO_DROPOUT SIZES(16, 16, 1, 1, 8, 16, 133)},
 };

@@ -144,6 +144,7 @@ pt_config pt_trial_shrink(pt_arena *arena, const pt_config *config)
     pt_layers_shrink(model, shrunk_width);
     halve_splits(model);
     pt_layers_shrink_recurrent_heads(model);
+    model->linear_log_uniform_dt = true; /* States then last from chunk to chunk. */
     /* A row is long enough for two warps to share, unless many experts would multiply its cost. */
     model->hidden_size = shrunk(model->hidden_size + 16, model->moe.n_experts > 16 ? 32 : 272);
     model->vocab_size = shrunk_width(model->vocab_size, tp);

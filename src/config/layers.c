@@ -96,8 +96,13 @@ static const char *delta_net_layers(pt_settings *s, int n_layers)
     s->read_doubt = false;
     if (!(ON(VARIANT_KEY) || imported) || !ON("model.num_layers") || s->read_doubt)
         return imported;
-    if (!imported)
-        pt_require(s, DELTA_FREQUENCY_KEY);
+    if (!imported && !pt_settings_may_be_set(s, DELTA_FREQUENCY_KEY)) {
+        pt_settings_at(s, DELTA_FREQUENCY_KEY)->in_doubt = true;
+        pt_settings_report(s, "missing-key", VARIANT_KEY " " DELTA_FREQUENCY_KEY, NULL,
+                           VARIANT_KEY " asks for delta nets, but " DELTA_FREQUENCY_KEY
+                                       " does not say in which layers",
+                           fix);
+    }
     if (!(imported ? WRITTEN(DELTA_FREQUENCY_KEY) : IS_SET(DELTA_FREQUENCY_KEY)) || s->read_doubt)
         return imported;
     written = pt_layers_read_frequency(s, DELTA_FREQUENCY_KEY, PT_ALL_BUT_LAST_OF_N, n_layers,

@@ -136,6 +136,7 @@ typedef struct {
     int64_t mamba_conv_kernel_dim;
     int64_t linear_num_key_heads, linear_key_head_dim, linear_num_value_heads;
     int64_t linear_value_head_dim, linear_conv_kernel_dim;
+    bool linear_log_uniform_dt;
 
     int64_t mtp_num_layers; /* The depths of multi-token prediction. */
     double mtp_loss_scaling_factor;
@@ -164,9 +165,9 @@ typedef struct {
     bool has_padding_token;
     int64_t imported_vocab_size; /* config.json's, if a written vocab_size is larger; else 0. */
     bool has_own_rotation;       /* Written keys replace some of config.json's RoPE. */
-    int64_t n_unused_layers; /* An imported model's multi-token prediction layers, left out. */
-    int64_t window;          /* Keys in the sliding window, the query's own included; 0 is all. */
-    const char *family;      /* An imported model's model_type, which families/registry.h knows. */
+    int64_t n_unused_layers;     /* An imported model's multi-token prediction layers, left out. */
+    int64_t window;     /* Keys in the sliding window, the query's own included; 0 is all. */
+    const char *family; /* An imported model's model_type, which families/registry.h knows. */
     bool qkv_bias, attention_output_bias, mlp_bias;
     bool moe_per_layer_logging;
 } pt_model_config;

@@ -225,7 +225,7 @@ Test(mesh, every_offer_is_accepted_when_it_is_taken)
 Test(mesh, is_judged_even_if_the_model_cannot_be_seen)
 {
     expect_findings(load_on(6, "model=null checkpoint.pretrained_checkpoint=nowhere " TP "4"),
-                    "world-divisible unseen-path", "edp, groups, widths");
+                    "world-divisible unseen-path", "edp, groups, recurrent-split, widths");
     expect_findings(load_on(3, "model=null checkpoint.pretrained_checkpoint=nowhere"),
                     "batch unseen-path", "batch_size=3.");
     expect_findings(load_on(4, "model=null checkpoint.pretrained_checkpoint=nowhere " EP "3"),

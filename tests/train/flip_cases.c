@@ -88,6 +88,7 @@ const flip_case flip_cases[] = {
     {IN_NUMBERS, 1, DELTA_NETS,
      "model.linear_num_key_heads=2 model.linear_num_value_heads=4 model.linear_key_head_dim=4 "
      "model.linear_value_head_dim=4 model.linear_conv_kernel_dim=2 model.linear_attention_freq=3 "
+     "model.linear_log_uniform_dt=true "
      "model.experimental_attention_variant=null model.attention_output_gate=false"},
     {IN_NUMBERS, 1, EXPERTS, "model.moe_latent_size=7"},
     {IN_NUMBERS, 1, MAMBA MTP(1) "model.mtp_hybrid_override_pattern=*-", "model.mtp_hybrid_override_pattern=M"},

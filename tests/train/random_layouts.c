@@ -142,7 +142,7 @@ static const char *draw_block_options(dice *d, const char *model, int n_pairs)
 
 static const char *draw_delta_nets(dice *d)
 {
-    const char *s = "";
+    const char *s = "model.linear_log_uniform_dt=true";
     int key_heads = d->tp * d->cp * roll(d, 1, 2);
     set(&s, "model.linear_num_key_heads", key_heads);
     set(&s, "model.linear_num_value_heads", key_heads * roll(d, 1, 2));
@@ -169,6 +169,8 @@ static const char *draw_mamba(dice *d)
 static const char *draw_recurrent(dice *d, const char *model)
 {
     const char *s = draw_delta_nets(d);
+    /* Their own norms magnify rounding as post-norms do. */
+    add(&s, "model.embedding_init_method_std=1 model.layernorm_epsilon=0.01");
     if (roll(d, 0, 1)) {
         set(&s, "model.num_layers", d->pp * d->vpp + roll(d, 1, 2));
         add(&s, "model.experimental_attention_variant=gdn model.linear_attention_freq=2");

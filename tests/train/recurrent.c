@@ -82,6 +82,8 @@ Test(recurrent, only_projections_go_to_muon_and_only_they_and_the_taps_decay)
 Test(recurrent, long_sequences_of_documents_train_alike_on_every_split)
 {
     static const char model[] = EVERY_KIND RESETS
+        "model.linear_log_uniform_dt=true "
+        "model.init_method_std=0.1 "
         "dataset.eod_id=46 model.seq_length=168 train.micro_batch_size=2 train.train_iters=2 ";
     static const layout cases[] = {
         {4, CP(4)},

@@ -57,7 +57,11 @@ def oracle_error(name: str, ranks: int, options: Options) -> float:
 
 
 def faults_in_bf16(name: str, options: Options) -> list[str]:
-    model = shrink(LLAMA_1B) | MODELS[name] | TINY_HEADS[name] if options.tiny else LLAMA_1B | MODELS[name]
+    model = (
+        shrink(LLAMA_1B) | MODELS[name] | TINY_HEADS[name]
+        if options.tiny
+        else LLAMA_1B | MODELS[name]
+    )
     lengths = (16, 128) if options.tiny else (4096, 32768)
     settings = TRAINING | BF16 | NO_RANDOMNESS | REPEATABLE | model
     settings |= {"model.num_layers": len(model["model.hybrid_layer_pattern"]), "dataset.mock": True}
@@ -78,5 +82,7 @@ def faults_in_bf16(name: str, options: Options) -> list[str]:
 def recurrent(options: Options) -> Outcome:
     error = max(oracle_error(name, ranks, options) for name, ranks in product(MODELS, LAYOUTS))
     faults = [fault for name in MODELS for fault in faults_in_bf16(name, options)]
-    detail = "; ".join([f"at most {error:.1e} off the oracles; the bound is {TOLERANCE:.0e}", *faults])
+    detail = "; ".join(
+        [f"at most {error:.1e} off the oracles; the bound is {TOLERANCE:.0e}", *faults]
+    )
     return Outcome(FAILED if faults or error > TOLERANCE else PASSED, detail)

@@ -30,5 +30,8 @@
      .needs = PT_HAS_DELTA_NET, .help = "Dimension of a delta net's value head."},
     {ARCHITECTURE, FIELD(model.linear_conv_kernel_dim), TAPS, .fallback = "4",
      .needs = PT_HAS_DELTA_NET, .help = "Width of a delta net's causal convolution."},
+    {TRAINING, FIELD(model.linear_log_uniform_dt), FLAG, .fallback = "false",
+     .help = "Draws a delta net's initial dt_bias as Mamba's, so that its state lasts many tokens. "
+             "Megatron's dt_bias of 1 makes most heads forget within one."},
     {INTERMEDIATE, RAW(has_mamba), FLAG},
     {INTERMEDIATE, RAW(has_delta_nets), FLAG},

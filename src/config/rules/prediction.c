@@ -5,7 +5,8 @@
 
 #define DEPTHS_KEY "model.mtp_num_layers"
 #define OTHER_KEYS                                                                                 \
-    "model.mtp_loss_scaling_factor model.mtp_use_repeated_layer model.mtp_detach_heads"
+    "model.mtp_loss_scaling_factor model.mtp_use_repeated_layer "                                  \
+    "model.mtp_detach_heads " PREDICTION_PATTERN_KEY
 #define DEPTHS GET(DEPTHS_KEY)
 
 /* A depth is one layer, whose kinds of sublayer take their settings from the decoder's. */

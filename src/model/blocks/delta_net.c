@@ -11,7 +11,9 @@ static pt_recurrent_form form_of(const pt_model_config *config)
         .n_taps = config->linear_conv_kernel_dim,
         .order = {PT_SCAN_Q, PT_SCAN_K, PT_SCAN_V, PT_SCAN_GATE, PT_SCAN_BETA, PT_SCAN_DT},
         .n_inputs = 6,
-        .dt_bias = {.init_mean = 1},
+        .dt_bias = {.init_mean = 1,
+                    .init_draw =
+                        config->linear_log_uniform_dt ? PT_TIME_STEP_DRAW : PT_NORMAL_DRAW},
         .norm_name = "out_norm",
     };
 }
