@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "config/batch_schedule.h"
 #include "data/continuation.h"
-#include "data/end_tokens.h"
 #include "data/examples/cache.h"
 #include "data/examples/resuming.h"
 #include "data/examples/summary.h"
@@ -17,6 +16,7 @@
 #include "data/recall.h"
 #include "data/splits.h"
 #include "data/token_files.h"
+#include "data/tokenizers/end_tokens.h"
 
 enum { MOST_INDEX_ENTRIES = 1 << 18, MOST_KEPT_OPEN = 256 };
 

@@ -5,10 +5,10 @@
 #include <jansson.h>
 
 #include "config/request.h"
-#include "data/corpus_tokenizers.h"
 #include "data/examples/examples.h"
 #include "data/held_out.h"
 #include "data/sample.h"
+#include "data/tokenizers/corpus_tokenizers.h"
 
 typedef struct pt_dataset pt_dataset;
 

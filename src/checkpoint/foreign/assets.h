@@ -4,7 +4,7 @@
 
 #include "checkpoint/format/reader.h"
 #include "checkpoint/format/writer.h"
-#include "data/tokenizer.h"
+#include "data/tokenizers/tokenizer.h"
 
 /* These read the assets whole into `arena`. The first takes those of
  * checkpoint.pretrained_checkpoint, and warns of any that it has to leave out. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "config/config.h"
-#include "data/tokenizer.h"
+#include "data/tokenizers/tokenizer.h"
 
 typedef struct pt_source pt_source;
 

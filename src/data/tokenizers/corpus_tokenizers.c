@@ -1,4 +1,4 @@
-#include "data/corpus_tokenizers.h"
+#include "data/tokenizers/corpus_tokenizers.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "data/end_tokens.h"
+#include "data/tokenizers/end_tokens.h"
 
 #include <inttypes.h>
 
