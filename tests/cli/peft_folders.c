@@ -39,7 +39,7 @@ Test(peft_folders, both_exports_keep_the_loss_and_the_adapters_come_back_exactly
         {"qwen3-moe", "peft.experts_shared_outer_loras=true peft.normalize_moe_lora=true", EP(4)},
         {"deepseek-v3", "peft.share_expert_adapters=false 'peft.target_modules=[\"*\"]'",
          EP(2) FSDP2},
-        {"../families/qwen3_next", "peft.canonical=true", TP(2) SP CP(2)},
+        {"../families/qwen3_next", "peft.canonical=true", CP(2) PP(2)},
         {"../families/qwen3_5_text", "", TP(2) FSDP2},
         {"../families/nemotron_h", "", TP(2) SP PP(2)},
     };
