@@ -85,7 +85,7 @@ WRAP(void, pt_step_add_squares, const pt_executor *executor, pt_stream *stream, 
 WRAP(void, pt_state_update, const pt_executor *executor, pt_stream *stream,
      const pt_state_action *part)
 {
-    if (!is_planted("skipped-update") || executor->rank != 1 || executor->n_updates != 2)
+    if (!is_planted("skipped-update") || executor->rank != 1 || executor->n_updates != 1)
         real_pt_state_update(executor, stream, part);
 }
 

@@ -171,7 +171,8 @@ Test(commands, the_shipped_configurations_are_valid)
 Test(commands, no_recipe_for_a_real_model_runs_on_made_up_tokens_unasked)
 {
     expect_exit(0, "cd " SOURCE_ROOT "/configs && for file in $(ls | grep -v ^smoke_); do " PTRAIN
-                   " validate $file dataset.data_path=null 2>&1 | grep -q no-data || exit 1; done");
+                   " validate $file dataset.data_path=null dataset.dataset_root=null 2>&1 |"
+                   " grep -q no-data || exit 1; done");
 }
 
 static void expect_same_losses(const char *line, const char *other_line)
