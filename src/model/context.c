@@ -167,7 +167,8 @@ pt_attention_op pt_context_attention_of(pt_frame *frame, int64_t n_heads, int64_
         .document_starts = frame->document_starts,
         .has_documents = frame->has_documents,
         .mask_by_document = frame->shape.n_examples > 0,
-        .may_round = true,
+        /* The CPU only emulates FP8 and FP4, as a reference, and they magnify any rounding. */
+        .may_round = frame->config->quantised.recipe == PT_NO_RECIPE,
     };
     op.log_sum_exp = pt_region_floats(region, frame->n_tokens * n_heads);
     return op;
