@@ -110,6 +110,7 @@ void reference_gated_norm(const pt_gated_norm_op *op, bool backward)
 typedef struct {
     double *q, *k, *v;
     double dt, step, rate, decay, beta;
+    bool starts_document;
 } token;
 
 typedef struct {
@@ -147,9 +148,16 @@ static token token_at(const head *h, int64_t row)
     for (int64_t j = 0; j < op->value_width; j++)
         t.v[j] = get(op->v, row, h->value_col + j);
     t.step = fmax(t.dt, 0) + log1p(exp(-fabs(t.dt)));
-    t.decay = document_row(&op->sequences, row) == row ? 0 : exp(-t.step * t.rate);
+    t.starts_document = document_row(&op->sequences, row) == row;
+    t.decay = t.starts_document ? 0 : exp(-t.step * t.rate);
     t.beta = op->beta.rows ? sigmoid(get(op->beta, row, h->head)) : t.step;
     return t;
+}
+
+/* A document depends on nothing in the one before, not even on a NaN. */
+static double decayed(const token *t, double state)
+{
+    return t->starts_document ? 0 : t->decay * state;
 }
 
 /* Column j of v, less what the delta rule recalls of it from that column of the previous state. */
@@ -157,7 +165,7 @@ static double surprise(const pt_scan_op *op, const token *t, const double *state
 {
     double recalled = 0;
     for (int64_t i = 0; op->beta.rows && i < op->key_width; i++)
-        recalled += t->decay * state[i] * t->k[i];
+        recalled += decayed(t, state[i]) * t->k[i];
     return t->v[j] - recalled;
 }
 
@@ -170,7 +178,7 @@ static void scan_column(const head *h, const token *tokens, int64_t j, double *s
         const double *before = states + row * width;
         double update = t->beta * surprise(h->op, t, before, j);
         for (int64_t i = 0; i < width; i++)
-            states[(row + 1) * width + i] = t->decay * before[i] + t->k[i] * update;
+            states[(row + 1) * width + i] = decayed(t, before[i]) + t->k[i] * update;
     }
 }
 
