@@ -25,8 +25,8 @@ static const struct {
 
 static const char legend[] =
     "In a finding, `{key}` is that key's value, `{*}` lists the keys that are turned on, and\n"
-    "`{nearest}` offers sizes that work. A rule that reads a refused value waits until it is "
-    "fixed.";
+    "`{nearest}` and `{divisors key}` offer sizes that work. A rule that reads a refused value "
+    "waits until it is fixed.";
 
 static json_t *rules_json(pt_arena *arena)
 {

@@ -231,3 +231,10 @@ Test(mesh, is_judged_even_if_the_model_cannot_be_seen)
     expect_findings(load_on(4, "model=null checkpoint.pretrained_checkpoint=nowhere " EP "3"),
                     "world-divisible-expert unseen-path", ": " EP "4.");
 }
+
+Test(mesh, recurrent_heads_that_do_not_divide_are_offered_the_groups_that_would)
+{
+    expect_findings(load_on(1, "model.num_layers=null model.hybrid_layer_pattern=M- "
+                               "model.mamba_num_heads=12"),
+                    "recurrent-heads", "mamba_num_groups to 1, 2, 3, 4, 6 or 12.");
+}

@@ -70,6 +70,7 @@
 #define MAMBA "model.hybrid_layer_pattern=M- model.mamba_state_dim=4 model.mamba_head_dim=4 "
 #define DELTA_NETS                                                                                 \
     "model.experimental_attention_variant=gdn model.activation_func=silu "                         \
+    "model.normalization=RMSNorm "                                                                 \
     "model.linear_key_head_dim=4 model.linear_value_head_dim=4 "
 #define DELTA_PERIOD "model.linear_attention_freq="
 #define WHOLE_NORM "model.qk_layernorm_whole_projection=true "
@@ -174,6 +175,7 @@ const rule_case rule_cases[] = {
     {"recurrent-unused", 1, "model.mamba_state_dim=16", "model.mamba_state_dim=128"},
     {"recurrent-unused", 1, "model.linear_num_key_heads=8", "model.linear_num_key_heads=16"},
     {"recurrent-unused", 1, DELTA_PERIOD "2", DELTA_NETS DELTA_PERIOD "2"},
+    {"delta-norm", 1, DELTA_NETS DELTA_PERIOD "2 model.normalization=LayerNorm", DELTA_NETS DELTA_PERIOD "2"},
     {"delta-activation", 1, DELTA_NETS DELTA_PERIOD "2 model.activation_func=gelu", DELTA_NETS DELTA_PERIOD "2"},
     {"pattern", 1, "model.hybrid_layer_pattern=*D", "model.hybrid_layer_pattern=--"},
     {"pattern", 1, "model.hybrid_layer_pattern=*-*",

@@ -85,6 +85,8 @@ Test(schema, sources_and_aliases_are_rows)
 
 static bool can_be_filled_in(const char *name)
 {
+    if (strncmp(name, "divisors ", strlen("divisors ")) == 0)
+        return is_row(name + strlen("divisors "));
     return strcmp(name, "*") == 0 || strcmp(name, "nearest") == 0 || is_row(name);
 }
 

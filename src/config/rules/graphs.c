@@ -7,6 +7,7 @@
 #define PAD_FIX                                                                                    \
     "Set model.moe_expert_capacity_factor (1 is an even share) and "                               \
     "model.moe_pad_expert_input_to_capacity=true, which drops tokens. To stay dropless, set "
+#define DROPLESS_SCOPE "model.cuda_graph_modules=[attn,mlp], adding mamba for any Mamba layers."
 
 static bool recomputed_part_absent(pt_settings *s)
 {
@@ -80,15 +81,14 @@ const pt_rule pt_graph_rules[] = {
      .keys = "model.cuda_graph_impl " CAPACITY_KEYS,
      .message = "the host sizes the experts' all-to-all unless it is padded, so a full_iteration "
                 "CUDA graph cannot capture it",
-     .fix = PAD_FIX "model.cuda_graph_impl=transformer_engine and "
-            "model.cuda_graph_modules=[attn,mlp]."},
+     .fix = PAD_FIX "model.cuda_graph_impl=transformer_engine and " DROPLESS_SCOPE},
     {.id = "graph-moe", .kind = PT_REFUSE, .broken = dispatch_in_block,
      .keys = "model.cuda_graph_impl model.cuda_graph_modules model.cuda_graph_scope "
              CAPACITY_KEYS,
      .message = "the host sizes the experts' all-to-all unless it is padded, so the scope "
                 "{model.cuda_graph_modules} of model.cuda_graph_impl={model.cuda_graph_impl} "
                 "cannot capture it",
-     .fix = PAD_FIX "model.cuda_graph_modules=[attn,mlp]."},
+     .fix = PAD_FIX DROPLESS_SCOPE},
     {.id = "graph-nan", .kind = PT_REFUSE, .broken = loss_check_captured,
      .keys = "rerun_state_machine.check_for_nan_in_loss model.cuda_graph_impl",
      .message = "the host's check for a non-finite loss cannot be captured in a full_iteration "

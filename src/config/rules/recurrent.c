@@ -23,6 +23,7 @@ WHEN(delta_net_keys_unused, !DELTA_NETS && !IS_SET("model.family") &&
      CHANGED(DELTA_NET_KEYS))
 WHEN(frequency_unused, WRITTEN(DELTA_FREQUENCY_KEY) && (PATTERN || (!ON(VARIANT_KEY) && !DELTA_NETS)))
 WHEN(activation_differs, DELTA_NETS && GET("model.activation_func") != PT_SILU)
+WHEN(norm_differs, DELTA_NETS && GET("model.normalization") != PT_RMS_NORM)
 
 const pt_rule pt_recurrent_rules[] = {
     {.id = "delta-layers", .kind = PT_REFUSE,
@@ -35,12 +36,12 @@ const pt_rule pt_recurrent_rules[] = {
     {.id = "recurrent-heads", .kind = PT_REFUSE, .broken = groups_uneven,
      .keys = GROUPS_KEY " " HEADS_KEY,
      .message = "{" HEADS_KEY "} Mamba heads do not split into {" GROUPS_KEY "} groups",
-     .fix = "Set " GROUPS_KEY " to a divisor of {" HEADS_KEY "}."},
+     .fix = "Set " GROUPS_KEY " to {divisors " HEADS_KEY "}."},
     {.id = "recurrent-heads", .kind = PT_REFUSE, .broken = key_heads_uneven,
      .keys = KEY_HEADS_KEY " " VALUE_HEADS_KEY,
      .message = "a delta net's {" VALUE_HEADS_KEY "} value heads do not split over its "
                 "{" KEY_HEADS_KEY "} key heads",
-     .fix = "Set " KEY_HEADS_KEY " to a divisor of {" VALUE_HEADS_KEY "}."},
+     .fix = "Set " KEY_HEADS_KEY " to {divisors " VALUE_HEADS_KEY "}."},
     {.id = "recurrent-unused", .kind = PT_WARN, .broken = mamba_keys_unused,
      .keys = HEADS_KEY " " MAMBA_KEYS,
      .message = "these keys have no effect without Mamba layers: {*}",
@@ -57,6 +58,11 @@ const pt_rule pt_recurrent_rules[] = {
      .keys = "model.activation_func " VARIANT_KEY " " PATTERN_KEY,
      .message = "gated delta nets use SiLU, where Megatron's would use {model.activation_func}",
      .fix = "Set model.activation_func=silu to train the same model as Megatron."},
+    {.id = "delta-norm", .kind = PT_WARN, .broken = norm_differs,
+     .keys = "model.normalization " VARIANT_KEY " " PATTERN_KEY,
+     .message = "gated delta nets end in an RMSNorm, where Megatron's would end in a "
+                "{model.normalization}",
+     .fix = "Set model.normalization=RMSNorm to train the same model as Megatron."},
     {0},
 };
 /* clang-format on */

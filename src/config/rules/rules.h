@@ -12,8 +12,8 @@ typedef enum {
 } pt_rule_kind;
 
 /* A finding of an earlier stage takes the kind of its id's first row. In `message` and `fix`, {key}
- * is the key's value, {*} lists those of `keys` that the user turned on, and {nearest} offers sizes
- * that work. */
+ * is the key's value, {*} lists those of `keys` that the user turned on, {divisors KEY} lists those
+ * of a count of heads, and {nearest} offers sizes that work. */
 typedef struct {
     const char *id;
     pt_rule_kind kind;

@@ -19,16 +19,36 @@ static const char *keys_turned_on(pt_settings *s, const char *keys)
     return list;
 }
 
+static const char *divisors_of(pt_settings *s, const char *key)
+{
+    const char *list = "1";
+    int count = (int)pt_settings_read(s, key)->number;
+    for (int divisor = 2; divisor <= count; divisor++)
+        if (count % divisor == 0)
+            list = FORMAT("%s%s%d", list, divisor < count ? ", " : " or ", divisor);
+    return list;
+}
+
+/* Returns what stands for the text between a pair of braces. */
+static const char *expand(pt_settings *s, const pt_rule *rule, const char *name)
+{
+    static const char divisors[] = "divisors ";
+    if (*name == '*')
+        return keys_turned_on(s, rule->keys);
+    if (strcmp(name, "nearest") == 0)
+        return pt_nearest_sizes(s);
+    if (strncmp(name, divisors, strlen(divisors)) == 0)
+        return divisors_of(s, name + strlen(divisors));
+    return pt_settings_show(s, name, pt_settings_read(s, name));
+}
+
 static const char *fill_in(pt_settings *s, const pt_rule *rule, const char *template)
 {
     char *rest = FORMAT("%s", template);
     const char *text = strsep(&rest, "{");
     while (rest) {
         const char *key = strsep(&rest, "}");
-        const char *value = *key == '*' ? keys_turned_on(s, rule->keys)
-                            : strcmp(key, "nearest") == 0
-                                ? pt_nearest_sizes(s)
-                                : pt_settings_show(s, key, pt_settings_read(s, key));
+        const char *value = expand(s, rule, key);
         text = FORMAT("%s%s%s", text, value, strsep(&rest, "{"));
     }
     return text;
