@@ -210,3 +210,14 @@ Test(peft_folders, untrained_prediction_layers_pass_from_a_moved_base_to_the_mer
     before = stored_bytes("moved", "layers.0.self_attn.o_proj", &bytes);
     cr_expect_arr_neq(stored_bytes("hf", "layers.0.self_attn.o_proj", &bytes), before, bytes);
 }
+
+Test(peft_folders, adapters_on_a_multimodal_base_name_the_class_that_takes_them)
+{
+    copy_base("../families/qwen3_5_text");
+    write_text("base/config.json", text_of("{\"model_type\": \"qwen3_5\", \"text_config\": %s}",
+                                           read_file(scratch_path("base/config.json"), NULL)));
+    expect_contains(expect_exit(0, TRAIN " && " EXPORT "saved peft --adapter").err,
+                    "AutoModelForImageTextToText");
+    expect_exit(0, "grep -qF .model.language_model.layers.0. peft/adapter_model.safetensors");
+    expect_loss(FROM_FOLDER, first_loss(LORA FROM_SAVED));
+}

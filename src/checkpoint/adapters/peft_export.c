@@ -201,6 +201,11 @@ static void warn_of_gaps(const exporter *e)
         fputs("ptrain: warning: PEFT refuses adapters on Mamba's out_proj, so only ptrain loads "
               "these. An export without --adapter merges them.\n",
               stderr);
+    if (e->is_wrapped)
+        fputs("ptrain: warning: these adapters fit the whole multimodal model. Load their base "
+              "with AutoModelForImageTextToText, since AutoModelForCausalLM may take only its "
+              "text part.\n",
+              stderr);
     if (e->reader->manifest.frozen.iteration >= 0)
         fputs("ptrain: warning: the base is a checkpoint of ptrain. Export that too, and load "
               "these adapters onto its export.\n",
