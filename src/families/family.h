@@ -143,6 +143,7 @@ typedef struct {
     const pt_family_module *modules;  /* These come before those of `names`. */
     const char *stored_mlp;           /* Unless NULL, its files have this name for "mlp". */
     bool stores_empty_shared_experts; /* Its class asks for their matrices even at width 0. */
+    bool stores_tied_head;            /* Its class ignores tie_word_embeddings. */
 
     /* Unless NULL, this runs before import's rows, and edits the fields as the class would. */
     void (*prepare)(pt_conversion *c);

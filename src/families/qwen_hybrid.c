@@ -76,8 +76,18 @@ static void read_types(pt_conversion *c, const json_t *types)
     }
 }
 
+/* Other runtimes take the activation of a delta net's gate from this field. */
+static void require_silu_gate(pt_conversion *c)
+{
+    const json_t *gate = pt_field_of(c->root, "output_gate_type");
+    const char *name = gate ? pt_field_text(c->arena, gate) : "silu";
+    if (strcmp(name, "silu") != 0 && strcmp(name, "swish") != 0)
+        pt_field_refuse(c, "output_gate_type", gate);
+}
+
 void pt_qwen_hybrid_read(pt_conversion *c)
 {
+    require_silu_gate(c);
     const json_t *types = pt_field_of(c->root, "layer_types");
     if (types) {
         read_types(c, types);

@@ -20,6 +20,9 @@
 #define GPT_OSS                                                                                    \
     EXPERTS " model.activation_func=quick_gelu model.activation_func_clamp_value=0.1 "             \
             "model.glu_linear_offset=1 "
+#define NEMOTRON(symbols)                                                                          \
+    PATTERN(symbols)                                                                               \
+    MAMBA_SIZES " model.gated_linear_unit=false model.position_embedding_type=none "
 #define DEEPSEEK DEEPSEEK_LIKE " model.moe_shared_expert_intermediate_size=36 "
 
 static const char *scratch_text(const char *name)
@@ -177,6 +180,10 @@ Test(export, a_seeded_model_takes_the_family_that_fits)
                         "model.moe_router_num_groups=3 model.moe_router_group_topk=2"},
         {"gpt_oss", GPT_OSS SINKS SKIPPING YARN "model.add_bias_linear=true"},
         {"gpt_oss", GPT_OSS "model.softmax_type=off-by-one"},
+        {"nemotron_h", PATTERN("MM") MAMBA_SIZES "model.add_bias_linear=true "
+                                                 "model.position_embedding_type=none"},
+        {"nemotron_h", NEMOTRON("M-/M")},
+        {"qwen3_5_text", PATTERN("G-") DELTA_NET_SIZES "model.position_embedding_type=none"},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         train_tiny(cases[i][1]);
@@ -198,6 +205,13 @@ Test(export, a_vocabulary_that_tensor_ranks_share_unevenly_keeps_its_size)
         expect_exit(0, "rm -r sized");
         expect_same_loss(tied ? "tied" : "untied", "mistral", 11);
     }
+}
+
+Test(export, a_class_that_never_ties_its_head_gets_a_copy_of_the_embedding)
+{
+    train_tiny(NEMOTRON("M-") "model.share_embeddings_and_output_weights=true");
+    expect_exit(0, EXPORT "saved hf && grep -qF '\"lm_head.weight' hf/model.safetensors");
+    expect_imported_loss("tied", 11); /* Import checks that the copy is equal. */
 }
 
 Test(export, an_architecture_without_a_form_is_refused_by_key_and_value)
@@ -234,6 +248,7 @@ Test(export, an_architecture_without_a_form_is_refused_by_key_and_value)
         {DEEPSEEK "model.moe_router_score_function=sqrtsoftplus", "function is sqrtsoftplus"},
         {DEEPSEEK "model.moe_layer_freq=[1,0]", "model.moe_layer_freq is [1,0]"},
         {DEEPSEEK "model.qk_layernorm=false", "model.qk_layernorm is false"},
+        {NEMOTRON("MG") DELTA_NET_SIZES, "model.hybrid_layer_pattern is MG"},
     };
     for (int i = 0; i < PT_LENGTH(cases); i++) {
         train_tiny(text_of("%s train.train_iters=1", cases[i][0]));

@@ -339,6 +339,9 @@ Test(families, a_hybrids_fields_are_read_in_the_releases_spellings_or_refused_by
         {"nemotron_h", "'use_conv_bias': false", "use_conv_bias"},
         {"nemotron_h", "'mlp_bias': true", "mlp_bias"},
         {"nemotron_h", "'mamba_hidden_act': 'gelu'", "mamba_hidden_act"},
+        {"nemotron_h", "'pad_token_id': 32", NULL},
+        {"qwen3_5_text", "'output_gate_type': 'swish'", NULL},
+        {"qwen3_5_text", "'output_gate_type': 'sigmoid'", "output_gate_type is sigmoid"},
         {"qwen3_5_text", "'layer_types': null, 'attn_output_gate': true", NULL},
         {"qwen3_next", "'layer_types': null, 'full_attention_interval': 2", NULL},
         {"qwen3_next", "'layer_types': ['linear_attention']", "layer_types lists 1"},
@@ -354,11 +357,13 @@ Test(families, a_hybrids_fields_are_read_in_the_releases_spellings_or_refused_by
         cr_assert_eq(json_object_update_new(config, json_loads(members, 0, NULL)), 0);
         json_dump_file(config, scratch_path("model/config.json"), 0);
         json_decref(config);
-        if (cases[i][2])
+        if (cases[i][2]) {
             expect_contains(run_oracle(1, name, "checkpoint.pretrained_checkpoint=model").err,
                             cases[i][2]);
-        else
-            cr_expect_eq(first_loss(name, "model"),
-                         first_loss(name, text_of(FAMILIES "%s/model", name)), "%s", cases[i][1]);
+            continue;
+        }
+        double loss = first_loss(name, "model"), norm = metric("grad_norm").values[0];
+        cr_expect_eq(loss, first_loss(name, text_of(FAMILIES "%s/model", name)), "%s", cases[i][1]);
+        cr_expect_eq(norm, metric("grad_norm").values[0], "%s", cases[i][1]);
     }
 }

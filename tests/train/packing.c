@@ -22,7 +22,8 @@ static const char *const objectives[] = {"", " dpo.beta=0.5 "};
 
 Test(packing, changes_no_result)
 {
-    static const char *const models[] = {GPT2_LIKE, ROUTED, "model.window_size=[3,0]"};
+    static const char *const models[] = {GPT2_LIKE, ROUTED, "model.window_size=[3,0]",
+                                         PATTERN("MG") MAMBA_SIZES DELTA_NET_SIZES};
     for (int i = 0; i < 2 * PT_LENGTH(models); i++) {
         const char *model = text_of("%s %s", models[i / 2], objectives[i % 2]);
         run apart = train_packed(i % 2 ? 12 : 6, model, "");

@@ -64,6 +64,7 @@ static bool is_excused(const pt_hf_attempt *a, const pt_model_config *exported, 
     const pt_model_config *model = &a->run->model;
     const pt_routing *routing = &model->moe.routing;
     bool latent = exported->latent.kv_lora_rank > 0, rotates = a->conversion.family->has_rope;
+    bool attends = latent || pt_layers_have(model, PT_PLAIN_ATTENTION);
     const struct {
         bool holds;
         const char *names;
@@ -84,7 +85,7 @@ static bool is_excused(const pt_hf_attempt *a, const pt_model_config *exported, 
         {model->softmax_type == PT_OFF_BY_ONE && exported->softmax_type == PT_LEARNABLE_SINKS,
          "softmax_type"},
         {!model->moe.has_expert_bias, "moe.has_expert_bias"},
-        {model->position_embedding_type == PT_NO_POSITIONS && (!rotates || latent),
+        {model->position_embedding_type == PT_NO_POSITIONS && (!rotates || latent || !attends),
          "position_embedding_type"},
         /* These have no effect on the model. */
         {model->position_embedding_type != PT_LEARNED_POSITIONS || rotates,
@@ -100,6 +101,9 @@ static bool is_excused(const pt_hf_attempt *a, const pt_model_config *exported, 
         {!model->moe.shared_hidden_size, "moe_shared_expert_gate"},
         {!model->moe.n_experts, "moe_latent_size"},
         {!pt_layers_have(model, PT_PLAIN_ATTENTION), "attention_output_gate"},
+        {!attends, "qk_layernorm qkv_bias attention_output_bias softmax_scale"},
+        {!model->moe.n_experts && !pt_layers_have(model, PT_DENSE_MLP),
+         "mlp_bias gated_linear_unit"},
         {!pt_layers_have(model, PT_MAMBA), "mamba_num_heads mamba_head_dim mamba_num_groups "
                                            "mamba_state_dim mamba_conv_kernel_dim"},
         {!pt_layers_have(model, PT_DELTA_NET),
@@ -284,7 +288,10 @@ pt_status pt_hf_form_find(pt_hf_form *out, pt_arena *arena, const pt_config *run
         fprintf(stderr,
                 "ptrain: warning: %s has no place for %slayers of multi-token prediction, so the "
                 "export lacks them\n",
-                out->family->model_type, out->predictors.n_layers ? "further " : "");
+                out->family->model_type,
+                out->predictors.n_layers                ? "further "
+                : pt_family_has_predictors(out->family) ? "such "
+                                                        : "");
     out->run = run;
     out->trained = pt_model_build(arena, run);
     out->exported = pt_model_build(arena, out->config);

@@ -2,6 +2,7 @@
 
 #include "base/count.h"
 #include "base/file.h"
+#include "config/sublayers.h"
 #include "families/registry.h"
 
 pt_hf_predictors pt_hf_predictors_trained(const pt_model_config *model)
@@ -20,7 +21,9 @@ bool pt_hf_predictors_declare(const pt_family *family, const pt_model_config *mo
 pt_hf_predictors pt_hf_predictors_for(pt_hf_predictors all, const pt_model_config *model,
                                       const pt_family *family)
 {
-    if (!pt_family_has_predictors(family))
+    bool lacks_half = family->names->predictors == PT_PREDICTOR_HALVES && all.n_trained &&
+                      pt_prediction_layer(model).n_sublayers < 2;
+    if (!pt_family_has_predictors(family) || lacks_half)
         return (pt_hf_predictors){0};
     /* Tensors that pass through keep their names. */
     if (all.n_passed && pt_family_find(model->family)->names != family->names)

@@ -145,6 +145,16 @@ static int find_tensor(const pt_model *model, const char *name)
     return row;
 }
 
+/* A class that never ties its head would draw a random one if the file had no copy. */
+static void add_tied_head(listing *l, const int *trained_rows)
+{
+    const pt_hf_form *form = l->form;
+    if (!form->family->stores_tied_head || !form->config->model.share_embeddings_and_output_weights)
+        return;
+    int embedding = find_tensor(&form->exported, "embedding.word_embeddings.weight");
+    add_tensor(l, &form->exported.tensors[embedding], trained_rows[embedding], PT_HF_HEAD);
+}
+
 /* Runtimes read the embedding and head of a layer after the decoder's from copies within it. */
 static void add_predictors(listing *l, const int *trained_rows)
 {
@@ -179,6 +189,7 @@ pt_hf_tensors pt_hf_tensors_list(pt_arena *arena, const pt_hf_form *form, pt_dty
         for (int i = 0; i < form->exported.n_tensors; i++)
             add_tensor(&l, &form->exported.tensors[i], rows[i], NULL);
         add_empty_shared_experts(&l);
+        add_tied_head(&l, rows);
         add_predictors(&l, rows);
     }
     return l.list;

@@ -12,6 +12,7 @@
 
 #define PATTERN_FIELD "hybrid_override_pattern"
 #define LIST_FIELD "layers_block_type"
+#define SYMBOLS "M*-E"
 #define LIMIT_FIELDS "time_step_limit mamba_dt_limit"
 
 enum { GROUP_BEST = 2 };
@@ -35,6 +36,8 @@ static const pt_family_row rows[] = {
     /* The class has these fields, but does not apply them. */
     {.field = "attention_bias"},
     {.field = "sliding_window"},
+    /* Its embedding of pad_token_id trains like any other. */
+    {.key = "imported.pad_token_id"},
     PT_PREDICTORS_ROW,
     {0},
 };
@@ -114,7 +117,7 @@ static const char *read_pattern(pt_conversion *c, const char *list_field, const 
     for (size_t i = 0; i < count; i++)
         pattern[i] = (char)(list ? symbol_of(pt_field_text(c->arena, json_array_get(list, i)))
                                  : toupper((unsigned char)letters[i]));
-    size_t n_known = strspn(pattern, "M*-E");
+    size_t n_known = strspn(pattern, SYMBOLS);
     if (count && n_known == count)
         return pattern;
     if (list && count)
@@ -167,6 +170,8 @@ static void write_rest(pt_conversion *c)
     for (int i = 0; i < PT_LENGTH(lists); i++)
         json_object_del(c->root, lists[i]);
     pt_field_set(c, PATTERN_FIELD, json_string(c->pattern));
+    if (c->pattern[strspn(c->pattern, SYMBOLS)])
+        c->blame(c, "model.hybrid_layer_pattern", "");
     if (c->prediction_pattern)
         pt_field_set(c, "mtp_" PATTERN_FIELD, json_string(c->prediction_pattern));
     if (c->get(c, "model.mamba_num_heads") == 0)
@@ -217,6 +222,7 @@ const pt_family pt_nemotron_h_family = {
     .expert_rows = expert_rows,
     .shared_expert_rows = pt_sigmoid_router_rows,
     .has_pattern = true,
+    .stores_tied_head = true,
     .names = &names,
     .prepare = spell_layers,
     .read = read_rest,
