@@ -25,14 +25,14 @@ typedef struct {
     pt_device_choice device;
     pt_form form;
     bool print, groups, search, profile, adapter, average;
-    const char *trace_path;           /* The file of --trace, or NULL. */
-    int64_t memory_bytes;             /* The value of --memory, or 0. */
-    const char *const *checkpoints;   /* These three are the arguments of export. */
+    const char *trace_path;         /* The file of --trace, or NULL. */
+    int64_t memory_bytes;           /* The value of --memory, or 0. */
+    const char *const *checkpoints; /* These three are the arguments of export. */
     int n_checkpoints;
     const char *out_dir;
-    const char *base;                 /* The folder of --base, or NULL. */
-    const char *dtype;                /* "fp32", "bf16" or NULL. */
-    const char **configs;             /* The files of --config. */
+    const char *base;     /* The folder of --base, or NULL. */
+    const char *dtype;    /* "fp32", "bf16" or NULL. */
+    const char **configs; /* The files of --config. */
     int n_configs;
 } pt_args;
 

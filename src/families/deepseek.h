@@ -1,4 +1,4 @@
-/* What DeepSeek's families share: latent attention, and V3's whole descriptor, which Kimi K2 has. */
+/* What DeepSeek's families share: latent attention, and V3's descriptor, which Kimi K2 has too. */
 #pragma once
 
 #include "families/decoder.h"
@@ -44,4 +44,11 @@ extern const pt_family_row pt_deepseek_v3_rows[], pt_deepseek_v3_expert_rows[];
 void pt_deepseek_v3_read(pt_conversion *c);
 void pt_deepseek_v3_write(pt_conversion *c);
 
-#define PT_DEEPSEEK_V3_MEMBERS .class_name = "DeepseekV3ForCausalLM", .defaults = pt_deepseek_v3_defaults, .shared_defaults = pt_decoder_defaults, .rows = pt_deepseek_v3_rows, .shared_rows = pt_decoder_rows, .expert_rows = pt_deepseek_v3_expert_rows, .shared_expert_rows = pt_sigmoid_router_rows, .has_rope = true, .names = &pt_decoder_names, .modules = pt_latent_modules, .stores_empty_shared_experts = true, .read = pt_deepseek_v3_read, .write = pt_deepseek_v3_write, .hook_fields = PT_DEEPSEEK_EXPERT_FIELDS
+#define PT_DEEPSEEK_V3_MEMBERS                                                                     \
+    .class_name = "DeepseekV3ForCausalLM", .defaults = pt_deepseek_v3_defaults,                    \
+    .shared_defaults = pt_decoder_defaults, .rows = pt_deepseek_v3_rows,                           \
+    .shared_rows = pt_decoder_rows, .expert_rows = pt_deepseek_v3_expert_rows,                     \
+    .shared_expert_rows = pt_sigmoid_router_rows, .has_rope = true, .names = &pt_decoder_names,    \
+    .modules = pt_latent_modules, .stores_empty_shared_experts = true,                             \
+    .read = pt_deepseek_v3_read, .write = pt_deepseek_v3_write,                                    \
+    .hook_fields = PT_DEEPSEEK_EXPERT_FIELDS

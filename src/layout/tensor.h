@@ -68,7 +68,7 @@ typedef struct {
     bool has_decoupled_lr;
 
     bool is_vocabulary; /* It has a row for each token. */
-    bool is_quantised; /* Its products are in FP8 or FP4. */
+    bool is_quantised;  /* Its products are in FP8 or FP4. */
 
     /* True of a router's bias: its loads are counts, and its steps are too small for 16 bits. */
     bool is_fp32;

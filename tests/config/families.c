@@ -188,9 +188,9 @@ Test(families, a_provider_supplies_or_demands_each_key_that_its_class_sets)
     cr_expect(m->moe.seq_aux_coeff == 1e-3 && m->mtp_loss_scaling_factor == 0.3);
     expect_contains(provided("GLM45ModelProvider355B", SIZES).printed, "topk_scaling_factor");
 
-    loaded gemma = provided("Gemma3ModelProvider",
-                            "activation_func: {_call_: false, _target_: "
-                            "megatron.bridge.models.activations.openai_gelu}");
+    loaded gemma =
+        provided("Gemma3ModelProvider", "activation_func: {_call_: false, _target_: "
+                                        "megatron.bridge.models.activations.openai_gelu}");
     cr_expect(accepted(gemma)->model.activation_func == PT_GELU_TANH);
     cr_expect(!strstr(gemma.printed, "class-defaults"), "%s", gemma.printed);
     m = &accepted(provided("Gemma3ModelProvider27B", ""))->model;

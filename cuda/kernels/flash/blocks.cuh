@@ -289,7 +289,8 @@ template <typename T> struct query_block {
             return number;
         };
         if (p.threshold)
-            kept.draw(p.threshold, [&](int i) { return dropout_keys[half_of(i)]; }, key);
+            kept.draw(
+                p.threshold, [&](int i) { return dropout_keys[half_of(i)]; }, key);
         return kept;
     }
 };

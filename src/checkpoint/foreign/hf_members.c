@@ -116,8 +116,9 @@ void pt_hf_members_keep_rope(json_t *rope_scaling, const json_t *imported)
     static const char ours[] =
         "type rope_type rope_theta factor original_max_position_embeddings low_freq_factor "
         "high_freq_factor beta_fast beta_slow truncate mscale mscale_all_dim attention_factor "
-"short_factor long_factor partial_rotary_factor";
-    json_t *rope = pt_field_rope(imported), *type = json_object_get(rope_scaling, "rope_type"), *value;
+        "short_factor long_factor partial_rotary_factor";
+    json_t *rope = pt_field_rope(imported), *type = json_object_get(rope_scaling, "rope_type"),
+           *value;
     /* DeepSeek's own code reads only the older name. */
     if (type && (json_object_get(rope, "type") || json_object_get(imported, "auto_map")))
         json_object_set(rope_scaling, "type", type);

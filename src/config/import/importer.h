@@ -12,8 +12,8 @@ typedef struct {
     pt_conversion conversion; /* It comes first, so that its callbacks can find the importer. */
     pt_settings *settings;
     const char *key; /* It names the model: FOLDER_KEY, or SEEDED_KEY for the architecture alone. */
-    pt_node place;  /* Findings point to this place in config.json. */
-    bool *is_fixed; /* For each row of the schema, whether pt_import_fix() has been given it. */
+    pt_node place;   /* Findings point to this place in config.json. */
+    bool *is_fixed;  /* For each row of the schema, whether pt_import_fix() has been given it. */
 } pt_importer;
 
 /* Whether the written keys name a model to take the architecture from. */

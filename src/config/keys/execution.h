@@ -1,4 +1,4 @@
-/* The schema's rows for how the model is run: kernels, graphs, number formats, splits and recomputation. */
+/* The schema's rows for how the model is run: kernels, graphs, formats, splits, recomputation. */
 /* clang-format off */
     {LAYOUT, FIELD(model.attention_backend), ONE_OF(backends), .fallback = "auto",
      .help = "Attention kernels on a GPU. flash uses ptrain's flash attention and never cuDNN. "

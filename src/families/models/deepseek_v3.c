@@ -4,14 +4,15 @@
 enum { GROUP_BEST = 2 };
 
 /* transformers has no balancing loss for it, so aux_loss_alpha is the paper's. */
-const char pt_deepseek_v3_defaults[] = "{'vocab_size': 129280, 'hidden_size': 7168, 'intermediate_size': 18432,"
-                " 'num_hidden_layers': 61, 'num_attention_heads': 128, 'eos_token_id': 1,"
-                " 'max_position_embeddings': 4096, 'q_lora_rank': 1536, 'kv_lora_rank': 512,"
-                " 'qk_nope_head_dim': 128, 'qk_rope_head_dim': 64, 'v_head_dim': 128,"
-                " 'rope_interleave': true, 'first_k_dense_replace': 3, 'n_routed_experts': 256,"
-                " 'n_shared_experts': 1, 'moe_intermediate_size': 2048, 'n_group': 8,"
-                " 'topk_group': 4, 'num_experts_per_tok': 8, 'routed_scaling_factor': 2.5,"
-                " 'norm_topk_prob': true, 'aux_loss_alpha': 1e-4}";
+const char pt_deepseek_v3_defaults[] =
+    "{'vocab_size': 129280, 'hidden_size': 7168, 'intermediate_size': 18432,"
+    " 'num_hidden_layers': 61, 'num_attention_heads': 128, 'eos_token_id': 1,"
+    " 'max_position_embeddings': 4096, 'q_lora_rank': 1536, 'kv_lora_rank': 512,"
+    " 'qk_nope_head_dim': 128, 'qk_rope_head_dim': 64, 'v_head_dim': 128,"
+    " 'rope_interleave': true, 'first_k_dense_replace': 3, 'n_routed_experts': 256,"
+    " 'n_shared_experts': 1, 'moe_intermediate_size': 2048, 'n_group': 8,"
+    " 'topk_group': 4, 'num_experts_per_tok': 8, 'routed_scaling_factor': 2.5,"
+    " 'norm_topk_prob': true, 'aux_loss_alpha': 1e-4}";
 
 const pt_family_row pt_deepseek_v3_rows[] = {
     PT_LATENT_ROWS,
@@ -65,7 +66,7 @@ const pt_family pt_deepseek_v3_family = {
     .model_type = "deepseek_v3",
     .models = "DeepSeek-V3 and R1, Moonlight",
     .summary = "Multi-latent attention with `qk_layernorm` and no biases; dense layers, then "
-"experts with sigmoid scores",
+               "experts with sigmoid scores",
     .providers = providers,
     PT_DEEPSEEK_V3_MEMBERS,
     .suits = suits,

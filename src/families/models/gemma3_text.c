@@ -50,7 +50,7 @@ const pt_family pt_gemma3_text_family = {
     .model_type = "gemma3_text",
     .models = "Gemma 3",
     .summary = "Gemma 2 with `qk_layernorm` and `window_rotary_base`, and no cap on attention "
-"scores",
+               "scores",
     .providers = providers,
     .class_name = "Gemma3ForCausalLM",
     .defaults = "{'vocab_size': 262208, 'max_position_embeddings': 131072, 'rope_theta': 1e6,"
@@ -61,7 +61,9 @@ const pt_family pt_gemma3_text_family = {
     .has_rope = true,
     .rope = {.window_base_field = "rope_local_base_freq"},
     .window = {.layers = PT_LISTS_LAYERS, .period = 6},
-    .wrapper = {.model_type = "gemma3", .root = "model.language_model", .other_parts = vision_parts},
+    .wrapper = {.model_type = "gemma3",
+                .root = "model.language_model",
+                .other_parts = vision_parts},
     .names = &pt_decoder_names,
     .modules = pt_gemma_modules,
     .read = read_rest,

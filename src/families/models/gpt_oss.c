@@ -20,16 +20,27 @@ static const pt_family_row rows[] = {
 
 static const pt_family_row expert_rows[] = {
     {.field = "num_local_experts", .alias = "num_experts", .key = "model.num_moe_experts"},
-    {.field = "intermediate_size", .key = "model.moe_ffn_hidden_size", .resolved_key = "model.moe.ffn_hidden_size"},
+    {.field = "intermediate_size",
+     .key = "model.moe_ffn_hidden_size",
+     .resolved_key = "model.moe.ffn_hidden_size"},
     {.key = "model.moe_router_pre_softmax", .value = "false"},
     {0},
 };
 
 static const pt_family_module modules[] = {
-    {.ours = "self_attention.core_attention.softmax_offset", .theirs = {"self_attn.sinks"}, .weight = PT_VECTOR},
+    {.ours = "self_attention.core_attention.softmax_offset",
+     .theirs = {"self_attn.sinks"},
+     .weight = PT_VECTOR},
     {.ours = "mlp.router", .theirs = {"mlp.router"}},
-    {.ours = "mlp.experts.linear_fc1", .theirs = {"gate_up_proj"}, .weight = PT_INPUT_MAJOR, .is_stacked = true, .alternates = true},
-    {.ours = "mlp.experts.linear_fc2", .theirs = {"down_proj"}, .weight = PT_INPUT_MAJOR, .is_stacked = true},
+    {.ours = "mlp.experts.linear_fc1",
+     .theirs = {"gate_up_proj"},
+     .weight = PT_INPUT_MAJOR,
+     .is_stacked = true,
+     .alternates = true},
+    {.ours = "mlp.experts.linear_fc2",
+     .theirs = {"down_proj"},
+     .weight = PT_INPUT_MAJOR,
+     .is_stacked = true},
     {0},
 };
 
@@ -68,8 +79,16 @@ static bool suits(pt_conversion *c)
 
 static const pt_family_provider providers[] = {
     {.names = "GPTOSSProvider*",
- .implied = PT_DECODER_KEYS "model.add_bias_linear=true model.softmax_type=learnable " "model.activation_func=quick_gelu model.activation_func_clamp_value=7 " "model.glu_linear_offset=1 model.share_embeddings_and_output_weights=false " "model.kv_channels=64 model.window_size=127,0 model.window_attn_skip_freq=2 " "model.position_embedding_type=yarn model.rotary_base=150000 " "model.yarn_rotary_scaling_factor=32 " "model.yarn_correction_range_round_to_int=false model.moe_router_topk=4 " "model.moe_router_load_balancing_type=none",
- .expected = "model.moe_ffn_hidden_size model.num_query_groups model.num_moe_experts"},
+     .implied = PT_DECODER_KEYS
+     "model.add_bias_linear=true model.softmax_type=learnable "
+     "model.activation_func=quick_gelu model.activation_func_clamp_value=7 "
+     "model.glu_linear_offset=1 model.share_embeddings_and_output_weights=false "
+     "model.kv_channels=64 model.window_size=127,0 model.window_attn_skip_freq=2 "
+     "model.position_embedding_type=yarn model.rotary_base=150000 "
+     "model.yarn_rotary_scaling_factor=32 "
+     "model.yarn_correction_range_round_to_int=false model.moe_router_topk=4 "
+     "model.moe_router_load_balancing_type=none",
+     .expected = "model.moe_ffn_hidden_size model.num_query_groups model.num_moe_experts"},
     {0},
 };
 
@@ -77,7 +96,7 @@ const pt_family pt_gpt_oss_family = {
     .model_type = "gpt_oss",
     .models = "gpt-oss",
     .summary = "Attention sinks, a window in some layers, and experts with biases and a clamped "
-"`quick_gelu`",
+               "`quick_gelu`",
     .providers = providers,
     .class_name = "GptOssForCausalLM",
     .defaults = "{'vocab_size': 201088, 'hidden_size': 2880, 'intermediate_size': 2880,"

@@ -21,7 +21,7 @@ const pt_family pt_granite_family = {
     .model_type = "granite",
     .models = "Granite 3",
     .summary = "Llama with `embedding_multiplier`, `residual_multiplier`, `logits_scaling` and "
-"any `softmax_scale`",
+               "any `softmax_scale`",
     .class_name = "GraniteForCausalLM",
     .defaults = "{'vocab_size': 32000, 'intermediate_size': 11008, 'eos_token_id': 2,"
                 " 'max_position_embeddings': 2048, 'embedding_multiplier': 1,"

@@ -9,14 +9,14 @@ static const pt_family_row rows[] = {
 
 static const pt_family_provider providers[] = {
     {.names = "Llama31ModelProvider*",
- .implied = PT_DECODER_KEYS "model.rope_scaling=true model.rope_scaling_factor=8",
- .expected = PT_SIZE_KEYS},
+     .implied = PT_DECODER_KEYS "model.rope_scaling=true model.rope_scaling_factor=8",
+     .expected = PT_SIZE_KEYS},
     {.names = "Llama32ModelProvider*",
- .implied = PT_DECODER_KEYS "model.rope_scaling=true model.rope_scaling_factor=32",
- .expected = PT_SIZE_KEYS},
+     .implied = PT_DECODER_KEYS "model.rope_scaling=true model.rope_scaling_factor=32",
+     .expected = PT_SIZE_KEYS},
     {.names = "LlamaModelProvider Llama[23]ModelProvider* CodeLlamaModelProvider*",
- .implied = PT_DECODER_KEYS,
- .expected = PT_SIZE_KEYS},
+     .implied = PT_DECODER_KEYS,
+     .expected = PT_SIZE_KEYS},
     {0},
 };
 
@@ -24,7 +24,7 @@ const pt_family pt_llama_family = {
     .model_type = "llama",
     .models = "Llama 1 to 3, SmolLM2",
     .summary = "RMSNorm, a gated MLP, optional biases, and RoPE with no scaling or with linear, "
-"Llama-3, YaRN or LongRoPE scaling",
+               "Llama-3, YaRN or LongRoPE scaling",
     .providers = providers,
     .class_name = "LlamaForCausalLM",
     .defaults = "{'vocab_size': 32000, 'intermediate_size': 11008,"

@@ -8,9 +8,7 @@ static bool suits(pt_conversion *c)
 }
 
 static const pt_family_provider providers[] = {
-    {.names = "MistralModelProvider",
- .implied = PT_DECODER_KEYS,
- .expected = PT_SIZE_KEYS},
+    {.names = "MistralModelProvider", .implied = PT_DECODER_KEYS, .expected = PT_SIZE_KEYS},
     {0},
 };
 
@@ -18,7 +16,7 @@ const pt_family pt_mistral_family = {
     .model_type = "mistral",
     .models = "Mistral",
     .summary = "Llama without biases, with a window or with heads that do not divide "
-"`hidden_size`",
+               "`hidden_size`",
     .providers = providers,
     .class_name = "MistralForCausalLM",
     .defaults = "{'vocab_size': 32000, 'intermediate_size': 14336, 'num_key_value_heads': 8,"

@@ -27,7 +27,7 @@ const pt_family pt_mixtral_family = {
     .model_type = "mixtral",
     .models = "Mixtral",
     .summary = "Llama without biases, with experts in every layer and a softmax over the chosen "
-"ones",
+               "ones",
     .class_name = "MixtralForCausalLM",
     .defaults = "{'vocab_size': 32000, 'intermediate_size': 14336, 'num_key_value_heads': 8,"
                 " 'eos_token_id': 2, 'max_position_embeddings': 131072, 'rms_norm_eps': 1e-5,"

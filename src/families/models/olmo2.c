@@ -20,7 +20,7 @@ const pt_family pt_olmo2_family = {
     .model_type = "olmo2",
     .models = "OLMo 2",
     .summary = "Llama with a norm after each sublayer instead of before it, and "
-"`qk_layernorm_whole_projection`",
+               "`qk_layernorm_whole_projection`",
     .class_name = "Olmo2ForCausalLM",
     .defaults = "{'vocab_size': 50304, 'intermediate_size': 11008, 'rms_norm_eps': 1e-5,"
                 " 'max_position_embeddings': 2048, 'pad_token_id': 1, 'eos_token_id': 50279}",

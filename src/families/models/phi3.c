@@ -28,7 +28,8 @@ static void prepare_rope(pt_conversion *c)
     if (strcmp(type, "su") == 0 || strcmp(type, "yarn") == 0)
         json_object_set_new(rope, "rope_type", json_string(LONG_ROPE));
     else if (strcmp(type, "default") != 0 && strcmp(type, LONG_ROPE) != 0)
-        c->refuse(c, pt_arena_printf(c->arena, "rope_type is %s, but phi3 has only " LONG_ROPE, type),
+        c->refuse(c,
+                  pt_arena_printf(c->arena, "rope_type is %s, but phi3 has only " LONG_ROPE, type),
                   "Correct config.json.");
 }
 

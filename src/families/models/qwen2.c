@@ -17,8 +17,8 @@ static bool suits(pt_conversion *c)
 
 static const pt_family_provider providers[] = {
     {.names = "Qwen2ModelProvider* Qwen25ModelProvider*",
- .implied = PT_DECODER_KEYS "model.add_qkv_bias=true",
- .expected = PT_SIZE_KEYS},
+     .implied = PT_DECODER_KEYS "model.add_qkv_bias=true",
+     .expected = PT_SIZE_KEYS},
     {0},
 };
 
@@ -26,7 +26,7 @@ const pt_family pt_qwen2_family = {
     .model_type = "qwen2",
     .models = "Qwen2, Qwen2.5",
     .summary = "Llama with biases only on queries, keys and values, or with a window in some "
-"layers",
+               "layers",
     .providers = providers,
     .class_name = "Qwen2ForCausalLM",
     .defaults = "{'vocab_size': 151936, 'intermediate_size': 22016, 'num_key_value_heads': 32,"

@@ -14,8 +14,8 @@ static bool suits(pt_conversion *c)
 
 static const pt_family_provider providers[] = {
     {.names = "Qwen3ModelProvider*",
- .implied = PT_DECODER_KEYS "model.qk_layernorm=true",
- .expected = PT_SIZE_KEYS "model.kv_channels"},
+     .implied = PT_DECODER_KEYS "model.qk_layernorm=true",
+     .expected = PT_SIZE_KEYS "model.kv_channels"},
     {0},
 };
 

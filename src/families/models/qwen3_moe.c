@@ -23,8 +23,8 @@ static bool suits(pt_conversion *c)
 
 static const pt_family_provider providers[] = {
     {.names = "Qwen3MoEModelProvider*",
- .implied = PT_DECODER_KEYS "model.qk_layernorm=true",
- .expected = PT_SIZE_KEYS "model.kv_channels model.num_moe_experts model.moe_router_topk"},
+     .implied = PT_DECODER_KEYS "model.qk_layernorm=true",
+     .expected = PT_SIZE_KEYS "model.kv_channels model.num_moe_experts model.moe_router_topk"},
     {0},
 };
 

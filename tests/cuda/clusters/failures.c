@@ -148,9 +148,8 @@ Test(ranks, the_estimate_of_nccl_grows_with_the_pairs_that_muon_connects)
 
 Test(gpu_check, its_jobs_over_nccl_pass_on_the_stand_ins_and_a_failure_leaves_its_cause)
 {
-    const char *command =
-        "%s PEER_PTRAIN=" BUILD_ROOT "/tests/cuda/ptrain PYTHONPATH=" SOURCE_ROOT
-        "/scripts python3 -B -m peer.gpu nccl --gpus 1 --case ddp --case tp";
+    const char *command = "%s PEER_PTRAIN=" BUILD_ROOT "/tests/cuda/ptrain PYTHONPATH=" SOURCE_ROOT
+                          "/scripts python3 -B -m peer.gpu nccl --gpus 1 --case ddp --case tp";
     outcome passed = shell(command, "");
     cr_expect_eq(passed.status, 0, "%s%s", passed.out, passed.err);
     expect_contains(read_file(scratch_path("gpu-check-logs/hardware.md"), NULL),
