@@ -7,6 +7,7 @@
 #include "base/count.h"
 #include "base/text.h"
 #include "data/overlap.h"
+#include "data/shuffle.h"
 
 enum { NONE = -1 };
 
@@ -104,14 +105,8 @@ static const char *difference(pt_arena *arena, const pt_source_cut *before,
     if (before->seq_length != now->seq_length)
         return pt_arena_printf(arena, "dataset.seq_length was %" PRId64 " and is %" PRId64,
                                before->seq_length, now->seq_length);
-    if (before->shuffle != now->shuffle)
-        return now->shuffle ? "dataset.shuffle was false and is true"
-                            : "dataset.shuffle was true and is false";
-    if (now->shuffle && before->seed != now->seed)
-        return pt_arena_printf(
-            arena, "dataset.random_seed (by default rng.seed) was %" PRId64 " and is %" PRId64,
-            before->seed, now->seed);
-    return NULL;
+    return pt_shuffle_change(arena, (pt_shuffling){.is_on = before->shuffle, .seed = before->seed},
+                             (pt_shuffling){.is_on = now->shuffle, .seed = now->seed});
 }
 
 static bool is_related(const pt_source_cut *before, const pt_source_cut *now)

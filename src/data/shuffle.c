@@ -1,5 +1,7 @@
 #include "data/shuffle.h"
 
+#include <inttypes.h>
+
 #include <assert.h>
 
 #include "base/random.h"
@@ -33,4 +35,16 @@ int64_t pt_shuffle_at(uint64_t key, int64_t count, int64_t position)
         x = feistel(key, half_bits, x);
     while (x >= (uint64_t)count);
     return (int64_t)x;
+}
+
+const char *pt_shuffle_change(pt_arena *arena, pt_shuffling before, pt_shuffling now)
+{
+    if (before.is_on != now.is_on)
+        return now.is_on ? "dataset.shuffle was false and is true"
+                         : "dataset.shuffle was true and is false";
+    if (now.is_on && before.seed != now.seed)
+        return pt_arena_printf(
+            arena, "dataset.random_seed (by default rng.seed) was %" PRId64 " and is %" PRId64,
+            before.seed, now.seed);
+    return NULL;
 }

@@ -4,6 +4,7 @@
 
 #include "base/count.h"
 #include "base/text.h"
+#include "data/shuffle.h"
 
 /* Another order does no harm between epochs. */
 static const char *difference(pt_arena *arena, const pt_epoch_phase *before,
@@ -17,14 +18,8 @@ static const char *difference(pt_arena *arena, const pt_epoch_phase *before,
                                pt_text_count(now->n_examples).text);
     if (place.position == 0)
         return NULL;
-    if (before->shuffle != now->shuffle)
-        return now->shuffle ? "dataset.shuffle was false and is true"
-                            : "dataset.shuffle was true and is false";
-    if (now->shuffle && before->seed != now->seed)
-        return pt_arena_printf(
-            arena, "dataset.random_seed (by default rng.seed) was %" PRId64 " and is %" PRId64,
-            before->seed, now->seed);
-    return NULL;
+    return pt_shuffle_change(arena, (pt_shuffling){.is_on = before->shuffle, .seed = before->seed},
+                             (pt_shuffling){.is_on = now->shuffle, .seed = now->seed});
 }
 
 static bool is_same_order(const pt_epoch_phase *a, const pt_epoch_phase *b)
