@@ -1,8 +1,7 @@
 #include "data/shuffle.h"
 
-#include <inttypes.h>
-
 #include <assert.h>
+#include <inttypes.h>
 
 #include "base/random.h"
 
