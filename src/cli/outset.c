@@ -4,42 +4,32 @@
 
 #include "base/text.h"
 #include "checkpoint/state/resume.h"
+#include "cli/rates.h"
 #include "config/load.h"
 #include "data/examples/cache.h"
 
-static bool sees_checkpoints(pt_arena *arena, const pt_checkpoint_config *c)
+static bool can_judge(const pt_config *config)
 {
-    const pt_listed *listed;
-    int count = 0;
-    if (c->save)
-        pt_folder_list(&listed, &count, arena, c->save, &(pt_error){{0}});
+    const pt_checkpoint_config *c = &config->checkpoint;
     const char *source = c->load ? c->load : c->pretrained_run;
-    if (!source && !c->pretrained_checkpoint)
-        source = c->save;
-    return count > 0 || (source && pt_file_exists(source));
-}
-
-static bool can_judge(pt_arena *arena, const pt_config *config)
-{
-    return pt_config_sees_data(config) && sees_checkpoints(arena, &config->checkpoint);
+    return pt_config_sees_data(config) &&
+           ((c->save && pt_file_exists(c->save)) || (source && pt_file_exists(source)));
 }
 
 pt_status pt_outset_count(pt_counted_examples *out, pt_arena *arena, const pt_config *config,
                           pt_error *err)
 {
-    out->is_unknown = !can_judge(arena, config);
+    out->is_unknown = !can_judge(config);
     if (out->is_unknown)
         return PT_OK;
     return config->dataset.has_examples ? pt_cache_find_examples(out, arena, config, err)
                                         : pt_dataset_count(out, arena, config, err);
 }
 
-static void add_finding(pt_findings *findings, pt_arena *arena, pt_finding finding)
+static pt_finding finding_of(const char *rule, const char *message, const char *fix)
 {
     static const char *keys[] = {"checkpoint.save"};
-    finding.keys = keys;
-    finding.n_keys = 1;
-    *PT_PUSH(arena, findings->items, findings->count) = finding;
+    return (pt_finding){.rule = rule, .keys = keys, .n_keys = 1, .message = message, .fix = fix};
 }
 
 static const char *describe_progress(pt_arena *arena, const pt_origin *origin)
@@ -53,8 +43,7 @@ static const char *describe_progress(pt_arena *arena, const pt_origin *origin)
     if (origin->inputs->plan->config->validation.skip_train)
         return pt_arena_printf(arena, "a run would evaluate update %" PRId64 ", from %s\n",
                                at.iteration, folder);
-    int64_t n_left =
-        pt_dataset_updates_left(origin->inputs->dataset, at.iteration, at.consumed_samples);
+    int64_t n_left = pt_origin_updates_left(origin);
     if (!n_left)
         return pt_arena_printf(arena,
                                "the run has finished at update %" PRId64
@@ -72,16 +61,21 @@ static const char *describe(pt_arena *arena, const pt_preview *preview)
     for (const pt_change *c = origin->changes; c != origin->changes + origin->n_changes; c++)
         text = pt_arena_printf(arena, "%s  changed %s: %s -> %s\n", text, c->key,
                                pt_text_visible(arena, c->before), pt_text_visible(arena, c->now));
+    pt_rate_forecast rates = pt_rates_forecast(arena, origin);
+    if (rates.course)
+        text = pt_arena_printf(arena, "%s  rate %s\n", text, rates.course);
+    if (rates.jump)
+        text = pt_arena_printf(arena, "%s  %s\n", text, rates.jump);
     return pt_arena_printf(arena, "%s%s%s", text,
                            origin->schedule_record ? "  the schedule is the checkpoint's\n" : "",
                            preview->has_read_all ? "" : "  only the run will verify every byte\n");
 }
 
 const char *pt_outset_judge(pt_findings *findings, pt_arena *arena, const pt_config *config,
-                            bool is_strict)
+                            const pt_config_request *request)
 {
     const pt_dataset_config *dataset = &config->dataset;
-    if (!can_judge(arena, config))
+    if (!can_judge(config))
         return "";
     if (dataset->has_examples && !dataset->mock_examples && !dataset->prepared)
         return "the checkpoints were not checked, since the cache lacks these rows; `ptrain "
@@ -93,22 +87,18 @@ const char *pt_outset_judge(pt_findings *findings, pt_arena *arena, const pt_con
     if (status == PT_OK)
         status = pt_resume_preview(&preview, arena, &inputs, &err);
     for (int i = 0; i < preview.n_damaged; i++)
-        add_finding(findings, arena,
-                    (pt_finding){.rule = "start-damaged",
-                                 .severity = is_strict ? PT_ERROR : PT_WARNING,
-                                 .message = preview.damage[i],
-                                 .fix = "Restore its files, or its updates are lost."});
+        pt_config_report(arena, request, findings,
+                         finding_of("start-damaged", preview.damage[i],
+                                    "Restore its files, or its updates are lost."));
     const char *text = "";
     if (status == PT_OK) {
         pt_inputs_warn(arena, preview.origin.inputs);
         text = describe(arena, &preview);
     } else {
-        add_finding(findings, arena,
-                    (pt_finding){.rule = "start",
-                                 .severity = PT_ERROR,
-                                 .message = pt_arena_printf(arena, "%s", err.message),
-                                 .fix = "`ptrain run` would refuse to start with these words. "
-                                        "docs/checkpoints.md says what may change."});
+        pt_config_report(arena, request, findings,
+                         finding_of("start", pt_arena_printf(arena, "%s", err.message),
+                                    "`ptrain run` would refuse to start with these words. "
+                                    "docs/checkpoints.md says what may change."));
     }
     pt_inputs_close(&inputs);
     return text;

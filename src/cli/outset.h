@@ -11,4 +11,4 @@ pt_status pt_outset_count(pt_counted_examples *out, pt_arena *arena, const pt_co
 /* Adds a finding for a start that `run` would refuse, and for each checkpoint that it would pass
  * over. Returns lines that describe the start: none unless the folders and the data can be seen. */
 const char *pt_outset_judge(pt_findings *findings, pt_arena *arena, const pt_config *config,
-                            bool is_strict);
+                            const pt_config_request *request);

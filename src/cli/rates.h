@@ -1,6 +1,11 @@
 /* Says what the learning rate will do in the updates that a run has left. */
 #pragma once
 
-#include "train/trainer_state.h"
+#include "checkpoint/state/resume.h"
 
-void pt_rates_print(const pt_trainer *trainer);
+typedef struct {
+    const char *course; /* NULL if the run only evaluates. */
+    const char *jump;   /* NULL unless the first rate departs from the checkpoint's schedule. */
+} pt_rate_forecast;
+
+pt_rate_forecast pt_rates_forecast(pt_arena *arena, const pt_origin *origin);

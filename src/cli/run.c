@@ -160,7 +160,7 @@ static void print_data(const pt_trainer *trainer, pt_arena *arena)
         pt_summary_line("data", "%s", line);
 }
 
-static void print_origin(const pt_origin *origin)
+static void print_origin(const pt_origin *origin, pt_arena *arena)
 {
     if (origin->continues)
         pt_summary_line("resumed", "after update %" PRId64 ", from %s", origin->progress.iteration,
@@ -171,6 +171,11 @@ static void print_origin(const pt_origin *origin)
         pt_summary_line("changed", "%s: %s -> %s", c->key, c->before, c->now);
     if (origin->schedule_record)
         pt_summary_line("schedule", "the checkpoint's");
+    pt_rate_forecast rates = pt_rates_forecast(arena, origin);
+    if (rates.course)
+        pt_summary_line("rate", "%s", rates.course);
+    if (rates.jump)
+        pt_summary_line("", "%s", rates.jump);
 }
 
 static pt_status train(session *s, pt_rank *rank, pt_error *err)
@@ -182,8 +187,7 @@ static pt_status train(session *s, pt_rank *rank, pt_error *err)
     trainer->profile = s->profile;
     if (rank->comm->rank == 0) {
         print_data(trainer, &rank->arena);
-        print_origin(&trainer->origin);
-        pt_rates_print(trainer);
+        print_origin(&trainer->origin, &rank->arena);
         fflush(stdout);
         pt_inputs_warn(&rank->arena, trainer->inputs);
         trainer->peak_flops = pt_peak_flops(&s->devices, s->inputs.plan->config, 0);

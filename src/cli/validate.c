@@ -18,7 +18,7 @@ pt_status pt_command_validate(pt_arena *arena, const pt_args *args)
     const pt_config *config =
         args->print ? printed.config : pt_config_load(arena, &request, &findings);
     const char *outset =
-        config && !args->print ? pt_outset_judge(&findings, arena, config, request.strict) : "";
+        config && !args->print ? pt_outset_judge(&findings, arena, config, &request) : "";
     int world_size = config ? config->world_size : args->request.world_size;
     pt_status status = pt_findings_count(&findings, PT_ERROR) ? PT_ERR_INPUT : PT_OK;
     const char *megatron = args->request.megatron ? PT_MEGATRON_VERSION : NULL;

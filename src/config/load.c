@@ -107,6 +107,14 @@ const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *reques
         &(pt_settings){.arena = arena, .request = request, .findings = findings});
 }
 
+void pt_config_report(pt_arena *arena, const pt_config_request *request, pt_findings *findings,
+                      pt_finding finding)
+{
+    *PT_PUSH(arena, findings->items, findings->count) = finding;
+    pt_rules_grade_from(&(pt_settings){.arena = arena, .request = request, .findings = findings},
+                        findings->count - 1);
+}
+
 bool pt_config_sees_data(const pt_config *config)
 {
     return !config->values[pt_schema_find("unseen_data") - pt_schema].set &&

@@ -12,6 +12,11 @@
 const pt_config *pt_config_load(pt_arena *arena, const pt_config_request *request,
                                 pt_findings *findings);
 
+/* Adds a finding that was made after loading. Its rule and the request decide how severe it is, and
+ * whether it is wanted. */
+void pt_config_report(pt_arena *arena, const pt_config_request *request, pt_findings *findings,
+                      pt_finding finding);
+
 /* Whether a rule has this id, so that --ignore can name it. */
 bool pt_config_has_rule(const char *id);
 

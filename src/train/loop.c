@@ -294,25 +294,18 @@ static pt_status train(loop *l, pt_error *err)
     return PT_OK;
 }
 
-int64_t pt_loop_updates_left(const pt_trainer *trainer)
-{
-    pt_progress start = trainer->origin.progress;
-    return pt_dataset_updates_left(trainer->inputs->dataset, start.iteration,
-                                   start.consumed_samples);
-}
-
 double pt_loop_samples_left(const pt_trainer *trainer)
 {
     return pt_batch_schedule_samples(&trainer->batches,
                                      (double)trainer->origin.progress.consumed_samples,
-                                     (double)pt_loop_updates_left(trainer));
+                                     (double)pt_origin_updates_left(&trainer->origin));
 }
 
 static void set_ends(loop *l)
 {
     pt_progress start = l->trainer->origin.progress;
     int64_t interval = l->config->train.exit_interval;
-    l->end = start.iteration + pt_loop_updates_left(l->trainer);
+    l->end = start.iteration + pt_origin_updates_left(&l->trainer->origin);
     l->last = interval ? pt_min(pt_round_up(start.iteration + 1, interval), l->end) : l->end;
 }
 

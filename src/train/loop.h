@@ -8,6 +8,5 @@
  * to stop left work undone. The arena must outlive the device. */
 pt_status pt_loop_run(pt_trainer *trainer, pt_arena *arena, bool *was_stopped, pt_error *err);
 
-/* The number of updates from where the trainer began to the end of the whole run. */
-int64_t pt_loop_updates_left(const pt_trainer *trainer);
+/* The samples from where the trainer began to the end of the whole run. */
 double pt_loop_samples_left(const pt_trainer *trainer);

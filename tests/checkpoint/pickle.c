@@ -2,6 +2,7 @@
 #include "checkpoint/megatron/pickle.h"
 
 #include "base/count.h"
+#include "checkpoint/megatron/index.h"
 #include "support/files.h"
 
 #define PICKLE(text)                                                                               \
@@ -59,4 +60,21 @@ Test(pickle, a_malformed_one_is_refused_with_its_fault)
         cr_assert_eq(pt_pickle_read(&root, test_arena(), p.data, p.bytes, &err), PT_ERR_INPUT);
         expect_contains(err.message, cases[i].fault);
     }
+}
+
+/* An index of one tensor with five dimensions, and the place of its one chunk. */
+#define WIDE_INDEX(name)                                                                           \
+    "}(\x8c\023state_dict_metadata}\x8c\013" name "}(\x8c\004size(K\1K\1K\1K\1K\1t"                \
+    "\x8c\006chunks]}aus\x8c\014storage_data}}\x8c\003fqn\x8c\013" name "s}su."
+
+Test(pickle, an_index_refuses_a_weight_of_five_dimensions_and_passes_over_such_state)
+{
+    pt_torch_index index;
+    pt_error err;
+    const char *path = write_text("index", WIDE_INDEX("optimizer.m"));
+    assert_ok(pt_torch_index_read(&index, test_arena(), path, &err), err);
+    cr_expect_eq(pt_torch_index_find(&index, "optimizer.m")->n_chunks, 0);
+    path = write_text("index", WIDE_INDEX("some.weight"));
+    cr_assert_eq(pt_torch_index_read(&index, test_arena(), path, &err), PT_ERR_INPUT);
+    expect_contains(err.message, "some.weight has no shape of up to 4 dimensions");
 }

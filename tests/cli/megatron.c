@@ -115,6 +115,10 @@ Test(megatron, an_optimizer_that_cannot_be_taken_is_refused_with_the_way_on)
 {
     copy_theirs("gpt");
     expect_refusal(JOB LOAD "optimizer.optimizer=sgd", "has no momentum_buffer for embedding");
+    expect_exit(0, "LC_ALL=C sed -i -E 's/(exp_avg.decoder.layers.mlp.linear_fc)1/\\1X/g; "
+                   "s/(exp_avg.decoder.layers.mlp.linear_fc)2/\\11/g; s/fcX/fc2/g' " UPDATE
+                   "/.metadata");
+    expect_refusal(JOB LOAD, "is 12 x 8. Have Megatron load it and save once");
     expect_exit(0, "LC_ALL=C sed -i s/optimizer.state.exp_av/optimizer.distributed./g " UPDATE
                    "/.metadata");
     expect_refusal(JOB LOAD, "--dist-ckpt-optim-fully-reshardable");
@@ -170,6 +174,17 @@ Test(megatron, damage_is_named_by_its_file)
         expect_refusal(JOB WEIGHTS, cases[i][1]);
         expect_refusal(EXPORT "--config theirs/config.yaml", cases[i][1]);
     }
+}
+
+Test(megatron, validate_notices_an_unfinished_copy)
+{
+#define CHECK PTRAIN " validate theirs/config.yaml" TINY_DATA "dataset.mock=false "
+    copy_theirs("gpt");
+    expect_contains(expect_exit(0, CHECK LOAD).out, "would resume after update 2");
+    expect_exit(0, "truncate -s 999 " UPDATE "/__2_0.distcp");
+    expect_contains(expect_exit(1, CHECK LOAD).err, "__2_0.distcp\" is cut short");
+    expect_exit(0, "rm " UPDATE "/__2_?.distcp");
+    expect_contains(expect_exit(1, CHECK LOAD).err, "__2_0.distcp");
 }
 
 Test(megatron, an_export_is_the_same_model_with_its_tokenizer)

@@ -54,8 +54,9 @@ static bool came_from(const pt_finding *finding, const pt_rule *rule)
 Test(rules, every_row_has_a_case_and_is_graded_by_its_kind)
 {
     for (const pt_rule *rule = pt_rule_after(NULL); rule; rule = pt_rule_after(rule)) {
-        /* It holds of every run, as the tests of sharding show. */
-        bool covered = strcmp(rule->id, "v2-no-sync") == 0;
+        /* One holds of every run, as the tests of sharding show. Those of the start need a saved
+         * run, which the tests of validate have. */
+        bool covered = strcmp(rule->id, "v2-no-sync") == 0 || !fnmatch("start*", rule->id, 0);
         for (const rule_case *c = rule_cases; c < rule_cases + n_rule_cases; c++) {
             if (strcmp(c->rule, rule->id) != 0)
                 continue;

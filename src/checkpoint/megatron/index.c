@@ -62,6 +62,9 @@ static pt_status read_entry(pt_torch_entry *out, pt_arena *arena, const pt_py *m
     out->n_chunks = !is_tensor;
     if (!is_tensor)
         return PT_OK;
+    /* Flattened state has a further dimension, which must not keep the weights from loading. */
+    if (out->n_dims < 0 && strstr(out->name, "optimizer."))
+        return PT_OK;
     double n_elements = 1, n_tiled = 0;
     for (int i = 0; i < PT_TORCH_DIMS; i++)
         n_elements *= (double)pt_max(out->sizes[i], 1);
@@ -88,6 +91,8 @@ static pt_status place_chunk(const pt_torch_index *index, pt_arena *arena, pt_ar
 {
     const char *name = pt_py_text(scratch, pt_py_field(key, "fqn"));
     const pt_torch_entry *entry = name ? pt_torch_index_find(index, name) : NULL;
+    if (entry && entry->n_dims < 0 && !entry->n_chunks)
+        return PT_OK;
     pt_torch_chunk wanted = {0};
     pt_torch_dims(wanted.offsets, pt_py_field(key, "offset"), 0);
     pt_torch_chunk *chunk =

@@ -13,7 +13,8 @@ typedef struct {
     const pt_torch_tensor *tensor; /* What its archive says, once that has been read. */
 } pt_torch_chunk;
 
-/* A tensor, or a pickled object, which has one chunk and an `n_dims` of -1. */
+/* A tensor, or a pickled object, which has one chunk and an `n_dims` of -1. Optimizer state in a
+ * shape that cannot be read has that too, and no chunks. */
 typedef struct {
     const char *name;
     const char *type; /* PyTorch's name for a type that ptrain cannot read, or NULL. */

@@ -13,6 +13,9 @@
 #include "model/model.h"
 
 #define STATE "optimizer.state."
+#define SAVE_BY_NAME                                                                               \
+    "Have Megatron load it and save once with --dist-ckpt-optim-fully-reshardable (in Bridge, "    \
+    "checkpoint.dist_ckpt_optim_fully_reshardable=true). "
 #define WITHOUT_OPTIMIZER                                                                          \
     "To keep the update count with a fresh optimizer and schedule, set "                           \
     "checkpoint.load_optim=false. For a new run on the weights alone, name the folder in "         \
@@ -65,6 +68,11 @@ static pt_megatron_tensor match(pt_megatron *m, const char *prefix, const pt_ten
     pt_error err;
     pt_status status =
         pt_megatron_match(&found, m->arena, &m->index, prefix, tensor, m->config, &err);
+    /* The weights have fitted, so such state was flattened or quantised. */
+    if (status != PT_OK && *prefix) {
+        pt_error cause = err;
+        pt_error_set(&err, "%s. " SAVE_BY_NAME WITHOUT_OPTIMIZER, cause.message);
+    }
     pt_fault_note(&m->misfit, status, &err);
     found.count = status == PT_OK ? found.count : 0;
     for (int i = 0; i < found.count; i++)
@@ -99,11 +107,8 @@ static void refuse_optimizer(pt_megatron *m, const char *state, const pt_tensor 
     if (m->misfit.status != PT_OK)
         return;
     if (has_entry_with(m, "optimizer.distributed."))
-        pt_error_set(&err,
-                     "its optimizer state was saved as flat buckets, which do not name their "
-                     "tensors. Have Megatron load it and save once with "
-                     "--dist-ckpt-optim-fully-reshardable (in Bridge, "
-                     "checkpoint.dist_ckpt_optim_fully_reshardable=true). " WITHOUT_OPTIMIZER);
+        pt_error_set(&err, "its optimizer state was saved as flat buckets, which do not name their "
+                           "tensors. " SAVE_BY_NAME WITHOUT_OPTIMIZER);
     else if (has_entry_with(m, STATE))
         pt_error_set(&err,
                      "its optimizer has no %s for %s, so it may be of another kind than "
@@ -295,6 +300,36 @@ pt_status pt_megatron_read_bytes(pt_megatron *m, int64_t file, int64_t offset_by
 {
     PT_TRY(pt_chunks_open_file(&m->reader, m->paths[file], err));
     return pt_file_read(&m->reader.file, offset_bytes, bytes, out, err);
+}
+
+static int by_file_and_last_first(const void *a, const void *b)
+{
+    const pt_torch_chunk *x = *(const pt_torch_chunk *const *)a,
+                         *y = *(const pt_torch_chunk *const *)b;
+    int order = strcmp(x->file, y->file);
+    return order ? order
+                 : (x->offset_bytes < y->offset_bytes) - (x->offset_bytes > y->offset_bytes);
+}
+
+/* In this order, each file is opened once. */
+pt_status pt_megatron_check_files(pt_megatron *m, pt_error *err)
+{
+    const pt_torch_chunk **chunks = NULL;
+    int count = 0;
+    for (int i = 0; i < m->index.count; i++)
+        for (int k = 0; m->is_matched[i] && k < m->index.entries[i].n_chunks; k++)
+            *PT_PUSH(m->arena, chunks, count) = &m->index.entries[i].chunks[k];
+    if (count)
+        qsort(chunks, (size_t)count, sizeof *chunks, by_file_and_last_first);
+    for (int i = 0; i < count; i++) {
+        PT_TRY(pt_chunks_open_file(&m->reader, chunks[i]->file, err));
+        int64_t end = chunks[i]->offset_bytes + chunks[i]->bytes;
+        if (end > m->reader.file.bytes)
+            return pt_fail(err, PT_ERR_INPUT, "\"%s\" is cut short, with %s bytes of at least %s",
+                           m->reader.path, pt_text_count(m->reader.file.bytes).text,
+                           pt_text_count(end).text);
+    }
+    return PT_OK;
 }
 
 pt_status pt_megatron_verify(pt_megatron *m, pt_error *err)

@@ -30,5 +30,8 @@ pt_status pt_megatron_read(pt_megatron *megatron, const pt_saved_array *array, p
 pt_status pt_megatron_read_bytes(pt_megatron *megatron, int64_t file, int64_t offset_bytes,
                                  int64_t bytes, void *out, pt_error *err);
 
+/* Checks that the files with the model's chunks are there, and long enough. It reads none. */
+pt_status pt_megatron_check_files(pt_megatron *megatron, pt_error *err);
+
 /* Checks that the checkpoint and the model have the same tensors, and verifies their checksums. */
 pt_status pt_megatron_verify(pt_megatron *megatron, pt_error *err);

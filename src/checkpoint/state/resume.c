@@ -100,8 +100,8 @@ enum { MOST_PREVIEWED_BYTES = 1 << 30 };
 static pt_status preview_state(const loader *s, pt_reader *saved, pt_load_mode mode, pt_error *err)
 {
     int64_t bytes = INT64_MAX;
-    if (!saved->megatron)
-        PT_TRY(pt_reader_measure(&bytes, saved, err));
+    PT_TRY(saved->megatron ? pt_megatron_check_files(saved->megatron, err)
+                           : pt_reader_measure(&bytes, saved, err));
     s->preview->has_read_all = mode == PT_WHOLE_RUN && bytes <= MOST_PREVIEWED_BYTES;
     if (s->preview->has_read_all)
         PT_TRY(pt_reader_verify(saved, err));
@@ -418,6 +418,12 @@ pt_status pt_resume(pt_origin *out, pt_arena *arena, const pt_executor *executor
 {
     PT_TRY(resume(out, NULL, arena, executor, inputs, err));
     return pt_initialise_rest(executor, &out->progress, err);
+}
+
+int64_t pt_origin_updates_left(const pt_origin *origin)
+{
+    return pt_dataset_updates_left(origin->inputs->dataset, origin->progress.iteration,
+                                   origin->progress.consumed_samples);
 }
 
 pt_status pt_resume_preview(pt_preview *out, pt_arena *arena, const pt_inputs *inputs,

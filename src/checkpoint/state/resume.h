@@ -31,6 +31,9 @@ typedef struct {
     pt_assets assets;
 } pt_origin;
 
+/* The updates from there to the run's end. */
+int64_t pt_origin_updates_left(const pt_origin *origin);
+
 /* Whether logs with this id were written by this run before it resumed. Format-1 runs wrote no
  * id. */
 static inline bool pt_origin_owns(const pt_origin *origin, uint64_t id)

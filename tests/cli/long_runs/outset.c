@@ -20,6 +20,25 @@ Test(outset, validate_refuses_what_run_refuses_in_the_same_words)
         cr_expect_null(strstr(checked.out, "valid for"));
     }
     expect_contains(expect_exit(1, CHECK "rng.seed=2 --json").out, "\"rule\": \"start\"");
+    expect_exit(1, CHECK "rng.seed=2 --ignore start");
+}
+
+Test(outset, an_empty_save_folder_is_enough_for_a_verdict)
+{
+    expect_exit(0, "mkdir saved");
+    expect_contains(expect_exit(1, CHECK "checkpoint.load=gone").err, "\"gone\" has no checkpoint");
+    expect_refusal(QUICK SAVES "checkpoint.load=gone", "\"gone\" has no checkpoint");
+}
+
+Test(outset, validate_foresees_a_jump_of_the_rate)
+{
+#define LONGER " train.train_iters=9 scheduler.override_opt_param_scheduler=true"
+    expect_exit(0, QUICK SAVES);
+    const char *foreseen = expect_exit(0, CHECK LONGER).out;
+    const char *said = strstr(expect_exit(0, QUICK SAVES LONGER).out, "\nrate ");
+    said += strspn(said, "\nrate ");
+    expect_contains(foreseen,
+                    text_of("rate %.*s\n  it JUMPS from", (int)strcspn(said, "\n"), said));
 }
 
 Test(outset, validate_says_where_a_run_starts_and_changes_nothing)
@@ -40,5 +59,6 @@ Test(outset, validate_says_where_a_run_starts_and_changes_nothing)
     expect_contains(checked.out, "would resume after update 2 of 3");
     cr_expect_str_eq(expect_exit(0, SNAPSHOT).out, before);
     expect_exit(1, CHECK "--strict");
+    cr_expect_null(strstr(expect_exit(0, CHECK "--strict --ignore start-damaged").err, "iter_"));
     cr_expect_eq(resumed_after(expect_exit(0, QUICK SAVES)), 2);
 }
