@@ -94,7 +94,9 @@ Test(megatron, saved_settings_lie_beneath_the_written_ones)
     expect_exit(0, "{ cat theirs/config.yaml; echo 'checkpoint: {save: theirs, load: /gone, "
                    "save_interval: 1}'; "
                    "echo 'model.tensor_model_parallel_size: 2'; } >" UPDATE "/run_config.yaml");
-    expect_exit(0, PTRAIN " run" LOAD TINY_DATA "logger.metrics_path=metrics.jsonl --device cpu");
+    outcome run = expect_exit(0, PTRAIN " run" LOAD TINY_DATA
+                                        "logger.metrics_path=metrics.jsonl --device cpu");
+    expect_contains(run.err, "only to commands that name its folder");
     expect_megatrons_losses(2);
     write_text("new.yaml", "{train: {train_iters: 1, micro_batch_size: 1, global_batch_size: 1},"
                            " optimizer: {lr: 0.5}}");
@@ -115,8 +117,8 @@ Test(megatron, an_optimizer_that_cannot_be_taken_is_refused_with_the_way_on)
 {
     copy_theirs("gpt");
     expect_refusal(JOB LOAD "optimizer.optimizer=sgd", "has no momentum_buffer for embedding");
-    expect_exit(0, "LC_ALL=C sed -i -E 's/(exp_avg.decoder.layers.mlp.linear_fc)1/\\1X/g; "
-                   "s/(exp_avg.decoder.layers.mlp.linear_fc)2/\\11/g; s/fcX/fc2/g' " UPDATE
+    expect_exit(0, "LC_ALL=C sed -i -E 's/(exp_avg.decoder.layers.mlp.linear_fc)1.w/\\1X.w/g; "
+                   "s/(exp_avg.decoder.layers.mlp.linear_fc)2.w/\\11.w/g; s/fcX/fc2/g' " UPDATE
                    "/.metadata");
     expect_refusal(JOB LOAD, "is 12 x 8. Have Megatron load it and save once");
     expect_exit(0, "LC_ALL=C sed -i s/optimizer.state.exp_av/optimizer.distributed./g " UPDATE

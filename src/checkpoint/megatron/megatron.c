@@ -275,6 +275,12 @@ void pt_megatron_warn(const pt_megatron *m, bool continues)
                 "ptrain: warning: the last %" PRId64 " rows of Megatron's vocabulary are left out "
                 "as padding. To keep them in the softmax, set model.vocab_size=%" PRId64 "\n",
                 m->n_padding_rows, m->config->model.vocab_size + m->n_padding_rows);
+    if (continues &&
+        pt_file_exists(pt_arena_printf(m->arena, "%s/" PT_SAVED_SETTINGS, m->reader.folder)))
+        fputs("ptrain: warning: Megatron's " PT_SAVED_SETTINGS
+              " supplies settings only to commands that name its folder. docs/long-runs.md shows "
+              "how to keep them\n",
+              stderr);
     if (continues)
         fprintf(
             stderr,
