@@ -14,7 +14,7 @@ dependencies:
   - jansson
   - pcre2
   - xxhash
-  - libdeflate
+  - isa-l
   - openblas=*=*pthreads*
   # The last that carries PMIx with its headers; later ones bring only libpmix's library.
   - openmpi=5.0.5

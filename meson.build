@@ -26,7 +26,7 @@ threads = dependency('threads')
 jansson = dependency('jansson')
 dl = cc.find_library('dl', required: false)
 pcre2 = dependency('libpcre2-8')
-deflate = dependency('libdeflate') # For the CRC-32 of ZIP archives.
+isal = dependency('libisal') # Its CRC-32 keeps up with reading ZIP archives from the page cache.
 xxhash = dependency('libxxhash')
 # Where the library has it, this picks the widest vectors at run time.
 if meson.get_compiler('c').has_function('XXH3_64bits_dispatch', dependencies: xxhash)

@@ -1,4 +1,4 @@
-checkpoint_needs = [exec_dep, deflate, pcre2, xxhash]
+checkpoint_needs = [exec_dep, isal, pcre2, xxhash]
 checkpoint_dep = declare_dependency(
   link_with: static_library('checkpoint',
     'adapters/average.c', 'adapters/base.c', 'adapters/merged.c', 'adapters/peft_export.c', 'adapters/peft_match.c',

@@ -1,6 +1,6 @@
 #include "checkpoint/megatron/archive.h"
 
-#include <libdeflate.h>
+#include <isa-l/crc.h>
 #include <stdio.h>
 
 #include "base/count.h"
@@ -13,7 +13,7 @@ enum { MOST_DIRECTORY_BYTES = 16 << 20, MOST_PICKLE_BYTES = 64 << 20, ZIP64_FIEL
 
 uint32_t pt_torch_crc(uint32_t crc, const void *data, int64_t bytes)
 {
-    return libdeflate_crc32(crc, data, (size_t)bytes);
+    return crc32_gzip_refl(crc, data, (uint64_t)bytes);
 }
 
 static int64_t number_at(const uint8_t *record, int64_t offset, int bytes)

@@ -34,15 +34,31 @@ pt_status pt_chunks_open_file(pt_chunk_reader *reader, const char *name, pt_erro
     return PT_OK;
 }
 
-static pt_status verify(pt_chunk_reader *reader, pt_torch_member storage, pt_error *err)
+/* Reads from the chunk's storage. Bytes that come in order join its checksum while they are still
+ * in the processor's cache. */
+static pt_status read_storage(pt_chunk_reader *reader, pt_torch_chunk *chunk, int64_t at,
+                              int64_t bytes, uint8_t *out, pt_error *err)
 {
-    uint32_t crc = 0;
-    for (int64_t at = 0; at < storage.bytes && storage.crc; at += SCRATCH_BYTES) {
-        int64_t bytes = pt_min(SCRATCH_BYTES, storage.bytes - at);
-        PT_TRY(pt_file_read(&reader->file, storage.offset_bytes + at, bytes, reader->scratch, err));
-        crc = pt_torch_crc(crc, reader->scratch, bytes);
+    PT_TRY(pt_file_read(&reader->file, chunk->tensor->storage.offset_bytes + at, bytes, out, err));
+    int64_t n_summed = chunk->summed_bytes - at;
+    if (n_summed >= 0 && n_summed < bytes) {
+        chunk->crc = pt_torch_crc(chunk->crc, out + n_summed, bytes - n_summed);
+        chunk->summed_bytes = at + bytes;
     }
-    return crc == storage.crc ? PT_OK : pt_fail(err, PT_ERR_INPUT, "the checksum does not hold");
+    return PT_OK;
+}
+
+/* Reads whatever the checksum still lacks. */
+static pt_status verify(pt_chunk_reader *reader, pt_torch_chunk *chunk, pt_error *err)
+{
+    pt_torch_member storage = chunk->tensor->storage;
+    if (!storage.crc)
+        return PT_OK;
+    for (int64_t at; (at = chunk->summed_bytes) < storage.bytes;)
+        PT_TRY(read_storage(reader, chunk, at, pt_min(SCRATCH_BYTES, storage.bytes - at),
+                            reader->scratch, err));
+    return chunk->crc == storage.crc ? PT_OK
+                                     : pt_fail(err, PT_ERR_INPUT, "the checksum does not hold");
 }
 
 static pt_status locate(pt_torch_tensor *out, const pt_file *file, const pt_torch_chunk *chunk,
@@ -64,14 +80,12 @@ static pt_status locate(pt_torch_tensor *out, const pt_file *file, const pt_torc
 /* The chunk's file is open. */
 static pt_status open_once(pt_chunk_reader *reader, pt_torch_chunk *chunk, pt_error *err)
 {
-    if (chunk->tensor)
-        return PT_OK;
     if (!reader->scratch)
         reader->scratch = pt_file_buffer(reader->arena, SCRATCH_BYTES);
+    if (chunk->tensor)
+        return PT_OK;
     pt_torch_tensor *tensor = PT_NEW(reader->arena, pt_torch_tensor, 1);
     PT_TRY(locate(tensor, &reader->file, chunk, err));
-    if (tensor->storage.bytes <= SCRATCH_BYTES)
-        PT_TRY(verify(reader, tensor->storage, err));
     chunk->tensor = tensor;
     return PT_OK;
 }
@@ -90,10 +104,10 @@ static void convert(pt_dtype dtype, const void *restrict from, axis a, float *re
 }
 
 /* Copies a matrix with any strides. `inner` has the shorter stride in the chunk. */
-static pt_status copy(pt_chunk_reader *reader, const pt_torch_tensor *chunk, int64_t first,
-                      axis outer, axis inner, float *out, pt_error *err)
+static pt_status copy(pt_chunk_reader *reader, pt_torch_chunk *chunk, int64_t first, axis outer,
+                      axis inner, float *out, pt_error *err)
 {
-    pt_dtype dtype = chunk->dtype;
+    pt_dtype dtype = chunk->tensor->dtype;
     int64_t width = pt_dtype_bytes(dtype), room = SCRATCH_BYTES / width;
     int64_t most_inner = pt_min(inner.count, 1 + (room - 1) / pt_max(inner.from, 1));
     int64_t span = (most_inner - 1) * inner.from + 1;
@@ -107,10 +121,9 @@ static pt_status copy(pt_chunk_reader *reader, const pt_torch_tensor *chunk, int
             int64_t count = (n_lines - 1) * outer.from + (line.count - 1) * line.from + 1;
             float *to = out + o * outer.to + i * inner.to;
             bool is_direct = dtype == PT_F32 && n_lines == 1 && line.from == 1 && line.to == 1;
-            int64_t at =
-                chunk->storage.offset_bytes + (first + o * outer.from + i * inner.from) * width;
-            PT_TRY(pt_file_read(&reader->file, at, count * width,
-                                is_direct ? (void *)to : reader->scratch, err));
+            int64_t at = (first + o * outer.from + i * inner.from) * width;
+            PT_TRY(read_storage(reader, chunk, at, count * width,
+                                is_direct ? (uint8_t *)to : reader->scratch, err));
             for (int64_t k = 0; k < n_lines && !is_direct; k++)
                 convert(dtype, reader->scratch + k * outer.from * width, line, to + k * outer.to);
         }
@@ -134,8 +147,12 @@ static pt_status copy_overlap(pt_chunk_reader *reader, pt_torch_chunk *chunk, co
         rows = (axis){.count = 1};
     }
     bool is_transposed = rows.count > 1 && rows.from < cols.from;
-    return copy(reader, chunk->tensor, first, is_transposed ? cols : rows,
-                is_transposed ? rows : cols, out, err);
+    PT_TRY(copy(reader, chunk, first, is_transposed ? cols : rows, is_transposed ? rows : cols, out,
+                err));
+    chunk->n_read += pt_torch_elements(count);
+    bool is_cheap = chunk->tensor->storage.bytes <= SCRATCH_BYTES;
+    return is_cheap || chunk->n_read >= pt_torch_elements(chunk->sizes) ? verify(reader, chunk, err)
+                                                                        : PT_OK;
 }
 
 static pt_status blame(pt_status status, const pt_chunk_reader *reader,
@@ -197,7 +214,7 @@ pt_status pt_chunks_verify(pt_chunk_reader *reader, const pt_torch_entry *tensor
             continue;
         PT_TRY(pt_chunks_open_file(reader, chunk->file, err));
         PT_TRY(blame(open_once(reader, chunk, err), reader, tensor, err));
-        PT_TRY(blame(verify(reader, chunk->tensor->storage, err), reader, tensor, err));
+        PT_TRY(blame(verify(reader, chunk, err), reader, tensor, err));
     }
     return PT_OK;
 }

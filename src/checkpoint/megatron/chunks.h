@@ -21,8 +21,8 @@ pt_status pt_chunks_open_file(pt_chunk_reader *reader, const char *name, pt_erro
 void pt_chunks_close(pt_chunk_reader *reader);
 
 /* Writes `rows` × `cols` values without gaps, from the flat element `first` on. They lie within one
- * matrix of the tensor's last two dimensions. Only small chunks' checksums are verified: a rank may
- * need little of a large one, and the CRC would take as long as the read. */
+ * matrix of the tensor's last two dimensions. A chunk's checksum is verified if it is small, or
+ * once all of it has been read: a rank may need little of a large one. */
 pt_status pt_chunks_read(pt_chunk_reader *reader, const pt_torch_entry *tensor, int64_t first,
                          int64_t rows, int64_t cols, float *out, pt_error *err);
 

@@ -11,6 +11,9 @@ typedef struct {
     const char *file; /* A name within the checkpoint's folder. */
     int64_t offset_bytes, bytes;
     const pt_torch_tensor *tensor; /* What its archive says, once that has been read. */
+    int64_t n_read;                /* The elements that have been read so far. */
+    int64_t summed_bytes;          /* `crc` is that of this many bytes at its storage's start. */
+    uint32_t crc;
 } pt_torch_chunk;
 
 /* A tensor, or a pickled object, which has one chunk and an `n_dims` of -1. Optimizer state in a
