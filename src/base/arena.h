@@ -23,8 +23,10 @@ void *pt_arena_grow(pt_arena *arena, void *items, size_t count, size_t item_byte
     __attribute__((returns_nonnull));
 
 /* Appends a zeroed item and yields its address. Earlier items may move. */
+// NOLINTBEGIN(bugprone-sizeof-expression): the items may be pointers.
 #define PT_PUSH(arena, items, count)                                                               \
     ((items) = pt_arena_grow(arena, items, count, sizeof *(items)), &(items)[(count)++])
+// NOLINTEND(bugprone-sizeof-expression)
 
 PT_PRINTF(2) char *pt_arena_printf(pt_arena *arena, const char *format, ...);
 char *pt_arena_vprintf(pt_arena *arena, const char *format, va_list args);

@@ -12,10 +12,11 @@ static void name_terms(pt_held_out *order, pt_arena *arena, const pt_source_cut 
         if (!blend->terms[term].weight)
             continue;
         const char *path = sources[blend->terms[term].source].path;
-        int *index = &order->name_of[term];
-        while (*index < order->n_names && strcmp(order->names[*index], path) != 0)
-            ++*index;
-        if (*index == order->n_names)
+        int index = 0;
+        while (index < order->n_names && strcmp(order->names[index], path) != 0)
+            index++;
+        order->name_of[term] = index;
+        if (index == order->n_names)
             *PT_PUSH(arena, order->names, order->n_names) = path;
     }
 }

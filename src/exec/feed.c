@@ -115,7 +115,7 @@ pt_status pt_feed_read(const pt_plan *plan, const pt_dataset *dataset, int rank,
 
     for (int microbatch = 0; microbatch < list->n_microbatches; microbatch++) {
         int64_t first = first_sample + pt_feed_first_sample(&plan->mesh, rank, list, microbatch);
-        pt_feed_arrays cursors[1 + PT_MOST_DEPTHS];
+        pt_feed_arrays cursors[1 + PT_MOST_DEPTHS] = {0};
         int64_t n_targets[1 + PT_MOST_DEPTHS] = {0};
         for (int depth = 0; depth <= layout.n_depths; depth++)
             cursors[depth] = pt_feed_arrays_of(feed, &layout, microbatch, depth);

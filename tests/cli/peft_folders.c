@@ -114,8 +114,8 @@ Test(peft_folders, targets_are_read_however_peft_spells_them)
         "'an_option_of_the_future': null, 'another': false",
         "'target_modules': '^(?!.*\\\\.[023]\\\\.).*\\\\d+\\\\.\\\\w+\\\\.\\\\w+_proj'",
         "'target_modules': 'all-linear', 'exclude_modules': '.*[023].*'",
-        "'target_modules': ['q_proj', 'k_proj', 'v_proj', 'o_proj', 'gate_proj', 'mlp.up_proj', "
-        "'down_proj', 'no_such_proj'], 'layers_to_transform': 1, 'layers_pattern': 'layers'",
+        ("'target_modules': ['q_proj', 'k_proj', 'v_proj', 'o_proj', 'gate_proj', 'mlp.up_proj', "
+         "'down_proj', 'no_such_proj'], 'layers_to_transform': 1, 'layers_pattern': 'layers'"),
         "'lora_alpha': 3, 'use_rslora': true, 'rank_pattern': {'q_proj': 4}",
     };
     for (int i = 0; i < PT_LENGTH(spellings); i++) {

@@ -13,7 +13,11 @@ static pt_matrix matrix(float values[ROWS][COLS])
 
 static void draw(pt_device *device, pt_matrix out, int64_t first)
 {
-    run_on(device, (pt_op){PT_OP_FILL, .fill = {out, 0.1f, 3, 7, first, COLS}});
+    run_on(
+        device,
+        (pt_op){
+            PT_OP_FILL,
+            .fill = {.out = out, .mean = 0.1f, .std = 3, .key = 7, .first = first, .pitch = COLS}});
 }
 
 Test(splits, a_draw_has_the_same_bits_however_it_is_cut_and_on_any_instruction_set)

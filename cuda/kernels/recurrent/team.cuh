@@ -17,10 +17,12 @@ extern "C" {
 #define UNROLLED
 #endif
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared here.
 #define FOR_MEMBERS(i, count)                                                                      \
     PT_UNROLL(1) for (int i = (int)threadIdx.x / LANES; (i) < (count); (i) += team_threads / LANES)
 #define FOR_THREADS(i, count)                                                                      \
     PT_UNROLL(1) for (int i = (int)threadIdx.x; (i) < (count); (i) += team_threads)
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace pt::recurrent
 {

@@ -42,10 +42,10 @@ const pt_py *pt_py_item(const pt_py *list, int64_t index);
 const pt_py *pt_py_part_of(const pt_py *object, pt_py_part part);
 const pt_py *pt_py_field(const pt_py *dict_or_object, const char *key);
 bool pt_py_is(const pt_py *text_or_global, const char *text);
-int64_t pt_py_count(const pt_py *number); /* A whole number from 0 to 2⁵³. */
+int64_t pt_py_count(const pt_py *value); /* A whole number from 0 to 2⁵³. */
 
 /* Copies a short string that has no NUL in it. */
-const char *pt_py_text(pt_arena *arena, const pt_py *text);
+const char *pt_py_text(pt_arena *arena, const pt_py *value);
 
 /* Reads a tuple or a torch.Size of at most `most` counts. Returns their number, or -1. */
 int pt_py_counts(int64_t *out, int most, const pt_py *tuple);

@@ -19,6 +19,7 @@
 
 #include "device/recurrent/vectors.h"
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `col` is declared here.
 #define FOR_COLS(col, tile) for (int col = 0; (col) < (tile).cols; (col) += LANES)
 
 /* A cell always falls to the same lane, so one such loop may read what another wrote. */

@@ -166,7 +166,7 @@ static void read_rest(pt_conversion *c)
 /* Every version of the class reads a pattern, and not every one a list. */
 static void write_rest(pt_conversion *c)
 {
-    static const char *const lists[] = {"layer_types", LIST_FIELD, "mtp_" LIST_FIELD};
+    static const char *const lists[] = {"layer_types", LIST_FIELD, ("mtp_" LIST_FIELD)};
     for (int i = 0; i < PT_LENGTH(lists); i++)
         json_object_del(c->root, lists[i]);
     pt_field_set(c, PATTERN_FIELD, json_string(c->pattern));

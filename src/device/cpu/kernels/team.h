@@ -5,6 +5,7 @@
 #include "device/cpu/kernels/kernels.h"
 #include "device/recurrent/team.h"
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared here.
 #define FOR_MEMBERS(i, count) for (int i = 0; (i) < (count); (i)++)
 #define FOR_THREADS FOR_MEMBERS
 
