@@ -28,6 +28,7 @@ has_pairs = 'avx512' in isas and cc.has_multi_arguments(pair_flags)
 
 kernels = []
 if has_pairs
+  kernel_flags += '-DPT_HAVE_PAIRS'
   kernels += static_library('kernels-pairs', 'cpu/kernels/matmul_dots.c',
     'cpu/kernels/matmul_tiles.c',
     c_args: ['-DPT_KERNEL_SUFFIX=avx512', kernel_flags, isas['avx512'], pair_flags],

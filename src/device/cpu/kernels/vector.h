@@ -202,7 +202,7 @@ INLINE vec load_whole(pt_dtype dtype, const void *data, int64_t col)
 #endif
 }
 
-/* Rounds as pt_float_store() does. */
+/* Rounds as pt_float_store() does, but a subnormal bf16 number may become zero. */
 INLINE void store_whole(pt_dtype dtype, void *data, int64_t col, vec x)
 {
     if (dtype == PT_F32) {
@@ -214,6 +214,15 @@ INLINE void store_whole(pt_dtype dtype, void *data, int64_t col, vec x)
         store_f16(to, x);
         return;
     }
+#if defined(PT_HAVE_PAIRS) && defined(__AVX512F__)
+    /* One instruction for a dozen. Asking each time spares a second build of every kernel. */
+    if (__builtin_expect(__builtin_cpu_supports("avx512bf16"), 1)) {
+        half_vec nearest;
+        __asm__ volatile("vcvtneps2bf16 %1, %0" : "=v"(nearest) : "v"(x));
+        *(loose_half_vec *)to = nearest;
+        return;
+    }
+#endif
     uvec bits = (uvec)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
     bits =
         (uvec)choose((ivec)(bits & 0x7fffffff) > 0x7f800000, (vec)(bits | 0x400000), (vec)rounded);
