@@ -8,6 +8,8 @@
 enum {
     ROWS = 8,   /* The rows of a strip, */
     PANELS = 3, /* and the panels that it meets at once, whose sums fill the registers. */
+    /* A lone panel needs taller strips, or each sum would wait for its last term. */
+    TALL_ROWS = 2 * ROWS,
     SLAB_PAIRS = 384,
     TURNED_SLAB_PAIRS = 256, /* A transposed a is packed for each tile, so it takes wider ones. */
     TILE_COLS = 1536,
@@ -65,7 +67,7 @@ static panels pack_across(float *to, pt_matrix from, float *room)
 typedef struct {
     const char *data;
     int64_t row_bytes, pairs;
-    bool is_packed;
+    bool is_packed, is_tall;
 } strip;
 
 /* The strip that starts at `row` of a transposed a, which is packed as b is. */
@@ -75,61 +77,75 @@ static strip strip_in(panels a, int64_t row, int64_t pairs)
     return (strip){.data = (const char *)start, .pairs = pairs, .is_packed = true};
 }
 
-INLINE void add_pair(vec sums[][ROWS], const char *a, int64_t row_bytes, const float *b,
-                     int64_t pitch, int n_panels)
+/* The size of a strip's meeting with some panels. Its sums lie as [panel][row]. */
+typedef struct {
+    int n_rows, n_panels;
+} meeting;
+
+INLINE void add_pair(vec *sums, meeting m, const char *a, int64_t row_bytes, const float *b,
+                     int64_t pitch)
 {
     vec right[PANELS];
     UNROLLED
-    for (int p = 0; p < n_panels; p++)
+    for (int p = 0; p < m.n_panels; p++)
         right[p] = load_floats(b + p * pitch);
     UNROLLED
-    for (int row = 0; row < ROWS; row++) {
+    for (int row = 0; row < m.n_rows; row++) {
+        /* Hides where the lower half starts, or GCC keeps more offsets than it has registers. */
+        if (row == ROWS) {
+            a += ROWS * row_bytes;
+            __asm__("" : "+r"(a));
+        }
         float left;
-        memcpy(&left, a + row * row_bytes, sizeof left);
+        memcpy(&left, a + row % ROWS * row_bytes, sizeof left);
         UNROLLED
-        for (int p = 0; p < n_panels; p++)
-            sums[p][row] =
-                _mm512_dpbf16_ps(sums[p][row], (__m512bh)_mm512_set1_ps(left), (__m512bh)right[p]);
+        for (int p = 0; p < m.n_panels; p++) {
+            vec *sum = &sums[p * ROWS + row];
+            *sum = _mm512_dpbf16_ps(*sum, (__m512bh)_mm512_set1_ps(left), (__m512bh)right[p]);
+        }
     }
 }
 
 /* The last two arguments are constants. */
-INLINE void meet_panels(float *held, bool add, strip a, panels b, int n_panels, bool is_packed)
+INLINE void meet_panels(float *held, bool add, strip a, panels b, meeting m, bool is_packed)
 {
-    vec sums[PANELS][ROWS];
+    vec sums[PANELS * ROWS];
     UNROLLED
-    for (int p = 0; p < n_panels; p++) {
+    for (int p = 0; p < m.n_panels; p++) {
         UNROLLED
-        for (int row = 0; row < ROWS; row++)
-            sums[p][row] = add ? load_floats(held + (p * ROWS + row) * LANES) : splat(0);
+        for (int i = p * ROWS; i < p * ROWS + m.n_rows; i++)
+            sums[i] = add ? load_floats(held + i * LANES) : splat(0);
     }
     int64_t row_bytes = is_packed ? 4 : a.row_bytes, pair_bytes = is_packed ? 4 * LANES : 4;
     for (int64_t k = 0; k < a.pairs; k++, a.data += pair_bytes, b.data += LANES) {
         /* Each line of the next strip is fetched while the one above it is in use. */
         if (!is_packed)
-            __builtin_prefetch(pt_offset(a.data, (ROWS + (k & (ROWS - 1))) * row_bytes), 0, 2);
-        add_pair(sums, a.data, row_bytes, b.data, b.pitch, n_panels);
+            __builtin_prefetch(pt_offset(a.data, (m.n_rows + (k & (m.n_rows - 1))) * row_bytes), 0,
+                               2);
+        add_pair(sums, m, a.data, row_bytes, b.data, b.pitch);
     }
     UNROLLED
-    for (int p = 0; p < n_panels; p++) {
+    for (int p = 0; p < m.n_panels; p++) {
         UNROLLED
-        for (int row = 0; row < ROWS; row++)
-            store_floats(held + (p * ROWS + row) * LANES, sums[p][row]);
+        for (int i = p * ROWS; i < p * ROWS + m.n_rows; i++)
+            store_floats(held + i * LANES, sums[i]);
     }
 }
 
 /* held = strip·panels, or held += it, for the first PANELS of them at most. */
 static __attribute__((noinline)) void meet(float *held, bool add, const strip *a, const panels *b)
 {
-#define MEET(n_panels)                                                                             \
-    (a->is_packed ? meet_panels(held, add, *a, *b, n_panels, true)                                 \
-                  : meet_panels(held, add, *a, *b, n_panels, false))
+#define MEET(n_rows, n_panels)                                                                     \
+    (a->is_packed ? meet_panels(held, add, *a, *b, (meeting){n_rows, n_panels}, true)              \
+                  : meet_panels(held, add, *a, *b, (meeting){n_rows, n_panels}, false))
     if (b->count >= PANELS)
-        MEET(PANELS);
+        MEET(ROWS, PANELS);
     else if (b->count == 2)
-        MEET(2);
+        MEET(ROWS, 2);
+    else if (a->is_tall)
+        MEET(TALL_ROWS, 1);
     else
-        MEET(1);
+        MEET(ROWS, 1);
 #undef MEET
 }
 
@@ -142,24 +158,32 @@ INLINE void store_result(pt_dtype dtype, void *data, int64_t col, vec x)
         store_whole(dtype, data, col, x);
 }
 
-/* Writes the strip that starts at row `first`. */
-INLINE void finish(pt_dtype dtype, const pt_matmul_op *op, int64_t first, const float *held)
+/* Writes the meeting of the strip at row `first` with the panels from `col` on. */
+INLINE void finish(pt_dtype dtype, const pt_matmul_op *op, int64_t first, int64_t n_rows,
+                   int64_t col, const float *held)
 {
-    span bias = row_of(op->bias, 0);
     float scale = pt_scale_of(op->scale);
-    bool is_plain = !bias.count && (!op->addend.rows || op->addend.dtype == dtype);
-    int64_t plain_cols = is_plain ? op->out.cols / LANES * LANES : 0;
-    for (int64_t row = first; row < pt_min(first + ROWS, op->out.rows); row++, held += LANES) {
-        span out = row_of(op->out, row), addend = row_of(op->addend, row);
-        int64_t col = 0;
-        for (; col < plain_cols; col += LANES)
-            store_result(dtype, out.data, col,
-                         load_floats(held + col * ROWS) * scale +
-                             (addend.count ? load_whole(dtype, addend.data, col) : splat(0)));
-        for (; col < out.count; col += LANES)
-            store(out, col,
-                  load_floats(held + col * ROWS) * scale + (load(bias, col) + load(addend, col)));
+    int64_t n_cols = pt_min(PANELS * LANES, op->out.cols - col);
+    span bias = span_of(op->bias, 0, col, n_cols), out = span_of(op->out, first, col, n_cols);
+    span addend = span_of(op->addend, first, col, n_cols);
+    int64_t out_stride = op->out.stride, addend_stride = op->addend.stride;
+    if (n_cols == PANELS * LANES && !bias.count && (!addend.count || addend.dtype == dtype)) {
+        for (int64_t row = 0; row < n_rows; row++, held += LANES) {
+            UNROLLED
+            for (int i = 0; i < PANELS * LANES; i += LANES) {
+                vec start = addend.count ? load_whole(dtype, addend.data, row * addend_stride + i)
+                                         : splat(0);
+                store_result(dtype, out.data, row * out_stride + i,
+                             load_floats(held + i * ROWS) * scale + start);
+            }
+        }
+        return;
     }
+    for (int64_t row = first; row < first + n_rows; row++, held += LANES)
+        for (int64_t i = 0; i < n_cols; i += LANES)
+            store(row_of(op->out, row), col + i,
+                  load_floats(held + i * ROWS) * scale +
+                      (load(bias, i) + load(row_of(op->addend, row), col + i)));
 }
 
 /* Fetches what finish() will touch of a strip's meeting with the panels from `col` on. */
@@ -181,35 +205,44 @@ typedef struct {
     tile_scratch *scratch;
 } slab;
 
+static int strip_height(const slab *s)
+{
+    return s->b.count == 1 ? TALL_ROWS : ROWS;
+}
+
 static void multiply_strip(const slab *s, int64_t row, strip a)
 {
     const pt_matmul_op *op = &s->op;
-    /* Only sums that wait for another slab need places of their own. */
-    float *held = s->scratch->sums + (s->is_first && s->is_last ? 0 : row * s->b.count * LANES);
+    int64_t n_rows = pt_min(strip_height(s), op->out.rows - row);
+    a.is_tall = n_rows > ROWS;
     panels b = s->b;
     for (int64_t col = 0; b.count > 0; col += PANELS * LANES) {
         if (s->is_last)
             fetch_ahead(op->out, row + ROWS, col);
         if (s->is_last && op->addend.rows && op->addend.data != op->out.data)
             fetch_ahead(op->addend, row + ROWS, col);
-        meet(held + col * ROWS, !s->is_first, &a, &b);
+        /* Only sums that wait for another slab need places of their own. */
+        int64_t place = s->is_first && s->is_last ? 0 : row * s->b.count * LANES + col * ROWS;
+        float *held = s->scratch->sums + place;
+        meet(held, !s->is_first, &a, &b);
+        if (s->is_last)
+            FOR_TYPE(op->out.dtype, finish, op, row, n_rows, col, held);
         b.data += PANELS * b.pitch;
         b.count -= PANELS;
     }
-    if (s->is_last)
-        FOR_TYPE(op->out.dtype, finish, op, row, held);
 }
 
 static void multiply_rows(const slab *s)
 {
     pt_matrix a = s->op.a;
     int64_t pairs = pt_ceil_div(a.cols, 2);
-    for (int64_t row = 0; row < a.rows; row += ROWS) {
-        pt_matrix rows = pt_matrix_rows(a, row, pt_min(ROWS, a.rows - row));
+    int height = strip_height(s);
+    for (int64_t row = 0; row < a.rows; row += height) {
+        pt_matrix rows = pt_matrix_rows(a, row, pt_min(height, a.rows - row));
         strip lying = {.data = rows.data, .row_bytes = 2 * a.stride, .pairs = pairs};
         /* A strip that lacks rows, or half of its last pair, is padded in a copy. */
-        if (rows.rows < ROWS || a.cols % 2) {
-            pair_columns(pt_matrix_of(s->scratch->rows, PT_F32, ROWS, pairs), rows);
+        if (rows.rows < height || a.cols % 2) {
+            pair_columns(pt_matrix_of(s->scratch->rows, PT_F32, height, pairs), rows);
             lying.data = (const char *)s->scratch->rows;
             lying.row_bytes = 4 * pairs;
         }
@@ -227,7 +260,7 @@ static void multiply_columns(const slab *s)
         int64_t count = pt_min(band_rows, a.cols - first);
         panels band =
             pack_down(s->b.data + s->b.count * s->b.pitch, pt_matrix_cols(a, first, count));
-        for (int64_t row = 0; row < count; row += ROWS)
+        for (int64_t row = 0; row < count; row += strip_height(s))
             multiply_strip(s, first + row, strip_in(band, row, pairs));
     }
 }
@@ -307,17 +340,18 @@ static panels round_down(float *to, pt_matrix from)
 /* c = strip·panels, or c += it, for c's first rows and columns. The last argument is a constant. */
 INLINE void meet_in_place(pt_matrix c, bool add, strip a, panels b, int n_panels)
 {
-    vec sums[PANELS][ROWS] = {0};
+    vec sums[PANELS * ROWS] = {0};
     int64_t row_bytes = a.is_packed ? 4 : a.row_bytes, pair_bytes = a.is_packed ? 4 * LANES : 4;
     for (int64_t k = a.pairs; k > 0; k--, a.data += pair_bytes, b.data += LANES)
-        add_pair(sums, a.data, row_bytes, b.data, b.pitch, n_panels);
+        add_pair(sums, (meeting){ROWS, n_panels}, a.data, row_bytes, b.data, b.pitch);
     UNROLLED
     for (int row = 0; row < ROWS; row++) {
         UNROLLED
         for (int p = 0; p < n_panels; p++) {
             float *to = pt_offset(c.data, 4 * (row * c.stride + p * LANES));
+            vec sum = sums[p * ROWS + row];
             if (row < c.rows)
-                store_floats(to, add ? load_floats(to) + sums[p][row] : sums[p][row]);
+                store_floats(to, add ? load_floats(to) + sum : sum);
         }
     }
 }
