@@ -57,9 +57,22 @@ INLINE point linear_part(const pt_activation_op *op, vec x)
     return (point){op->offset == 0 ? held.value : held.value + op->offset, held.slope};
 }
 
-static void activate_rows(const void *job, pt_task task)
+/* Most models use SwiGLU, whose loops are faster when they need not ask about each vector. */
+INLINE bool is_swiglu(pt_activation_op op)
 {
-    const pt_activation_op op = *(const pt_activation_op *)job;
+    return op.function == PT_SILU && op.gated && op.clamp == 0 && op.offset == 0;
+}
+
+INLINE pt_activation_op as_swiglu(pt_activation_op op)
+{
+    op.function = PT_SILU;
+    op.gated = true;
+    op.clamp = op.offset = 0;
+    return op;
+}
+
+INLINE void activate_rows(pt_activation_op op, pt_task task)
+{
     int64_t width = op.y.cols;
     for (int64_t row = task.first; row < task.end; row++) {
         span y = row_of(op.y, row);
@@ -71,15 +84,23 @@ static void activate_rows(const void *job, pt_task task)
     }
 }
 
+static void activate_task(const void *job, pt_task task)
+{
+    const pt_activation_op *op = job;
+    if (is_swiglu(*op))
+        activate_rows(as_swiglu(*op), task);
+    else
+        activate_rows(*op, task);
+}
+
 void KERNEL(activation)(const pt_runner *runner, const pt_op *op)
 {
     pt_matrix x = op->activation.x;
-    pt_pool_run(runner->pool, activate_rows, &op->activation, x.rows, pt_pool_grain(x.cols));
+    pt_pool_run(runner->pool, activate_task, &op->activation, x.rows, pt_pool_grain(x.cols));
 }
 
-static void differentiate_rows(const void *job, pt_task task)
+INLINE void differentiate_rows(pt_activation_op op, pt_task task)
 {
-    const pt_activation_op op = *(const pt_activation_op *)job;
     int64_t width = op.dy.cols;
     for (int64_t row = task.first; row < task.end; row++) {
         span dy = row_of(op.dy, row);
@@ -98,8 +119,17 @@ static void differentiate_rows(const void *job, pt_task task)
     }
 }
 
+static void differentiate_task(const void *job, pt_task task)
+{
+    const pt_activation_op *op = job;
+    if (is_swiglu(*op))
+        differentiate_rows(as_swiglu(*op), task);
+    else
+        differentiate_rows(*op, task);
+}
+
 void KERNEL(activation_backward)(const pt_runner *runner, const pt_op *op)
 {
     pt_matrix x = op->activation.x;
-    pt_pool_run(runner->pool, differentiate_rows, &op->activation, x.rows, pt_pool_grain(x.cols));
+    pt_pool_run(runner->pool, differentiate_task, &op->activation, x.rows, pt_pool_grain(x.cols));
 }
