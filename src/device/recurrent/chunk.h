@@ -149,7 +149,7 @@ INLINE pt_tile updates_of(const chunk *c)
 INLINE pt_tile inverse_of(const chunk *c)
 {
     pt_tile whole = entry_of(c, c->job->layout.inverses, 0, PT_SCAN_CHUNK, PT_SCAN_CHUNK);
-    return pt_tile_part(whole, 0, 0, c->rows, c->rows);
+    return pt_lower(pt_tile_part(whole, 0, 0, c->rows, c->rows));
 }
 
 /* Each has a number for each token. */
@@ -191,9 +191,10 @@ INLINE pt_tile take_values(team *t, const chunk *c)
     return take(t, c->rows, c->cols);
 }
 
+/* A square relates each token to those up to it. */
 INLINE pt_tile take_square(team *t, const chunk *c)
 {
-    return take(t, c->rows, c->rows);
+    return pt_lower(take(t, c->rows, c->rows));
 }
 
 INLINE void multiply(const team *t, pt_tile c, pt_tile a, pt_tile b)
@@ -234,12 +235,12 @@ INLINE pt_tile load_keys(team *t, const chunk *c, pt_matrix from, float length)
         span x = key_row(c, from, i);
         float scale = has_delta_rule(c) ? length * inverse_length(x, tile.cols) : 1;
         FOR_COLS (col, tile)
-            put(tile, i, col, load(x, col) * scale);
+            put(tile, i, col, load_and_prefetch(x, col) * scale);
     }
     return tile;
 }
 
-/* Takes a square, and fills it with a·bᵀ. */
+/* Takes a square, and fills it with a·bᵀ up to the diagonal. */
 INLINE pt_tile find_dots(team *t, const chunk *c, pt_tile a, pt_tile b)
 {
     pt_tile dots = take_square(t, c);
@@ -353,13 +354,14 @@ INLINE void find_updates(const team *t, const chunk *c, pt_tile updates, pt_tile
     gates of = gates_of(c);
     if (!has_delta_rule(c)) {
         FOR_CELLS (i, col, updates)
-            put(updates, i, col, of.beta[i] * load(value_row(c, op->v, i), col));
+            put(updates, i, col, of.beta[i] * load_and_prefetch(value_row(c, op->v, i), col));
         return;
     }
     multiply(t, recalled, k, state_of(c, op->states, 0));
     FOR_CELLS (i, col, spare)
         put(spare, i, col,
-            of.beta[i] * (load(value_row(c, op->v, i), col) - of.e[i] * get(recalled, i, col)));
+            of.beta[i] *
+                (load_and_prefetch(value_row(c, op->v, i), col) - of.e[i] * get(recalled, i, col)));
     multiply(t, updates, inverse_of(c), spare);
 }
 

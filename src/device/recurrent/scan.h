@@ -70,8 +70,11 @@ INLINE void find_outputs(const scan_job *job, team t, int item)
         float skip = parameter(op->skip, c.head);
         FOR_MEMBERS (i, c.n_tokens) {
             span v = value_row(&c, op->v, i), to = value_row(&c, op->out, i);
-            FOR_COLS (col, out)
-                store(to, col, get(out, i, col) + (skip != 0 ? skip * load(v, col) : splat(0)));
+            FOR_COLS (col, out) {
+                vec skipped = skip != 0 ? skip * load_and_prefetch(v, col) : splat(0);
+                prefetch(to, col);
+                store(to, col, get(out, i, col) + skipped);
+            }
         }
     }
 }

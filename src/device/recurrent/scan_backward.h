@@ -15,7 +15,7 @@ INLINE void load_values(const chunk *c, pt_tile tile, pt_matrix from)
     FOR_MEMBERS (i, tile.rows) {
         span row = value_row(c, from, i);
         FOR_COLS (col, tile)
-            put(tile, i, col, load(row, col));
+            put(tile, i, col, load_and_prefetch(row, col));
     }
 }
 
@@ -122,6 +122,7 @@ INLINE void differentiate_values(team t, const chunk *c, const group_tiles *g, c
             by_skip += dout * value;
             if (has_delta_rule(c))
                 by_recalled += get(z, i, col) * get(recalled, i, col);
+            prefetch(dv, col);
             store(dv, col, of.beta[i] * get(z, i, col) + skip * dout);
         }
         float taken = of.e[i] * sum_lanes(by_recalled);

@@ -28,11 +28,19 @@ typedef struct {
     float *at;
     int rows, cols, stride;
     bool transposed; /* A product takes its transpose. The sizes above are as stored. */
+    /* Above its diagonal, a square holds zeros if it is a product's left factor, and may be given
+     * zeros if it is the result. */
+    bool is_lower;
 } pt_tile;
 
 PT_PORTABLE pt_tile pt_tile_of(float *at, int rows, int cols)
 {
-    pt_tile tile = {.at = at, .rows = rows, .cols = cols, .stride = cols, .transposed = false};
+    pt_tile tile = {.at = at,
+                    .rows = rows,
+                    .cols = cols,
+                    .stride = cols,
+                    .transposed = false,
+                    .is_lower = false};
     return tile;
 }
 
@@ -41,6 +49,13 @@ PT_PORTABLE pt_tile pt_tile_part(pt_tile tile, int row, int col, int rows, int c
     tile.at += row * tile.stride + col;
     tile.rows = rows;
     tile.cols = cols;
+    tile.is_lower = false;
+    return tile;
+}
+
+PT_PORTABLE pt_tile pt_lower(pt_tile tile)
+{
+    tile.is_lower = true;
     return tile;
 }
 

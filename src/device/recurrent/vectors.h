@@ -13,6 +13,13 @@ INLINE vec silu_slope(vec x, vec sigmoid)
     return sigmoid * (1 + x * (1 - sigmoid));
 }
 
+/* For loops that go down many rows, and later come back for the columns that follow. */
+INLINE vec load_and_prefetch(span row, int64_t col)
+{
+    prefetch(row, col);
+    return load(row, col);
+}
+
 /* The sum down the rows of m, in order, of the vector at `col`. */
 INLINE vec sum_down(pt_matrix m, int64_t col)
 {

@@ -58,6 +58,7 @@ INLINE pt_matrix matrix_of_tile(pt_tile tile)
     return (pt_matrix){tile.at, PT_F32, tile.rows, tile.cols, tile.stride};
 }
 
+/* Triangles are taken a band of c's rows at a time, which leaves out most of their zeros. */
 static void team_product(const team *t, pt_tile c, pt_tile a, pt_tile b, bool add)
 {
     pt_matrix right = matrix_of_tile(b);
@@ -65,6 +66,18 @@ static void team_product(const team *t, pt_tile c, pt_tile a, pt_tile b, bool ad
         right = pt_matrix_of(t->transposed, PT_F32, b.cols, b.rows);
         KERNEL(transpose_block)(right, matrix_of_tile(b));
     }
-    pt_matrix left = matrix_of_tile(a);
-    KERNEL(product)(matrix_of_tile(c), left, a.transposed, right, add);
+    int band = a.is_lower || c.is_lower ? PT_TILE_UNIT : c.rows;
+    for (int row = 0; row < c.rows; row += band) {
+        int first = a.is_lower && a.transposed ? row : 0;
+        int depth = (a.is_lower && !a.transposed ? row + band : (int)right.rows) - first;
+        int cols = c.is_lower ? row + band : c.cols;
+        pt_tile left = a.transposed ? pt_tile_part(a, first, row, depth, band)
+                                    : pt_tile_part(a, row, first, band, depth);
+        KERNEL(product)
+        (matrix_of_tile(pt_tile_part(c, row, 0, band, cols)), matrix_of_tile(left), a.transposed,
+         block_of(right, first, 0, depth, cols), add);
+        for (int col = cols; col < c.cols; col += LANES)
+            for (int i = row; i < row + band; i++)
+                put(c, i, col, splat(0));
+    }
 }
