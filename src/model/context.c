@@ -5,6 +5,7 @@
 #include "base/count.h"
 #include "config/windows.h"
 #include "model/exchange.h"
+#include "model/linear_tensors.h"
 #include "model/sinks.h"
 
 /* A row is a token's key and then its value, or their gradients. */
@@ -168,7 +169,7 @@ pt_attention_op pt_context_attention_of(pt_frame *frame, int64_t n_heads, int64_
         .has_documents = frame->has_documents,
         .mask_by_document = frame->shape.n_examples > 0,
         /* The CPU only emulates FP8 and FP4, as a reference, and they magnify any rounding. */
-        .may_round = frame->config->quantised.recipe == PT_NO_RECIPE,
+        .may_round = !pt_layer_is_quantised(frame->config, frame->block->layer),
     };
     op.log_sum_exp = pt_region_floats(region, frame->n_tokens * n_heads);
     return op;

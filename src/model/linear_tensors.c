@@ -4,11 +4,11 @@
 
 #include "model/adapter_tensors.h"
 
-static bool layer_is_quantised(const pt_declaration *d)
+bool pt_layer_is_quantised(const pt_config *config, int layer)
 {
-    const pt_quantised_config *quantised = &d->config->quantised;
-    return quantised->recipe != PT_NO_RECIPE && d->layer >= quantised->n_bf16_at_start &&
-           d->layer < d->config->model.num_layers - quantised->n_bf16_at_end;
+    const pt_quantised_config *quantised = &config->quantised;
+    return quantised->recipe != PT_NO_RECIPE && layer >= quantised->n_bf16_at_start &&
+           layer < config->model.num_layers - quantised->n_bf16_at_end;
 }
 
 pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_shape shape)
@@ -22,7 +22,8 @@ pt_param_rows pt_declare_linear(pt_declaration *d, const char *name, pt_linear_s
                         .decay_mult = 1,
                         .has_decoupled_lr = is_table && optimizer->has_decoupled_lr,
                         .is_vocabulary = is_table,
-                        .is_quantised = shape.role == PT_PROJECTION && layer_is_quantised(d)};
+                        .is_quantised = shape.role == PT_PROJECTION &&
+                                        pt_layer_is_quantised(d->config, d->layer)};
     pt_tensor bias = {.rows = 1, .cut = shape.cut == PT_CUT_ROWS ? PT_CUT_COLUMNS : PT_UNCUT};
     for (int i = 0; i < PT_MAX_SEGMENTS && shape.outputs[i]; i++) {
         weight.copies[i] = bias.copies[i] = shape.copies[i];

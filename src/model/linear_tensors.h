@@ -25,3 +25,6 @@ pt_param_rows pt_declare_attention_output(pt_declaration *d, int64_t width);
 
 /* The initial standard deviation of a linear layer that adds to the residual stream. */
 double pt_declare_residual_std(const pt_model_config *config);
+
+/* Whether the projections of a decoder's layer are in FP8 or FP4. */
+bool pt_layer_is_quantised(const pt_config *config, int layer);
