@@ -4,7 +4,7 @@
 
 /* A wider tile would be written transposed in shorter pieces, and a narrower one would have the
  * same blocks read and checked more often. */
-enum { TILE_ELEMENTS = 1 << 19, TRANSPOSED_TILE_COLS = 4096 };
+enum { TILE_ELEMENTS = 1 << 19, TRANSPOSED_TILE_COLS = 4096, USUAL_TILE_ROWS = 1 << 14 };
 
 /* A tile holds some stored rows of one matrix on their way to the file. It has whole groups and
  * whole heads, so rows only move within it. */
@@ -101,7 +101,27 @@ static pt_status write_columns(const tile *t, const pt_stored_tensor *tensor, pt
     return PT_OK;
 }
 
-static pt_status write_tensor(pt_arena *arena, const pt_hf_source *source,
+/* One tile's memory serves every tensor, so that its pages are not faulted in again. */
+typedef struct {
+    pt_arena arena;
+    int64_t n_elements, n_rows;
+    tile blank;
+} tile_memory;
+
+static tile take_tile(tile_memory *m, int64_t rows, int64_t cols)
+{
+    if (rows * cols > m->n_elements || rows > m->n_rows) {
+        pt_arena_free(&m->arena);
+        m->n_elements = pt_max(pt_max(m->n_elements, rows * cols), 2 * TILE_ELEMENTS);
+        m->n_rows = pt_max(pt_max(m->n_rows, rows), USUAL_TILE_ROWS);
+        m->blank = (tile){.values = PT_NEW(&m->arena, float, m->n_elements),
+                          .order = PT_NEW(&m->arena, int64_t, m->n_rows),
+                          .stored = PT_NEW(&m->arena, float, m->n_elements)};
+    }
+    return m->blank;
+}
+
+static pt_status write_tensor(tile_memory *memory, const pt_hf_source *source,
                               const pt_stored_tensor *tensor, pt_hf_values from, pt_output *output,
                               pt_error *err)
 {
@@ -113,10 +133,8 @@ static pt_status write_tensor(pt_arena *arena, const pt_hf_source *source,
                        : source->n_paired_rows ? source->head_rows
                                                : 1;
     int64_t tallest = pt_min(pt_round_up(pt_max(TILE_ELEMENTS / widest, 1), multiple), part->rows);
-    tile t = {.source = source,
-              .values = PT_NEW(arena, float, tallest *widest),
-              .order = PT_NEW(arena, int64_t, tallest),
-              .stored = PT_NEW(arena, float, tallest *widest)};
+    tile t = take_tile(memory, tallest, widest);
+    t.source = source;
     for (t.matrix = 0; t.matrix < part->n_matrices; t.matrix++)
         for (t.first_row = 0; t.first_row < part->rows; t.first_row += tallest)
             for (t.first_col = 0; t.first_col < part->cols; t.first_col += widest) {
@@ -133,10 +151,10 @@ pt_status pt_hf_tensors_write(pt_hf_tensors tensors, pt_hf_values values, pt_out
                               pt_error *err)
 {
     pt_status status = PT_OK;
-    for (int64_t i = 0; i < tensors.count && status == PT_OK; i++) {
-        pt_arena arena = {0};
-        status = write_tensor(&arena, &tensors.sources[i], &tensors.stored[i], values, output, err);
-        pt_arena_free(&arena);
-    }
+    tile_memory memory = {0};
+    for (int64_t i = 0; i < tensors.count && status == PT_OK; i++)
+        status =
+            write_tensor(&memory, &tensors.sources[i], &tensors.stored[i], values, output, err);
+    pt_arena_free(&memory.arena);
     return status;
 }
