@@ -37,27 +37,27 @@ static const pt_dataset *resume(const pt_dataset *before, pt_batch_phase reached
                                    pt_data_history_write(test_arena(), pt_dataset_history(before)),
                                    &err),
               err);
-    return pt_dataset_continued(test_arena(), open_dataset(config), &past, reached, harm);
+    return pt_dataset_continued(test_arena(), lasting_dataset(config), &past, reached, harm);
 }
 
 Test(examples, an_epoch_ends_in_a_short_batch_or_drops_it)
 {
     pt_config *config = mock_config(5, 3, 0);
-    cr_expect_str_eq(rows_of(open_dataset(config), 0, 12), "01234-01234-");
+    cr_expect_str_eq(rows_of(lasting_dataset(config), 0, 12), "01234-01234-");
     config->dataset.drop_last = true;
-    cr_expect_str_eq(rows_of(open_dataset(config), 0, 9), "012012012");
+    cr_expect_str_eq(rows_of(lasting_dataset(config), 0, 9), "012012012");
     config->train.global_batch_size = 7;
-    cr_expect_str_eq(rows_of(open_dataset(config), 0, 9), "01234--01");
+    cr_expect_str_eq(rows_of(lasting_dataset(config), 0, 9), "01234--01");
     config = mock_config(5, 3, 2);
     config->dataset.drop_last = true;
-    cr_expect_str_eq(rows_of(open_dataset(config), 0, 12), "01234-01234-");
+    cr_expect_str_eq(rows_of(lasting_dataset(config), 0, 12), "01234-01234-");
 }
 
 Test(examples, each_epoch_is_another_permutation)
 {
     pt_config *config = mock_config(10, 4, 2);
     config->dataset.shuffle = true;
-    const pt_dataset *dataset = open_dataset(config);
+    const pt_dataset *dataset = lasting_dataset(config);
     const char *epochs[] = {rows_of(dataset, 0, 12), rows_of(dataset, 12, 12)};
     cr_expect_str_neq(epochs[0], epochs[1]);
     for (int epoch = 0; epoch < 2; epoch++) {
@@ -71,8 +71,9 @@ Test(examples, a_fraction_of_an_epoch_is_rounded_up_to_an_update)
 {
     static const double cases[][2] = {{1, 10}, {0.01, 1}, {1.1, 11}, {2.55, 26}, {0.7, 7}};
     for (int i = 0; i < PT_LENGTH(cases); i++)
-        cr_expect_eq(pt_dataset_updates_left(open_dataset(mock_config(29, 3, cases[i][0])), 0, 0),
-                     (int64_t)cases[i][1], "%g epochs", cases[i][0]);
+        cr_expect_eq(
+            pt_dataset_updates_left(lasting_dataset(mock_config(29, 3, cases[i][0])), 0, 0),
+            (int64_t)cases[i][1], "%g epochs", cases[i][0]);
 }
 
 Test(examples, another_batch_size_neither_repeats_nor_misses_one)
@@ -80,7 +81,7 @@ Test(examples, another_batch_size_neither_repeats_nor_misses_one)
     const char *harm;
     pt_batch_phase reached = {.iteration = 1, .consumed_samples = 3};
     const pt_dataset *next =
-        resume(open_dataset(mock_config(8, 3, 2)), reached, mock_config(8, 4, 2), &harm);
+        resume(lasting_dataset(mock_config(8, 3, 2)), reached, mock_config(8, 4, 2), &harm);
     cr_expect_null(harm);
     cr_expect_str_eq(rows_of(next, 0, 19), "01234567---01234567");
     cr_expect_eq(pt_dataset_updates_left(next, 1, 3), 4);
@@ -94,7 +95,7 @@ Test(examples, another_batch_size_neither_repeats_nor_misses_one)
 
 Test(examples, resuming_names_what_would_repeat_them)
 {
-    const pt_dataset *before = open_dataset(mock_config(8, 4, 2));
+    const pt_dataset *before = lasting_dataset(mock_config(8, 4, 2));
     const pt_batch_phase within = {.iteration = 1, .consumed_samples = 4};
     const pt_batch_phase between = {.iteration = 2, .consumed_samples = 8};
     pt_config *shuffled = mock_config(8, 4, 2);
@@ -145,7 +146,7 @@ static pt_config *prepared_config(void)
 Test(examples, prepared_ones_are_read_through_their_indexes_and_shown_as_text)
 {
     write_prepared();
-    const pt_dataset *dataset = open_dataset(prepared_config());
+    const pt_dataset *dataset = lasting_dataset(prepared_config());
     pt_example example = pt_dataset_example(dataset, PT_TRAIN, 0);
     pt_sequence sequence = pt_example_sequence(&example, 0);
     cr_expect(sequence.length == 2 && sequence.tokens[0] == 4 && sequence.loss_mask[1]);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 pt_config *config_for(const char *path, int64_t seq_length)
@@ -26,6 +27,24 @@ pt_dataset *open_dataset(const pt_config *config)
     pt_dataset *dataset = NULL;
     pt_error err;
     assert_ok(pt_dataset_open(&dataset, config, &err), err);
+    return dataset;
+}
+
+static pt_dataset **lasting;
+static int n_lasting;
+
+static void close_lasting(void)
+{
+    while (n_lasting)
+        pt_dataset_close(lasting[--n_lasting]);
+}
+
+pt_dataset *lasting_dataset(const pt_config *config)
+{
+    pt_dataset *dataset = open_dataset(config);
+    if (!n_lasting)
+        atexit(close_lasting);
+    *PT_PUSH(test_arena(), lasting, n_lasting) = dataset;
     return dataset;
 }
 

@@ -10,6 +10,9 @@ pt_config *config_for(const char *path, int64_t seq_length);
 void set_split(pt_config *config, double train, double valid, double test);
 
 pt_dataset *open_dataset(const pt_config *config);
+
+/* Opens a dataset that is closed when the test ends. */
+pt_dataset *lasting_dataset(const pt_config *config);
 const int32_t *read_sample(const pt_dataset *dataset, const pt_config *config, pt_split split,
                            int64_t number);
 

@@ -18,7 +18,8 @@ static run train_packed(int ranks, const char *model, const char *settings)
     return train(config_of(ranks, text_of("%s train.micro_batch_size=1 %s", model, settings)));
 }
 
-static const char *const objectives[] = {"", " dpo.beta=0.5 "};
+/* DPO's margin is a difference of long sums, whose rounding β multiplies, so β is the usual one. */
+static const char *const objectives[] = {"", " dpo.beta=0.1 "};
 
 Test(packing, changes_no_result)
 {

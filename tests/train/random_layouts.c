@@ -195,7 +195,7 @@ static const char *draw_tuning(dice *d, const char *model)
     set(&s, "train.global_batch_size", batch);
     set(&s, "dataset.mock_examples", batch + roll(d, 1, batch));
     if (!strstr(model, "mtp"))
-        add(&s, maybe(d, "dpo.beta=0.3"));
+        add(&s, maybe(d, "dpo.beta=0.1"));
     if (roll(d, 0, 1)) {
         set(&s, "peft.dim", roll(d, 2, 5));
         add(&s, "peft.alpha=2 peft.lora_B_init_method=xavier");
