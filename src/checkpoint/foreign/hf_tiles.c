@@ -75,14 +75,25 @@ static pt_status read_tile(tile *t, pt_hf_values from, pt_error *err)
     return PT_OK;
 }
 
-static pt_status write_rows(const tile *t, pt_dtype dtype, pt_output *output, pt_error *err)
+static pt_status write_rows(const tile *t, const pt_stored_tensor *tensor, pt_output *output,
+                            pt_error *err)
 {
+    const pt_hf_part *part = &t->source->part;
+    int64_t width = pt_dtype_bytes(tensor->dtype);
     for (int64_t row = 0; row < t->rows; row++) {
         const float *values = t->values + t->order[row] * t->cols;
         for (int64_t col = 0; col < t->cols; col++)
-            pt_float_store(dtype, t->stored, row * t->cols + col, values[col]);
+            pt_float_store(tensor->dtype, t->stored, row * t->cols + col, values[col]);
     }
-    return pt_output_write(output, t->stored, t->rows * t->cols * pt_dtype_bytes(dtype), err);
+    if (t->cols == part->cols)
+        return pt_output_write(output, t->stored, t->rows * t->cols * width, err);
+    for (int64_t row = 0; row < t->rows; row++) {
+        int64_t first = (t->matrix * part->rows + t->first_row + row) * part->cols + t->first_col;
+        PT_TRY(pt_output_seek(output, tensor->offset_bytes + first * width, err));
+        PT_TRY(pt_output_write(output, (char *)t->stored + row * t->cols * width, t->cols * width,
+                               err));
+    }
+    return PT_OK;
 }
 
 /* Each column of a transposed tile is a piece of one stored row. */
@@ -112,7 +123,7 @@ static tile take_tile(tile_memory *m, int64_t rows, int64_t cols)
 {
     if (rows * cols > m->n_elements || rows > m->n_rows) {
         pt_arena_free(&m->arena);
-        m->n_elements = pt_max(pt_max(m->n_elements, rows * cols), 2 * TILE_ELEMENTS);
+        m->n_elements = pt_max(pt_max(m->n_elements, rows * cols), TILE_ELEMENTS);
         m->n_rows = pt_max(pt_max(m->n_rows, rows), USUAL_TILE_ROWS);
         m->blank = (tile){.values = PT_NEW(&m->arena, float, m->n_elements),
                           .order = PT_NEW(&m->arena, int64_t, m->n_rows),
@@ -128,11 +139,16 @@ static pt_status write_tensor(tile_memory *memory, const pt_hf_source *source,
     const pt_hf_part *part = &source->part;
     if (part->count == 0)
         return PT_OK;
-    int64_t widest = part->transposed ? pt_min(part->cols, TRANSPOSED_TILE_COLS) : part->cols;
     int64_t multiple = part->n_groups > 1      ? part->rows / part->n_groups
                        : source->n_paired_rows ? source->head_rows
                                                : 1;
-    int64_t tallest = pt_min(pt_round_up(pt_max(TILE_ELEMENTS / widest, 1), multiple), part->rows);
+    /* A tensor that passes through is read in whole rows. */
+    int64_t widest = source->passed.values
+                         ? part->cols
+                         : pt_min(part->cols, pt_max(TILE_ELEMENTS / multiple, 1));
+    if (part->transposed)
+        widest = pt_min(widest, TRANSPOSED_TILE_COLS);
+    int64_t tallest = pt_min(pt_max(TILE_ELEMENTS / widest / multiple, 1) * multiple, part->rows);
     tile t = take_tile(memory, tallest, widest);
     t.source = source;
     for (t.matrix = 0; t.matrix < part->n_matrices; t.matrix++)
@@ -142,7 +158,7 @@ static pt_status write_tensor(tile_memory *memory, const pt_hf_source *source,
                 t.cols = pt_min(part->cols - t.first_col, widest);
                 PT_TRY(read_tile(&t, from, err));
                 PT_TRY(part->transposed ? write_columns(&t, tensor, output, err)
-                                        : write_rows(&t, tensor->dtype, output, err));
+                                        : write_rows(&t, tensor, output, err));
             }
     return PT_OK;
 }
