@@ -329,7 +329,7 @@ Test(random_layouts, every_gradient_is_that_of_one_rank_and_replicas_are_identic
             continue;
         /* About one draw in thousands has weights that magnify rounding, or a router's near tie. A
          * fault shows under other weights too, or else in many draws. */
-        cr_log_warn("%s, so other weights are tried; %s", difference, what);
+        fprintf(stderr, "%s, so other weights are tried; %s\n", difference, what);
         cr_expect_leq(++n_unlucky, 2 + draw / 500, "too many draws differ");
         for (int seed = 1; seed <= 2; seed++) {
             difference = difference_under(seed, ranks, settings, model);
