@@ -326,7 +326,7 @@ pt_status pt_megatron_check_files(pt_megatron *m, pt_error *err)
         for (int k = 0; m->is_matched[i] && k < m->index.entries[i].n_chunks; k++)
             *PT_PUSH(m->arena, chunks, count) = &m->index.entries[i].chunks[k];
     if (count)
-        qsort(chunks, (size_t)count, sizeof *chunks, by_file_and_last_first);
+        qsort(chunks, (size_t)count, sizeof(const pt_torch_chunk *), by_file_and_last_first);
     for (int i = 0; i < count; i++) {
         PT_TRY(pt_chunks_open_file(&m->reader, chunks[i]->file, err));
         int64_t end = chunks[i]->offset_bytes + chunks[i]->bytes;
