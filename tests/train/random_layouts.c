@@ -198,7 +198,8 @@ static const char *draw_tuning(dice *d, const char *model)
         add(&s, maybe(d, "dpo.beta=0.1"));
     if (roll(d, 0, 1)) {
         set(&s, "peft.dim", roll(d, 2, 5));
-        add(&s, "peft.alpha=2 peft.lora_B_init_method=xavier");
+        /* Random adapters that outweigh their base magnify rounding. */
+        add(&s, "peft.alpha=0.25 peft.lora_B_init_method=xavier");
         add(&s, maybe(d, "peft.dropout=0.2"));
         add(&s, maybe(d, "peft.canonical=true"));
         add(&s, maybe(d, "peft.target_modules=[linear_proj,linear_fc1,output_layer]"));
