@@ -310,6 +310,16 @@ static const char *difference_under(int seed, int ranks, const char *settings, c
     return training_difference(&got, &want);
 }
 
+/* A scan's decays are large and have small gradients, so at the common rate they would move by
+ * little more than their own rounding. */
+static const char *with_fast_decays(const char *model)
+{
+    if (strstr(model, "linear_log_uniform_dt") && !strstr(model, "param_groups"))
+        add(&model, "optimizer.param_groups=[{'match':'*A_log','lr_mult':30},"
+                    "{'match':'*dt_bias','lr_mult':30}]");
+    return model;
+}
+
 Test(random_layouts, every_gradient_is_that_of_one_rank_and_replicas_are_identical)
 {
     /* Rounding can turn a router's near tie, so as many machines as possible should round alike. */
@@ -319,7 +329,7 @@ Test(random_layouts, every_gradient_is_that_of_one_rank_and_replicas_are_identic
     for (long draw = 0; draw < (asked ? strtol(asked, NULL, 10) : N_DRAWS); draw++) {
         dice d = {.key = pt_random_at(test_seed(), (uint64_t)draw)};
         draw_mesh(&d);
-        const char *model = draw_model(&d);
+        const char *model = with_fast_decays(draw_model(&d));
         const char *settings = text_of("%s %s", model, draw_layout(&d));
         if (!strstr(model, "muon"))
             add(&settings, maybe(&d, OFFLOAD(0.4)));
