@@ -234,6 +234,9 @@ static const char *draw_model(dice *d)
     add(&s, maybe(d, DROPOUT));
     if (roll(d, 0, 2) == 0)
         add(&s, draw_recurrent(d, s));
+    /* One head's sink is a single number, whose gradient can cancel to rounding. */
+    if (strstr(s, "num_attention_heads=1 ") && strstr(s, "softmax_type=learnable"))
+        add(&s, "model.softmax_type=off-by-one");
     /* On short examples, a deep stack of post-norms magnifies rounding even on one rank. */
     bool is_touchy = strstr(s, "post_sublayer_norm") && d->pp > 1;
     if (!strstr(s, "eod_id") && !is_touchy && roll(d, 0, 2) == 0) {
